@@ -1,0 +1,3 @@
+from otel_wf.cli.main import main
+
+main()

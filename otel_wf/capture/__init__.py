@@ -1,0 +1,1 @@
+"""Runs inside the process that does the work: tasks, commands and their usage."""

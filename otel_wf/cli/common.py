@@ -1,0 +1,69 @@
+"""Arguments and output that the commands share."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+import click
+from rich.cells import cell_len
+
+from otel_wf.recording.folder import find_run
+from otel_wf.recording.reader import Recording
+from otel_wf.settings import read_settings
+from otel_wf.text import for_terminal, one_line
+from otel_wf.units import NS_PER_S
+
+run_argument = click.argument("run", required=False)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print a list of objects and nothing else."
+)
+
+
+@contextmanager
+def opened_run(run: str | None) -> Iterator[Recording]:
+    """The run that the user named. Damage met while reading it is reported afterwards, on stderr."""
+    recording = Recording(find_run(read_settings().directory, run))
+    yield recording
+    for warning in recording.warnings():
+        warn(warning)
+
+
+def echo(text: str = "", *, bold: bool = False) -> None:
+    click.secho(for_terminal(text), bold=bold or None)
+
+
+def warn(text: str) -> None:
+    click.echo(for_terminal(f"note: {text}"), err=True)
+
+
+def print_json(rows: Iterable[Mapping[str, object]]) -> None:
+    """One object a line, so that a large list streams and can be searched."""
+    opening = "["
+    for row in rows:
+        sys.stdout.write(f"{opening}\n{json.dumps(row)}")
+        opening = ","
+    sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
+    """Aligned columns, those named in ``right`` to the right. On a terminal the last is cut to fit."""
+    cells = [list(headers), *([one_line(cell, 2000) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
+    for number, row in enumerate(cells):
+        if sys.stdout.isatty():
+            row[-1] = one_line(row[-1], max(room, 30))
+        padded = []
+        for header, cell, width in zip(headers, row, widths, strict=True):
+            gap = " " * (width - cell_len(cell))
+            padded.append(gap + cell if header in right else cell + gap)
+        click.secho("  ".join(padded).rstrip(), bold=number == 0 or None)
+
+
+def local_time(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns / NS_PER_S).strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,65 @@
+"""The ``otel-wf`` command. Each subcommand is the ``command`` of a module that loads when it is used."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from otel_wf import __version__
+from otel_wf.errors import UserError
+from otel_wf.text import for_terminal
+
+# In the order of --help.
+COMMANDS = {
+    "demo": "demo",
+    "run": "run",
+    "runs": "runs",
+    "status": "status",
+    "tasks": "tasks",
+    "report": "report",
+    "why": "why",
+    "incidents": "incidents",
+    "replay": "replay",
+    "pack": "pack",
+    "debug-job": "debug_job",
+    "advise": "advise",
+    "send": "send",
+    "import": "import_trace",
+    "exec": "exec_task",
+    "routes": "routes",
+    "doctor": "doctor",
+    "clean": "clean",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"otel_wf.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(for_terminal(str(error))) from error
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(for_terminal(f"{error.filename}: {error.strerror}")) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="otel-wf")
+def main() -> None:
+    """Traces, resource usage and failure replay for workflows.
+
+    Set TOIL_OTEL_ENDPOINT=local, or to an OTLP address, and run Toil as always. RUN is a run's ID, a
+    unique prefix of it, or its path, and defaults to the latest run in OTEL_WF_DIR (.otel-wf).
+    """

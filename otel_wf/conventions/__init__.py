@@ -1,0 +1,1 @@
+"""Every span, attribute, cause and metric name, once."""

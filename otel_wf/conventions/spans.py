@@ -1,0 +1,27 @@
+"""Span types, link types and statuses."""
+
+RUN = "run"
+MARKER = "marker"
+JOB = "job"
+QUEUE = "queue"
+TASK = "task"
+TRANSFER = "transfer"
+SUBPROCESS = "subprocess"
+STAGE = "stage"
+EXPORT = "export"
+SERVICE = "service"
+USER = "user"  # Opened by a job's own code through the OpenTelemetry API.
+
+# Values of wf.link.type.
+DEPENDS_ON = "depends_on"
+RETRY_OF = "retry_of"
+RESTART_OF = "restart_of"
+PART_OF = "part_of"
+USES_SERVICE = "uses_service"
+EXPORTED_BY = "exported_by"
+
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+RUNNING = "running"
+QUEUED = "queued"
+STATUSES = (SUCCEEDED, FAILED, RUNNING, QUEUED)

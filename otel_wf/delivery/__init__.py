@@ -1,0 +1,1 @@
+"""Turns a recording into metrics, and sends both signals over OTLP."""

@@ -1,0 +1,25 @@
+"""Thin adapters, one for each workflow engine."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from otel_wf.hooks import Patches
+    from otel_wf.settings import Settings
+
+# Each has a PATCHES table. Importing one must not import its engine.
+_SEAM_TABLES = ("otel_wf.engines.toil.seams",)
+
+endpoint_from_code: str | None = None  # Set by otel_wf.instrument().
+
+
+def patches() -> list[Patches]:
+    return [import_module(name).PATCHES for name in _SEAM_TABLES]
+
+
+def current_settings() -> Settings:
+    from otel_wf.settings import read_settings
+
+    return read_settings(endpoint=endpoint_from_code)

@@ -1,0 +1,60 @@
+"""Names and requests, read from Toil's job descriptions."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from otel_wf.recording.usage import Request
+
+CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
+# Set on a CWL job's description when the job is made, since Toil's own name for it may lack the step.
+NAME_STAMP = "otel_wf_name"
+_UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_INTERNAL = (
+    r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
+    r"|ResolveIndirect|EncapsulatedJob|ImportsJob|WorkerImportJob|CombineImportsJob|Job"
+)
+
+
+class Names(NamedTuple):
+    step: str  # The same for all shards and attempts.
+    task: str
+    internal: bool  # The runner's own work, not a step that the user wrote.
+
+
+def names_of(description: Any) -> Names:
+    kind, unit = description.jobName, description.unitName
+    if kind in (CWL_TOOL_JOB, WDL_TASK_JOB):
+        name = getattr(description, NAME_STAMP, None) or _readable(unit)
+        if kind == WDL_TASK_JOB:
+            name = name.removesuffix(".command").partition(".")[2] or name.removesuffix(".command")
+        name = name or kind
+        parts = [part for part in name.split(".") if not re.fullmatch(r"(?:iteration)?\d+", part)]
+        return Names(".".join(parts) or name, name, False)
+    if re.fullmatch(_INTERNAL, kind):
+        return Names(kind, f"{kind} {_readable(unit)}".strip(), True)
+    return Names(kind, unit or kind, False)
+
+
+def identity_of(description: Any) -> str:
+    """A chained job takes over the ID of its chain's head. This is the ID it was made with."""
+    return str(description.get_chain()[-1].job_store_id)
+
+
+def request_of(description: Any) -> Request:
+    accelerators = [
+        ":".join(str(wanted[key]) for key in ("kind", "model", "count") if key in wanted)
+        for wanted in description.accelerators
+    ]
+    return Request(
+        cores=float(description.cores),
+        memory_bytes=int(description.memory),
+        disk_bytes=int(description.disk),
+        walltime_s=getattr(description, "walltime", None) or None,
+        accelerators=",".join(accelerators) or None,
+    )
+
+
+def _readable(unit_name: str) -> str:
+    return ".".join(part for part in re.sub(_UUID, "", unit_name).split(".") if part)

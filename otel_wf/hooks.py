@@ -1,0 +1,172 @@
+"""Patches other packages' functions so that a fault in a hook cannot reach the caller.
+
+A hook is a generator. What precedes its ``yield`` runs before the original function and what follows
+runs after it, each under the guard. A hook that returns without yielding has no interest in the call.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import wrapt
+
+from otel_wf.guard import guard, warn_once
+
+
+class Seam(NamedTuple):
+    module: str
+    target: str  # "function" or "Class.method"
+    hook: str  # "module:function", imported on the first call so that unused hooks cost nothing
+    purpose: str  # What is lost without it.
+    optional: bool = False  # Only some supported versions have it.
+
+
+class Call:
+    """One call of a patched function. A hook may change its arguments and its result."""
+
+    __slots__ = ("answered", "args", "error", "instance", "kwargs", "original", "result")
+
+    def __init__(
+        self, original: Callable[..., Any], instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.original = original
+        self.instance = instance
+        self.args = args
+        self.kwargs = kwargs
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.answered = False
+
+    def argument(self, name: str, default: Any = None) -> Any:
+        """An argument, whether it was passed by position or by name."""
+        if name in self.kwargs:
+            return self.kwargs[name]
+        position = self._position(name)
+        return default if position is None else self.args[position]
+
+    def replace(self, name: str, value: Any) -> None:
+        position = self._position(name)
+        if position is None:
+            self.kwargs = {**self.kwargs, name: value}
+        else:
+            self.args = (*self.args[:position], value, *self.args[position + 1 :])
+
+    def answer(self, result: Any) -> None:
+        """Return ``result`` without calling the original."""
+        self.result, self.answered = result, True
+
+    def _position(self, name: str) -> int | None:
+        function = getattr(self.original, "__func__", self.original)
+        if function not in _positions:
+            parameters = inspect.signature(self.original).parameters.values()
+            _positions[function] = {
+                parameter.name: index
+                for index, parameter in enumerate(parameters)
+                if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+            }
+        position = _positions[function].get(name)
+        return position if position is not None and position < len(self.args) else None
+
+
+Steps = Iterator[None]
+Hook = Callable[[Call], Steps | None]
+_positions: dict[object, dict[str, int]] = {}
+
+
+class Patches:
+    """A table of seams, applied as each module is imported and undone together."""
+
+    def __init__(self, seams: tuple[Seam, ...]) -> None:
+        self.seams = seams
+        self._wanted = False
+        self._watched: set[str] = set()
+        self._undo: dict[Seam, tuple[Any, str, Any, Any]] = {}
+
+    def apply(self) -> None:
+        self._wanted = True
+        for name in dict.fromkeys(seam.module for seam in self.seams):
+            if name in sys.modules:
+                self._patch_module(name)
+            elif name not in self._watched:
+                self._watched.add(name)
+                wrapt.register_post_import_hook(lambda module: self._patch_module(module.__name__), name)
+
+    def undo(self) -> None:
+        self._wanted = False
+        for owner, name, original, wrapper in reversed(self._undo.values()):
+            if vars(owner).get(name) is not wrapper:
+                continue  # Wrapped again by someone else. Ours stays in the chain and does nothing.
+            if original is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+        self._undo.clear()
+
+    def _patch_module(self, module: str) -> None:
+        for seam in self.seams:
+            if self._wanted and seam.module == module and seam not in self._undo:
+                with guard(f"patching {seam.target}"):
+                    self._patch(seam)
+
+    def _patch(self, seam: Seam) -> None:
+        found = locate(seam)
+        if found is None:
+            if not seam.optional:
+                message = f"{seam.module} has no {seam.target} in this version, so we lack: {seam.purpose}"
+                warn_once(seam.purpose, message)
+            return
+        owner, name = found
+        original = vars(owner).get(name)  # None where a class inherits it.
+
+        def wrapper(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if not self._wanted:
+                return wrapped(*args, **kwargs)
+            return call_through(seam.hook, Call(wrapped, instance, args, kwargs))
+
+        patched = wrapt.FunctionWrapper(inspect.getattr_static(owner, name), wrapper)
+        setattr(owner, name, patched)
+        self._undo[seam] = (owner, name, original, patched)
+
+
+def locate(seam: Seam) -> tuple[Any, str] | None:
+    """The object that holds a seam and the attribute's name. The seam's module must be imported."""
+    owner: Any = sys.modules[seam.module]
+    *path, name = seam.target.split(".")
+    for part in path:
+        owner = getattr(owner, part, None)
+    return (owner, name) if hasattr(owner, name) else None
+
+
+_hooks: dict[str, Hook] = {}
+
+
+def load_hook(name: str) -> Hook:
+    if name not in _hooks:
+        module, function = name.split(":")
+        _hooks[name] = getattr(import_module(module), function)
+    return _hooks[name]
+
+
+def call_through(hook: str, call: Call) -> Any:
+    """Call the original between the two halves of the hook."""
+    steps = None
+    with guard(hook):
+        started = load_hook(hook)(call)
+        if started is not None and next(started, True) is None:
+            steps = started
+    try:
+        if not call.answered:
+            call.result = call.original(*call.args, **call.kwargs)
+    except BaseException as error:
+        call.error = error
+        raise
+    finally:
+        if steps is not None:
+            with guard(hook):
+                next(steps, None)
+        call.error = None  # The traceback holds this frame, and a cycle would delay the job's clean-up.
+    return call.result

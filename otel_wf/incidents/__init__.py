@@ -1,0 +1,1 @@
+"""A failure's saved inputs: export, pack and replay."""

@@ -1,0 +1,113 @@
+"""What an incident says about one failure. It is ``manifest.json`` in the incident's folder.
+
+Paths are absolute and as the failing host saw them. Text is redacted, and bytes that are not UTF-8 are
+carried as ``os.fsdecode`` does.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from otel_wf.errors import UserError
+from otel_wf.incidents.launch import Launch
+from otel_wf.recording.files import replace_file
+from otel_wf.recording.usage import Usage
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+MOST_MANIFEST_BYTES = 64 * 2**20
+
+InputState = Literal[
+    "copied",  # As it was when the command started.
+    "restored",  # Changed or deleted since, and taken from the engine's store.
+    "changed",  # Changed since the start. The copy is the changed file.
+    "missing",  # Deleted, and nowhere to be had.
+    "listed",  # Not copied, by setting or because enough failures like this one have been saved.
+    "over_limit",
+    "withheld",  # It holds a secret.
+]
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str
+    state: InputState
+    size_bytes: int | None = None
+    mode: int = 0o644
+    mtime_ns: int | None = None  # Tools compare an index's age with its file's.
+    stored: str | None = None  # The copy, relative to the incident's folder.
+    sha256: str | None = None
+    source: str | None = None  # Where the original lives: a resolved path, or an ID in the engine's store.
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    path: str | None = None  # None inside a container, or if it was not found.
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    cpu_model: str | None = None
+    cpu_flags: tuple[str, ...] = ()
+    platform: str | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: str
+    run_id: str
+    workflow: str
+    step: str
+    task_name: str
+    time_ns: int
+    host: Host
+    cause: str
+    scratch: str | None = None  # The task's own folder, which the engine has removed since.
+    job_id: str | None = None  # The ID under which the job store holds the job.
+    job_store: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    # The stages of a pipe of separately started commands, up to the one that failed. Most often there
+    # is one. There is none when the task's own code failed.
+    launches: tuple[Launch, ...] = ()
+    program: Program | None = None  # The stage that failed, where that is known.
+    candidates: tuple[Program, ...] = ()  # Otherwise, those that may have.
+    exit_status: int | None = None  # As a shell gives it: 128+N for a signal.
+    signal: str | None = None  # Also when a wrapper reported it as an exit status.
+    stderr_tail: str | None = None
+    exception: str | None = None  # With its traceback.
+    usage: Usage = field(default_factory=Usage)
+    inputs: tuple[InputFile, ...] = ()
+    folders: tuple[str, ...] = ()  # Folders that existed at the start, such as one for output.
+    outputs: tuple[str, ...] = ()  # Files that the command made. They are not saved.
+    notes: tuple[str, ...] = ()
+    format: int = FORMAT_VERSION
+
+
+def write_manifest(folder: Path, incident: Incident) -> None:
+    replace_file(folder / MANIFEST_FILE, json.dumps(asdict(incident), indent=1).encode())
+
+
+def read_manifest(folder: Path) -> Incident:
+    import cattrs  # Workers only write manifests.
+
+    path = folder / MANIFEST_FILE
+    try:
+        if path.stat().st_size > MOST_MANIFEST_BYTES:
+            raise UserError(f"{path} is larger than {MOST_MANIFEST_BYTES >> 20} MiB, so it is no manifest")
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT_VERSION:
+            raise UserError(f"{path} has format {fields['format']}; upgrade otel-wf to read it")
+        return cattrs.structure(fields, Incident)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    except cattrs.BaseValidationError as error:
+        raise UserError(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from error
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,1 @@
+"""Runs beside an engine's leader: tracks jobs and folds journals into the recording."""

@@ -1,0 +1,1 @@
+"""Journals and the recording: how they are written, and read back as typed records."""

@@ -1,0 +1,73 @@
+"""Writing and reading files in ways that are safe on NFS and Lustre: no locks, one writer each."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_wf.errors import UserError
+
+
+class CannotRecord(UserError):
+    """The recording folder is read-only, full or gone."""
+
+    def __init__(self, path: str | Path, error: OSError) -> None:
+        super().__init__(
+            f"cannot write {path}: {error.strerror}. The workflow goes on, but telemetry is lost until "
+            "that is mended. Set OTEL_WF_DIR to a writable folder with free space."
+        )
+
+
+def append(path: str | Path, lines: bytes) -> None:
+    """Append whole lines. No descriptor is kept: a job may close it, and NFS flushes on close."""
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size and os.pread(descriptor, 1, size - 1) != b"\n":
+                lines = b"\n" + lines  # Keep a torn line from spoiling this one.
+            while lines:
+                lines = lines[os.write(descriptor, lines) :]
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise CannotRecord(path, error) from error
+
+
+def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> None:
+    """Readers see the old content or the new, never a mixture."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+        if not only_if_new:
+            os.replace(draft, path)
+        elif not _link(draft, path) and not path.exists():
+            os.replace(draft, path)  # A file system without hard links.
+    except OSError as error:
+        raise CannotRecord(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def whole_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """The lines from ``offset`` on. An unfinished last line is left for the next reading."""
+    try:
+        with path.open("rb", buffering=2**20) as file:
+            file.seek(offset)
+            for line in file:
+                if line.endswith(b"\n"):
+                    yield line
+    except FileNotFoundError:
+        return  # A journal goes away when it has been folded.
+
+
+def _link(source: Path, target: Path) -> bool:
+    try:
+        os.link(source, target)
+    except OSError:
+        return False
+    return True

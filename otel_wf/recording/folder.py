@@ -1,0 +1,141 @@
+"""A run's folder: where each file lives, and how a run is found. docs/architecture.md has the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.errors import UserError
+from otel_wf.recording.files import CannotRecord, replace_file
+from otel_wf.recording.span import Value, new_span_id
+
+FORMAT_VERSION = 1
+INFO_FILE = "run.json"
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    id: str
+    workflow: str
+    engine: str
+    resource: dict[str, Value] = field(default_factory=dict)  # The OTLP resource of all its telemetry.
+    notes: tuple[str, ...] = ()  # What a reader should know, such as a figure the engine never records.
+    created_ns: int = field(default_factory=time.time_ns)
+    marker: str = field(default_factory=new_span_id)  # Tells this folder from another at the same path.
+    format: int = FORMAT_VERSION
+
+    def span_attributes(self) -> dict[str, Value]:
+        return {attr.RUN_ID: self.id, attr.WORKFLOW: self.workflow}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def journals(self) -> Path:
+        return self.path / "journals"
+
+    @property
+    def incidents(self) -> Path:
+        return self.path / "incidents"
+
+    @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    def file(self, kind: str, writer: str, suffix: str = ".jsonl") -> Path:
+        """Each writer has files of its own, so two hosts never append to one."""
+        return self.path / f"{kind}-{writer}{suffix}"
+
+    def files(self, kind: str, suffix: str = ".jsonl") -> list[Path]:
+        """All writers' files of one kind, oldest first."""
+        return sorted(self.path.glob(f"{kind}-*{suffix}"))
+
+    def info(self) -> RunInfo:
+        """The run's description. If that is damaged, a stand-in says so and the rest stays readable."""
+        try:
+            fields = json.loads((self.path / INFO_FILE).read_bytes())
+            if fields["format"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format {fields['format']}, and this otel-wf reads up to "
+                    f"{FORMAT_VERSION}. Upgrade otel-wf."
+                )
+            fields["notes"] = tuple(fields["notes"])
+            return RunInfo(**{name: fields[name] for name in RunInfo.__dataclass_fields__})
+        except (OSError, ValueError, TypeError, KeyError):
+            note = f"{self.path / INFO_FILE} is missing or damaged, so the workflow's name is unknown."
+            return RunInfo(self.path.name, "unknown", "unknown", notes=(note,), created_ns=0, marker="")
+
+    def last_started_ns(self) -> int:
+        """When it was made, or last restarted."""
+        starts = [path.stem.split("-")[1] for path in self.files("leader", ".json")]
+        try:
+            created_ns = self.info().created_ns
+        except UserError:
+            created_ns = 0
+        return max([created_ns, *(int(start, 16) for start in starts)])
+
+
+def new_writer_id() -> str:
+    """Sorts by time, and is unique among hosts."""
+    return f"{time.time_ns():016x}-{os.urandom(2).hex()}"
+
+
+def create_run(directory: Path, info: RunInfo) -> RunFolder:
+    """Make the run's folder, or join it if it exists. Safe when many processes do so at once."""
+    folder = RunFolder(directory / info.id)
+    try:
+        ours = not directory.exists()
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.path.mkdir(mode=0o700, exist_ok=True)
+        folder.journals.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise CannotRecord(folder.path, error) from error
+    # A folder that was there before may be a project's own, so only the run's part of it is ignored.
+    for place in (directory, folder.path) if ours else (folder.path,):
+        replace_file(place / ".gitignore", b"*\n", only_if_new=True)
+    replace_file(folder.path / INFO_FILE, json.dumps(asdict(info), indent=1).encode(), only_if_new=True)
+    return folder
+
+
+def list_runs(directory: Path) -> list[RunFolder]:
+    """Oldest first."""
+    try:
+        found = [RunFolder(path) for path in directory.iterdir() if _is_run(path)]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise UserError(f"cannot list runs in {directory}: {error.strerror}") from error
+    return sorted(found, key=RunFolder.last_started_ns)
+
+
+def find_run(directory: Path, name: str | None) -> RunFolder:
+    """The run with this ID, unique prefix or path. Without a name, the latest."""
+    if name and _is_run(Path(name)):
+        return RunFolder(Path(name).absolute())
+    if name and os.path.isdir(name) and (inside := list_runs(Path(name).absolute())):
+        return inside[-1]
+    runs = list_runs(directory)
+    if not runs:
+        raise UserError(
+            f"no runs in {directory}. Run a workflow with TOIL_OTEL_ENDPOINT=local, try `otel-wf demo`, "
+            "or set OTEL_WF_DIR to where the runs are."
+        )
+    if not name:
+        return runs[-1]
+    matches = [run for run in runs if run.path.name == name]
+    matches = matches or [run for run in runs if run.path.name.startswith(name)]
+    if not matches:
+        raise UserError(f"no run {name!r} in {directory}. `otel-wf runs` lists them.")
+    if len(matches) > 1:
+        raise UserError(f"{name!r} fits several runs: {', '.join(run.path.name for run in matches)}")
+    return matches[0]
+
+
+def _is_run(path: Path) -> bool:
+    return os.path.isfile(path / INFO_FILE) or (os.path.isdir(path) and any(path.glob("spans-*.jsonl")))

@@ -1,0 +1,111 @@
+"""A journal: what one process has begun and ended, on disk before the process can be killed.
+
+A line is a checksum and a JSON list of the record's kind, the writer's time and the record's fields.
+Records may be read twice or out of order without harm.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from otel_wf.recording.span import Attributes, Event, Link, Span
+from otel_wf.recording.usage import CurvePoint
+
+
+class Hello(NamedTuple):
+    """A worker has started. The attributes are facts about its job."""
+
+    attributes: Attributes
+
+
+class Draft(NamedTuple):
+    """A span as it stands. If no ``Final`` follows, this is what the leader closes."""
+
+    span: Span
+
+
+class Final(NamedTuple):
+    span: Span
+
+
+class Reading(NamedTuple):
+    """An open span's usage so far, and the points of its curve since the last reading."""
+
+    span_id: str
+    attributes: Attributes
+    points: tuple[CurvePoint, ...] = ()
+
+
+class FileRead(NamedTuple):
+    """A task has read a file from the engine's store, to ``path`` or as a stream."""
+
+    task_id: str
+    file_id: str
+    path: str | None
+    size_bytes: int | None
+
+
+class Parcel(NamedTuple):
+    """A file of an incident, left in the engine's store by a worker that cannot see the run's folder."""
+
+    incident_id: str
+    name: str
+    file_id: str
+
+
+class Goodbye(NamedTuple):
+    """The worker has finished, after this many records. The attributes are facts about its job."""
+
+    records: int
+    attributes: Attributes
+
+
+Record = Hello | Draft | Final | Reading | FileRead | Parcel | Goodbye
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encode(record: Record, time_ns: int | None = None) -> bytes:
+    fields: Any = record
+    if isinstance(record, Draft | Final):
+        span = record.span
+        fields = (span.trace_id, span.span_id, span.parent_id, span.name, span.start_ns, span.end_ns)
+        fields += (span.attributes, span.links, span.events, span.error)
+    body = _compact((type(record).__name__, time_ns or time.time_ns(), *fields)).encode()
+    return b"%08x %b\n" % (zlib.crc32(body), body)
+
+
+def decode(line: bytes) -> tuple[int, Record] | None:
+    """A line's time and record, or None if it is damaged or of a kind that a later version added."""
+    body = line[9:].rstrip(b"\n")
+    if line[:8] != b"%08x" % zlib.crc32(body):
+        return None
+    try:
+        kind, time_ns, *fields = json.loads(body)
+        return time_ns, _DECODERS[kind](*fields)
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+def _span(*fields: Any) -> Span:
+    trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, events, error = fields
+    links, events = tuple(Link(*link) for link in links), tuple(Event(*event) for event in events)
+    return Span(trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, events, error)
+
+
+def _reading(span_id: str, attributes: Attributes, points: Iterable[list[Any]]) -> Reading:
+    return Reading(span_id, attributes, tuple(CurvePoint(*point) for point in points))
+
+
+_DECODERS: dict[str, Callable[..., Record]] = {
+    "Hello": Hello,
+    "Draft": lambda *fields: Draft(_span(*fields)),
+    "Final": lambda *fields: Final(_span(*fields)),
+    "Reading": _reading,
+    "FileRead": FileRead,
+    "Parcel": Parcel,
+    "Goodbye": Goodbye,
+}

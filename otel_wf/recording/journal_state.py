@@ -1,0 +1,110 @@
+"""Follows one journal, and knows what it says so far."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording import journal
+from otel_wf.recording.curve import MOST_POINTS, thinned
+from otel_wf.recording.files import whole_lines
+from otel_wf.recording.span import Span, Value
+from otel_wf.recording.usage import CurvePoint
+from otel_wf.units import NS_PER_S
+
+SUFFIX = ".journal"
+
+
+def owner_of(name: str) -> str:
+    """The ID of the job span that a journal's name starts with. A requeued job has several journals."""
+    return name.partition(".")[0]
+
+
+class JournalState:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.started_ns: int | None = None
+        self.last_ns = 0
+        self.job_facts: dict[str, Value] = {}
+        self.finals: dict[str, Span] = {}  # Whoever folds them takes them out.
+        self.curves: dict[str, list[CurvePoint]] = {}
+        self.files_read: dict[str, list[journal.FileRead]] = {}
+        self.parcels: list[journal.Parcel] = []
+        self.damaged_lines = 0
+        self._drafts: dict[str, tuple[int, Span]] = {}
+        self._readings: dict[str, tuple[int, journal.Reading]] = {}
+        self._ended: set[str] = set()
+        self._offset = 0
+        self._lines = 0
+        self._promised_lines: int | None = None
+
+    @property
+    def complete(self) -> bool:
+        """The worker has said goodbye, and all that it wrote before has arrived."""
+        return self._promised_lines is not None and self._lines > self._promised_lines
+
+    def read(self) -> JournalState:
+        """Take in what was appended since the last call."""
+        for line in whole_lines(self.path, self._offset):
+            if b"\0" in line and self._offset + len(line) == self.path.stat().st_size:
+                break  # NFS shows a hole where a write has not landed yet.
+            self._offset += len(line)
+            if line == b"\n":
+                continue
+            self._lines += 1
+            decoded = journal.decode(line)
+            if decoded is None:
+                self.damaged_lines += 1
+            else:
+                self._take(*decoded)
+        return self
+
+    def drafts(self) -> list[Span]:
+        """The spans that have no final form, each with its latest usage."""
+        return [self._with_reading(span) for _, span in self._drafts.values()]
+
+    def _with_reading(self, span: Span) -> Span:
+        if span.end_ns is not None or span.type not in (kinds.TASK, kinds.SUBPROCESS):
+            return span
+        usage = self._readings[span.span_id][1].attributes if span.span_id in self._readings else {}
+        return span.with_attributes(
+            {**usage, attr.USAGE_PARTIAL: True, attr.LAST_SEEN: self.last_ns / NS_PER_S}
+        )
+
+    def _take(self, time_ns: int, record: journal.Record) -> None:
+        self.last_ns = max(self.last_ns, time_ns)
+        self.started_ns = min(self.started_ns or time_ns, time_ns)
+        if isinstance(record, journal.Final):
+            span_id = record.span.span_id
+            if span_id not in self._ended:
+                self._ended.add(span_id)
+                self.finals[span_id] = record.span
+            self._drafts.pop(span_id, None)
+            self._readings.pop(span_id, None)
+            self.files_read.pop(span_id, None)
+        elif isinstance(record, journal.Draft):
+            span_id = record.span.span_id
+            if span_id not in self._ended and time_ns >= self._drafts.get(span_id, (0,))[0]:
+                self._drafts[span_id] = (time_ns, record.span)
+        elif isinstance(record, journal.Reading):
+            self._take_reading(time_ns, record)
+        elif isinstance(record, journal.FileRead):
+            self.files_read.setdefault(record.task_id, []).append(record)
+        elif isinstance(record, journal.Parcel):
+            self.parcels.append(record)
+        else:
+            self.job_facts.update(record.attributes)
+            if isinstance(record, journal.Goodbye):
+                self._promised_lines = record.records
+
+    def _take_reading(self, time_ns: int, reading: journal.Reading) -> None:
+        span_id = reading.span_id
+        is_newest = time_ns >= self._readings.get(span_id, (0,))[0]
+        if reading.attributes and is_newest and span_id not in self._ended:
+            self._readings[span_id] = (time_ns, reading._replace(points=()))
+        if reading.points:
+            curve = self.curves.setdefault(span_id, [])
+            curve += reading.points
+            if len(curve) > 2 * MOST_POINTS:
+                curve[:] = thinned(curve)

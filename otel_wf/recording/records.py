@@ -1,0 +1,138 @@
+"""A task attempt as the commands and the report see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording.span import Span
+from otel_wf.recording.usage import Request, Usage
+from otel_wf.units import NS_PER_S
+
+Cell = str | int | float | bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRecord:
+    """One attempt at a task. A job that has run no task, or failed outside one, counts as one too."""
+
+    id: str  # Its span's ID.
+    trace_id: str
+    job_span_id: str | None
+    job_id: str | None  # The engine's own, the same for all attempts.
+    name: str
+    step: str
+    attempt: int
+    status: str
+    internal: bool  # The engine's own work, such as gathering a scatter's results.
+    service: bool
+    start_ns: int | None  # None if it never started.
+    end_ns: int | None
+    issued_ns: int | None
+    duration_s: float | None  # So far, if it is running.
+    queue_s: float | None  # Only on the first task of a job.
+    host: str | None
+    batch_system: str | None
+    batch_id: str | None
+    partition: str | None
+    route: str | None
+    request: Request
+    usage: Usage
+    cause: str | None
+    program: str | None
+    signal: str | None
+    exit_code: int | None
+    incident: str | None
+
+    @property
+    def cores_used(self) -> float | None:
+        cpu_s = self.usage.cpu_s
+        return cpu_s / self.duration_s if cpu_s is not None and self.duration_s else None
+
+    def row(self) -> dict[str, Cell]:
+        """The public columns of ``otel-wf tasks``."""
+        usage = {field: getattr(self.usage, field) for field in _USAGE_COLUMNS}
+        request = {f"requested_{field}": getattr(self.request, field) for field in _REQUEST_COLUMNS}
+        return {
+            **{field: getattr(self, field) for field in _FIRST_COLUMNS},
+            **usage,
+            **request,
+            "usage_partial": bool(self.usage.partial),
+            "usage_note": self.usage.note,
+            "start_time": None if self.start_ns is None else self.start_ns / NS_PER_S,
+            **{field: getattr(self, field) for field in _LAST_COLUMNS},
+        }
+
+    @staticmethod
+    def of(span: Span) -> TaskRecord:
+        """From a task span, or from the span of a job that stands in for one."""
+        is_task = span.type == kinds.TASK
+        queue_s = span.number(attr.QUEUE_DURATION)
+        duration_s = span.duration_s
+        if (last_seen := span.number(attr.LAST_SEEN)) is not None and duration_s is None:
+            duration_s = max(0.0, last_seen - span.start_ns / NS_PER_S)
+        timed = is_task and not span.flag(attr.UNTIMED)
+        issued_ns = None if queue_s is None else span.start_ns - round(queue_s * NS_PER_S)
+        return TaskRecord(
+            id=span.span_id,
+            trace_id=span.trace_id,
+            job_span_id=span.text(attr.JOB_SPAN_ID) if is_task else span.span_id,
+            job_id=span.text(attr.JOB_ID),
+            name=span.text(attr.TASK_NAME) or span.name,
+            step=span.text(attr.STEP) or span.name,
+            attempt=span.integer(attr.JOB_ATTEMPT) or 1,
+            status=status_of(span),
+            internal=span.flag(attr.INTERNAL),
+            service=span.flag(attr.IS_SERVICE),
+            start_ns=span.start_ns if timed else None,
+            end_ns=span.end_ns if timed or not is_task else None,
+            issued_ns=(issued_ns if timed else None) if is_task else span.start_ns,
+            duration_s=duration_s if timed else span.number(attr.TASK_DURATION),
+            queue_s=queue_s if is_task or not span.integer(attr.JOB_TASKS) else None,
+            host=span.text(attr.HOST) or span.text(attr.BATCH_NODE),
+            batch_system=span.text(attr.BATCH_SYSTEM),
+            batch_id=span.text(attr.BATCH_JOB_ID),
+            partition=span.text(attr.BATCH_PARTITION),
+            route=span.text(attr.BATCH_ROUTE),
+            request=Request.of(span),
+            usage=Usage.of(span),
+            cause=span.text(attr.CAUSE),
+            program=span.text(attr.FAILED_PROGRAM),
+            signal=span.text(attr.SIGNAL),
+            exit_code=span.integer(attr.EXIT_CODE),
+            incident=span.text(attr.INCIDENT_ID),
+        )
+
+
+def status_of(span: Span) -> str:
+    if span.end_ns is not None:
+        return kinds.FAILED if span.failed else kinds.SUCCEEDED
+    waiting = span.type == kinds.JOB and attr.QUEUE_DURATION not in span.attributes
+    return kinds.QUEUED if waiting else kinds.RUNNING
+
+
+def facts_for_tasks(job: Span) -> dict[str, str | int | float | bool]:
+    """What a job's tasks repeat of it: where the scheduler put it, and its logs."""
+    return {
+        name: value
+        for name, value in job.attributes.items()
+        if name.startswith(("wf.batch.", "wf.worker.")) and isinstance(value, str | int | float)
+    }
+
+
+_FIRST_COLUMNS = (
+    "name",
+    "step",
+    "attempt",
+    "status",
+    "host",
+    "batch_id",
+    "partition",
+    "duration_s",
+    "queue_s",
+    "cores_used",
+)
+_USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
+_REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
+_LAST_COLUMNS = ("cause", "program", "signal", "exit_code", "incident", "job_id", "trace_id", "id")

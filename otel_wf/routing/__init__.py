@@ -1,0 +1,1 @@
+"""Rules that choose a partition for each job."""

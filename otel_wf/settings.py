@@ -1,0 +1,85 @@
+"""Every setting, read once. A bad value gets one warning and the safest meaning."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from otel_wf.errors import UserError
+from otel_wf.units import GIB, parse_size
+
+ENDPOINT_VARIABLES = ("TOIL_OTEL_ENDPOINT", "OTEL_WF_ENDPOINT")
+LOCAL = "local"
+EXPORT_MODES = ("copy", "list", "off")
+
+
+@dataclass(frozen=True)
+class ExportPolicy:
+    mode: str = "copy"
+    limit_bytes: int = 20 * GIB
+    run_limit_bytes: int = 100 * GIB
+
+
+@dataclass(frozen=True)
+class Settings:
+    endpoint: str | None = field(repr=False)  # As typed. None: off.
+    directory: Path
+    export: ExportPolicy
+    send_text: bool
+    routes: Path | None
+    metric_interval_s: float
+    traceparent: str | None
+    otel: Mapping[str, str] = field(repr=False)  # The standard OTEL_* variables, credentials included.
+    problems: tuple[str, ...]
+
+    @property
+    def sends(self) -> bool:
+        return self.endpoint is not None and self.endpoint.lower() != LOCAL
+
+
+def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | None = None) -> Settings:
+    """The settings in the environment. ``endpoint`` takes the place of the endpoint variables."""
+    source = os.environ if environ is None else environ
+    values = {name: value.strip() for name, value in source.items() if "OTEL_" in name and value.strip()}
+    problems: list[str] = []
+
+    def size(name: str, default: int) -> int:
+        try:
+            return parse_size(values[name]) if name in values else default
+        except UserError as error:
+            problems.append(f"{name}: {error}. Using {default // GIB} GiB.")
+            return default
+
+    def choice(name: str, allowed: tuple[str, ...], fallback: str) -> str:
+        value = values.get(name, allowed[0]).lower()
+        if value not in allowed:
+            problems.append(f"{name}={value!r} is not one of {', '.join(allowed)}. Using {fallback}.")
+        return value if value in allowed else fallback
+
+    interval_ms = values.get("OTEL_METRIC_EXPORT_INTERVAL", "15000")
+    if not (interval_ms.isdecimal() and int(interval_ms) > 0):
+        problems.append(f"OTEL_METRIC_EXPORT_INTERVAL={interval_ms!r} is not in milliseconds. Using 15000.")
+        interval_ms = "15000"
+    yes, no = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+    chosen = (endpoint or "").strip() or next((values[n] for n in ENDPOINT_VARIABLES if n in values), None)
+    return Settings(
+        endpoint=None if values.get("OTEL_SDK_DISABLED", "").lower() == "true" else chosen,
+        directory=_absolute(values.get("OTEL_WF_DIR", ".otel-wf")),
+        export=ExportPolicy(
+            choice("OTEL_WF_EXPORT", EXPORT_MODES, "list"),
+            size("OTEL_WF_EXPORT_LIMIT", ExportPolicy.limit_bytes),
+            size("OTEL_WF_EXPORT_RUN_LIMIT", ExportPolicy.run_limit_bytes),
+        ),
+        send_text=choice("OTEL_WF_SEND_TEXT", yes + no, "0") in yes,
+        routes=_absolute(values["OTEL_WF_ROUTES"]) if "OTEL_WF_ROUTES" in values else None,
+        metric_interval_s=int(interval_ms) / 1000,
+        traceparent=source.get("TRACEPARENT"),
+        otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
+        problems=tuple(problems),
+    )
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

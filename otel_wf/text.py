@@ -1,0 +1,40 @@
+"""Keeps users' text harmless wherever it is shown."""
+
+from __future__ import annotations
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def valid_unicode(text: str) -> str:
+    """Show the bytes of a non-UTF-8 name as ``\\xNN``, so that the text can be encoded."""
+    return text if text.isascii() else _SURROGATE.sub(_escape, text)
+
+
+def for_terminal(text: str) -> str:
+    """Make escape codes and other control characters visible. Tabs and newlines stay."""
+    return _CONTROL.sub(_escape, valid_unicode(text))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    """Terminal-safe text on one line of at most ``limit`` characters."""
+    line = for_terminal(" ".join(text.split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def for_spreadsheet(text: str) -> str:
+    """Stop a spreadsheet from running a cell as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _escape(match: re.Match[str]) -> str:
+    code = ord(match.group())
+    if 0xDC80 <= code <= 0xDCFF:  # How os.fsdecode carries a byte.
+        code -= 0xDC00
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"

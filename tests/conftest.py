@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+# Before otel_wf is imported: the guard raises in tests what it would contain in a run.
+os.environ["OTEL_WF_STRICT"] = "1"
+
+from hypothesis import settings
+
+from tests.support.workspace import Workspace
+
+pytest_plugins = ["tests.support.receiver"]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_workspace(tmp_path_factory):
+    """For one run that several tests look at."""
+    return Workspace(tmp_path_factory.mktemp("module"))
+
+
+def pytest_sessionfinish(session):
+    """In CI every server is installed, so a skip means that something was not tested."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("OTEL_WF_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("Skipped tests count as failures when OTEL_WF_NO_SKIPS is set.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
