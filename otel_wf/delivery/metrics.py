@@ -1,0 +1,194 @@
+"""A run's cumulative metrics, made from its spans."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import metrics
+from otel_wf.conventions import spans as kinds
+from otel_wf.delivery.metric_failures import FailureGroups
+from otel_wf.delivery.metric_labels import Vocabulary, label
+from otel_wf.delivery.metric_otlp import metrics_request, otlp_json_line
+from otel_wf.delivery.metric_series import Labels, SeriesStore
+from otel_wf.recording.folder import RunInfo
+from otel_wf.recording.records import TaskRecord, status_of
+from otel_wf.recording.span import Span
+from otel_wf.units import NS_PER_S
+
+__all__ = ["RunMetrics", "otlp_json_line"]
+
+MAX_STEPS = 150
+_NS_PER_MS = 10**6
+# A task that succeeded before this is no longer news of memory running short.
+_RECENT_NS = 300 * NS_PER_S
+
+
+class RunMetrics:
+    """Not thread-safe: call ``add`` and ``snapshot`` from one thread, or under one lock."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._info = info
+        self._store = SeriesStore()
+        self._failures = FailureGroups(self._store)
+        self._steps = Vocabulary(MAX_STEPS)
+        self._active_steps = Vocabulary(MAX_STEPS)
+        self._memory_shares: dict[str, float] = {}  # Of tasks that succeeded since the last snapshot.
+        self._first_ns = info.created_ns
+        self._last_ns: int | None = None
+        self._traced: Span | None = None
+        self._stamped_ns = 0
+
+    def add(self, span: Span) -> None:
+        """Count a finished span. Give each once, and after a restart the earlier ones first."""
+        kind = span.type
+        if kind == kinds.SUBPROCESS:
+            if span.failed:
+                self._failures.add_subprocess(span)
+            return
+        if kind not in (kinds.TASK, kinds.JOB, kinds.RUN, kinds.MARKER):
+            return
+        self._note_extent(span)
+        if kind == kinds.TASK or span.flag(attr.JOB_STANDS_IN):
+            self._add_task(span)
+        if _is_job(span):
+            self._add_job(span)
+
+    def snapshot(
+        self,
+        open_spans: Iterable[Span],
+        *,
+        status: str,
+        own_errors: int = 0,
+        dropped_spans: int = 0,
+        unsent_bytes: int = 0,
+    ) -> ExportMetricsServiceRequest:
+        """The totals so far and what goes on now, stamped now."""
+        # Prometheus refuses a second value for one millisecond, and a run's last is the one that matters.
+        now_ns = self._stamped_ns = max(time.time_ns(), self._stamped_ns + _NS_PER_MS)
+        store = self._store
+        store.begin_snapshot()
+        for span in open_spans:
+            # What a dead leader left open has used what it used, but no longer runs.
+            active = status == kinds.RUNNING and span.end_ns is None
+            if span.type == kinds.TASK:
+                self._add_open_task(TaskRecord.of(span), active)
+            if active and _is_job(span):
+                self._add_open_job(span, now_ns)
+        for step, share in self._memory_shares.items():
+            store.raise_to(metrics.MEMORY_UTILIZATION, (step,), share)
+        self._memory_shares.clear()
+        self._describe_run(status, now_ns)
+        store.add(metrics.OWN_ERRORS, (), own_errors)
+        store.add(metrics.DROPPED_SPANS, (), dropped_spans)
+        store.add(metrics.UNSENT, (), unsent_bytes)
+        return metrics_request(self._info, store, now_ns)
+
+    def _note_extent(self, span: Span) -> None:
+        if self._traced is None or span.type == kinds.MARKER:
+            self._traced = span
+        if span.end_ns is not None and not span.flag(attr.UNTIMED):
+            self._first_ns = min(self._first_ns, span.start_ns)
+            self._last_ns = max(self._last_ns or 0, span.end_ns)
+
+    def _add_task(self, span: Span) -> None:
+        task, store = TaskRecord.of(span), self._store
+        usage, step = task.usage, self._steps.name(task.step)
+        placed = (step, label(task.partition))
+        for status in (kinds.SUCCEEDED, kinds.FAILED):
+            store.add(metrics.TASK_FINISHED, (step, status), int(task.status == status))
+        store.add(metrics.TASK_DURATION, (step,), task.duration_s, span)
+        store.add(metrics.QUEUE_DURATION, placed, task.queue_s, span)
+        store.add(metrics.MEMORY_PEAK, (step,), usage.peak_memory_bytes, span)
+        for metric, labels, amount in _consumed(task, step):
+            store.add(metric, labels, amount, span)
+        self._raise_maxima(task, step)
+        if task.duration_s is not None:
+            self._add_held(task, placed, task.duration_s)
+        if span.failed:
+            self._failures.add_task(span, span.text(attr.BATCH_NODE) or task.host)
+        elif task.end_ns and time.time_ns() - task.end_ns < _RECENT_NS and (share := _memory_share(task)):
+            active_step = self._active_steps.name(task.step)
+            self._memory_shares[active_step] = max(share, self._memory_shares.get(active_step, 0))
+
+    def _add_held(self, task: TaskRecord, placed: Labels, duration_s: float) -> None:
+        """What a task kept from others while it ran, beside what it made use of."""
+        store, usage, request, step = self._store, task.usage, task.request, placed[0]
+        if request.cores and usage.cpu_s is not None:
+            store.add(metrics.CPU_SIZING, (step, metrics.REQUESTED), request.cores * duration_s)
+            store.add(metrics.CPU_SIZING, (step, metrics.USED), usage.cpu_s)
+        if request.memory_bytes and usage.peak_memory_bytes is not None:
+            store.add(metrics.MEMORY_SIZING, (step, metrics.REQUESTED), request.memory_bytes * duration_s)
+            store.add(metrics.MEMORY_SIZING, (step, metrics.USED), usage.peak_memory_bytes * duration_s)
+        if request.accelerators:
+            store.add(metrics.ACCELERATOR_TIME, (*placed, label(request.accelerators)), duration_s)
+        if usage.gpu_percent is not None:
+            store.add(metrics.GPU_TIME, placed, usage.gpu_percent / 100 * duration_s)
+
+    def _raise_maxima(self, task: TaskRecord, step: str) -> None:
+        self._store.raise_to(metrics.TASK_DURATION_MAX, (step,), task.duration_s)
+        self._store.raise_to(metrics.MEMORY_PEAK_MAX, (step,), task.usage.peak_memory_bytes)
+        self._store.raise_to(metrics.MEMORY_REQUEST_MAX, (step,), task.request.memory_bytes)
+        self._store.raise_to(metrics.DISK_PEAK_MAX, (step,), task.usage.peak_disk_bytes)
+
+    def _add_job(self, span: Span) -> None:
+        placed = _placed(span, self._steps)
+        self._store.add(metrics.JOB_FINISHED, (*placed, status_of(span)), 1)
+        if span.failed:
+            self._store.add(metrics.JOB_FAILURES, (*placed, self._failures.cause_of(span)), 1, span)
+
+    def _add_open_task(self, task: TaskRecord, active: bool) -> None:
+        if step := self._steps.early_name(task.step):
+            for metric, labels, amount in _consumed(task, step):
+                self._store.add_running(metric, labels, amount)
+            self._raise_maxima(task, step)
+        if active:
+            labels = (self._active_steps.name(task.step),)
+            self._store.add(metrics.MEMORY_USAGE, labels, task.usage.last_memory_bytes)
+            self._store.raise_to(metrics.MEMORY_UTILIZATION, labels, _memory_share(task))
+
+    def _add_open_job(self, span: Span, now_ns: int) -> None:
+        placed, status = _placed(span, self._active_steps), status_of(span)
+        self._store.add(metrics.JOB_ACTIVE, (*placed, status), 1)
+        if status == kinds.QUEUED:
+            self._store.raise_to(metrics.QUEUE_WAIT, placed, (now_ns - span.start_ns) / NS_PER_S)
+
+    def _describe_run(self, status: str, now_ns: int) -> None:
+        store = self._store
+        statuses = (kinds.RUNNING, kinds.SUCCEEDED, kinds.FAILED)
+        store.replace(metrics.RUN_STATUS, {(name,): int(name == status) for name in statuses})
+        store.replace(metrics.RUN_HEARTBEAT, {(): now_ns / NS_PER_S})
+        store.replace(metrics.RUN_START, {(): self._first_ns / NS_PER_S})
+        if until_ns := now_ns if status == kinds.RUNNING else self._last_ns:
+            store.replace(metrics.RUN_DURATION, {(): max(0, until_ns - self._first_ns) / NS_PER_S})
+        if self._traced:
+            store.replace(metrics.RUN_TRACE, {(self._traced.trace_id,): self._traced.start_ns / NS_PER_S})
+
+
+def _is_job(span: Span) -> bool:
+    """Where an engine tells of tasks only, each task was a job."""
+    return span.type == kinds.JOB or (span.type == kinds.TASK and attr.JOB_SPAN_ID not in span.attributes)
+
+
+def _placed(span: Span, steps: Vocabulary) -> Labels:
+    partition = span.text(attr.BATCH_PARTITION)
+    if partition is None and span.end_ns is None:
+        partition = span.text(attr.BATCH_PARTITION_REQUESTED)
+    return steps.name(span.text(attr.STEP) or span.name), label(partition)
+
+
+def _consumed(task: TaskRecord, step: str) -> Iterable[tuple[metrics.Metric, Labels, float | None]]:
+    return (
+        (metrics.CPU_TIME, (step,), task.usage.cpu_s),
+        (metrics.IO, (step, metrics.READ), task.usage.read_bytes),
+        (metrics.IO, (step, metrics.WRITE), task.usage.written_bytes),
+    )
+
+
+def _memory_share(task: TaskRecord) -> float | None:
+    """None for the engine's own steps too: their requests are not the user's to change."""
+    peak_bytes, requested_bytes = task.usage.peak_memory_bytes, task.request.memory_bytes
+    return peak_bytes / requested_bytes if peak_bytes and requested_bytes and not task.internal else None
