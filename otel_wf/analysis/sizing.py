@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from otel_wf.analysis.sizing_cost import held, retries_needed
-from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, Line, Point, fit_line
+from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, Line, Point, fit_line
 from otel_wf.analysis.sizing_points import (
     FIGURES,
     PEAK_MEMORY,
@@ -24,7 +24,6 @@ from otel_wf.recording.usage import Request
 from otel_wf.text import counted
 from otel_wf.units import format_size
 
-FEW_TASKS = 10
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
 _MEMORY_HEADROOM = 1.1  # Only when no task may be left to a retry.
 # Nothing doubles disk or time on a retry. Disk is sampled seldom, and time depends on the node and its load.

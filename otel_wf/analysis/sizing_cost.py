@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
+from statistics import median
 
-DOUBLE = math.log(2)
-# The same task never peaks at quite the same figure twice, so smaller differences mean nothing.
-NOISE = 0.01
+# Advice is for the next run, whose nodes and samples differ a little: on average by this share.
+DRIFT = 0.02
 # How far a new record passes the old is learnt from the largest few tasks. Two imagined records of a
 # tenth each are counted with them, so that a few tasks that happen to agree do not look like certainty.
 _RECORDS, _IMAGINED_RECORDS, _IMAGINED_EXCESS = 8, 2, 0.1
-_MARGINS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.55)
-_LEVELS_TRIED = 64
+_RUNGS = 64  # Requests tried in each doubling, so about 1% apart.
+_RUNG = math.log(2) / _RUNGS
 
 
 def retries_needed(request: float, need: float) -> int:
@@ -34,36 +33,57 @@ class NextNeed:
 
     def __init__(self, needs_and_weights: Iterable[tuple[float, float]]) -> None:
         ordered = sorted(needs_and_weights)
-        self._needs = [need + NOISE for need, _ in ordered]
-        weights = [weight for _, weight in ordered]
-        self.largest = self._needs[-1]
-        self.weight = sum(weights)
-        top = self._needs[-_RECORDS - 1 :]
-        self._excess = sum(need - top[0] for need in top) + _IMAGINED_RECORDS * _IMAGINED_EXCESS
-        self._records = len(top) - 1 + _IMAGINED_RECORDS
-        # Large tasks tend to run longer, so a new record weighs as much as they do.
-        record_weight = max(self.weight / len(weights), sum(weights[-len(top) :]) / len(top))
-        total = self.weight + record_weight
-        self._above = [1 - below / total for below in accumulate(weights, initial=0.0)]
-
-    def chance_above(self, request: float) -> float:
-        if request <= self.largest:
-            return self._above[bisect_right(self._needs, request)]
-        # An exponential tail whose scale is itself uncertain: the Lomax distribution.
-        return self._above[-1] * math.pow(1 + (request - self.largest) / self._excess, -self._records)
+        self.largest = ordered[-1][0]
+        self.weight = sum(weight for _, weight in ordered)
+        # A ladder of requests, from two doublings above the largest need down to the smallest.
+        self._top = self.largest + 2 * _RUNGS * _RUNG
+        self._costs: list[float] = []
+        retries: list[float] = []
+        blur = _blur([need for need, _ in ordered])
+        for rung, chance in enumerate(_blurred(self._chances_above(ordered), blur)):
+            request = math.exp(self._top - rung * _RUNG)
+            retries.append(2 * request * chance + (retries[rung - _RUNGS] if rung >= _RUNGS else 0))
+            self._costs.append(request + retries[-1])
 
     def cost(self, request: float) -> float:
         """The expected sum of all attempts' requests, not as a logarithm."""
-        total = attempt = math.exp(request)
-        last = max(request, self.largest) + DOUBLE
-        while request < last:
-            attempt *= 2
-            total += attempt * self.chance_above(request)
-            request += DOUBLE
-        return total
+        rung = round((self._top - request) / _RUNG)
+        if rung < 0:
+            return math.exp(request)
+        if rung >= len(self._costs):
+            return math.exp(request) + self.cost(request + _RUNGS * _RUNG)
+        return self._costs[rung]
 
     def cheapest(self, at_least: float = -math.inf) -> float:
-        stride = len(self._needs) // _LEVELS_TRIED + 1
-        levels = {*self._needs[::stride], *self._needs[-_LEVELS_TRIED:]}
-        levels.update(self.largest + margin for margin in _MARGINS)
-        return min(sorted({max(level, at_least) for level in levels}), key=self.cost)
+        allowed = self._costs[: int(min(len(self._costs), (self._top - at_least) / _RUNG + 1))]
+        return self._top - allowed.index(min(allowed)) * _RUNG
+
+    def _chances_above(self, ordered: list[tuple[float, float]]) -> list[float]:
+        top = ordered[-_RECORDS - 1 :]
+        excess = sum(need - top[0][0] for need, _ in top) + _IMAGINED_RECORDS * _IMAGINED_EXCESS
+        records = len(top) - 1 + _IMAGINED_RECORDS
+        # Large tasks tend to run longer, so a new record weighs as much as they do.
+        record = max(self.weight / len(ordered), sum(weight for _, weight in top) / len(top))
+        # An exponential tail whose scale is itself uncertain: the Lomax distribution.
+        tail = [record * (1 + rung * _RUNG / excess) ** -records for rung in range(2 * _RUNGS, 0, -1)]
+        seen = [0.0] * (round((self.largest - ordered[0][0]) / _RUNG) + _RUNGS // 2)
+        for need, weight in ordered:
+            seen[round((self.largest - need) / _RUNG)] += weight / 2  # A need on a rung is half above it.
+            seen[round((self.largest - need) / _RUNG) + 1] += weight / 2
+        seen[0] += record
+        return [weight / (self.weight + record) for weight in (*tail, *accumulate(seen))]
+
+
+def _blur(needs: list[float]) -> float:
+    """The next need is near one seen, not equal to it: by Silverman's rule, for a Laplace kernel, plus drift."""
+    middle = median(needs)
+    deviation = 1.48 * median(abs(need - middle) for need in needs)  # A standard deviation, robustly.
+    return math.hypot(DRIFT, 0.9 * deviation * len(needs) ** -0.2 / math.sqrt(2))
+
+
+def _blurred(chances: list[float], blur: float) -> list[float]:
+    """Smoothed once in each direction, which adds a Laplace error of this size to every need."""
+    keep = math.exp(-_RUNG / blur)
+    for _ in range(2):
+        chances = list(accumulate(chances, lambda last, chance: keep * last + (1 - keep) * chance))[::-1]
+    return chances
