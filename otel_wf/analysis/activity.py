@@ -1,0 +1,57 @@
+"""What a run's open spans say is happening now."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording.reader import RunState
+from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.span import Span
+from otel_wf.units import NS_PER_S, format_duration
+
+
+@dataclass(frozen=True)
+class OpenTask:
+    task: TaskRecord
+    command: str | None  # The latest that is still running.
+    last_seen_s: float | None  # Since the epoch.
+    pending_reason: str | None  # The scheduler's.
+
+
+def open_tasks(open_spans: Sequence[Span]) -> list[OpenTask]:
+    """The queued and the running, oldest first."""
+    oldest_first = sorted(open_spans, key=lambda span: span.start_ns)
+    commands = {
+        span.text(attr.TASK_ID): command_line(span) for span in oldest_first if span.type == kinds.SUBPROCESS
+    }
+    return [
+        OpenTask(
+            TaskRecord.of(span),
+            commands.get(span.span_id),
+            span.number(attr.LAST_SEEN),
+            span.text(attr.BATCH_PENDING_REASON),
+        )
+        for span in oldest_first
+        if span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN)
+    ]
+
+
+def command_line(span: Span) -> str:
+    """A subprocess or stage as it would be typed."""
+    arguments = span.texts(attr.COMMAND_ARGS)
+    return shlex.join(arguments) if arguments else span.text(attr.PROGRAM) or span.name
+
+
+def dead_leader_notice(state: RunState, now_ns: int) -> str | None:
+    if not state.leader_dead or state.leader is None:
+        return None
+    silent_s = max(0, now_ns - state.leader.beat_ns) / NS_PER_S
+    return (
+        f"The leader is dead: process {state.leader.pid} on {state.leader.host} was last seen "
+        f"{format_duration(silent_s)} ago and recorded no end. Nothing new will be started, and work shown "
+        "as queued or running may have stopped. Restart the workflow (in Toil, with --restart)."
+    )

@@ -1,0 +1,114 @@
+"""Picks and orders the rows of ``otel-wf tasks`` by their public columns."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from otel_wf.errors import UserError
+from otel_wf.recording.records import Cell, TaskRecord
+from otel_wf.recording.span import Span
+from otel_wf.units import parse_size
+
+Row = Mapping[str, Cell]
+COLUMNS = tuple(TaskRecord.of(Span("", "", None, "", 0)).row())
+SHORT_NAMES = {
+    "time": "duration_s",
+    "queue": "queue_s",
+    "cpu": "cpu_s",
+    "cores": "cores_used",
+    "memory": "peak_memory_bytes",
+    "disk": "peak_disk_bytes",
+    "read": "read_bytes",
+    "written": "written_bytes",
+    "input": "input_bytes",
+    "start": "start_time",
+}
+_COUNTS = ("attempt", "cores_used", "requested_cores", "oom_kills", "gpu_percent", "exit_code", "start_time")
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
+
+
+def column_named(name: str) -> str:
+    name = name.strip().lower()
+    column = SHORT_NAMES.get(name, name)
+    if column not in COLUMNS:
+        close = difflib.get_close_matches(name, [*COLUMNS, *SHORT_NAMES], n=1)
+        guess = f" Did you mean {close[0]}?" if close else ""
+        raise UserError(f"there is no column {name!r}.{guess} The columns are: {', '.join(COLUMNS)}")
+    return column
+
+
+def is_numeric(column: str) -> bool:
+    return column.endswith(("_bytes", "_s")) or column in _COUNTS
+
+
+def fits(text: str, pattern: str) -> bool:
+    """A name such as ``align[3]`` fits itself, though it is a pattern for something else."""
+    return text == pattern or fnmatchcase(text, pattern)
+
+
+def condition(text: str) -> Callable[[Row], bool]:
+    """From ``memory>4G`` or ``host=node1*``. What was not measured meets no comparison but ``=null``."""
+    match = re.fullmatch(r"\s*(\w+)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", text, re.DOTALL)
+    if not match:
+        raise UserError(f"{text!r} is not a condition; write it in quotes, like 'memory>4G' or 'host=node1*'")
+    column, value = column_named(match[1]), match[3]
+    sign, wanted = ("=", match[2] != "!=") if match[2] in ("!=", "==") else (match[2], True)
+    if sign == "=" and value == "null":
+        return lambda row: (row[column] is None) == wanted
+    if is_numeric(column):
+        limit, compare = _number(column, value), _COMPARISONS[sign]
+        return lambda row: row[column] is not None and compare(row[column], limit) == wanted
+    if sign != "=":
+        raise UserError(f"{column} is text, so it takes = or !=, not {sign}")
+    return lambda row: row[column] is not None and fits(plain(row[column]), value) == wanted
+
+
+def ordering(text: str) -> Callable[[Sequence[Row]], list[Row]]:
+    """From ``step,-memory``, where a minus means largest first. What was not measured comes last."""
+    keys = [(column_named(key.strip().removeprefix("-")), key.strip()[:1] == "-") for key in text.split(",")]
+
+    def ordered(rows: Sequence[Row]) -> list[Row]:
+        result = list(rows)
+        for column, descending in reversed(keys):
+            known = [row for row in result if row[column] is not None]
+            known.sort(key=_sort_key(column), reverse=descending)
+            result = known + [row for row in result if row[column] is None]
+        return result
+
+    return ordered
+
+
+def plain(cell: Cell) -> str:
+    """A cell as JSON spells it, but with null empty and text bare."""
+    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def _sort_key(column: str) -> Callable[[Row], Any]:
+    if is_numeric(column):
+        return operator.itemgetter(column)
+    return lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(20), plain(row[column]))  # 2 before 10.
+
+
+def _number(column: str, text: str) -> float:
+    if column.endswith("_bytes"):
+        return parse_size(text)
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    part = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
+    if column.endswith("_s") and re.fullmatch(f"(?:{part}){{1,5}}", text):
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+    example = "90, 15m or 1h30m" if column.endswith("_s") else "2 or 0.5"
+    raise UserError(f"{text!r} is not a value for {column}; write it like {example}")

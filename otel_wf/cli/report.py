@@ -1,0 +1,30 @@
+"""``otel-wf report``"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from otel_wf.cli.common import echo, opened_run, run_argument
+from otel_wf.errors import UserError
+from otel_wf.report.html import write_report
+
+
+@click.command()
+@run_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    metavar="FILE",
+    help="Where to write it. Default: report-RUN.html.",
+)
+def command(run: str | None, output: Path | None) -> None:
+    """Write a run, live or finished, as one HTML file that needs no network."""
+    with opened_run(run) as recording:
+        path = (output or Path(f"report-{recording.folder.path.name}.html")).absolute()
+        if not path.parent.is_dir():  # Said now, not after reading a large run.
+            raise UserError(f"there is no folder {path.parent}. Make it, or choose another file with -o.")
+        write_report(recording, path)
+        echo(str(path))

@@ -1,0 +1,128 @@
+// The timeline's zoom, hover and clicks.
+
+function showTimeline(run) {
+  const area = byId("timeline-area");
+  const [canvas, selection] = area.children;
+  const bars = barsOf(run);
+  const lanes = lanesOf(run, bars);
+  if (!lanes.length) {
+    byId("timeline-controls").hidden = true;
+    area.replaceChildren(element("p", { class: "empty" }, "No task has a recorded start time."));
+    return;
+  }
+  const first = -highest(bars.map((bar) => bar && -bar.issued));
+  const last = Math.max(first + 0.01, run.wall, highest(bars.map((bar) => bar?.end)));
+  const view = { from: first, to: last, lane: null };
+  let layout;
+  let pressedX = null;
+
+  function draw() {
+    layout = layOut(lanes, view, area.clientWidth);
+    paintTimeline(canvas, run, layout, view);
+    const inView = layout.rows.reduce((sum, row) => sum + row.bars.length, 0);
+    byId("timeline-range").textContent = `${counted(inView, "task")} in ${formatDuration(view.to - view.from)}`;
+  }
+
+  function zoom(from, to) {
+    const length = Math.min(last - first, Math.max(0.01, to - from));
+    view.from = Math.max(first, Math.min(from, last - length));
+    view.to = view.from + length;
+    draw();
+  }
+
+  const scale = (factor, about = (view.from + view.to) / 2) =>
+    zoom(about - (about - view.from) * factor, about + (view.to - about) * factor);
+  const shift = (share) => zoom(...[view.from, view.to].map((time) => time + (view.to - view.from) * share));
+  const reset = () => {
+    view.lane = null;
+    zoom(first, last);
+  };
+  const rowAt = (y) => layout.rows.find((row) => y >= row.top && y < row.top + row.height);
+
+  // The nearest bar within a few pixels. Among thin bars, a failed one wins.
+  function barAt(x, y) {
+    const row = rowAt(y);
+    if (!row || x < layout.left) return null;
+    let best = null;
+    let nearest = Math.max(3, row.pitch / 2);
+    row.bars.forEach((bar, index) => {
+      if (x < layout.x(bar.issued) - 3 || x > layout.x(bar.end) + 3) return;
+      const favour = run.tasks.status[bar.task] === "failed" && row.pitch < 2 ? 1 : 0;
+      const distance = Math.abs(row.top + LANE_PADDING + (index + 0.5) * row.pitch - y) - favour;
+      if (distance <= nearest) [best, nearest] = [bar, distance];
+    });
+    return best;
+  }
+
+  function describe(x, y, bar) {
+    const { tasks } = run;
+    if (bar) {
+      const figures = ["queue", "duration", "memory", "cores"].filter((name) => tasks[name][bar.task] != null);
+      return [
+        tasks.name[bar.task],
+        [tasks.status[bar.task], tasks.cause[bar.task], tasks.host[bar.task]].filter(Boolean).join(" · "),
+        ...figures.map((name) => `${FIGURES[name].label}: ${formatFigure(tasks, name, bar.task)}`),
+      ];
+    }
+    if (x < layout.left) return rowAt(y) ? [rowAt(y).lane.name] : [];
+    if (y > AXIS_HEIGHT + LOAD_HEIGHT) return [];
+    const [running, all] = [layout.load.running, layout.load.all].map((counts) => counts[Math.round(x)]);
+    const moment = new Date(run.originMs + layout.time(x) * 1000).toLocaleString();
+    return [moment, `${formatCount(running)} running, ${formatCount(all - running)} queued`];
+  }
+
+  canvas.onpointerdown = (event) => {
+    if (event.button !== 0) return;
+    pressedX = event.offsetX;
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = (event) => {
+    const { offsetX: x, offsetY: y } = event;
+    if (pressedX != null) {
+      selection.hidden = false;
+      selection.style.left = `${Math.min(x, pressedX)}px`;
+      selection.style.width = `${Math.abs(x - pressedX)}px`;
+      return showTooltip(event, []);
+    }
+    const bar = barAt(x, y);
+    canvas.style.cursor = bar || x < layout.left ? "pointer" : "crosshair";
+    showTooltip(event, describe(x, y, bar));
+  };
+  canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
+    if (pressedX == null) return;
+    if (Math.abs(x - pressedX) > 5) {
+      zoom(layout.time(Math.min(x, pressedX)), layout.time(Math.max(x, pressedX)));
+    } else if (x < layout.left) {
+      view.lane = view.lane ? null : rowAt(y)?.lane;
+      draw();
+    } else if (barAt(x, y)) {
+      location.hash = `task-${barAt(x, y).task}`;
+    }
+  };
+  canvas.onlostpointercapture = canvas.onpointerleave = (event) => {
+    pressedX = null;
+    selection.hidden = true;
+    showTooltip(event, []);
+  };
+  canvas.ondblclick = reset;
+  canvas.onwheel = (event) => {
+    if (!event.ctrlKey && !event.metaKey) return; // A pinch counts as Ctrl. A plain wheel scrolls the page.
+    event.preventDefault();
+    scale(event.deltaY > 0 ? 1.25 : 0.8, layout.time(event.offsetX));
+  };
+  byId("timeline-in").onclick = () => scale(0.5);
+  byId("timeline-out").onclick = () => scale(2);
+  byId("timeline-earlier").onclick = () => shift(-0.5);
+  byId("timeline-later").onclick = () => shift(0.5);
+  byId("timeline-reset").onclick = reset;
+  drawAlways(draw);
+}
+
+function showTooltip({ clientX, clientY }, [title, ...lines]) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = title == null;
+  if (tooltip.hidden) return;
+  tooltip.replaceChildren(element("strong", {}, title), ...lines.map((line) => element("div", {}, line)));
+  tooltip.style.left = `${Math.min(clientX + 14, innerWidth - tooltip.offsetWidth - 20)}px`;
+  tooltip.style.top = `${Math.min(clientY + 14, innerHeight - tooltip.offsetHeight - 8)}px`;
+}

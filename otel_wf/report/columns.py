@@ -1,0 +1,46 @@
+"""Every task of the run, as columns for the page's timeline, charts and table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from otel_wf.recording.records import Cell, TaskRecord
+from otel_wf.report.packing import rounded
+from otel_wf.text import one_line
+
+_TEXTS = ("name", "status", "host", "batch_id", "partition", "cause")
+_FIGURES = {
+    "attempt": "attempt",
+    "duration": "duration_s",
+    "queue": "queue_s",
+    "cores": "cores_used",
+    "memory": "usage.peak_memory_bytes",
+    "disk": "usage.peak_disk_bytes",
+    "read": "usage.read_bytes",
+    "written": "usage.written_bytes",
+    "input": "usage.input_bytes",
+    "askedCores": "request.cores",
+    "askedMemory": "request.memory_bytes",
+    "askedDisk": "request.disk_bytes",
+    "askedTime": "request.walltime_s",
+}
+
+
+def task_columns(
+    tasks: Sequence[TaskRecord], step_numbers: Mapping[str, int], origin_ns: int
+) -> dict[str, Sequence[Cell]]:
+    def ms(time_ns: int | None) -> int | None:
+        return None if time_ns is None else (time_ns - origin_ns) // 10**6
+
+    return {
+        **{name: [text and one_line(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
+        **{name: list(map(rounded, map(attrgetter(field), tasks))) for name, field in _FIGURES.items()},
+        "step": [step_numbers[task.step] for task in tasks],
+        "internal": [int(task.internal) for task in tasks],
+        "partial": [int(bool(task.usage.partial)) for task in tasks],
+        "startMs": [ms(task.start_ns) for task in tasks],
+        # Only a job that began no task needs these: the others' follow from queue and duration.
+        "issuedMs": [None if task.start_ns else ms(task.issued_ns) for task in tasks],
+        "endMs": [None if task.start_ns else ms(task.end_ns) for task in tasks],
+    }

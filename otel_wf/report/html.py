@@ -1,0 +1,93 @@
+"""Writes a run as one HTML file that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from otel_wf import __version__
+from otel_wf.errors import UserError
+from otel_wf.recording.reader import Recording
+from otel_wf.report.columns import task_columns
+from otel_wf.report.details import pack_details
+from otel_wf.report.overview import Overview
+from otel_wf.report.packing import packed, packed_text
+from otel_wf.report.wording import FILTERS
+from otel_wf.text import one_line, valid_unicode
+
+SIZE_BUDGET_BYTES = 28_000_000
+_ASSETS = resources.files("otel_wf.report") / "assets"
+# One script, in this order.
+_SCRIPTS = ("format", "page", "charts", "lanes", "timeline", "spread", "sizing", "table", "task", "main")
+
+
+def write_report(recording: Recording, path: Path | str, *, budget_bytes: int = SIZE_BUDGET_BYTES) -> None:
+    """Curves and commands give way to keep within the budget. Tasks, failures and totals never do."""
+    page = _render(recording, budget_bytes)
+    try:
+        Path(path).write_bytes(valid_unicode(page).encode())
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}. Choose another file with -o.") from error
+
+
+def _render(recording: Recording, budget_bytes: int) -> str:
+    state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
+    tasks = recording.tasks()
+    overview = Overview.of(recording, state, tasks)
+    number_of = {task.id: number for number, task in enumerate(tasks)}
+    critical = overview.path.tasks if overview.path else ()
+    data = packed(
+        {
+            "originMs": state.started_ns // 10**6,
+            "wall": overview.wall_s,
+            "steps": [one_line(step) for step in overview.step_numbers],
+            "critical": [number_of[task.id] for task in critical],
+            "sizing": [],
+            "tasks": task_columns(tasks, overview.step_numbers, state.started_ns),
+        }
+    )
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    parts = {
+        "run": overview,
+        "failures": [],
+        "advice": [],
+        "number_of": number_of,
+        "version": __version__,
+        "style": _asset("report.css"),
+        "script": script,
+        "script_hashes": [_hash(script), _hash(plotly)],
+        "plotly": packed_text(plotly),
+        "data": data,
+    }
+    template = _environment().get_template("report.html")
+    without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
+    details = pack_details(recording, tasks, critical, budget_bytes - without_details)
+    return template.render(
+        parts, details=details, chunk_of=packed(details.chunk_of), warnings=recording.warnings()
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("otel_wf.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(FILTERS)
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text("utf-8")
+
+
+def _hash(script: str) -> str:
+    """For the page's security policy, which lets no other script run and nothing be fetched."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

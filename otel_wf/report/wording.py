@@ -1,0 +1,51 @@
+"""Figures as the page words them. A lower bound always says that it is one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from otel_wf.text import counted, one_line
+from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_size
+
+
+def amount(value: float | None) -> str:
+    """Three significant digits, and every whole one."""
+    if value is None:
+        return NOT_MEASURED
+    if 0 < value < 0.001:
+        return "< 0.001"
+    return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
+def cores(value: float | None) -> str:
+    return NOT_MEASURED if value is None else f"{value:.2f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return NOT_MEASURED
+    return "< 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def bound(text: str, at_least: bool) -> str:
+    return f"≥ {text}" if at_least and text != NOT_MEASURED and not text.startswith("<") else text
+
+
+def clock(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns / NS_PER_S).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "amount": amount,
+    "bound": bound,
+    "clock": clock,
+    "cores": cores,
+    "grouped": "{:,}".format,
+    "counted": counted,
+    "duration": format_duration,
+    "line": one_line,
+    "percent": percent,
+    "size": format_size,
+}
