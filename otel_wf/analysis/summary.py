@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import TaskRecord
-from otel_wf.units import GIB
 
 S_PER_HOUR = 3600
+GB = 10**9
 Figure = Callable[[TaskRecord], float | None]
 
 
@@ -50,8 +50,6 @@ class Summary:
     tasks: int
     statuses: Counter[str]
     started: int
-    task_s: Total
-    failed_task_s: Total
     cpu_s: Total
     read_bytes: Total
     written_bytes: Total
@@ -60,18 +58,15 @@ class Summary:
     cores_used: Spread
     peak_memory_bytes: Spread
     core_hours: Allocation | None
-    gib_hours: Allocation | None  # Used is the peak for the task's whole time: the least that would do.
+    gb_hours: Allocation | None  # Used is the peak for the task's whole time: the least that would do.
 
 
 def summarise(tasks: Sequence[TaskRecord]) -> Summary:
     started = [task for task in tasks if has_started(task)]
-    failed = [task for task in started if task.status == kinds.FAILED]
     return Summary(
         tasks=len(tasks),
         statuses=Counter(task.status for task in tasks),
         started=len(started),
-        task_s=_total(started, lambda task: task.duration_s),
-        failed_task_s=_total(failed, lambda task: task.duration_s),
         cpu_s=_total(started, lambda task: task.usage.cpu_s),
         read_bytes=_total(started, lambda task: task.usage.read_bytes),
         written_bytes=_total(started, lambda task: task.usage.written_bytes),
@@ -82,11 +77,11 @@ def summarise(tasks: Sequence[TaskRecord]) -> Summary:
         core_hours=_allocation(
             started, lambda task: task.request.cores, lambda task: task.cores_used, S_PER_HOUR
         ),
-        gib_hours=_allocation(
+        gb_hours=_allocation(
             started,
             lambda task: task.request.memory_bytes,
             lambda task: task.usage.peak_memory_bytes,
-            S_PER_HOUR * GIB,
+            S_PER_HOUR * GB,
         ),
     )
 

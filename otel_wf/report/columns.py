@@ -9,6 +9,7 @@ from otel_wf.recording.records import Cell, TaskRecord
 from otel_wf.report.packing import rounded
 from otel_wf.text import one_line
 
+_MANY_TASKS = 20_000
 _TEXTS = ("name", "status", "host", "batch_id", "partition", "cause")
 _FIGURES = {
     "attempt": "attempt",
@@ -16,6 +17,7 @@ _FIGURES = {
     "queue": "queue_s",
     "cores": "cores_used",
     "memory": "usage.peak_memory_bytes",
+    "rss": "usage.peak_rss_bytes",
     "disk": "usage.peak_disk_bytes",
     "read": "usage.read_bytes",
     "written": "usage.written_bytes",
@@ -33,9 +35,13 @@ def task_columns(
     def ms(time_ns: int | None) -> int | None:
         return None if time_ns is None else (time_ns - origin_ns) // 10**6
 
+    digits = 5 if len(tasks) > _MANY_TASKS else 15
     return {
         **{name: [text and one_line(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
-        **{name: list(map(rounded, map(attrgetter(field), tasks))) for name, field in _FIGURES.items()},
+        **{
+            name: [rounded(value, digits) for value in map(attrgetter(field), tasks)]
+            for name, field in _FIGURES.items()
+        },
         "step": [step_numbers[task.step] for task in tasks],
         "internal": [int(task.internal) for task in tasks],
         "partial": [int(bool(task.usage.partial)) for task in tasks],

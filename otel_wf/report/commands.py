@@ -54,8 +54,11 @@ def commands_by_task(spans: Iterable[Span]) -> dict[str, list[Command]]:
 def command_rows(
     commands: Sequence[Command], most: int, longest_line: int, digits: int
 ) -> list[list[object]]:
-    """The failed and the longest, in the order they began, each followed by its stages."""
-    ranked = sorted(commands, key=lambda c: (not c.failed, c.stage_of is not None, -(c.duration_s or 1e18)))
+    """The failed, the running and the longest, in the order they began, each followed by its stages."""
+    ranked = sorted(
+        commands,
+        key=lambda c: (not c.failed, c.stage_of is not None, c.duration_s is not None, -(c.duration_s or 0)),
+    )
     began_ns = {command.id: command.start_ns for command in commands}
 
     def place(command: Command) -> tuple[int, str, bool, int]:

@@ -24,7 +24,7 @@ from otel_wf.text import for_terminal
 
 WHOLE_TASKS = 1000
 _CHUNK_TASKS = 250
-_COARSE_POINTS = 800_000  # Shared among all other tasks.
+_COARSE_POINTS = 1_500_000  # Shared among all other tasks.
 _CURVE_READINGS = 16  # All curves of a large run at once would take gigabytes.
 _LONGEST_TEXT = 4000
 _FURTHER_COLUMNS = (

@@ -10,8 +10,12 @@ from pathlib import Path
 import jinja2
 
 from otel_wf import __version__
+from otel_wf.analysis.failures import root_failures
+from otel_wf.conventions import causes
+from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
 from otel_wf.recording.reader import Recording
+from otel_wf.report.advice import lines_to_draw, listed_advice
 from otel_wf.report.columns import task_columns
 from otel_wf.report.details import pack_details
 from otel_wf.report.overview import Overview
@@ -40,13 +44,14 @@ def _render(recording: Recording, budget_bytes: int) -> str:
     overview = Overview.of(recording, state, tasks)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
+    advice = listed_advice(tasks, overview)
     data = packed(
         {
             "originMs": state.started_ns // 10**6,
             "wall": overview.wall_s,
             "steps": [one_line(step) for step in overview.step_numbers],
             "critical": [number_of[task.id] for task in critical],
-            "sizing": [],
+            "sizing": lines_to_draw(advice, overview.step_numbers),
             "tasks": task_columns(tasks, overview.step_numbers, state.started_ns),
         }
     )
@@ -54,8 +59,13 @@ def _render(recording: Recording, budget_bytes: int) -> str:
     plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
     parts = {
         "run": overview,
-        "failures": [],
-        "advice": [],
+        "failures": root_failures(recording),
+        "failed_numbers": {
+            (task.step, task.cause or causes.UNKNOWN, task.name): number
+            for number, task in enumerate(tasks)
+            if task.status == kinds.FAILED
+        },
+        "advice": advice,
         "number_of": number_of,
         "version": __version__,
         "style": _asset("report.css"),

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from otel_wf.analysis.sizing import size_range
+from otel_wf.analysis.sizing_fit import Line
 from otel_wf.text import counted, one_line
 from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_size
 
@@ -16,7 +18,20 @@ def amount(value: float | None) -> str:
         return NOT_MEASURED
     if 0 < value < 0.001:
         return "< 0.001"
+    if value < 0:
+        return "\N{MINUS SIGN}" + amount(-value) if value <= -0.001 else "≈ 0"
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
+def cpu_time(seconds: float | None) -> str:
+    """Clusters count CPU time in hours, never in days."""
+    return f"{amount(seconds / 3600)} h" if seconds and seconds >= 36000 else format_duration(seconds)
+
+
+def formula(line: Line) -> str:
+    if not line.per_input_byte:
+        return f"{format_size(line.base)} for any"
+    return f"{format_size(line.base)} + {line.per_input_byte:.3g} \N{MULTIPLICATION SIGN} input"
 
 
 def cores(value: float | None) -> str:
@@ -44,6 +59,9 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "cores": cores,
     "grouped": "{:,}".format,
     "counted": counted,
+    "cpu_time": cpu_time,
+    "formula": formula,
+    "size_range": size_range,
     "duration": format_duration,
     "line": one_line,
     "percent": percent,

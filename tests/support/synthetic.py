@@ -209,10 +209,15 @@ _FAILURES = {
     causes.CRASH: {
         attr.SIGNAL: "SIGSEGV",
         attr.FAILED_PROGRAM: "bwa",
-        attr.EVIDENCE: "bwa was ended by SIGSEGV",
+        attr.EVIDENCE: ("bwa was ended by SIGSEGV.",),
+        attr.ADVICE: "Replay it under a debugger to find the faulting line.",
         attr.STDERR_TAIL: "[M::process] read 1584160 sequences (160000160 bp)...\nSegmentation fault",
     },
-    causes.OUT_OF_MEMORY: {attr.BATCH_STATE: "OUT_OF_MEMORY", attr.EVIDENCE: "Slurm reports OUT_OF_MEMORY"},
+    causes.OUT_OF_MEMORY: {
+        attr.BATCH_STATE: "OUT_OF_MEMORY",
+        attr.EVIDENCE: ("Slurm reports OUT_OF_MEMORY.",),
+        attr.ADVICE: "Ask for more memory.",
+    },
 }
 
 
@@ -245,6 +250,7 @@ def _spans(rng, root, attempt, batch_id):
         attr.JOB_SPAN_ID: job.span_id,
         attr.BATCH_SYSTEM: "slurm",
         attr.HOST: attempt.host,
+        attr.RETRIED: attempt.number > 1 or None,
         attr.QUEUE_DURATION: attempt.start_s - attempt.issued_s,
         attr.INTERNAL: step.internal or None,
     }

@@ -38,7 +38,7 @@ function formatOffset(seconds) {
 }
 
 const formatCount = (count) => count.toLocaleString("en-US");
-const formatCores = (cores) => (cores == null ? NOT_MEASURED : String(Number(cores.toFixed(2))));
+const formatCores = (cores) => (cores == null ? NOT_MEASURED : cores.toFixed(Number.isInteger(cores) ? 0 : 2));
 const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
 

@@ -14,16 +14,17 @@ const TICK_STEPS = [
 
 // When each task was issued, began and ended, in seconds since the run began. Null if it has no times.
 function barsOf(run) {
-  const { startMs, issuedMs, endMs, queue, duration } = run.tasks;
+  const { startMs, issuedMs, endMs, queue, duration, status } = run.tasks;
   return startMs.map((ms, task) => {
+    const failed = status[task] === "failed";
     if (ms != null) {
       const start = ms / 1000;
-      return { task, issued: start - (queue[task] ?? 0), start, end: start + (duration[task] ?? 0) };
+      return { task, failed, issued: start - (queue[task] ?? 0), start, end: start + (duration[task] ?? 0) };
     }
     if (issuedMs[task] == null) return null;
     const issued = issuedMs[task] / 1000;
     const end = Math.max(issued, endMs[task] == null ? run.wall : endMs[task] / 1000);
-    return { task, issued, start: queue[task] == null ? end : Math.min(end, issued + queue[task]), end };
+    return { task, failed, issued, start: queue[task] == null ? end : Math.min(end, issued + queue[task]), end };
   });
 }
 
@@ -41,11 +42,14 @@ function lanesOf(run, bars) {
 // Each lane's place, and its bars that are in view, one to a row.
 function layOut(lanes, view, width) {
   const shown = view.lane ? [view.lane] : lanes;
-  const tallest = view.lane ? 560 : Math.max(44, 440 / shown.length);
+  const crowded = shown.filter((lane) => !lane.minor && lane.bars.length > 3).length;
+  const tallest = view.lane ? 560 : Math.max(44, 360 / crowded);
   let top = AXIS_HEIGHT + LOAD_HEIGHT;
   const rows = shown.map((lane) => {
     const inner = Math.min(lane.bars.length * ROW_HEIGHT, lane.minor && !view.lane ? 28 : tallest);
     const bars = lane.bars.filter((bar) => bar.end >= view.from && bar.issued <= view.to);
+    // Among bars thinner than a pixel, failures get a band of their own, or they would hide the rest.
+    if (bars.length > inner) bars.sort((a, b) => b.failed - a.failed);
     const row = { lane, bars, top, height: inner + 2 * LANE_PADDING, pitch: Math.min(ROW_HEIGHT, inner / bars.length) };
     top += row.height;
     return row;
@@ -128,7 +132,7 @@ function paintLane(pen, layout, { lane, bars, top, height, pitch }, status, crit
   pen.fillText(label, 0, top + height / 2 + 1);
 
   const paint = (tone, picks, from, to, least) => {
-    const thickness = Math.max(least, pitch > 4 ? pitch * 0.75 : pitch);
+    const thickness = Math.max(least, pitch > 1.5 ? pitch * 0.75 : pitch);
     pen.fillStyle = colour(tone);
     bars.forEach((bar, index) => {
       if (!picks(bar)) return;
@@ -142,7 +146,5 @@ function paintLane(pen, layout, { lane, bars, top, height, pitch }, status, crit
   paint("work", is("succeeded"), "start", "end", 0.75);
   paint("running", is("running"), "start", "end", 0.75);
   paint("critical", (bar) => critical.has(bar.task), "start", "end", 4);
-  // Last, so that nothing hides one. Thousands at full thickness would look like most of the run.
-  const failures = bars.filter(is("failed")).length;
-  paint("failed", is("failed"), "start", "end", Math.max(0.25, Math.min(2, height / 8 / failures)));
+  paint("failed", is("failed"), "start", "end", 2); // Last, so that nothing hides one.
 }

@@ -19,12 +19,13 @@ function showSizing(run) {
   function draw() {
     const step = steps[select.selectedIndex];
     const advice = adviceOf.get(step.number);
-    const dots = sampled(step.tasks, (task) => tasks.memory[task], MOST_DOTS);
+    const peak = (task) => Math.max(tasks.memory[task], advice?.fromRss ? tasks.rss[task] : 0);
+    const dots = sampled(step.tasks, peak, MOST_DOTS);
     const largest = highest(step.tasks.map((task) => tasks.input[task]));
     const smallest = step.tasks.reduce((least, task) => Math.min(least, tasks.input[task]), largest);
     const advised = (input) => advice.base + advice.slope * input;
     const across = unitFor(formatSize, largest);
-    const up = unitFor(formatSize, highest(dots.flatMap((task) => [tasks.memory[task], tasks.askedMemory[task]])));
+    const up = unitFor(formatSize, highest(dots.flatMap((task) => [peak(task), tasks.askedMemory[task]])));
     const x = (task) => across.of(tasks.input[task]);
     const asked = dots.filter((task) => tasks.askedMemory[task] != null);
     const ends = smallest < largest ? [smallest, largest] : [largest * 0.9, largest * 1.1 || 1];
@@ -37,8 +38,8 @@ function showSizing(run) {
       },
       ...taskDots(run, dots, {
         x,
-        y: (task) => up.of(tasks.memory[task]),
-        describe: (task) => `${formatFigure(tasks, "memory", task)} for ${formatSize(tasks.input[task])} of input`,
+        y: (task) => up.of(peak(task)),
+        describe: (task) => `${tasks.partial[task] ? "≥ " : ""}${formatSize(peak(task))} for ${formatSize(tasks.input[task])} of input`,
         boundSymbol: "triangle-up",
         size: dots.length > 600 ? 4 : 7,
       }),
@@ -58,10 +59,18 @@ function showSizing(run) {
       height: 380,
       showlegend: true,
       xaxis: axis({ ticksuffix: across.suffix, title: { text: "Input size" } }),
-      yaxis: axis({ ticksuffix: up.suffix, title: { text: "Peak memory", standoff: 12 } }),
+      yaxis: axis({ ticksuffix: up.suffix, title: { text: advice?.fromRss ? "Peak sum of RSS" : "Peak memory", standoff: 12 } }),
     });
   }
 
   select.onchange = draw;
+  for (const link of document.querySelectorAll("a[data-fit]")) {
+    const index = steps.findIndex((step) => step.number === Number(link.dataset.fit));
+    if (index < 0) link.replaceWith(link.textContent);
+    link.onclick = () => {
+      select.selectedIndex = index;
+      draw();
+    };
+  }
   return drawAlways(draw);
 }

@@ -73,7 +73,7 @@ function showTable(run) {
   document.addEventListener("click", ({ target }) => {
     const link = target.closest("a[data-step], a[data-status]");
     if (!link) return;
-    search.value = link.dataset.search ?? "";
+    search.value = "";
     step.value = link.dataset.step ?? "";
     status.value = link.dataset.status ?? "";
     filter();

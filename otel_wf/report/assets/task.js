@@ -47,7 +47,7 @@ function setUpTaskDialog(run, chunkOf) {
     close.onclick = () => dialog.close();
     const curves = element("div", { class: "curves" });
     for (const chart of dialog.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
-    dialog.replaceChildren(element("div", {},
+    dialog.replaceChildren(element("div", { tabindex: -1, autofocus: "" },
       element("div", { class: "title" },
         element("h2", { id: "task-name" }, run.tasks.name[task]),
         element("span", { class: `badge ${run.tasks.status[task]}` }, run.tasks.status[task]),

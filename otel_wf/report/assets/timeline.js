@@ -47,7 +47,7 @@ function showTimeline(run) {
     let nearest = Math.max(3, row.pitch / 2);
     row.bars.forEach((bar, index) => {
       if (x < layout.x(bar.issued) - 3 || x > layout.x(bar.end) + 3) return;
-      const favour = run.tasks.status[bar.task] === "failed" && row.pitch < 2 ? 1 : 0;
+      const favour = bar.failed && row.pitch < 2 ? 1 : 0;
       const distance = Math.abs(row.top + LANE_PADDING + (index + 0.5) * row.pitch - y) - favour;
       if (distance <= nearest) [best, nearest] = [bar, distance];
     });

@@ -1,0 +1,29 @@
+"""The advice of ``otel-wf advise``, for the steps that the page lists."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from otel_wf.analysis.sizing import StepAdvice, advise
+from otel_wf.analysis.sizing_points import FIGURES, PEAK_RSS
+from otel_wf.recording.records import TaskRecord
+from otel_wf.report.overview import Overview
+
+
+def listed_advice(tasks: Sequence[TaskRecord], overview: Overview) -> list[StepAdvice]:
+    listed = {row.label for row in overview.step_rows if row.number is not None}
+    return advise(task for task in tasks if task.step in listed)
+
+
+def lines_to_draw(advice: Sequence[StepAdvice], step_numbers: Mapping[str, int]) -> list[dict[str, object]]:
+    return [
+        {
+            "step": step_numbers[step.step],
+            "base": step.memory.line.base,
+            "slope": step.memory.line.per_input_byte,
+            "fromRss": step.memory_figure == PEAK_RSS,
+            "caption": f"Sized from {FIGURES[step.memory_figure]}.",
+        }
+        for step in advice
+        if step.memory and step.memory_figure
+    ]
