@@ -60,9 +60,8 @@ def otlp_json_line(request: ExportMetricsServiceRequest) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode() + b"\n"
 
 
-def _add_point(
-    message: otlp.Metric, metric: Metric, series: Series
-) -> otlp.NumberDataPoint | otlp.HistogramDataPoint:
+def _add_point(message: otlp.Metric, metric: Metric, series: Series) -> Any:
+    """A number or histogram point. Protobuf's containers are untyped."""
     if metric.kind == "histogram":
         message.histogram.aggregation_temporality = _CUMULATIVE
         return message.histogram.data_points.add(
