@@ -28,6 +28,7 @@ FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smalles
 _MEMORY_HEADROOM = 1.1  # Only when no task may be left to a retry.
 # Nothing doubles disk or time on a retry. Disk is sampled seldom, and time depends on the node and its load.
 _DISK_HEADROOM, _TIME_HEADROOM = 1.2, 1.5
+_START_UP_S = 300  # A scheduler's clock also runs while the worker starts and ends.
 _GB_HOUR, _HOUR = 1e9 * 3600, 3600
 
 
@@ -52,6 +53,7 @@ class StepAdvice:
     cores: float | None
     disk: Fit | None  # Bytes.
     walltime: Fit | None  # Seconds.
+    asked: Request  # The most that a task asked for.
     failed_first_tries: int  # Of the tasks seen, had they asked for this memory.
     retries: int  # The most doublings that one of them would have needed.
     saved_core_hours: float | None  # Negative when the tasks asked for too little.
@@ -102,10 +104,11 @@ def _advise_step(step: str, tasks: list[TaskRecord], retries: bool) -> StepAdvic
     figure = memory_figure(tasks)
     memory = _fit(memory_points(tasks, figure), None if retries else _MEMORY_HEADROOM)
     disk = _fit(disk_points(tasks), _DISK_HEADROOM)
-    walltime = _fit(time_points(tasks), _TIME_HEADROOM)
+    walltime = _fit(time_points(tasks), _TIME_HEADROOM, _START_UP_S)
     cores = _cores(tasks)
     basis = next((fit.points for fit in (memory, walltime, disk) if fit), ())
-    sizes = [point.input_bytes for point in basis if point.input_bytes is not None]
+    points = (point for fit in (memory, walltime, disk) if fit for point in fit.points)
+    sizes = [point.input_bytes for point in points if point.input_bytes is not None]
     largest = max(sizes, default=None)
     doublings = (
         [retries_needed(_at(memory.line, point, largest), point.value) for point in memory.points]
@@ -122,6 +125,11 @@ def _advise_step(step: str, tasks: list[TaskRecord], retries: bool) -> StepAdvic
         cores=cores,
         disk=disk,
         walltime=walltime,
+        asked=Request(
+            cores=max(task.request.cores or 0 for task in tasks) or None,
+            memory_bytes=max(task.request.memory_bytes or 0 for task in tasks) or None,
+            disk_bytes=max(task.request.disk_bytes or 0 for task in tasks) or None,
+        ),
         failed_first_tries=sum(map(bool, doublings)),
         retries=max(doublings, default=0),
         saved_core_hours=_saved_core_hours(tasks, cores),
@@ -130,8 +138,11 @@ def _advise_step(step: str, tasks: list[TaskRecord], retries: bool) -> StepAdvic
     )
 
 
-def _fit(points: Sequence[Point], headroom: float | None) -> Fit | None:
-    return Fit(fit_line(points, headroom), tuple(points)) if points else None
+def _fit(points: Sequence[Point], headroom: float | None, extra: float = 0) -> Fit | None:
+    if not points:
+        return None
+    line = fit_line(points, headroom)
+    return Fit(Line(math.ceil(line.base + extra), line.per_input_byte), tuple(points))
 
 
 def _at(line: Line, point: Point, largest: int | None) -> float:
@@ -211,6 +222,9 @@ def _memory_notes(
         )
     elif all(point.lower_bound for point in memory.points):
         yield "No task was measured to its end, so the peaks are only lower bounds."
+    finished = {task.job_id for task in tasks if task.job_id and task.status == kinds.SUCCEEDED}
+    if not killed and any(task.cause == causes.KILLED and task.job_id not in finished for task in tasks):
+        yield "A task was killed for no known reason. If that was memory, the request is too low."
     if failed := sum(map(bool, doublings)):
         yield (
             f"{failed:,} of {counted(count, 'task')} would run out of memory at first. Retrying with double "
@@ -231,3 +245,5 @@ def _other_notes(
     for name, fit in (("disk", disk), ("time", walltime)):
         if fit and (killed := sum(point.exceeded for point in fit.points)):
             yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
+    if walltime and all(task.status != kinds.SUCCEEDED for task in tasks):
+        yield "No task finished, so disk and time are only lower bounds."

@@ -75,7 +75,7 @@ class NextNeed:
 
 
 def _blur(needs: list[float]) -> float:
-    """The next need is near one seen, not equal to it: by Silverman's rule, for a Laplace kernel, plus drift."""
+    """How near the next need is to one seen: Silverman's rule for a Laplace kernel, and drift."""
     middle = median(needs)
     deviation = 1.48 * median(abs(need - middle) for need in needs)  # A standard deviation, robustly.
     return math.hypot(DRIFT, 0.9 * deviation * len(needs) ** -0.2 / math.sqrt(2))

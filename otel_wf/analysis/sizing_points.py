@@ -14,6 +14,7 @@ FIGURES = {
     PEAK_MEMORY: "the peak of all a task's processes together, which a cgroup limit kills on",
     PEAK_RSS: "the summed RSS of a task's processes, with shared pages counted in each",
 }
+_AT_LIMIT = 0.9
 _MAY_POLL = ("slurm", "lsf", "grid_engine", "gridengine", "torque", "htcondor")
 
 
@@ -25,9 +26,8 @@ def memory_figure(tasks: Sequence[TaskRecord]) -> str:
         and (task.batch_system in _MAY_POLL if task.batch_system else task.partition)
         for task in tasks
     )
-    only_rss = any(task.usage.peak_rss_bytes for task in tasks) and not any(
-        task.usage.peak_memory_bytes for task in tasks
-    )
+    # Nextflow measures nothing else.
+    only_rss = all(task.usage.peak_memory_bytes in (None, task.usage.peak_rss_bytes) for task in tasks)
     return PEAK_RSS if polled or only_rss else PEAK_MEMORY
 
 
@@ -37,23 +37,35 @@ def memory_points(tasks: Sequence[TaskRecord], figure: str) -> list[Point]:
         rss = task.usage.peak_rss_bytes if figure == PEAK_RSS else None
         return max(task.usage.peak_memory_bytes or 0, rss or 0) or None  # No process runs in 0 bytes.
 
-    return _points(tasks, peak, causes.OUT_OF_MEMORY, lambda task: task.request.memory_bytes)
+    def outgrown(task: TaskRecord) -> float | None:
+        used, limit = peak(task) or 0, task.request.memory_bytes or 0
+        # A trace from another engine seldom says why a task died. Dying at the limit is reason enough here.
+        at_limit = task.cause in (causes.KILLED, causes.UNKNOWN) and used >= _AT_LIMIT * limit > 0
+        return max(used, limit) if at_limit or task.cause == causes.OUT_OF_MEMORY else None
+
+    return _points(tasks, peak, outgrown)
 
 
 def disk_points(tasks: Sequence[TaskRecord]) -> list[Point]:
-    # A disk fills whatever was asked for, so the request says nothing about the need.
-    return _points(tasks, lambda task: task.usage.peak_disk_bytes, causes.DISK_FULL, lambda task: None)
+    return _points(
+        tasks,
+        lambda task: task.usage.peak_disk_bytes,
+        lambda task: task.usage.peak_disk_bytes if task.cause == causes.DISK_FULL else None,
+    )
 
 
 def time_points(tasks: Sequence[TaskRecord]) -> list[Point]:
-    return _points(tasks, lambda task: task.duration_s, causes.TIME_LIMIT, lambda task: None)
+    return _points(
+        tasks,
+        lambda task: task.duration_s,
+        lambda task: task.duration_s if task.cause == causes.TIME_LIMIT else None,
+    )
 
 
 def _points(
     tasks: Sequence[TaskRecord],
     used: Callable[[TaskRecord], float | None],
-    cause: str,
-    limit: Callable[[TaskRecord], float | None],
+    outgrown: Callable[[TaskRecord], float | None],  # What it was killed for needing more than.
 ) -> list[Point]:
     """An attempt that did not finish counts only until another shows what that task needs."""
     finished_jobs = set()
@@ -66,17 +78,15 @@ def _points(
                 most_by_input[key] = max(value, most_by_input.get(key, 0))
     points = []
     for task in tasks:
-        value, exceeded = used(task), task.cause == cause and task.status != kinds.SUCCEEDED
-        if exceeded:
-            value = max(value or 0, limit(task) or 0) or None
-        if value is None:
-            continue
         unfinished = task.status != kinds.SUCCEEDED
+        limit = outgrown(task) if unfinished else None
+        if (value := limit or used(task)) is None:
+            continue
         if unfinished and (
             (task.job_id and (task.job_id, task.name) in finished_jobs)
             or most_by_input.get((task.name, task.usage.input_bytes), -1) > value
         ):
             continue
         lower_bound = unfinished or bool(task.usage.partial)
-        points.append(Point(task.usage.input_bytes, value, task.duration_s, lower_bound, exceeded))
+        points.append(Point(task.usage.input_bytes, value, task.duration_s, lower_bound, bool(limit)))
     return points

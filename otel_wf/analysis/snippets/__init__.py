@@ -1,0 +1,1 @@
+"""Advice in each engine's own language, ready to paste."""

@@ -1,0 +1,156 @@
+"""Reads a table's cells as numbers, sizes, durations and times. An empty cell is ``None``, never 0."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from decimal import Decimal
+
+from otel_wf.engines.traces.table import Row, Table
+from otel_wf.engines.traces.times import Clock
+from otel_wf.errors import UserError
+from otel_wf.text import one_line
+
+_UNKNOWN = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "not measured"})  # noqa: RUF001
+_LARGEST = 2**63 - 1
+_LONGEST_S = 10**9
+_NUMBER = r"[\d.,][\d.,'\s]{0,40}?(?:e[+-]?\d{1,2})?"
+_PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,2})?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgtp])(i?))?(?:b|bytes?)?")
+_PART = re.compile(rf"({_NUMBER})\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?)\s*")
+_CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):(\d\d):(\d\d(?:[.,]\d{1,9})?)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Cells:
+    """One table's cells. ``row`` is the row being read."""
+
+    def __init__(self, table: Table, numeric: Collection[str], decimal_mark: str | None) -> None:
+        self.table = table
+        self.row = Row(0, [])
+        self._index = {name: index for index, name in enumerate(table.columns)}
+        self._numeric = [name for name in numeric if name in self._index]
+        self._chosen_mark = decimal_mark
+        self._marks: dict[str, set[str]] = {}
+        self._clocks: dict[str, Clock] = {}
+
+    def verbatim(self, column: str) -> str:
+        index = self._index.get(column)
+        return "" if index is None else self.row.cells[index]
+
+    def text(self, column: str) -> str | None:
+        cell = self.verbatim(column)
+        return None if not cell or cell.lower() in _UNKNOWN else cell
+
+    def number(self, column: str) -> float | None:
+        cell = self.text(column)
+        return None if cell is None else float(self._decimal(column, cell.rstrip("% \xa0"), "a number"))
+
+    def integer(self, column: str) -> int | None:
+        if (cell := self.text(column)) is None:
+            return None
+        value = self._decimal(column, cell.removeprefix("-"), "a whole number", whole=True)
+        if value % 1:
+            raise self.error(column, "is not a whole number")
+        return -int(value) if cell.startswith("-") else int(value)
+
+    def flag(self, column: str) -> bool:
+        cell = (self.text(column) or "no").lower()
+        if cell not in ("true", "yes", "1", "false", "no", "0"):
+            raise self.error(column, "is neither true nor false")
+        return cell in ("true", "yes", "1")
+
+    def size(self, column: str, kilo: int = 1000) -> int | None:
+        """Bytes. ``kilo`` is what a K stands for where it is not written Ki."""
+        if (cell := self.text(column)) is None:
+            return None
+        if cell.isdecimal() and len(cell) < 19:
+            return int(cell)
+        expected = "a size, like 1500000000 or 1.5 GB"
+        if not (match := _SIZE.fullmatch(cell.lower())):
+            raise self.error(column, f"is not {expected}")
+        number, prefix, binary = match.groups()
+        scale: int = (1024 if binary else kilo) ** ("kmgtp".index(prefix) + 1) if prefix else 1
+        size = round(self._decimal(column, number, expected, whole=not prefix) * scale)
+        if size > _LARGEST:
+            raise self.error(column, "is too large")
+        return size
+
+    def seconds(self, column: str, *, bare_ms: bool = False) -> float | None:
+        """From ``2m 3s``, ``0:02:03`` or a bare number."""
+        if (cell := self.text(column)) is None:
+            return None
+        cell, expected = cell.lower(), "a duration, like 2m 3s"
+        if clock := _CLOCK.fullmatch(cell):
+            days, hours, minutes, rest = (Decimal((part or "0").replace(",", ".")) for part in clock.groups())
+            total = ((days * 24 + hours) * 60 + minutes) * 60 + rest
+        elif cell[-1].isalpha() and len(cell) < 100 and not _PART.sub("", cell):
+            total = Decimal(0)
+            for number, unit in _PART.findall(cell):
+                value = self._decimal(column, number, expected, whole=unit == "ms")
+                total += value / 1000 if unit == "ms" else value * _SECONDS[unit[0]]
+        else:
+            total = self._decimal(column, cell, expected, whole=bare_ms) / (1000 if bare_ms else 1)
+        if total > _LONGEST_S:
+            raise self.error(column, "is too long")
+        return float(total)
+
+    def time_ns(self, column: str) -> int | None:
+        if (cell := self.text(column)) is None:
+            return None
+        if column not in self._clocks:
+            self._clocks[column] = Clock(column, [row.cells[self._index[column]] for row in self.table.rows])
+        return self._clocks[column].read(cell, self.row.line)
+
+    def notes(self) -> list[str]:
+        found = (note for clock in self._clocks.values() for note in clock.notes())
+        return [*self.table.notes, *dict.fromkeys(found)]
+
+    def error(self, column: str, problem: str) -> UserError:
+        cell = one_line(self.verbatim(column), 60)
+        return UserError(f"line {self.row.line}, column {column}: {cell!r} {problem}.")
+
+    def _decimal(self, column: str, text: str, expected: str, *, whole: bool = False) -> Decimal:
+        text = text.strip().lower()
+        if ambiguous := _AMBIGUOUS.fullmatch(text):
+            # Nobody writes bytes or milliseconds to three places, unless the rest of the column does.
+            decimal = (
+                ambiguous[1] in self._marks_in(column) if whole else self._is_decimal(column, ambiguous[1])
+            )
+            text = text.replace(ambiguous[1], "." if decimal else "")
+        elif grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        text = text.replace(",", ".")
+        if not _PLAIN.fullmatch(text):
+            raise self.error(column, "is negative" if re.match(r"-\d", text) else f"is not {expected}")
+        if (value := Decimal(text)) > _LARGEST:
+            raise self.error(column, "is too large")
+        return value
+
+    def _is_decimal(self, column: str, mark: str) -> bool:
+        """Whether the mark in ``1,234`` or ``1.234`` is the decimal one, going by the other numbers."""
+        if self._chosen_mark:
+            return mark == self._chosen_mark
+        marks = self._marks_in(column) or set().union(*map(self._marks_in, self._numeric))
+        if len(marks) == 1:
+            return mark in marks
+        if (mark == ",") == (self.table.separator == ";") and (mark == "." or not marks):
+            return True
+        raise self.error(
+            column, "can be read in two ways. Say which with --decimal-mark . or --decimal-mark ,"
+        )
+
+    def _marks_in(self, column: str) -> set[str]:
+        """The decimal marks that the column's numbers prove."""
+        if column not in self._marks:
+            marks = self._marks[column] = set()
+            for row in self.table.rows:
+                for number in re.findall(r"\d+(?:[.,]\d+)+", row.cells[self._index[column]][:100]):
+                    grouped = _GROUPED.fullmatch(number)
+                    if not grouped:
+                        marks.add("," if "," in number else ".")
+                    elif not _AMBIGUOUS.fullmatch(number):
+                        marks.add("," if grouped[1] == "." else ".")
+        return self._marks[column]
