@@ -14,8 +14,8 @@ from otel_wf.text import one_line
 _UNKNOWN = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "not measured"})  # noqa: RUF001
 _LARGEST = 2**63 - 1
 _LONGEST_S = 10**9
-_NUMBER = r"[\d.,][\d.,'\s]{0,40}?(?:e[+-]?\d{1,2})?"
-_PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,2})?")
+_NUMBER = r"[\d.,][\d.,'\s]{0,40}?(?:e[+-]?\d{1,3})?"
+_PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgtp])(i?))?(?:b|bytes?)?")

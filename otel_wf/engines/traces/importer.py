@@ -36,7 +36,7 @@ def read_trace(file: BinaryIO, decimal_mark: str | None = None) -> Trace:
         columns & own_table.COLUMNS - nextflow.COLUMNS,
         columns & nextflow.COLUMNS - own_table.COLUMNS,
     )
-    if "step" in columns and not ("process" in columns or {"task_id", "hash"} <= columns):
+    if "step" in columns and not {"task_id", "hash"} <= columns:
         trace = own_table.read_own_table(table, decimal_mark)
     elif len(ours) > len(theirs) or not (theirs or "name" in columns):
         raise UserError("the table has no column called step. Add one that says which step each task is of.")

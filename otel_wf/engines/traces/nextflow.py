@@ -50,7 +50,7 @@ def read_nextflow(table: Table, decimal_mark: str | None) -> Trace:
 
 def _task(cells: Cells) -> TracedTask:
     name, tag = cells.text("name"), cells.text("tag")
-    step = cells.text("process") or re.sub(r" \(.*", "", name or "", flags=re.DOTALL)
+    step = cells.text("process") or re.sub(r"\s\(.*", "", name or "", flags=re.DOTALL)
     if not step:
         raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
     exit_code = cells.integer("exit")

@@ -153,13 +153,20 @@ def _filled(rows: list[Row]) -> Iterator[Row]:
     return (row for row in rows if any(cell.strip().strip("-=:+`") for cell in row.cells))
 
 
+def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
+    """A step may be called total, but a row of totals has no status."""
+    label = next(filter(None, cells))
+    status = dict(zip(columns, cells, strict=False)).get("status", "")
+    return status in ("", label) and bool(re.fullmatch(r"(?i)(grand )?totals?:?", label))
+
+
 def _add(table: Table, row: Row, *, last: bool, torn: bool) -> None:
     cells, width = [cell.strip() for cell in row.cells], len(table.columns)
     if cells[0].startswith("#") and not any(cells[1:]):
         return
     if width > 1 and _column(cells[0]) == table.columns[0] and tuple(map(_column, cells)) == table.columns:
         return  # Several files were joined.
-    if last and table.rows and re.fullmatch(r"(?i)(grand )?totals?:?", next(filter(None, cells))):
+    if last and table.rows and _is_totals(cells, table.columns):
         table.notes.append(f"Line {row.line} was taken for a row of totals and left out.")
         return
     missing = table.columns[len(cells) :]

@@ -61,8 +61,8 @@ class Clock:
                 (first, second, third) if mark != "/" or self._day_first else (second, first, third)
             )
         hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
-        self._zoneless |= not zone
         moment = datetime(int(year), int(month), int(day), hours, int(minute), int(sec), tzinfo=_zone(zone))
+        self._zoneless |= not zone
         return int(moment.timestamp()) + Decimal(f"0.{fraction or 0}")
 
 

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+
+from otel_wf.analysis.sizing import advise
+from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.usage import Request, Usage
+from tests.support.synthetic import task_span
+
+G = 10**9
+HOUR = 3600
+
+
+def task(peak=G, *, asked=8 * G, cores=4, usage=None, **facts):
+    used = Usage(**{"peak_memory_bytes": peak, "cpu_s": HOUR, **(usage or {})})
+    span = task_span("align", 0, HOUR, usage=used, request=Request(cores, asked))
+    return replace(TaskRecord.of(span), **facts)
+
+
+def killed(peak=G, asked=2 * G, cause="out_of_memory", **facts):
+    return task(peak, asked=asked, status="failed", cause=cause, **facts)
+
+
+def only(tasks, **options):
+    (advice,) = advise(tasks, **options)
+    return advice
+
+
+def test_savings_are_what_was_asked_for_less_what_is_advised():
+    advice = only([task()] * 20)
+    assert (advice.cores, advice.saved_core_hours) == (1, 60)
+    assert advice.saved_gb_hours == pytest.approx(20 * (8 - advice.memory.line.base / G))
+
+
+def test_savings_count_the_attempts_that_would_fail():
+    advice = only([*[task()] * 50, task(3 * G)])
+    request = advice.memory.line.base / G
+    assert (advice.failed_first_tries, advice.retries) == (1, 2)
+    assert advice.saved_gb_hours == pytest.approx(51 * 8 - 50 * request - (1 + 2 + 4) * request)
+    assert any("1 of 51 tasks would run out of memory" in note for note in advice.notes)
+
+
+def test_what_was_not_measured_gets_no_number():
+    advice = only([task(None, asked=None, cores=None, usage={"cpu_s": None})])
+    assert (advice.memory, advice.disk, advice.cores) == (None, None, None)
+    assert (advice.saved_gb_hours, advice.saved_core_hours) == (None, None)
+    assert advice.request().memory_bytes is None
+
+
+@pytest.mark.parametrize("dead", [killed(), killed(None), killed(1.95 * G, cause="killed")])
+def test_a_task_that_ran_out_of_memory_needs_more_than_it_had(dead):
+    advice = only([*[task()] * 50, dead])
+    assert advice.memory.line.base == pytest.approx(4 * G)
+    assert any("lower bound" in note for note in advice.notes)
+
+
+def test_a_retry_that_finished_says_what_the_killed_attempt_needed():
+    advice = only([killed(job_id="j"), task(2.2 * G, job_id="j", attempt=2)])
+    assert advice.tasks == 1
+    assert 2.2 * G < advice.memory.line.base < 3 * G
+
+
+def test_tasks_that_failed_early_do_not_pull_the_request_down():
+    early = [killed(G // 100, cause="crash", name=f"align.{n}") for n in range(200)]
+    assert only([*early, *[task()] * 10]).memory.line == only([task()] * 10).memory.line
+
+
+@pytest.mark.parametrize(
+    ("system", "cgroup", "figure", "need"),
+    [
+        ("slurm", None, "peak_rss_bytes", 3 * G),
+        ("slurm", 9 * G, "peak_memory_bytes", G),
+        ("kubernetes", None, "peak_memory_bytes", G),
+    ],
+)
+def test_memory_is_sized_from_the_figure_that_is_enforced(system, cgroup, figure, need):
+    usage = {"peak_rss_bytes": 3 * G, "cgroup_peak_bytes": cgroup}
+    advice = only([task(usage=usage, batch_system=system)] * 20)
+    assert advice.memory_figure == figure
+    assert need < advice.memory.line.base < 1.15 * need
+
+
+@pytest.mark.parametrize(
+    ("used", "asked", "advised"), [(3.6, 8, 4), (1.05, 4, 1), (6, 2, 6), (0.1, 0.5, 0.5)]
+)
+def test_cores_follow_use(used, asked, advised):
+    assert only([task(cores=asked, usage={"cpu_s": used * HOUR})]).cores == advised
+
+
+def test_doubts_are_said_plainly():
+    advice = only([task(usage={"input_bytes": size * G}) for size in (2, 3, 4)])
+    assert "Too few tasks to be sure: only 3." in advice.notes
+    assert advice.doubts(6 * G) == ()
+    (doubt,) = advice.doubts(40 * G)
+    assert "far outside" in doubt and "Not scaled" in doubt
+
+
+def test_the_runners_own_jobs_and_queued_ones_get_no_advice():
+    tasks = [task(internal=True), task(step="sort", status="queued")]
+    assert advise(tasks) == []
+    assert only(tasks, internal=True).step == "align"
