@@ -21,7 +21,7 @@ _MOST_WITNESSES = 30
 # A line is also used on inputs larger than any seen. They get this share of the say in its slope.
 _SHARE_BEYOND = 0.25
 _GROWTHS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.999)
-_MOST_POINTS = 1000  # Enough to choose a slope. The height is then set from all.
+_MOST_POINTS = 200  # Enough to choose a slope. The height is then set from all.
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,9 +130,7 @@ def _best_shape(tasks: list[_Task], headroom: float | None) -> Line:
     larger = larger if len(larger) > FEWEST_FOR_SLOPE else tasks
     later = _odds_of_shapes(larger)
     later[_FLAT] += 1  # Growth and no growth start out equally likely.
-    futures = {
-        shape: _needs(larger, shape) for shape, odd in later.items() if odd > sum(later.values()) / 100
-    }
+    futures = {shape: _needs(larger, shape) for shape, odd in later.items() if odd > sum(later.values()) / 30}
 
     def costs(shape: Line) -> tuple[float, float]:
         needs = _needs(tasks, shape)
@@ -143,7 +141,9 @@ def _best_shape(tasks: list[_Task], headroom: float | None) -> Line:
             for truth, future in futures.items()
         )
 
-    options = {shape: costs(shape) for shape in (*odds, *futures)}
+    # The least waste lies near the likeliest line. Farther away, a coarse look is enough.
+    near = sorted(odds, key=odds.__getitem__)[-5:]
+    options = {shape: costs(shape) for shape in dict.fromkeys((*near, *list(odds)[::4], *futures))}
     least_seen, least_beyond = (min(column) for column in zip(*options.values(), strict=True))
     blended = {
         shape: (1 - _SHARE_BEYOND) * seen / least_seen + _SHARE_BEYOND * past / least_beyond

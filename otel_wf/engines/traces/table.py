@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from otel_wf.errors import UserError
@@ -18,7 +19,8 @@ _LONGEST_HEADER = 10_000
 _ALIGNED = "  "
 # Nextflow quotes nothing, so these columns can hold the separator, and the first two can hold line ends.
 _SCRIPTS, _NAMES = ("script", "env"), ("name", "tag")
-_STARTS_A_ROW = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "status": r"[A-Za-z]+", "exit": r"-?\d*"}
+_STARTS_A_ROW = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "exit": r"-?\d*"}
+_STATUSES = ("COMPLETED", "CACHED", "FAILED", "ABORTED", "NEW", "SUBMITTED", "RUNNING", "STATUS")
 
 
 class Row(NamedTuple):
@@ -109,7 +111,7 @@ def _unquoted_rows(lines: list[str], first: int, separator: str, columns: tuple[
     row: Row | None = None
     for number, line in enumerate(lines, first):
         cells = _split(line, separator)
-        if row and script is not None and not (len(row.cells) >= len(columns) and _starts_row(cells, before)):
+        if row and script is not None and not _starts_row(cells, before, len(row.cells) >= len(columns)):
             row.cells.extend(cells[1:])  # A script goes on. Its text is not kept.
             continue
         if row:
@@ -119,10 +121,16 @@ def _unquoted_rows(lines: list[str], first: int, separator: str, columns: tuple[
         yield _mended(row, separator, columns, script)
 
 
-def _starts_row(cells: list[str], before: tuple[str, ...]) -> bool:
-    return len(cells) > len(before) and all(
+def _starts_row(cells: list[str], before: tuple[str, ...], last_is_whole: bool) -> bool:
+    """Whether a line is a new task, and not more of a script. ``before`` are the columns left of that."""
+    if len(cells) <= len(before):
+        return False
+    if "status" in before:
+        return any(cell.strip().upper() in _STATUSES for cell in cells)
+    steady = takewhile(lambda name: name not in _NAMES, before)  # A cut name moves the cells after it.
+    return last_is_whole and all(
         re.fullmatch(_STARTS_A_ROW[name], cell.strip()) or _column(cell) == name
-        for name, cell in zip(before, cells, strict=False)
+        for name, cell in zip(steady, cells, strict=False)
         if name in _STARTS_A_ROW
     )
 

@@ -1,4 +1,4 @@
-"""The traces here are written by the tests, in the formats of Nextflow's TraceRecord. Nextflow is not run."""
+"""Nextflow is not run here. Version 24.10.5 wrote nextflow-raw-all-fields.txt; the rest are made up."""
 
 import io
 from datetime import datetime
@@ -89,6 +89,17 @@ def test_a_script_may_hold_line_ends_quotes_and_separators(order):
     lines = [order.split(), *([row[column] for column in order.split()] for row in rows)]
     tasks = read("".join("\t".join(line) + "\n" for line in lines)).tasks
     assert [(t.name, t.usage.peak_memory_bytes) for t in tasks] == [("A (1)", GIB), ("A (2)", 2 * GIB)]
+
+
+def test_a_real_trace_with_every_field_and_commas_in_its_tags_loses_no_task():
+    tasks = read((Path(__file__).parent / "nextflow-raw-all-fields.txt").read_text()).tasks
+    assert [(task.name, task.attempt, task.failed, task.request.memory_bytes / MIB) for task in tasks] == [
+        ("INNER:HOLD (s1, lane 1)", 1, False, 178),
+        ("INNER:HOLD (s2, lane 1)", 1, False, 178),
+        ("INNER:HOLD (s3, lane 1)", 1, True, 178),
+        ("INNER:HOLD (s3, lane 1)", 2, False, 356),
+    ]
+    assert (tasks[0].usage.peak_memory_bytes, tasks[0].duration_s) == (64135168, 2.233)
 
 
 def test_the_last_line_of_a_trace_that_is_still_written_is_left_out():

@@ -1,0 +1,77 @@
+"""The overrides are given to the real toil-cwl-runner."""
+
+import json
+
+import pytest
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.usage import Request, Usage
+from otel_wf.units import MIB
+from tests.support.servers import program
+from tests.support.synthetic import handmade_run, task_span
+
+pytest.importorskip("cwltool")
+
+TOOL = """\
+    cwlVersion: v1.2
+    class: CommandLineTool
+    requirements:
+      ResourceRequirement: {ramMin: 7777}
+      InlineJavascriptRequirement: {expressionLib: ["function ram() { return runtime.ram; }"]}
+    inputs: {reads: File}
+    arguments: [echo, $(ram())]
+    stdout: ram
+    outputs:
+      ram: {type: string, outputBinding: {glob: ram, loadContents: true, outputEval: "$(self[0].contents)"}}
+"""
+WORKFLOW = """\
+    cwlVersion: v1.2
+    class: Workflow
+    requirements: {ScatterFeatureRequirement: {}}
+    inputs: {reads: "File[]"}
+    outputs:
+      align: {type: "string[]", outputSource: align/ram}
+      inline: {type: string, outputSource: inline/ram}
+    steps:
+      align: {run: tool.cwl, scatter: reads, in: {reads: reads}, out: [ram]}
+      inline:
+        in: {}
+        out: [ram]
+        run:
+          class: CommandLineTool
+          hints: {ResourceRequirement: {ramMin: 7777}}
+          inputs: {}
+          arguments: [echo, $(runtime.ram)]
+          stdout: ram
+          outputs:
+            ram: {type: string, outputBinding: {glob: ram, loadContents: true, outputEval: "$(self[0].contents)"}}
+"""
+
+
+def write_inputs(workspace, sizes_mib):
+    for size in sizes_mib:
+        with (workspace.path / f"reads{size}").open("wb") as file:
+            file.truncate(size * MIB)
+    files = [{"class": "File", "path": f"reads{size}"} for size in sizes_mib]
+    workspace.write("inputs.json", json.dumps({"reads": files}))
+
+
+def test_each_job_gets_the_request_for_its_own_input(workspace):
+    program("node")
+    tool, flow = workspace.write("tool.cwl", TOOL).as_uri(), workspace.write("flow.cwl", WORKFLOW).as_uri()
+    align = {attr.CWL_STEP: f"{flow}#align", attr.CWL_TOOL: tool, attr.CWL_INPUTS: ("reads",)}
+    inline = {attr.CWL_STEP: f"{flow}#inline", attr.CWL_TOOL: "_:anonymous"}
+    asked = Request(1, 7777 * MIB, 10 * MIB)
+    usages = [Usage(peak_memory_bytes=(100 + 50 * n) * MIB, input_bytes=n * MIB) for n in range(1, 9)]
+    handmade_run(
+        workspace.path / ".otel-wf",
+        *(task_span("align", usage=usage, request=asked, more=align) for usage in usages),
+        task_span("inline", usage=Usage(peak_memory_bytes=100 * MIB), request=asked, more=inline),
+    )
+    workspace.write("overrides.yml", workspace.cli("advise", "--format", "cwl").stdout)
+    write_inputs(workspace, [2, 12])
+    command = ("toil-cwl-runner", "--overrides", "overrides.yml", "--retryCount=0", "flow.cwl", "inputs.json")
+    got = json.loads(workspace.run(*command, env={"TOIL_OTEL_ENDPOINT": None}).stdout)
+    small, large = map(int, got["align"])
+    assert 200 < small < 260 and 700 < large < 900
+    assert 100 < int(got["inline"]) < 140
