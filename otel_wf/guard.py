@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections import Counter
 from types import TracebackType
@@ -66,8 +67,6 @@ class guard:
 
 def _raised_by_signal_handler(trace: TracebackType | None) -> bool:
     """A job's alarm or Toil's walltime warning can fire inside our code. That error is the job's."""
-    import signal
-
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
     while trace is not None:
         if trace.tb_frame.f_code in handlers:

@@ -132,6 +132,15 @@ class Patches:
         self._undo[seam] = (owner, name, original, patched)
 
 
+def patch_object(instance: object, method: str, hook: str) -> None:
+    """For a method that each of many classes defines anew. The patch lasts as long as the object."""
+
+    def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call_through(hook, Call(wrapped, instance, args, kwargs))
+
+    setattr(instance, method, wrapt.FunctionWrapper(getattr(instance, method), wrapper))
+
+
 def locate(seam: Seam) -> tuple[Any, str] | None:
     """The object that holds a seam and the attribute's name. The seam's module must be imported."""
     owner: Any = sys.modules[seam.module]

@@ -31,6 +31,11 @@ _PATTERNS = (
     r"(?<![\w-])(?P<name>--?[a-zA-Z][\w-]{2,80}) +(?!-)" + _VALUE,
     r"""(?<![\w-])(?:-u|--user)[ =]['"]?[\w.@-]*[a-zA-Z][\w.@-]*:(?P<value>(?!\d+\b)[^\s'"/]+)""",
 )
+_CREDENTIAL_FILE = (
+    r"(?i)/\.(?:ssh|aws|azure|gnupg|kube|docker|config/gcloud)/|\.(?:pem|key|p12|pfx|keytab|ngc)$"
+    r"|/(?:\.?netrc|\.env(?:\.\w+)?|\.pgpass|\.s3cfg|\.boto|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"|[\w.-]*(?:credentials|secrets?|token|password)(?:\.(?:json|ya?ml|txt|ini|toml|csv))?)$"
+)
 _MAY_HOLD_SECRET = r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat=|jwt|dsn|sig|pwd|headers|-u"
 
 
@@ -40,6 +45,10 @@ def is_secret_name(name: str) -> bool:
 
 def is_exporter_credential(name: str) -> bool:
     return name.startswith("OTEL_EXPORTER_OTLP") and name.endswith("_HEADERS")
+
+
+def is_credential_file(path: str) -> bool:
+    return bool(re.search(_CREDENTIAL_FILE, path))
 
 
 def placeholder(name: str) -> str:

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from tests.support.workspace import Workspace
 
-pytest_plugins = ["tests.support.receiver"]
+pytest_plugins = ["tests.support.containers", "tests.support.receiver", "tests.support.slurm"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -25,6 +25,7 @@ TASK_OUTPUTS_EMPTY = "wf.task.outputs.empty"
 JOB_ID = "wf.job.id"
 JOB_SPAN_ID = "wf.job.span_id"
 JOB_ATTEMPT = "wf.job.attempt"
+RETRIED = "wf.job.retry"
 JOB_CLEANUP = "wf.job.cleanup"
 JOB_STANDS_IN = "wf.job.stands_in"
 JOB_TASKS = "wf.job.tasks"
@@ -33,6 +34,10 @@ JOB_EXIT_REASON = "wf.job.exit_reason"
 JOB_STORE_ID = "wf.job.store_id"
 QUEUE_DURATION = "wf.job.queue.duration"
 IS_SERVICE = "wf.job.service"
+SERVICE_READY = "wf.service.ready"
+CWL_STEP = "wf.cwl.step"
+CWL_TOOL = "wf.cwl.tool"
+CWL_INPUTS = "wf.cwl.inputs"
 
 REQUEST_CORES = "wf.request.cores"
 REQUEST_MEMORY = "wf.request.memory"
@@ -100,8 +105,15 @@ SECONDARY = "wf.failure.secondary"
 FAILED_PROGRAM = "wf.failure.program"
 CANDIDATES = "wf.failure.candidates"
 EMPTY_INPUTS = "wf.failure.empty_inputs"
+SEARCH_PATH = "wf.failure.search_path"
+FILE_SYSTEM = "wf.failure.file_system"
+MISSING_OUTPUT = "wf.failure.missing_output"
+OUTPUTS_MADE = "wf.failure.outputs_made"
+TOOL_TIME_LIMIT = "wf.failure.time_limit"
 SIGNAL = "wf.process.signal"
 STDIN_PATH = "wf.process.stdin.path"
+STDOUT_PATH = "wf.process.stdout.path"
+LAUNCH_ARGS = "wf.process.launch_args"  # In journals only: a container's whole command line.
 PROCESS_NOTE = "wf.process.note"
 STDERR_TAIL = "wf.stderr.tail"
 INCIDENT_ID = "wf.incident.id"
@@ -143,8 +155,11 @@ FREE_TEXT = frozenset(
         EVIDENCE,
         EXCEPTION_MESSAGE,
         EXCEPTION_STACKTRACE,
+        MISSING_OUTPUT,
+        OUTPUTS_MADE,
         STDERR_TAIL,
         STDIN_PATH,
+        STDOUT_PATH,
         TASK_FILES,
         TASK_OUTPUTS_EMPTY,
         TRANSFER_FILE,

@@ -25,3 +25,8 @@ FAILED = "failed"
 RUNNING = "running"
 QUEUED = "queued"
 STATUSES = (SUCCEEDED, FAILED, RUNNING, QUEUED)
+
+# Values of wf.job.exit_reason beside the engine's own.
+RUN_STOPPED = "RUN_STOPPED"
+LEADER_DIED = "LEADER_DIED"
+REQUEUED = "REQUEUED"

@@ -7,13 +7,14 @@ from pathlib import Path
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import journal
+from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.units import NS_PER_S
 
-SUFFIX = ".journal"
+SUFFIX = JOURNAL_SUFFIX
 
 
 def owner_of(name: str) -> str:

@@ -137,11 +137,13 @@ class Recording:
     @cached_property
     def _pending(self) -> dict[str, Span]:
         """Read before the recording, since a journal is removed only after it has been folded."""
-        return unfolded_spans(self.journals, self._recorded_jobs)
+        return unfolded_spans(self.journals, self.recorded)
 
-    def _recorded_jobs(self, span_ids: Collection[str]) -> Iterator[Span]:
+    def recorded(self, span_ids: Collection[str] | None = None) -> Iterator[Span]:
+        """Folded spans as first written, which is how they are sent. All, or those with these IDs."""
         for _, _, line in self._lines(writer.SPANS):
-            if otlp_json.span_id_of(line) in span_ids and (span := otlp_json.decode_line(line)):
+            wanted = span_ids is None or otlp_json.span_id_of(line) in span_ids
+            if wanted and (span := otlp_json.decode_line(line)):
                 yield span
 
     def _pending_unrecorded(self) -> list[Span]:

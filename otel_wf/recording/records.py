@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
@@ -121,6 +121,18 @@ def facts_for_tasks(job: Span) -> dict[str, str | int | float | bool]:
     }
 
 
+def failure_facts(failed: Span, *, onto: Span) -> Span:
+    """A parent fails for the same reason as its child, and leads to the same incident."""
+    facts = {
+        name: value
+        for name, value in failed.attributes.items()
+        if name.startswith(("wf.failure.", "wf.incident.")) or name in _SHARED_ON_FAILURE
+    }
+    links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
+    return replace(onto.with_attributes(facts), error=failed.error, links=onto.links + links)
+
+
+_SHARED_ON_FAILURE = (attr.CAUSE, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL, attr.HOST_CPU)
 _FIRST_COLUMNS = (
     "name",
     "step",

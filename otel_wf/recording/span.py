@@ -106,6 +106,11 @@ class Span:
     def with_attributes(self, attributes: Mapping[str, Value | None]) -> Span:
         return replace(self, attributes={**self.attributes, **known(attributes)})
 
+    def without(self, name: str) -> Span:
+        if name not in self.attributes:
+            return self
+        return replace(self, attributes={key: value for key, value in self.attributes.items() if key != name})
+
     def with_link(self, target: SpanRef, link_type: str) -> Span:
         return replace(self, links=(*self.links, Link(*target, link_type)))
 

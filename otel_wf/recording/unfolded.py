@@ -33,7 +33,12 @@ def unfolded_spans(
         for index, task in enumerate(sorted(tasks, key=lambda span: span.start_ns)):
             with_tasks.add(job_id)
             waited = {attr.QUEUE_DURATION: queue_s} if index == 0 else {}
-            spans[task.span_id] = task.with_attributes({**facts_for_tasks(job), **waited})
+            task = task.with_attributes({**facts_for_tasks(job), **waited})
+            if task.end_ns is None and job.end_ns is not None and not job.failed:
+                task = task.ended(state.last_ns).with_attributes(
+                    {attr.CLOSED_BY: "reader"}
+                )  # Its end is late.
+            spans[task.span_id] = task
     for span in list(spans.values()):
         if span.type == kinds.JOB and span.span_id not in with_tasks:
             waiting = span.end_ns is None and not span.flag(attr.JOB_CLEANUP)

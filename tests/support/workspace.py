@@ -57,6 +57,7 @@ class Workspace:
             TMPDIR=str(self.path / "tmp"),
         )
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.prefix = []  # Put before every command, to run it in another place or as another user.
 
     def write(self, name, text):
         path = self.path / name
@@ -69,7 +70,9 @@ class Workspace:
         merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.path, **options}
         options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.Popen(list(map(str, command)), env=merged, text=True, errors="replace", **options)
+        return subprocess.Popen(
+            [*self.prefix, *map(str, command)], env=merged, text=True, errors="replace", **options
+        )
 
     def run(self, *command, status=0, env=None, input=None, **options):
         """status is the exit status to insist on; "fail" is any but 0, and None is any."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request
 
 CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 # Set on a CWL job's description when the job is made, since Toil's own name for it may lack the step.
 NAME_STAMP = "otel_wf_name"
+FACTS_STAMP = "otel_wf_facts"
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _INTERNAL = (
     r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
@@ -54,6 +57,25 @@ def request_of(description: Any) -> Request:
         walltime_s=getattr(description, "walltime", None) or None,
         accelerators=",".join(accelerators) or None,
     )
+
+
+def is_service(description: Any) -> bool:
+    return hasattr(description, "terminateJobStoreID")
+
+
+def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
+    """What a job's span and its task's span both say."""
+    names, service = names_of(description), is_service(description)
+    return {
+        attr.STEP: names.step,
+        attr.TASK_NAME: names.task,
+        attr.INTERNAL: names.internal or None,
+        attr.JOB_ID: identity_of(description),
+        attr.JOB_STORE: job_store,
+        attr.JOB_STORE_ID: str(description.jobStoreID),
+        attr.IS_SERVICE: service or None,
+        **request_of(description).attributes(),
+    }
 
 
 def _readable(unit_name: str) -> str:

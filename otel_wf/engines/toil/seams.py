@@ -5,5 +5,62 @@ from otel_wf.hooks import Patches, Seam
 
 SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
 
-SEAMS: tuple[Seam, ...] = (*CLUSTER_SEAMS,)
+_RUN = "otel_wf.engines.toil.run_hooks:"
+_LEADER = "otel_wf.engines.toil.leader_hooks:"
+_WORKER = "otel_wf.engines.toil.worker_hooks:"
+_FILES = "otel_wf.engines.toil.file_hooks:"
+_CWL = "otel_wf.engines.toil.cwl_hooks:"
+_WDL = "otel_wf.engines.toil.wdl_hooks:"
+_FILE_STORES = (
+    ("toil.fileStores.nonCachingFileStore", "NonCachingFileStore"),
+    ("toil.fileStores.cachingFileStore", "CachingFileStore"),
+)
+_TRANSFERS = {
+    "readGlobalFile": "read_file",
+    "readGlobalFileStream": "read_stream",
+    "writeGlobalFile": "write_file",
+    "writeGlobalFileStream": "write_stream",
+}
+
+# The leader also patches two methods on its own objects, since every batch system and job store defines
+# them anew: issueBatchJob (job spans) and read_logs (records from workers that cannot see the run's folder).
+SEAMS: tuple[Seam, ...] = (
+    Seam("toil.common", "Toil.start", _RUN + "start", "the end of the run"),
+    Seam("toil.common", "Toil.restart", _RUN + "start", "the end of a restarted run"),
+    Seam("toil.common", "Config.setOptions", _RUN + "set_options", "keeping credentials out of --setEnv"),
+    Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
+    Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),
+    Seam(
+        "toil.job", "JobDescription.setupJobAfterFailure", _LEADER + "count_failure", "failures that exit 0"
+    ),
+    Seam("toil.leader", "Leader._makeJobSuccessorReadyToRun", _LEADER + "add_edge", "links to earlier jobs"),
+    Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
+    Seam(
+        "toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "ready events"
+    ),
+    Seam("toil.serviceManager", "ServiceManager.kill_services", _LEADER + "stop_services", "stop events"),
+    Seam("toil.worker", "workerScript", _WORKER + "work", "all that workers record"),
+    Seam("toil.job", "Job.loadJob", _WORKER + "load_job", "the cause when a job cannot be loaded"),
+    Seam("toil.job", "Job._runner", _WORKER + "run_body", "task spans"),
+    Seam("toil.job", "ServiceHostJob._fulfillPromises", _WORKER + "service_started", "service readiness"),
+    *(
+        Seam(module, f"{store}.{method}", _FILES + hook, "transfers and input sizes")
+        for module, store in _FILE_STORES
+        for method, hook in _TRANSFERS.items()
+    ),
+    Seam("cwltool.workflow", "WorkflowStep.__init__", _CWL + "name_tools", "CWL step names"),
+    Seam("toil.cwl.cwltoil", "CWLJob.__init__", _CWL + "name_job", "CWL step names"),
+    Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
+    Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),
+    # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
+    Seam("toil.lib.interpreter", "add_injections", _WORKER + "note_padding", "plain commands", optional=True),
+    Seam(
+        "toil.wdl.wdltoil",
+        "WDLTaskJob.add_injections",
+        _WORKER + "note_padding",
+        "plain commands",
+        optional=True,
+    ),
+    *CLUSTER_SEAMS,
+)
 PATCHES = Patches(SEAMS)

@@ -1,0 +1,58 @@
+"""What a cause's rule returns, and the phrases that rules share."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording.span import Span
+from otel_wf.text import one_line
+from otel_wf.units import GIB, MIB, format_size
+
+
+class Diagnosis(NamedTuple):
+    cause: str
+    evidence: Sequence[str | None]  # Empty entries are dropped.
+    advice: str
+    secondary: bool = False  # It failed only because something else did.
+
+
+Rule = Callable[[Span], Diagnosis | None]
+
+
+def who(span: Span) -> str:
+    if span.type != kinds.SUBPROCESS and attr.CLOSED_BY in span.attributes:
+        return "The worker"
+    if candidates := span.texts(attr.CANDIDATES):
+        return f"One of {', '.join(candidates)}"
+    return span.text(attr.FAILED_PROGRAM) or (
+        "The command" if span.type == kinds.SUBPROCESS else "The worker"
+    )
+
+
+def last_line(span: Span) -> str | None:
+    """Of the program's own words, not the shell's list of a pipe's stages."""
+    lines = (span.text(attr.STDERR_TAIL) or "").strip().splitlines()
+    lines = [line for line in lines if not re.match(r"(?:\S+: line \d+: )? *\d+ \w.*(?: {2,}| \| )\S", line)]
+    return f"Its stderr ends: {one_line(lines[-1])}" if lines else None
+
+
+def memory_evidence(span: Span) -> str:
+    request = span.integer(attr.REQUEST_MEMORY)
+    asked = f" of {format_size(request)} requested" if request else ""
+    return f"Highest memory reading: {format_size(span.integer(attr.RSS_PEAK))}{asked}."
+
+
+def memory_advice(span: Span) -> str:
+    """It died before its peak, so the need is unknown. Doubling finds it in few tries."""
+    seen_bytes = max(span.integer(attr.RSS_PEAK) or 0, span.integer(attr.REQUEST_MEMORY) or 0)
+    if not seen_bytes:
+        return "Ask for more memory."
+    unit = GIB if seen_bytes >= GIB else 64 * MIB
+    return (
+        f"Ask for {format_size(math.ceil(2 * seen_bytes / unit) * unit)}; it died before reaching its peak."
+    )

@@ -1,0 +1,60 @@
+"""Decides which failed command, if any, a task's exception is about."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+
+from otel_wf.capture.command import Command
+from otel_wf.conventions import attributes as attr
+
+# A job raises these for its own bugs. Others are how wrappers report a tool's failure.
+_OWN_FAULTS = (
+    ArithmeticError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    MemoryError,
+    NameError,
+    OSError,
+    TypeError,
+    ValueError,
+    KeyboardInterrupt,
+)
+
+
+def chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def blamed(error: BaseException, failed: Sequence[Command], last_success: Command | None) -> Command | None:
+    """``failed`` is in the order of ending, and leaves out those that died of SIGPIPE."""
+    errors = list(chain_of(error))
+    for command in reversed(failed):
+        if command.tool is not None or any(_is_about(each, command) for each in errors):
+            return command
+    if not failed:
+        return None
+    last = failed[-1]
+    if last_success is not None and last_success.span.start_ns > (last.span.end_ns or 0):
+        return None  # The job went on after it.
+    # Of the stages of one pipe, a crash explains the others' failures.
+    together = [c for c in failed if (c.span.end_ns or 0) >= last.span.start_ns]
+    if crashed := [command for command in together if attr.INCIDENT_ID in command.span.attributes]:
+        return crashed[0]
+    program = last.span.text(attr.FAILED_PROGRAM) or last.span.name
+    named = re.search(rf"(?<!\w){re.escape(program)}(?!\w)|(?i:exit|return ?code|status)", str(error))
+    return last if named or not isinstance(error, _OWN_FAULTS) else None
+
+
+def _is_about(error: BaseException, command: Command) -> bool:
+    if isinstance(error, subprocess.CalledProcessError | subprocess.TimeoutExpired):
+        words = error.cmd if isinstance(error.cmd, list | tuple) else [error.cmd]
+        same_status = getattr(error, "returncode", command.returncode) == command.returncode
+        return same_status and str(words[-1]) == command.argv[-1]
+    return error is command.spawn_error or getattr(error, "exit_status", object()) == command.returncode

@@ -1,0 +1,89 @@
+"""The two ways from a worker to the leader: a file in the run's folder, or the engine's store."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import Protocol
+
+from otel_wf import guard as guards
+from otel_wf.capture.usage import system
+from otel_wf.guard import guard
+from otel_wf.recording.files import CannotRecord, append
+from otel_wf.threads import start_thread
+
+RELAY_EVERY_S = 60.0
+
+
+class Store(Protocol):
+    """What an engine's store offers a worker."""
+
+    def send(self, journal_name: str, lines: bytes) -> None:
+        """Get these lines to the leader."""
+
+    def upload(self, path: Path) -> str:
+        """Keep a file for the leader, and return its ID."""
+
+    def fetch(self, file_id: str, path: Path) -> None: ...
+
+
+class FileChannel:
+    name = "folder"
+
+    def __init__(self, path: Path) -> None:
+        self._path = str(path)
+
+    def write(self, lines: bytes) -> None:
+        try:
+            append(self._path, lines)
+        except CannotRecord:
+            guards.contained["writing the journal"] += 1  # The leader warns, once for all workers.
+        else:
+            system.note_written(len(lines))
+
+    def hurry(self) -> None:
+        """Nothing is held back."""
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+class RelayChannel:
+    """Sends from a thread: when hurried, and otherwise once a minute."""
+
+    name = "job_store"
+
+    def __init__(self, store: Store, journal_name: str) -> None:
+        self._store = store
+        self._journal_name = journal_name
+        self._pid = os.getpid()
+        self._waiting: list[bytes] = []
+        self._wake = threading.Event()
+        self._closed = False
+        self._thread = start_thread(self._run, "relay")
+
+    def write(self, lines: bytes) -> None:
+        if os.getpid() == self._pid:
+            self._waiting.append(lines)
+        else:
+            self._store.send(self._journal_name, lines)  # A fork has no thread, and may end at any time.
+
+    def hurry(self) -> None:
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+        self._thread.join(RELAY_EVERY_S)
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            self._wake.wait(RELAY_EVERY_S)
+            self._wake.clear()
+            last, count = self._closed, len(self._waiting)
+            if count:
+                with guard("sending records through the job store"), system.not_the_tasks():
+                    self._store.send(self._journal_name, b"".join(self._waiting[:count]))
+                    del self._waiting[:count]

@@ -1,0 +1,218 @@
+"""One launched command or container, from its start to its end."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from otel_wf.capture.streams import PipeTail, StreamEnd, file_tail
+from otel_wf.capture.usage import system
+from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
+from otel_wf.capture.usage.totals import Totals
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.incidents import command_line
+from otel_wf.incidents.container_line import parse_container
+from otel_wf.incidents.launch import Launch, Stream
+from otel_wf.incidents.named_paths import snapshot
+from otel_wf.recording import journal
+from otel_wf.recording.span import Attributes, Span, new_trace_id
+from otel_wf.text import signal_name
+from otel_wf.units import MIB
+
+if TYPE_CHECKING:
+    from otel_wf.capture.task import Task
+    from otel_wf.incidents.culprit import Culprit
+
+# Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
+MOST_IN_TASKS_TRACE = 1000
+_INHERIT = StreamEnd("inherit")
+
+
+class Command:
+    def __init__(
+        self,
+        task: Task,
+        argv: Sequence[str],
+        cwd: str,
+        environment: Mapping[str, str],
+        streams: tuple[StreamEnd, StreamEnd, StreamEnd] = (_INHERIT, _INHERIT, _INHERIT),
+        executable: str | None = None,
+    ) -> None:
+        self.task, self.tool = task, task.tool
+        self.argv = tuple(self.tool.originals.get(word, word) for word in argv) if self.tool else tuple(argv)
+        self.cwd, self.environment, self.executable = cwd, environment, executable
+        self.stdin, self.stdout, self.stderr = streams
+        self.container, container_name = parse_container(self.argv, cwd)
+        if self.container and self.tool and self.tool.script:
+            self.container = replace(self.container, command=("bash", "-c", self.tool.script))
+        self.words = self.container.command if self.container else self.argv
+        self.named = snapshot(self.argv, cwd, self.container, self.stdin.path)
+        self.pid: int | None = None
+        self.returncode: int | None = None
+        self.spawn_error: BaseException | None = None
+        self.previous: Command | None = None  # The command whose stdout is this one's stdin.
+        self.stdout_inode: int | None = None
+        self.stdin_data: bytes | str | None = None
+        self.stderr_data: bytes | None = None
+        self.stderr_pipe: PipeTail | None = None
+        self.stderr_text: str | None = None  # This and the culprit are set if it fails.
+        self.culprit: Culprit | None = None
+        self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
+        self.meter = CommandMeter(self._daemon_container(container_name))
+        self._end_ns: int | None = None
+        self._worker_memory = system.read_memory(os.getpid())
+        self.span = self._open_span()
+
+    def started(self, pid: int | None) -> None:
+        self.pid = pid
+        if not self.meter.container:
+            self.meter.pid = pid
+        self.span = self.span.with_attributes({attr.PID: pid})
+        self.task.watch(self)
+        whole = self.task.worker.redactor.arguments(self.argv) if self.container else None
+        self.task.worker.write(journal.Draft(self.span.with_attributes({attr.LAUNCH_ARGS: whole})))
+
+    def exited(self, returncode: int | None, totals: Totals | None = None, max_rss_bytes: int = 0) -> None:
+        """Keep the result. This is quick, since the job is about to be told its child's status."""
+        self.returncode = returncode
+        self._end_ns = self.meter.exit_seen_ns or time.time_ns()
+        own_rss = worker_bytes = 0
+        if totals is not None and not self.meter.container:
+            self.meter.totals = totals
+            worker = system.read_memory(os.getpid())
+            worker_bytes = min(worker.rss_bytes, self._worker_memory.rss_bytes)
+            # The kernel's counters drift by a little, so a figure just above the floor may still be it.
+            if max_rss_bytes > (worker.high_water_bytes or system.high_water_bytes()) + 2 * MIB:
+                own_rss = max_rss_bytes
+                self.meter.peak.raise_to(own_rss)
+        if not self.task.in_fork:
+            self.task.meter.command_ended(self.meter, own_rss, worker_bytes)
+
+    @property
+    def has_exited(self) -> bool:
+        return self._end_ns is not None
+
+    def finish(self, note: str | None = None) -> None:
+        if self.task.commands.pop(self.span.span_id, None) is None:
+            return
+        usage, code = self.meter.usage(), self.returncode
+        if note:
+            usage = replace(usage, partial=True)
+        ending = {
+            attr.EXIT_CODE: code if code is not None and code >= 0 else None,
+            attr.SIGNAL: signal_name(-code) if code is not None and code < 0 else None,
+            attr.PROCESS_NOTE: note,
+        }
+        self.span = self.span.with_attributes({**usage.attributes(), **ending})
+        self.span = self.span.ended(self._end_ns or time.time_ns())
+        if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
+            self.task.meter.disk.measure()
+        stages = [journal.Final(stage) for stage in self._stage_spans()]
+        succeeded = code is None or (self.tool.succeeded(code) if self.tool else code == 0)
+        if succeeded and self.spawn_error is None:
+            self.task.last_command = self
+            if self.tool:  # Not final yet: the engine may find an output missing.
+                self.task.provisional.append(self)
+            self.task.worker.write(*stages, (journal.Draft if self.tool else journal.Final)(self.span))
+        else:
+            self.task.worker.write(*stages, journal.Draft(self.span))
+            with system.not_the_tasks():
+                self.task.failures.command_failed(self)
+
+    def failed_to_start(self, error: BaseException) -> None:
+        self.spawn_error = error
+        self._end_ns = time.time_ns()
+        self.task.commands[self.span.span_id] = self
+        self.finish()
+
+    def abandon(self) -> None:
+        """The task is ending and has not waited for this command. Look, but leave it to be waited for."""
+        if self.has_exited:
+            return self.finish()
+        note: str | None = "still running when the task ended"
+        code = None
+        if self.pid is not None and hasattr(os, "waitid"):
+            try:
+                if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    code, note = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1), None
+            except ChildProcessError:
+                note = "its exit status was collected where otel-wf cannot see it"
+                self.meter.exit_seen_ns = self.meter.exit_seen_ns or self.meter.last_seen_ns
+        self.exited(code)
+        return self.finish(note)
+
+    def stderr_tail(self) -> bytes | None:
+        if self.tool and self.tool.stderr_path and (written := file_tail(self.tool.stderr_path)):
+            return written
+        if self.stderr_data is not None:
+            return self.stderr_data
+        if self.stderr_pipe is not None:
+            return self.stderr_pipe.tail()
+        end = self.stdout if self.stderr.kind == "stdout" else self.stderr
+        return file_tail(end.readable_path(), end.offset)
+
+    def launch(self) -> Launch:
+        redactor, container = self.task.worker.redactor, self.container
+        environment = redactor.environment(self.environment)
+        stdin = self.stdin.for_launch()
+        if self.previous is not None:
+            stdin = Stream("previous")
+        elif self.stdin_data is not None:
+            stdin = Stream("data", os.path.join(self.cwd, f"stdin-{self.span.span_id[:8]}"))
+        if container:
+            container = replace(container, command=redactor.arguments(container.command))
+        outputs = self.stdout.for_launch(), self.stderr.for_launch()
+        return Launch(
+            redactor.arguments(self.argv), self.cwd, self.executable, environment, stdin, *outputs, container
+        )
+
+    def _open_span(self) -> Span:
+        task, redactor, container = self.task, self.task.worker.redactor, self.container
+        redactor.learn_environment(self.environment)
+        shown = redactor.arguments(self.argv)
+        if container:
+            shown = redactor.arguments(container.command) or shown
+        programs = [os.path.basename(program) for program in command_line.programs(shown)] or ["?"]
+        name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
+        details = {
+            attr.PROGRAM: programs[0] if len(programs) == 1 else os.path.basename(shown[0]),
+            attr.COMMAND_ARGS: shown,
+            attr.WORKING_DIRECTORY: self.cwd,
+            attr.STDIN_PATH: self.stdin.path if self.stdin.kind == "file" else None,
+            attr.STDOUT_PATH: self.stdout.path if self.stdout.kind == "file" else None,
+            attr.CONTAINER_IMAGE: redactor.text(container.image) if container else None,
+            attr.CONTAINER_RUNTIME: container.runtime if container else None,
+            attr.HOST: task.span.text(attr.HOST),
+        }
+        span = task.span.child(kinds.SUBPROCESS, name, time.time_ns(), details)
+        task.commands_begun += 1
+        if task.commands_begun > MOST_IN_TASKS_TRACE:
+            span = replace(span, trace_id=new_trace_id(), parent_id=None).with_link(
+                task.span.ref, kinds.PART_OF
+            )
+        return span
+
+    def _daemon_container(self, name: str | None) -> DaemonContainer | None:
+        if self.container is None or self.container.runtime not in ("docker", "podman"):
+            return None
+        scratch = self.task.scratch
+        sources = (mount.source for mount in self.container.mounts)
+        return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
+
+    def _stage_spans(self) -> list[Span]:
+        spans = []
+        for stage in list(self.meter.stages.values()):
+            shown = self.task.worker.redactor.arguments(stage.arguments)
+            program = os.path.basename(shown[0])
+            details: Attributes = {
+                attr.PROGRAM: program,
+                attr.COMMAND_ARGS: shown,
+                attr.PID: stage.process.pid,
+            }
+            span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
+            spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
+        return spans

@@ -1,0 +1,44 @@
+"""Which task the calling code belongs to."""
+
+from __future__ import annotations
+
+import os
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from otel_wf.capture.usage import reaping
+
+if TYPE_CHECKING:
+    from otel_wf.capture.task import Task
+
+running: list[Task] = []
+_here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
+
+
+def enter(task: Task) -> None:
+    running.append(task)
+    _here.set(task)
+
+
+def leave(task: Task) -> None:
+    running.remove(task)
+    if _here.get() is task:
+        _here.set(None)
+
+
+def task() -> Task | None:
+    """A thread that a job starts inherits no context, so it belongs to the task that has the process."""
+    here = _here.get()
+    if here in running:
+        return here
+    owners = [task for task in running if task.owns_process]
+    return owners[0] if len(owners) == 1 else None
+
+
+def _after_fork() -> None:
+    reaping.forget_lock()
+    for task in running:
+        task.continue_in_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,101 @@
+"""Turns a failed command or task into an incident."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from otel_wf.capture.channel import RelayChannel
+from otel_wf.capture.command import Command
+from otel_wf.capture.task import Task
+from otel_wf.incidents.export import Exporter, incident_of, linked_to_export
+from otel_wf.incidents.host import describe_program, this_host
+from otel_wf.incidents.inputs import InputFinder
+from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.pins import Pins
+from otel_wf.recording import journal
+from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.span import Span
+from otel_wf.settings import ExportPolicy
+
+
+def pin_inputs(command: Command) -> Pins:
+    scratch = command.task.scratch
+    if scratch is None or ExportPolicy(*command.task.worker.assignment.export).mode != "copy":
+        return Pins(None, ())
+    return Pins(scratch, [path for stage in _pipeline(command) for path in stage.named.files])
+
+
+def export_command(command: Command, pins: Pins | None, exception: str | None) -> Span:
+    task, stages = command.task, _pipeline(command)
+
+    def describe(finder: InputFinder) -> Incident:
+        launches = tuple(stage.launch() for stage in stages)
+        for stage, launch in zip(stages, launches, strict=True):
+            if launch.stdin.kind == "data" and launch.stdin.path and stage.stdin_data is not None:
+                data = stage.stdin_data
+                finder.add_data(
+                    launch.stdin.path, os.fsencode(data) if isinstance(data, str) else bytes(data)
+                )
+            elif stage.stdin.path and not os.path.exists(stage.stdin.path):
+                finder.add_unnamed(stage.stdin.path, stage.stdin.readable_path())
+            finder.add_command(launch, stage.named)
+        search_path = None if command.container else command.environment.get("PATH", os.defpath)
+        names = command.culprit.programs if command.culprit else ()
+        programs = tuple(describe_program(name, command.cwd, search_path) for name in names)
+        code = command.returncode
+        unknown_stdin = launches[0].stdin.kind == "pipe" and command.tool is None
+        return replace(
+            incident_of(command.span, task.span, this_host()),
+            launches=launches,
+            program=programs[0] if len(programs) == 1 else None,
+            candidates=programs if len(programs) > 1 else (),
+            exit_status=code if code is None or code >= 0 else 128 - code,
+            stderr_tail=command.stderr_text,
+            exception=exception,
+            notes=("What the job wrote to the command's stdin is not known.",) if unknown_stdin else (),
+        )
+
+    finder = InputFinder(task.scratch, stages[0].span.start_ns, task.files.reads, pins.paths if pins else {})
+    return _export(task, command.span, finder, describe)
+
+
+def export_task(task: Task, span: Span) -> Span:
+    def describe(finder: InputFinder) -> Incident:
+        finder.add_task(task.files.staged, task.unread_inputs())
+        return incident_of(span, span, this_host())
+
+    return _export(task, span, InputFinder(task.scratch, time.time_ns(), task.files.reads, {}), describe)
+
+
+def _pipeline(command: Command) -> list[Command]:
+    return [*_pipeline(command.previous), command] if command.previous else [command]
+
+
+def _export(task: Task, span: Span, finder: InputFinder, describe: Callable[[InputFinder], Incident]) -> Span:
+    worker, start_ns = task.worker, time.time_ns()
+    policy, run = ExportPolicy(*worker.assignment.export), RunFolder(Path(worker.assignment.folder))
+    if policy.mode == "off":
+        return span
+    incident, fetch = describe(finder), worker.store.fetch if worker.store else None
+    if isinstance(worker.channel, RelayChannel) and worker.store:
+        with tempfile.TemporaryDirectory(dir=task.scratch and os.path.dirname(task.scratch)) as local:
+            outbox = RunFolder(Path(local))
+            incident = Exporter(outbox, policy, worker.redactor, fetch).save(incident, finder.found())
+            home = outbox.incidents / incident.id
+            files = (path for path in home.rglob("*") if path.is_file())
+            worker.write(
+                *(
+                    journal.Parcel(incident.id, str(p.relative_to(home)), worker.store.upload(p))
+                    for p in files
+                )
+            )
+    else:
+        incident = Exporter(run, policy, worker.redactor, fetch).save(incident, finder.found())
+    span, export = linked_to_export(span, task.span, incident, run, start_ns)
+    worker.write(journal.Final(export))
+    return span

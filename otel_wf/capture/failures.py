@@ -1,0 +1,123 @@
+"""What becomes of a task's failed commands, and of its own failure."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+import traceback
+from collections.abc import Mapping
+
+from otel_wf.analysis.causes import diagnosed
+from otel_wf.capture import blame, symptoms
+from otel_wf.capture.command import Command
+from otel_wf.capture.exporting import export_command, export_task, pin_inputs
+from otel_wf.capture.task import Task
+from otel_wf.capture.usage import system
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+from otel_wf.guard import guard
+from otel_wf.incidents.pins import Pins
+from otel_wf.recording import journal
+from otel_wf.recording.records import failure_facts
+from otel_wf.recording.span import Span, Value
+
+# A non-zero exit may yet fail the task, so the last few are remembered and their inputs held briefly.
+_MOST_SUSPECTS = 4
+_PIN_S = 30
+_MOST_EXCEPTION_CHARACTERS = 16_000
+
+
+class Failures:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._suspects: list[Command] = []
+        self._pins: dict[str, tuple[float, Pins]] = {}
+
+    def command_failed(self, command: Command, facts: Mapping[str, Value | None] | None = None) -> None:
+        command.span = diagnosed(symptoms.of_command(command).with_attributes(facts or {}))
+        signal = command.span.text(attr.SIGNAL)
+        if command.tool is not None or signal in causes.CRASH_SIGNALS:
+            self._export(command)
+        elif signal == "SIGPIPE" or self._task.in_fork:
+            self._write_as_handled(command, journal.Final)
+            return
+        else:
+            self._write_as_handled(command, journal.Draft)
+            self._pins[command.span.span_id] = (time.monotonic(), pin_inputs(command))
+        self._suspects.append(command)
+        if len(self._suspects) > _MOST_SUSPECTS:
+            self._dismiss(self._suspects.pop(0))
+
+    def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
+        """The engine has found fault with a tool that exited well."""
+        self._task.provisional.remove(command)
+        with system.not_the_tasks():
+            self.command_failed(command, facts)
+
+    def release_old_pins(self) -> None:
+        for pinned_at, pins in list(self._pins.values()):
+            if time.monotonic() - pinned_at > _PIN_S:
+                pins.release()
+
+    def conclude(self, span: Span, error: BaseException | None) -> Span:
+        """The task's final span, with the cause and the incident if it failed."""
+        culprit = error and blame.blamed(error, self._suspects, self._task.last_command)
+        for command in self._suspects:
+            if command is not culprit:
+                self._dismiss(command)
+        if error is None:
+            return span
+        exception = self._exception_facts(error)
+        redactor = self._task.worker.redactor
+        span = span.with_attributes(exception).with_event("exception", span.end_ns or 0, exception)
+        span = span.with_attributes(
+            {attr.TASK_FILES: [redactor.text(f) for f in self._task.files.accessed()] or None}
+        )
+        if not culprit:
+            span = diagnosed(
+                span.with_attributes(symptoms.of_surroundings(self._task, span, self._task.scratch))
+            )
+            with guard("exporting a failure's inputs"):
+                return span if span.flag(attr.SECONDARY) else export_task(self._task, span)
+            return span
+        if culprit.span.span_id in self._pins:
+            timeouts = [e.timeout for e in blame.chain_of(error) if isinstance(e, subprocess.TimeoutExpired)]
+            context = {
+                attr.TOOL_TIME_LIMIT: timeouts[0] if timeouts and culprit.span.text(attr.SIGNAL) else None,
+                attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON),
+            }
+            culprit.span = diagnosed(culprit.span.with_attributes(context))
+            self._export(culprit, exception[attr.EXCEPTION_STACKTRACE])
+        return failure_facts(culprit.span, onto=span)
+
+    def _export(self, command: Command, exception: str | None = None) -> None:
+        _, pins = self._pins.pop(command.span.span_id, (0, None))
+        with guard("exporting a failure's inputs"):
+            command.span = export_command(command, pins, exception)
+        if pins is not None:
+            pins.release()
+        self._task.worker.write(journal.Final(command.span))
+        self._task.worker.channel.hurry()
+
+    def _dismiss(self, command: Command) -> None:
+        """The job dealt with it. An exported crash is already final, and stays a failure."""
+        _, pins = self._pins.pop(command.span.span_id, (0, None))
+        if pins is not None:
+            pins.release()
+            self._write_as_handled(command, journal.Final)
+
+    def _write_as_handled(self, command: Command, kind: type[journal.Draft | journal.Final]) -> None:
+        self._task.worker.write(kind(command.span.with_attributes({attr.HANDLED: True})))
+
+    def _exception_facts(self, error: BaseException) -> dict[str, str]:
+        redactor = self._task.worker.redactor
+        # Toil's WDL runner turns errors into SystemExit, which says nothing.
+        telling = next((e for e in blame.chain_of(error) if not isinstance(e, SystemExit)), error)
+        stack = "".join(traceback.format_exception(error))[-2 * _MOST_EXCEPTION_CHARACTERS :]
+        message = str(telling)[: 2 * _MOST_EXCEPTION_CHARACTERS]
+        return {
+            attr.EXCEPTION_TYPE: type(telling).__qualname__,
+            # Cut after redacting, so that no half of a secret is left at the edge.
+            attr.EXCEPTION_MESSAGE: redactor.text(message)[:_MOST_EXCEPTION_CHARACTERS],
+            attr.EXCEPTION_STACKTRACE: redactor.text(stack)[-_MOST_EXCEPTION_CHARACTERS:],
+        }

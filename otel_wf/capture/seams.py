@@ -1,0 +1,34 @@
+"""Where the standard library, the Docker SDK and the OpenTelemetry API are patched while a task runs."""
+
+from otel_wf.hooks import Patches, Seam
+
+_COMMANDS = "otel_wf.capture.subprocess_hooks:"
+_DOCKER = "otel_wf.capture.docker_hooks:"
+_USER = "otel_wf.capture.user_spans:"
+
+SEAMS = (
+    Seam("subprocess", "Popen.__init__", _COMMANDS + "spawn", "subprocess spans"),
+    Seam("subprocess", "Popen.wait", _COMMANDS + "wait", "the end of subprocess spans"),
+    Seam("subprocess", "Popen.poll", _COMMANDS + "poll", "the usage of polled commands"),
+    Seam("subprocess", "Popen.communicate", _COMMANDS + "communicate", "piped stdin and stderr"),
+    Seam("os", "waitpid", _COMMANDS + "waitpid", "each command's usage, and asyncio's commands"),
+    Seam("os", "wait", _COMMANDS + "waitpid", "commands reaped by a bare wait"),
+    Seam("os", "system", _COMMANDS + "system", "spans for os.system"),
+    Seam("os", "remove", _COMMANDS + "remove", "disk peaks between samples"),
+    Seam("os", "unlink", _COMMANDS + "remove", "disk peaks between samples"),
+    Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),
+    Seam("docker.models.containers", "Container.wait", _DOCKER + "wait", "the end of detached containers"),
+    Seam(
+        "opentelemetry.trace", "get_current_span", _USER + "current_span", "a job's own spans under its task"
+    ),
+    Seam(
+        "opentelemetry.trace", "ProxyTracer.start_span", _USER + "start_span", "recording a job's own spans"
+    ),
+    Seam(
+        "opentelemetry.trace",
+        "ProxyTracer.start_as_current_span",
+        _USER + "start_span",
+        "recording a job's own spans",
+    ),
+)
+PATCHES = Patches(SEAMS)

@@ -1,0 +1,220 @@
+"""Notices commands as the standard library starts them and waits for them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+from otel_wf.capture import current, streams
+from otel_wf.capture.command import Command
+from otel_wf.capture.task import TRACEPARENT, Task
+from otel_wf.capture.usage import reaping
+from otel_wf.capture.usage import system as machine
+from otel_wf.capture.usage.totals import cpu_of, max_rss_bytes
+from otel_wf.hooks import Call, Steps
+from otel_wf.units import MIB
+
+_COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its clean-up is not delayed.
+_PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
+_OUR_PLUMBING = ("otel_wf.hooks", "otel_wf.capture.")
+_STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
+_variable_in_use = threading.Lock()
+
+
+def users_task() -> Task | None:
+    """The current task, unless the command that is being started is the engine's own housekeeping."""
+    task = current.task()
+    frame: FrameType | None = sys._getframe(1)
+    while task is not None and frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        package = module.partition(".")[0]
+        if package in _STANDARD_LIBRARY_CHORES:
+            return None
+        if package not in _PLUMBING and not module.startswith(_OUR_PLUMBING):
+            verdict = task.is_users(module, frame.f_code.co_name)
+            if verdict is not None:
+                return task if verdict else None
+        frame = frame.f_back
+    return task
+
+
+def spawn(call: Call) -> Steps:
+    task = users_task()
+    if task is None:
+        return
+    args, env = call.argument("args"), call.argument("env")
+    if isinstance(args, Iterator):
+        args = list(args)
+        call.replace("args", args)
+    try:
+        argv = [
+            os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)
+        ]
+        executable = call.argument("executable") and os.fsdecode(call.argument("executable"))
+        cwd = _absolute(call.argument("cwd"))
+        environment = (
+            dict(os.environ) if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
+        )
+    except (TypeError, AttributeError):
+        return  # Popen is about to raise the same.
+    if call.argument("shell"):
+        argv, executable = [executable or "/bin/sh", "-c", *argv], None
+    if not argv:
+        return
+    stdin, stdout, stderr = (
+        streams.describe(call.argument(n), i) for i, n in enumerate(("stdin", "stdout", "stderr"))
+    )
+    command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)
+    command.stdout_inode = stdout.inode if stdout.kind == "pipe" else None
+    if stdin.kind == "pipe" and stdin.inode:
+        earlier = [*task.commands.values(), task.last_command]
+        command.previous = next((c for c in earlier if c and c.stdout_inode == stdin.inode), None)
+    with _traceparent(command, call, env):
+        yield
+    if call.error is not None:
+        if isinstance(call.error, OSError):
+            command.failed_to_start(call.error)
+        return
+    popen = call.instance
+    setattr(popen, _COMMAND, command)
+    command.started(popen.pid)
+    if popen.stdout is not None:
+        command.stdout_inode = os.fstat(popen.stdout.fileno()).st_ino
+    if pipe := popen.stdout if stderr.kind == "stdout" else popen.stderr:
+        command.stderr_pipe = streams.PipeTail(pipe)
+
+
+def wait(call: Call) -> Steps:
+    command = _open_command(call.instance)
+    if command is not None:
+        command.waiters += 1
+        yield
+        _after_waiting(command, call.instance)
+
+
+def poll(call: Call) -> None:
+    """Popen.poll has a private way to reap. Going through ``wait`` keeps the usage."""
+    popen = call.instance
+    if _open_command(popen) is not None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.Popen.wait(popen, 0)
+        call.answer(popen.returncode)
+
+
+def communicate(call: Call) -> Steps:
+    command = _open_command(call.instance)
+    if command is None:
+        return
+    given = call.argument("input")
+    command.waiters += 1
+    yield
+    if given is not None:  # Later calls, after a timeout, give none.
+        command.stdin_data = given
+    if call.error is None and command.stderr_pipe is not None:
+        said = call.result[0 if command.stderr.kind == "stdout" else 1] or b""
+        said = said[-streams.TAIL_BYTES :]
+        command.stderr_data = said.encode(errors="replace") if isinstance(said, str) else said
+    _after_waiting(command, call.instance)
+
+
+def waitpid(call: Call) -> Steps:
+    pid, options = call.args if len(call.args) == 2 else (-1, 0)
+    commands = {
+        c.pid: c for task in current.running for c in list(task.commands.values()) if not c.has_exited
+    }
+    if options not in (0, os.WNOHANG) or not (pid in commands or (pid == -1 and commands)):
+        return
+    reaped: list[reaping.Reaped] = []
+
+    def wait_and_measure(*_: Any) -> tuple[int, int]:
+        reaped.extend(filter(None, [reaping.reap(pid, options)]))
+        return reaped[0][:2] if reaped else (0, 0)
+
+    call.original = wait_and_measure  # It blocks, so it must run as the job's call and not under the guard.
+    yield
+    if reaped and (command := commands.get(reaped[0].pid)):
+        command.exited(os.waitstatus_to_exitcode(reaped[0].status), *reaped[0][2:])
+        if not command.waiters:
+            command.finish()
+
+
+def system(call: Call) -> Steps:
+    task = users_task()
+    text = call.args[0] if call.args else call.kwargs.get("command")
+    if task is None or not isinstance(text, str | bytes):
+        return
+    ends = streams.describe(None, 0), streams.describe(None, 1), streams.describe(None, 2)
+    command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), dict(os.environ), ends)
+    alone, number = not task.commands, task.commands_begun
+    command.started(None)
+    before, io_before = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals()
+    with _traceparent(command, None, None):
+        yield
+    after, io = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals().minus(io_before).io
+    # The C library reaps the shell, so its usage is the step in our counters, if nothing else made one.
+    alone = alone and task.commands_begun == number and task.owns_process
+    command.exited(
+        None if call.error or call.result < 0 else os.waitstatus_to_exitcode(call.result),
+        cpu_of(after, io).minus(cpu_of(before)) if alone else None,
+        max_rss_bytes(after) if after.ru_maxrss > before.ru_maxrss else 0,
+    )
+    command.finish()
+
+
+def remove(call: Call) -> None:
+    """A large file that is written and deleted between two samples is still part of the disk peak."""
+    task = current.task()
+    if task is not None and not task.in_fork and call.args:
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            if os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size >= MIB:
+                task.meter.disk.measure()
+
+
+def _open_command(popen: Any) -> Command | None:
+    command: Command | None = vars(popen).get(_COMMAND)
+    return command if command is not None and command.span.span_id in command.task.commands else None
+
+
+def _after_waiting(command: Command, popen: Any) -> None:
+    command.waiters -= 1
+    if popen.returncode is None or command.waiters:
+        return
+    if command.has_exited:
+        command.finish()
+    else:
+        command.abandon()  # Popen says 0 for a child that something else has reaped.
+
+
+def _absolute(folder: Any) -> str:
+    try:
+        return os.path.abspath(os.fsdecode(folder or "."))
+    except FileNotFoundError:
+        return "/"  # The job has removed the folder that it stands in.
+
+
+@contextlib.contextmanager
+def _traceparent(command: Command, call: Call | None, env: Mapping[Any, Any] | None) -> Iterator[None]:
+    """Give the child a TRACEPARENT that names its span, unless the job has set one of its own."""
+    task, value = command.task, command.span.ref.traceparent
+    ours, present = task.span.ref.traceparent, command.environment.get(TRACEPARENT)
+    if not task.propagate or (task.owns_process and present and task.span.trace_id not in present):
+        yield
+    elif env is None and os.environ.get(TRACEPARENT) == ours and _variable_in_use.acquire(blocking=False):
+        # A copy of os.environ would lack what C code or putenv has set, so change it in place.
+        os.environ[TRACEPARENT] = value
+        try:
+            yield
+        finally:
+            os.environ[TRACEPARENT] = ours
+            _variable_in_use.release()
+    else:
+        if call is not None:
+            call.replace("env", {**command.environment, TRACEPARENT: value})
+        yield

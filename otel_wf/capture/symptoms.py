@@ -1,0 +1,98 @@
+"""Gathers, on the failing host, the facts from which a cause is told."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from otel_wf.capture.command import Command
+from otel_wf.capture.streams import TAIL_BYTES
+from otel_wf.capture.task import Task
+from otel_wf.conventions import attributes as attr
+from otel_wf.incidents import command_line
+from otel_wf.incidents.culprit import find_culprit
+from otel_wf.incidents.host import this_host
+from otel_wf.recording.span import Span, Value
+from otel_wf.text import signal_name
+from otel_wf.units import format_size
+
+_SPAN_TAIL_CHARACTERS = 2000
+
+
+def stderr_text(command: Command) -> str | None:
+    tail = command.stderr_tail()
+    if tail is None:
+        return None
+    if len(tail) >= TAIL_BYTES:
+        tail = tail.partition(b"\n")[2] or tail[256:]  # The cut may have split a secret.
+    return command.task.worker.redactor.text(tail.decode(errors="backslashreplace"))
+
+
+def of_command(command: Command) -> Span:
+    task, span, redactor = command.task, command.span, command.task.worker.redactor
+    command.stderr_text = stderr = stderr_text(command)
+    running = {stage.process.pid: stage.arguments[0] for stage in command.meter.stages.values()}
+    words = redactor.arguments(command.words or command.argv)
+    command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running)
+    if command.spawn_error is not None:
+        command.culprit = culprit = culprit._replace(programs=(command.executable or command.argv[0],))
+    names = [os.path.basename(program) for program in culprit.programs]
+    error = command.spawn_error
+    limit_s = command.tool.time_limit_s if command.tool else None
+    facts: dict[str, Value | None] = {
+        attr.STDERR_TAIL: stderr[-_SPAN_TAIL_CHARACTERS:] if stderr else None,
+        attr.SIGNAL: signal_name(culprit.signal) if culprit.signal else None,
+        attr.FAILED_PROGRAM: names[0] if len(names) == 1 else None,
+        attr.CANDIDATES: names if len(names) > 1 else None,
+        attr.EXCEPTION_TYPE: type(error).__name__ if error else None,
+        attr.EXCEPTION_MESSAGE: redactor.text(str(error)) if error else None,
+        attr.TOOL_TIME_LIMIT: limit_s if limit_s and (span.duration_s or 0) >= limit_s else None,
+        attr.REQUEST_MEMORY: task.span.integer(attr.REQUEST_MEMORY),
+        attr.OOM_KILLS: None if task.in_fork else task.usage().oom_kills,
+        attr.EMPTY_INPUTS: _empty_inputs(command) or None,
+    }
+    if (error or command.returncode == command_line.NOT_FOUND_STATUS) and not command.container:
+        facts[attr.SEARCH_PATH] = command.environment.get("PATH", os.defpath)
+    span = span.with_attributes(facts)
+    places = [command.cwd, command.stdout.path, command.environment.get("TMPDIR"), *command.named.tokens]
+    return span.with_attributes(of_surroundings(task, span, *places))
+
+
+def of_surroundings(task: Task, span: Span, *places: str | None) -> dict[str, Value | None]:
+    """``places`` are where it may have been writing."""
+    said = f"{span.text(attr.STDERR_TAIL)} {span.text(attr.EXCEPTION_MESSAGE)}"
+    if "No space left" in said or "quota exceeded" in said:
+        named = [word.strip("'\":,") for word in said.split()]
+        return {attr.FILE_SYSTEM: _fullest([*filter(None, places), *(w for w in named if w[:1] == "/")])}
+    if span.text(attr.SIGNAL) == "SIGILL":
+        return {attr.HOST_CPU: this_host().cpu_model}
+    if attr.COMMAND_ARGS not in span.attributes:
+        return {
+            attr.EMPTY_INPUTS: [read.file_id for read in task.files.reads if read.size_bytes == 0] or None
+        }
+    return {}
+
+
+def _empty_inputs(command: Command) -> list[str]:
+    """By their ID in the engine's store where they have one, since that leads to the task that wrote them."""
+    ids = {os.path.realpath(read.path): read.file_id for read in command.task.files.reads if read.path}
+    outputs = {command.stdout.path, command.stderr.path}
+    empty = [
+        path for path, status in command.named.files.items() if not status.size_bytes and path not in outputs
+    ]
+    # A runner makes empty files for a tool to write to, so under one only the staged files are inputs.
+    return [
+        ids.get(real, path) for path in empty if (real := os.path.realpath(path)) in ids or not command.tool
+    ]
+
+
+def _fullest(places: list[str]) -> str | None:
+    free: dict[str, int] = {}
+    for place in (place for place in places if place.startswith("/")):
+        mount = os.path.realpath(place)
+        while not os.path.ismount(mount):
+            mount = os.path.dirname(mount)
+        if (usage := shutil.disk_usage(mount)).total:
+            free[mount] = usage.free
+    mount = min(free, key=free.__getitem__, default="")
+    return f"{mount} ({format_size(free[mount])} free)" if mount else None

@@ -1,0 +1,158 @@
+"""One task, from its start to its end."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from otel_wf.capture import current
+from otel_wf.capture.files import TaskFiles
+from otel_wf.capture.seams import PATCHES
+from otel_wf.capture.usage import system
+from otel_wf.capture.usage.sampler import Sampler
+from otel_wf.capture.usage.task_meter import TaskMeter
+from otel_wf.capture.worker import Worker
+from otel_wf.conventions import attributes as attr
+from otel_wf.guard import guard
+from otel_wf.recording import journal
+from otel_wf.recording.curve import thinned
+from otel_wf.recording.span import Span, Value
+from otel_wf.recording.usage import Usage
+
+if TYPE_CHECKING:
+    from otel_wf.capture.command import Command
+    from otel_wf.capture.failures import Failures
+    from otel_wf.capture.tool import Tool
+
+TRACEPARENT = "TRACEPARENT"
+# Given the module and function that start a command: is it the user's? None asks that one's caller.
+CallerRule = Callable[[str, str], bool | None]
+
+
+class Task:
+    """Begins when it is made. ``end`` must follow.
+
+    ``scratch`` is a folder that is the task's alone. A task that does not own the process shares it with
+    other tasks, and has only its commands' usage. Without ``propagate``, commands get no TRACEPARENT.
+    """
+
+    def __init__(
+        self,
+        worker: Worker,
+        span: Span,
+        *,
+        scratch: str | None = None,
+        owns_process: bool = True,
+        propagate: bool = True,
+        is_users: CallerRule = lambda module, function: True,
+    ) -> None:
+        self.worker = worker
+        self.span = span.with_attributes({attr.TASK_FOLDER: scratch})
+        self.scratch = scratch
+        self.owns_process = owns_process
+        self.propagate = propagate
+        self.is_users = is_users
+        self.files = TaskFiles(self.span, worker)
+        self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
+        self.commands: dict[str, Command] = {}  # The open ones, by span ID.
+        self.last_command: Command | None = None  # The latest that succeeded.
+        self.provisional: list[Command] = []
+        self.commands_begun = 0
+        self.in_fork = False
+        # The IDs and sizes of stored files that the task was given. Asked only if it fails.
+        self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
+        self._failures: Failures | None = None
+        worker.redactor.learn_environment(os.environ)
+        worker.write(journal.Draft(self.span))
+        worker.channel.hurry()
+        first = not (worker.tasks_begun or worker.shares_history)
+        worker.tasks_begun += 1
+        PATCHES.apply()
+        self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
+        for other in current.running:
+            other.meter.share_process()
+            self.meter.share_process()
+        self._traceparent_before = os.environ.get(TRACEPARENT)
+        self._sets_traceparent = propagate and owns_process and not current.running
+        self._sampler = Sampler(self.meter, self._report)
+        if self._sets_traceparent:
+            os.environ[TRACEPARENT] = self.span.ref.traceparent
+        current.enter(self)
+
+    @property
+    def failures(self) -> Failures:
+        """Loaded at the first failure, so that a healthy task pays nothing for it."""
+        if self._failures is None:
+            with system.not_the_tasks():
+                from otel_wf.capture.failures import Failures
+
+            self._failures = Failures(self)
+        return self._failures
+
+    def annotate(self, attributes: Mapping[str, Value | None]) -> None:
+        self.span = self.span.with_attributes(attributes)
+        self.worker.write(journal.Draft(self.span))
+
+    def watch(self, command: Command) -> None:
+        self.commands[command.span.span_id] = command
+        if not self.in_fork:
+            self.meter.commands.append(command.meter)
+            if self.meter.daemons:
+                self.meter.daemons.span_ids.add(command.span.span_id)
+            self._sampler.look_soon()
+
+    def usage(self, *, running: bool = False) -> Usage:
+        usage = self.meter.usage(running=running)
+        return replace(usage, input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
+
+    def continue_in_fork(self) -> None:
+        """A fork records the commands that it starts. The parent measures, and ends the task."""
+        self.in_fork = True
+        self.commands = {}
+        self._failures = None
+
+    def end(self, error: BaseException | None = None) -> Span:
+        end_ns = time.time_ns()
+        current.leave(self)
+        if not current.running:
+            PATCHES.undo()
+        if self.in_fork:
+            return self.span
+        self._restore_traceparent()
+        self._sampler.stop()
+        with guard("measuring a task"):
+            if self.commands_begun:
+                self.meter.find_daemons()
+            self.meter.finish()
+        for command in list(self.commands.values()):
+            with guard("closing a command"):
+                command.abandon()
+        result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
+        span = self.span.with_attributes({**self.usage().attributes(), **self.files.attributes(), **result})
+        span = span.ended(end_ns, None if error is None else type(error).__name__)
+        curve = journal.Reading(span.span_id, {}, tuple(self.meter.take_points()))
+        self.worker.write(curve, *(journal.Final(command.span) for command in self.provisional))
+        if error is not None or self._failures is not None:
+            with guard("explaining a failure"):
+                span = self.failures.conclude(span, error)
+        self.worker.write(journal.Final(span))
+        self.worker.channel.hurry()
+        return span
+
+    def _restore_traceparent(self) -> None:
+        if self._sets_traceparent and os.environ.get(TRACEPARENT) == self.span.ref.traceparent:
+            del os.environ[TRACEPARENT]
+            if self._traceparent_before is not None:
+                os.environ[TRACEPARENT] = self._traceparent_before
+
+    def _report(self) -> None:
+        points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
+        readings = [journal.Reading(self.span.span_id, self.usage(running=True).attributes(), tuple(points))]
+        for span_id, command in list(self.commands.items()):
+            readings.append(journal.Reading(span_id, command.meter.usage(running=True).attributes()))
+        self.worker.write(*readings)
+        if self._failures is not None:
+            self._failures.release_old_pins()

@@ -1,0 +1,16 @@
+"""What an engine knows about a command that it runs for the user, as CWL and WDL runners do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Tool(NamedTuple):
+    """A command that fails under a ``Tool`` fails its task."""
+
+    succeeded: Callable[[int], bool]  # Given Popen's return code.
+    time_limit_s: float | None = None
+    stderr_path: str | None = None  # Where a wrapper inside the command sends it.
+    script: str | None = None  # The user's own text, where the command only names a file that holds it.
+    originals: Mapping[str, str] = {}  # Arguments that the engine has padded, and what the user wrote.

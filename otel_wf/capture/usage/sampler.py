@@ -1,0 +1,68 @@
+"""The thread that samples a task: dense after each start, sparser later, and never above its ration."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from otel_wf.capture.usage.task_meter import TaskMeter
+from otel_wf.guard import guard
+from otel_wf.ration import Ration
+from otel_wf.threads import start_thread
+from otel_wf.units import MIB
+
+_SHORTEST_S = 0.02
+_CONTAINER_S = 0.25  # A Docker container's last interval is lost, so keep it short.
+
+
+def sample_interval_s(age_s: float) -> float:
+    """``age_s`` is the time since the task or its latest command began."""
+    return min(max(age_s / 5, _SHORTEST_S), 1.0 if age_s < 600 else 5.0)
+
+
+def report_interval_s(elapsed_s: float) -> float:
+    return 1 if elapsed_s < 30 else 5 if elapsed_s < 600 else 15 if elapsed_s < 3600 else 60
+
+
+class Sampler:
+    def __init__(self, meter: TaskMeter, report: Callable[[], None]) -> None:
+        self._meter = meter
+        self._report = report
+        self._ration = Ration(share=0.005, allowance_s=0.3)
+        self._wake = threading.Event()
+        self._stopped = False
+        self._dense_since = self._due = time.monotonic()
+        self._thread = start_thread(self._run, "sampler")
+
+    def look_soon(self) -> None:
+        self._dense_since = now = time.monotonic()
+        if self._due - now > 2 * _SHORTEST_S and self._ration.allows():
+            self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = self._meter.disk.stopped = True
+        self._wake.set()
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        reported_s, reported_bytes = -1.0, 0
+        while not self._stopped:
+            interval_s = sample_interval_s(time.monotonic() - self._dense_since)
+            if self._meter.watches_container:
+                interval_s = min(interval_s, _CONTAINER_S)
+            interval_s = max(interval_s, self._ration.wait_s())
+            self._due = time.monotonic() + interval_s
+            if self._wake.wait(interval_s):
+                self._wake.clear()
+                continue
+            with guard("sampling usage"):
+                self._meter.search()
+                with self._ration:
+                    self._meter.sample()
+                # Growth is written at once: it is the evidence if the worker is killed for it.
+                elapsed_s, peak_bytes = self._meter.elapsed_s, self._meter.peak.peak_bytes or 0
+                grew = peak_bytes > reported_bytes * 1.05 + 8 * MIB
+                if not self._stopped and (grew or elapsed_s - reported_s >= report_interval_s(elapsed_s)):
+                    reported_s, reported_bytes = elapsed_s, peak_bytes
+                    self._report()

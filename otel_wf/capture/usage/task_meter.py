@@ -1,0 +1,178 @@
+"""The usage of one task: its worker, its commands, and whatever they start."""
+
+from __future__ import annotations
+
+import os
+import resource
+import threading
+import time
+from dataclasses import replace
+
+from otel_wf.capture.usage import procfs, system
+from otel_wf.capture.usage.cgroup import CgroupMeter, job_cgroup
+from otel_wf.capture.usage.command_meter import CONTAINER_SAMPLED, CONTAINER_UNSEEN, CommandMeter
+from otel_wf.capture.usage.disk import DiskMeter
+from otel_wf.capture.usage.gpu import GpuMeter
+from otel_wf.capture.usage.memory import Peak, Sharing
+from otel_wf.capture.usage.outsiders import ContainerFinder, DaemonFinder
+from otel_wf.capture.usage.totals import Totals, max_rss_bytes
+from otel_wf.capture.usage.tree import ProcessTree
+from otel_wf.recording.usage import CurvePoint, Usage
+from otel_wf.units import MIB
+
+_SEARCH_EVERY_S = 1.0
+_COMMANDS_ONLY = "only its commands are measured, since other tasks share the process"
+_WITHOUT_PROCFS = "no /proc: shared pages are counted in each process, and IO is unknown"
+
+
+class TaskMeter:
+    """With ``commands_only``, the task shares its process with others and has only its commands' usage."""
+
+    def __init__(
+        self, scratch: str | None, worker_log: str | None, *, first_task: bool, commands_only: bool
+    ) -> None:
+        self.commands: list[CommandMeter] = []
+        self.disk = DiskMeter(scratch)
+        self.peak = Peak()
+        self.lock = threading.RLock()
+        self.daemons = DaemonFinder(worker_log) if system.HAS_PROCFS and not commands_only else None
+        self._commands_only = commands_only
+        self._overlapped = False
+        self._container_note: str | None = None
+        self._containers = ContainerFinder()
+        self._gpu = GpuMeter()
+        membership = None if commands_only else procfs.read("/proc/self/cgroup")
+        folder = job_cgroup(membership.decode(), os.environ) if membership else None
+        self._cgroup = CgroupMeter(folder, first_task=first_task)
+        self._tree = ProcessTree(with_worker=not commands_only)
+        self._sharing = Sharing(os.getpid())
+        self._points: list[CurvePoint] = []
+        self._totals = self._waited_for = Totals()
+        self._unsampled_bytes = 0
+        if not first_task and not commands_only:
+            procfs.reset_high_water()
+        self._children_rss_bytes = max_rss_bytes(resource.getrusage(resource.RUSAGE_CHILDREN))
+        self._started_s = self._searched_s = time.monotonic()
+        self._baseline: Totals | None = None
+        self.sample()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started_s
+
+    @property
+    def watches_container(self) -> bool:
+        return any(command.container for command in self.commands)
+
+    def share_process(self) -> None:
+        """Another task has begun in this process, so the process's figures are no longer this task's."""
+        self._overlapped = not self._commands_only
+
+    def search(self) -> None:
+        """The slow chores, for the sampler's thread. The job's threads never wait for them."""
+        for command in list(self.commands):
+            if command.container and command.pid is None and system.HAS_PROCFS:
+                command.pid = self._containers.find(*command.container)
+                if command.pid is not None:
+                    self._tree.adopt(command.pid)
+        if time.monotonic() - self._searched_s >= _SEARCH_EVERY_S:
+            self._searched_s = time.monotonic()
+            self.find_daemons()
+            with system.not_the_tasks():
+                self._gpu.measure(self._tree.processes, self.elapsed_s)
+        self.disk.measure(in_background=True)
+
+    def find_daemons(self) -> None:
+        for pid in self.daemons.find(self._tree.processes) if self.daemons else ():
+            self._tree.adopt(pid)
+
+    def sample(self) -> None:
+        with self.lock:
+            now_s, commands = self.elapsed_s, list(self.commands)
+            waited_for = self._waited_for if self._commands_only else system.own_totals()
+            self._tree.refresh(c.pid for c in commands if self._commands_only and c.pid and not c.container)
+            totals = waited_for.plus(self._tree.unwaited_totals())
+            holdings = self._sharing.holdings(self._tree.processes.values())
+            highest = self.peak.observe(holdings, now_s, ignore_earlier=self._baseline is None)
+            self._baseline = self._baseline or totals
+            self._totals = totals.minus(self._baseline).at_least(self._totals)
+            for command in commands:
+                if command.pid is None and not command.container:
+                    command.pid = self._unclaimed_child()
+                if command.pid and (tree := self._tree.below(command.pid)):
+                    command.observe(tree, holdings, now_s)
+            used = self._totals.as_usage()
+            memory_bytes, self._unsampled_bytes = max(highest, self._unsampled_bytes) or None, 0
+            disk_bytes = self.disk.take_recent_bytes()
+            self._points.append(
+                CurvePoint(
+                    round(now_s, 3), memory_bytes, disk_bytes, used.cpu_s, used.read_bytes, used.written_bytes
+                )
+            )
+
+    def command_ended(self, command: CommandMeter, max_rss: int | None, worker_bytes: int) -> None:
+        """``max_rss`` is the kernel's mark for its largest process; ``worker_bytes`` was held all along."""
+        with self.lock:
+            if command in self.commands:
+                self.commands.remove(command)
+            if command.container:
+                if self._container_note != CONTAINER_UNSEEN:
+                    self._container_note = CONTAINER_SAMPLED if command.pid else CONTAINER_UNSEEN
+                return
+            self._waited_for = self._waited_for.plus(command.totals)
+            if max_rss:
+                beside = 0 if self._commands_only else max(0, worker_bytes - (command.file_bytes or 2 * MIB))
+                self.peak.raise_to(max_rss + beside)
+                self._unsampled_bytes = max(self._unsampled_bytes, max_rss + beside)
+
+    def finish(self) -> None:
+        self.disk.stopped = True
+        self.disk.measure(regardless_of_cost=True)
+        # Covers children that were not commands, such as those of multiprocessing.
+        children_bytes = max_rss_bytes(resource.getrusage(resource.RUSAGE_CHILDREN))
+        if not self._commands_only and children_bytes > max(
+            self._children_rss_bytes, system.high_water_bytes()
+        ):
+            self.peak.raise_to(children_bytes)
+        self.sample()
+
+    def take_points(self) -> list[CurvePoint]:
+        with self.lock:
+            points, self._points = self._points, []
+        return [] if self._unknowable() else points
+
+    def usage(self, *, running: bool = False) -> Usage:
+        if reason := self._unknowable():
+            return Usage(peak_disk_bytes=self.disk.peak_bytes, note=reason)
+        notes = (
+            self._container_note,
+            self._commands_only and _COMMANDS_ONLY,
+            not system.HAS_PROCFS and _WITHOUT_PROCFS,
+        )
+        return replace(
+            self._totals.as_usage(),
+            peak_memory_bytes=self.peak.peak_bytes,
+            mean_memory_bytes=self.peak.mean_bytes,
+            last_memory_bytes=self.peak.last_bytes if running else None,
+            peak_rss_bytes=self.peak.peak_rss_bytes,
+            cgroup_peak_bytes=self._cgroup.peak_bytes(),
+            oom_kills=self._cgroup.oom_kills(),
+            peak_disk_bytes=self.disk.peak_bytes,
+            gpu_peak_memory_bytes=self._gpu.peak_bytes,
+            gpu_percent=self._gpu.mean_percent,
+            note="; ".join(note for note in notes if note) or None,
+        )
+
+    def _unknowable(self) -> str | None:
+        if self._overlapped:
+            return "another task ran in the same process at the same time; see its commands' own usage"
+        return CONTAINER_UNSEEN if self._container_note == CONTAINER_UNSEEN else None
+
+    def _unclaimed_child(self) -> int | None:
+        """os.system gives no PID, so its shell is known only where it is the one stranger."""
+        worker = self._tree.processes.get(os.getpid())
+        strangers = set(worker.children if worker else ()) - {command.pid for command in self.commands}
+        fitting = [
+            pid for pid in strangers if pid in self._tree.processes and not self._tree.processes[pid].forked
+        ]
+        return fitting[0] if len(fitting) == 1 else None

@@ -1,0 +1,91 @@
+"""One process's part in a run: its journal, and the tasks that it runs."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from otel_wf import guard as guards
+from otel_wf.capture.channel import FileChannel, RelayChannel, Store
+from otel_wf.capture.scheduler_environment import scheduler_facts
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording import journal
+from otel_wf.recording.assignment import Assignment
+from otel_wf.recording.span import Span, Value, known, new_span_id
+from otel_wf.redaction import Redactor
+
+
+class Worker:
+    """``store`` is the way to a leader whose folder this host cannot see."""
+
+    def __init__(self, assignment: Assignment, store: Store | None = None) -> None:
+        self.assignment = assignment
+        self.store = store
+        self.redactor = Redactor(os.environ)
+        self.pid = os.getpid()
+        self.log_path: str | None = None
+        self.tasks_begun = 0
+        self.shares_history = False  # The process has done other work, whose peaks are not this job's.
+        self._records = 0
+        self._errors_before = guards.contained.total()
+        name = assignment.new_journal_name()
+        self.channel: FileChannel | RelayChannel
+        if store is None or assignment.sees_folder():
+            self.channel = FileChannel(Path(assignment.folder, "journals", name))
+        else:
+            self.channel = RelayChannel(store, name)
+        # Read now: Toil is about to overwrite the scheduler's variables with the leader's.
+        self.facts: dict[str, Value] = {
+            attr.HOST: socket.gethostname(),
+            attr.WORKER_CHANNEL: self.channel.name,
+        }
+        if assignment.scheduled:
+            self.facts.update(scheduler_facts(os.environ))
+        self.write(journal.Hello({**self.facts, attr.PID: self.pid}))
+
+    def write(self, *records: journal.Record) -> None:
+        self._records += len(records)
+        self.channel.write(b"".join(map(journal.encode, records)))
+
+    def note(self, facts: Mapping[str, Value | None]) -> None:
+        """Add to what is known of the job."""
+        self.write(journal.Hello(known(facts)))
+
+    def task_span(self, name: str, step: str, attributes: Mapping[str, Value | None]) -> Span:
+        job, span_id = self.assignment, new_span_id()
+        own: dict[str, Value | None] = {
+            attr.SPAN_TYPE: kinds.TASK,
+            attr.RUN_ID: job.run_id,
+            attr.WORKFLOW: job.workflow,
+            attr.STEP: step,
+            attr.TASK_NAME: name,
+            attr.TASK_ID: span_id,
+            attr.JOB_SPAN_ID: job.span_id,
+            attr.JOB_ATTEMPT: 1 if self.tasks_begun else job.attempt,
+            attr.RETRIED: (job.attempt > 1 and not self.tasks_begun) or None,
+            attr.PIPELINE_NAME: job.workflow,
+            attr.PIPELINE_TASK_NAME: step,
+            attr.PIPELINE_TASK_RUN_ID: span_id,
+            attr.PID: self.pid,
+        }
+        return Span(
+            job.trace_id,
+            span_id,
+            job.span_id,
+            name,
+            time.time_ns(),
+            None,
+            known({**own, **self.facts, **attributes}),
+        )
+
+    def close(self, facts: Mapping[str, Value | None] | None = None) -> None:
+        if os.getpid() == self.pid:  # A fork that unwinds this far has not finished the job.
+            errors = guards.contained.total() - self._errors_before
+            self.write(
+                journal.Goodbye(self._records, known({**(facts or {}), attr.OWN_ERRORS: errors or None}))
+            )
+            self.channel.close()

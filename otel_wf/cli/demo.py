@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+import otel_wf
+from otel_wf.analysis.failures import root_failures
+from otel_wf.cli.common import echo
+from otel_wf.cli.run import recording_environment
+from otel_wf.conventions import causes
+from otel_wf.errors import UserError
+from otel_wf.recording.folder import RunFolder, list_runs
+from otel_wf.recording.reader import Recording
+from otel_wf.report.html import write_report
+from otel_wf.settings import read_settings
+
+_WORKFLOW = Path(otel_wf.__file__).parent / "engines" / "toil" / "demo" / "count_kmers.py"
+_OPTIONS = ("--retryCount=0", "--disableProgress", "--servicePollingInterval=0.5", "--logLevel=WARNING")
+_CRASHING_STEP = "count_kmers"
+
+
+@click.command()
+def command() -> None:
+    """Run a small real Toil workflow in which one tool crashes, and show what to do next."""
+    if importlib.util.find_spec("toil") is None:
+        raise UserError("the demo needs Toil. Install it beside otel-wf: pip install toil")
+    directory = read_settings().directory
+    earlier = list_runs(directory)
+    echo("Counting k-mers in five samples with Toil. One sample makes its tool crash, on purpose.")
+    log = _run_workflow()
+    runs = [run for run in list_runs(directory) if run not in earlier]
+    groups = root_failures(Recording(runs[-1])) if runs else []
+    if [(group.step, group.cause, group.count) for group in groups] != [(_CRASHING_STEP, causes.CRASH, 1)]:
+        raise UserError(f"the demo did not go as scripted. Toil said:\n{log[-4000:]}")
+    echo("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
+    _show_next_steps(runs[-1])
+
+
+def _run_workflow() -> str:
+    environment = recording_environment()
+    # Toil finds its worker on PATH, and the virtual environment may not be activated.
+    environment["PATH"] = os.pathsep.join(
+        (str(Path(sys.executable).parent), environment.get("PATH", os.defpath))
+    )
+    environment["TOIL_HISTORY"] = "0"
+    if shutil.which("_toil_worker", path=environment["PATH"]) is None:
+        raise UserError("Toil's _toil_worker is not on PATH. Add the folder that holds Toil's commands.")
+    with tempfile.TemporaryDirectory(prefix="otel-wf-demo-") as scratch:
+        words = [sys.executable, str(_WORKFLOW), f"{scratch}/store", f"--workDir={scratch}", *_OPTIONS]
+        return subprocess.run(words, env=environment, capture_output=True, text=True, errors="replace").stderr
+
+
+def _show_next_steps(run: RunFolder) -> None:
+    report = run.path / "report.html"
+    write_report(Recording(run), report)
+    echo("\nThat crash was the scripted one. Try:", bold=True)
+    echo("  otel-wf why       the cause, and the command that replays it")
+    echo("  otel-wf tasks     CPU, memory and IO of each task")
+    echo("  otel-wf advise    what to request next time")
+    echo(f"\nThe report: {report}")

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+
+from otel_wf.analysis.failures import FailureGroup, root_failures
+from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
+from otel_wf.conventions import spans as kinds
+from otel_wf.text import counted
+
+
+@click.command()
+@run_argument
+@json_option
+def command(run: str | None, as_json: bool) -> None:
+    """Explain each root failure: its cause, the evidence and the next step."""
+    with opened_run(run) as recording:
+        groups = root_failures(recording)
+        state = recording.state()
+        if as_json:
+            print_json(map(asdict, groups))
+        elif not groups:
+            outside = " Its leader stopped for another reason; see its own output." * (
+                state.status == kinds.FAILED
+            )
+            echo(f"No task of run {recording.info.id} has failed.{outside}")
+        else:
+            for number, group in enumerate(groups):
+                _show(group, first=not number)
+        if state.leader_dead:
+            warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
+
+
+def _show(group: FailureGroup, *, first: bool) -> None:
+    echo(("" if first else "\n") + group.headline, bold=True)
+    recovered = f", {group.recovered:,} made good by a retry" if group.recovered else ""
+    echo(f"  {counted(group.count, 'failed attempt')}{recovered}: {', '.join(group.tasks)}")
+    place = [group.host and f"host {group.host}", group.batch_id and f"batch job {group.batch_id}"]
+    echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
+    for line in group.evidence:
+        echo(f"  - {line}")
+    if group.advice:
+        echo(f"  {group.advice}")
+    for line in group.commands:
+        echo(f"    {line}")

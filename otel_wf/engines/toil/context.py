@@ -1,0 +1,42 @@
+"""Carries a job's assignment to its worker, as a ``--context`` argument.
+
+The environment will not do: some batch systems drop it, and the leader's own overwrites it. The argument is
+a pickled ``nullcontext``, so a worker without otel-wf is not disturbed. ``otel_wf.pth`` knows its start.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from otel_wf.recording.assignment import Assignment
+
+PREFIX = "Y2NvbnRleHRsaWIKbnVsbGNvbnRleHQKcDAKKFZvdGVsLXdm"
+_TAG = "otel-wf "
+
+# Under --debugWorker the leader runs the job in its own process, and ignores the argument.
+in_process: Assignment | None = None
+
+
+def with_assignment(command: str, assignment: Assignment | None) -> str:
+    """With no assignment, the argument only activates otel-wf in the worker."""
+
+    class Context:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return contextlib.nullcontext, (_TAG + json.dumps(assignment, separators=(",", ":")),)
+
+    # Protocol 0 has no length in front, so every such argument starts alike.
+    return f"{command} --context {base64.b64encode(pickle.dumps(Context(), 0)).decode()}"
+
+
+def assignment_in(argv: Sequence[str]) -> Assignment | None:
+    for argument in argv:
+        if argument.startswith(PREFIX):
+            fields = json.loads(pickle.loads(base64.b64decode(argument)).enter_result.removeprefix(_TAG))
+            if fields is not None:
+                return Assignment(*fields[: len(Assignment._fields)])
+    return None

@@ -1,0 +1,103 @@
+"""Names CWL jobs after their steps, and gives a tool's command the standard's idea of success."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from otel_wf.capture import current
+from otel_wf.capture.tool import Tool
+from otel_wf.conventions import attributes as attr
+from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
+from otel_wf.engines.toil.worker_hooks import unpadded
+from otel_wf.hooks import Call, Steps, patch_object
+from otel_wf.recording.span import known
+
+# Plain strings on a tool, which travel with it through pickles.
+_STEP_PATH, _STEP_URI = "otel_wf_step", "otel_wf_step_uri"
+
+
+def name_tools(call: Call) -> Steps:
+    """Toil's name for a scattered job leaves out its step. Inner steps are made first, so prefix theirs."""
+    yield
+    if call.error is None:
+        step = call.instance
+        setattr(step.embedded_tool, _STEP_URI, step.id)
+        name = re.split(r"[#/]", step.id)[-1]
+        for tool in _tools_within(step.embedded_tool):
+            setattr(tool, _STEP_PATH, ".".join(filter(None, (name, getattr(tool, _STEP_PATH, None)))))
+
+
+def name_job(call: Call) -> Steps:
+    yield
+    if call.error is None:
+        tool, description = call.instance.cwltool, call.instance.description
+        shards = re.findall(r"\.((?:iteration)?\d+)(?=\.|$)", call.argument("parent_name") or "")
+        lone_name = re.split(r"[#/]", tool.tool["id"])[-1].removesuffix(".cwl")
+        setattr(description, NAME_STAMP, ".".join((getattr(tool, _STEP_PATH, lone_name), *shards)))
+        files = [
+            re.split(r"[#/]", entry["id"])[-1] for entry in tool.tool["inputs"] if entry["type"] == "File"
+        ]
+        facts = {
+            attr.CWL_STEP: getattr(tool, _STEP_URI, None),
+            attr.CWL_TOOL: tool.tool["id"],
+            attr.CWL_INPUTS: files,
+        }
+        setattr(description, FACTS_STAMP, known(facts))
+
+
+def execute(call: Call) -> Steps:
+    task, job = current.task(), call.instance
+    if task is None:
+        return
+    secrets = call.argument("runtimeContext").secret_store
+    for value in secrets.secrets.values() if secrets else ():
+        task.worker.redactor.learn(value, "OTEL_WF_SECRET_CWL", however_short=True)
+    for mapper in filter(None, (job.pathmapper, job.generatemapper)):
+        for _, entry in mapper.items():
+            if (
+                entry.type.endswith(("File", "Directory"))
+                and os.path.isabs(entry.resolved)
+                and "Create" not in entry.type
+            ):
+                task.files.note_staged(entry.resolved)
+
+    def succeeded(code: int) -> bool:
+        return code in job.successCodes or (
+            code == 0 and 0 not in (*job.temporaryFailCodes, *job.permanentFailCodes)
+        )
+
+    task.tool = Tool(succeeded, job.timelimit or None, originals=unpadded)
+    patch_object(job, "collect_outputs", f"{__name__}:collect_outputs")
+    yield
+    task.tool = None
+
+
+def collect_outputs(call: Call) -> Steps:
+    """The links to the inputs are gone by the time the job raises, so a missing output is saved here."""
+    yield
+    task = current.task()
+    if (
+        task is not None
+        and call.error is not None
+        and (command := task.last_command)
+        and command.tool is task.tool
+    ):
+        made = _files_in(call.args[0])
+        complaint = task.worker.redactor.text(str(call.error))
+        task.failures.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})
+
+
+def _tools_within(tool: Any) -> Iterator[Any]:
+    yield tool
+    for step in getattr(tool, "steps", ()):
+        yield from _tools_within(step.embedded_tool)
+
+
+def _files_in(folder: str) -> list[str]:
+    paths = (os.path.join(place, name) for place, _, names in os.walk(folder) for name in sorted(names))
+    made = (os.path.relpath(path, folder) for path in paths if not os.path.islink(path))
+    return list(islice(made, 50))

@@ -1,0 +1,20 @@
+"""The demo's tool: prints some k-mers of each read. Like much C code, it trusts a read not to be empty."""
+
+import ctypes
+import sys
+
+STRIDE = 4
+
+
+def main(length: int, path: str) -> None:
+    strlen = ctypes.CDLL(None).strlen
+    with open(path, "rb") as reads:
+        for line in reads:
+            read = line.strip()
+            size = strlen(read or None)  # An empty read becomes NULL, and strlen(NULL) is a segfault.
+            kmers = (read[start : start + length] for start in range(0, size - length + 1, STRIDE))
+            sys.stdout.buffer.write(b"\n".join(kmers) + b"\n")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

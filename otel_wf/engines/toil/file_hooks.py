@@ -1,0 +1,76 @@
+"""Notices what a task reads from and writes to Toil's file store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from otel_wf.capture import current
+from otel_wf.capture.files import READ, WRITE
+from otel_wf.guard import guard
+from otel_wf.hooks import Call, Steps
+
+_thread = threading.local()  # The caching store's methods call each other.
+
+
+def read_file(call: Call) -> Steps:
+    file_id = call.argument("fileStoreID")
+    yield from _transfer(
+        call, READ, lambda: (str(file_id), call.result, call.result and os.path.getsize(call.result))
+    )
+
+
+def write_file(call: Call) -> Steps:
+    path = os.fsdecode(call.argument("localFileName"))
+    yield from _transfer(
+        call, WRITE, lambda: (str(call.result or path), path, getattr(call.result, "size", None))
+    )
+
+
+def read_stream(call: Call) -> Steps:
+    file_id = call.argument("fileStoreID")
+    yield from _stream(call, READ, lambda _: (str(file_id), call.instance.getGlobalFileSize(file_id)))
+
+
+def write_stream(call: Call) -> Steps:
+    yield from _stream(call, WRITE, lambda opened: (str(opened[1]), opened[1].size))
+
+
+def _transfer(
+    call: Call, direction: str, describe: Callable[[], tuple[str, str | None, int | None]]
+) -> Steps:
+    task, start_ns = current.task(), time.time_ns()
+    if task is None or getattr(_thread, "busy", False):
+        return
+    _thread.busy = True
+    yield
+    _thread.busy = False
+    task.files.transferred(direction, *describe(), start_ns, error=call.error)
+
+
+def _stream(call: Call, direction: str, describe: Callable[[Any], tuple[str, int | None]]) -> Steps:
+    task = current.task()
+    if task is None or getattr(_thread, "busy", False):
+        return
+
+    def note(opened: Any, start_ns: int) -> None:
+        with guard("recording a stream"):
+            file_id, size_bytes = describe(opened)
+            task.files.transferred(direction, file_id, None, size_bytes, start_ns, streamed=True)
+
+    @contextlib.contextmanager
+    def watched(stream: Any) -> Iterator[Any]:
+        start_ns = time.time_ns()
+        with stream as opened:
+            try:
+                yield opened
+            finally:
+                note(opened, start_ns)
+
+    yield
+    if call.error is None:
+        call.result = watched(call.result)

@@ -1,0 +1,96 @@
+"""The start and end of a Toil leader."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import socket
+import sys
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from otel_wf import engines
+from otel_wf.conventions import attributes as attr
+from otel_wf.delivery.endpoint import without_credentials
+from otel_wf.engines.toil import leader_hooks
+from otel_wf.engines.toil.job_store import JobStore
+from otel_wf.guard import guard, say
+from otel_wf.hooks import Call, Steps, patch_object
+from otel_wf.leader.farewell import farewell
+from otel_wf.leader.session import Session
+from otel_wf.redaction import is_exporter_credential
+from otel_wf.settings import ENDPOINT_VARIABLES, Settings
+
+_starting: tuple[Settings, str] | None = None  # With the workflow's name.
+
+
+def set_options(call: Call) -> Steps:
+    """--setEnv values are saved in the job store, and shown on the submit line."""
+    yield
+    if engines.current_settings().endpoint is not None and call.instance.environment:
+        call.instance.environment = _without_credentials(call.instance.environment)
+
+
+def start(call: Call) -> Steps:
+    """Toil copies its environment to the job store and to every job, so credentials leave it meanwhile."""
+    global _starting
+    settings = engines.current_settings()
+    if settings.endpoint is None:
+        return
+    _starting = settings, _workflow_name(call.instance.options)
+    clean = _without_credentials(dict(os.environ))
+    hidden = {name: value for name, value in os.environ.items() if clean.get(name) != value}
+    for name in hidden:
+        del os.environ[name]
+    os.environ.update({name: clean[name] for name in hidden if name in clean})
+    yield
+    os.environ.update(hidden)
+    run, leader_hooks.active, _starting = leader_hooks.active, None, None
+    # By now the batch system has stopped its workers, and the job store is still there.
+    if run is not None:
+        run.session.finish(call.error)
+        _say_farewell(run.session, succeeded=call.error is None)
+
+
+def lead(call: Call) -> None:
+    if _starting is None:
+        return
+    from toil.version import baseVersion
+
+    leader, (settings, workflow) = call.instance, _starting
+    facts = {
+        attr.ENGINE_VERSION: baseVersion,
+        attr.JOB_STORE: leader.config.jobStore,
+        attr.BATCH_SYSTEM: leader.config.batchSystem,
+        attr.HOST: socket.gethostname(),
+    }
+    # A restart keeps the workflow's ID, and so joins the same run.
+    run_id = leader.config.workflowID.replace("-", "")[:12]
+    session = Session(settings, run_id, workflow, "toil", facts, JobStore(leader.jobStore).fetch)
+    leader_hooks.active = leader_hooks.ToilRun(leader, session)
+    patch_object(leader.batchSystem, "issueBatchJob", f"{leader_hooks.__name__}:issue_job")
+    patch_object(leader.jobStore, "read_logs", f"{leader_hooks.__name__}:read_logs")
+
+
+def _without_credentials(environment: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: without_credentials(value) if name in ENDPOINT_VARIABLES and value else value
+        for name, value in environment.items()
+        if not is_exporter_credential(name)
+    }
+
+
+def _workflow_name(options: Any) -> str:
+    source = getattr(options, "cwltool", None) or getattr(options, "wdl_uri", None) or sys.argv[0]
+    path = PurePath(urlsplit(source).path or source)
+    return (path.parent.name if path.stem == "__main__" else path.stem).lstrip("-") or "workflow"
+
+
+def _say_farewell(session: Session, *, succeeded: bool) -> None:
+    with guard("summing up the run"):
+        lines, pid = farewell(session, succeeded=succeeded), os.getpid()
+        if succeeded:
+            say(lines)
+        else:  # Toil's exception is about to print every failed job's log, and ours should come last.
+            atexit.register(lambda: say(lines) if os.getpid() == pid else None)

@@ -1,0 +1,116 @@
+"""Turns what a Toil worker does into tasks."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from otel_wf.capture import current
+from otel_wf.capture.task import Task
+from otel_wf.capture.worker import Worker
+from otel_wf.conventions import attributes as attr
+from otel_wf.engines.toil import context
+from otel_wf.engines.toil.descriptions import (
+    CWL_TOOL_JOB,
+    FACTS_STAMP,
+    WDL_TASK_JOB,
+    facts_of,
+    is_service,
+    names_of,
+)
+from otel_wf.engines.toil.job_store import JobStore
+from otel_wf.hooks import Call, Steps
+
+_ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "galaxy", "spython")
+_RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli_subprocess", "_run"))
+_HELPERS_FOR_JOBS = ("toil.lib.misc", "toil.lib.bioio", "toil.lib.docker", "toil.lib.retry")
+_MOST_ARGUMENTS_SEARCHED = 10_000
+
+_worker: Worker | None = None
+unpadded: dict[str, str] = {}  # Commands to which Toil has added its monitor, and what they were.
+
+
+def work(call: Call) -> Steps:
+    global _worker
+    assignment = context.in_process or context.assignment_in(sys.argv)
+    if assignment is None:
+        return
+    _worker = worker = Worker(assignment, JobStore(call.args[0]))
+    worker.shares_history = context.in_process is not None
+    yield
+    _worker = None
+    worker.close({attr.JOB_EXIT_CODE: call.result})
+
+
+def load_job(call: Call) -> Steps:
+    yield
+    if _worker is not None and isinstance(call.error, Exception) and current.task() is None:
+        message = _worker.redactor.text(f"The job could not be loaded: {call.error}")
+        _worker.note({attr.EXCEPTION_TYPE: type(call.error).__name__, attr.EXCEPTION_MESSAGE: message})
+
+
+def run_body(call: Call) -> Steps:
+    if (worker := _worker) is None or current.task() is not None:
+        return
+    job, file_store = call.instance, call.argument("fileStore")
+    description, scratch = job.description, os.path.abspath(file_store.localTempDir)
+    if not worker.tasks_begun:
+        _note_log(worker, scratch)
+    names = names_of(description)
+    facts = facts_of(description, file_store.jobStore.config.jobStore)
+    facts.update({attr.SERVICE_READY: False} if is_service(description) else {})
+    span = worker.task_span(names.task, names.step, {**facts, **getattr(description, FACTS_STAMP, {})})
+    # CWL and WDL say exactly what a tool's environment is.
+    plain = description.jobName not in (CWL_TOOL_JOB, WDL_TASK_JOB)
+    task = Task(worker, span, scratch=scratch, propagate=plain, is_users=_is_users)
+    task.files.engine_reports_inputs = True
+    task.unread_inputs = lambda: {str(file): file.size for file in _file_ids(vars(job))}
+    yield
+    unpadded.clear()
+    if call.error is not None and getattr(sys.modules.get("toil.worker"), "_walltime_expired", False):
+        task.annotate({attr.JOB_EXIT_REASON: "TIMELIMIT"})
+    task.end(call.error)
+
+
+def service_started(call: Call) -> None:
+    task = current.task()
+    if task is not None and not task.span.flag(attr.SERVICE_READY):
+        task.annotate({attr.SERVICE_READY: True})
+
+
+def note_padding(call: Call) -> Steps:
+    yield
+    if call.error is None:
+        unpadded[call.result] = call.argument("command_string")
+
+
+def _note_log(worker: Worker, scratch: str) -> None:
+    for folder in (os.path.dirname(scratch), os.path.dirname(os.path.dirname(scratch))):
+        if os.path.isfile(path := os.path.join(folder, "worker_log.txt")):
+            worker.log_path = os.path.realpath(path)
+            worker.note({attr.WORKER_LOG_PATH: path})
+            return
+
+
+def _is_users(module: str, function: str) -> bool | None:
+    if module in _HELPERS_FOR_JOBS:
+        return None
+    is_engine = module.partition(".")[0] in _ENGINE_PACKAGES and not module.startswith("toil.test.")
+    return not is_engine or (module, function) in _RUNS_THE_USERS_TOOL
+
+
+def _file_ids(arguments: dict[str, Any]) -> Iterator[Any]:
+    from toil.fileStores import FileID
+
+    found = [
+        value for name, value in arguments.items() if name not in ("_description", "_registry", "_fileStore")
+    ]
+    for _, value in zip(range(_MOST_ARGUMENTS_SEARCHED), found, strict=False):
+        if isinstance(value, FileID):
+            yield value
+        elif isinstance(value, dict):
+            found += value.values()
+        elif isinstance(value, list | tuple | set):
+            found += value

@@ -1,0 +1,43 @@
+"""Facts about the failing host and its programs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import socket
+from pathlib import Path
+
+from otel_wf.incidents.manifest import Host, Program
+
+
+def this_host() -> Host:
+    try:
+        first_cpu = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        first_cpu = ""
+    fields = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", first_cpu))
+    flags = (fields.get("flags") or fields.get("Features") or "").split()
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    return Host(socket.gethostname(), fields.get("model name") or platform.machine(), tuple(flags), system)
+
+
+def describe_program(name: str, cwd: str, search_path: str | None) -> Program:
+    """Without a ``search_path`` the program is not on this host, as inside a container."""
+    path = None
+    if search_path is not None:
+        path = shutil.which(
+            os.path.normpath(os.path.join(cwd, name)) if "/" in name else name, path=search_path
+        )
+    readable = path is not None and os.access(path, os.R_OK)
+    return Program(os.path.basename(name), path, sha256_of(path) if path and readable else None)
+
+
+def sha256_of(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

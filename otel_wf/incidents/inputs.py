@@ -1,0 +1,221 @@
+"""Finds a failure's input files, and a way to each as it was when the command started."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+from urllib.parse import unquote
+
+from otel_wf.incidents import command_line
+from otel_wf.incidents.launch import Launch
+from otel_wf.incidents.manifest import InputFile, InputState
+from otel_wf.incidents.named_paths import FileState, Named, path_words
+
+MOST_FILES = 10_000
+# A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
+_MOST_IN_FOREIGN_FOLDER = 200
+_MOST_LIST_BYTES = 2**20
+_SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sbin/", "/sys/", "/usr/")
+
+
+class StoredFile(Protocol):
+    """A file that the task read from the engine's store."""
+
+    @property
+    def file_id(self) -> str: ...
+    @property
+    def path(self) -> str | None: ...
+    @property
+    def size_bytes(self) -> int | None: ...
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """An input, and where its content is: in a file, in the engine's store, or in memory."""
+
+    entry: InputFile
+    readable: str | None = None
+    file_id: str | None = None
+    data: bytes | None = None
+
+
+class Found(NamedTuple):
+    inputs: Sequence[Wanted]
+    folders: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+class InputFinder:
+    def __init__(
+        self, scratch: str | None, start_ns: int, reads: Sequence[StoredFile], pinned: Mapping[str, str]
+    ) -> None:
+        self._scratch = scratch
+        self._start_ns = start_ns
+        self._all_reads = reads
+        self._reads = {read.path: read for read in reads if read.path}
+        self._pinned = pinned
+        self._wanted: dict[str, Wanted] = {}
+        self._skipped: set[str] = set()
+        self._folders: dict[str, None] = {}
+        self._outputs: dict[str, None] = {}
+        self._notes: list[str] = []
+
+    def found(self) -> Found:
+        """The likeliest inputs come first, since the limit is spent in this order."""
+        if len(self._wanted) >= MOST_FILES:
+            self._notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
+        return Found(list(self._wanted.values()), list(self._folders), list(self._outputs), self._notes)
+
+    def add_data(self, path: str, data: bytes) -> None:
+        self._wanted[path] = Wanted(InputFile(path, "copied", len(data)), data=data)
+
+    def add_unnamed(self, path: str, readable: str | None) -> None:
+        """An open file that has been deleted, as temporary files are."""
+        size_bytes = os.path.getsize(readable) if readable else None
+        self._wanted[path] = Wanted(
+            InputFile(path, "copied" if readable else "missing", size_bytes), readable
+        )
+
+    def add_command(self, launch: Launch, named: Named) -> None:
+        self._skipped.update(filter(None, (launch.stdout.path, launch.stderr.path)))
+        # Programs and images are identified rather than saved, unless the task brought them along.
+        installed = [*command_line.programs(launch.argv), launch.argv[0]]
+        installed += [launch.container.image] if launch.container else []
+        places = (os.path.normpath(os.path.join(launch.cwd, name)) for name in installed)
+        self._skipped.update(path for path in places if not self._in_scratch(path))
+        for path, then in named.files.items():
+            self._add(path, then)
+        for path in named.files:
+            for listed in self._listed_in(path):
+                self._add(listed)
+        for token in named.tokens:
+            for relative in _relatives(token, is_file=token in named.files):
+                self._add(relative)
+        for path in self._reads:
+            self._add(path)
+        for folder in (*named.folders, *filter(self._in_scratch, [launch.cwd])):
+            self._add_folder(folder)
+
+    def add_task(self, staged: Iterable[str], unread: Mapping[str, int | None]) -> None:
+        """For a failure of the task's own code: what it was given, under its names in the store."""
+        stored = {**unread, **{read.file_id: read.size_bytes for read in self._all_reads}}
+        for file_id, size_bytes in stored.items():
+            name = os.path.basename(unquote(file_id)) or "input"
+            names = (name if number == 1 else f"{number}-{name}" for number in itertools.count(1))
+            path = next(p for n in names if (p := os.path.join(self._scratch or "/", n)) not in self._wanted)
+            self._wanted[path] = Wanted(
+                InputFile(path, "restored", size_bytes, source=file_id), file_id=file_id
+            )
+        for path in staged:
+            if path not in self._reads:
+                self._add_folder(path) if os.path.isdir(path) else self._add(path)
+
+    def _add(self, path: str, then: FileState | None = None) -> None:
+        """``then`` is the file's state at the start, where the command line named it."""
+        is_system = (
+            path.startswith(_SYSTEM) and not self._in_scratch(path) and not path.startswith("/dev/shm/")
+        )
+        if path in self._wanted or path in self._skipped or is_system or len(self._wanted) >= MOST_FILES:
+            return
+        readable = path if os.path.exists(path) else self._pinned.get(path, path)
+        now, read = _state(readable), self._reads.get(path)
+        if then is None and read is None and (now is None or now.mtime_ns > self._start_ns):
+            if now is not None:
+                self._outputs[path] = None
+            return
+        if now is not None and then is not None and now[:2] != then[:2] and path in self._pinned:
+            readable = self._pinned[path]  # The job has put another file under the name since.
+            now = _state(readable)
+        intact = now is not None and (now[:2] == then[:2] if then else now.mtime_ns <= self._start_ns)
+        state: InputState = "copied" if intact else "missing" if now is None else "changed"
+        shown, source = then or now, os.path.realpath(path)
+        entry = InputFile(path, state, source=read.file_id if read and self._in_scratch(source) else source)
+        if shown is not None:
+            entry = replace(entry, size_bytes=shown.size_bytes, mode=shown.mode, mtime_ns=shown.mtime_ns)
+        if not intact and read is not None and _store_has_original(read, then, readable if now else None):
+            entry = replace(entry, state="restored", size_bytes=read.size_bytes, source=read.file_id)
+            self._wanted[path] = Wanted(entry, file_id=read.file_id)
+        else:
+            self._wanted[path] = Wanted(entry, readable if now else None)
+
+    def _add_folder(self, top: str) -> None:
+        if (top + "/").startswith(_SYSTEM) and not self._in_scratch(top):
+            return
+        own = self._in_scratch(top)
+        entries = list(itertools.islice(_entries(top), (MOST_FILES if own else _MOST_IN_FOREIGN_FOLDER) + 1))
+        holds_task = (self._scratch or os.getcwd()).startswith(top.rstrip("/") + "/")
+        if not own and (
+            holds_task or top == os.path.expanduser("~") or len(entries) > _MOST_IN_FOREIGN_FOLDER
+        ):
+            if top != "/":
+                self._notes.append(
+                    f"The folder {top} is named by the command, but only files named in it are saved."
+                )
+            return
+        self._folders[top] = None
+        for path in entries:
+            if not os.path.isdir(path):
+                self._add(path)
+            elif os.stat(path).st_mtime_ns <= self._start_ns:
+                self._folders[path] = None
+
+    def _listed_in(self, path: str) -> list[str]:
+        """The files that a small text file names, as a list of samples does."""
+        wanted = self._wanted.get(path)
+        if wanted is None or wanted.readable is None or (wanted.entry.size_bytes or 0) > _MOST_LIST_BYTES:
+            return []
+        try:
+            with open(wanted.readable, "rb") as file:
+                content = file.read(_MOST_LIST_BYTES)
+        except OSError:
+            return []
+        words = [] if b"\0" in content else path_words(os.fsdecode(content).splitlines())
+        places = (os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in words)
+        # A script names its programs by their paths too.
+        return [p for p in places if os.path.isfile(p) and (self._in_scratch(p) or not os.access(p, os.X_OK))]
+
+    def _in_scratch(self, path: str) -> bool:
+        return self._scratch is not None and (path + "/").startswith(self._scratch + "/")
+
+
+def _state(path: str) -> FileState | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return FileState.of(status) if stat.S_ISREG(status.st_mode) else None
+
+
+def _store_has_original(read: StoredFile, then: FileState | None, changed: str | None) -> bool:
+    arrived_ns = getattr(read, "mtime_ns", None)
+    if then is not None and (then.size_bytes != read.size_bytes or arrived_ns not in (None, then.mtime_ns)):
+        return False  # The job itself had changed it before the command ran.
+    # A change made through a link has reached the stored file too.
+    return changed is None or not (os.path.islink(changed) or os.stat(changed).st_nlink > 1)
+
+
+def _relatives(token: str, *, is_file: bool) -> Iterator[str]:
+    """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
+    if glob.has_magic(os.path.basename(token)):
+        yield from itertools.islice(glob.iglob(token), MOST_FILES)
+    elif is_file or "." in os.path.basename(token) or os.path.isdir(os.path.dirname(token)):
+        yield from itertools.islice(glob.iglob(glob.escape(token) + ".*"), 50)
+        stem = os.path.splitext(token)[0]
+        yield from (stem + ending for ending in (".bai", ".crai", ".csi", ".dict", ".idx") if is_file)
+
+
+def _entries(top: str) -> Iterator[str]:
+    seen = set()
+    for folder, folders, files in os.walk(top, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        yield from (os.path.join(folder, name) for name in sorted(files) + sorted(folders))

@@ -1,0 +1,39 @@
+"""Puts a worker's spans on the leader's clock when the node's own is plainly wrong."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.span import Span
+from otel_wf.units import NS_PER_S
+
+_TOLERANCE_NS = 2 * NS_PER_S
+
+
+def offset_ns(job: Span, worker: JournalState) -> int:
+    """Zero unless the worker claims to have started before its job was issued, or in the future."""
+    if worker.started_ns is None or attr.CLOSED_BY in job.attributes:
+        return 0
+    latest_ns = job.end_ns or time.time_ns()
+    if job.start_ns - _TOLERANCE_NS <= worker.started_ns <= latest_ns + _TOLERANCE_NS:
+        return 0
+    return max(latest_ns - worker.last_ns, job.start_ns - worker.started_ns)
+
+
+def shifted(span: Span, by_ns: int) -> Span:
+    if not by_ns:
+        return span
+    last_seen = span.number(attr.LAST_SEEN)
+    changes = {
+        attr.CLOCK_OFFSET: by_ns / NS_PER_S,
+        attr.LAST_SEEN: last_seen and last_seen + by_ns / NS_PER_S,
+    }
+    return replace(
+        span.with_attributes(changes),
+        start_ns=span.start_ns + by_ns,
+        end_ns=span.end_ns and span.end_ns + by_ns,
+        events=tuple(event._replace(time_ns=event.time_ns + by_ns) for event in span.events),
+    )

@@ -1,0 +1,32 @@
+"""The few lines with which a run ends."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from otel_wf.analysis.failures import root_failures
+from otel_wf.leader.session import Session
+from otel_wf.recording.reader import Recording
+from otel_wf.text import counted
+
+_MOST_FAILURES = 5
+
+
+def farewell(session: Session, *, succeeded: bool) -> str:
+    run = session.info.id
+    lines = [f"run {run} {'succeeded' if succeeded else 'failed'}; trace {session.run.trace_id}"]
+    groups = root_failures(Recording(session.folder)) if session.failed_jobs else []
+    standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
+    for group in standing[:_MOST_FAILURES]:
+        lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")
+        lines += [f"  {line}" for line in (*group.evidence[:3], group.advice) if line]
+        lines += [f"  $ {command}" for command in group.commands]
+    if len(standing) > _MOST_FAILURES:
+        lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
+    if session.delivery is not None and session.delivery.unsent_bytes():
+        lines.append(f"not all spans were sent; send the rest with: otel-wf send {run}")
+    lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]
+    if session.settings.directory != Path.cwd() / ".otel-wf":
+        lines.append(f"those commands need OTEL_WF_DIR={shlex.quote(str(session.settings.directory))}")
+    return "\n".join(lines)

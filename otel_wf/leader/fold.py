@@ -1,0 +1,180 @@
+"""Folds the journals of the leader's own jobs into the recording, as the run goes on."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.guard import guard
+from otel_wf.leader import clock
+from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.salvage import Salvage
+from otel_wf.leader.settle import Execution, settle, with_worker_facts
+from otel_wf.recording.journal_state import SUFFIX, JournalState, owner_of
+from otel_wf.recording.records import facts_for_tasks
+from otel_wf.recording.span import Span
+from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.writer import RecordingWriter
+
+# NFS can hide a journal's end for a minute, so until then a missing end proves nothing.
+GRACE_S = 70.0
+_SCHEDULER_PATIENCE_S = 300.0
+_MOST_UNWRITTEN_SPANS = 20_000
+_SPANS_A_WRITE = 1000
+
+
+@dataclass
+class _Batch:
+    """What is ready for the recording, and what may go once it is there."""
+
+    spans: list[Span] = field(default_factory=list)
+    curves: dict[str, list[CurvePoint]] = field(default_factory=dict)
+    journals: list[Path] = field(default_factory=list)
+
+
+class Fold:
+    """``finished``, ``awaiting_facts`` and ``on_other_host`` may be changed from any thread."""
+
+    def __init__(
+        self,
+        writer: RecordingWriter,
+        open_spans: OpenSpans,
+        salvage: Salvage,
+        recorded: Callable[[Span], None],
+    ) -> None:
+        self.finished: dict[str, float] = {}  # When, by the monotonic clock.
+        self.awaiting_facts: set[str] = set()
+        self.on_other_host: set[str] = set()
+        self.strays: list[str] = []  # The journals that belong to no open job.
+        self.dropped_spans = 0
+        self._writer = writer
+        self._open = open_spans
+        self._salvage = salvage
+        self._recorded = recorded
+        self._executions: dict[str, dict[str, Execution]] = {}
+        self._batch = _Batch()
+        self._settled: set[str] = set()  # In the batch, and so still among the open spans.
+
+    def step(self, *, last: bool = False) -> None:
+        finished = dict(self.finished)  # Before reading, so that these jobs' journals are as whole as can be.
+        journals: dict[str, list[str]] = {}
+        for name in os.listdir(self._writer.folder.journals):
+            if name.endswith(SUFFIX) and name != self._open.path.name:
+                journals.setdefault(owner_of(name), []).append(name)
+        self.strays = [
+            name for owner, names in journals.items() if not self._open.get(owner) for name in names
+        ]
+        for span_id in dict.fromkeys([*finished, *journals]):
+            span = self._open.get(span_id)
+            if span is None or span_id in self._settled:
+                continue
+            with guard("folding a journal"):
+                for name in journals.get(span_id, ()):
+                    self._read(span, name)
+                if span_id in finished and (
+                    last or self._is_due(span_id, time.monotonic() - finished[span_id])
+                ):
+                    self._settle(span_id)
+            if len(self._batch.spans) >= _SPANS_A_WRITE:
+                self._write()
+        self._write()
+
+    def record(self, span: Span) -> None:
+        self._batch.spans.append(span)
+        self._write()
+
+    def unrecorded(self) -> Iterator[Span]:
+        """Open jobs, and their tasks with the latest readings."""
+        yield from (span for span in self._open.all() if span.type == kinds.JOB)
+        for job_id, executions in self._executions.items():
+            facts = facts_for_tasks(job) if (job := self._open.get(job_id)) else {}
+            for worker, offset_ns in executions.values():
+                for span in (*worker.finals.values(), *worker.drafts()):
+                    if span.type == kinds.TASK:
+                        yield clock.shifted(span, offset_ns).with_attributes(facts)
+
+    def _read(self, job: Span, name: str) -> None:
+        executions = self._executions.setdefault(job.span_id, {})
+        if name in executions:
+            worker, offset_ns = executions[name]
+            worker.read()
+        else:
+            worker = JournalState(self._writer.folder.journals / name).read()
+            if worker.started_ns is None and job.end_ns is None:
+                return
+            offset_ns = clock.offset_ns(job, worker)
+            executions[name] = Execution(worker, offset_ns)
+            if job.end_ns is None:
+                self._open.change(
+                    job.span_id, lambda span: with_worker_facts(span, list(executions.values()))
+                )
+        self._salvage.collect_parcels(worker)
+        # Tasks wait for their job's end, to get its final state. What is below them need not.
+        for span_id in [key for key, span in worker.finals.items() if span.type != kinds.TASK]:
+            self._batch.spans.append(clock.shifted(worker.finals.pop(span_id), offset_ns))
+
+    def _is_due(self, job_id: str, waited_s: float) -> bool:
+        if job_id in self.awaiting_facts and waited_s < _SCHEDULER_PATIENCE_S:
+            return False
+        return self._has_whole_journal(job_id) or job_id not in self.on_other_host or waited_s >= GRACE_S
+
+    def _has_whole_journal(self, job_id: str) -> bool:
+        return any(execution.journal.complete for execution in self._executions.get(job_id, {}).values())
+
+    def _settle(self, span_id: str) -> None:
+        span = self._open.get(span_id)
+        end_is_late = span_id in self.on_other_host and not self._has_whole_journal(span_id)
+        executions = list(self._executions.pop(span_id, {}).values())
+        del self.finished[span_id]
+        self.awaiting_facts.discard(span_id)
+        self.on_other_host.discard(span_id)
+        if span is None:
+            return
+        if span.type != kinds.JOB:
+            self._batch.spans.append(span)
+        elif end_is_late and not span.failed:
+            # Its worker was not killed. The journal stays, and is folded as a stray when its end shows.
+            self._batch.spans += settle(
+                with_worker_facts(span, executions), [], self._salvage.save_for_killed
+            )
+        else:
+            self._batch.spans += settle(span, executions, self._salvage.save_for_killed)
+            for worker, _ in executions:
+                self._batch.curves.update(worker.curves)
+                self._batch.journals.append(worker.path)
+        self._settled.add(span_id)
+
+    def _write(self) -> None:
+        """If the disk is full, keep the batch and try again at the next step."""
+        batch = self._batch
+        with guard("writing the recording"):
+            self._writer.add_curves(batch.curves)
+            batch.curves = {}
+            self._writer.add_spans(batch.spans)
+            spans, batch.spans = batch.spans, []
+            for span in spans:
+                self._recorded(span)
+        if len(batch.spans) > _MOST_UNWRITTEN_SPANS:
+            self.dropped_spans += len(batch.spans)
+            batch.spans, batch.journals = [], []
+        if not batch.spans:
+            self._batch, settled, self._settled = _Batch(), self._settled, set()
+            with guard("removing folded journals"):
+                for path in batch.journals:
+                    path.unlink(missing_ok=True)
+                self._open.forget(settled)
+
+    def unsettled_remote_jobs(self) -> bool:
+        """Whether a moment's patience at the end of the run could bring more of a journal."""
+        return any(
+            job_id in self.on_other_host
+            and not self._has_whole_journal(job_id)
+            and attr.CLOSED_BY not in job.attributes
+            for job_id in list(self.finished)
+            if (job := self._open.get(job_id))
+        )

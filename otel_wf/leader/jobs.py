@@ -1,0 +1,114 @@
+"""What an engine's leader says of its jobs and services. Each call is quick, and safe in any thread."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, replace
+
+from otel_wf.analysis.causes import diagnosed
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.leader.fold import Fold
+from otel_wf.leader.leftovers import stopped
+from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.recording.assignment import Assignment
+from otel_wf.recording.folder import RunFolder, RunInfo
+from otel_wf.recording.span import Link, Span, Value, new_trace_id
+from otel_wf.settings import ExportPolicy
+
+# Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
+SPAN_BUDGET = 2000
+_LEAST_SPANS_A_JOB = 4
+Facts = Mapping[str, Value | None]
+
+
+class Jobs:
+    def __init__(
+        self,
+        folder: RunFolder,
+        info: RunInfo,
+        run: Span,
+        export: ExportPolicy,
+        open_spans: OpenSpans,
+        fold: Fold,
+    ) -> None:
+        self._run = run
+        self._open = open_spans
+        self._fold = fold
+        self._template = Assignment(
+            str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, astuple(export)
+        )
+        self._budget_spent = 0.0
+        self._spans_recorded = self._jobs_recorded = 0
+
+    def issue(
+        self, name: str, facts: Facts, links: Iterable[Link] = (), *, on_other_host: bool = False
+    ) -> Span:
+        job = self._run.child(kinds.JOB, name, time.time_ns(), facts)
+        job = replace(
+            job, links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
+        )
+        self._budget_spent += max(_LEAST_SPANS_A_JOB, self._spans_recorded / (self._jobs_recorded or 1))
+        if max(self._budget_spent, self._spans_recorded) > SPAN_BUDGET:
+            job = replace(job, trace_id=new_trace_id(), parent_id=None).with_link(
+                self._run.ref, kinds.PART_OF
+            )
+        if on_other_host:
+            self._fold.on_other_host.add(job.span_id)
+        self._open.put(job)
+        return job
+
+    def assignment(self, job: Span) -> Assignment:
+        return self._template._replace(
+            trace_id=job.trace_id,
+            span_id=job.span_id,
+            attempt=job.integer(attr.JOB_ATTEMPT) or 1,
+            scheduled=job.span_id in self._fold.on_other_host,
+        )
+
+    def get(self, span_id: str) -> Span | None:
+        """A job or service that is not in the recording yet."""
+        return self._open.get(span_id)
+
+    def annotate(self, span_id: str, facts: Facts, event: str | None = None) -> None:
+        def change(span: Span) -> Span:
+            span = span.with_attributes(facts)
+            return span.with_event(event, time.time_ns()) if event else span
+
+        self._open.change(span_id, change)
+
+    def hold_for_scheduler(self, span_id: str) -> None:
+        """Keep the job out of the recording until ``release``, so that its final state is on it."""
+        self._fold.awaiting_facts.add(span_id)
+
+    def release(self, span_id: str) -> None:
+        self._fold.awaiting_facts.discard(span_id)
+
+    def finish(self, span_id: str, end_ns: int, facts: Facts, *, failed: bool) -> None:
+        def change(span: Span) -> Span:
+            span = span.with_attributes(facts).ended(end_ns, "failed" if failed else None)
+            return diagnosed(span) if failed and span.type == kinds.SERVICE else span
+
+        self._open.change(span_id, change)
+        self._fold.finished[span_id] = time.monotonic()
+
+    def start_service(self, name: str, facts: Facts) -> Span:
+        now_ns = time.time_ns()
+        service = self._run.child(kinds.SERVICE, name, now_ns, facts).with_event("start", now_ns)
+        self._open.put(service)
+        return service
+
+    def stop_all(self) -> None:
+        """The run is ending, and the engine will say no more about what is still open."""
+        for span in self._open.all():
+            if span.type != kinds.RUN and span.end_ns is None:
+                self._open.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))
+                self._fold.finished[span.span_id] = time.monotonic()
+
+    def count_recorded(self, span: Span) -> None:
+        self._spans_recorded += 1
+        self._jobs_recorded += span.type == kinds.JOB
+
+    def _is_open(self, span_id: str) -> bool:
+        return (span := self._open.get(span_id)) is not None and span.end_ns is None

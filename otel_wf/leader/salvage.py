@@ -1,0 +1,99 @@
+"""Incidents that the leader saves: for a worker that was killed, or one that cannot see the run's folder."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+from otel_wf.guard import guard
+from otel_wf.incidents.container_line import parse_container
+from otel_wf.incidents.export import Exporter, Fetch, incident_of, linked_to_export
+from otel_wf.incidents.inputs import Found, InputFinder, Wanted
+from otel_wf.incidents.launch import Launch, Stream
+from otel_wf.incidents.manifest import MANIFEST_FILE, Host, Program, read_manifest
+from otel_wf.incidents.named_paths import snapshot
+from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.journal import Parcel
+from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.records import failure_facts
+from otel_wf.recording.span import Span
+from otel_wf.redaction import Redactor
+from otel_wf.settings import ExportPolicy
+
+_REBUILT = "The worker was killed, so the leader rebuilt this. The environment is the leader's."
+
+
+class Salvage:
+    """``fetch`` copies a file out of the engine's store, where there still is one."""
+
+    def __init__(self, run: RunFolder, policy: ExportPolicy, fetch: Fetch | None) -> None:
+        self._run = run
+        self._policy = policy
+        self._fetch = fetch
+        self._redactor = Redactor(os.environ)
+        self._exporter = Exporter(run, policy, self._redactor, fetch)
+
+    def save_for_killed(self, task: Span, command: Span | None, worker: JournalState) -> list[Span]:
+        """The task and its command with their incident, and the export's span."""
+        if self._policy.mode == "off" or task.text(attr.CAUSE) == causes.CANCELLED:
+            return []
+        with guard("saving a killed worker's incident"):
+            start_ns, failed = time.time_ns(), command or task
+            reads = worker.files_read.get(task.span_id, [])
+            finder = InputFinder(task.text(attr.TASK_FOLDER), failed.start_ns, reads, {})
+            incident = incident_of(failed, task, Host(task.text(attr.HOST) or "unknown"))
+            if command is None:
+                finder.add_task((), {})
+            else:
+                launch = self._launch(command)
+                named = snapshot(launch.argv, launch.cwd, launch.container, launch.stdin.path)
+                older = {
+                    path: state for path, state in named.files.items() if state.mtime_ns <= command.start_ns
+                }
+                finder.add_command(launch, named._replace(files=older))
+                program = command.text(attr.PROGRAM) or command.name
+                failed = command.with_attributes({attr.FAILED_PROGRAM: program})
+                incident = replace(incident, launches=(launch,), program=Program(program))
+            incident = self._exporter.save(replace(incident, notes=(_REBUILT,)), finder.found())
+            failed, export = linked_to_export(failed, task, incident, self._run, start_ns)
+            return [failed, failure_facts(failed, onto=task), export]
+        return []
+
+    def collect_parcels(self, worker: JournalState) -> None:
+        """Bring in each incident whose last file, the manifest, has been announced."""
+        for incident_id in [parcel.incident_id for parcel in worker.parcels if parcel.name == MANIFEST_FILE]:
+            parcels = [parcel for parcel in worker.parcels if parcel.incident_id == incident_id]
+            worker.parcels = [parcel for parcel in worker.parcels if parcel not in parcels]
+            if self._fetch is not None and not (self._run.incidents / incident_id / MANIFEST_FILE).exists():
+                with guard("collecting an incident from the job store"):
+                    self._collect(parcels, self._fetch)
+
+    def _collect(self, parcels: Sequence[Parcel], fetch: Fetch) -> None:
+        file_ids = {parcel.name: parcel.file_id for parcel in parcels}
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._run.path) as holding:
+            fetch(file_ids[MANIFEST_FILE], Path(holding, MANIFEST_FILE))
+            incident = read_manifest(Path(holding))
+        inputs = [
+            Wanted(replace(entry, stored=None, sha256=None), file_id=file_ids.get(entry.stored or ""))
+            for entry in incident.inputs
+        ]
+        self._exporter.save(incident, Found(inputs, incident.folders, incident.outputs))
+
+    def _launch(self, command: Span) -> Launch:
+        argv = command.texts(attr.LAUNCH_ARGS) or command.texts(attr.COMMAND_ARGS)
+        cwd = command.text(attr.WORKING_DIRECTORY) or "/"
+        stdin, stdout = (command.text(name) for name in (attr.STDIN_PATH, attr.STDOUT_PATH))
+        return Launch(
+            argv,
+            cwd,
+            environment=self._redactor.environment(os.environ),
+            stdin=Stream("file", stdin) if stdin else Stream(),
+            stdout=Stream("file", stdout) if stdout else Stream(),
+            container=parse_container(argv, cwd)[0],
+        )

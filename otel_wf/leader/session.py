@@ -1,0 +1,214 @@
+"""One start of a leader: its run span, and the thread that folds journals and makes metrics."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from otel_wf import guard as guards
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+from otel_wf.conventions import spans as kinds
+from otel_wf.delivery.background import BackgroundDelivery
+from otel_wf.delivery.metrics import RunMetrics, otlp_json_line
+from otel_wf.guard import guard, warn_once
+from otel_wf.incidents.export import Fetch
+from otel_wf.leader.fold import Fold
+from otel_wf.leader.jobs import Facts, Jobs
+from otel_wf.leader.leftovers import fold_leftovers
+from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.salvage import Salvage
+from otel_wf.ration import Ration
+from otel_wf.recording.files import append
+from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.journal_state import SUFFIX
+from otel_wf.recording.leader_state import BEAT_S, LeaderState, read_leader_states, write_leader_state
+from otel_wf.recording.reader import Recording
+from otel_wf.recording.resource import resource_for
+from otel_wf.recording.span import Span, SpanRef, known, new_span_id, new_trace_id
+from otel_wf.recording.writer import RecordingWriter
+from otel_wf.settings import Settings
+from otel_wf.text import counted
+from otel_wf.threads import start_thread
+from otel_wf.units import NS_PER_S
+
+_QUICKEST_STEP_S, _SLOWEST_STEP_S = 0.5, 5.0
+_LAST_LOOK_S = 1.0
+# The recording's metrics are for other tools, so they are written ever more rarely.
+_FIRST_METRICS_S, _RAREST_METRICS_S = 60.0, 6 * 3600.0
+
+
+class Session:
+    """``fetch`` copies a file out of the engine's store. ``finish`` must follow."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        run_id: str,
+        workflow: str,
+        engine: str,
+        facts: Facts,
+        fetch: Fetch | None = None,
+    ) -> None:
+        for problem in settings.problems:
+            warn_once(problem, problem)
+        resource = resource_for(engine, run_id, settings.otel)
+        self.settings = settings
+        self.folder = create_run(settings.directory, RunInfo(run_id, workflow, engine, resource))
+        self.info = self.folder.info()
+        self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
+        self.failed_jobs = 0
+        earlier = list(read_leader_states(self.folder).values())
+        self.is_restart = bool(earlier)
+        self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
+        self._writer = RecordingWriter(self.folder)
+        self._state = LeaderState(*self.run.ref, self.run.start_ns, self.run.start_ns)
+        write_leader_state(self.folder, self._writer.id, self._state)
+        self._open = OpenSpans(self.folder, self._writer.id)
+        self._open.put(self.run)
+        self._salvage = Salvage(self.folder, settings.export, fetch)
+        self._metrics = RunMetrics(self.info)
+        self._fold = Fold(self._writer, self._open, self._salvage, self._recorded)
+        self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)
+        self._worker_errors = 0
+        self._leftovers_ration = Ration(share=0.01, allowance_s=1.0)
+        if self.is_restart:
+            with guard("closing the earlier start's spans"):
+                fold_leftovers(self._writer, self._salvage, self._other_journals())
+        self.delivery = BackgroundDelivery(self.folder, settings) if settings.sends else None
+        self._stop = threading.Event()
+        self._thread = start_thread(self._work, "fold")
+
+    def relay(self, journal_name: str, lines: bytes) -> None:
+        """Take in records that came through the engine's store."""
+        if journal_name.endswith(SUFFIX) and Path(journal_name).name == journal_name:
+            append(self.folder.journals / journal_name, lines)
+
+    def finish(self, error: BaseException | None) -> None:
+        self._stop.set()
+        self._thread.join()
+        for callback in self.before_finish:
+            with guard("asking the scheduler about the last jobs"):
+                callback()
+        status = kinds.SUCCEEDED if error is None else kinds.FAILED
+        with guard("folding the last journals"):
+            self.jobs.stop_all()
+            self._fold.step()
+            if self._fold.unsettled_remote_jobs():
+                time.sleep(_LAST_LOOK_S)
+            self._fold.step(last=True)
+            self._fold_leftovers(self._other_journals())
+        with guard("ending the run's span"):
+            self._open.put(self._ended_run(error))
+            self._fold.finished[self.run.span_id] = 0
+            self._fold.step(last=True)
+        with guard("writing the run's last state"):
+            self._beat(status)
+        with guard("making metrics"):
+            self._publish_metrics(status, record=True)
+        if self._worker_errors:
+            count = counted(self._worker_errors, "error")
+            warn_once("CannotRecord", f"workers met {count} in recording, so some telemetry is missing.")
+        if self.delivery is not None:
+            self.delivery.finish()
+
+    def _run_span(self, facts: Facts, earlier: list[LeaderState]) -> Span:
+        parent = SpanRef.from_traceparent(self.settings.traceparent)
+        own = {
+            attr.SPAN_TYPE: kinds.RUN,
+            attr.PIPELINE_NAME: self.info.workflow,
+            attr.PIPELINE_RUN_ID: self.info.id,
+        }
+        run = Span(
+            parent.trace_id if parent else new_trace_id(),
+            new_span_id(),
+            parent.span_id if parent else None,
+            f"run {self.info.workflow}",
+            time.time_ns(),
+            attributes=known({**own, **self.info.span_attributes(), **facts}),
+        )
+        return (
+            run.with_link(SpanRef(earlier[-1].trace_id, earlier[-1].span_id), kinds.RESTART_OF)
+            if earlier
+            else run
+        )
+
+    def _ended_run(self, error: BaseException | None) -> Span:
+        interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+        facts = {
+            attr.PIPELINE_RESULT: "success"
+            if error is None
+            else "cancellation"
+            if interrupted
+            else "failure",
+            attr.CAUSE: causes.CANCELLED if interrupted else None,
+            attr.OWN_ERRORS: self._own_errors() or None,
+        }
+        return self.run.with_attributes(facts).ended(time.time_ns(), type(error).__name__ if error else None)
+
+    def _work(self) -> None:
+        with guard("starting the recording"):
+            for span in Recording(self.folder).recorded() if self.is_restart else ():
+                self._metrics.add(span)
+            marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
+            self._fold.record(marker.ended(marker.start_ns))
+        metrics_due_s, recording_due_s, started_s = 0.0, _FIRST_METRICS_S, time.monotonic()
+        pause_s = 0.0
+        while not self._stop.wait(pause_s):
+            began_s = time.monotonic()
+            with guard("folding journals"):
+                self._fold.step()
+                if self._leftovers_ration.allows():
+                    with self._leftovers_ration:
+                        self._fold_leftovers(self._fold.strays)
+            with guard("writing a sign of life"):
+                if time.time_ns() - self._state.beat_ns > BEAT_S * NS_PER_S:
+                    self._beat(kinds.RUNNING)
+            age_s = began_s - started_s
+            if age_s >= metrics_due_s:
+                metrics_due_s, record = age_s + self.settings.metric_interval_s, age_s >= recording_due_s
+                recording_due_s = age_s + min(age_s, _RAREST_METRICS_S) if record else recording_due_s
+                with guard("making metrics"):
+                    self._publish_metrics(kinds.RUNNING, record=record)
+            # Thousands of running jobs on a slow file system make each look dear, so look less often.
+            pause_s = min(max(_QUICKEST_STEP_S, 10 * (time.monotonic() - began_s)), _SLOWEST_STEP_S)
+
+    def _other_journals(self) -> list[str]:
+        return [path.name for path in self.folder.journals.glob("*" + SUFFIX) if path != self._open.path]
+
+    def _fold_leftovers(self, names: list[str]) -> None:
+        for span in fold_leftovers(self._writer, self._salvage, names) if names else ():
+            self._recorded(span)
+
+    def _recorded(self, span: Span) -> None:
+        self.jobs.count_recorded(span)
+        if span.type == kinds.JOB:
+            self.failed_jobs += span.failed
+            self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
+        with guard("making metrics"):
+            self._metrics.add(span)
+
+    def _own_errors(self) -> int:
+        return guards.contained.total() + self._worker_errors
+
+    def _beat(self, status: str) -> None:
+        self._state = replace(self._state, beat_ns=time.time_ns(), status=status)
+        write_leader_state(self.folder, self._writer.id, self._state)
+
+    def _publish_metrics(self, status: str, *, record: bool) -> None:
+        if self.delivery is None and not record:
+            return
+        request = self._metrics.snapshot(
+            self._fold.unrecorded(),
+            status=status,
+            own_errors=self._own_errors(),
+            dropped_spans=self._fold.dropped_spans + (self.delivery.rejected_spans if self.delivery else 0),
+            unsent_bytes=self.delivery.unsent_bytes() if self.delivery else 0,
+        )
+        if self.delivery is not None:
+            self.delivery.offer_metrics(request)
+        if record:
+            self._writer.add_metrics(otlp_json_line(request))

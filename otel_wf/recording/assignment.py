@@ -1,0 +1,33 @@
+"""What a worker needs to know to record its job. It holds no secret, since it goes on the submit line."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+JOURNAL_SUFFIX = ".journal"
+
+
+class Assignment(NamedTuple):
+    folder: str
+    marker: str
+    run_id: str
+    workflow: str
+    trace_id: str
+    span_id: str  # The parent of its tasks.
+    attempt: int
+    scheduled: bool  # False on the leader's own host, where the scheduler's variables are the leader's.
+    export: tuple[str, int, int]  # The fields of an ExportPolicy.
+
+    def new_journal_name(self) -> str:
+        """A requeued job runs the same command again, perhaps on another host."""
+        return f"{self.span_id}.{os.urandom(4).hex()}{JOURNAL_SUFFIX}"
+
+    def sees_folder(self) -> bool:
+        """The same path on a private disk is another folder, so look for the marker."""
+        try:
+            with open(os.path.join(self.folder, "run.json"), "rb") as file:
+                found = self.marker.encode() in file.read()
+        except OSError:
+            return False
+        return found and os.access(os.path.join(self.folder, "journals"), os.W_OK)

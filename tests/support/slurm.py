@@ -1,0 +1,57 @@
+"""A real four-node Slurm cluster (tests/rig/slurm-cluster) for each test module that asks for one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import RIG, listening, need_root, program
+from tests.support.workspace import Workspace
+
+SLURM = ("--batchSystem=slurm", "--statePollingWait=1", "--defaultCores=1")
+
+
+@dataclass
+class Slurm:
+    folder: Path
+    env: dict
+
+    def rig(self, action, *arguments):
+        command = [RIG / "slurm-cluster", action, self.folder, *arguments]
+        done = subprocess.run(command, env={**os.environ, **self.env}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    def workspace(self):
+        """A fresh workspace that every node sees, with the cluster's settings."""
+        workspace = Workspace(tempfile.mkdtemp(dir=self.folder / "shared"))
+        workspace.env.update(self.env)
+        return workspace
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    program("slurmctld")
+    need_root("the Slurm cluster")
+    folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))  # Socket paths must be short.
+    # Below the range that the kernel hands out, and apart for each test process.
+    port = 20000 + os.getpid() % 1000 * 10
+    while any(map(listening, range(port, port + 7))):
+        port += 10
+    shared = {Path(__file__).parents[2], Path(sys.prefix)}
+    cluster = Slurm(
+        folder,
+        {
+            "SLURM_CONF": str(folder / "etc/slurm.conf"),
+            "SLURM_CLUSTER_PORT": str(port),
+            "SLURM_CLUSTER_SHARE": ":".join(map(str, shared)),
+        },
+    )
+    cluster.rig("up")
+    yield cluster
+    cluster.rig("down")
+    shutil.rmtree(folder, ignore_errors=True)
