@@ -17,6 +17,7 @@ class CriticalPath:
     length_s: float
     running_s: float
     queued_s: float
+    broken: bool  # Its first job waited for something that has no link, as after a restart.
 
     @property
     def between_s(self) -> float:
@@ -59,6 +60,7 @@ def critical_path(tasks: Sequence[TaskRecord], jobs: Iterable[Span]) -> Critical
         length_s=(ended_ns[next(iter(chain))] - began_ns) / NS_PER_S,
         running_s=sum(task.duration_s or 0.0 for task in path),
         queued_s=sum(task.queue_s or 0.0 for task in path),
+        broken=min(ended_ns.values()) < began_ns,
     )
 
 

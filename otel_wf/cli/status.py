@@ -81,6 +81,7 @@ def command(run: str | None, in_full: bool, as_json: bool) -> None:
 _RUNNING = ("TASK", "HOST", "BATCH ID", "TIME", "MEMORY", "OF", "LAST SEEN", "COMMAND")
 _QUEUED = ("STEP", "JOBS", "LONGEST WAIT", "PARTITION", "REASON")
 _FAILED = ("STEP", "ATTEMPTS", "CAUSE", "LATEST", "HOST", "INCIDENT")
+_ALWAYS = ("TASK", "STEP", "MEMORY")  # Other columns are left out when they are empty.
 _NUMBERS = ("TIME", "MEMORY", "OF", "LAST SEEN", "JOBS", "LONGEST WAIT", "ATTEMPTS")
 
 
@@ -110,7 +111,11 @@ def _print_section(title: str, headings: Sequence[str], rows: list[list[str]], l
         return
     echo(f"\n{title}", bold=True)
     shown = rows[:limit]
-    used = [index for index in range(len(headings)) if index == 0 or any(row[index] != "-" for row in shown)]
+    used = [
+        index
+        for index in range(len(headings))
+        if headings[index] in _ALWAYS or any(row[index] != "-" for row in shown)
+    ]
     print_table([headings[i] for i in used], ([row[i] for i in used] for row in shown), _NUMBERS)
     if len(shown) < len(rows):
         echo(f"... and {len(rows) - len(shown):,} more; --all lists them.")

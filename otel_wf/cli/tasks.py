@@ -36,7 +36,8 @@ from otel_wf.recording.records import Cell
 from otel_wf.text import counted, for_spreadsheet, for_terminal, one_line
 from otel_wf.units import NS_PER_S, format_duration, format_size
 
-# The table's columns and their headings. One that is empty in every row is left out.
+# The table's columns and their headings. One that is empty in every row is left out, except these.
+_ALWAYS = ("name", "cores_used", "peak_memory_bytes")
 _HEADINGS = {
     "name": "NAME",
     "attempt": "TRY",
@@ -129,7 +130,9 @@ def _separated_cell(cell: Cell) -> str:
 
 
 def _print_readable(rows: Sequence[Row], chosen: Sequence[str] | None, matching: int) -> None:
-    columns = chosen or [name for name in _HEADINGS if not rows or any(row[name] is not None for row in rows)]
+    columns = chosen or [
+        name for name in _HEADINGS if name in _ALWAYS or any(row[name] is not None for row in rows)
+    ]
     headings = [name.upper() if chosen else _HEADINGS[name] for name in columns]
     cells = [[_readable_cell(row, name, whole=bool(chosen)) for name in columns] for row in rows]
     print_table(headings, cells, [h for h, name in zip(headings, columns, strict=True) if is_numeric(name)])

@@ -20,6 +20,7 @@ class Command:
     id: str
     stage_of: str | None
     start_ns: int
+    pid: int
     line: str
     outcome: str | None  # None where a stage's end was not seen.
     failed: bool
@@ -34,6 +35,7 @@ class Command:
             id=span.span_id,
             stage_of=span.parent_id if span.type == kinds.STAGE else None,
             start_ns=span.start_ns,
+            pid=span.integer(attr.PID) or 0,
             line=command_line(span)[: LONGEST_LINE + 1],
             outcome=_outcome(span),
             failed=span.failed and not span.flag(attr.HANDLED),
@@ -62,8 +64,9 @@ def command_rows(
     began_ns = {command.id: command.start_ns for command in commands}
 
     def place(command: Command) -> tuple[int, str, bool, int]:
+        """A shell forks a pipe's stages in order, while a sampler may see them in any."""
         owner = command.stage_of or command.id
-        return began_ns.get(owner, command.start_ns), owner, command.stage_of is not None, command.start_ns
+        return began_ns.get(owner, command.start_ns), owner, command.stage_of is not None, command.pid
 
     return [
         [

@@ -38,8 +38,9 @@ def _cores(points: Sequence[CurvePoint]) -> list[float | None]:
     since_s = since_cpu_s = 0.0
     for point in points:
         waited_s = point.elapsed_s - since_s
-        only_chance = point is points[-1] and since_s == 0 and waited_s > 0
-        if point.cpu_s is not None and (waited_s >= _SHORTEST_RATE_S or only_chance):
+        left_s = points[-1].elapsed_s - point.elapsed_s  # A short remainder joins the stretch before it.
+        due = min(waited_s, left_s) >= _SHORTEST_RATE_S or (point is points[-1] and waited_s > 0)
+        if point.cpu_s is not None and due:
             rates.append(max(0.0, point.cpu_s - since_cpu_s) / waited_s)
             since_s, since_cpu_s = point.elapsed_s, point.cpu_s
         else:

@@ -35,8 +35,8 @@ _FURTHER_COLUMNS = (
 )
 _FAILURE_TEXTS = {
     "Evidence": attr.EVIDENCE,
-    "Exception": attr.EXCEPTION_STACKTRACE,
     "End of stderr": attr.STDERR_TAIL,
+    "Exception": attr.EXCEPTION_STACKTRACE,
     "End of the scheduler's log": attr.BATCH_STDERR_TAIL,
     "Scheduler's log": attr.BATCH_STDERR_PATH,
     "Worker's log": attr.WORKER_LOG_PATH,

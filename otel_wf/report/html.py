@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jinja2
 
-from otel_wf import __version__
 from otel_wf.analysis.failures import root_failures
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
@@ -67,7 +66,6 @@ def _render(recording: Recording, budget_bytes: int) -> str:
         },
         "advice": advice,
         "number_of": number_of,
-        "version": __version__,
         "style": _asset("report.css"),
         "script": script,
         "script_hashes": [_hash(script), _hash(plotly)],

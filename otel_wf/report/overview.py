@@ -17,6 +17,7 @@ from otel_wf.text import counted
 from otel_wf.units import NS_PER_S
 
 MOST_STEP_ROWS = 200
+_BRIEF_RUN_S = 1800
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,15 @@ class Overview:
     step_numbers: dict[str, int]
     step_rows: list[StepRow]  # Every task is in exactly one.
     path: CriticalPath | None
+    time_unit: str  # Of core-hours and GB-hours, which in a run of seconds would all read as nearly 0.
 
     @staticmethod
     def of(recording: Recording, state: RunState, tasks: Sequence[TaskRecord]) -> Overview:
         now_ns = time.time_ns()
-        timed = state.leader is not None or any(task.start_ns for task in tasks)
+        timed = any(task.start_ns or task.issued_ns for task in tasks) if tasks else state.leader is not None
         steps = by_step(tasks)
         numbers = {step: number for number, step in enumerate(steps)}
+        task_s = sum(task.duration_s or 0 for task in tasks)
         return Overview(
             info=recording.info,
             state=state,
@@ -54,6 +57,7 @@ class Overview:
             step_numbers=numbers,
             step_rows=_step_rows(steps, numbers),
             path=critical_path(tasks, recording.spans(kinds.JOB)),
+            time_unit="seconds" if 0 < task_s < _BRIEF_RUN_S else "hours",
         )
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from otel_wf.analysis.sizing import size_range
 from otel_wf.analysis.sizing_fit import Line
+from otel_wf.analysis.snippets.plan import rounded_up
+from otel_wf.analysis.summary import S_PER_HOUR
 from otel_wf.text import counted, one_line
 from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_size
 
@@ -23,15 +25,23 @@ def amount(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
 
 
+def hours_in(hours: float | None, unit: str) -> str:
+    return amount(hours * S_PER_HOUR if hours and unit == "seconds" else hours)
+
+
 def cpu_time(seconds: float | None) -> str:
     """Clusters count CPU time in hours, never in days."""
-    return f"{amount(seconds / 3600)} h" if seconds and seconds >= 36000 else format_duration(seconds)
+    return (
+        f"{amount(seconds / S_PER_HOUR)} h"
+        if seconds and seconds >= 10 * S_PER_HOUR
+        else format_duration(seconds)
+    )
 
 
 def formula(line: Line) -> str:
     if not line.per_input_byte:
         return f"{format_size(line.base)} for any"
-    return f"{format_size(line.base)} + {line.per_input_byte:.3g} \N{MULTIPLICATION SIGN} input"
+    return f"{format_size(line.base)} + {rounded_up(line.per_input_byte)} \N{MULTIPLICATION SIGN} input"
 
 
 def cores(value: float | None) -> str:
@@ -59,6 +69,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "cores": cores,
     "grouped": "{:,}".format,
     "counted": counted,
+    "hours_in": hours_in,
     "cpu_time": cpu_time,
     "formula": formula,
     "size_range": size_range,

@@ -30,6 +30,14 @@ def test_it_follows_the_predecessor_that_ended_last_not_the_longest():
     path = critical_path(tasks, [job("long", "root"), job("late", "root"), job("join", "long", "late")])
     assert names(path) == ["root", "late", "join"]
     assert (path.length_s, path.running_s, path.queued_s, path.between_s) == (80, 34, 42, 4)
+    assert not path.broken
+
+
+def test_it_says_when_it_does_not_reach_the_start():
+    path = critical_path(
+        [task("before", 0, 5), task("restarted", 9, 10), task("z", 11, 12)], [job("z", "restarted")]
+    )
+    assert (names(path), path.broken) == (["restarted", "z"], True)
 
 
 def test_it_includes_failed_attempts_and_chained_tasks():

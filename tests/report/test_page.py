@@ -227,16 +227,21 @@ def test_a_dead_leader_and_damage_are_said_first(page_of, tmp_path):
     assert "The leader is dead" in first and "1 damaged line" in second
 
 
-def test_what_an_imported_run_lacks_is_not_shown_as_zero(page_of, tmp_path):
-    bare = [task_span(name, more={attr.UNTIMED: True}, request=Request(2)) for name in "ab"]
-    page = page_of(handmade_run(tmp_path, *bare, notes=("Nextflow records no input size.",)))
+def test_what_an_imported_run_lacks_is_not_shown_as_zero(page_of, workspace):
+    workspace.cli("import", workspace.write("tasks.csv", "step,requested_cores\na,2\nb,2\n"))
+    assert "Started" not in workspace.cli("status").stdout
+    page = page_of(workspace.recording())
     assert page.locator(".tile .value").all_inner_texts() == ["2", *["not measured"] * 4]
     assert rows_of(page, "#step-table tfoot") == [["All", "2", "0", *["\N{EN DASH}"] * 8]]
     for section in ("#timeline", "#steps", "#requests", "#sizing"):
         assert page.locator(f"{section} .empty").is_visible()
-    assert "Nextflow records no input size." in text_of(page, "main")
     open_task(page, "a")
     assert "No curve was recorded" in text_of(page, "dialog")
+
+
+def test_a_brief_run_counts_core_seconds(page_of, tmp_path):
+    page = page_of(handmade_run(tmp_path, task_span("a", 0, 10, usage=Usage(cpu_s=5), request=Request(2))))
+    assert text_of(page, "#total-cores") == "Requested cores used 25% 5 of 20 core-seconds"
 
 
 def test_an_empty_run_says_so(page_of, tmp_path):

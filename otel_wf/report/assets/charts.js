@@ -26,6 +26,19 @@ function axis(options = {}) {
   };
 }
 
+// Round values over several orders of magnitude, each in the unit that suits it.
+function logAxis(values, format, unit) {
+  const top = highest(values);
+  const bottom = values.reduce((least, value) => (value > 0 && value < least ? value : least), top);
+  const powers = (base, from, count) => Array.from({ length: count }, (_, index) => base ** (from + index));
+  const round = format === formatSize ? powers(2, 0, 56)
+    : format === formatDuration ? TICK_STEPS
+    : powers(10, -2, 7).flatMap((power) => [power, 2 * power, 5 * power]);
+  const near = round.filter((value) => value >= bottom / 2 && value <= top * 2.5);
+  const ticks = near.filter((_, index) => index % Math.ceil(near.length / 10) === 0);
+  return { type: "log", tickvals: ticks.map(unit.of), ticktext: ticks.map(format === formatDuration ? formatOffset : format) };
+}
+
 async function plot(target, traces, layout) {
   if (!target.data) target.replaceChildren();
   const look = {
@@ -71,7 +84,7 @@ function taskDots(run, tasks, { x, y, describe, boundSymbol, size }) {
       text: own.map((task) => `<b>${plotlyText(shorten(name[task], 60))}</b> ${wanted}<br>${plotlyText(describe(task))}`),
       marker: {
         color: colour(tone),
-        opacity: wanted === "succeeded" ? 0.6 : 0.9,
+        opacity: wanted === "succeeded" && own.length > 60 ? 0.6 : 0.9,
         size: wanted === "succeeded" ? size : size + 2,
         symbol: own.map((task) => (partial[task] && boundSymbol) || "circle"),
       },

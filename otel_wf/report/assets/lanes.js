@@ -35,7 +35,7 @@ function lanesOf(run, bars) {
   const rest = (internal) => [...bars.keys()].filter((task) => !placed.has(task) && run.tasks.internal[task] === internal);
   lanes.push({ name: counted(steps.length - lanes.length, "other step"), tasks: rest(0), minor: true });
   lanes.push({ name: "engine's own jobs", tasks: rest(1), minor: true });
-  for (const lane of lanes) lane.bars = lane.tasks.map((task) => bars[task]).filter(Boolean);
+  for (const lane of lanes) lane.bars = lane.tasks.map((task) => bars[task]).filter(Boolean).sort((a, b) => a.start - b.start);
   return lanes.filter((lane) => lane.bars.length);
 }
 
@@ -43,7 +43,7 @@ function lanesOf(run, bars) {
 function layOut(lanes, view, width) {
   const shown = view.lane ? [view.lane] : lanes;
   const crowded = shown.filter((lane) => !lane.minor && lane.bars.length > 3).length;
-  const tallest = view.lane ? 560 : Math.max(44, 360 / crowded);
+  const tallest = view.lane ? 700 : Math.max(44, 360 / crowded);
   let top = AXIS_HEIGHT + LOAD_HEIGHT;
   const rows = shown.map((lane) => {
     const inner = Math.min(lane.bars.length * ROW_HEIGHT, lane.minor && !view.lane ? 28 : tallest);
@@ -95,7 +95,7 @@ function paintTimeline(canvas, run, layout, view) {
   paintAxis(pen, layout, view);
   paintLoad(pen, layout);
   const critical = new Set(run.critical);
-  for (const row of layout.rows) paintLane(pen, layout, row, run.tasks.status, critical);
+  for (const row of layout.rows) paintLane(pen, layout, view, row, run.tasks, critical);
 }
 
 function paintAxis(pen, layout, view) {
@@ -123,25 +123,30 @@ function paintLoad(pen, layout) {
   pen.fillText("tasks at once", 0, AXIS_HEIGHT + LOAD_HEIGHT / 2);
 }
 
-function paintLane(pen, layout, { lane, bars, top, height, pitch }, status, critical) {
+function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, tasks, critical) {
   pen.fillStyle = colour("line");
   pen.fillRect(0, Math.round(top), layout.width, 1);
   pen.fillStyle = colour(lane.minor ? "faint" : "text");
-  let label = lane.name;
-  for (let most = 40; most > 4 && pen.measureText(label).width > layout.left - 10; most -= 2) label = shorten(lane.name, most);
-  pen.fillText(label, 0, top + height / 2 + 1);
+  const middleOf = (index) => top + LANE_PADDING + (index + 0.5) * pitch;
+  const label = (name, y) => {
+    let fitted = name;
+    for (let most = 40; most > 4 && pen.measureText(fitted).width > layout.left - 10; most -= 2) fitted = shorten(name, most);
+    pen.fillText(fitted, 0, y + 1);
+  };
+  if (view.lane && pitch === ROW_HEIGHT && bars.length) bars.forEach((bar, index) => label(tasks.name[bar.task], middleOf(index)));
+  else label(lane.name, top + height / 2);
 
   const paint = (tone, picks, from, to, least) => {
     const thickness = Math.max(least, pitch > 1.5 ? pitch * 0.75 : pitch);
     pen.fillStyle = colour(tone);
     bars.forEach((bar, index) => {
-      if (!picks(bar)) return;
+      if (!picks(bar) || bar[to] < view.from || bar[from] > view.to) return;
       const x = layout.x(bar[from]);
-      const y = top + LANE_PADDING + (index + 0.5) * pitch - thickness / 2;
+      const y = middleOf(index) - thickness / 2;
       pen.fillRect(x, y, Math.max(1.5, layout.x(bar[to]) - x), thickness);
     });
   };
-  const is = (wanted) => (bar) => status[bar.task] === wanted;
+  const is = (wanted) => (bar) => tasks.status[bar.task] === wanted;
   paint("queued", (bar) => bar.start > bar.issued, "issued", "start", 0.75);
   paint("work", is("succeeded"), "start", "end", 0.75);
   paint("running", is("running"), "start", "end", 0.75);

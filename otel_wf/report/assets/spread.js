@@ -33,21 +33,23 @@ function showSpread(run) {
     const format = share ? formatShare : figure.format;
     const unit = unitFor(format, highest(rows.map((row) => highest(row.tasks.map(valueOf)))));
     const rowOf = new Map(rows.map((row, index) => [row.step.number, index]));
+    const jitter = (task) => (rows[rowOf.get(tasks.step[task])].tasks.length > 1 ? (((task * 0.618034) % 1) - 0.5) * 0.42 : 0);
     const most = Math.floor(MOST_DOTS / rows.length);
     const dots = rows.flatMap((row) => sampled(row.tasks, valueOf, most));
     const traces = [
       ...boxes(rows.map((row) => row.tasks.filter((task) => tasks.status[task] === "succeeded").map(valueOf)), unit),
       ...taskDots(run, dots, {
         x: (task) => unit.of(valueOf(task)),
-        y: (task) => rowOf.get(tasks.step[task]) + (((task * 0.618034) % 1) - 0.5) * 0.42,
+        y: (task) => rowOf.get(tasks.step[task]) + jitter(task),
         describe: (task) => formatFigure(tasks, choice.figure, task) + (asked?.[task] ? ` of ${figure.format(asked[task])}` : ""),
         boundSymbol: figure.grows && "triangle-right",
-        size: dots.length > 600 ? 4 : 6,
+        size: dots.length > 600 ? 4 : dots.length > 60 ? 6 : 9,
       }),
     ];
     byId("spread-note").textContent = [
       "A box is the middle half, with the median; whiskers reach the lowest and the highest. A dot is a task.",
       dots.some((task) => tasks.status[task] === "failed") && "Red ones failed.",
+      log && dots.some((task) => valueOf(task) === 0) && "A log scale cannot show the zeros.",
       figure.grows && dots.some((task) => tasks.partial[task]) && "Triangles are lower bounds.",
       rows.some((row) => row.tasks.length > most) && `A step shows at most ${formatCount(most)} dots; its box is of all.`,
       steps.length < every.length && `These are ${steps.length} of ${counted(every.length, "step")}: those that failed or took longest.`,
@@ -56,7 +58,7 @@ function showSpread(run) {
     return plot(target, traces, {
       height: 50 + rows.length * (rows.length > 12 ? 28 : 44),
       shapes: share ? [request] : [],
-      xaxis: axis({ ticksuffix: unit.suffix, type: log ? "log" : "linear", ...(log && { dtick: "D2", minorloglabels: "complete" }) }),
+      xaxis: axis(log ? logAxis(dots.map(valueOf), format, unit) : { type: "linear", ticksuffix: unit.suffix }),
       yaxis: axis({
         range: [rows.length - 0.5, -0.5], fixedrange: true, showgrid: false, zeroline: false,
         tickvals: [...rows.keys()],

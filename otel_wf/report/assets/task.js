@@ -60,6 +60,7 @@ function setUpTaskDialog(run, chunkOf) {
       ...taskCommands(detail),
       ...furtherFacts(detail?.facts ?? {}, run.tasks.partial[task])));
     if (!dialog.open) dialog.showModal();
+    for (const text of dialog.querySelectorAll("pre")) text.scrollTop = text.scrollHeight; // The end says most.
     if (detail?.curve) await drawCurves(curves, run.tasks, task, detail.curve);
   }
 
@@ -73,7 +74,7 @@ function setUpTaskDialog(run, chunkOf) {
 
 function factList(pairs) {
   return element("dl", { class: "facts" }, ...pairs.map(([label, text]) =>
-    element("div", {}, element("dt", {}, label), element("dd", { class: text === NOT_MEASURED ? "faint" : "" }, text))));
+    element("div", { class: text.length > 28 ? "wide" : "" }, element("dt", {}, label), element("dd", { class: text === NOT_MEASURED ? "faint" : "" }, text))));
 }
 
 function taskFacts({ tasks, steps, originMs }, task, facts) {
