@@ -22,7 +22,7 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
 from otel_wf.text import counted
-from otel_wf.units import format_size
+from otel_wf.units import MIB, format_size
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
 _MEMORY_HEADROOM = 1.1  # Only when no task may be left to a retry.
@@ -103,7 +103,7 @@ def size_range(advice: StepAdvice) -> str:
 def _advise_step(step: str, tasks: list[TaskRecord], retries: bool) -> StepAdvice:
     figure = memory_figure(tasks)
     memory = _fit(memory_points(tasks, figure), None if retries else _MEMORY_HEADROOM)
-    disk = _fit(disk_points(tasks), _DISK_HEADROOM)
+    disk = _fit(disk_points(tasks), _DISK_HEADROOM, MIB)
     walltime = _fit(time_points(tasks), _TIME_HEADROOM, _START_UP_S)
     cores = _cores(tasks)
     basis = next((fit.points for fit in (memory, walltime, disk) if fit), ())
@@ -232,7 +232,7 @@ def _memory_notes(
         )
     if figure == PEAK_MEMORY:
         rss = max(task.usage.peak_rss_bytes or 0 for task in tasks)
-        if rss > 1.25 * max(point.value for point in memory.points):
+        if rss > max(memory.line.at(max(sizes, default=0)), *(point.value for point in memory.points)):
             yield f"A scheduler that polls would count up to {format_size(rss)}: {FIGURES['peak_rss_bytes']}."
 
 

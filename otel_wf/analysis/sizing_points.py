@@ -27,7 +27,11 @@ def memory_figure(tasks: Sequence[TaskRecord]) -> str:
         for task in tasks
     )
     # Nextflow measures nothing else.
-    only_rss = all(task.usage.peak_memory_bytes in (None, task.usage.peak_rss_bytes) for task in tasks)
+    only_rss = all(
+        task.usage.peak_memory_bytes is None
+        or (task.batch_system is None and task.usage.peak_memory_bytes == task.usage.peak_rss_bytes)
+        for task in tasks
+    )
     return PEAK_RSS if polled or only_rss else PEAK_MEMORY
 
 

@@ -196,6 +196,8 @@ def _formula(fit: Fit) -> str:
 def _hours(hours: float | None) -> str | None:
     if hours is None:
         return None
+    if abs(hours) < 0.005:
+        return "about 0" if hours else "0"
     return f"{hours:,.0f}" if abs(hours) >= 99.5 else f"{hours:.2g}"
 
 

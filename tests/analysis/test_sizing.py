@@ -99,3 +99,9 @@ def test_the_runners_own_jobs_and_queued_ones_get_no_advice():
     tasks = [task(internal=True), task(step="sort", status="queued")]
     assert advise(tasks) == []
     assert only(tasks, internal=True).step == "align"
+
+
+def test_a_local_pilot_warns_of_what_a_polling_scheduler_would_count():
+    advice = only([task(usage={"peak_rss_bytes": 2 * G}, batch_system="single_machine")] * 20)
+    assert advice.memory.line.base < 1.15 * G
+    assert any("polls would count up to 1.9 GiB" in note for note in advice.notes)

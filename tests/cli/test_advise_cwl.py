@@ -8,6 +8,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import MIB
 from tests.support.servers import program
+from tests.support.slurm import SLURM
 from tests.support.synthetic import handmade_run, task_span
 
 pytest.importorskip("cwltool")
@@ -44,7 +45,26 @@ WORKFLOW = """\
           arguments: [echo, $(runtime.ram)]
           stdout: ram
           outputs:
-            ram: {type: string, outputBinding: {glob: ram, loadContents: true, outputEval: "$(self[0].contents)"}}
+            ram:
+              type: string
+              outputBinding: {glob: ram, loadContents: true, outputEval: "$(self[0].contents)"}
+"""
+HOLDER = """\
+    cwlVersion: v1.2
+    class: CommandLineTool
+    requirements: {ResourceRequirement: {ramMin: 1500, tmpdirMin: 10, outdirMin: 10}}
+    inputs: {reads: {type: File, inputBinding: {}}}
+    baseCommand: [python3, -c, "import sys, time; held = open(sys.argv[1], 'rb').read() * 40; time.sleep(3)"]
+    outputs: {}
+"""
+SCATTER = """\
+    cwlVersion: v1.2
+    class: Workflow
+    requirements: {ScatterFeatureRequirement: {}}
+    inputs: {reads: "File[]"}
+    outputs: {}
+    steps:
+      hold: {run: tool.cwl, scatter: reads, in: {reads: reads}, out: []}
 """
 
 
@@ -73,5 +93,28 @@ def test_each_job_gets_the_request_for_its_own_input(workspace):
     command = ("toil-cwl-runner", "--overrides", "overrides.yml", "--retryCount=0", "flow.cwl", "inputs.json")
     got = json.loads(workspace.run(*command, env={"TOIL_OTEL_ENDPOINT": None}).stdout)
     small, large = map(int, got["align"])
-    assert 200 < small < 260 and 700 < large < 900
+    assert 200 < small - 80 < 260 and 700 < large - 80 < 900
     assert 100 < int(got["inline"]) < 140
+
+
+def test_a_rerun_on_slurm_with_a_larger_input_asks_for_less_and_no_job_runs_out(slurm):
+    program("node")
+    workspace = slurm.workspace()
+    workspace.write("tool.cwl", HOLDER)
+    workspace.write("flow.cwl", SCATTER)
+
+    def run(sizes_mib, *options):
+        write_inputs(workspace, sizes_mib)
+        store = f"--jobStore={workspace.path}/store"
+        workspace.run("toil-cwl-runner", *SLURM, store, "--retryCount=0", *options, "flow.cwl", "inputs.json")
+        return workspace.json("tasks", "--step", "hold", "--sort", "input")
+
+    pilot = run([1, 2, 4, 6])
+    assert workspace.json("advise")[0]["memory_figure"] == "peak_rss_bytes"
+    workspace.write("overrides.yml", workspace.cli("advise", "--format", "cwl").stdout)
+    small, large = run([1, 12], "--overrides", "overrides.yml")
+
+    assert large["peak_memory_bytes"] > 1.5 * pilot[-1]["peak_memory_bytes"]
+    for task in (small, large):
+        assert (task["status"], task["attempt"]) == ("succeeded", 1) and task["partition"]
+        assert task["peak_rss_bytes"] < task["requested_memory_bytes"] < 2 * task["peak_rss_bytes"]

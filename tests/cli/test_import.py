@@ -75,3 +75,10 @@ def test_a_folder_that_cannot_be_written_is_named(workspace):
     workspace.write("t.csv", "step\nalign\n")
     refused = workspace.cli("import", "t.csv", status=1, env={"OTEL_WF_DIR": "t.csv/runs"})
     assert "Set OTEL_WF_DIR" in refused.stderr
+
+
+def test_an_imported_run_can_be_sent(workspace, receiver):
+    workspace.cli("import", NEXTFLOW)
+    workspace.cli("send", "--endpoint", receiver.url)
+    assert receiver.span_ids == sorted(span.span_id for span in workspace.spans())
+    assert len(receiver.spans) == 7 and receiver.metrics

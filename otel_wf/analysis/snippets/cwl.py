@@ -12,8 +12,12 @@ from otel_wf.analysis.sizing_fit import Line
 from otel_wf.analysis.snippets.plan import Plan, comment, formula, whole
 from otel_wf.units import MIB
 
+# The worker evaluates the expression again, and its Node.js stays, counted against the job. With
+# version 20 that is about 40 MiB.
+_NODE_BYTES = 80 * MIB
 # Counts the files of a job, with secondary files and listings. A runner may not know every size, or the
-# defaults, when it asks; the input is then taken to be no smaller than the largest seen.
+# defaults, when it asks; the input is then taken to be no smaller than the largest seen, and otherwise
+# no smaller than the smallest.
 _EXPRESSION = """\
 ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in inputs; }});
   (function add(value) {{
@@ -22,7 +26,7 @@ ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in input
     if (value.class === "Directory") known = known && "listing" in value;
     Object.keys(value).forEach(function (key) {{ add(value[key]); }});
   }})(inputs);
-  var mib = Math.max(bytes, known ? 0 : {largest}) / 1048576;
+  var mib = Math.max(bytes, known ? {smallest} : {largest}) / 1048576;
   return Math.ceil({formula}); }}"""
 
 
@@ -66,6 +70,7 @@ def _overrides(target: str, plans: Sequence[Plan]) -> Iterator[str]:
     if disk:
         yield from (f"        {name}Min: {whole(disk.base / 2, MIB)}" for name in ("tmpdir", "outdir"))
     if memory and follows_input:
+        yield f"        # {_NODE_BYTES // MIB} MiB of this is for the Node.js that works it out."
         yield "        ramMin: |-"
         yield from (f"          {line}" for line in _expression(memory, plans).split("\n"))
         yield from _javascript(target, plans)
@@ -76,7 +81,7 @@ def _overrides(target: str, plans: Sequence[Plan]) -> Iterator[str]:
 def _line(plan: Plan, fit: Fit | None, asked: int | None, *, fixed: bool = False) -> Line | None:
     if fit is None:
         return Line(asked) if asked else None
-    if fixed or not (plan.cwl and plan.cwl.file_inputs):
+    if fixed or plan.cwl is None:
         return Line(fit.line.at(plan.input_bytes or 0))
     return plan.line(fit)
 
@@ -91,14 +96,15 @@ def _covering(lines: Sequence[Line | None]) -> Line | None:
 def _expression(memory: Line, plans: Sequence[Plan]) -> str:
     return _EXPRESSION.format(
         names=json.dumps(sorted({name for plan in plans if plan.cwl for name in plan.cwl.file_inputs})),
+        smallest=min(plan.advice.smallest_input_bytes or 0 for plan in plans),
         largest=max(plan.input_bytes or 0 for plan in plans),
-        formula=formula(memory, MIB, "mib"),
+        formula=formula(Line(memory.base + _NODE_BYTES, memory.per_input_byte), MIB, "mib"),
     )
 
 
 def _javascript(target: str, plans: Sequence[Plan]) -> Iterator[str]:
     """Turned on for the step where there is one, so that a tool keeps its own expressionLib."""
-    warning = "This needs Node.js. Remove it if it hides an expressionLib, or fix the size with --scale 1."
+    warning = "This needs Node.js. Remove it if it hides an expressionLib. --scale 1 prints plain numbers."
     steps = {plan.cwl.step_uri or target for plan in plans if plan.cwl} or {target}
     for step in sorted(steps, key=lambda step: (step != target, step)):
         if step != target:
