@@ -58,14 +58,13 @@ def _board(name: str, about: str, panels: list[Panel]) -> dashboard.Dashboard:
 
 
 def _choice(name: str, series: str, label: str) -> dashboard.QueryVariable:
-    newest_first = model.VariableSort.ALPHABETICAL_DESC  # A run's ID begins with its date.
     return (
         dashboard.QueryVariable(name)
         .label(name.capitalize())
         .datasource(SOURCE)
         .query(f"label_values({series}, {label})")
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(newest_first if label == q.RUN else model.VariableSort.ALPHABETICAL_ASC)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
         .multi(True)
         .include_all(True)
         .all_value(".+")

@@ -13,7 +13,7 @@ _GROUP = (q.WORKFLOW, q.RUN, q.STEP, q.PROGRAM, q.CAUSE)
 
 def panels() -> list[Panel]:
     return [
-        _total("Failed tasks", "Every failed attempt, also if a retry succeeded.", m.TASK_FAILURES).span(8),
+        _total("Failed tasks", "Also retried ones, and those that a failure ended.", m.TASK_FAILURES).span(8),
         _total("Failed commands", "Without those that a job dealt with.", m.SUBPROCESS_FAILURES).span(8),
         _total("Failed jobs", "Submissions to the batch system that failed.", m.JOB_FAILURES).span(8),
         _incidents(),

@@ -120,7 +120,7 @@ FAILURE_LATEST = Metric(
 )
 
 OWN_ERRORS = Metric("wf.telemetry.errors", "level", "{error}", "Faults in otel-wf that the sender knows of")
-DROPPED_SPANS = Metric("wf.telemetry.dropped", "level", "{span}", "Spans that the endpoint refused")
+DROPPED_SPANS = Metric("wf.telemetry.dropped", "level", "{span}", "Spans that were left out or refused")
 UNSENT = Metric("wf.telemetry.unsent", "level", "By", "Recorded spans that are not delivered yet")
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Metric))

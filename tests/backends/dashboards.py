@@ -15,7 +15,7 @@ class Viewer:
     """A variable that is not given is All. ``later_s`` looks from that far in the future."""
 
     def __init__(self, stack, later_s=0, **chosen):
-        self._stack, self._later_s = stack, later_s
+        self._stack, self._end_s = stack, time.time() + later_s
         self._values = {"__range": "7d", "__rate_interval": "1m"}
         for variable in BOARDS["runs"]["templating"]["list"]:
             if variable["type"] == "query":
@@ -29,7 +29,7 @@ class Viewer:
 
     def series(self, target):
         """Each series as its labels and values."""
-        query, end = self._filled(target["expr"]), time.time() + self._later_s
+        query, end = self._filled(target["expr"]), self._end_s
         if target["instant"]:
             return [(labels, [value]) for labels, value in self._stack.query(query, time=end)]
         result = self._stack.api("query_range", query=query, start=end - _RANGE_S, end=end, step=1)["result"]
