@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from otel_wf.settings import Settings
 
 # Each has a PATCHES table. Importing one must not import its engine.
-_SEAM_TABLES = ("otel_wf.engines.toil.seams",)
+_SEAM_TABLES = ("otel_wf.engines.toil.seams", "otel_wf.engines.snakemake.seams")
 
 endpoint_from_code: str | None = None  # Set by otel_wf.instrument().
 
@@ -23,3 +24,10 @@ def current_settings() -> Settings:
     from otel_wf.settings import read_settings
 
     return read_settings(endpoint=endpoint_from_code)
+
+
+def settings_beyond_toil() -> Settings:
+    """For the other engines, to which TOIL_OTEL_ENDPOINT does not speak."""
+    from otel_wf.settings import read_settings
+
+    return read_settings({**os.environ, "TOIL_OTEL_ENDPOINT": ""}, endpoint=endpoint_from_code)

@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import click
+
+from otel_wf.capture.tool import Tool
+from otel_wf.engines.standalone.api import recorded
+from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
+from otel_wf.engines.standalone.run import RUN_VARIABLE, checked_run_name
+from otel_wf.guard import say
+from otel_wf.recording.usage import Request
+from otel_wf.units import parse_size
+
+_NOT_RUNNABLE, _NOT_FOUND = 126, 127  # As in a shell.
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--name", "step", metavar="STEP", help="The step's name. Default: the program's.")
+@click.option("--label", help="Tells this task from the step's others. Default: Slurm's array index.")
+@click.option(
+    "--run",
+    envvar=RUN_VARIABLE,
+    metavar="NAME",
+    help=f"The run to make or join. Default: {RUN_VARIABLE}, else the Slurm job or array, else a new one.",
+)
+@click.option(
+    "--input", "inputs", multiple=True, metavar="PATH", help="A file or folder that it reads. Repeatable."
+)
+@click.option(
+    "--cores", type=click.FloatRange(0, 10**6, min_open=True), metavar="N", help="What was requested."
+)
+@click.option("--memory", metavar="SIZE", help="What was requested, such as 8G. Both default to Slurm's.")
+@click.argument("words", nargs=-1, required=True, metavar="-- CMD...")
+def command(
+    step: str | None,
+    label: str | None,
+    run: str | None,
+    inputs: tuple[str, ...],
+    cores: float | None,
+    memory: str | None,
+    words: tuple[str, ...],
+) -> None:
+    """Run any command as a task, and end as it ends."""
+    step = step or os.path.basename(words[0]) or "command"
+    run, request = run and checked_run_name(run), Request(cores, parse_size(memory) if memory else None)
+    passthrough = Passthrough()
+    with (
+        contextlib.suppress(subprocess.CalledProcessError),
+        recorded(step, label, run, inputs, request, step) as task,
+    ):
+        if task is not None:
+            task.tool = Tool(_succeeded)
+        try:
+            returncode = passthrough.run(words)
+        except OSError as error:
+            say(f"cannot run {words[0]}: {error.strerror}")
+            returncode = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+        if not _succeeded(returncode):
+            raise subprocess.CalledProcessError(returncode, words[0])
+    exit_like(returncode)
+
+
+def _succeeded(returncode: int) -> bool:
+    """SIGPIPE only means that the reader had had enough."""
+    return returncode in (0, -signal.SIGPIPE)

@@ -1,0 +1,45 @@
+"""Names and requests, read from Snakemake's jobs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.span import Value
+from otel_wf.recording.usage import Request
+
+_MB = 10**6
+
+
+def members(job: Any) -> list[Any]:
+    """A group is submitted as one, but each of its rules is recorded as a job."""
+    return list(job) if job.is_group() else [job]
+
+
+def name_of(job: Any) -> str:
+    """Unique in a run and the same in each of its processes, which Snakemake's job numbers are not."""
+    wildcards = ",".join(f"{name}={value}" for name, value in sorted(job.wildcards_dict.items()))
+    return f"{job.rule.name}[{wildcards}]" if wildcards else str(job.rule.name)
+
+
+def facts_of(job: Any) -> dict[str, Value | None]:
+    """What a job's span and its task's span both say."""
+
+    def resource(name: str, unit: int) -> int | None:
+        value = job.resources.get(name)
+        return int(value * unit) or None if isinstance(value, int | float) else None
+
+    request = Request(
+        cores=float(job.threads) or None,
+        memory_bytes=resource("mem_mb", _MB),
+        disk_bytes=resource("disk_mb", _MB),
+        walltime_s=resource("runtime", 60),
+        accelerators=f"gpu:{gpus}" if (gpus := resource("gpu", 1)) else None,
+    )
+    return {
+        attr.STEP: job.rule.name,
+        attr.TASK_NAME: name_of(job),
+        attr.JOB_ID: name_of(job),
+        attr.INTERNAL: job.is_norun or None,
+        **request.attributes(),
+    }

@@ -1,0 +1,33 @@
+"""Every place where Snakemake is patched, and what each is for."""
+
+from otel_wf.hooks import Patches, Seam
+
+_LEADER = "otel_wf.engines.snakemake.leader_hooks:"
+_WORKER = "otel_wf.engines.snakemake.worker_hooks:"
+_SCHEDULER = "snakemake.scheduling.job_scheduler"
+_EXECUTORS = "snakemake_interface_executor_plugins.executors."
+
+SEAMS = (
+    Seam(
+        "snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "recording where Snakemake was started"
+    ),
+    Seam(_SCHEDULER, "JobScheduler.schedule", _LEADER + "lead", "the run's span"),
+    Seam(_SCHEDULER, "JobScheduler.run", _LEADER + "issue_jobs", "job spans"),
+    Seam(_SCHEDULER, "JobScheduler._handle_error", _LEADER + "fail_job", "the end of failed jobs"),
+    Seam("snakemake.dag", "DAG.finish", _LEADER + "finish_job", "the end of job spans"),
+    Seam(
+        _EXECUTORS + "base",
+        "AbstractExecutor.report_job_submission",
+        _LEADER + "note_submission",
+        "the scheduler's job IDs",
+    ),
+    Seam(
+        _EXECUTORS + "real",
+        "RealExecutor.format_job_exec",
+        _LEADER + "pass_assignments",
+        "the tasks of run: rules and cluster jobs",
+    ),
+    Seam("snakemake.executors.local", "Executor.cached_or_run", _WORKER + "run_rule", "task spans"),
+    Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
+)
+PATCHES = Patches(SEAMS)

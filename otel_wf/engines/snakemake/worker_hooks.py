@@ -1,0 +1,126 @@
+"""Turns the running of a rule into a task, in Snakemake's main process or in one started for the job."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from collections.abc import Awaitable
+from typing import Any
+
+from otel_wf.capture.blame import chain_of
+from otel_wf.capture.task import Task
+from otel_wf.capture.tool import Tool
+from otel_wf.capture.worker import Worker
+from otel_wf.conventions import attributes as attr
+from otel_wf.engines.snakemake import leader_hooks
+from otel_wf.engines.snakemake.descriptions import facts_of, name_of
+from otel_wf.engines.snakemake.handover import given_assignments
+from otel_wf.guard import guard
+from otel_wf.hooks import Call, Steps
+from otel_wf.redaction import Redactor
+
+_RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
+# Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides.
+_undecided: dict[str, Task] = {}
+
+
+def run_rule(call: Call) -> Steps:
+    job, run = call.argument("job"), leader_hooks.active
+    if call.argument("run_func").__name__ == "spawn_job":
+        return  # The process that it starts records the task.
+    assignments, name = run.assignments(job) if run else given_assignments(), name_of(job)
+    if name not in assignments:
+        return
+    worker = Worker(assignments[name])
+    worker.shares_history = shared = run is not None or len(assignments) > 1
+    span = worker.task_span(name, job.rule.name, facts_of(job))
+    task = Task(worker, span, owns_process=not shared, is_users=_is_users)
+    with guard("sizing a rule's inputs"):
+        _declare_inputs(task, job)
+    if not job.is_run:  # A run: block may handle a command's failure.
+        good = (0, -signal.SIGTERM) if job.is_service else (0,)  # That is how a service is told to stop.
+        log = next((_path(job, file) for file in job.log), None)
+        task.tool = Tool(good.__contains__, stderr_path=log)
+    yield
+    error = _cause_of(call.error)
+    if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
+        error = None
+    if error is None and _missing_outputs(job):
+        _undecided[name] = task
+    else:
+        _end(task, error)
+
+
+def check_outputs(call: Call) -> Steps:
+    yield
+    if call.error is None:
+        call.result = _after_checking(call.instance, call.result)
+
+
+async def _after_checking(job: Any, checking: Awaitable[Any]) -> Any:
+    error = None
+    try:
+        return await checking
+    except Exception as raised:
+        error = raised
+        raise
+    finally:
+        with guard("ending a rule's task"):
+            _decide(job, error)
+
+
+def _decide(job: Any, error: Exception | None) -> None:
+    task, run = _undecided.pop(name_of(job), None), leader_hooks.active
+    if task is not None:
+        if error is not None:
+            made = [str(file) for file in job.output if os.path.exists(_path(job, file))]
+            facts = {
+                attr.MISSING_OUTPUT: f"it did not make {', '.join(_missing_outputs(job)) or 'an output'}"
+            }
+            if task.tool and task.last_command:
+                task.failures.fail_after_all(task.last_command, {**facts, attr.OUTPUTS_MADE: made})
+            else:
+                task.annotate({**facts, attr.OUTPUTS_MADE: made})
+        _end(task, error)
+    elif error is not None and run is not None:
+        # Such as a failed ensure(). The task is over, so its job says why.
+        for assignment in run.assignments(job).values():
+            message = Redactor(os.environ).text(str(error))
+            facts = {attr.EXCEPTION_TYPE: type(error).__name__, attr.EXCEPTION_MESSAGE: message}
+            run.session.jobs.annotate(assignment.span_id, facts)
+
+
+def _end(task: Task, error: BaseException | None) -> None:
+    task.end(error)
+    task.worker.close()
+
+
+def _declare_inputs(task: Task, job: Any) -> None:
+    if any(_is_flagged(file, "pipe", "service") for file in job.input):
+        return  # How much comes through a pipe is not known.
+    for file in job.input:
+        task.files.note_staged(os.path.abspath(file))
+
+
+def _missing_outputs(job: Any) -> list[str]:
+    expected = (file for file in job.output if not _is_flagged(file, "touch", "pipe", "service"))
+    return [str(file) for file in expected if not os.path.exists(_path(job, file))]
+
+
+def _path(job: Any, file: str) -> str:
+    return os.path.abspath(os.path.join(job.shadow_dir or "", file))
+
+
+def _is_flagged(file: Any, *flags: str) -> bool:
+    return any(map(getattr(file, "flags", {}).get, flags))
+
+
+def _cause_of(error: BaseException | None) -> BaseException | None:
+    """Snakemake wraps whatever a rule raises."""
+    return next((each for each in chain_of(error) if type(each).__name__ != "RuleException"), error)
+
+
+def _is_users(module: str, function: str) -> bool:
+    """A Snakefile's own code runs under the name of Snakemake's workflow module."""
+    return not module.startswith("snakemake") or (module, function) == _RUNS_SHELL or module == _SNAKEFILE

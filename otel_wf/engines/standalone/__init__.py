@@ -1,0 +1,1 @@
+"""Tasks with no engine: ``otel-wf exec`` and ``otel_wf.task``."""

@@ -1,0 +1,130 @@
+"""``otel_wf.task``: a block of Python as a task."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, replace
+from pathlib import Path, PurePath
+
+from otel_wf import engines
+from otel_wf.capture.task import Task
+from otel_wf.capture.worker import Worker
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.engines.standalone.allocation import Allocation, allocation_in
+from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
+from otel_wf.guard import guard, warn_once
+from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
+from otel_wf.recording.span import new_span_id, new_trace_id
+from otel_wf.recording.usage import Request
+from otel_wf.units import parse_size
+
+AnyPath = str | os.PathLike[str]
+_runs: dict[str | None, StandaloneRun] = {}  # By name. None is this process's own.
+_joining: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
+
+
+@contextmanager
+def task(
+    step: str,
+    *,
+    label: object = None,
+    run: str | None = None,
+    inputs: AnyPath | Iterable[AnyPath] = (),
+    cores: float | None = None,
+    memory: int | str | None = None,
+) -> Iterator[None]:
+    """Record a block, or each call of a decorated function, as a task of ``step``.
+
+    ``label`` tells it from the step's other tasks, and ``run`` names a run that other processes may join.
+    ``inputs`` are the files and folders that it reads. ``cores`` and ``memory`` (bytes, or text such as
+    ``"8G"``) are what was requested for it. Exceptions pass through, and leave an incident.
+    """
+    request = Request(cores)
+    with guard("reading a task's request"):
+        request = Request(cores, parse_size(memory) if isinstance(memory, str) else memory)
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    with recorded(step, label, run, paths, request, PurePath(sys.argv[0]).stem.lstrip("-") or "python"):
+        yield
+
+
+class _OneTask(Assignment):
+    """Never requeued under the same ID, so its journal's name can be known."""
+
+    def new_journal_name(self) -> str:
+        return self.span_id + JOURNAL_SUFFIX
+
+
+@contextmanager
+def recorded(
+    step: str, label: object, run_name: str | None, inputs: Iterable[AnyPath], request: Request, program: str
+) -> Iterator[Task | None]:
+    """Gives None if nothing can be recorded. ``program`` names the workflow if nothing else does."""
+    begun = error = None
+    with guard("beginning a task"):
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+            allocation = allocation_in(os.environ)
+            run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), allocation, program)
+            begun = _begin(run, allocation, str(step), label, request)
+            _declare(begun, inputs)
+    try:
+        yield begun
+    except BaseException as raised:
+        is_clean_exit = isinstance(raised, SystemExit) and not raised.code
+        error = None if is_clean_exit or isinstance(raised, GeneratorExit) else raised
+        raise
+    finally:
+        if begun is not None:
+            with guard("ending a task"):
+                begun.end(error)
+                if not begun.in_fork:
+                    run.fold(Path(run.folder.journals, begun.worker.assignment.new_journal_name()))
+        error = None  # The traceback holds this frame.
+
+
+def _join(name: str, allocation: Allocation, program: str) -> StandaloneRun:
+    key, settings = name or allocation.run, engines.settings_beyond_toil()
+    with _joining.setdefault(os.getpid(), threading.Lock()):
+        # A worker that changes its folder between tasks stays in its run.
+        moved = key in _runs and _runs[key].settings.directory != settings.directory
+        if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):
+            _runs[key] = StandaloneRun(settings, key, name or allocation.job_name or program)
+        return _runs[key]
+
+
+def _begin(run: StandaloneRun, allocation: Allocation, step: str, label: object, request: Request) -> Task:
+    info, parent = run.info, run.next_parent()
+    assignment = _OneTask(
+        str(run.folder.path),
+        info.marker,
+        info.id,
+        info.workflow,
+        parent.trace_id if parent else new_trace_id(),
+        new_span_id(),
+        allocation.attempt,
+        scheduled=True,
+        export=astuple(run.settings.export),
+    )
+    worker = Worker(assignment)
+    worker.shares_history = True  # Even `exec` may not be the first command in its job's cgroup.
+    label = allocation.array_index if label is None else label
+    name = worker.redactor.text(step if label is None else f"{step}.{label}")
+    span = worker.task_span(name, step, {**allocation.request.attributes(), **request.attributes()})
+    span = replace(span, parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
+    if run.caller and not parent:
+        span = span.with_link(run.caller, kinds.PART_OF)
+    return Task(worker, span)
+
+
+def _declare(begun: Task, inputs: Iterable[AnyPath]) -> None:
+    paths = [os.path.abspath(path) for path in inputs]
+    if unsized := [path for path in paths if not (os.path.isfile(path) or os.path.isdir(path))]:
+        warn_once("input", f"{unsized[0]} is no file or folder, so the task's input size is unknown.")
+        begun.files.staged += paths
+        return
+    for path in paths:
+        begun.files.note_staged(path)

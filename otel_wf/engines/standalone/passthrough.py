@@ -1,0 +1,97 @@
+"""Runs a command so that, to its caller, it seems to have been run directly."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from otel_wf.capture.usage import procfs
+
+_FORWARDED = frozenset(
+    signal.Signals[f"SIG{name}"]
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "XCPU", "URG", "WINCH")
+)
+_SI_KERNEL = 0x80
+_PR_SET_PDEATHSIG = 1
+
+
+class Passthrough:
+    """From its making, signals are held for the command."""
+
+    def __init__(self) -> None:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
+        # If SIGCHLD were ignored, the command's status would be lost.
+        self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
+        _undo_locale_coercion()
+
+    def run(self, words: Sequence[str]) -> int:
+        """The status, as Popen gives it. Raises OSError if the command cannot be started."""
+        early = signal.sigpending() & _FORWARDED
+        process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._child_setup())
+        while process.poll() is None:
+            number, from_terminal = _next_signal()
+            # A terminal signals its whole foreground group, so the command has had that one.
+            if number != signal.SIGCHLD and (not from_terminal or number in early):
+                os.kill(process.pid, number)
+            early.discard(number)
+        return process.returncode
+
+    def _child_setup(self) -> Callable[[], None]:
+        import ctypes
+
+        prctl = getattr(ctypes.CDLL(None), "prctl", None)
+
+        def set_up() -> None:
+            if prctl is not None:  # SIGKILL cannot be forwarded, so the kernel is asked to.
+                prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+            signal.signal(signal.SIGCHLD, self._on_child)
+            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+        return set_up
+
+
+def exit_like(returncode: int) -> NoReturn:
+    """End with this status, or of this signal."""
+    if returncode < 0:
+        atexit._run_exitfuncs()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would overwrite the command's.
+        if -returncode != signal.SIGKILL:
+            signal.signal(-returncode, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-returncode})
+        signal.raise_signal(-returncode)
+    sys.exit(returncode if returncode >= 0 else 128 - returncode)
+
+
+def _next_signal() -> tuple[int, bool]:
+    awaited = {*_FORWARDED, signal.SIGCHLD}
+    if not hasattr(signal, "sigwaitinfo"):
+        return signal.sigwait(awaited), False
+    info = signal.sigwaitinfo(awaited)
+    return info.si_signo, info.si_code == _SI_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
+
+
+def _as_execvp(words: Sequence[str]) -> list[str]:
+    """Shells and ``env`` give a script with no ``#!`` to sh. Popen refuses it."""
+    path = shutil.which(words[0])
+    try:
+        with open(path if path and os.path.isfile(path) else "", "rb") as file:
+            start = file.read(80)
+    except OSError:
+        return list(words)
+    return list(words) if start.startswith(b"#!") or b"\0" in start else ["/bin/sh", str(path), *words[1:]]
+
+
+def _undo_locale_coercion() -> None:
+    """In the C locale Python sets LC_CTYPE for itself, which would change how the command treats bytes."""
+    if given := procfs.read("/proc/self/environ"):
+        os.environ.pop("LC_CTYPE", None)
+        for entry in given.split(b"\0"):
+            if entry.startswith(b"LC_CTYPE="):
+                os.environb[b"LC_CTYPE"] = entry.partition(b"=")[2]

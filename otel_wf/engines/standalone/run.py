@@ -1,0 +1,101 @@
+"""A run with no leader. Each task folds its own journal, so tasks need no word with each other."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import re
+import socket
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otel_wf.errors import UserError
+from otel_wf.guard import guard, say, warn_once
+from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.resource import resource_for
+from otel_wf.recording.span import SpanRef
+from otel_wf.recording.writer import RecordingWriter
+from otel_wf.settings import Settings
+
+if TYPE_CHECKING:
+    from otel_wf.delivery.background import BackgroundDelivery
+
+ENGINE = "standalone"
+RUN_VARIABLE = "OTEL_WF_RUN"
+_MOST_IN_CALLERS_TRACE = 100
+
+
+def checked_run_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+@-]*", name) or len(os.fsencode(name)) > 200:
+        raise UserError(
+            f"{name!r} cannot name a run, since it names a folder too. Use up to 200 letters, digits and "
+            "._+@- and begin with a letter or digit."
+        )
+    return name
+
+
+class StandaloneRun:
+    """With a ``name``, any process may join it, and ``otel-wf send`` is its one sender.
+
+    Without, it is this process's own, and this process sends it.
+    """
+
+    def __init__(self, settings: Settings, name: str | None, workflow: str) -> None:
+        for problem in settings.problems:
+            warn_once(problem, problem)
+        run_id = checked_run_name(name) if name else os.urandom(6).hex()
+        proposed = RunInfo(run_id, workflow, ENGINE, resource_for(ENGINE, run_id, settings.otel))
+        self.settings = settings
+        self.folder = create_run(settings.directory, proposed)
+        self.info = self.folder.info()
+        self.caller = SpanRef.from_traceparent(settings.traceparent)
+        # Nobody counts the tasks of a shared run, and together they could overflow the caller's trace.
+        self._room_in_callers_trace = 0 if name else _MOST_IN_CALLERS_TRACE
+        # One host's appends are whole, however many of its processes make them. Two hosts' are not.
+        host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
+        self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
+        self._sender_pid = os.getpid() if settings.sends and not name else None
+        self._first_to_send = threading.Lock()
+        if name and settings.sends and self.info.marker == proposed.marker:
+            say(f"run {name} is recorded but not sent. To send it as it goes: otel-wf send {name} --follow")
+
+    def next_parent(self) -> SpanRef | None:
+        """None makes the task the root of a trace of its own."""
+        self._room_in_callers_trace -= 1
+        return self.caller if self._room_in_callers_trace >= 0 else None
+
+    def fold(self, journal_path: Path) -> None:
+        """The journal has no goodbye, so a sender leaves it alone for as long as this process lives."""
+        journal = JournalState(journal_path).read()
+        if not journal.finals:
+            raise UserError(
+                f"cannot write in {journal_path.parent}, so a task was not recorded. Set OTEL_WF_DIR to a "
+                "writable folder with free space."
+            )
+        left_open = [span.ended(span.end_ns or journal.last_ns, span.error) for span in journal.drafts()]
+        self._writer.add_curves(journal.curves)
+        self._writer.add_spans([*left_open, *journal.finals.values()])
+        journal_path.unlink(missing_ok=True)
+        if self._sender_pid == os.getpid() and self._first_to_send.acquire(blocking=False):
+            self._start_sending()
+
+    def _start_sending(self) -> None:
+        from otel_wf.delivery.background import BackgroundDelivery
+
+        atexit.register(self._finish_sending, BackgroundDelivery(self.folder, self.settings))
+
+    def _finish_sending(self, delivery: BackgroundDelivery) -> None:
+        from otel_wf.delivery.metrics import RunMetrics
+        from otel_wf.recording.reader import Recording
+
+        if self._sender_pid != os.getpid():
+            return
+        with guard("making metrics"):
+            recording, metrics = Recording(self.folder), RunMetrics(self.info)
+            for span in recording.recorded():
+                metrics.add(span)
+            delivery.offer_metrics(metrics.snapshot((), status=recording.state().status))
+        delivery.finish()

@@ -1,0 +1,93 @@
+"""Starts a job's services in this process, and gives the job their new addresses."""
+
+from __future__ import annotations
+
+import io
+import os
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from toil.job import Job, Promise
+
+from otel_wf.engines.toil.debugging.addresses import changed_parts, earlier_addresses, readdressed
+from otel_wf.engines.toil.debugging.arguments import replace_values
+from otel_wf.engines.toil.descriptions import names_of
+from otel_wf.guard import say
+from otel_wf.redaction import Redactor
+from otel_wf.text import counted
+
+
+@dataclass
+class Service:
+    """``host`` is the job in which Toil runs it."""
+
+    host: Any
+    earlier: list[object]  # The addresses that it had in the run.
+    address: object = None
+    instance: Any = None
+    changes: dict[str | int, str | int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return names_of(self.host.description).step
+
+    @staticmethod
+    def load(description: Any, store: Any) -> Service:
+        host = Job.loadJob(store, description)
+        return Service(host, earlier_addresses(host, store))
+
+    def instructions(self) -> str:
+        """For a user who is to start it."""
+        module = self.host.serviceModule
+        place = f"at {_shown(self.earlier[-1])}" if self.earlier else "at an address that was not recorded"
+        return f"the service {self.name} (module {module.name} in {module.dirPath}), which was {place}"
+
+    @contextmanager
+    def running(self, store: Any, file_store: Any, earlier_services: list[Service]) -> Iterator[None]:
+        host = self.host
+        # Unpickled only now, since it may hold a promise of its parent service's address.
+        self.instance = Job._unpickle(
+            Job._loadUserModule(host.serviceModule), io.BytesIO(host.pickledService)
+        )
+        for other in earlier_services:
+            other.readdress(self.instance)
+        self.instance.assignConfig(store.config)
+        host._fileStore = file_store
+        self.address = self.instance.start(host)
+        try:
+            host._fulfillPromises(self.address, store)
+            self.changes = {a: b for old in self.earlier for a, b in changed_parts(old, self.address)}
+            was = f"; in the run it was at {_shown(self.earlier[-1])}" if self.earlier else ""
+            say(f"started the service {self.name} at {_shown(self.address)}{was}")
+            yield
+        finally:
+            try:
+                self.instance.stop(host)
+            except Exception as error:  # It must not hide how the job went.
+                say(f"warning: the service {self.name} did not stop well: {error!r}")
+
+    def readdress(self, holder: Any) -> int:
+        """A job in between may have passed the address on as a plain value."""
+        return replace_values(holder, lambda value: readdressed(value, self.changes)) if self.changes else 0
+
+    def hand_to(self, job: Any) -> None:
+        promised = any(key in Promise.filesToDelete for keys in self.host._rvs.values() for key in keys)
+        if count := self.readdress(job):
+            say(f"put {self.name}'s new address in place of the old, in {counted(count, 'value')} of the job")
+        elif not promised and self.earlier[-1:] != [self.address]:
+            say(
+                f"warning: the job's arguments hold no address of {self.name} that could be replaced. If it "
+                f"reads one from elsewhere, such as a file, start {self.instructions()}, at that address "
+                "yourself, and run this with --no-services."
+            )
+
+
+def _shown(address: object) -> str:
+    brief = reprlib.Repr()
+    brief.maxstring = brief.maxother = 2000
+    brief.maxdict = 20
+    shown = vars(address) if type(address).__repr__ is object.__repr__ else address
+    return Redactor(os.environ).text(brief.repr(shown))

@@ -1,0 +1,100 @@
+"""Lays out the stored files that a job's arguments refer to, under readable names."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from toil.fileStores import FileID
+from toil.jobStores.abstractJobStore import NoSuchFileException
+
+from otel_wf.engines.toil.debugging.arguments import plain_values
+from otel_wf.guard import say
+from otel_wf.text import counted
+from otel_wf.units import format_size
+
+_FILE, _FOLDER = "toilfile:", "toildir:"
+# How a file store's ID begins when a job keeps it as a plain string.
+_ID_STARTS = ("files/", "files-flat/", "job-files/")
+_MOST_LISTED = 20
+
+
+def export_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
+    found: dict[str, str] = {}
+    for value in plain_values(job):
+        with contextlib.suppress(ValueError, IndexError, RuntimeError):  # Text that only begins like a URI.
+            for file_id, name in _files_in(value):
+                found.setdefault(file_id, name)
+    folder.mkdir()
+    disk = shutil.disk_usage(folder)
+    room_bytes, lines = min(limit_bytes, disk.free - disk.total // 10), []
+    for file_id, name in found.items():
+        if not _exists(store, file_id):
+            lines.append(f"{name} is no longer in the job store ({file_id})")
+        elif (size_bytes := store.get_file_size(file_id)) > room_bytes:
+            reason = "is over OTEL_WF_EXPORT_LIMIT or would leave under a tenth of the disk"
+            lines.append(f"{name} ({format_size(size_bytes)}) {reason}; it is {file_id} in the job store")
+        else:
+            path = _free_path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            store.read_file(file_id, str(path))
+            room_bytes -= size_bytes
+            lines.append(f"{path.relative_to(folder)} ({format_size(size_bytes)})")
+    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
+    heading = f"it refers to {counted(len(found), 'stored file')}" + (f", in {folder}:" if found else "")
+    say("\n  ".join([heading, *lines[:_MOST_LISTED], *more]))
+
+
+def _files_in(value: object) -> Iterator[tuple[str, str]]:
+    if not isinstance(value, str):
+        return
+    if isinstance(value, FileID) or value.startswith(_ID_STARTS):
+        yield value, _plain(unquote(value))
+    elif value.startswith(_FILE):
+        packed = value.removeprefix(_FILE)
+        # CWL gives the packed ID. WDL quotes it, and adds the task, the folder and the file's name.
+        file_id = FileID.unpack(packed if ":" in packed else unquote(packed.partition("/")[0]))
+        yield file_id, _plain(unquote(packed))
+    elif value.startswith(_FOLDER):
+        yield from _files_below(*_listing_of(value))
+
+
+def _listing_of(uri: str) -> tuple[Mapping[str, Any], str]:
+    try:
+        from toil.lib.directory import decode_directory
+    except ImportError:  # Before Toil 9 only the CWL runner had folders.
+        from toil.cwl.cwltoil import decode_directory
+    contents, _, _, *named = decode_directory(uri)
+    return contents, _plain(named[0] if named and named[0] else "folder")
+
+
+def _files_below(contents: Mapping[str, Any], place: str) -> Iterator[tuple[str, str]]:
+    for name, entry in contents.items():
+        path = f"{place}/{_plain(name)}"
+        if isinstance(entry, dict):
+            yield from _files_below(entry, path)
+        else:
+            yield from ((file_id, path) for file_id, _ in _files_in(entry))
+
+
+def _plain(name: str) -> str:
+    last = os.path.basename(name.rstrip("/"))
+    return "input" if last in ("", ".", "..") else last
+
+
+def _exists(store: Any, file_id: str) -> bool:
+    try:
+        return bool(store.file_exists(file_id))
+    except NoSuchFileException:
+        return False
+
+
+def _free_path(folder: Path, name: str) -> Path:
+    paths = (folder / (name if number == 1 else f"{number}-{name}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists() and not any(map(Path.is_file, path.parents)))
