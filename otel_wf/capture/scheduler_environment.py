@@ -15,14 +15,14 @@ _SCHEDULERS = {
     "aws_batch": ("AWS_BATCH_JOB_ID", "AWS_BATCH_JQ_NAME", ""),
     "grid_engine": ("JOB_ID", "QUEUE", ""),
 }
-_GPU_VARIABLES = ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+# Only what a scheduler sets itself: CUDA_VISIBLE_DEVICES may have come along from the user's shell.
+_GPU_VARIABLES = {"slurm": "SLURM_JOB_GPUS", "lsf": "CUDA_VISIBLE_DEVICES_ORIG", "grid_engine": "SGE_HGR_gpu"}
 
 
 def scheduler_facts(environ: Mapping[str, str]) -> dict[str, Value]:
     for system, (job_id, partition, node) in _SCHEDULERS.items():
         if job_id in environ and (system != "grid_engine" or "SGE_ROOT" in environ):
-            gpus = next(filter(None, map(environ.get, _GPU_VARIABLES)), "")
-            count = 0 if gpus in ("", "NoDevFiles", "-1") else len(gpus.split(","))
+            count = len(environ.get(_GPU_VARIABLES.get(system, ""), "").replace(",", " ").split())
             return known(
                 {
                     attr.BATCH_SYSTEM: system,

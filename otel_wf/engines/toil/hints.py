@@ -1,12 +1,18 @@
-"""Route hints: a name on a job that a rule in OTEL_WF_ROUTES can match."""
+"""Route hints: a name on a job, from Python, CWL or WDL, that a rule in OTEL_WF_ROUTES can match."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
-# A plain string on the job's description, which a worker without otel-wf can still unpickle.
-HINT_STAMP = "otel_wf_hint"
+from otel_wf.conventions import cluster
+from otel_wf.engines.toil.descriptions import FACTS_STAMP
+from otel_wf.guard import warn_once
+from otel_wf.hooks import Call, Steps
+
 JobT = TypeVar("JobT")
+_OVERRIDE = "otelwf:RouteOverride"
 
 
 def hint(job: JobT, name: str) -> JobT:
@@ -14,14 +20,73 @@ def hint(job: JobT, name: str) -> JobT:
 
     Call it in the job that creates ``job``, before or after adding it. With no rules it has no effect.
     """
-    description = getattr(job, "description", None)
+    description = getattr(getattr(job, "encapsulatedJob", None) or job, "description", None)
     if not hasattr(description, "jobStoreID"):
         raise TypeError(f"otel_wf.hint() takes a Toil job, not {type(job).__name__}")
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"a hint is a name such as 'fast-io', not {name!r}")
-    setattr(description, HINT_STAMP, name.strip())
+    _stamp(description, name)
     return job
 
 
 def hint_of(description: Any) -> str | None:
-    return getattr(description, HINT_STAMP, None)
+    name: str | None = getattr(description, FACTS_STAMP, {}).get(cluster.REQUEST_HINT)
+    return name
+
+
+def pass_on(call: Call) -> Steps:
+    """A job with a promised requirement only makes the real one, as its child."""
+    yield
+    job = call.instance
+    if call.error is None and (name := hint_of(job.description)):
+        for child_id in job.description.childIDs:
+            if child_id in job._registry:
+                _stamp(job._registry[child_id].description, name)
+
+
+def read_override(call: Call) -> None:
+    """cwltool takes only requirements from overrides, so hand the hint down as an enclosing step would."""
+    target, context = call.argument("toolpath_object").get("id"), call.argument("loadingContext")
+    for override in context.overrides_list or ():
+        hints = override.get("hints") if override.get("overrideTarget") == target else None
+        if isinstance(hints, Mapping):
+            hints = [{**body, "class": key} for key, body in hints.items() if isinstance(body, Mapping)]
+        if name := _cwl_hint(hints or ()):
+            context = context.copy()
+            context.hints = [*(context.hints or ()), {"class": _OVERRIDE, "hint": name}]
+            call.replace("loadingContext", context)
+
+
+def stamp_cwl(call: Call) -> Steps:
+    yield
+    if call.error is None:
+        tool = call.instance.cwltool
+        overrides = [entry["hint"] for entry in tool.hints if entry.get("class") == _OVERRIDE]
+        name = overrides[-1] if overrides else _cwl_hint([*tool.hints, *tool.requirements])
+        _stamp(call.instance.description, name)
+
+
+def stamp_wdl(call: Call) -> Steps:
+    yield
+    runtime = call.argument("runtime_bindings")
+    if call.error is None and runtime.has_binding("route_hint"):
+        _stamp(call.instance.description, runtime.resolve("route_hint").value)
+
+
+def _cwl_hint(entries: Any) -> str | None:
+    """The innermost. The class's prefix stands for whichever address the document gave it."""
+    for entry in reversed(entries):
+        kind = str(entry.get("class")) if isinstance(entry, Mapping) else ""
+        if re.search(r"[#/:]Route$", kind):
+            if entry.get("hint") is not None:
+                return str(entry["hint"])
+            if re.search(r"otel.?wf", kind):
+                warn_once("Route", "a CWL Route has no hint, so it is ignored. Write {hint: NAME}.")
+    return None
+
+
+def _stamp(description: Any, name: object) -> None:
+    """Plain values, which a worker without otel-wf can still unpickle. The task's span repeats them."""
+    if name is not None and str(name).strip():
+        facts = {**getattr(description, FACTS_STAMP, {}), cluster.REQUEST_HINT: str(name).strip()}
+        setattr(description, FACTS_STAMP, facts)

@@ -1,0 +1,1 @@
+"""Questions to cluster schedulers, for any engine."""

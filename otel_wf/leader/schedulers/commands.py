@@ -1,0 +1,36 @@
+"""Runs a scheduler's own programs."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+PATIENCE_S = 30.0
+# A user's defaults for these programs would filter or reformat the answer.
+_DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_")
+
+
+class Answer(NamedTuple):
+    output: str | None  # None if the program is absent, failed or took too long.
+    complaint: str
+
+
+def ask(argv: Sequence[str], timeout_s: float = PATIENCE_S) -> Answer:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_DEFAULTS)}
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout_s,
+            env={**environment, "LC_ALL": "C", "SLURM_TIME_FORMAT": "%s"},
+        )
+    except OSError as error:
+        return Answer(None, f"cannot run {argv[0]}: {error.strerror}")
+    except subprocess.TimeoutExpired:
+        return Answer(None, f"{argv[0]} did not answer in {timeout_s:.0f} s")
+    return Answer(None if done.returncode else done.stdout, done.stderr.strip())

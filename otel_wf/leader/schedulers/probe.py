@@ -1,0 +1,75 @@
+"""Submits one small job to see a node as a worker would.
+
+The answer is the job's exit status, a bit for each test, since the node may share no folder at all.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Event
+
+from otel_wf.leader.schedulers.commands import PATIENCE_S, ask
+from otel_wf.leader.schedulers.slurm import Slurm
+from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE
+from otel_wf.text import one_line
+
+_NAME = "otel_wf_probe"
+# Each reads a script on stdin, waits for the job and exits with its status. Torque has no way to wait, so
+# that line is PBS Pro's.
+SUBMIT = {
+    SLURM: f"sbatch --wait --job-name={_NAME} --time=2 --output=/dev/null",
+    GRID_ENGINE: f"qsub -sync y -V -S /bin/sh -N {_NAME} -j y -o /dev/null",
+    LSF: f"bsub -K -J {_NAME} -W 2 -o /dev/null",
+    TORQUE: f"qsub -W block=true -V -S /bin/sh -N {_NAME} -j oe -o /dev/null",
+}
+_CANCEL = {SLURM: "scancel", GRID_ENGINE: "qdel", LSF: "bkill", TORQUE: "qdel"}
+_JOB_ID = r"(?m)^(?:Submitted batch job |Your job |Job <|(?=\d+\.\S+$))(\d+)"
+_FIRST_STATUS = 3  # The submitting programs use the lower ones.
+_MOST_TESTS = 6  # GridEngine gives 99 and 100 a meaning.
+
+
+@dataclass(frozen=True)
+class Probe:
+    passed: tuple[bool, ...] = ()  # Empty if it did not run.
+    node: str | None = None
+    problem: str | None = None
+    timed_out: bool = False
+
+
+def probe(system: str, argv: Sequence[str], tests: Sequence[str], give_up: Event) -> Probe:
+    """``tests`` are shell commands. The job is cancelled when ``give_up`` is set."""
+    assert len(tests) <= _MOST_TESTS
+    script = ["#!/bin/sh", f"status={_FIRST_STATUS}"]
+    script += [f"{{ {test}; }} </dev/null || status=$((status + {2**n}))" for n, test in enumerate(tests)]
+    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:
+        source.write("\n".join([*script, "exit $status\n"]).encode(errors="surrogateescape"))
+        source.seek(0)
+        try:
+            process = subprocess.Popen(argv, stdin=source, stdout=output, stderr=output)
+        except OSError as error:
+            return Probe(problem=f"cannot run {argv[0]}: {error.strerror}")
+        while process.poll() is None and not give_up.wait(0.1):
+            pass
+        code = process.poll()
+        process.kill()
+        process.wait()
+        output.seek(0)
+        said = output.read().decode(errors="replace")
+    job_id = match[1] if (match := re.search(_JOB_ID, said)) else None
+    if job_id is None:
+        return Probe(problem=f"{argv[0]} did not take the probe: {one_line(said, 400) or 'no answer'}")
+    status = Slurm().statuses((), PATIENCE_S).get(job_id) if system == SLURM else None
+    if code is None or code < 0:
+        cancelled = ask([_CANCEL[system], job_id]).output is not None
+        why = f" ({status.reason})" if status and status.reason else ""
+        fate = "so it was cancelled" if cancelled else "and could not be cancelled"
+        return Probe(problem=f"job {job_id} did not run in time{why}, {fate}", timed_out=True)
+    if not 0 <= code - _FIRST_STATUS < 2 ** len(tests):
+        return Probe(problem=f"job {job_id} did not finish: {status.state if status else f'status {code}'}")
+    return Probe(
+        tuple(not (code - _FIRST_STATUS) >> n & 1 for n in range(len(tests))), status and status.node
+    )

@@ -1,0 +1,174 @@
+"""What Slurm's controller (squeue) and its accounting (sacct) say of jobs."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import cluster
+from otel_wf.leader.schedulers.commands import ask
+from otel_wf.recording.span import Value, known
+
+_FINAL_STATES = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
+    *("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "REVOKED", "SPECIAL_EXIT"),
+)
+# Both begin with the same columns.
+_SQUEUE = "JobID State Partition NodeList SubmitTime StartTime EndTime TimeLimit tres-alloc Reason"
+_SQUEUE += " exit_code RestartCnt"
+_SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS"
+_IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: str
+    partition: str | None = None
+    node: str | None = None
+    queue_s: int | None = None
+    elapsed_s: int | None = None
+    time_limit_s: int | None = None
+    accelerators: str | None = None
+    reason: str | None = None
+    exit: str | None = None  # "status:signal"
+    peak_memory_bytes: int | None = None
+    cancelled_by: str | None = None
+    requeues: int = 0
+    earlier: tuple[str, ...] = ()  # How each requeued execution ended, and where.
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in _FINAL_STATES
+
+    def attributes(self) -> dict[str, Value]:
+        return known(
+            {
+                attr.BATCH_STATE: self.state,
+                attr.BATCH_PARTITION: self.partition,
+                attr.BATCH_NODE: self.node,
+                attr.BATCH_QUEUE_DURATION: self.queue_s,
+                attr.BATCH_TIME_LIMIT: self.time_limit_s,
+                attr.BATCH_ACCELERATORS: self.accelerators,
+                attr.BATCH_PENDING_REASON: self.reason if self.state == "PENDING" else None,
+                attr.BATCH_REASON: self.reason if self.is_final else None,
+                attr.BATCH_EXIT: self.exit if self.is_final else None,
+                attr.BATCH_REQUEUES: self.requeues or None,
+                cluster.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
+                cluster.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
+                cluster.BATCH_CANCELLED_BY: self.cancelled_by,
+                cluster.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
+            }
+        )
+
+
+class Slurm:
+    def __init__(self) -> None:
+        self._has_accounting = True
+
+    def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
+        """The user's jobs in one question to the controller, and those that have ended in one to sacct."""
+        columns = ",".join(f"{name}:|" for name in _SQUEUE.split())
+        argv = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "-O", columns]
+        found = parse_squeue(ask(argv, timeout_s).output or "")
+        if not (ended and self._has_accounting):
+            return found
+        ids = ",".join(list(ended)[:_IDS_A_QUERY])
+        answer = ask(["sacct", "-nP", "--duplicates", f"--jobs={ids}", f"--format={_SACCT}"], timeout_s)
+        self._has_accounting = not re.search("storage is disabled|cannot run", answer.complaint)
+        for job_id, status in parse_sacct(answer.output or "").items():
+            live = found.get(job_id)
+            if live is None:
+                found[job_id] = status
+            elif status.state == live.state:  # Only the controller keeps the reason.
+                found[job_id] = replace(status, reason=status.reason or live.reason, requeues=live.requeues)
+            else:  # Accounting lags.
+                found[job_id] = replace(live, earlier=status.earlier)
+        return found
+
+
+def parse_squeue(output: str) -> dict[str, JobStatus]:
+    found = {}
+    for cells in (line.split("|") for line in output.splitlines()):
+        if len(cells) >= len(_SQUEUE.split()):
+            reason, wait_status, restarts = (cell.strip() for cell in cells[9:12])
+            code = _number(wait_status)
+            found[cells[0].strip()] = replace(
+                _status(cells),
+                reason=None if reason in ("None", "") else reason,
+                exit=None if code is None else f"0:{code & 127}" if code & 127 else f"{code >> 8 & 255}:0",
+                requeues=_number(restarts) or 0,
+            )
+    return found
+
+
+def parse_sacct(output: str) -> dict[str, JobStatus]:
+    found: dict[str, JobStatus] = {}
+    for cells in (line.split("|") for line in output.splitlines()):
+        if len(cells) != len(_SACCT.split(",")):
+            continue
+        job_id, _, step = cells[0].partition(".")
+        before = found.get(job_id)
+        if not step:
+            # Slurm also uses an ID again when its counter wraps. That older job ended for good.
+            was_requeued = before and before.state in ("REQUEUED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+            earlier = (*before.earlier, f"{before.state} on {before.node}") if before and was_requeued else ()
+            found[job_id] = replace(_status(cells), exit=cells[9], earlier=earlier, requeues=len(earlier))
+        elif before and step == "batch":
+            reason = "OutOfMemory" if cells[1] == "OUT_OF_MEMORY" else None
+            found[job_id] = replace(before, peak_memory_bytes=_bytes(cells[10]), reason=reason)
+    return found
+
+
+def _status(cells: list[str]) -> JobStatus:
+    state, partition, nodes, submit, start, end, limit, resources = (cell.strip() for cell in cells[1:9])
+    node = None if nodes in ("", "None assigned") else nodes
+    state, _, canceller = state.partition(" by ")
+    return JobStatus(
+        state,
+        partition if partition and "," not in partition else None,  # Several: not chosen yet.
+        node,
+        queue_s=_between(submit, start) if node else None,  # Without a node, the start is a guess.
+        elapsed_s=_between(start, end) if node else None,
+        time_limit_s=_seconds(limit),
+        accelerators=_accelerators(resources) if node else None,
+        cancelled_by=_user(canceller),
+    )
+
+
+def _accelerators(resources: str) -> str | None:
+    """Slurm lists a typed device twice: ``gres/gpu=2,gres/gpu:a100=2``."""
+    devices = dict(re.findall(r"gres/([^=,]+)=(\d+)(?=,|$)", resources))
+    plain = [name for name in devices if not any(other.startswith(name + ":") for other in devices)]
+    return ",".join(f"{name}:{devices[name]}" for name in plain) or None
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
+
+
+def _between(earlier: str, later: str) -> int | None:
+    return max(0, int(later) - int(earlier)) if earlier.isdecimal() and later.isdecimal() else None
+
+
+def _seconds(limit: str) -> int | None:
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
+    if match is None:
+        return None
+    return sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def _bytes(size: str) -> int | None:
+    """Zero means that the job ended before Slurm's first reading."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGT]?)", size)
+    return (round(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) or None) if match else None
+
+
+def _user(uid: str) -> str | None:
+    try:
+        return pwd.getpwuid(int(uid)).pw_name
+    except (KeyError, ValueError):
+        return f"user {uid}" if uid else None

@@ -1,0 +1,136 @@
+"""Follows submitted jobs from a thread, and puts the scheduler's last word on each before it is recorded."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from dataclasses import dataclass
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.guard import guard, warn_once
+from otel_wf.leader.jobs import Facts, Jobs
+from otel_wf.leader.schedulers.commands import PATIENCE_S
+from otel_wf.leader.schedulers.slurm import JobStatus, Slurm
+from otel_wf.recording.span import Span
+from otel_wf.redaction import Redactor
+from otel_wf.threads import start_thread
+
+_QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
+_LOOKS_FOR_AN_END = 4
+_LAST_QUERY_S, _LAST_LOOK_S = 5.0, 15.0
+_TAIL_BYTES, _TAIL_LINES = 8192, 20
+# Reasons that waiting does not cure.
+_STUCK = (
+    r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
+    r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held"
+)
+
+
+def pause_s(age_s: float, last_query_s: float) -> float:
+    """Seldom in a long run, and more seldom the longer the controller takes to answer."""
+    usual_s = min(max(_QUICKEST_S, age_s / 10), _SLOWEST_S)
+    return max(usual_s, min(20 * last_query_s, _SLOWEST_WHEN_BUSY_S))
+
+
+@dataclass
+class _Followed:
+    batch_id: str
+    looks: int = 0  # Since the engine said that it had ended.
+
+
+class Watch:
+    """Without a scheduler to ask, it only reads the logs of failed jobs."""
+
+    def __init__(self, jobs: Jobs, scheduler: Slurm | None) -> None:
+        self._jobs = jobs
+        self._scheduler = scheduler
+        self._redactor = Redactor(os.environ)
+        self._followed: dict[str, _Followed] = {}
+        self._stop = threading.Event()
+        self._thread = start_thread(self._work, "scheduler")
+
+    def follow(self, span_id: str, batch_id: str) -> None:
+        self._jobs.hold_for_scheduler(span_id)
+        self._followed[span_id] = _Followed(batch_id)
+
+    def finish(self) -> None:
+        """A hung controller or file system holds up the end of the run only so long."""
+        self._stop.set()
+        self._thread.join(_LAST_LOOK_S)
+
+    def _work(self) -> None:
+        started_s, took_s, last = time.monotonic(), 0.0, False
+        while not last:
+            last = self._stop.wait(pause_s(time.monotonic() - started_s, took_s))
+            began_s = time.monotonic()
+            with guard("asking the scheduler about jobs"):
+                self._look(last=last)
+            took_s = time.monotonic() - began_s
+
+    def _look(self, *, last: bool) -> None:
+        spans = {}
+        for span_id in list(self._followed):
+            if (span := self._jobs.get(span_id)) is None:
+                del self._followed[span_id]
+            else:
+                spans[span_id] = span
+        ended = {key for key, span in spans.items() if last or span.end_ns is not None}
+        statuses: dict[str, JobStatus] = {}
+        if self._scheduler is not None and spans:
+            ids = [self._followed[key].batch_id for key in ended]
+            statuses = self._scheduler.statuses(ids, _LAST_QUERY_S if last else PATIENCE_S)
+        for span_id, span in spans.items():
+            job = self._followed[span_id]
+            status = statuses.get(job.batch_id)
+            facts: Facts = status.attributes() if status else {}
+            job.looks += span_id in ended
+            is_known = self._scheduler is None or (status is not None and status.is_final)
+            is_over = span_id in ended and (is_known or last or job.looks >= _LOOKS_FOR_AN_END)
+            if is_over and (span.failed or span.end_ns is None):
+                facts = {**facts, **self._log_facts(span)}
+            if is_over and not is_known and attr.BATCH_STATE in {**span.attributes, **facts}:
+                facts = {**facts, attr.BATCH_STATE: "UNKNOWN"}  # What was last seen is not how it ended.
+            if any(span.attributes.get(name) != value for name, value in facts.items()):
+                self._jobs.annotate(span_id, facts)
+            if status is not None and span_id not in ended:
+                _warn_of(span, job.batch_id, status)
+            if is_over:
+                del self._followed[span_id]
+                self._jobs.release(span_id)
+
+    def _log_facts(self, job: Span) -> Facts:
+        """GridEngine joins stderr to stdout, and LSF writes its verdict there."""
+        paths = [job.text(attr.BATCH_STDERR_PATH), job.text(attr.BATCH_STDOUT_PATH)]
+        tails = [_tail(path) for path in paths if path]
+        if not tails:
+            return {}
+        text = next(filter(None, tails), None)
+        return {
+            attr.BATCH_LOG_FOUND: any(tail is not None for tail in tails),
+            attr.BATCH_STDERR_TAIL: text and "\n".join(self._redactor.text(text).splitlines()[-_TAIL_LINES:]),
+        }
+
+
+def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
+    what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
+    if status.state == "PENDING" and status.reason and re.search(_STUCK, status.reason):
+        warn_once(
+            f"pending for {status.reason}",
+            f"Slurm will not start {what} as it is: {status.reason}. Change its request or its partition; "
+            f"see `scontrol show job {batch_id}`.",
+        )
+    if status.requeues:
+        warn_once("requeued", f"Slurm requeued {what}, so it starts over. `otel-wf why` lists such jobs.")
+
+
+def _tail(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return None
+    # The end of a secret that was cut in two would not be recognised.
+    return (text.partition("\n")[2] if start else text).strip()

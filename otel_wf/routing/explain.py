@@ -1,0 +1,50 @@
+"""Where a file's rules would have sent the tasks of a past run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import cluster
+from otel_wf.recording.span import Span
+from otel_wf.recording.usage import Request
+from otel_wf.routing.rules import Demand, Rule, first_match
+
+
+@dataclass(frozen=True)
+class Placement:
+    route: str | None  # None: no rule matches, so the engine decides.
+    line: int | None
+    partition: str | None
+    args: tuple[str, ...]
+    step: str | None  # None: the rule takes no task.
+    tasks: int | None  # Attempts. None without a run.
+    ran_on: tuple[str, ...] = ()
+    shadowed_by: tuple[str, ...] = ()  # For a rule that takes no task, the earlier ones that took them.
+
+
+def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placement]:
+    """A row for each rule and step, in the rules' order, and then the steps that match none."""
+    partitions: dict[Demand, list[str | None]] = defaultdict(list)
+    for task in tasks or ():
+        # The engine's own bookkeeping is not submitted, unless it has a job on the cluster.
+        if not task.flag(attr.INTERNAL) or attr.BATCH_JOB_ID in task.attributes:
+            step = task.text(attr.STEP) or task.name
+            demand = Demand.of(step, task.text(cluster.REQUEST_HINT), Request.of(task))
+            partitions[demand].append(task.text(attr.BATCH_PARTITION))
+    winners = {demand: first_match(rules, demand) for demand in partitions}
+    rows = []
+    for rule in (*rules, None):
+        head = (rule.name, rule.line, rule.partition, tuple(rule.args)) if rule else (None, None, None, ())
+        steps: dict[str, list[str | None]] = defaultdict(list)
+        for demand, winner in winners.items():
+            if winner is rule:
+                steps[demand.step] += partitions[demand]
+        for step, used in sorted(steps.items()):
+            rows.append(Placement(*head, step, len(used), tuple(sorted(set(filter(None, used))))))
+        if rule and not steps:
+            earlier = {winner.name for demand, winner in winners.items() if winner and rule.matches(demand)}
+            rows.append(Placement(*head, None, None if tasks is None else 0, (), tuple(sorted(earlier))))
+    return rows

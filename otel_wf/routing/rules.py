@@ -1,0 +1,98 @@
+"""Routing rules and how they match. Workers import this, so it stays small."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from otel_wf.recording.usage import Request
+
+GPU, FPGA = "gpu", "fpga"
+
+
+class Accelerator(NamedTuple):
+    kind: str
+    model: str | None
+    amount: int
+
+
+class Demand(NamedTuple):
+    """What rules can see of a job."""
+
+    step: str
+    hint: str | None = None
+    accelerators: tuple[Accelerator, ...] = ()
+    memory_bytes: float | None = None
+    cores: float | None = None
+    disk_bytes: float | None = None
+    walltime_s: float | None = None
+
+    @staticmethod
+    def of(step: str, hint: str | None, request: Request) -> Demand:
+        sizes = (request.memory_bytes, request.cores, request.disk_bytes, request.walltime_s)
+        return Demand(step, hint, accelerators_in(request.accelerators), *sizes)
+
+
+class Rule(NamedTuple):
+    name: str
+    line: int | None
+    partition: str
+    args: Sequence[str] = ()
+    steps: Sequence[str] = ()  # Patterns, of which one must fit. None at all is no condition.
+    hints: Sequence[str] = ()
+    accelerators: Sequence[str] = ()
+    min_memory_bytes: float | None = None
+    min_cores: float | None = None
+    min_disk_bytes: float | None = None
+    min_walltime_s: float | None = None
+
+    def matches(self, job: Demand) -> bool:
+        devices = [word.lower() for one in job.accelerators for word in (one.kind, one.model) if word]
+        floors = (
+            (self.min_memory_bytes, job.memory_bytes),
+            (self.min_cores, job.cores),
+            (self.min_disk_bytes, job.disk_bytes),
+            (self.min_walltime_s, job.walltime_s),
+        )
+        return (
+            _fits(self.steps, (job.step, job.step.rpartition(".")[2]))
+            and self.takes_hint(job.hint)
+            and _fits([pattern.lower() for pattern in self.accelerators], devices)
+            and all(least is None or (asked is not None and asked >= least) for least, asked in floors)
+        )
+
+    def takes_hint(self, hint: str | None) -> bool:
+        return _fits(self.hints, [hint] if hint else [])
+
+
+def first_match(rules: Iterable[Rule], job: Demand) -> Rule | None:
+    return next((rule for rule in rules if rule.matches(job)), None)
+
+
+def accelerators_in(request: str | None) -> tuple[Accelerator, ...]:
+    """From the text of ``wf.request.accelerators``, such as ``gpu:a100:2,fpga:1``."""
+    found = []
+    for entry in request.split(",") if request else ():
+        kind, *rest = entry.split(":")
+        amount = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
+        model = ":".join(rest) or None
+        if kind == GPU and model and model.lower() == FPGA:  # How Toil reads "fpga:1".
+            kind, model = FPGA, None
+        if amount:
+            found.append(Accelerator(kind, model, amount))
+    return tuple(found)
+
+
+def to_text(rules: Sequence[Rule]) -> str:
+    """For workers, which may not see the file, or may see a later edit of it."""
+    return json.dumps(rules)
+
+
+def from_text(text: str) -> list[Rule]:
+    return [Rule(*fields[: len(Rule._fields)]) for fields in json.loads(text)]
+
+
+def _fits(patterns: Sequence[str], words: Sequence[str]) -> bool:
+    return not patterns or any(word == p or fnmatchcase(word, p) for p in patterns for word in words)

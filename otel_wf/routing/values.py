@@ -1,0 +1,85 @@
+"""The values in a rules file. Each reader raises ``UserError`` with the fix."""
+
+from __future__ import annotations
+
+import math
+import re
+from difflib import get_close_matches
+from typing import Any
+
+from otel_wf.errors import UserError
+from otel_wf.units import parse_size
+
+# Below this, a bare number was surely meant as megabytes or gigabytes.
+_LEAST_BARE_BYTES = 10**7
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PERIOD = r"(\d{1,9}(?:\.\d+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+_PARTITION = r"[\w*@][\w.@*+:/-]*"
+
+
+def nearest(word: str, known: list[str]) -> str:
+    close = get_close_matches(word.lower(), [name.lower() for name in known], n=1, cutoff=0.5)
+    return next((f' Did you mean "{name}"?' for name in known if [name.lower()] == close), "")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UserError(f"{value!r} is not a name; write one in double quotes")
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise UserError(f"{value!r} holds a control character; remove it")
+    return value.strip()
+
+
+def patterns(value: Any) -> tuple[str, ...]:
+    if value == []:
+        raise UserError("an empty list matches nothing; name something, or remove the key")
+    return tuple(map(text, value if isinstance(value, list) else [value]))
+
+
+def partition(value: Any) -> str:
+    names = [name.strip() for entry in patterns(value) for name in entry.split(",")]
+    if not all(re.fullmatch(_PARTITION, name) for name in names):
+        raise UserError(f"{value!r} is not a partition's name; options for the scheduler go in args")
+    return ",".join(names)
+
+
+def arguments(value: Any) -> tuple[str, ...]:
+    words = () if value == [] else patterns(value)
+    for before, word in zip(("--=", *words), words, strict=False):
+        if re.match(r"--?[\w-]+\s", word):
+            option, rest = word.split(None, 1)
+            raise UserError(f'{word!r} would be passed as one argument; write "{option}", "{rest}"')
+        if re.match(r"--[\w-]+=\S*\s+--[\w-]+(?:=|$)", word):
+            raise UserError(f"{word!r} would be passed as one argument; give each option its own quotes")
+        if word in ("-", "--") or (not word.startswith("-") and re.match(r"--[\w-]*=", before)):
+            raise UserError(f'{word!r} is not an option; write options like "--constraint=nvme"')
+    return words
+
+
+def size_bytes(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise UserError(f'{value!r} is not a size; write it like "32G"')
+    size = parse_size(str(value))
+    if re.fullmatch(r"[\d.\s]+", str(value)) and 0 < size < _LEAST_BARE_BYTES:
+        raise UserError(f'{value!r} has no unit; write it like "{value}G" or "{value}M"')
+    return size
+
+
+def cores(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise UserError(f"{value!r} is not a number of cores; write it like 16")
+    return number
+
+
+def duration_s(value: Any) -> float:
+    """A bare number is refused: it is seconds to Toil and minutes to Slurm."""
+    typed = str(value).strip().lower()
+    if clock := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)", typed):
+        return sum(int(n or 0) * unit for n, unit in zip(clock.groups(), _SECONDS.values(), strict=True))
+    if re.fullmatch(f"(?:{_PERIOD})+", typed):
+        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PERIOD, typed))
+    raise UserError(f'{value!r} is not a duration; write it like "90m", "2h", "1d 12h" or "1-12:00:00"')
