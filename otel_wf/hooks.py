@@ -77,6 +77,37 @@ Hook = Callable[[Call], Steps | None]
 _positions: dict[object, dict[str, int]] = {}
 
 
+class _Copyable:
+    """Jobs pickle and copy functions, as in ``pool.map(os.remove, paths)``. wrapt's wrappers refuse to."""
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+
+class _PatchedMethod(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[misc]
+    def __reduce_ex__(self, protocol: object) -> Any:
+        if self._self_instance is None:
+            return self._self_parent.__reduce_ex__(protocol)
+        return getattr, (self._self_instance, self.__name__)
+
+
+class _Patched(_Copyable, wrapt.FunctionWrapper):  # type: ignore[misc]
+    __bound_function_wrapper__ = _PatchedMethod
+    _self_address = ""
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        from pkgutil import resolve_name
+
+        return resolve_name, (self._self_address,)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        # A built-in function does not become a method when it is kept in a class.
+        return super().__get__(instance, owner) if hasattr(self.__wrapped__, "__get__") else self
+
+
 class Patches:
     """A table of seams, applied as each module is imported and undone together."""
 
@@ -127,7 +158,8 @@ class Patches:
                 return wrapped(*args, **kwargs)
             return call_through(seam.hook, Call(wrapped, instance, args, kwargs))
 
-        patched = wrapt.FunctionWrapper(inspect.getattr_static(owner, name), wrapper)
+        patched = _Patched(inspect.getattr_static(owner, name), wrapper)
+        patched._self_address = f"{seam.module}:{seam.target}"
         setattr(owner, name, patched)
         self._undo[seam] = (owner, name, original, patched)
 

@@ -29,14 +29,14 @@ _PATTERNS = (
     r"""(?P<value>[^\s'"]+)""",
     r"(?<![\w.-])(?P<name>[\w.-]{1,80})=" + _VALUE,
     r"(?<![\w-])(?P<name>--?[a-zA-Z][\w-]{2,80}) +(?!-)" + _VALUE,
-    r"""(?<![\w-])(?:-u|--user)[ =]['"]?[\w.@-]*[a-zA-Z][\w.@-]*:(?P<value>(?!\d+\b)[^\s'"/]+)""",
+    r"""\bcurl\b[^|;\n]{0,500}? (?:-u|--user) ['"]?[^\s:]+:(?P<value>[^\s'"]+)""",
 )
 _CREDENTIAL_FILE = (
     r"(?i)/\.(?:ssh|aws|azure|gnupg|kube|docker|config/gcloud)/|\.(?:pem|key|p12|pfx|keytab|ngc)$"
     r"|/(?:\.?netrc|\.env(?:\.\w+)?|\.pgpass|\.s3cfg|\.boto|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)"
     r"|[\w.-]*(?:credentials|secrets?|token|password)(?:\.(?:json|ya?ml|txt|ini|toml|csv))?)$"
 )
-_MAY_HOLD_SECRET = r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat=|jwt|dsn|sig|pwd|headers|-u"
+_MAY_HOLD_SECRET = r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat=|jwt|dsn|sig|pwd|headers|curl"
 
 
 def is_secret_name(name: str) -> bool:
@@ -119,8 +119,8 @@ class Redactor:
                 # One argument is one value, spaces and all, unless it is a shell's script.
                 if not re.fullmatch(r"-[a-z]*c", before):
                     shown[index] = f"{name}={self._hide(value, name)}"
-            elif before in ("-u", "--user"):
-                shown[index] = self.text(f"-u {argument}")[3:]
+            elif before in ("-u", "--user") and argv[0].endswith("curl"):
+                shown[index] = self.text(f"curl -u {argument}").removeprefix("curl -u ")
         return tuple(self.text(argument) for argument in shown)
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:

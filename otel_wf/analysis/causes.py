@@ -49,7 +49,15 @@ def _said(span: Span, pattern: str) -> str | None:
 
 
 def _died(span: Span) -> str | None:
-    return f"{who(span)} died of {signal}." if (signal := span.text(attr.SIGNAL)) else None
+    signal, code = span.text(attr.SIGNAL), span.integer(attr.EXIT_CODE)
+    reported = "" if code is None else f", reported as exit status {code}"
+    return signal and f"{who(span)} died of {signal}{reported}."
+
+
+def _vanished(span: Span) -> str | None:
+    if span.text(attr.JOB_EXIT_REASON) != kinds.VANISHED:
+        return None
+    return "Its process is gone without a last record, as after SIGKILL or the loss of its node."
 
 
 def _torn_down(span: Span) -> Diagnosis | None:
@@ -114,7 +122,7 @@ def _illegal_instruction(span: Span) -> Diagnosis | None:
 
 def _out_of_memory(span: Span) -> Diagnosis | None:
     sign = _said(span, _ALLOCATION_FAILED)
-    if span.text(attr.SIGNAL) == "SIGKILL":
+    if span.text(attr.SIGNAL) == "SIGKILL" or _vanished(span):
         peak, request = span.integer(attr.RSS_PEAK) or 0, span.integer(attr.REQUEST_MEMORY)
         if kills := span.integer(attr.OOM_KILLS):
             sign = f"The job's cgroup counted {kills} out-of-memory kill(s)."
@@ -159,9 +167,13 @@ def _stopped_with_the_run(span: Span) -> Diagnosis | None:
 
 
 def _killed(span: Span) -> Diagnosis | None:
-    if span.text(attr.SIGNAL) in (None, "SIGPIPE"):
+    if span.text(attr.SIGNAL) in (None, "SIGPIPE") and not _vanished(span):
         return None
-    evidence = [_died(span), "Nothing shows that memory was the reason.", memory_evidence(span)]
+    evidence = [
+        _died(span) or _vanished(span),
+        "Nothing shows that memory was the reason.",
+        memory_evidence(span),
+    ]
     return Diagnosis(
         causes.KILLED, evidence, "See the node's and the scheduler's logs for who sent the signal."
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from otel_wf.capture.command import Command
+from otel_wf.capture.exceptions import chain_of
 from otel_wf.conventions import attributes as attr
 
 # A job raises these for its own bugs. Others are how wrappers report a tool's failure.
@@ -22,14 +23,6 @@ _OWN_FAULTS = (
     ValueError,
     KeyboardInterrupt,
 )
-
-
-def chain_of(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def blamed(error: BaseException, failed: Sequence[Command], last_success: Command | None) -> Command | None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
+_TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
 _INHERIT = StreamEnd("inherit")
 
 
@@ -111,17 +112,19 @@ class Command:
         self.span = self.span.ended(self._end_ns or time.time_ns())
         if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
             self.task.meter.disk.measure()
-        stages = [journal.Final(stage) for stage in self._stage_spans()]
         succeeded = code is None or (self.tool.succeeded(code) if self.tool else code == 0)
         if succeeded and self.spawn_error is None:
             self.task.last_command = self
             if self.tool:  # Not final yet: the engine may find an output missing.
                 self.task.provisional.append(self)
-            self.task.worker.write(*stages, (journal.Draft if self.tool else journal.Final)(self.span))
+            self.task.worker.write(
+                *self._stage_records(), (journal.Draft if self.tool else journal.Final)(self.span)
+            )
         else:
-            self.task.worker.write(*stages, journal.Draft(self.span))
+            self.task.worker.write(journal.Draft(self.span))
             with system.not_the_tasks():
                 self.task.failures.command_failed(self)
+            self.task.worker.write(*self._stage_records())
 
     def failed_to_start(self, error: BaseException) -> None:
         self.spawn_error = error
@@ -203,9 +206,11 @@ class Command:
         sources = (mount.source for mount in self.container.mounts)
         return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
 
-    def _stage_spans(self) -> list[Span]:
+    def _stage_records(self) -> list[journal.Final]:
         spans = []
         for stage in list(self.meter.stages.values()):
+            if self.tool and self.meter.container and stage.arguments == _TOILS_MONITOR:
+                continue
             shown = self.task.worker.redactor.arguments(stage.arguments)
             program = os.path.basename(shown[0])
             details: Attributes = {
@@ -215,4 +220,8 @@ class Command:
             }
             span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
             spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
-        return spans
+        culprits = [span for span in spans if span.name == self.span.text(attr.FAILED_PROGRAM)]
+        if len(culprits) == 1 and (signal := self.span.text(attr.SIGNAL)):
+            died = culprits[0].with_attributes({attr.SIGNAL: signal})
+            spans[spans.index(culprits[0])] = replace(died, error=self.span.error)
+        return [journal.Final(span) for span in spans]

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import os
+import threading
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from otel_wf.capture.seams import PATCHES
 from otel_wf.capture.usage import reaping
 
 if TYPE_CHECKING:
     from otel_wf.capture.task import Task
 
 running: list[Task] = []
+_lock = threading.RLock()
 _here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
 
 
 def enter(task: Task) -> None:
-    running.append(task)
+    """The standard library is patched only while a task runs."""
+    with _lock:
+        PATCHES.apply()
+        running.append(task)
     _here.set(task)
 
 
 def leave(task: Task) -> None:
-    running.remove(task)
+    with _lock:
+        running.remove(task)
+        if not running:
+            PATCHES.undo()
     if _here.get() is task:
         _here.set(None)
 
@@ -36,6 +45,8 @@ def task() -> Task | None:
 
 
 def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
     reaping.forget_lock()
     for task in running:
         task.continue_in_fork()

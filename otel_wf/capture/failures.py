@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import subprocess
 import time
-import traceback
 from collections.abc import Mapping
 
 from otel_wf.analysis.causes import diagnosed
 from otel_wf.capture import blame, symptoms
 from otel_wf.capture.command import Command
+from otel_wf.capture.exceptions import chain_of, exception_facts
 from otel_wf.capture.exporting import export_command, export_task, pin_inputs
 from otel_wf.capture.task import Task
 from otel_wf.capture.usage import system
@@ -24,7 +24,6 @@ from otel_wf.recording.span import Span, Value
 # A non-zero exit may yet fail the task, so the last few are remembered and their inputs held briefly.
 _MOST_SUSPECTS = 4
 _PIN_S = 30
-_MOST_EXCEPTION_CHARACTERS = 16_000
 
 
 class Failures:
@@ -67,7 +66,7 @@ class Failures:
                 self._dismiss(command)
         if error is None:
             return span
-        exception = self._exception_facts(error)
+        exception = exception_facts(error, self._task.worker.redactor)
         redactor = self._task.worker.redactor
         span = span.with_attributes(exception).with_event("exception", span.end_ns or 0, exception)
         span = span.with_attributes(
@@ -81,7 +80,7 @@ class Failures:
                 return span if span.flag(attr.SECONDARY) else export_task(self._task, span)
             return span
         if culprit.span.span_id in self._pins:
-            timeouts = [e.timeout for e in blame.chain_of(error) if isinstance(e, subprocess.TimeoutExpired)]
+            timeouts = [e.timeout for e in chain_of(error) if isinstance(e, subprocess.TimeoutExpired)]
             context = {
                 attr.TOOL_TIME_LIMIT: timeouts[0] if timeouts and culprit.span.text(attr.SIGNAL) else None,
                 attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON),
@@ -108,16 +107,3 @@ class Failures:
 
     def _write_as_handled(self, command: Command, kind: type[journal.Draft | journal.Final]) -> None:
         self._task.worker.write(kind(command.span.with_attributes({attr.HANDLED: True})))
-
-    def _exception_facts(self, error: BaseException) -> dict[str, str]:
-        redactor = self._task.worker.redactor
-        # Toil's WDL runner turns errors into SystemExit, which says nothing.
-        telling = next((e for e in blame.chain_of(error) if not isinstance(e, SystemExit)), error)
-        stack = "".join(traceback.format_exception(error))[-2 * _MOST_EXCEPTION_CHARACTERS :]
-        message = str(telling)[: 2 * _MOST_EXCEPTION_CHARACTERS]
-        return {
-            attr.EXCEPTION_TYPE: type(telling).__qualname__,
-            # Cut after redacting, so that no half of a secret is left at the edge.
-            attr.EXCEPTION_MESSAGE: redactor.text(message)[:_MOST_EXCEPTION_CHARACTERS],
-            attr.EXCEPTION_STACKTRACE: redactor.text(stack)[-_MOST_EXCEPTION_CHARACTERS:],
-        }

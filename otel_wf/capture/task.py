@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from otel_wf.capture import current
 from otel_wf.capture.files import TaskFiles
-from otel_wf.capture.seams import PATCHES
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.sampler import Sampler
 from otel_wf.capture.usage.task_meter import TaskMeter
@@ -70,9 +69,8 @@ class Task:
         worker.channel.hurry()
         first = not (worker.tasks_begun or worker.shares_history)
         worker.tasks_begun += 1
-        PATCHES.apply()
         self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
-        for other in current.running:
+        for other in list(current.running):
             other.meter.share_process()
             self.meter.share_process()
         self._traceparent_before = os.environ.get(TRACEPARENT)
@@ -117,8 +115,6 @@ class Task:
     def end(self, error: BaseException | None = None) -> Span:
         end_ns = time.time_ns()
         current.leave(self)
-        if not current.running:
-            PATCHES.undo()
         if self.in_fork:
             return self.span
         self._restore_traceparent()

@@ -25,7 +25,8 @@ def command(as_json: bool) -> None:
             warn(str(error))
             continue
         info, state = recording.info, recording.state()
-        duration_s = ((state.ended_ns or time.time_ns()) - state.started_ns) / NS_PER_S
+        # An import that has no times starts and ends at the same moment.
+        duration_s = ((state.ended_ns or time.time_ns()) - state.started_ns) / NS_PER_S or None
         rows.append(
             {
                 "id": info.id,

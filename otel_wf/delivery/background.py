@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from typing import Any
 
 from otel_wf.delivery.endpoint import parse_endpoint
@@ -25,7 +24,8 @@ _KEPT = "The run goes on and is recorded; `otel-wf send` delivers what is missin
 class BackgroundDelivery:
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self._sender: Sender | None = None
-        self._metrics: deque[Any] = deque(maxlen=1)  # They are cumulative, so only the newest matters.
+        self._metrics: Any = None  # They are cumulative, so only the newest matters.
+        self._sent_metrics: Any = None
         self._ending = threading.Event()
         with guard("preparing to send"):
             self._sender = sender = Sender(
@@ -41,7 +41,12 @@ class BackgroundDelivery:
         return self._sender.unsent_bytes() if self._sender else 0
 
     def offer_metrics(self, request: Any) -> None:
-        self._metrics.append(request)
+        self._metrics = request
+
+    def is_behind(self) -> bool:
+        return self._sender is not None and bool(
+            self.unsent_bytes() or self._metrics is not self._sent_metrics
+        )
 
     def finish(self) -> None:
         if self._sender is None:
@@ -75,9 +80,11 @@ class BackgroundDelivery:
         return None
 
     def _send_metrics(self, sender: Sender) -> Refused | None:
+        request = self._metrics
         try:
-            if self._metrics:
-                sender.send_metrics(self._metrics.pop())
+            if request is not self._sent_metrics:
+                sender.send_metrics(request)
+                self._sent_metrics = request
         except Refused as refusal:
             self._warn(str(refusal))
             return refusal

@@ -84,7 +84,7 @@ class HttpTransport:
             )
         if not isinstance(error, requests.RequestException):
             return Refused(
-                "a file that OTEL_EXPORTER_OTLP_CERTIFICATE, _CLIENT_CERTIFICATE or _CLIENT_KEY names is missing"
+                "the file in OTEL_EXPORTER_OTLP_CERTIFICATE, _CLIENT_CERTIFICATE or _CLIENT_KEY is missing"
             )
         if "refused" in text:
             hint = f". {self._use_grpc()}" if endpoint.port == GRPC_PORT else ""

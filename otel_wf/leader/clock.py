@@ -20,7 +20,9 @@ def offset_ns(job: Span, worker: JournalState) -> int:
     latest_ns = job.end_ns or time.time_ns()
     if job.start_ns - _TOLERANCE_NS <= worker.started_ns <= latest_ns + _TOLERANCE_NS:
         return 0
-    return max(latest_ns - worker.last_ns, job.start_ns - worker.started_ns)
+    # The file system stamped the last record with a clock that is more likely right.
+    written_ns = min(worker.path.stat().st_mtime_ns, latest_ns)
+    return max(written_ns - worker.last_ns, job.start_ns - worker.started_ns)
 
 
 def shifted(span: Span, by_ns: int) -> Span:

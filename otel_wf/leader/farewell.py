@@ -24,8 +24,8 @@ def farewell(session: Session, *, succeeded: bool) -> str:
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
-    if session.delivery is not None and session.delivery.unsent_bytes():
-        lines.append(f"not all spans were sent; send the rest with: otel-wf send {run}")
+    if session.delivery is not None and session.delivery.is_behind():
+        lines.append(f"not everything was sent; send the rest with: otel-wf send {run}")
     lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]
     if session.settings.directory != Path.cwd() / ".otel-wf":
         lines.append(f"those commands need OTEL_WF_DIR={shlex.quote(str(session.settings.directory))}")

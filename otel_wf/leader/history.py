@@ -42,7 +42,7 @@ class JobHistory:
     def failed(self, key: str, identity: str | None, span: SpanRef, attempt: int) -> None:
         self._failures[key] = _Failure(span, identity, attempt)
 
-    def succeeded(self, key: str, span: SpanRef) -> None:
+    def ran(self, key: str, span: SpanRef) -> None:
         self._last[key] = [span]
 
     def serves(self, client: str, service: SpanRef) -> None:

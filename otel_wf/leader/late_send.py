@@ -11,7 +11,6 @@ from otel_wf.leader.salvage import Salvage
 from otel_wf.recording import otlp_json
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import SUFFIX
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.writer import SPANS, RecordingWriter
@@ -38,9 +37,7 @@ class LateSender:
     def send_spans(self) -> None:
         """A running leader folds its own journals. Otherwise close and fold what has been left."""
         if not self.leader_is_running():
-            fold_leftovers(
-                self._writer, self._salvage, [p.name for p in self._folder.journals.glob("*" + SUFFIX)]
-            )
+            fold_leftovers(self._writer, self._salvage, self._folder.journal_names())
         self.sender.send_spans()
 
     def send_metrics(self) -> bool:

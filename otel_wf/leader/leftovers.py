@@ -5,7 +5,8 @@ Each is checked against the recording first, so folding one twice adds nothing.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import os
+from collections.abc import Iterable
 from dataclasses import replace
 
 from otel_wf.analysis.causes import diagnosed
@@ -15,13 +16,14 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.leader import clock
 from otel_wf.leader.open_spans import LEADER
 from otel_wf.leader.salvage import Salvage
-from otel_wf.leader.settle import Execution, close_execution, settle
+from otel_wf.leader.settle import Execution, SaveIncident, close_execution, settle
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording, worker_is_alive
 from otel_wf.recording.span import Span
 from otel_wf.recording.writer import CORRECTIONS, RecordingWriter
+from otel_wf.settings import ExportPolicy
 
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:
@@ -46,13 +48,19 @@ def fold_leftovers(writer: RecordingWriter, salvage: Salvage, names: Iterable[st
     for journal in journals:
         if owner_of(journal.path.name) != LEADER:
             by_job.setdefault(owner_of(journal.path.name), []).append(journal)
-    busy = {job_id for job_id, group in by_job.items() if any(map(worker_is_alive, group))}
-    ended = [j for j in journals if owner_of(j.path.name) != LEADER and not worker_is_alive(j)]
+    # Read again once the worker is known to be gone: it may have written more, or folded its own journal.
+    gone = (journal for group in by_job.values() for journal in group if not worker_is_alive(journal))
+    ended = {journal for journal in gone if journal.read().path.exists()}
+    busy = {job_id for job_id, group in by_job.items() if not ended.issuperset(group)}
     if not ended and not abandoned:
         return []
     recording = Recording(folder)
     ids = {span.span_id for j in ended for span in (*j.finals.values(), *j.drafts())}
     recorded = {span.span_id: span for span in recording.recorded({*ids, *by_job, *abandoned})}
+
+    def save_once(task: Span, command: Span | None, worker: JournalState) -> list[Span]:
+        return [] if task.span_id in recorded else salvage.save_for_killed(task, command, worker)
+
     spans: list[Span] = []
     folded: list[JournalState] = []
     for job_id in {*by_job, *abandoned}:
@@ -61,10 +69,12 @@ def fold_leftovers(writer: RecordingWriter, salvage: Salvage, names: Iterable[st
         if job is not None and job.type == kinds.JOB:
             if job_id in busy or (job_id in recorded and not group):
                 continue
-            spans += _settled(job, group, salvage, recorded)
+            for journal in group:
+                salvage.collect_parcels(journal)
+            spans += _settled(job, group, save_once)
         else:
             spans += [job] if job and job_id not in recorded else []
-            spans += [span for journal in group for span in _without_job(journal, salvage)]
+            spans += [span for journal in group for span in _without_job(journal, save_once)]
         folded += group
     # Queue spans and a killed worker's export are made here, so their IDs were not known before.
     recorded.update(
@@ -79,6 +89,12 @@ def fold_leftovers(writer: RecordingWriter, salvage: Salvage, names: Iterable[st
     for journal in (*folded, *([] if busy & abandoned.keys() else leaders)):
         journal.path.unlink(missing_ok=True)
     return new
+
+
+def close_vanished_tasks(folder: RunFolder, policy: ExportPolicy) -> None:
+    """A run with no leader has nobody else to notice that a task's process is gone."""
+    if not read_leader_states(folder) and os.access(folder.path, os.W_OK):
+        fold_leftovers(RecordingWriter(folder), Salvage(folder, policy, None), folder.journal_names())
 
 
 def _dead_leaders(
@@ -97,26 +113,23 @@ def _dead_leaders(
     return dead, spans
 
 
-def _settled(job: Span, group: list[JournalState], salvage: Salvage, recorded: Collection[str]) -> list[Span]:
+def _settled(job: Span, group: list[JournalState], save_incident: SaveIncident) -> list[Span]:
     for journal in group:
-        salvage.collect_parcels(journal)
         if attr.CLOSED_BY in job.attributes:  # The worker outlived its leader, and knows better.
             job = replace(job, end_ns=max(job.end_ns or 0, journal.last_ns))
             if journal.complete and journal.job_facts.get(attr.JOB_EXIT_CODE) == 0:
                 kept = {k: v for k, v in job.attributes.items() if k != attr.CAUSE and "failure" not in k}
                 job = replace(job, attributes=kept, error=None).without(attr.JOB_EXIT_REASON)
-
-    def save_once(task: Span, command: Span | None, worker: JournalState) -> list[Span]:
-        return [] if task.span_id in recorded else salvage.save_for_killed(task, command, worker)
-
-    return settle(job, [Execution(journal, clock.offset_ns(job, journal)) for journal in group], save_once)
+    return settle(
+        job, [Execution(journal, clock.offset_ns(job, journal)) for journal in group], save_incident
+    )
 
 
-def _without_job(journal: JournalState, salvage: Salvage) -> list[Span]:
+def _without_job(journal: JournalState, save_incident: SaveIncident) -> list[Span]:
     """With no scheduler's word on it, a worker that is gone without a goodbye was killed."""
-    facts = {**journal.job_facts, attr.CLOSED_BY: "sender"}
+    facts = {**journal.job_facts, attr.CLOSED_BY: "sender", attr.JOB_EXIT_REASON: kinds.VANISHED}
     stand_in = Span("", "", None, "", journal.last_ns, journal.last_ns, facts, error=causes.UNKNOWN)
-    return close_execution(stand_in, Execution(journal, 0), salvage.save_for_killed, requeued=False)
+    return close_execution(stand_in, Execution(journal, 0), save_incident, requeued=False)
 
 
 def _corrects(span: Span, recorded: Span) -> bool:

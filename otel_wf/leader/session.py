@@ -177,7 +177,7 @@ class Session:
             pause_s = min(max(_QUICKEST_STEP_S, 10 * (time.monotonic() - began_s)), _SLOWEST_STEP_S)
 
     def _other_journals(self) -> list[str]:
-        return [path.name for path in self.folder.journals.glob("*" + SUFFIX) if path != self._open.path]
+        return [name for name in self.folder.journal_names() if name != self._open.path.name]
 
     def _fold_leftovers(self, names: list[str]) -> None:
         for span in fold_leftovers(self._writer, self._salvage, names) if names else ():

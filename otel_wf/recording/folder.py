@@ -10,6 +10,7 @@ from pathlib import Path
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
+from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, replace_file
 from otel_wf.recording.span import Value, new_span_id
 
@@ -47,6 +48,9 @@ class RunFolder:
     @property
     def blobs(self) -> Path:
         return self.path / "blobs"
+
+    def journal_names(self) -> list[str]:
+        return sorted(path.name for path in self.journals.glob("*" + JOURNAL_SUFFIX))
 
     def file(self, kind: str, writer: str, suffix: str = ".jsonl") -> Path:
         """Each writer has files of its own, so two hosts never append to one."""

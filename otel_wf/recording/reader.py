@@ -15,7 +15,7 @@ from otel_wf.recording import otlp_json, writer
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import SUFFIX, JournalState
+from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, is_alive, read_leader_states
 from otel_wf.recording.records import TaskRecord, facts_for_tasks
 from otel_wf.recording.span import Span
@@ -132,7 +132,7 @@ class Recording:
 
     @cached_property
     def journals(self) -> list[JournalState]:
-        return [JournalState(path).read() for path in sorted(self.folder.journals.glob("*" + SUFFIX))]
+        return [JournalState(self.folder.journals / name).read() for name in self.folder.journal_names()]
 
     @cached_property
     def _pending(self) -> dict[str, Span]:

@@ -147,4 +147,15 @@ _FIRST_COLUMNS = (
 )
 _USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
 _REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
-_LAST_COLUMNS = ("cause", "program", "signal", "exit_code", "incident", "job_id", "trace_id", "id")
+_LAST_COLUMNS = (
+    "cause",
+    "program",
+    "signal",
+    "exit_code",
+    "incident",
+    "batch_system",
+    "internal",
+    "job_id",
+    "trace_id",
+    "id",
+)

@@ -32,7 +32,12 @@ def running_jaeger(folder):
         "exporters": {"jaeger_storage_exporter": {"trace_storage": "main"}},
         "extensions": {
             "jaeger_storage": {"backends": {"main": {"memory": {"max_traces": 10000}}}},
-            "jaeger_query": {"storage": {"traces": "main"}, "http": at[query], "grpc": at[query_grpc]},
+            "jaeger_query": {
+                "storage": {"traces": "main"},
+                "http": at[query],
+                "grpc": at[query_grpc],
+                "enable_tracing": False,
+            },
         },
         "service": {
             "extensions": ["jaeger_storage", "jaeger_query"],

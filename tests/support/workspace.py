@@ -17,7 +17,6 @@ QUICK = (
     "--retryCount=0",
     "--defaultMemory=200M",
     "--defaultDisk=10M",
-    "--defaultCores=0.1",
     "--disableProgress",
     "--servicePollingInterval=0.2",
 )

@@ -81,10 +81,13 @@ def finish_job(call: Call) -> Steps:
     if (run := active) is None or call.args[0] not in run.issued:
         return
     end_ns, status, reason = time.time_ns(), call.argument("result_status"), call.argument("exit_reason")
+    job = run.issued.pop(call.args[0])
+    key = job.text(attr.JOB_STORE_ID) or ""
+    if not job.flag(attr.JOB_CLEANUP):
+        run.history.ran(key, job.ref)  # Now, since Toil finishes a job with no successors within this call.
     run.charged_failure = False
     yield
-    job, failed = run.issued.pop(call.args[0]), status != 0 or run.charged_failure
-    key = job.text(attr.JOB_STORE_ID) or ""
+    failed = status != 0 or run.charged_failure
     facts = {
         attr.JOB_EXIT_CODE: None if status == _STATUS_UNAVAILABLE else status,
         attr.JOB_EXIT_REASON: getattr(reason, "name", None),
@@ -100,8 +103,6 @@ def finish_job(call: Call) -> Steps:
     run.session.jobs.finish(job.span_id, end_ns, facts, failed=failed)
     if failed:
         run.note_failure(job)
-    elif not job.flag(attr.JOB_CLEANUP):
-        run.history.succeeded(key, job.ref)
 
 
 def count_failure(call: Call) -> None:

@@ -40,7 +40,6 @@ SEAMS: tuple[Seam, ...] = (
     ),
     Seam("toil.serviceManager", "ServiceManager.kill_services", _LEADER + "stop_services", "stop events"),
     Seam("toil.worker", "workerScript", _WORKER + "work", "all that workers record"),
-    Seam("toil.job", "Job.loadJob", _WORKER + "load_job", "the cause when a job cannot be loaded"),
     Seam("toil.job", "Job._runner", _WORKER + "run_body", "task spans"),
     Seam("toil.job", "ServiceHostJob._fulfillPromises", _WORKER + "service_started", "service readiness"),
     *(

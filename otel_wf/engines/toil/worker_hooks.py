@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from otel_wf.capture import current
+from otel_wf.capture.exceptions import exception_facts
 from otel_wf.capture.task import Task
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
@@ -21,6 +23,7 @@ from otel_wf.engines.toil.descriptions import (
     names_of,
 )
 from otel_wf.engines.toil.job_store import JobStore
+from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
 
 _ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "galaxy", "spython")
@@ -39,16 +42,20 @@ def work(call: Call) -> Steps:
         return
     _worker = worker = Worker(assignment, JobStore(call.args[0]))
     worker.shares_history = context.in_process is not None
+    logging.getLogger("toil.worker").addFilter(_note_crash)
     yield
+    logging.getLogger("toil.worker").removeFilter(_note_crash)
     _worker = None
     worker.close({attr.JOB_EXIT_CODE: call.result})
 
 
-def load_job(call: Call) -> Steps:
-    yield
-    if _worker is not None and isinstance(call.error, Exception) and current.task() is None:
-        message = _worker.redactor.text(f"The job could not be loaded: {call.error}")
-        _worker.note({attr.EXCEPTION_TYPE: type(call.error).__name__, attr.EXCEPTION_MESSAGE: message})
+def _note_crash(record: logging.LogRecord) -> bool:
+    """Toil logs, and swallows, what goes wrong outside a job's body: in loading it, or committing it."""
+    error = sys.exc_info()[1]
+    if _worker is not None and record.levelno == logging.CRITICAL and error is not None:
+        with guard("noting a worker's crash"):
+            _worker.note(exception_facts(error, _worker.redactor))
+    return True
 
 
 def run_body(call: Call) -> Steps:
@@ -77,7 +84,10 @@ def run_body(call: Call) -> Steps:
 def service_started(call: Call) -> None:
     task = current.task()
     if task is not None and not task.span.flag(attr.SERVICE_READY):
+        from otel_wf.engines.toil.debugging.addresses import remember
+
         task.annotate({attr.SERVICE_READY: True})
+        remember(call.instance, call.argument("returnValues"), call.argument("jobStore"))
 
 
 def note_padding(call: Call) -> Steps:

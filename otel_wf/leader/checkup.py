@@ -1,0 +1,106 @@
+"""Checks, before a long run, of what any engine's leader will need."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_wf.delivery.endpoint import parse_endpoint
+from otel_wf.delivery.transport import Refused, Signal, open_transport
+from otel_wf.errors import UserError
+from otel_wf.leader.schedulers.partitions import check_rules
+from otel_wf.routing.file import load_rules
+from otel_wf.routing.rules import Rule
+from otel_wf.settings import Settings
+from otel_wf.text import counted
+from otel_wf.units import GIB, format_size
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+# Exits 0 where Python loads otel-wf by itself.
+ACTIVATION_TEST = (
+    *("env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c"),
+    "import sys; sys.exit('otel_wf.activation' not in sys.modules)",
+)
+_SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    status: str
+    detail: str
+    partition: str | None = None  # For what a probe saw.
+    node: str | None = None
+
+
+def check_activation() -> Check:
+    if subprocess.run(ACTIVATION_TEST, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
+        return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
+    fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
+    return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")
+
+
+def check_endpoint(settings: Settings) -> Iterator[Check]:
+    for problem in settings.problems:
+        yield Check("settings", WARNING, problem)
+    if settings.endpoint is None:
+        disabled = settings.otel.get("OTEL_SDK_DISABLED", "").lower() == "true"
+        fix = (
+            "Unset OTEL_SDK_DISABLED." if disabled else "Set TOIL_OTEL_ENDPOINT to local or an OTLP address."
+        )
+        yield Check("endpoint", WARNING, f"nothing will be recorded. {fix}")
+    elif not settings.sends:
+        yield Check("endpoint", OK, "local: runs are recorded, and nothing is sent")
+    else:
+        yield from (_check_signal(settings.endpoint, settings, signal) for signal in _SIGNALS)
+
+
+def _check_signal(typed: str, settings: Settings, signal: Signal) -> Check:
+    if signal == "metrics" and settings.otel.get("OTEL_METRICS_EXPORTER") == "none":
+        return Check(signal, OK, "turned off by OTEL_METRICS_EXPORTER")
+    try:
+        endpoint = parse_endpoint(typed, settings.otel)
+        open_transport(endpoint, settings.otel).post(signal, b"")  # An empty request leaves nothing there.
+    except UserError as error:
+        if signal == "metrics" and isinstance(error, Refused) and error.kind == "unsupported":
+            return Check(signal, WARNING, f"{endpoint} takes no metrics. Dashboards need a collector.")
+        return Check(signal, FAILED, str(error))
+    return Check(signal, OK, f"{endpoint} takes them")
+
+
+def check_folder(directory: Path) -> Check:
+    place = nearest_existing(directory)
+    try:
+        with tempfile.TemporaryFile(dir=place, buffering=0) as file:
+            file.write(b"x")
+            os.fsync(file.fileno())  # A full quota on NFS shows only now.
+    except OSError as error:
+        return Check("recording", FAILED, f"cannot write in {place}: {error.strerror}. Set OTEL_WF_DIR.")
+    free = shutil.disk_usage(place).free
+    if free < GIB:
+        return Check("recording", WARNING, f"{directory} has only {format_size(free)} free. Set OTEL_WF_DIR.")
+    return Check("recording", OK, f"{directory} can be written, with {format_size(free)} free")
+
+
+def check_routes(path: Path, system: str | None, site_args: Sequence[str]) -> tuple[Check, list[Rule]]:
+    try:
+        rules = load_rules(path)
+        unchecked = (
+            check_rules(rules, path, system, site_args) if system else "no scheduler is installed here"
+        )
+    except UserError as error:
+        return Check("routes", FAILED, str(error)), []
+    found = f"{path} has {counted(len(rules), 'rule')}"
+    if unchecked:
+        return Check("routes", WARNING, f"{found}, but the partitions were not checked: {unchecked}"), rules
+    return Check("routes", OK if rules else WARNING, found), rules
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.exists(place))

@@ -1,0 +1,147 @@
+"""Each cause, provoked for real and read through `otel-wf why`."""
+
+import pytest
+
+from otel_wf.conventions import attributes as attr
+from tests.support.servers import program
+from tests.support.tasks import Ran
+
+TOOL = r"""
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <vector>
+int main(int, char **argv) {
+    getchar();
+    if (!strcmp(argv[1], "segv")) *(volatile int *)0 = 1;
+    if (!strcmp(argv[1], "ill")) raise(SIGILL);
+    if (!strcmp(argv[1], "alloc")) return std::vector<char>(1ULL << 60)[0];
+}
+"""
+BODY = r"""
+def sh(script, shell="bash", **options):
+    subprocess.run([shell, "-c", script], check=True, stderr=subprocess.PIPE, **options)
+
+def task_mid_pipe():
+    sh("set -o pipefail; (sleep 1; echo) | ../tool segv | wc -l", stdin=subprocess.DEVNULL)
+
+def task_under_time():
+    sh("/usr/bin/time -v bash -c 'set -eo pipefail && yes | ../tool segv | wc -l'", "sh")
+
+def task_hidden():
+    sh("../tool segv | grep x")
+
+def task_chained():
+    writer = subprocess.Popen(["yes"], stdout=subprocess.PIPE)
+    reader = subprocess.Popen(["../tool", "segv"], stdin=writer.stdout)
+    writer.stdout.close()
+    if any([reader.wait(), writer.wait()]):
+        raise RuntimeError("the pipeline failed")
+
+def task_sigill():
+    subprocess.check_call(["../tool", "ill"])
+
+def task_allocation():
+    sh("exec ../tool alloc")
+
+def task_at_the_limit():
+    subprocess.check_call(python("import os, time; x = b'x' * (250 << 20); os.kill(os.getpid(), 9)"))
+
+def task_killed():
+    sh("kill -9 $$")
+
+def task_missing():
+    subprocess.check_call(["no-such-aligner"])
+
+def task_missing_in_shell():
+    sh("echo a | no-such-sorter", env={"PATH": "/usr/bin:/bin"})
+
+def task_timeout():
+    subprocess.run(["sleep", "60"], timeout=0.2)
+
+def task_status():
+    if subprocess.run("echo 'bad header' >&2; ls /no/such", shell=True, stderr=subprocess.PIPE).returncode:
+        raise RuntimeError("tool failed")
+
+def task_own_bug_after_handled_exit():
+    subprocess.run(["grep", "x", "/dev/null"])
+    {}["sample"]
+
+def task_binary_flood():
+    with open("log", "wb") as log:
+        script = "dd of=/dev/stderr seek=2G bs=1 count=0 status=none; head -c 99999 /dev/urandom >> log"
+        subprocess.run(["bash", "-c", script + r"; printf '\n\033[2Jend' >> log; exit 4"], stderr=log, check=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def ran(module_workspace):
+    module_workspace.run(program("g++"), module_workspace.write("tool.cc", TOOL), "-o", "tool")
+    program("time")
+    return Ran(module_workspace, BODY)
+
+
+@pytest.fixture(scope="module")
+def why(ran):
+    return {entry["step"]: entry for entry in ran.workspace.json("why")}
+
+
+@pytest.mark.parametrize(
+    ("step", "cause", "culprit", "signal", "evidence"),
+    [
+        ("mid_pipe", "crash", "tool", "SIGSEGV", "exit status 139"),
+        ("under_time", "crash", "tool", "SIGSEGV", "tool died"),
+        ("hidden", "exit_status", None, None, "One of tool, grep"),
+        ("chained", "crash", "tool", "SIGSEGV", "tool died"),
+        ("sigill", "illegal_instruction", "tool", "SIGILL", "The CPU of"),
+        ("allocation", "out_of_memory", "tool", "SIGABRT", "bad_alloc"),
+        ("at_the_limit", "out_of_memory", "python", "SIGKILL", "of 200 MiB requested"),
+        ("killed", "killed", "kill", "SIGKILL", "Nothing shows that memory"),
+        ("missing", "command_not_found", "no-such-aligner", None, "PATH=/"),
+        ("missing_in_shell", "command_not_found", "no-such-sorter", None, "PATH=/usr/bin:/bin"),
+        ("timeout", "time_limit", "sleep", "SIGKILL", "200 ms"),
+        ("status", "exit_status", "ls", None, "/no/such"),
+        ("own_bug_after_handled_exit", "exception", None, None, "KeyError: 'sample'"),
+        ("binary_flood", "exit_status", None, None, r"\x1b[2Jend"),
+    ],
+)
+def test_why_names_the_cause_the_program_and_the_evidence(why, step, cause, culprit, signal, evidence):
+    entry = why[step]
+    assert (entry["cause"], entry["signal"], entry["count"]) == (cause, signal, 1)
+    assert entry["program"] == culprit or entry["program"].startswith(culprit)
+    assert evidence in " ".join(entry["evidence"])
+    assert entry["advice"] and entry["incident"]
+
+
+def test_the_failed_command_and_its_task_link_to_the_export(ran):
+    task, command, (export,) = ran.tasks["mid_pipe"], ran.command("mid_pipe"), ran.below("mid_pipe", "export")
+    for span in (task, command):
+        assert span.links == ((*export.ref, "exported_by"),)
+        assert span.text(attr.INCIDENT_URI).endswith(span.text(attr.INCIDENT_ID))
+    assert command.text(attr.INCIDENT_REPLAY).startswith("otel-wf replay /")
+
+
+def test_of_a_pipes_stages_only_the_crashed_one_is_an_error(ran):
+    stages = {stage.name: stage.failed for stage in ran.below("mid_pipe", "stage")}
+    assert stages == {"sleep": False, "tool": True, "wc": False}
+
+
+def test_a_handled_exit_is_not_blamed_for_the_tasks_own_bug(ran):
+    assert ran.command("own_bug_after_handled_exit").flag(attr.HANDLED)
+
+
+def test_why_sends_no_escape_code_to_the_terminal(ran):
+    assert "\x1b" not in ran.workspace.cli("why").stdout
+
+
+def test_a_full_disk_is_named(workspace):
+    (workspace.path / "small").mkdir()
+    mounting = 'mount -t tmpfs -o size=64k tmpfs small && exec "$@"'
+    workspace.prefix = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mounting, "sh"]
+    Ran(
+        workspace,
+        "def task_fill(): subprocess.run('head -c 1M /dev/zero > ../small/x', shell=True, check=True, stderr=-1)",
+    )
+    (entry,) = workspace.json("why")
+    assert entry["cause"] == "disk_full"
+    assert f"{workspace.path}/small (0 B free)" in " ".join(entry["evidence"])

@@ -1,0 +1,74 @@
+"""WDL and toil.lib.docker under real rootless Docker, and CWL under real Apptainer."""
+
+import json
+
+import pytest
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.usage import Usage
+from otel_wf.units import MIB
+from tests.support.containers import IMAGE
+from tests.support.trees import assert_whole
+from tests.support.workspace import QUICK, WORKFLOWS
+
+HOLD_200_MIB = "dd if=/dev/zero bs=200M count=1 | sleep 3"
+
+
+def test_a_wdl_workflow_is_traced_and_measured_under_docker(docker):
+    workspace = docker.workspace()
+    workspace.write("count.wdl", (WORKFLOWS / "count.wdl").read_text())
+    workspace.write("a.txt", "x\n" * 4)
+    workspace.write("in.json", '{"count.samples": ["a.txt"]}')
+    done = workspace.run("toil-wdl-runner", "count.wdl", "in.json", "--container=docker", *QUICK)
+    assert json.loads(done.stdout) == {"count.counts": [4], "count.parents": ["none"]}
+    assert_whole(workspace.recording())
+    (task,) = [task for task in workspace.recording().tasks() if not task.internal]
+    assert (task.step, task.name, task.usage.input_bytes) == ("lines", "0.lines", 8)
+    (command,) = workspace.spans("subprocess")
+    assert (command.name, command.text(attr.CONTAINER_IMAGE)) == ("wc | dd | sleep", IMAGE)
+    assert (command.integer(attr.EXIT_CODE), command.failed) == (3, False)
+    assert "_toil_" not in " ".join(command.texts(attr.COMMAND_ARGS))
+    assert Usage.of(command).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    assert task.usage.peak_memory_bytes > Usage.of(command).peak_memory_bytes
+    assert sorted(stage.name for stage in workspace.spans("stage") if stage.name != "bash") == ["dd", "sleep"]
+
+
+def test_docker_by_sdk_and_by_command_line_is_measured_through_the_daemon(docker):
+    workspace = docker.workspace()
+    body = f"""
+    from toil.lib.docker import apiDockerCall
+
+    def root(job):
+        apiDockerCall(job, "{IMAGE}", ["sh", "-c", "{HOLD_200_MIB}"], user="0:0")
+        subprocess.run(["docker", "run", "--rm", "-v", os.getcwd() + ":/data", "{IMAGE}", "sh", "-c", "{HOLD_200_MIB}"])
+        job.addChildJobFn(unseen)
+
+    def unseen(job):
+        subprocess.run(["docker", "run", "--rm", "{IMAGE}", "true"], check=True)
+    """
+    workspace.toil(body)
+    by_sdk, by_line, unseen = workspace.spans("subprocess")
+    for command in (by_sdk, by_line):
+        assert (command.name, command.text(attr.CONTAINER_IMAGE)) == ("dd | sleep", IMAGE)
+        assert command.integer(attr.EXIT_CODE) == 0
+        assert Usage.of(command).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    for usage in (Usage.of(unseen), workspace.recording().tasks()[-1].usage):
+        assert (usage.cpu_s, usage.peak_memory_bytes) == (None, None) and "not seen" in usage.note
+
+
+def test_apptainer_is_measured_through_the_process_tree(workspace, apptainer):
+    tool = {
+        "cwlVersion": "v1.2",
+        "class": "CommandLineTool",
+        "requirements": {"DockerRequirement": {"dockerPull": IMAGE}},
+        "baseCommand": ["bash", "-c", HOLD_200_MIB],
+        "inputs": {},
+        "outputs": {},
+    }
+    workspace.write("hold.cwl", json.dumps(tool))
+    workspace.run("toil-cwl-runner", "--singularity", "--no-prepull", *QUICK, "hold.cwl", env=apptainer)
+    (command,) = workspace.spans("subprocess")
+    assert (command.text(attr.STEP), command.text(attr.CONTAINER_RUNTIME)) == ("hold", "singularity")
+    (stage,) = [span for span in workspace.spans("stage") if span.name == "dd"]
+    assert Usage.of(stage).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    assert Usage.of(command).peak_memory_bytes > Usage.of(stage).peak_memory_bytes

@@ -1,0 +1,126 @@
+"""Activation in each way of installing, outside the checkout."""
+
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from otel_wf.engines.toil import context
+from otel_wf.hooks import Patches, Seam, locate
+from tests.support.servers import program
+from tests.support.workspace import BIN
+
+ROOT = Path(__file__).parent.parent
+LOADED = "import sys; print(sorted(name for name in sys.modules if name.startswith(('otel_wf', 'wrapt'))))"
+HELLO = "def root(job): return subprocess.check_output(['echo', 'hello'], text=True)"
+OFF = {"TOIL_OTEL_ENDPOINT": None}
+
+
+def test_with_no_variable_nothing_of_ours_is_imported(workspace):
+    for off in (OFF, {"TOIL_OTEL_ENDPOINT": ""}):
+        assert workspace.run(sys.executable, "-c", f"import toil.worker; {LOADED}", env=off).stdout == "[]\n"
+    assert "otel_wf.activation" in workspace.run(sys.executable, "-c", LOADED).stdout
+
+
+def test_a_worker_without_the_variable_is_activated_by_its_argument(workspace):
+    argument = context.with_assignment("", None).split()[-1]
+    assert "otel_wf.activation" in workspace.run(sys.executable, "-c", LOADED, argument, env=OFF).stdout
+
+
+@pytest.mark.core
+def test_instrument_and_uninstrument_mirror_each_other(workspace):
+    script = """
+    import os, subprocess, otel_wf
+    from toil.common import Toil
+    from toil.job import Job
+    from toil.leader import Leader
+
+    def root(job):
+        subprocess.run(["true"])
+
+    def run(store):
+        with Toil(Job.Runner.getDefaultOptions(store)) as toil:
+            toil.start(Job.wrapJobFn(root, memory="100M", disk="1M"))
+
+    if __name__ == "__main__":
+        before = dict(vars(Leader)), dict(vars(Job)), dict(vars(Toil)), dict(os.environ)
+        otel_wf.instrument()
+        otel_wf.instrument()
+        assert vars(Leader)["run"] is not before[0]["run"]
+        run("one")
+        otel_wf.uninstrument()
+        for then, now in zip(before, (Leader, Job, Toil)):
+            assert all(vars(now)[name] is value for name, value in then.items())
+        assert not any("OTEL" in name for name in os.environ.keys() - before[3].keys())
+        run("two")
+    """
+    workspace.run(sys.executable, workspace.write("twice.py", script), env=OFF)
+    assert len(workspace.json("runs")) == 1
+    assert [span.name for span in workspace.spans("task", "subprocess")] == ["root", "true"]
+
+
+@pytest.mark.core
+def test_this_toil_has_every_seam():
+    from importlib import import_module
+
+    from otel_wf.engines.toil.seams import SEAMS
+
+    for seam in SEAMS:
+        assert seam.optional or (import_module(seam.module) and locate(seam)), seam
+
+
+def test_a_missing_seam_costs_one_warning_that_names_the_feature(capsys):
+    Patches((Seam("json", "Gone.method", "no:hook", "queue times"),) * 2).apply()
+    assert (
+        capsys.readouterr().err.count("json has no Gone.method in this version, so we lack: queue times") == 1
+    )
+
+
+@pytest.mark.parametrize("how", ["wheel", "git", "editable", "target"])
+def test_a_fresh_install_activates_the_leader_and_its_workers(workspace, how):
+    source, venv = workspace.path / "source", workspace.path / "venv"
+    shutil.copytree(ROOT / "otel_wf", source / "otel_wf", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "otel_wf.pth", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    workspace.run(sys.executable, "-m", "venv", "--without-pip", venv)
+    # Toil and the dependencies are borrowed. A path in a .pth file does not bring that folder's own .pth files.
+    (site,) = venv.glob("lib/*/site-packages")
+    (site / "_borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    python = venv / "bin/python"
+    worker = workspace.write("venv/bin/_toil_worker", f"#!{python}\nfrom toil.worker import main\nmain()\n")
+    worker.chmod(0o755)
+    install = [
+        python,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+    ]
+    if how == "git":
+        script = "git init -q && git add . && git -c user.name=t -c user.email=t@localhost commit -qm t"
+        workspace.run("sh", "-c", script.replace("git", program("git")), cwd=source)
+    if how == "wheel":
+        workspace.run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", cwd=source)
+    what = {
+        "git": [f"git+{source.as_uri()}"],
+        "editable": ["-e", source],
+        "target": ["--target", "modules", source],
+    }
+    workspace.run(*install, *what.get(how, source.glob("dist/*.whl")), env=OFF)
+    command, env = (
+        [python, *workspace.toil_command(HELLO)[1:]],
+        {"PATH": f"{venv / 'bin'}:{BIN}:/usr/bin:/bin"},
+    )
+    if how == "target":
+        command = [workspace.path / "modules/bin/otel-wf", "run", "--", *command]
+        workspace.write("modules/sitecustomize.py", "open('site-ran', 'w').close()")
+        env.update(OFF, PYTHONPATH=workspace.path / "modules")
+    assert workspace.run(*command, env=env).stdout.strip() == "hello"
+    assert [span.name for span in workspace.spans("task", "subprocess")] == ["root", "echo"]
+    assert (workspace.path / "site-ran").exists() == (how == "target")

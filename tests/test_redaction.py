@@ -1,0 +1,67 @@
+import string
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otel_wf.redaction import Redactor, restore
+
+secrets = st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30).map("Zq{}".format)
+SHAPES = [
+    ["tool", "--password", "{}"],
+    ["tool", "--api-key={}"],
+    ["env", "AWS_SECRET_ACCESS_KEY={}", "tool"],
+    ["docker", "run", "--env=DB_PASSWORD={}", "image"],
+    ["curl", "https://me:{}@localhost/data"],
+    ["curl", "-u", "me:{}", "localhost"],
+    ["curl", "-H", "Authorization: Bearer {}"],
+    ["wget", "https://localhost/f?X-Amz-Signature={}&x=1"],
+    ["wget", "https://localhost/f?a=1&sig={}"],
+    ["sh", "-c", "TOKEN={} tool --access-token '{}' | sort"],
+]
+
+
+@given(secrets, st.sampled_from(SHAPES))
+def test_a_secret_is_hidden_where_it_is_named_and_wherever_it_shows_later(secret, shape):
+    redactor, argv = Redactor(), [word.replace("{}", secret) for word in shape]
+    shown = redactor.arguments(argv)
+    assert secret not in " ".join(shown) + redactor.text(f"Command {argv!r} failed: bad {secret}")
+    needed = set()
+    assert tuple(restore(word, {}, needed) for word in shown) == shown
+    assert [restore(word, dict.fromkeys(needed, secret), set()) for word in shown] == argv
+
+
+@given(secrets, st.text(), st.text())
+def test_a_variables_secret_is_hidden_in_any_text(secret, before, after):
+    assert secret not in Redactor({"GITHUB_TOKEN": secret}).text(before + secret + after)
+
+
+@given(st.lists(st.text() | st.sampled_from([word for shape in SHAPES for word in shape]), max_size=5))
+def test_redacting_twice_changes_nothing_more(argv):
+    redactor = Redactor()
+    once = redactor.arguments(argv)
+    assert len(once) == len(argv) and redactor.arguments(once) == once
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["bcftools", "view", "-f", "PASS", "--pass", "2", "in.vcf"],
+        ["sort", "--key=2,2", "-u", "chr1:100"],
+        ["STAR", "--twopassMode", "Basic", "--two-pass", "yes"],
+        ["docker", "run", "--user", "1000:1000", "-u", "root:root", "image"],
+        ["tool", "--token-file", "/run/token", "--author", "Ada", "--tokenizer=bpe", "PATH=/bin"],
+        ["sh", "-c", "tool --password $DB_PASSWORD"],
+    ],
+)
+def test_ordinary_arguments_stay_as_they_are(argv):
+    assert list(Redactor().arguments(argv)) == argv
+
+
+def test_an_environment_keeps_its_names_and_loses_its_secrets():
+    environ = {"PWD": "/work", "MYSQL_PWD": "abc", "SSH_AUTH_SOCK": "/s", "DB": "pg://me:hunter22@db/x"}
+    assert Redactor().environment(environ) == {
+        **environ,
+        "MYSQL_PWD": "[redacted:MYSQL_PWD]",
+        "DB": "pg://me:[redacted:OTEL_WF_SECRET_PASSWORD]@db/x",
+    }
