@@ -56,6 +56,7 @@ def export_command(command: Command, pins: Pins | None, exception: str | None) -
             candidates=programs if len(programs) > 1 else (),
             exit_status=code if code is None or code >= 0 else 128 - code,
             stderr_tail=command.stderr_text,
+            stderr_path=command.tool.stderr_path if command.tool else None,
             exception=exception,
             notes=("What the job wrote to the command's stdin is not known.",) if unknown_stdin else (),
         )

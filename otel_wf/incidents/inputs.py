@@ -56,6 +56,8 @@ class InputFinder:
         self, scratch: str | None, start_ns: int, reads: Sequence[StoredFile], pinned: Mapping[str, str]
     ) -> None:
         self._scratch = scratch
+        # A command's folder is known by its real path, and on clusters scratch is often behind a link.
+        self._scratch_names = (scratch + "/", os.path.realpath(scratch) + "/") if scratch else ()
         self._start_ns = start_ns
         self._all_reads = reads
         self._reads = {read.path: read for read in reads if read.path}
@@ -101,6 +103,7 @@ class InputFinder:
             self._add(path)
         for folder in (*named.folders, *filter(self._in_scratch, [launch.cwd])):
             self._add_folder(folder)
+        self._outputs.update(dict.fromkeys(filter(self._is_unmade_output, named.tokens)))
 
     def add_task(self, staged: Iterable[str], unread: Mapping[str, int | None]) -> None:
         """For a failure of the task's own code: what it was given, under its names in the store."""
@@ -141,6 +144,8 @@ class InputFinder:
         if not intact and read is not None and _store_has_original(read, then, readable if now else None):
             entry = replace(entry, state="restored", size_bytes=read.size_bytes, source=read.file_id)
             self._wanted[path] = Wanted(entry, file_id=read.file_id)
+        elif not intact and then is not None and not then.size_bytes:  # It was there to be written to.
+            self._wanted[path] = Wanted(replace(entry, state="copied"), data=b"")
         else:
             self._wanted[path] = Wanted(entry, readable if now else None)
 
@@ -165,6 +170,21 @@ class InputFinder:
             elif os.stat(path).st_mtime_ns <= self._start_ns:
                 self._folders[path] = None
 
+    def _is_unmade_output(self, path: str) -> bool:
+        """A fixed program gets as far as writing it, and a replay must not do so among the real results."""
+        folder = os.path.dirname(path)
+        if self._in_scratch(path) or folder == "/" or path.startswith(_SYSTEM) or glob.has_magic(path):
+            return False
+        if (
+            path in self._wanted
+            or path in self._skipped
+            or os.path.lexists(path)
+            or not os.path.isdir(folder)
+        ):
+            return False
+        stem_of = glob.iglob(glob.escape(path) + ".*")
+        return all(file in self._wanted or file in self._outputs for file in stem_of)
+
     def _listed_in(self, path: str) -> list[str]:
         """The files that a small text file names, as a list of samples does."""
         wanted = self._wanted.get(path)
@@ -181,7 +201,7 @@ class InputFinder:
         return [p for p in places if os.path.isfile(p) and (self._in_scratch(p) or not os.access(p, os.X_OK))]
 
     def _in_scratch(self, path: str) -> bool:
-        return self._scratch is not None and (path + "/").startswith(self._scratch + "/")
+        return (path + "/").startswith(self._scratch_names)
 
 
 def _state(path: str) -> FileState | None:

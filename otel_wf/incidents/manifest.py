@@ -7,6 +7,8 @@ carried as ``os.fsdecode`` does.
 from __future__ import annotations
 
 import json
+import os
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -81,17 +83,22 @@ class Incident:
     exit_status: int | None = None  # As a shell gives it: 128+N for a signal.
     signal: str | None = None  # Also when a wrapper reported it as an exit status.
     stderr_tail: str | None = None
+    stderr_path: str | None = None  # Where a wrapper inside the command sends stderr, as in WDL.
     exception: str | None = None  # With its traceback.
     usage: Usage = field(default_factory=Usage)
     inputs: tuple[InputFile, ...] = ()
     folders: tuple[str, ...] = ()  # Folders that existed at the start, such as one for output.
-    outputs: tuple[str, ...] = ()  # Files that the command made. They are not saved.
+    outputs: tuple[str, ...] = ()  # Files that the command made or was to make. They are not saved.
     notes: tuple[str, ...] = ()
     format: int = FORMAT_VERSION
 
 
+def manifest_bytes(incident: Incident) -> bytes:
+    return json.dumps(asdict(incident), indent=1).encode()
+
+
 def write_manifest(folder: Path, incident: Incident) -> None:
-    replace_file(folder / MANIFEST_FILE, json.dumps(asdict(incident), indent=1).encode())
+    replace_file(folder / MANIFEST_FILE, manifest_bytes(incident))
 
 
 def read_manifest(folder: Path) -> Incident:
@@ -104,10 +111,42 @@ def read_manifest(folder: Path) -> Incident:
         fields = json.loads(path.read_bytes())
         if fields["format"] > FORMAT_VERSION:
             raise UserError(f"{path} has format {fields['format']}; upgrade otel-wf to read it")
-        return cattrs.structure(fields, Incident)
+        return _checked(cattrs.structure(fields, Incident))
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
     except cattrs.BaseValidationError as error:
         raise UserError(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
+
+
+def _checked(incident: Incident) -> Incident:
+    """A replay puts these paths under its own folder, so none may lead out of it."""
+    launches = incident.launches
+    mounts = [mount for launch in launches if launch.container for mount in launch.container.mounts]
+    paths = [
+        *(incident.scratch, incident.stderr_path, *incident.folders, *incident.outputs),
+        *(
+            path
+            for each in launches
+            for path in (each.cwd, each.stdin.path, each.stdout.path, each.stderr.path)
+        ),
+        *(entry.path for entry in incident.inputs),
+        *(mount.source for mount in mounts),
+    ]
+    for path in paths:
+        if path is not None and (not path.startswith("/") or ".." in path.split("/") or "\0" in path):
+            raise ValueError(f"the path {path!r} leaves its folder")
+    for entry in incident.inputs:
+        if entry.stored is not None and (os.path.isabs(entry.stored) or ".." in entry.stored.split("/")):
+            raise ValueError(f"the path {entry.stored!r} leaves its folder")
+    if not re.fullmatch(r"[\w-]{1,64}", incident.id):
+        raise ValueError(f"{incident.id!r} is not an incident's ID")
+    if any(not launch.argv for launch in launches):
+        raise ValueError("it has an empty command")
+    if not all(
+        0 <= (time_ns or 0) < 2**63
+        for time_ns in (incident.time_ns, *(abs(e.mtime_ns or 0) for e in incident.inputs))
+    ):
+        raise ValueError("it has an impossible time")
+    return incident

@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, run_argument, warn
+from otel_wf.errors import UserError
+from otel_wf.incidents.lookup import incident_folders
+from otel_wf.incidents.manifest import Incident, read_manifest
+from otel_wf.recording.folder import find_run, list_runs
+from otel_wf.settings import read_settings
+from otel_wf.units import NS_PER_S, format_size
+
+
+@click.command()
+@run_argument
+@click.option("--all", "all_runs", is_flag=True, help="List those of every run.")
+@json_option
+def command(run: str | None, all_runs: bool, as_json: bool) -> None:
+    """List a run's incidents: the failures that were saved with their inputs."""
+    if run and all_runs:
+        raise UserError("give RUN or --all, not both")
+    directory = read_settings().directory
+    runs = list_runs(directory) if all_runs else [find_run(directory, run)]
+    found = []
+    for folder in (folder for each in runs for folder in incident_folders(each)):
+        try:
+            found.append((read_manifest(folder), folder))
+        except UserError as error:
+            warn(str(error))
+    found.sort(key=lambda pair: pair[0].time_ns)
+    if as_json:
+        print_json(_row(*pair) for pair in found)
+    elif found:
+        print_table(["incident", "time", "task", "cause", "inputs", "command"], (_cells(i) for i, _ in found))
+    else:
+        echo(f"No incidents in {directory if all_runs else 'run ' + runs[0].path.name}.")
+
+
+def _command_of(incident: Incident) -> str | None:
+    return " | ".join(shlex.join(launch.argv) for launch in incident.launches) or None
+
+
+def _row(incident: Incident, folder: Path) -> dict[str, Any]:
+    saved = [entry for entry in incident.inputs if entry.stored]
+    return {
+        "id": incident.id,
+        "run": incident.run_id,
+        "step": incident.step,
+        "task": incident.task_name,
+        "time": incident.time_ns / NS_PER_S,
+        "cause": incident.cause,
+        "program": incident.program.name if incident.program else None,
+        "signal": incident.signal,
+        "command": _command_of(incident),
+        "inputs": len(incident.inputs),
+        "saved_inputs": len(saved),
+        "saved_bytes": sum(entry.size_bytes or 0 for entry in saved),
+        "path": str(folder),
+    }
+
+
+def _cells(incident: Incident) -> list[str]:
+    sizes = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
+    count = f"{len(sizes)}" + f" of {len(incident.inputs)}" * (len(sizes) < len(incident.inputs))
+    details = ", ".join(filter(None, (incident.program and incident.program.name, incident.signal)))
+    container = incident.launches[-1].container if incident.launches else None
+    inside = container and f"[{container.runtime}] {shlex.join(container.command)}"
+    return [
+        incident.id,
+        local_time(incident.time_ns),
+        incident.task_name,
+        incident.cause + f" ({details})" * bool(details),
+        f"{count} ({format_size(sum(sizes))})",
+        inside or _command_of(incident) or "(the job's own code)",
+    ]

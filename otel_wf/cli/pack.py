@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from otel_wf.cli.common import echo
+from otel_wf.errors import UserError
+from otel_wf.incidents.lookup import find_incident
+from otel_wf.incidents.manifest import read_manifest
+from otel_wf.incidents.packing import for_packing, listing, write_pack
+from otel_wf.settings import read_settings
+from otel_wf.units import format_size
+
+
+@click.command()
+@click.argument("name", metavar="INCIDENT")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.tar.gz.")
+@click.option("--no-inputs", is_flag=True, help="Hold only the inputs' names, sizes and hashes.")
+def command(name: str, output: Path | None, no_inputs: bool) -> None:
+    """Make one archive of an incident, for a tool's author. It replays without otel-wf."""
+    home = find_incident(read_settings().directory, name)
+    incident = for_packing(read_manifest(home), with_inputs=not no_inputs)
+    output = output or Path(f"{incident.id}.tar.gz")
+    if os.path.exists(output) and not (output.is_file() and output.name.endswith((".tar.gz", ".tgz"))):
+        raise UserError(f"{output} exists and is no .tar.gz file. Choose another name with -o.")
+    write_pack(incident, home, output)
+    echo(f"{output} ({format_size(output.stat().st_size)}) holds:", bold=True)
+    echo("  README.txt, replay.sh and manifest.json: the command, its environment, host and stderr")
+    for line in listing(incident):
+        echo(line)
+    echo("Secrets that otel-wf recognised are left out. Check that you may share the rest.")

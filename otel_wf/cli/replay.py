@@ -1,0 +1,124 @@
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from otel_wf.cli.common import warn
+from otel_wf.errors import UserError
+from otel_wf.incidents import debugger, programs, script
+from otel_wf.incidents.layout import RUN_SCRIPT, Layout, free_folder, lay_out
+from otel_wf.incidents.lookup import find_incident
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
+from otel_wf.incidents.plan import plan_replay
+from otel_wf.incidents.replay import hand_over, run_script, verdict
+from otel_wf.incidents.unpacking import unpacked
+from otel_wf.settings import read_settings
+from otel_wf.text import counted, for_terminal, one_line
+
+_MOST_NOTES = 20
+
+
+@click.command()
+@click.argument("name", metavar="INCIDENT|PACK")
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder to work in. Default: replay-ID.",
+)
+@click.option(
+    "--gdb", is_flag=True, help="Stop in the program that crashes. With no terminal, print the backtrace."
+)
+@click.option(
+    "--shell", is_flag=True, help="Set up, and open a shell in the command's folder and environment."
+)
+@click.option("--no-run", is_flag=True, help="Only set up.")
+@click.option(
+    "--swap",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Run FILE in place of the failed program, or of NAME.",
+)
+def command(
+    name: str, folder: Path | None, gdb: bool, shell: bool, no_run: bool, swap: Sequence[str]
+) -> None:
+    """Run a failed command again, on copies of its inputs.
+
+    Exits with the command's status, or 128+N for signal N. Replaying a pack runs whatever command it holds.
+    """
+    if gdb + shell + no_run > 1:
+        raise UserError("choose one of --gdb, --shell and --no-run")
+    with _opened(name, folder) as home:
+        incident = read_manifest(home)
+        found_gdb = debugger.find_gdb() if gdb and incident.launches else None
+        swaps = programs.choose_swaps(incident, swap)
+        plan = plan_replay(incident, home)
+        layout = lay_out(plan, home, free_folder(incident, folder))
+    inputs = counted(len(incident.inputs), "input")
+    _say(f"Incident {incident.id} ({incident.task_name}): {inputs} in {layout.folder}/work")
+    notes = [*incident.notes, *layout.notes]
+    for note in notes[:_MOST_NOTES]:
+        warn(note)
+    if len(notes) > _MOST_NOTES:
+        (layout.folder / "notes.txt").write_text(for_terminal("\n".join(notes) + "\n"), encoding="utf-8")
+        warn(f"and {len(notes) - _MOST_NOTES:,} more, in {layout.folder}/notes.txt")
+    if not plan.launches:
+        _point_to_debug_job(incident, name)
+        sys.exit(
+            _open_shell(layout, [f"cd {script.mirrored(plan.workdir)} || exit"]) if shell else int(not no_run)
+        )
+    for note in programs.differences(plan, layout, list(swaps)):
+        warn(note)
+    launches = plan.launches
+    for program, fixed in swaps.items():
+        launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
+        _say(f"{fixed} takes the place of {program}.")
+    run = layout.write_script(RUN_SCRIPT, script.run_lines(launches, incident.stderr_path))
+    _say("$ " + one_line(" | ".join(shlex.join(launch.argv) for launch in incident.launches), 600))
+    if shell or no_run:
+        if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
+            warn(f"redacted, and not set here: {' '.join(unset)}")
+        _say(f"To run it: sh {shlex.quote(str(run))}")
+        sys.exit(_open_shell(layout, list(script.environment_lines(launches[-1]))) if shell else 0)
+    outcome = (
+        debugger.debug(found_gdb, incident, launches, layout) if found_gdb else run_script(run, incident)
+    )
+    _say(verdict(incident, outcome))
+    sys.exit(outcome.status)
+
+
+@contextmanager
+def _opened(name: str, folder: Path | None) -> Iterator[Path]:
+    settings = read_settings()
+    if os.path.isfile(name) and os.path.basename(name) != MANIFEST_FILE:
+        above = Path(os.path.abspath(folder or "replay")).parents
+        beside = next((place for place in above if place.is_dir()), Path.cwd())
+        with unpacked(Path(name), beside, settings.export.limit_bytes) as home:
+            yield home
+    elif name.endswith((".gz", ".tgz")):
+        raise UserError(f"there is no file {name}")
+    else:
+        yield find_incident(settings.directory, name)
+
+
+def _say(text: str) -> None:
+    """On stderr, since stdout is the command's."""
+    click.secho(for_terminal(text), err=True, bold=True)
+
+
+def _open_shell(layout: Layout, setting_up: Sequence[str]) -> int:
+    return hand_over(["/bin/sh", layout.write_script("shell.sh", [*setting_up, 'exec "${SHELL:-/bin/sh}"'])])
+
+
+def _point_to_debug_job(incident: Incident, name: str) -> None:
+    if incident.exception:
+        click.echo(for_terminal(incident.exception.rstrip()), err=True)
+    _say("The job failed in its own code, so there is no command to run. To run the whole job again:")
+    job = incident.job_id or incident.step if os.path.isfile(name) else name
+    _say("  " + shlex.join(["otel-wf", "debug-job", incident.job_store or "JOBSTORE", job, "--pdb"]))

@@ -1,0 +1,168 @@
+"""Makes one archive of an incident, which replays with nothing but a shell."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import shlex
+import tarfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from otel_wf.errors import UserError
+from otel_wf.incidents.layout import why_absent
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, InputFile, manifest_bytes
+from otel_wf.incidents.plan import Plan, plan_replay
+from otel_wf.incidents.programs import suspects
+from otel_wf.incidents.rewriting import PLAIN_CHARACTERS
+from otel_wf.incidents.script import ROOT_VARIABLE, mirrored, quoted, run_lines
+from otel_wf.redaction import is_credential_file
+from otel_wf.text import for_terminal
+from otel_wf.units import NS_PER_S, format_size
+
+# Sequence data is often compressed already, and higher levels take several times as long.
+_COMPRESSION_LEVEL = 3
+_PROLOGUE = f"""\
+#!/bin/sh
+# Runs the failed command again, on copies of its inputs in a new folder. README.txt says what failed.
+set -e
+otel_wf_pack=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
+otel_wf_folder=$(mktemp -d "$PWD/replay.XXXXXX")
+echo "Replaying in $otel_wf_folder" >&2
+{ROOT_VARIABLE}=$otel_wf_folder/root
+mkdir "${ROOT_VARIABLE}"
+case ${ROOT_VARIABLE} in *[!{PLAIN_CHARACTERS}]*)
+    # The path goes into shell strings and mounts, so it must need no quoting.
+    otel_wf_link=$(mktemp -d /tmp/otel-wf-XXXXXX)/root
+    ln -s "${ROOT_VARIABLE}" "$otel_wf_link"
+    {ROOT_VARIABLE}=$otel_wf_link
+esac"""
+
+
+def for_packing(incident: Incident, *, with_inputs: bool) -> Incident:
+    def packed(entry: InputFile) -> InputFile:
+        if is_credential_file(entry.path) or is_credential_file(entry.source or ""):
+            return replace(entry, state="withheld", stored=None, sha256=None)
+        return entry if with_inputs or not entry.stored else replace(entry, state="listed", stored=None)
+
+    return replace(incident, inputs=tuple(map(packed, incident.inputs)))
+
+
+def write_pack(incident: Incident, home: Path, output: Path) -> None:
+    """Nothing is left at ``output`` unless it is whole."""
+    plan, top = plan_replay(incident, home), f"incident-{incident.id}"
+    texts = {
+        MANIFEST_FILE: manifest_bytes(incident),
+        "README.txt": for_terminal("\n".join(_readme(incident)) + "\n").encode(),
+        "replay.sh": os.fsencode("\n".join(_script(plan)) + "\n"),
+    }
+    draft = output.with_name(f".{output.name}.{os.urandom(4).hex()}")
+    try:
+        with (
+            open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,
+            gzip.GzipFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0) as compressed,
+            tarfile.open(fileobj=compressed, mode="w") as archive,
+        ):
+            for name, content in texts.items():
+                archive.addfile(_member(f"{top}/{name}", len(content), incident), io.BytesIO(content))
+            _add_inputs(archive, incident, home, top)
+        draft.replace(output)
+    except OSError as error:
+        raise UserError(f"cannot write {output}: {error.strerror}") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def listing(incident: Incident) -> Iterator[str]:
+    for entry in incident.inputs:
+        remark = " (changed by the command)" * (entry.state == "changed")
+        if entry.stored is None:
+            remark = f" (left out: it {why_absent(entry)})"
+        yield f"{format_size(entry.size_bytes):>12}  {entry.stored or entry.path}{remark}"
+
+
+def _add_inputs(archive: tarfile.TarFile, incident: Incident, home: Path, top: str) -> None:
+    first_with: dict[str | None, str] = {}
+    for entry in incident.inputs:
+        if entry.stored is None:
+            continue
+        copy, name = home / entry.stored, f"{top}/{entry.stored}"
+        if not copy.is_file():
+            raise UserError(f"the incident in {home} is damaged: it lacks {entry.stored}")
+        if first_with.setdefault(entry.sha256 or name, name) == name:
+            with copy.open("rb") as content:
+                archive.addfile(_member(name, copy.stat().st_size, incident), content)
+        else:
+            link = _member(name, 0, incident)
+            link.type, link.linkname = tarfile.LNKTYPE, first_with[entry.sha256]
+            archive.addfile(link)
+
+
+def _member(name: str, size_bytes: int, incident: Incident) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = size_bytes, incident.time_ns // NS_PER_S
+    member.mode = 0o755 if name.endswith("/replay.sh") else 0o644
+    return member
+
+
+def _script(plan: Plan) -> Iterator[str]:
+    incident = plan.incident
+    yield _PROLOGUE
+    yield from (f"mkdir -p {'-m 777 ' * plan.has_containers}{mirrored(path)}" for path in plan.folders)
+    yield f'ln -s {shlex.quote("root" + plan.workdir)} "$otel_wf_folder/work"'
+    for entry in incident.inputs:
+        yield from _placing(entry, plan)
+    for path in plan.installed:
+        here, place = shlex.quote(path), mirrored(path)
+        yield f"[ ! -e {here} ] || {{ mkdir -p {mirrored(os.path.dirname(path))} && ln -s {here} {place}; }}"
+    yield "set +e"
+    if plan.launches:
+        yield from run_lines(plan.launches, incident.stderr_path)
+    else:
+        yield "echo 'The job failed in its own code, so there is no command. Its inputs are in work/.' >&2"
+
+
+def _placing(entry: InputFile, plan: Plan) -> Iterator[str]:
+    place = mirrored(entry.path)
+    if entry.stored is None:
+        supplied, here = '"$otel_wf_pack"/' + shlex.quote("supplied" + entry.path), shlex.quote(entry.path)
+        absent = shlex.quote(for_terminal(f"note: not in the pack; put a copy at supplied{entry.path}"))
+        yield f"if [ -f {supplied} ]; then cp {supplied} {place}"
+        yield f"elif [ -f {here} ]; then cp {here} {place}"
+        yield f"else printf '%s\\n' {absent} >&2; fi"
+        return
+    if entry.path in plan.lists:
+        yield f"printf %s {quoted(plan.lists[entry.path], secrets=False)} >{place}"
+    else:
+        yield f'cp "$otel_wf_pack"/{shlex.quote(entry.stored)} {place}'
+    yield f"chmod {entry.mode & 0o777 | 0o600:o} {place}"
+    if entry.mtime_ns is not None:
+        stamp = time.strftime("%Y%m%d%H%M.%S", time.gmtime(entry.mtime_ns // NS_PER_S))
+        yield f"TZ=UTC0 touch -t {stamp} {place}"
+
+
+def _readme(incident: Incident) -> Iterator[str]:
+    host = incident.host
+    yield f"A failure in the step {incident.step} of the workflow {incident.workflow}, saved by otel-wf.\n"
+    yield "Run it again with `sh replay.sh`, or `otel-wf replay . --gdb`. Either runs the command below."
+    yield "The recorded environment is in replay.sh and manifest.json, with secrets redacted.\n"
+    yield f"Cause: {incident.cause}" + f" ({incident.signal})" * bool(incident.signal)
+    if incident.launches:
+        yield "Command: " + " | ".join(shlex.join(launch.argv) for launch in incident.launches)
+    yield from (f"Image: {each.container.image}" for each in incident.launches if each.container)
+    for program in suspects(incident):
+        yield f"Program: {program.path or program.name}" + f", SHA-256 {program.sha256}" * bool(
+            program.sha256
+        )
+    yield "Host: " + ", ".join(filter(None, (host.platform, host.cpu_model)))
+    yield from incident.notes
+    for title, text in (
+        ("Inputs", "\n".join(listing(incident))),
+        ("End of stderr", incident.stderr_tail),
+        ("Exception", incident.exception),
+    ):
+        if text:
+            yield f"\n{title}:\n{text}"

@@ -1,0 +1,177 @@
+"""What a replay lays out and runs. Text has ``ROOT`` where the mirror's root goes."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from otel_wf.incidents import command_line
+from otel_wf.incidents.container_edits import bind, edit_containers, option, with_options
+from otel_wf.incidents.container_line import ContainerLine, Option, mounts_of, split_line
+from otel_wf.incidents.launch import Launch, Mount
+from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.named_paths import path_words
+from otel_wf.incidents.rewriting import MOST_LIST_BYTES, ROOT, PathMap, is_within
+
+# These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
+_SESSION_VARIABLES = (
+    r"TRACE(?:PARENT|STATE)|(?:TOIL_)?OTEL_\w*|TOIL_RT_\w*|TMP|TMPDIR|TEMP|HOME|USER|LOGNAME|HOSTNAME|SHELL"
+    r"|SHLVL|PWD|OLDPWD|_|TERM|DISPLAY|TMUX\w*|SSH_\w*|DBUS_\w*|XDG_\w*|KRB5CCNAME|DOCKER_\w*|CONTAINER_HOST"
+    r"|SLURM_(?:JOB_?ID|STEP\w*)|\w*CUDA_VISIBLE_DEVICES|(?:APPTAINER|SINGULARITY)_(?:CACHE|TMP)DIR"
+    r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
+)
+_TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
+_USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
+_HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
+
+
+@dataclass(frozen=True)
+class Plan:
+    incident: Incident
+    launches: tuple[Launch, ...]  # Their cwd and streams keep the host's paths, and are always mirrored.
+    folders: tuple[str, ...]
+    lists: dict[str, str]  # The new content of the inputs that name other inputs.
+    installed: tuple[str, ...]  # Programs and images that were not saved, but lie in a mirrored folder.
+
+    @property
+    def workdir(self) -> str:
+        return self.launches[-1].cwd if self.launches else self.incident.scratch or "/"
+
+    @property
+    def has_containers(self) -> bool:
+        return any(_container_lines(self.incident))
+
+
+def plan_replay(incident: Incident, home: Path) -> Plan:
+    """``home`` is the folder that holds the incident's files."""
+    launches = incident.launches
+    streams = [s.path for each in launches for s in (each.stdin, each.stdout, each.stderr) if s.path]
+    files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
+    files.update(_other_spellings(incident, files))
+    trees = {*incident.folders, *filter(None, [incident.scratch])}
+    on_host = PathMap(files, trees)
+    lines = list(_container_lines(incident))
+    mounts = [m for line, cwd in lines for each in line.options for m in mounts_of(each, cwd, line.is_docker)]
+    mirrored = {
+        mount.source
+        for mount in mounts
+        if on_host.moves(mount.source) or any(is_within(path, mount.source) for path in files | trees)
+    } - {"/"}
+    # Docker shows only what is mounted. Apptainer also shows home, /tmp and what the site has chosen.
+    targets = [mount.target for mount in mounts]
+    seen = [path for path in files if not any(is_within(path, target) for target in targets)]
+    seen_trees = [path for path in trees if not any(is_within(path, target) for target in targets)]
+    in_container = (
+        PathMap((), ()) if all(line.is_docker for line, _ in lines) else PathMap(seen, seen_trees, targets)
+    )
+
+    def rewritten(launch: Launch) -> Launch:
+        def edit(line: ContainerLine) -> ContainerLine:
+            return _rewrite_container(line, launch.cwd, mirrored, on_host, in_container)
+
+        return replace(
+            launch,
+            argv=edit_containers(launch.argv, edit, on_host.rewrite),
+            executable=launch.executable and on_host.rewrite(launch.executable),
+            environment=dict(_environment(launch, on_host, in_container)),
+        )
+
+    folders = {*trees, *(each.cwd for each in launches), *map(os.path.dirname, map(os.path.normpath, files))}
+    for launch in launches:
+        places = (launch.environment.get(name, "") for name in _TEMPORARY_FOLDERS)
+        folders.update(os.path.normpath(place) for place in places if on_host.moves(place))
+    return Plan(
+        incident,
+        tuple(map(rewritten, launches)),
+        tuple(sorted(folders | (mirrored - files))),
+        dict(_lists(incident, home, in_container if lines else on_host)) if launches else {},
+        tuple(sorted(set(_installed(incident, on_host)) - files)),
+    )
+
+
+def _container_lines(incident: Incident) -> Iterator[tuple[ContainerLine, str]]:
+    for launch in incident.launches:
+        yield from ((line, launch.cwd) for line in map(split_line, command_line.stages(launch.argv)) if line)
+
+
+def _other_spellings(incident: Incident, files: set[str]) -> Iterator[str]:
+    """Words that stand for saved files: a pattern, the stem of an index, or a path with a doubled slash."""
+    for word in path_words(word for launch in incident.launches for word in launch.argv):
+        path = os.path.normpath(word)
+        if word.startswith("/") and word not in files and ".." not in word.split("/"):
+            is_pattern = bool(re.search(r"[*?]", word)) and bool(fnmatch.filter(files, path))
+            if path in files or is_pattern or any(file.startswith(path + ".") for file in files):
+                yield word
+
+
+def _rewrite_container(
+    line: ContainerLine, cwd: str, mirrored: set[str], on_host: PathMap, in_container: PathMap
+) -> ContainerLine:
+    """Mounts get a new source and keep their target, so that the program sees the paths it saw."""
+    inside = str if line.is_docker else in_container.rewrite
+
+    def moved(given: Option) -> Iterator[Option]:
+        mounts = mounts_of(given, cwd, line.is_docker)
+        if not any(mount.source in mirrored for mount in mounts) or "$" in given.value:
+            is_hosts = given.flag in _HOST_PATH_OPTIONS or (
+                given.flag in ("-W", "--workdir") and not line.is_docker
+            )
+            yield given._replace(words=tuple(map(on_host.rewrite if is_hosts else inside, given.words)))
+        elif given.flag == "--mount":
+            source = r"""(?<![^,"])((?:source|src)=)(?=/)"""
+            yield option("--mount", re.sub(source, lambda key: key[1] + ROOT, given.value))
+        else:
+            for mount in mounts:
+                spec = bind(
+                    line, replace(mount, source=ROOT * (mount.source in mirrored) + mount.source)
+                ).value
+                relabel = ":z" * (given.value.endswith((":z", ":Z")) and not mount.read_only)
+                yield option(given.flag, spec + relabel)
+
+    options = [new for given in line.options for new in moved(given)]
+    line = ContainerLine(
+        line.head, tuple(options), on_host.rewrite(line.image), tuple(map(inside, line.command))
+    )
+    if line.is_docker:
+        return with_options(line, option("--rm"), without=_USED_ONCE)
+    return with_options(line, bind(line, Mount(ROOT, ROOT)))
+
+
+def _environment(launch: Launch, on_host: PathMap, in_container: PathMap) -> Iterator[tuple[str, str]]:
+    for name, value in launch.environment.items():
+        if re.fullmatch(r"(?:APPTAINER|SINGULARITY)_BIND(?:PATH)?", name):
+            specs = (spec if ":" in spec else f"{spec}:{spec}" for spec in value.split(",") if spec)
+            new = ",".join(ROOT * on_host.moves(spec) + spec for spec in specs)
+        else:
+            new = (in_container if re.match("(?:APPTAINER|SINGULARITY)ENV_", name) else on_host).rewrite(
+                value
+            )
+        if not re.fullmatch(_SESSION_VARIABLES, name) or (name in _TEMPORARY_FOLDERS and new != value):
+            yield name, new
+
+
+def _lists(incident: Incident, home: Path, paths: PathMap) -> Iterator[tuple[str, str]]:
+    read_from_offset = {launch.stdin.path for launch in incident.launches if launch.stdin.offset}
+    for entry in incident.inputs:
+        if entry.stored is None or entry.path in read_from_offset:
+            continue
+        copy = home / entry.stored
+        if copy.is_file() and copy.stat().st_size <= MOST_LIST_BYTES:
+            text = os.fsdecode(copy.read_bytes())
+            if "\0" not in text and (new := paths.rewrite_list(text)) != text:
+                yield entry.path, new
+
+
+def _installed(incident: Incident, on_host: PathMap) -> Iterator[str]:
+    named = [(line.image, cwd) for line, cwd in _container_lines(incident) if not line.is_docker]
+    for launch in incident.launches:
+        programs = (*command_line.programs(launch.argv), launch.executable or launch.argv[0])
+        named += [(name, launch.cwd) for name in programs if "/" in name]
+    named += [(each.path, "/") for each in (incident.program, *incident.candidates) if each and each.path]
+    for name, cwd in named:
+        if "://" not in name and (not name.startswith("/") or on_host.moves(name)):
+            yield os.path.normpath(os.path.join(cwd, name))

@@ -1,0 +1,80 @@
+"""Runs a replay's script, and compares how it ends with how the run's command did."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_wf.conventions import causes
+from otel_wf.incidents import command_line
+from otel_wf.incidents.culprit import find_culprit
+from otel_wf.incidents.manifest import Incident
+from otel_wf.text import signal_name
+
+_TAIL_BYTES = 16 * 1024
+_LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
+
+
+class Outcome(NamedTuple):
+    status: int
+    signal: str | None
+    program: str | None = None  # Where a debugger saw which one got the signal.
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
+
+
+@contextmanager
+def interrupts_left_to_child() -> Iterator[None]:
+    """Ctrl-C reaches the child too, and gdb and shells have their own use for it."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def hand_over(argv: Sequence[str | Path]) -> int:
+    with interrupts_left_to_child():
+        return shell_status(subprocess.call(argv))
+
+
+def run_script(script: Path, incident: Incident) -> Outcome:
+    tail = b""
+    with (
+        interrupts_left_to_child(),
+        subprocess.Popen(["/bin/sh", script], stderr=subprocess.PIPE, bufsize=0) as shell,
+    ):
+        while shell.stderr and (block := shell.stderr.read(65536)):
+            sys.stderr.buffer.write(block)
+            sys.stderr.buffer.flush()
+            tail = (tail + block)[-_TAIL_BYTES:]
+    status, launch = shell_status(shell.returncode), incident.launches[-1]
+    words = launch.container.command if launch.container else launch.argv
+    number = find_culprit(words, status, tail.decode(errors="replace"), {}).signal
+    return Outcome(status, signal_name(number) if number else None)
+
+
+def verdict(incident: Incident, outcome: Outcome) -> str:
+    now = outcome.signal or f"exit {outcome.status}"
+    now += f" in {outcome.program}" if outcome.program else ""
+    status = (
+        command_line.NOT_FOUND_STATUS if incident.cause == causes.COMMAND_NOT_FOUND else incident.exit_status
+    )
+    then = incident.signal or (incident.cause if status is None else f"exit {status}")
+    limits = " A replay has none of the job's limits." * (incident.cause in _LIMITS)
+    if incident.cause == causes.MISSING_OUTPUT and outcome.status == status:
+        return f"It ended as in the run ({now}), where an output was then missing. See what it made."
+    if outcome.status == 0 and not outcome.signal:
+        return f"It did not fail this time; the run had {then}.{limits}"
+    if outcome.signal == incident.signal and (outcome.signal or outcome.status == status):
+        return f"The same failure as in the run: {now}."
+    if outcome.program and not incident.signal:
+        return f"The run showed only {then}; the debugger found {now}."
+    return f"A different failure: {now}, where the run had {then}.{limits}"

@@ -1,0 +1,115 @@
+"""Opens a pack, which may have come from anyone."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from otel_wf.errors import UserError
+from otel_wf.incidents.host import sha256_of
+from otel_wf.incidents.inputs import MOST_FILES
+from otel_wf.incidents.manifest import MANIFEST_FILE, MOST_MANIFEST_BYTES, read_manifest
+from otel_wf.units import MIB, format_size
+
+_MOST_MEMBERS = 5 * MOST_FILES  # Packed again with tar, it has members for folders too.
+_OWN_FILES = (MANIFEST_FILE, "replay.sh", "README.txt")
+
+
+class _Refused(Exception):
+    pass
+
+
+class _Bounded(gzip.GzipFile):
+    """tarfile reads a member's extended header into memory, whatever size that claims."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or not 0 <= size <= MIB:
+            raise _Refused("it has an oversized header")
+        return super().read(size)
+
+
+@contextmanager
+def unpacked(pack: Path, beside: Path, limit_bytes: int) -> Iterator[Path]:
+    """The folder with the pack's manifest. It is made in ``beside``, and removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix=".otel-wf-", dir=beside) as holding:
+        try:
+            home = _extract(pack, Path(holding), limit_bytes)
+            _verify(home, limit_bytes)
+        except (
+            tarfile.TarError,
+            gzip.BadGzipFile,
+            EOFError,
+            zlib.error,
+            ValueError,
+            RecursionError,
+        ) as error:
+            raise UserError(f"{pack} is damaged, or is no pack: {error}. Ask for a new copy.") from error
+        except (_Refused, UserError) as error:
+            raise UserError(f"{pack} is refused: {str(error).replace(holding + '/', '')}") from error
+        except OSError as error:
+            raise UserError(f"cannot unpack {pack}: {error.strerror}") from error
+        yield home
+
+
+def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
+    total_bytes, names = 0, set()
+    with _Bounded(pack) as compressed, tarfile.open(fileobj=compressed, mode="r:") as archive:
+        for number, member in enumerate(archive):
+            name = _inside(member.name)
+            is_own = name.count("/") <= 1 and os.path.basename(name) in _OWN_FILES and number < 10
+            total_bytes += max(0, member.size - MOST_MANIFEST_BYTES) if is_own else member.size
+            _check_size(total_bytes, limit_bytes)
+            if number >= _MOST_MEMBERS:
+                raise _Refused(f"it has more than {_MOST_MEMBERS:,} members")
+            if member.isdir():
+                continue
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if member.islnk() and _inside(member.linkname) in names:
+                os.link(folder / _inside(member.linkname), folder / name)
+            elif member.isreg() and (content := archive.extractfile(member)):
+                if member.size > shutil.disk_usage(folder).free:
+                    raise _Refused(f"{name} does not fit on this disk. Choose another with --dir.")
+                with (folder / name).open("xb") as file:
+                    shutil.copyfileobj(content, file, 2**16)
+            else:
+                raise _Refused(f"{member.name} is a link or a device, and a pack holds only files")
+            names.add(name)
+        compressed.read(MIB)  # The checksum comes after the archive's padding.
+    homes = [
+        path.parent for pattern in (MANIFEST_FILE, f"*/{MANIFEST_FILE}") for path in folder.glob(pattern)
+    ]
+    if not homes:
+        raise ValueError(f"it has no {MANIFEST_FILE}")
+    return homes[0]
+
+
+def _inside(name: str) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise _Refused(f"the path {name} leaves its folder")
+    return os.path.normpath(name)
+
+
+def _check_size(size_bytes: int, limit_bytes: int) -> None:
+    if size_bytes > limit_bytes:
+        raise _Refused(
+            f"it unpacks to over {format_size(limit_bytes)}. If you trust it, raise OTEL_WF_EXPORT_LIMIT."
+        )
+
+
+def _verify(home: Path, limit_bytes: int) -> None:
+    laid_out_bytes = 0  # One member may be laid out under many names.
+    for entry in read_manifest(home).inputs:
+        if entry.stored is not None:
+            if not (home / entry.stored).is_file():
+                raise ValueError(f"it lacks {entry.stored}")
+            laid_out_bytes += (home / entry.stored).stat().st_size
+            _check_size(laid_out_bytes, limit_bytes)
+            if sha256_of(home / entry.stored) != entry.sha256:
+                raise ValueError(f"{entry.stored} is not the file that was saved")
