@@ -27,7 +27,7 @@ SEAMS = (
         _LEADER + "pass_assignments",
         "the tasks of run: rules and cluster jobs",
     ),
-    Seam("snakemake.executors.local", "Executor.cached_or_run", _WORKER + "run_rule", "task spans"),
+    Seam("snakemake.executors.local", "Executor.cached_or_run", _WORKER + "wrap_rule", "task spans"),
     Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
 )
 PATCHES = Patches(SEAMS)

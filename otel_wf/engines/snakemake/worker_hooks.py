@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Awaitable
 from typing import Any
 
-from otel_wf.capture.blame import chain_of
+from otel_wf.capture.exceptions import chain_of
 from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
 from otel_wf.capture.worker import Worker
@@ -17,7 +17,7 @@ from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_assignments
 from otel_wf.guard import guard
-from otel_wf.hooks import Call, Steps
+from otel_wf.hooks import Call, Steps, call_through
 from otel_wf.redaction import Redactor
 
 _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
@@ -25,10 +25,17 @@ _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
 _undecided: dict[str, Task] = {}
 
 
+def wrap_rule(call: Call) -> None:
+    """The rule runs in a context of asyncio's making, so its task must begin in there."""
+    job, body = call.argument("job"), call.argument("run_func")
+    if body.__name__ != "spawn_job":  # The process that that starts records the task.
+        call.replace(
+            "run_func", lambda *args: call_through(f"{__name__}:run_rule", Call(body, job, args, {}))
+        )
+
+
 def run_rule(call: Call) -> Steps:
-    job, run = call.argument("job"), leader_hooks.active
-    if call.argument("run_func").__name__ == "spawn_job":
-        return  # The process that it starts records the task.
+    job, run = call.instance, leader_hooks.active
     assignments, name = run.assignments(job) if run else given_assignments(), name_of(job)
     if name not in assignments:
         return

@@ -21,7 +21,7 @@ from toil.fileStores.abstractFileStore import AbstractFileStore
 from toil.job import Job, Promise
 from toil.statsAndLogging import configure_root_logger, set_log_level
 
-from otel_wf.capture.blame import chain_of
+from otel_wf.capture.exceptions import chain_of
 from otel_wf.engines.toil.debugging.graph import JobGraph
 from otel_wf.engines.toil.debugging.overlay import Overlay, open_store
 from otel_wf.engines.toil.debugging.services import Service
@@ -88,7 +88,12 @@ class _Rerun:
             return "started, and passed its check"
         job = Job.loadJob(self._store, description)
         for service in self._services:
-            service.hand_to(job)
+            if not service.hand_to(job):
+                say(
+                    f"warning: the job's arguments hold no address of {service.name} to replace. If it reads "
+                    f"one from elsewhere, such as a file, start {service.instructions()}, at that address "
+                    "yourself, and run this with --no-services."
+                )
         export_inputs(job, self._store, self._folder / "inputs", self._limit_bytes)
         if not self._options.run:
             return "was not run"

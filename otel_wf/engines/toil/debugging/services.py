@@ -73,16 +73,12 @@ class Service:
         """A job in between may have passed the address on as a plain value."""
         return replace_values(holder, lambda value: readdressed(value, self.changes)) if self.changes else 0
 
-    def hand_to(self, job: Any) -> None:
-        promised = any(key in Promise.filesToDelete for keys in self.host._rvs.values() for key in keys)
+    def hand_to(self, job: Any) -> bool:
+        """Whether the job, once loaded, knows the address."""
         if count := self.readdress(job):
             say(f"put {self.name}'s new address in place of the old, in {counted(count, 'value')} of the job")
-        elif not promised and self.earlier[-1:] != [self.address]:
-            say(
-                f"warning: the job's arguments hold no address of {self.name} that could be replaced. If it "
-                f"reads one from elsewhere, such as a file, start {self.instructions()}, at that address "
-                "yourself, and run this with --no-services."
-            )
+        promised = any(key in Promise.filesToDelete for keys in self.host._rvs.values() for key in keys)
+        return bool(count) or promised or self.earlier[-1:] == [self.address]
 
 
 def _shown(address: object) -> str:

@@ -15,6 +15,7 @@ from toil.fileStores import FileID
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
 from otel_wf.engines.toil.debugging.arguments import plain_values
+from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.guard import say
 from otel_wf.text import counted
 from otel_wf.units import format_size
@@ -43,7 +44,8 @@ def export_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
         else:
             path = _free_path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            store.read_file(file_id, str(path))
+            JobStore(store).fetch(file_id, path)  # A copy of its own, which the job cannot change.
+            path.chmod(0o755 if getattr(file_id, "executable", False) else 0o644)
             room_bytes -= size_bytes
             lines.append(f"{path.relative_to(folder)} ({format_size(size_bytes)})")
     more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
