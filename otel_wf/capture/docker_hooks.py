@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,17 @@ from otel_wf.capture.task import Task
 from otel_wf.hooks import Call, Steps
 from otel_wf.incidents.launch import Mount
 
+_OPTIONS = {
+    "name": "--name",
+    "user": "--user",
+    "working_dir": "--workdir",
+    "network": "--network",
+    "network_mode": "--network",
+    "mem_limit": "--memory",
+    "shm_size": "--shm-size",
+    "runtime": "--runtime",
+    "platform": "--platform",
+}
 _detached: dict[str, Command] = {}
 
 
@@ -22,9 +34,11 @@ def begin_container(
 ) -> Command:
     """A command for a container that an SDK starts, spelled as the ``docker run`` that does the same."""
     argv = ["docker", "run", "--rm"]
-    for flag, key in (("--name", "name"), ("--user", "user"), ("--workdir", "working_dir")):
+    for key, flag in _OPTIONS.items():
         if options.get(key):
             argv += [flag, str(options[key])]
+    if options.get("device_requests"):  # Which ones belongs to this host.
+        argv += ["--gpus", "all"]
     for mount in mounts:
         argv += ["--volume", f"{mount.source}:{mount.target}" + (":ro" if mount.read_only else "")]
     variables = options.get("environment") or ()
@@ -66,6 +80,9 @@ def wait(call: Call) -> Steps:
         if call.error is None:
             command = _detached.pop(call.instance.id)
             command.exited(call.result["StatusCode"])
+            if command.returncode:
+                with contextlib.suppress(OSError):  # It has been removed, or its log driver keeps nothing.
+                    command.stderr_data = call.instance.logs(stdout=False, tail=200)[-TAIL_BYTES:]
             command.finish()
 
 

@@ -44,6 +44,11 @@ def export_command(command: Command, pins: Pins | None, exception: str | None) -
             elif stage.stdin.path and not os.path.exists(stage.stdin.path):
                 finder.add_unnamed(stage.stdin.path, stage.stdin.readable_path())
             finder.add_command(launch, stage.named)
+            # What the worker inherited names the site's files, such as certificates, and not inputs.
+            finder.add_named_in(v for name, v in stage.environment.items() if os.environ.get(name) != v)
+        if task.scratch is None:  # Declared inputs, which the command line need not name.
+            finder.add_staged(task.files.staged)
+        finder.add_outputs(os.path.abspath(path) for path in (command.tool.outputs if command.tool else ()))
         search_path = None if command.container else command.environment.get("PATH", os.defpath)
         names = command.culprit.programs if command.culprit else ()
         programs = tuple(describe_program(name, command.cwd, search_path) for name in names)

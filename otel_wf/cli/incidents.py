@@ -66,7 +66,7 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
 def _cells(incident: Incident) -> list[str]:
     sizes = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
     count = f"{len(sizes)}" + f" of {len(incident.inputs)}" * (len(sizes) < len(incident.inputs))
-    details = ", ".join(filter(None, (incident.program and incident.program.name, incident.signal)))
+    details = ", ".join(filter(None, (incident.program.name if incident.program else None, incident.signal)))
     container = incident.launches[-1].container if incident.launches else None
     inside = container and f"[{container.runtime}] {shlex.join(container.command)}"
     return [

@@ -25,6 +25,17 @@ def edit_containers(argv: Sequence[str], edit: Edit, outside: Callable[[str], st
     )
 
 
+def container_lines(argv: Sequence[str]) -> list[ContainerLine]:
+    lines = []
+
+    def note(line: ContainerLine) -> ContainerLine:
+        lines.append(line)
+        return line
+
+    edit_containers(argv, note)
+    return lines
+
+
 def with_options(line: ContainerLine, *added: Option, without: Sequence[str] = ()) -> ContainerLine:
     return line._replace(options=(*(each for each in line.options if each.flag not in without), *added))
 

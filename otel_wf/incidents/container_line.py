@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,7 +73,10 @@ def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, st
     """The container that a command line starts, if it starts just one, and the name it is given."""
     if not any(runtime in word for word in argv for runtime in RUNTIMES):
         return None, None
-    lines = list(filter(None, map(split_line, command_line.stages(argv))))
+    # The usual substitutions in a shell string's options. Their brackets would end the command.
+    whole = [re.sub(r"\$\(pwd\)|\$PWD\b|\$\{PWD\}", ".", word) for word in argv]
+    whole = [re.sub(r"\$\(id -[ug]\)", "0", word) for word in whole]
+    lines = list(filter(None, map(split_line, command_line.stages(whole))))
     if len(lines) != 1:
         return None, None
     line = lines[0]

@@ -26,6 +26,7 @@ from otel_wf.settings import ExportPolicy
 
 # Beyond this many failures of one kind, inputs are listed and not copied.
 MOST_COPIES_ALIKE = 20
+_MOST_LISTED_ALIKE = 200
 _MOST_BYTES_SEARCHED_FOR_SECRETS = 2**20
 _LIMITS = (
     "Some inputs were not copied: OTEL_WF_EXPORT_LIMIT or OTEL_WF_EXPORT_RUN_LIMIT was reached, or only a "
@@ -93,8 +94,10 @@ class Exporter:
             copies = self._policy.mode == "copy"
             if copies and found.inputs and not self._claim_copy(incident):
                 copies = False
+                found = found._replace(inputs=found.inputs[:_MOST_LISTED_ALIKE])
                 notes.append(
-                    f"Inputs are only listed: {MOST_COPIES_ALIKE} failures like this one have theirs saved."
+                    f"Inputs are only listed, and at most {_MOST_LISTED_ALIKE}: "
+                    f"{MOST_COPIES_ALIKE} failures like this one have theirs saved."
                 )
         except OSError as error:
             raise CannotRecord(folder, error) from error

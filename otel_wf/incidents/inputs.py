@@ -91,6 +91,9 @@ class InputFinder:
         installed += [launch.container.image] if launch.container else []
         places = (os.path.normpath(os.path.join(launch.cwd, name)) for name in installed)
         self._skipped.update(path for path in places if not self._in_scratch(path))
+        # A file's time is too coarse to tell this: a shell makes its outputs within the same tick.
+        new = (path for path in named.tokens if path not in named.files and path not in self._reads)
+        self.add_outputs([path for path in new if os.path.isfile(path) and path not in self._skipped])
         for path, then in named.files.items():
             self._add(path, then)
         for path in named.files:
@@ -103,7 +106,21 @@ class InputFinder:
             self._add(path)
         for folder in (*named.folders, *filter(self._in_scratch, [launch.cwd])):
             self._add_folder(folder)
-        self._outputs.update(dict.fromkeys(filter(self._is_unmade_output, named.tokens)))
+        line = " ".join(launch.argv)
+        paths = (path for path in named.tokens if os.path.dirname(path) != launch.cwd or path in line)
+        self.add_outputs(list(filter(self._is_unmade_output, paths)))
+
+    def add_outputs(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if not path.startswith(_SYSTEM) or self._in_scratch(path):
+                self._outputs[path] = None
+                self._skipped.add(path)
+
+    def add_named_in(self, values: Iterable[str]) -> None:
+        """The files that variables name."""
+        for word in path_words(values):
+            if os.path.isabs(word) and not os.access(word, os.X_OK):
+                self._add(os.path.normpath(word))
 
     def add_task(self, staged: Iterable[str], unread: Mapping[str, int | None]) -> None:
         """For a failure of the task's own code: what it was given, under its names in the store."""
@@ -115,7 +132,10 @@ class InputFinder:
             self._wanted[path] = Wanted(
                 InputFile(path, "restored", size_bytes, source=file_id), file_id=file_id
             )
-        for path in staged:
+        self.add_staged(staged)
+
+    def add_staged(self, paths: Iterable[str]) -> None:
+        for path in paths:
             if path not in self._reads:
                 self._add_folder(path) if os.path.isdir(path) else self._add(path)
 

@@ -157,7 +157,7 @@ def _readme(incident: Incident) -> Iterator[str]:
         yield f"Program: {program.path or program.name}" + f", SHA-256 {program.sha256}" * bool(
             program.sha256
         )
-    yield "Host: " + ", ".join(filter(None, (host.platform, host.cpu_model)))
+    yield "Host: " + ", ".join(filter(None, (host.name, host.platform, host.cpu_model)))
     yield from incident.notes
     for title, text in (
         ("Inputs", "\n".join(listing(incident))),

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from otel_wf.incidents import command_line
-from otel_wf.incidents.container_edits import bind, edit_containers, option, with_options
-from otel_wf.incidents.container_line import ContainerLine, Option, mounts_of, split_line
+from otel_wf.incidents.container_edits import bind, container_lines, edit_containers, option, with_options
+from otel_wf.incidents.container_line import ContainerLine, Option, mounts_of
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.named_paths import path_words
@@ -25,6 +25,8 @@ _SESSION_VARIABLES = (
     r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
+# Snakemake's generated scripts hold a pickle, in which every path comes with its length.
+_NOT_A_LIST = ("\0", "snakemake preamble start")
 _USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
 
@@ -95,7 +97,7 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
 
 def _container_lines(incident: Incident) -> Iterator[tuple[ContainerLine, str]]:
     for launch in incident.launches:
-        yield from ((line, launch.cwd) for line in map(split_line, command_line.stages(launch.argv)) if line)
+        yield from ((line, launch.cwd) for line in container_lines(launch.argv))
 
 
 def _other_spellings(incident: Incident, files: set[str]) -> Iterator[str]:
@@ -162,7 +164,7 @@ def _lists(incident: Incident, home: Path, paths: PathMap) -> Iterator[tuple[str
         copy = home / entry.stored
         if copy.is_file() and copy.stat().st_size <= MOST_LIST_BYTES:
             text = os.fsdecode(copy.read_bytes())
-            if "\0" not in text and (new := paths.rewrite_list(text)) != text:
+            if not any(sign in text for sign in _NOT_A_LIST) and (new := paths.rewrite_list(text)) != text:
                 yield entry.path, new
 
 

@@ -1,0 +1,40 @@
+"""Saves a command as an incident, the way a worker does, without an engine."""
+
+import os
+import shutil
+import time
+from dataclasses import replace
+
+from otel_wf.incidents.container_line import parse_container
+from otel_wf.incidents.export import Exporter
+from otel_wf.incidents.host import describe_program
+from otel_wf.incidents.inputs import InputFinder
+from otel_wf.incidents.launch import Launch
+from otel_wf.incidents.manifest import Host, Incident
+from otel_wf.incidents.named_paths import snapshot
+from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.redaction import Redactor
+from otel_wf.settings import ExportPolicy
+
+
+def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None, keep=False, **fields):
+    """The command's folder is the workspace's job/, which is removed afterwards as an engine would."""
+    scratch = workspace.path / "job"
+    scratch.mkdir(exist_ok=True)
+    argv, cwd = tuple(map(str, argv)), str(scratch)
+    started = Launch(argv, cwd, container=parse_container(argv, cwd)[0], **(launch or {}))
+    named = snapshot(argv, cwd, started.container, started.stdin.path)
+    finder = InputFinder(cwd, time.time_ns(), [], {})
+    if meanwhile:
+        meanwhile()
+    finder.add_command(started, named)
+    incident = Incident(
+        os.urandom(4).hex(), run, "flow", "align", "align.1", time.time_ns(), Host("node1"), "exit_status",
+        scratch=cwd, launches=(started,), program=describe_program(argv[0], cwd, os.environ["PATH"]), exit_status=3,
+    )  # fmt: skip
+    folder = create_run(workspace.path / ".otel-wf", RunInfo(run, "flow", "test"))
+    exporter = Exporter(folder, policy or ExportPolicy(), Redactor({}), None)
+    incident = exporter.save(replace(incident, **fields), finder.found())
+    if not keep:
+        shutil.rmtree(scratch)
+    return incident
