@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 import signal
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Compiled on first use: every worker imports this module, and few need them.
+_SURROGATE = "[\ud800-\udfff]"
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def valid_unicode(text: str) -> str:
     """Show the bytes of a non-UTF-8 name as ``\\xNN``, so that the text can be encoded."""
-    return text if text.isascii() else _SURROGATE.sub(_escape, text)
+    return text if text.isascii() else re.sub(_SURROGATE, _escape, text)
 
 
 def for_terminal(text: str) -> str:
     """Make escape codes and other control characters visible. Tabs and newlines stay."""
-    return _CONTROL.sub(_escape, valid_unicode(text))
+    return re.sub(_CONTROL, _escape, valid_unicode(text))
 
 
 def one_line(text: str, limit: int = 200) -> str:

@@ -26,6 +26,7 @@ _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "do
 _OUR_PLUMBING = ("otel_wf.hooks", "otel_wf.capture.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
 _variable_in_use = threading.Lock()
+_last_environment: tuple[object, dict[str, str]] = (None, {})
 
 
 def users_task() -> Task | None:
@@ -60,7 +61,7 @@ def spawn(call: Call) -> Steps:
         executable = call.argument("executable") and os.fsdecode(call.argument("executable"))
         cwd = _absolute(call.argument("cwd"))
         environment = (
-            dict(os.environ) if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
+            _environment() if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
         )
     except (TypeError, AttributeError):
         return  # Popen is about to raise the same.
@@ -151,7 +152,7 @@ def system(call: Call) -> Steps:
     if task is None or not isinstance(text, str | bytes):
         return
     ends = streams.describe(None, 0), streams.describe(None, 1), streams.describe(None, 2)
-    command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), dict(os.environ), ends)
+    command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), _environment(), ends)
     alone, number = not task.commands, task.commands_begun
     command.started(None)
     before, io_before = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals()
@@ -190,6 +191,15 @@ def _after_waiting(command: Command, popen: Any) -> None:
         command.finish()
     else:
         command.abandon()  # Popen says 0 for a child that something else has reaped.
+
+
+def _environment() -> dict[str, str]:
+    """A copy of ``os.environ``. Decoding it anew for every command would cost more than starting ``true``."""
+    global _last_environment
+    raw = getattr(os.environ, "_data", None)
+    if raw is None or raw != _last_environment[0]:
+        _last_environment = raw and dict(raw), dict(os.environ)
+    return _last_environment[1]
 
 
 def _absolute(folder: Any) -> str:

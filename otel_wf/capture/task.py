@@ -64,7 +64,7 @@ class Task:
         # The IDs and sizes of stored files that the task was given. Asked only if it fails.
         self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
         self._failures: Failures | None = None
-        worker.redactor.learn_environment(os.environ)
+        worker.remember_environment()
         worker.write(journal.Draft(self.span))
         worker.channel.hurry()
         first = not (worker.tasks_begun or worker.shares_history)

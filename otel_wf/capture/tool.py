@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -13,4 +13,5 @@ class Tool(NamedTuple):
     time_limit_s: float | None = None
     stderr_path: str | None = None  # Where a wrapper inside the command sends it.
     script: str | None = None  # The user's own text, where the command only names a file that holds it.
+    outputs: Sequence[str] = ()  # Absolute paths that it should make, so a replay needs their folders.
     originals: Mapping[str, str] = {}  # Arguments that the engine has padded, and what the user wrote.

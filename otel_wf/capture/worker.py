@@ -25,7 +25,8 @@ class Worker:
     def __init__(self, assignment: Assignment, store: Store | None = None) -> None:
         self.assignment = assignment
         self.store = store
-        self.redactor = Redactor(os.environ)
+        self._redactor: Redactor | None = None
+        self._environments = [dict(os.environ)]  # Whose secrets the redactor has yet to learn.
         self.pid = os.getpid()
         self.log_path: str | None = None
         self.tasks_begun = 0
@@ -46,6 +47,19 @@ class Worker:
         if assignment.scheduled:
             self.facts.update(scheduler_facts(os.environ))
         self.write(journal.Hello({**self.facts, attr.PID: self.pid}))
+
+    @property
+    def redactor(self) -> Redactor:
+        """Made on first use, since a task that starts no command and does not fail writes no text."""
+        self._redactor = self._redactor or Redactor()
+        for environment in self._environments:
+            self._redactor.learn_environment(environment)
+        self._environments = []
+        return self._redactor
+
+    def remember_environment(self) -> None:
+        """A task may remove a secret from the environment and then put it on a command line."""
+        self._environments = [*self._environments[-1:], dict(os.environ)]
 
     def write(self, *records: journal.Record) -> None:
         self._records += len(records)

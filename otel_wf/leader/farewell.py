@@ -16,7 +16,7 @@ _MOST_FAILURES = 5
 def farewell(session: Session, *, succeeded: bool) -> str:
     run = session.info.id
     lines = [f"run {run} {'succeeded' if succeeded else 'failed'}; trace {session.run.trace_id}"]
-    groups = root_failures(Recording(session.folder)) if session.failed_jobs else []
+    groups = root_failures(Recording(session.folder)) if session.failed_jobs or session.requeued_jobs else []
     standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
     for group in standing[:_MOST_FAILURES]:
         lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")
@@ -24,6 +24,8 @@ def farewell(session: Session, *, succeeded: bool) -> str:
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
+    if session.requeued_jobs:
+        lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
     if session.delivery is not None and session.delivery.is_behind():
         lines.append(f"not everything was sent; send the rest with: otel-wf send {run}")
     lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]

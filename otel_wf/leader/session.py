@@ -60,7 +60,7 @@ class Session:
         self.folder = create_run(settings.directory, RunInfo(run_id, workflow, engine, resource))
         self.info = self.folder.info()
         self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
-        self.failed_jobs = 0
+        self.failed_jobs = self.requeued_jobs = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
@@ -187,6 +187,7 @@ class Session:
         self.jobs.count_recorded(span)
         if span.type == kinds.JOB:
             self.failed_jobs += span.failed
+            self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))
             self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
         with guard("making metrics"):
             self._metrics.add(span)

@@ -20,6 +20,7 @@ from otel_wf.units import NS_PER_S
 _END_LOST = "the worker's last records did not arrive"
 _LAST_READING = "the worker was ended, so these are its last readings"
 _LAST_RELAYED = _LAST_READING + "; it reported through the job store, so up to a minute is missing"
+_REQUEUE_FACTS = "wf.batch.requeue"
 _SIGNAL_STATUSES = range(129, 160)
 
 
@@ -57,7 +58,9 @@ def settle(job: Span, executions: Sequence[Execution], save_incident: SaveIncide
         job = job.with_attributes({attr.BATCH_REQUEUES: len(executions) - 1})
     spans: list[Span] = []
     for execution in executions:
-        spans += close_execution(job, execution, save_incident, requeued=execution is not executions[-1])
+        closed = close_execution(job, execution, save_incident, requeued=execution is not executions[-1])
+        again = {attr.RETRIED: execution is not executions[0] or None}
+        spans += [span.with_attributes(again) if span.type == kinds.TASK else span for span in closed]
     tasks = sorted((span for span in spans if span.type == kinds.TASK), key=lambda span: span.start_ns)
     if tasks:
         first = tasks[0].with_attributes({attr.QUEUE_DURATION: job.number(attr.QUEUE_DURATION)})
@@ -70,7 +73,9 @@ def close_execution(
     job: Span, execution: Execution, save_incident: SaveIncident, *, requeued: bool
 ) -> list[Span]:
     worker = execution.journal
-    facts = {} if requeued else facts_for_tasks(job)
+    facts = facts_for_tasks(job)
+    if requeued:  # The node and the final state are those of a later execution.
+        facts = {name: value for name, value in facts.items() if name.startswith(_REQUEUE_FACTS)}
     services = tuple(link for link in job.links if link.type == kinds.USES_SERVICE)
     # On the leader's host the job's end is the worker's. Elsewhere it may be noticed much later.
     is_local = attr.BATCH_JOB_ID not in job.attributes and attr.CLOSED_BY not in job.attributes

@@ -104,7 +104,10 @@ class Span:
         return self.attributes.get(name) is True
 
     def with_attributes(self, attributes: Mapping[str, Value | None]) -> Span:
-        return replace(self, attributes={**self.attributes, **known(attributes)})
+        # Spelled out, since this runs several times for each command and replace() is slow.
+        merged = {**self.attributes, **known(attributes)}
+        ids = self.trace_id, self.span_id, self.parent_id
+        return Span(*ids, self.name, self.start_ns, self.end_ns, merged, self.links, self.events, self.error)
 
     def without(self, name: str) -> Span:
         if name not in self.attributes:

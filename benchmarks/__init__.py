@@ -1,0 +1,1 @@
+"""Ratios, measured side by side. `make bench` runs them; docs/performance.md has the figures."""

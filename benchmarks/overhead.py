@@ -1,0 +1,101 @@
+"""What otel-wf adds to real Toil runs, to a watched task, and to Python's start."""
+
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from benchmarks.measure import OFF, as_users_run_it, cpu_s, medians, show
+from tests.support.receiver import Receiver
+from tests.support.tasks import Ran
+
+NO_OPS = """
+def root(job):
+    for _ in range(39):
+        job.addChildJobFn(nothing)
+
+def nothing(job):
+    pass
+"""
+# The usual way: the SDK and its exporter in every worker, one span a job.
+WITH_THE_SDK = """
+def traced(name):
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
+    provider.get_tracer("flow").start_span(name).end()
+    provider.shutdown()
+
+def root(job):
+    traced("root")
+    for _ in range(39):
+        job.addChildJobFn(nothing)
+
+def nothing(job):
+    traced("nothing")
+"""
+COMMANDS = """
+def root(job):
+    for number in range(1000):
+        open(f"file{number}", "w").close()
+    for _ in range(1000):
+        subprocess.run(["true"], check=True)
+"""
+WATCHED = """
+def task_watched():
+    began = time.process_time() - time.thread_time()
+    subprocess.run("for i in $(seq 19); do sleep 60 & done; wait", shell=True)
+    Path("note").write_text(str(time.process_time() - time.thread_time() - began))
+"""
+
+
+def toil_s(folder: str, body: str, env: dict[str, object]) -> float:
+    workspace = as_users_run_it(folder)
+    return cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true"), env=env)
+
+
+def jobs(folder: str, rounds: int) -> None:
+    receiver = Receiver()
+    sides = {
+        "plain": lambda: toil_s(folder, NO_OPS, OFF),
+        "ours": lambda: toil_s(folder, NO_OPS, {"TOIL_OTEL_ENDPOINT": receiver.url}),
+        "sdk": lambda: toil_s(folder, WITH_THE_SDK, {**OFF, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}),
+    }
+    taken = medians(sides, rounds)
+    detail = f"{taken['ours']:.1f} s against {taken['plain']:.1f} s; {len(receiver.spans)} spans received"
+    show("40 no-op jobs / plain Toil", taken["ours"] / taken["plain"], detail)
+    show("the SDK in every worker / plain Toil", taken["sdk"] / taken["plain"], f"{taken['sdk']:.1f} s")
+    receiver.close()
+
+
+def commands(folder: str, rounds: int) -> None:
+    taken = medians(
+        {"plain": lambda: toil_s(folder, COMMANDS, OFF), "ours": lambda: toil_s(folder, COMMANDS, {})}, rounds
+    )
+    detail = f"{taken['ours']:.2f} s against {taken['plain']:.2f} s"
+    show("1,000 commands / plain Toil", taken["ours"] / taken["plain"], detail)
+
+
+def watching(folder: str, rounds: int) -> None:
+    """The sampler is the only thread beside the one that waits. It is one task, so one round."""
+    sampler_s = float(Ran(as_users_run_it(folder), WATCHED).note("watched"))
+    show("watching 20 processes for 60 s, % of a core", 100 * sampler_s / 60, f"{sampler_s * 1000:.0f} ms")
+
+
+def start(folder: str, rounds: int) -> None:
+    """With the variable unset, Python sees only our .pth file. Both sides have the one that Toil brings."""
+    workspace = as_users_run_it(folder)
+    for name in ("bare", "ours"):
+        workspace.run(sys.executable, "-m", "venv", "--without-pip", name)
+        for pth in Path(sysconfig.get_path("purelib")).glob("*.pth"):
+            if pth.name == "coloredlogs.pth" or (name, pth.name) == ("ours", "otel_wf.pth"):
+                shutil.copy(pth, next(workspace.path.glob(f"{name}/lib/*/site-packages")))
+    sides = {
+        name: lambda name=name: cpu_s(workspace, f"{name}/bin/python", "-c", "", env=OFF)
+        for name in ("bare", "ours")
+    }
+    taken = medians(sides, 200 * rounds)
+    detail = f"{taken['ours'] * 1000:.2f} ms against {taken['bare'] * 1000:.2f} ms"
+    show("Python's start, switched off / without the package", taken["ours"] / taken["bare"], detail)
