@@ -34,7 +34,11 @@ _FIXES = (
     (r"(?i)partition|queue", "Name one that you may use, with --slurmPartition or in OTEL_WF_ROUTES."),
     (r"(?i)accelerator", "Add a rule for the accelerator to OTEL_WF_ROUTES, or do not ask for it."),
     (r"(?i)timed out|unable to contact", "When the scheduler answers again, go on with --restart."),
-    (r"", "Ask for less, or send the step to a partition that has it, with OTEL_WF_ROUTES."),
+    (
+        r"(?i)memory|cores|cpu|disk|gres|node configuration",
+        "Ask for less, or send the step to a partition that has it, with OTEL_WF_ROUTES.",
+    ),
+    (r"", "Put that right, and go on with --restart. Toil's --logDebug shows the submit line."),
 )
 
 
@@ -75,7 +79,7 @@ def _submit_rejected(span: Span) -> Diagnosis | None:
     if said is None or attr.BATCH_JOB_ID in span.attributes:  # With an ID, a later try went through.
         return None
     asked = [
-        f"{span.number(attr.REQUEST_CORES):g} cores" if attr.REQUEST_CORES in span.attributes else None,
+        f"{cores:g} core{'s' * (cores != 1)}" if (cores := span.number(attr.REQUEST_CORES)) else None,
         format_size(span.integer(attr.REQUEST_MEMORY)) if attr.REQUEST_MEMORY in span.attributes else None,
         span.text(attr.REQUEST_ACCELERATORS),
         (partition := span.text(attr.BATCH_PARTITION_REQUESTED)) and f"partition {partition}",
@@ -199,8 +203,11 @@ def _worker_not_started(span: Span) -> Diagnosis | None:
         what = f"The worker on {_node(span)} could not open the job store {span.text(attr.JOB_STORE)}."
         advice = "Put the job store (--jobStore) on a file system that every node shares."
     elif (logged := _logged(span, _NO_PROGRAM)) or code in (126, 127):
-        what = f"{_node(span)} could not run _toil_worker."
-        advice = "Install Toil's Python environment where every node sees it, at the same path."
+        what = f"_toil_worker could not be run on {_node(span)}."
+        advice = (
+            "Install Toil where every node sees it. If jobs do not get your PATH (--export=NONE), "
+            "set TOIL_CHECK_ENV=True, so that Toil names its worker by the full path."
+        )
     else:
         return None
     return Diagnosis(causes.WORKER_NOT_STARTED, [what, logged, _verdict(span)], advice + probe)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import cluster
@@ -15,12 +15,12 @@ from otel_wf.routing.rules import Demand, Rule, first_match
 
 @dataclass(frozen=True)
 class Placement:
-    route: str | None  # None: no rule matches, so the engine decides.
-    line: int | None
-    partition: str | None
-    args: tuple[str, ...]
-    step: str | None  # None: the rule takes no task.
-    tasks: int | None  # Attempts. None without a run.
+    route: str | None = None  # None: no rule matches, so the engine decides.
+    line: int | None = None
+    partition: str | None = None
+    args: tuple[str, ...] = ()
+    step: str | None = None  # None: the rule takes no task.
+    tasks: int | None = None  # Attempts. None without a run.
     ran_on: tuple[str, ...] = ()
     shadowed_by: tuple[str, ...] = ()  # For a rule that takes no task, the earlier ones that took them.
 
@@ -37,14 +37,15 @@ def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placeme
     winners = {demand: first_match(rules, demand) for demand in partitions}
     rows = []
     for rule in (*rules, None):
-        head = (rule.name, rule.line, rule.partition, tuple(rule.args)) if rule else (None, None, None, ())
+        row = Placement(rule.name, rule.line, rule.partition, tuple(rule.args)) if rule else Placement()
         steps: dict[str, list[str | None]] = defaultdict(list)
         for demand, winner in winners.items():
             if winner is rule:
                 steps[demand.step] += partitions[demand]
         for step, used in sorted(steps.items()):
-            rows.append(Placement(*head, step, len(used), tuple(sorted(set(filter(None, used))))))
+            ran_on = tuple(sorted(set(filter(None, used))))
+            rows.append(replace(row, step=step, tasks=len(used), ran_on=ran_on))
         if rule and not steps:
             earlier = {winner.name for demand, winner in winners.items() if winner and rule.matches(demand)}
-            rows.append(Placement(*head, None, None if tasks is None else 0, (), tuple(sorted(earlier))))
+            rows.append(replace(row, tasks=None if tasks is None else 0, shadowed_by=tuple(sorted(earlier))))
     return rows

@@ -14,6 +14,7 @@ from tests.support.servers import RIG, listening, need_root, program
 from tests.support.workspace import Workspace
 
 SLURM = ("--batchSystem=slurm", "--statePollingWait=1", "--defaultCores=1")
+_EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
 
 @dataclass
@@ -55,3 +56,11 @@ def slurm():
     yield cluster
     cluster.rig("down")
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def accounting(workspace, *columns):
+    """sacct's row for each job that was submitted from the workspace, by the job's ID."""
+    names = ("JobIDRaw", "WorkDir", *columns)
+    listing = workspace.run("sacct", "-nPX", "--format", ",".join(names), "-S", "now-1day", env=_EPOCH_TIMES)
+    rows = [dict(zip(names, line.split("|"), strict=True)) for line in listing.stdout.splitlines()]
+    return {row["JobIDRaw"]: row for row in rows if row["WorkDir"] == str(workspace.path)}

@@ -183,7 +183,7 @@ def _refused(state: _Cluster, job: _Submission, said: str, retries_s: float | No
     if retries_s is not None:
         message += (
             f"\nToil tries again for {format_duration(retries_s)} (--statePollingTimeout) and submits "
-            "nothing else meanwhile. If waiting cannot help, stop the run, correct the request and use --restart."
+            "nothing else meanwhile. If waiting cannot help, stop the run, put this right and use --restart."
         )
     warn_once(f"refused {job.demand.step} {said}", message)
 

@@ -71,5 +71,5 @@ def probe(system: str, argv: Sequence[str], tests: Sequence[str], give_up: Event
     if not 0 <= code - _FIRST_STATUS < 2 ** len(tests):
         return Probe(problem=f"job {job_id} did not finish: {status.state if status else f'status {code}'}")
     return Probe(
-        tuple(not (code - _FIRST_STATUS) >> n & 1 for n in range(len(tests))), status and status.node
+        tuple(not (code - _FIRST_STATUS) >> n & 1 for n in range(len(tests))), status.node if status else None
     )

@@ -6,7 +6,7 @@ import os
 import pwd
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import cluster
@@ -39,6 +39,7 @@ class JobStatus:
     cancelled_by: str | None = None
     requeues: int = 0
     earlier: tuple[str, ...] = ()  # How each requeued execution ended, and where.
+    accounting_lags: bool = False  # It may soon say more, such as the peak memory.
 
     @property
     def is_final(self) -> bool:
@@ -79,15 +80,21 @@ class Slurm:
         ids = ",".join(list(ended)[:_IDS_A_QUERY])
         answer = ask(["sacct", "-nP", "--duplicates", f"--jobs={ids}", f"--format={_SACCT}"], timeout_s)
         self._has_accounting = not re.search("storage is disabled|cannot run", answer.complaint)
-        for job_id, status in parse_sacct(answer.output or "").items():
-            live = found.get(job_id)
-            if live is None:
+        accounted = parse_sacct(answer.output or "")
+        for job_id in ended if answer.output is not None else ():
+            if status := merged(found.get(job_id), accounted.get(job_id)):
                 found[job_id] = status
-            elif status.state == live.state:  # Only the controller keeps the reason.
-                found[job_id] = replace(status, reason=status.reason or live.reason, requeues=live.requeues)
-            else:  # Accounting lags.
-                found[job_id] = replace(live, earlier=status.earlier)
         return found
+
+
+def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | None:
+    """Accounting learns of a job seconds late and piece by piece, and never of the reason for its end."""
+    if live is None:
+        return accounted
+    if accounted is None or accounted.state != live.state:
+        return replace(live, earlier=accounted.earlier if accounted else (), accounting_lags=True)
+    filled = {name: value for name, value in asdict(accounted).items() if value is not None}
+    return replace(live, **{**filled, "requeues": live.requeues})
 
 
 def parse_squeue(output: str) -> dict[str, JobStatus]:

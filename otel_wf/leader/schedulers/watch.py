@@ -48,6 +48,7 @@ class Watch:
         self._scheduler = scheduler
         self._redactor = Redactor(os.environ)
         self._followed: dict[str, _Followed] = {}
+        self._deadline_s = 0.0
         self._stop = threading.Event()
         self._thread = start_thread(self._work, "scheduler")
 
@@ -57,48 +58,62 @@ class Watch:
 
     def finish(self) -> None:
         """A hung controller or file system holds up the end of the run only so long."""
+        self._deadline_s = time.monotonic() + _LAST_QUERY_S
         self._stop.set()
         self._thread.join(_LAST_LOOK_S)
 
     def _work(self) -> None:
-        started_s, took_s, last = time.monotonic(), 0.0, False
-        while not last:
-            last = self._stop.wait(pause_s(time.monotonic() - started_s, took_s))
+        started_s, took_s = time.monotonic(), 0.0
+        while not self._stop.wait(pause_s(time.monotonic() - started_s, took_s)):
             began_s = time.monotonic()
-            with guard("asking the scheduler about jobs"):
-                self._look(last=last)
+            self._look(stopping=False)
             took_s = time.monotonic() - began_s
+        self._look(stopping=True)
+        while self._followed and time.monotonic() < self._deadline_s:
+            time.sleep(_QUICKEST_S)
+            self._look(stopping=True)
 
-    def _look(self, *, last: bool) -> None:
-        spans = {}
-        for span_id in list(self._followed):
-            if (span := self._jobs.get(span_id)) is None:
-                del self._followed[span_id]
-            else:
-                spans[span_id] = span
-        ended = {key for key, span in spans.items() if last or span.end_ns is not None}
-        statuses: dict[str, JobStatus] = {}
-        if self._scheduler is not None and spans:
-            ids = [self._followed[key].batch_id for key in ended]
-            statuses = self._scheduler.statuses(ids, _LAST_QUERY_S if last else PATIENCE_S)
-        for span_id, span in spans.items():
-            job = self._followed[span_id]
-            status = statuses.get(job.batch_id)
-            facts: Facts = status.attributes() if status else {}
-            job.looks += span_id in ended
-            is_known = self._scheduler is None or (status is not None and status.is_final)
-            is_over = span_id in ended and (is_known or last or job.looks >= _LOOKS_FOR_AN_END)
-            if is_over and (span.failed or span.end_ns is None):
-                facts = {**facts, **self._log_facts(span)}
-            if is_over and not is_known and attr.BATCH_STATE in {**span.attributes, **facts}:
-                facts = {**facts, attr.BATCH_STATE: "UNKNOWN"}  # What was last seen is not how it ended.
-            if any(span.attributes.get(name) != value for name, value in facts.items()):
-                self._jobs.annotate(span_id, facts)
-            if status is not None and span_id not in ended:
-                _warn_of(span, job.batch_id, status)
-            if is_over:
-                del self._followed[span_id]
-                self._jobs.release(span_id)
+    def _look(self, *, stopping: bool) -> None:
+        with guard("asking the scheduler about jobs"):
+            spans = {}
+            for span_id in list(self._followed):
+                if (span := self._jobs.get(span_id)) is None:
+                    del self._followed[span_id]
+                else:
+                    spans[span_id] = span
+            ended = {key for key, span in spans.items() if stopping or span.end_ns is not None}
+            statuses: dict[str, JobStatus] = {}
+            if self._scheduler is not None and spans:
+                ids = [self._followed[key].batch_id for key in ended]
+                statuses = self._scheduler.statuses(ids, _LAST_QUERY_S if stopping else PATIENCE_S)
+            for span_id, span in spans.items():
+                batch_id = self._followed[span_id].batch_id
+                status = statuses.get(batch_id)
+                if span_id in ended:
+                    self._note_end(span, status)
+                elif status is not None:
+                    self._note(span, status.attributes())
+                    _warn_of(span, batch_id, status)
+
+    def _note_end(self, span: Span, status: JobStatus | None) -> None:
+        is_final = status is not None and status.is_final
+        facts: Facts = status.attributes() if status else {}
+        if not is_final and (status or attr.BATCH_STATE in span.attributes):
+            facts = {**facts, attr.BATCH_STATE: "UNKNOWN"}  # What was last seen is not how it ended.
+        if span.failed or span.end_ns is None:
+            facts = {**facts, **self._log_facts(span)}
+        self._note(span, facts)
+        job = self._followed[span.span_id]
+        job.looks += 1
+        could_learn_more = not is_final or (span.failed and status is not None and status.accounting_lags)
+        if self._scheduler is None or not could_learn_more or job.looks >= _LOOKS_FOR_AN_END:
+            del self._followed[span.span_id]
+            self._jobs.release(span.span_id)
+
+    def _note(self, span: Span, facts: Facts) -> None:
+        """Each change is a line in the leader's journal."""
+        if any(span.attributes.get(name) != value for name, value in facts.items()):
+            self._jobs.annotate(span.span_id, facts)
 
     def _log_facts(self, job: Span) -> Facts:
         """GridEngine joins stderr to stdout, and LSF writes its verdict there."""

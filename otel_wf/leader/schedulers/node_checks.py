@@ -1,0 +1,107 @@
+"""What a node of each partition sees of the things that a worker needs."""
+
+from __future__ import annotations
+
+import shlex
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from otel_wf.errors import UserError
+from otel_wf.leader.checkup import ACTIVATION_TEST, FAILED, OK, WARNING, Check, nearest_existing
+from otel_wf.leader.schedulers.probe import SUBMIT, Probe, probe
+from otel_wf.routing.rules import Rule
+from otel_wf.routing.submit_line import routed
+
+_DEFAULT = "(default)"
+
+
+@dataclass(frozen=True)
+class Needs:
+    worker_program: str
+    job_store: Path | None  # None where it is not a folder.
+    log_folder: Path
+    run_folder: Path
+
+
+def check_nodes(
+    system: str, site_args: Sequence[str], targets: Sequence[Rule | None], needs: Needs, timeout_s: float
+) -> list[Check]:
+    """One probe for each target, all at once. None stands for where a job goes without a rule."""
+    options, give_up = [*SUBMIT[system].split(), *site_args], Event()
+    with ExitStack() as stack:
+        tests = [
+            _sees(needs.job_store, stack) if needs.job_store else "true",
+            _sees(needs.log_folder, stack),
+            f"test -d {shlex.quote(str(needs.log_folder))} -a -w {shlex.quote(str(needs.log_folder))}",
+            _sees(needs.run_folder, stack),
+            f"{shlex.quote(needs.worker_program)} --help",
+            shlex.join(ACTIVATION_TEST),
+        ]
+        pool = stack.enter_context(ThreadPoolExecutor(len(targets)))
+        stack.callback(give_up.set)  # Also on Ctrl-C, so that no probe stays in the queue.
+        probes = [
+            pool.submit(probe, system, routed(system, options, rule) if rule else options, tests, give_up)
+            for rule in targets
+        ]
+        wait(probes, timeout_s)
+    return [
+        check
+        for rule, done in zip(targets, probes, strict=True)
+        for check in _checks(done.result(), rule.partition if rule else _DEFAULT, needs)
+    ]
+
+
+def _sees(folder: Path, stack: ExitStack) -> str:
+    """The same path on a node's own disk is another folder, so look for a marker."""
+    place = nearest_existing(folder)
+    try:
+        marker = stack.enter_context(tempfile.NamedTemporaryFile(dir=place, prefix=".otel-wf-probe-"))  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"cannot write in {place}, where {folder} would be: {error.strerror}") from error
+    return f"test -f {shlex.quote(marker.name)} -a -w {shlex.quote(str(place))}"
+
+
+def _checks(seen: Probe, partition: str, needs: Needs) -> list[Check]:
+    if seen.problem:
+        return [Check("probe", WARNING if seen.timed_out else FAILED, seen.problem, partition)]
+    has_store, shares_logs, has_logs, has_run_folder, has_worker, has_otel_wf = seen.passed
+    logs_are = (
+        "the node's own, so a failed job's log stays there" if has_logs else "missing, so no job can start"
+    )
+    table = [
+        (
+            ("job store", has_store, f"{needs.job_store} is shared"),
+            (FAILED, f"{needs.job_store} is not shared. Put the job store where every node can write."),
+        ),
+        (
+            ("log folder", shares_logs, f"{needs.log_folder} is shared"),
+            (
+                WARNING if has_logs else FAILED,
+                f"{needs.log_folder} is {logs_are}. Set --batchLogsDir to a shared folder.",
+            ),
+        ),
+        (
+            ("run folder", has_run_folder, f"{needs.run_folder} is shared"),
+            (
+                WARNING,
+                f"{needs.run_folder} is not shared, so records go through the job store.",
+            ),
+        ),
+        (
+            ("worker", has_worker, f"{needs.worker_program} runs"),
+            (FAILED, f"{needs.worker_program} does not run. Install it on a shared disk, and on PATH."),
+        ),
+        (
+            ("otel-wf", has_otel_wf, "Python loads it"),
+            (FAILED, "Python does not load it, so tasks there will not be recorded. Install it there too."),
+        ),
+    ]
+    return [
+        Check(name, *((OK, well) if passed else ill), partition, seen.node)
+        for (name, passed, well), ill in table[0 if needs.job_store else 1 :]
+    ]
