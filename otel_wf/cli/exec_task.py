@@ -7,13 +7,12 @@ import subprocess
 
 import click
 
+from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
-from otel_wf.engines.standalone.api import recorded
+from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import RUN_VARIABLE, checked_run_name
 from otel_wf.guard import say
-from otel_wf.recording.usage import Request
-from otel_wf.units import parse_size
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # As in a shell.
 
@@ -30,9 +29,7 @@ _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # As in a shell.
 @click.option(
     "--input", "inputs", multiple=True, metavar="PATH", help="A file or folder that it reads. Repeatable."
 )
-@click.option(
-    "--cores", type=click.FloatRange(0, 10**6, min_open=True), metavar="N", help="What was requested."
-)
+@click.option("--cores", type=float, metavar="N", help="What was requested.")
 @click.option("--memory", metavar="SIZE", help="What was requested, such as 8G. Both default to Slurm's.")
 @click.argument("words", nargs=-1, required=True, metavar="-- CMD...")
 def command(
@@ -46,7 +43,7 @@ def command(
 ) -> None:
     """Run any command as a task, and end as it ends."""
     step = step or os.path.basename(words[0]) or "command"
-    run, request = run and checked_run_name(run), Request(cores, parse_size(memory) if memory else None)
+    run, request = run and checked_run_name(run), checked_request(cores, memory)
     passthrough = Passthrough()
     with (
         contextlib.suppress(subprocess.CalledProcessError),
@@ -55,13 +52,19 @@ def command(
         if task is not None:
             task.tool = Tool(_succeeded)
         try:
-            returncode = passthrough.run(words)
+            returncode = passthrough.run(words, lambda: _copy_no_inputs(task))
         except OSError as error:
             say(f"cannot run {words[0]}: {error.strerror}")
             returncode = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
         if not _succeeded(returncode):
             raise subprocess.CalledProcessError(returncode, words[0])
     exit_like(returncode)
+
+
+def _copy_no_inputs(task: Task | None) -> None:
+    """Whoever presses Ctrl-C wants the prompt back, not a copy of gigabytes."""
+    if task is not None and (job := task.worker.assignment).export[0] == "copy":
+        task.worker.assignment = job._replace(export=("list", *job.export[1:]))
 
 
 def _succeeded(returncode: int) -> bool:

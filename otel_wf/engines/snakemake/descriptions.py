@@ -23,23 +23,24 @@ def name_of(job: Any) -> str:
 
 
 def facts_of(job: Any) -> dict[str, Value | None]:
-    """What a job's span and its task's span both say."""
+    """What a job's span and its task's span both say, beside the request."""
+    return {
+        attr.STEP: job.rule.name,
+        attr.TASK_NAME: name_of(job),
+        attr.JOB_ID: name_of(job),
+        attr.INTERNAL: job.is_norun or None,
+    }
 
+
+def request_of(job: Any) -> Request:
     def resource(name: str, unit: int) -> int | None:
         value = job.resources.get(name)
         return int(value * unit) or None if isinstance(value, int | float) else None
 
-    request = Request(
+    return Request(
         cores=float(job.threads) or None,
         memory_bytes=resource("mem_mb", _MB),
         disk_bytes=resource("disk_mb", _MB),
         walltime_s=resource("runtime", 60),
         accelerators=f"gpu:{gpus}" if (gpus := resource("gpu", 1)) else None,
     )
-    return {
-        attr.STEP: job.rule.name,
-        attr.TASK_NAME: name_of(job),
-        attr.JOB_ID: name_of(job),
-        attr.INTERNAL: job.is_norun or None,
-        **request.attributes(),
-    }

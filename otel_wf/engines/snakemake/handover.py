@@ -9,26 +9,36 @@ import zlib
 from collections.abc import Mapping
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from otel_wf.recording.assignment import Assignment
+from otel_wf.recording.span import Attributes
 from otel_wf.settings import LOCAL
 
 _VARIABLE = "OTEL_WF_ASSIGNMENTS"
 _MOST_IN_A_GROUP = 500  # The command is one argument of a shell, and Linux limits that to 128 KiB.
 
 
-def with_assignments(command: str, python: str, assignments: Mapping[str, Assignment]) -> str:
+class Handover(NamedTuple):
+    assignment: Assignment
+    request: Attributes  # The main process's. A new one fills in defaults that were never asked for.
+
+
+def with_handovers(command: str, python: str, handovers: Mapping[str, Handover]) -> str:
     """Executors quote the command in their own ways and put srun before it, so add only plain words."""
-    content = json.dumps(dict(islice(assignments.items(), _MOST_IN_A_GROUP))).encode()
+    content = json.dumps(dict(islice(handovers.items(), _MOST_IN_A_GROUP))).encode()
     packed = base64.urlsafe_b64encode(zlib.compress(content)).decode()
     start = f"{python} -m snakemake "
     return command.replace(start, f"env OTEL_WF_ENDPOINT={LOCAL} {_VARIABLE}={packed} {start}", 1)
 
 
 @cache
-def given_assignments() -> dict[str, Assignment]:
+def given_handovers() -> dict[str, Handover]:
     """By the job's name."""
     if _VARIABLE not in os.environ:
         return {}
     unpacked = json.loads(zlib.decompress(base64.urlsafe_b64decode(os.environ[_VARIABLE])))
-    return {name: Assignment(*fields[: len(Assignment._fields)]) for name, fields in unpacked.items()}
+    return {
+        name: Handover(Assignment(*fields[: len(Assignment._fields)]), request)
+        for name, (fields, request) in unpacked.items()
+    }

@@ -5,24 +5,30 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
+from otel_wf.capture.streams import file_tail
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of
-from otel_wf.engines.snakemake.handover import with_assignments
+from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
+from otel_wf.engines.snakemake.handover import Handover, with_handovers
 from otel_wf.guard import guard, say, warn_once
 from otel_wf.hooks import Call, Steps
 from otel_wf.leader.history import MOST_DEPENDENCIES
-from otel_wf.recording.assignment import Assignment
-from otel_wf.recording.span import Link, Span, SpanRef
+from otel_wf.recording.journal_state import JournalState, owner_of
+from otel_wf.recording.span import Link, Span, SpanRef, Value
+from otel_wf.recording.usage import Request
+from otel_wf.redaction import Redactor
 from otel_wf.settings import Settings
 
 if TYPE_CHECKING:
     from otel_wf.leader.session import Session
+
+_TAIL_CHARACTERS = 2000
 
 
 class JobsFailed(Exception):
@@ -35,9 +41,15 @@ class SnakemakeRun:
     open_jobs: dict[str, Span] = field(default_factory=dict)  # By name, as is the next.
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
 
-    def assignments(self, job: Any) -> dict[str, Assignment]:
-        spans = {name: self.open_jobs.get(name) for name in map(name_of, members(job))}
-        return {name: self.session.jobs.assignment(span) for name, span in spans.items() if span}
+    def handovers(self, job: Any) -> dict[str, Handover]:
+        return {
+            span.name: Handover(self.session.jobs.assignment(span), Request.of(span).attributes())
+            for span in self._spans_of(job)
+        }
+
+    def annotate(self, job: Any, facts: Mapping[str, Value | None]) -> None:
+        for span in self._spans_of(job):
+            self.session.jobs.annotate(span.span_id, facts)
 
     def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
         name = name_of(job)
@@ -45,16 +57,27 @@ class SnakemakeRun:
         links = [Link(*span, kinds.DEPENDS_ON) for _, span in sorted(earlier)[-MOST_DEPENDENCIES:]]
         if name in self.last_attempts:
             links.append(Link(*self.last_attempts[name][1], kinds.RETRY_OF))
-        facts = {**facts_of(job), attr.JOB_ATTEMPT: attempt}
+        facts = {**facts_of(job), **request_of(job).attributes(), attr.JOB_ATTEMPT: attempt}
         self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
 
     def finish(self, job: Any, *, failed: bool) -> None:
-        for name in map(name_of, members(job)):
-            if span := self.open_jobs.pop(name, None):
-                self.last_attempts[name] = (end_ns := time.time_ns(), span.ref)
-                # A group fails as a whole. Its root failure is the task that failed.
-                facts = {attr.SECONDARY: (failed and job.is_group()) or None}
-                self.session.jobs.finish(span.span_id, end_ns, facts, failed=failed)
+        # A group fails as a whole. If one of its tasks failed, that is the root failure.
+        facts = {attr.SECONDARY: (failed and job.is_group() and self._has_failed_task(job)) or None}
+        for span in self._spans_of(job):
+            del self.open_jobs[span.name]
+            self.last_attempts[span.name] = (end_ns := time.time_ns(), span.ref)
+            log = _log_facts(self.session.jobs.get(span.span_id) or span) if failed else {}
+            self.session.jobs.finish(span.span_id, end_ns, {**facts, **log}, failed=failed)
+
+    def _has_failed_task(self, job: Any) -> bool:
+        folder, owners = self.session.folder, {span.span_id for span in self._spans_of(job)}
+        journals = (
+            JournalState(folder.journals / n).read() for n in folder.journal_names() if owner_of(n) in owners
+        )
+        return any(span.failed for journal in journals for span in journal.finals.values())
+
+    def _spans_of(self, job: Any) -> list[Span]:
+        return list(filter(None, map(self.open_jobs.get, map(name_of, members(job)))))
 
 
 active: SnakemakeRun | None = None
@@ -109,17 +132,16 @@ def issue_jobs(call: Call) -> None:
 def note_submission(call: Call) -> None:
     submitted = call.argument("job_info")
     if active is not None and submitted.external_jobid is not None:
-        for assignment in active.assignments(submitted.job).values():
-            active.session.jobs.annotate(
-                assignment.span_id, {attr.BATCH_JOB_ID: str(submitted.external_jobid)}
-            )
+        log = (submitted.aux or {}).get("slurm_logfile")  # Where the Slurm plugin sends both streams.
+        paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), str(log) if log else None)
+        active.annotate(submitted.job, {attr.BATCH_JOB_ID: str(submitted.external_jobid), **paths})
 
 
 def pass_assignments(call: Call) -> Steps:
     yield
     if active is not None and call.error is None:
         python = call.instance.get_python_executable()
-        call.result = with_assignments(call.result, python, active.assignments(call.argument("job")))
+        call.result = with_handovers(call.result, python, active.handovers(call.argument("job")))
 
 
 def finish_job(call: Call) -> None:
@@ -130,6 +152,16 @@ def finish_job(call: Call) -> None:
 def fail_job(call: Call) -> None:
     if active is not None:
         active.finish(call.argument("job"), failed=True)
+
+
+def _log_facts(job: Span) -> dict[str, Value | None]:
+    """A cluster job that failed before its rule began has said why only in its log."""
+    path = job.text(attr.BATCH_STDERR_PATH)
+    if path is None:
+        return {}
+    tail = file_tail(path)
+    text = Redactor(os.environ).text(tail.decode(errors="backslashreplace")) if tail else ""
+    return {attr.BATCH_LOG_FOUND: tail is not None, attr.BATCH_STDERR_TAIL: text[-_TAIL_CHARACTERS:] or None}
 
 
 def _workflow_name(workflow: Any) -> str:

@@ -8,14 +8,14 @@ import subprocess
 from collections.abc import Awaitable
 from typing import Any
 
-from otel_wf.capture.exceptions import chain_of
+from otel_wf.capture.exceptions import chain_of, exception_facts
 from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
-from otel_wf.engines.snakemake.handover import given_assignments
+from otel_wf.engines.snakemake.handover import given_handovers
 from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps, call_through
 from otel_wf.redaction import Redactor
@@ -36,19 +36,21 @@ def wrap_rule(call: Call) -> None:
 
 def run_rule(call: Call) -> Steps:
     job, run = call.instance, leader_hooks.active
-    assignments, name = run.assignments(job) if run else given_assignments(), name_of(job)
-    if name not in assignments:
+    handovers, name = run.handovers(job) if run else given_handovers(), name_of(job)
+    if name not in handovers:
         return
-    worker = Worker(assignments[name])
-    worker.shares_history = shared = run is not None or len(assignments) > 1
-    span = worker.task_span(name, job.rule.name, facts_of(job))
+    worker = Worker(handovers[name].assignment)
+    worker.shares_history = shared = run is not None or len(handovers) > 1
+    span = worker.task_span(name, job.rule.name, {**facts_of(job), **handovers[name].request})
     task = Task(worker, span, owns_process=not shared, is_users=_is_users)
     with guard("sizing a rule's inputs"):
         _declare_inputs(task, job)
     if not job.is_run:  # A run: block may handle a command's failure.
         good = (0, -signal.SIGTERM) if job.is_service else (0,)  # That is how a service is told to stop.
         log = next((_path(job, file) for file in job.log), None)
-        task.tool = Tool(good.__contains__, stderr_path=log)
+        task.tool = Tool(
+            good.__contains__, stderr_path=log, outputs=[_path(job, f) for f in (*job.output, *job.log)]
+        )
     yield
     error = _cause_of(call.error)
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
@@ -78,24 +80,27 @@ async def _after_checking(job: Any, checking: Awaitable[Any]) -> Any:
 
 
 def _decide(job: Any, error: Exception | None) -> None:
-    task, run = _undecided.pop(name_of(job), None), leader_hooks.active
+    task = _undecided.pop(name_of(job), None)
     if task is not None:
         if error is not None:
-            made = [str(file) for file in job.output if os.path.exists(_path(job, file))]
-            facts = {
-                attr.MISSING_OUTPUT: f"it did not make {', '.join(_missing_outputs(job)) or 'an output'}"
-            }
-            if task.tool and task.last_command:
-                task.failures.fail_after_all(task.last_command, {**facts, attr.OUTPUTS_MADE: made})
-            else:
-                task.annotate({**facts, attr.OUTPUTS_MADE: made})
+            _fault_outputs(task, job)
         _end(task, error)
-    elif error is not None and run is not None:
-        # Such as a failed ensure(). The task is over, so its job says why.
-        for assignment in run.assignments(job).values():
-            message = Redactor(os.environ).text(str(error))
-            facts = {attr.EXCEPTION_TYPE: type(error).__name__, attr.EXCEPTION_MESSAGE: message}
-            run.session.jobs.annotate(assignment.span_id, facts)
+    elif error is not None and leader_hooks.active is not None:
+        # Such as a wrong checksum. The task is over, so its job says why.
+        leader_hooks.active.annotate(job, exception_facts(error, Redactor(os.environ)))
+
+
+def _fault_outputs(task: Task, job: Any) -> None:
+    missing = _missing_outputs(job)
+    made = [str(file) for file in job.output if file not in missing]
+    facts = {
+        attr.MISSING_OUTPUT: f"{', '.join(missing) or 'an output'} is missing or empty",
+        attr.OUTPUTS_MADE: made,
+    }
+    if task.tool and task.last_command:
+        task.failures.fail_after_all(task.last_command, facts)
+    else:
+        task.annotate(facts)
 
 
 def _end(task: Task, error: BaseException | None) -> None:
@@ -111,8 +116,12 @@ def _declare_inputs(task: Task, job: Any) -> None:
 
 
 def _missing_outputs(job: Any) -> list[str]:
+    def is_made(file: Any) -> bool:
+        path, ensured = _path(job, file), getattr(file, "flags", {}).get("ensure") or {}
+        return os.path.exists(path) and not (ensured.get("non_empty") and os.path.getsize(path) == 0)
+
     expected = (file for file in job.output if not _is_flagged(file, "touch", "pipe", "service"))
-    return [str(file) for file in expected if not os.path.exists(_path(job, file))]
+    return [str(file) for file in expected if not is_made(file)]
 
 
 def _path(job: Any, file: str) -> str:

@@ -17,12 +17,14 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.engines.standalone.allocation import Allocation, allocation_in
 from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
+from otel_wf.errors import UserError
 from otel_wf.guard import guard, warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
 from otel_wf.recording.span import new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
 from otel_wf.units import parse_size
 
+_MOST_CORES = 10**6
 AnyPath = str | os.PathLike[str]
 _runs: dict[str | None, StandaloneRun] = {}  # By name. None is this process's own.
 _joining: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
@@ -44,12 +46,19 @@ def task(
     ``inputs`` are the files and folders that it reads. ``cores`` and ``memory`` (bytes, or text such as
     ``"8G"``) are what was requested for it. Exceptions pass through, and leave an incident.
     """
-    request = Request(cores)
+    request = Request()
     with guard("reading a task's request"):
-        request = Request(cores, parse_size(memory) if isinstance(memory, str) else memory)
+        request = checked_request(cores, memory)
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     with recorded(step, label, run, paths, request, PurePath(sys.argv[0]).stem.lstrip("-") or "python"):
         yield
+
+
+def checked_request(cores: float | None, memory: int | str | None) -> Request:
+    if cores is not None and not 0 < float(cores) <= _MOST_CORES:
+        raise UserError(f"{cores} is not a number of cores; write it like 8 or 0.5")
+    memory_bytes = None if memory is None else parse_size(str(memory))
+    return Request(None if cores is None else float(cores), memory_bytes or None)
 
 
 class _OneTask(Assignment):

@@ -31,12 +31,14 @@ class Passthrough:
         self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
         _undo_locale_coercion()
 
-    def run(self, words: Sequence[str]) -> int:
+    def run(self, words: Sequence[str], on_interrupt: Callable[[], None]) -> int:
         """The status, as Popen gives it. Raises OSError if the command cannot be started."""
         early = signal.sigpending() & _FORWARDED
         process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._child_setup())
         while process.poll() is None:
             number, from_terminal = _next_signal()
+            if number == signal.SIGINT:
+                on_interrupt()
             # A terminal signals its whole foreground group, so the command has had that one.
             if number != signal.SIGCHLD and (not from_terminal or number in early):
                 os.kill(process.pid, number)

@@ -53,7 +53,20 @@ HEALTHY = """
 """
 BROKEN = """
     rule all:
-        input: "good.out", "bad.out", "forgotten.txt", "scripted.txt", "raised.txt"
+        input: "good.out", "bad.out", "forgotten.txt", "deep/scripted.txt", "raised.txt", "empty.txt", "end"
+
+    rule produce:
+        output: pipe("stream")
+        shell: "echo streamed > {output}"
+
+    rule choke:
+        input: "stream"
+        output: "end"
+        shell: "cat {input}; exit 4"
+
+    rule hollow:
+        output: ensure("empty.txt", non_empty=True)
+        shell: "touch {output}"
 
     rule scan:
         input: "{sample}.in"
@@ -67,7 +80,7 @@ BROKEN = """
 
     rule scripted:
         input: "bad.in"
-        output: "scripted.txt"
+        output: "deep/scripted.txt"
         script: "check.py"
 
     rule raising:
@@ -135,6 +148,7 @@ def test_a_run_block_is_measured_and_may_handle_a_failure(healthy):
     total = healthy.tasks["total", 1]
     assert (total["status"], total["incident"]) == ("succeeded", None)
     assert total["peak_memory_bytes"] > 250 * MIB
+    assert total["requested_memory_bytes"] is None
 
 
 def test_jobs_link_to_what_they_waited_for_and_to_the_attempt_before(healthy):
@@ -154,6 +168,8 @@ def test_each_kind_of_failure_has_its_cause_and_an_incident(broken):
     assert causes == {
         "scan": ("crash", 1),
         "forget": ("missing_output", 1),
+        "choke": ("exit_status", 1),
+        "hollow": ("missing_output", 1),
         "scripted": ("exit_status", 1),
         "raising": ("exception", 1),
     }

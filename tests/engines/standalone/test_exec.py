@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from otel_wf.conventions import attributes as attr
+from otel_wf.incidents.manifest import read_manifest
 from otel_wf.units import MIB
 from tests.support.workspace import wait_for
 
@@ -76,6 +77,16 @@ def test_a_signal_reaches_the_command(workspace, number):
     assert workspace.json("tasks")[0]["exit_code"] == 42
 
 
+def test_an_interrupted_command_has_its_inputs_listed_and_not_copied(workspace):
+    workspace.write("reads.fq", "ACGT")
+    with workspace.start(*EXEC, "--input=reads.fq", "sh", "-c", "echo ready; exec sleep 600") as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == -signal.SIGINT
+    incident = read_manifest(workspace.recording().folder.incidents / workspace.json("tasks")[0]["incident"])
+    assert [entry.state for entry in incident.inputs] == ["listed"]
+
+
 def test_ctrl_c_reaches_the_command_once(workspace):
     counter = """
         import signal, sys
@@ -135,7 +146,12 @@ def test_nothing_is_recorded_when_the_sdk_is_disabled(workspace):
 
 
 @pytest.mark.parametrize(
-    ("option", "complaint"), [("--run=a/b", "cannot name a run"), ("--memory=lots", "is not a size")]
+    ("option", "complaint"),
+    [
+        ("--run=a/b", "cannot name a run"),
+        ("--memory=lots", "is not a size"),
+        ("--cores=nan", "is not a number of cores"),
+    ],
 )
 def test_a_bad_option_is_refused_before_the_command_runs(workspace, option, complaint):
     done = workspace.run(*EXEC, option, "--", "touch", "ran", status=1, stdout=subprocess.DEVNULL)

@@ -94,7 +94,10 @@ class _Rerun:
                     f"one from elsewhere, such as a file, start {service.instructions()}, at that address "
                     "yourself, and run this with --no-services."
                 )
-        export_inputs(job, self._store, self._folder / "inputs", self._limit_bytes)
+        try:
+            export_inputs(job, self._store, self._folder / "inputs", self._limit_bytes)
+        except Exception as error:  # It is not the job's failure, and the job reads its files by itself.
+            say(f"warning: could not lay out the job's input files: {error!r}")
         if not self._options.run:
             return "was not run"
         if description.jobName == CWL_TOOL_JOB:
@@ -164,6 +167,7 @@ def _new_folder(wanted: Path | None, task_name: str) -> Path:
         wanted = next(path for path in paths if not os.path.lexists(path))
     elif wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
         raise UserError(f"{wanted} exists and is not an empty folder. Give --dir a new one.")
-    wanted.mkdir(mode=0o700, parents=True, exist_ok=True)
+    wanted.mkdir(parents=True, exist_ok=True)
+    wanted.chmod(0o700)
     (wanted / ".gitignore").write_text("*\n")  # Inputs may be patient data.
     return wanted.absolute()

@@ -64,6 +64,9 @@ FLOW = """
     def shard(job, number):
         fail_unless_mended(str(number))
 
+    def bystander(job):
+        fail_unless_mended("anything")
+
     def last(job, result):
         note("result", open(job.fileStore.readGlobalFile(result)).read())
 
@@ -71,6 +74,7 @@ FLOW = """
         first = Database()
         inner = job.addService(Database(job.addService(first)), parentService=first)
         job.addChildJobFn(between, inner)
+        job.addChildJobFn(bystander, checkpoint=True)
         return job.addChildJobFn(direct, inner, {"sample": [reads]}).rv()
 
     def root(job):
@@ -141,6 +145,19 @@ def test_a_service_that_cannot_start_is_named_with_its_old_address(failed, debug
     assert "OSError: no licence). Start the service Database (module flow in" in said
     assert "which was at ('127.0.0.1', " in said
     assert "ConnectionRefusedError" in debug("direct", "--no-services", status=1).stderr
+
+
+def test_a_service_is_tried_after_its_parent_and_stopped(failed, debug):
+    hosts = [task for task in failed.json("tasks") if task["step"] == "Database"]
+    said = debug(hosts[-1]["job_id"]).stderr
+    assert said.count("started the service Database") == 2
+    assert "Database started, and passed its check" in said
+
+
+def test_a_job_that_holds_no_address_is_told_which_changed(debug):
+    said = debug("bystander", status=1).stderr
+    assert "hold no address of Database" in said
+    assert "which was at ('127.0.0.1', " in said
 
 
 def test_a_shard_is_found_by_its_step_or_its_id(failed, debug, tmp_path):
