@@ -27,7 +27,7 @@ from otel_wf.units import parse_size
 _MOST_CORES = 10**6
 AnyPath = str | os.PathLike[str]
 _runs: dict[str | None, StandaloneRun] = {}  # By name. None is this process's own.
-_joining: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
+_beginning: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
 
 
 @contextmanager
@@ -77,8 +77,10 @@ def recorded(
     with guard("beginning a task"):
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
             allocation = allocation_in(os.environ)
-            run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), allocation, program)
-            begun = _begin(run, allocation, str(step), label, request)
+            # One at a time, or two threads' tasks could each believe that it has the process to itself.
+            with _beginning.setdefault(os.getpid(), threading.Lock()):
+                run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), allocation, program)
+                begun = _begin(run, allocation, str(step), label, request)
             _declare(begun, inputs)
     try:
         yield begun
@@ -97,12 +99,11 @@ def recorded(
 
 def _join(name: str, allocation: Allocation, program: str) -> StandaloneRun:
     key, settings = name or allocation.run, engines.settings_beyond_toil()
-    with _joining.setdefault(os.getpid(), threading.Lock()):
-        # A worker that changes its folder between tasks stays in its run.
-        moved = key in _runs and _runs[key].settings.directory != settings.directory
-        if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):
-            _runs[key] = StandaloneRun(settings, key, name or allocation.job_name or program)
-        return _runs[key]
+    # A worker that changes its folder between tasks stays in its run.
+    moved = key in _runs and _runs[key].settings.directory != settings.directory
+    if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):
+        _runs[key] = StandaloneRun(settings, key, name or allocation.job_name or program)
+    return _runs[key]
 
 
 def _begin(run: StandaloneRun, allocation: Allocation, step: str, label: object, request: Request) -> Task:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import resource
 import shutil
@@ -29,12 +30,13 @@ class Passthrough:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
         # If SIGCHLD were ignored, the command's status would be lost.
         self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._prctl = getattr(ctypes.CDLL(None), "prctl", None)
         _undo_locale_coercion()
 
     def run(self, words: Sequence[str], on_interrupt: Callable[[], None]) -> int:
         """The status, as Popen gives it. Raises OSError if the command cannot be started."""
         early = signal.sigpending() & _FORWARDED
-        process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._child_setup())
+        process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._set_up_child)
         while process.poll() is None:
             number, from_terminal = _next_signal()
             if number == signal.SIGINT:
@@ -45,18 +47,11 @@ class Passthrough:
             early.discard(number)
         return process.returncode
 
-    def _child_setup(self) -> Callable[[], None]:
-        import ctypes
-
-        prctl = getattr(ctypes.CDLL(None), "prctl", None)
-
-        def set_up() -> None:
-            if prctl is not None:  # SIGKILL cannot be forwarded, so the kernel is asked to.
-                prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-            signal.signal(signal.SIGCHLD, self._on_child)
-            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-
-        return set_up
+    def _set_up_child(self) -> None:
+        if self._prctl is not None:  # SIGKILL cannot be forwarded, so the kernel is asked to.
+            self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        signal.signal(signal.SIGCHLD, self._on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
 
 def exit_like(returncode: int) -> NoReturn:
