@@ -22,6 +22,9 @@ _SINGULARITY_VALUED = (
     "-B --bind --mount -H --home --pwd --cwd -W --workdir -S --scratch -o --overlay --env --env-file --app "
     "--add-caps --drop-caps --network --network-args --hostname --dns --security --cpus --memory --no-mount"
 )
+# In a shell string's options, as in --user $(id -u). Their brackets must not seem to end the command.
+_SUBSTITUTION = r"\$\((?:pwd|id -[ug])\)"
+_MASK, _UNMASK = str.maketrans("( )", "\ud801\ud802\ud803"), str.maketrans("\ud801\ud802\ud803", "( )")
 
 
 class Option(NamedTuple):
@@ -73,10 +76,9 @@ def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, st
     """The container that a command line starts, if it starts just one, and the name it is given."""
     if not any(runtime in word for word in argv for runtime in RUNTIMES):
         return None, None
-    # The usual substitutions in a shell string's options. Their brackets would end the command.
-    whole = [re.sub(r"\$\(pwd\)|\$PWD\b|\$\{PWD\}", ".", word) for word in argv]
-    whole = [re.sub(r"\$\(id -[ug]\)", "0", word) for word in whole]
-    lines = list(filter(None, map(split_line, command_line.stages(whole))))
+    masked = [re.sub(_SUBSTITUTION, lambda found: found[0].translate(_MASK), word) for word in argv]
+    stages = ([word.translate(_UNMASK) for word in stage] for stage in command_line.stages(masked))
+    lines = list(filter(None, map(split_line, stages)))
     if len(lines) != 1:
         return None, None
     line = lines[0]
@@ -96,7 +98,8 @@ def host_path(path: str, container: Container) -> str | None:
 
 
 def mounts_of(option: Option, cwd: str, is_docker: bool) -> list[Mount]:
-    flag, value = option.flag, option.value
+    flag = option.flag
+    value = re.sub(r"(?<![^=,])\$(?:\(pwd\)|PWD\b|\{PWD\})", ".", option.value)
     if flag == "--mount":
         pairs = dict(part.partition("=")[::2] for part in next(csv.reader([value]), []))
         source = pairs.get("source") or pairs.get("src")

@@ -51,12 +51,15 @@ def follow(recorded):
         quietly(command)
         command, inferior = "continue", gdb.selected_inferior()
         name = getattr(stops[-1], "stop_signal", None) if stops else None
+        living = [each for each in gdb.inferiors() if each.pid and each.threads()]
+        if name == "SIGINT":  # Ctrl-C. The latest process says more than the shell that waits for it.
+            inferior = living[-1]
+            inferior.threads()[-1].switch()
         if name == "SIGINT" or (name in CRASHES and (name == recorded or not is_handled(inferior.pid, name))):
             program = os.readlink("/proc/%d/exe" % inferior.pid)
             return {"status": 128 + getattr(signal, name), "signal": name, "program": program}
         if not inferior.pid:
             # gdb stops whenever a process ends, and can go on only from one that lives.
-            living = [each for each in gdb.inferiors() if each.pid and each.threads()]
             if not living or "status" in outcome:
                 return outcome
             living[-1].threads()[0].switch()
@@ -67,6 +70,7 @@ def report(outcome):
         json.dump(outcome, file)
     if "signal" in outcome:
         quietly("sharedlibrary")
+        quietly("backtrace %d" % MOST_FRAMES)  # Reads more symbols, and says so.
         print("\n%s got %s:" % (outcome["program"], outcome["signal"]))
         gdb.execute("backtrace %d" % MOST_FRAMES)
         gdb.execute("frame")

@@ -38,6 +38,7 @@ case ${ROOT_VARIABLE} in *[!{PLAIN_CHARACTERS}]*)
     # The path goes into shell strings and mounts, so it must need no quoting.
     otel_wf_link=$(mktemp -d /tmp/otel-wf-XXXXXX)/root
     ln -s "${ROOT_VARIABLE}" "$otel_wf_link"
+    trap 'rm "$otel_wf_link" && rmdir "${{otel_wf_link%/root}}"' EXIT
     {ROOT_VARIABLE}=$otel_wf_link
 esac"""
 

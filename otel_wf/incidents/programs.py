@@ -12,7 +12,7 @@ from pathlib import Path
 from otel_wf.errors import UserError
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_edits import bind, edit_containers, running, with_options
-from otel_wf.incidents.container_line import ContainerLine
+from otel_wf.incidents.container_line import ContainerLine, mounts_of
 from otel_wf.incidents.host import sha256_of, this_host
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.layout import Layout
@@ -121,16 +121,13 @@ def _swap_in_container(launch: Launch, word: str, link: Path) -> Launch:
         if answer.returncode or not answer.stdout.strip():
             raise UserError(f"--swap: cannot find {word} in {line.image}. {answer.stderr.strip()[-500:]}")
         target = answer.stdout.splitlines()[-1]
-        covered = [
+        # Docker refuses two mounts with one target, and CWL mounts each input by itself.
+        others = (
             each
             for each in line.options
-            if target in each.value.replace("=", ":").replace(",", ":").split(":")
-        ]
-        line = line._replace(
-            options=tuple(
-                each for each in line.options if each not in covered or each.flag in ("--entrypoint",)
-            )
+            if [mount.target for mount in mounts_of(each, "/", line.is_docker)] != [target]
         )
+        line = line._replace(options=tuple(others))
         return with_options(line, bind(line, Mount(str(link), target, read_only=True)))
 
     return replace(launch, argv=edit_containers(launch.argv, edit))

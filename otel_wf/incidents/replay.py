@@ -62,6 +62,8 @@ def run_script(script: Path, incident: Incident) -> Outcome:
 
 
 def verdict(incident: Incident, outcome: Outcome) -> str:
+    if outcome.status == 128 + signal.SIGINT and incident.signal != "SIGINT":
+        return "It was interrupted."
     now = outcome.signal or f"exit {outcome.status}"
     now += f" in {outcome.program}" if outcome.program else ""
     status = (

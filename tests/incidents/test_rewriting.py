@@ -112,7 +112,8 @@ def replayed(line, environment=None):
         ),
         (
             "sh -c 'cat /job/x | docker run --name n -u $(id -u) -v $PWD:/d -v /ref:/r i t /job/x >/job/y'",
-            "sh -c 'cat /R/job/x | docker run -u $(id -u) -v $PWD:/d -v /R/ref:/r --rm i t /job/x >/R/job/y'",
+            "sh -c \"cat /R/job/x | docker run -u $(id -u) -v $PWD:/d -v '/R/ref:/r' --rm i t /job/x "
+            '>/R/job/y"',
         ),
         (
             "apptainer exec -B /ref,/opt i.sif t /ref/a.fa /job/x",
@@ -140,6 +141,6 @@ def test_short_options_and_the_clients_own_are_read():
 
 
 def test_the_usual_substitutions_do_not_hide_a_container():
-    script = "docker run -u $(id -u):$(id -g) -v $(pwd):/data image tool"
+    script = "docker run -u $(id -u):$(id -g) -v $(pwd):/data image tool $(pwd)"
     container, _ = parse_container(["sh", "-c", script], "/job")
-    assert (container.mounts, container.command) == ((Mount("/job", "/data"),), ("tool",))
+    assert (container.mounts, container.command) == ((Mount("/job", "/data"),), ("tool", "$(pwd)"))

@@ -1,0 +1,35 @@
+"""A worker that cannot see the run's folder sends its incident through the job store."""
+
+import shutil
+
+from tests.incidents import crashing
+
+FLOW = """
+import glob, json
+
+def parse(job, reads):
+    job.fileStore.readGlobalFile(reads, "genome.idx")
+    with open("out.txt", "w") as out:
+        subprocess.run([{here!r} + "/tools/crasher", "-x", "genome"], stdout=out, check=True)
+
+def root(job):
+    # From here on, workers take the folder for another one at the same path.
+    (info,) = glob.glob({here!r} + "/.otel-wf/*/run.json")
+    text = open(info).read()
+    open(info, "w").write(text.replace(json.loads(text)["marker"], "other"))
+    for name in ("good", "bad"):
+        job.addChildJobFn(parse, job.fileStore.writeGlobalFile({here!r} + f"/data/{{name}}.txt"))
+"""
+
+
+def test_a_relayed_incident_from_a_linked_work_folder_replays(workspace):
+    crashing.prepare(workspace)
+    (workspace.path / "scratch").symlink_to("tmp")
+    flow = FLOW.format(here=str(workspace.path))
+    workspace.toil(flow, f"--workDir={workspace.path}/scratch", status="fail")
+    uploaded = [path for path in (workspace.path / "store").rglob("*") if path.is_file()]
+    assert any(b'"launches"' in path.read_bytes() for path in uploaded)
+    for name in ("store", "data"):
+        shutil.rmtree(workspace.path / name)
+    (incident,) = workspace.json("incidents")
+    crashing.check_pack_replays_elsewhere(workspace, incident)
