@@ -87,14 +87,14 @@ class _Copyable:
         return self
 
 
-class _PatchedMethod(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[misc]
+class _PatchedMethod(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, protocol: object) -> Any:
         if self._self_instance is None:
             return self._self_parent.__reduce_ex__(protocol)
         return getattr, (self._self_instance, self.__name__)
 
 
-class _Patched(_Copyable, wrapt.FunctionWrapper):  # type: ignore[misc]
+class _Patched(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _PatchedMethod
     _self_address = ""
 

@@ -82,7 +82,7 @@ def _missing_output(span: Span) -> Diagnosis | None:
         return None
     made = ", ".join(span.texts(attr.OUTPUTS_MADE)) or "nothing"
     evidence = [f"{who(span)} succeeded, but: {one_line(complaint, 400)}", f"It made: {made}"]
-    return Diagnosis(causes.MISSING_OUTPUT, evidence, "Compare the output's glob with what the tool made.")
+    return Diagnosis(causes.MISSING_OUTPUT, evidence, "Compare the declared output with what was made.")
 
 
 def _disk_full(span: Span) -> Diagnosis | None:
@@ -91,7 +91,11 @@ def _disk_full(span: Span) -> Diagnosis | None:
         return None
     where = span.text(attr.FILE_SYSTEM)
     evidence = [said, where and f"The fullest file system that it used: {where}"]
-    return Diagnosis(causes.DISK_FULL, evidence, "Free space there, ask for more disk, or move --workDir.")
+    return Diagnosis(
+        causes.DISK_FULL,
+        evidence,
+        "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir).",
+    )
 
 
 def _not_found(span: Span) -> Diagnosis | None:
@@ -158,11 +162,13 @@ def _service_failed(span: Span) -> Diagnosis | None:
 
 def _stopped_with_the_run(span: Span) -> Diagnosis | None:
     reason = span.text(attr.JOB_EXIT_REASON)
+    if span.text(attr.EXCEPTION_TYPE) == "KeyboardInterrupt":
+        reason = kinds.RUN_STOPPED
     if reason not in (kinds.RUN_STOPPED, kinds.LEADER_DIED):
         return None
     how = "The run was stopped" if reason == kinds.RUN_STOPPED else "The leader died"
     return Diagnosis(
-        causes.CANCELLED, [f"{how} before this job had finished."], "Run it again with --restart."
+        causes.CANCELLED, [f"{how} before this job had finished."], "Run it again (in Toil, with --restart)."
     )
 
 
@@ -207,7 +213,9 @@ def _exception(span: Span) -> Diagnosis | None:
 def _unknown(span: Span) -> Diagnosis:
     code = span.integer(attr.JOB_EXIT_CODE)
     evidence = ["The worker recorded no reason." + ("" if code is None else f" Its exit status was {code}.")]
-    return Diagnosis(causes.UNKNOWN, evidence, "Read the worker's log; --cleanWorkDir=never keeps it.")
+    return Diagnosis(
+        causes.UNKNOWN, evidence, "Read the worker's log (in Toil, --cleanWorkDir=never keeps it)."
+    )
 
 
 # These use what only the leader knows, so it applies them to spans that a worker has diagnosed already.

@@ -13,6 +13,11 @@ from otel_wf.recording.span import Span
 from otel_wf.text import one_line
 from otel_wf.units import GIB, MIB, format_size
 
+_WRAPPERS_REPORT = (
+    r"(?:\S+: [^:]*\d+: | +)\d+ .*(?: {2,}|\| )\S"  # Bash lists a pipe's stages.
+    r"|Command (?:exited with|terminated by)|\t[A-Z][^\t]*: |[\d.]+user |\d+inputs\+"  # GNU time.
+)
+
 
 class Diagnosis(NamedTuple):
     cause: str
@@ -35,9 +40,9 @@ def who(span: Span) -> str:
 
 
 def last_line(span: Span) -> str | None:
-    """Of the program's own words, not the shell's list of a pipe's stages."""
+    """Of the program's own words, not what a shell or `time` added."""
     lines = (span.text(attr.STDERR_TAIL) or "").strip().splitlines()
-    lines = [line for line in lines if not re.match(r"(?:\S+: line \d+: )? *\d+ \w.*(?: {2,}| \| )\S", line)]
+    lines = [line for line in lines if not re.match(_WRAPPERS_REPORT, line)]
     return f"Its stderr ends: {one_line(lines[-1])}" if lines else None
 
 

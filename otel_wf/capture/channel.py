@@ -17,7 +17,7 @@ RELAY_EVERY_S = 60.0
 
 
 class Store(Protocol):
-    """What an engine's store offers a worker."""
+    """What an engine's store offers a worker and the leader."""
 
     def send(self, journal_name: str, lines: bytes) -> None:
         """Get these lines to the leader."""
@@ -26,6 +26,8 @@ class Store(Protocol):
         """Keep a file for the leader, and return its ID."""
 
     def fetch(self, file_id: str, path: Path) -> None: ...
+
+    def delete(self, file_id: str) -> None: ...
 
 
 class FileChannel:

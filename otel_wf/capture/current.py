@@ -23,6 +23,8 @@ def enter(task: Task) -> None:
     with _lock:
         PATCHES.apply()
         running.append(task)
+        for each in running if len(running) > 1 else ():
+            each.meter.share_process()
     _here.set(task)
 
 

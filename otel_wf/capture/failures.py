@@ -77,7 +77,7 @@ class Failures:
                 span.with_attributes(symptoms.of_surroundings(self._task, span, self._task.scratch))
             )
             with guard("exporting a failure's inputs"):
-                return span if span.flag(attr.SECONDARY) else export_task(self._task, span)
+                return span if span.text(attr.CAUSE) == causes.CANCELLED else export_task(self._task, span)
             return span
         if culprit.span.span_id in self._pins:
             timeouts = [e.timeout for e in chain_of(error) if isinstance(e, subprocess.TimeoutExpired)]

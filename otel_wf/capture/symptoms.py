@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 
 from otel_wf.capture.command import Command
@@ -17,6 +18,7 @@ from otel_wf.text import signal_name
 from otel_wf.units import format_size
 
 _SPAN_TAIL_CHARACTERS = 2000
+_DOCKERS_OWN_FAILURE = 125
 
 
 def stderr_text(command: Command) -> str | None:
@@ -34,7 +36,7 @@ def of_command(command: Command) -> Span:
     running = {stage.process.pid: stage.arguments[0] for stage in command.meter.stages.values()}
     words = redactor.arguments(command.words or command.argv)
     command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running)
-    if command.spawn_error is not None:
+    if command.spawn_error is not None or _runtime_failed(command):
         command.culprit = culprit = culprit._replace(programs=(command.executable or command.argv[0],))
     names = [os.path.basename(program) for program in culprit.programs]
     error = command.spawn_error
@@ -71,6 +73,16 @@ def of_surroundings(task: Task, span: Span, *places: str | None) -> dict[str, Va
             attr.EMPTY_INPUTS: [read.file_id for read in task.files.reads if read.size_bytes == 0] or None
         }
     return {}
+
+
+def _runtime_failed(command: Command) -> bool:
+    """The container never started, so the tool inside is not to blame."""
+    if command.container is None:
+        return False
+    if command.meter.container:
+        return command.returncode == _DOCKERS_OWN_FAILURE
+    # Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
+    return bool(re.search(r"FATAL: {3}|ERROR {2}:", command.stderr_text or ""))
 
 
 def _empty_inputs(command: Command) -> list[str]:

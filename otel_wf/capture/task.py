@@ -70,9 +70,6 @@ class Task:
         first = not (worker.tasks_begun or worker.shares_history)
         worker.tasks_begun += 1
         self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
-        for other in list(current.running):
-            other.meter.share_process()
-            self.meter.share_process()
         self._traceparent_before = os.environ.get(TRACEPARENT)
         self._sets_traceparent = propagate and owns_process and not current.running
         self._sampler = Sampler(self.meter, self._report)

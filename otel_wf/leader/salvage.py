@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from otel_wf.capture.channel import Store
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.guard import guard
@@ -30,14 +31,14 @@ _REBUILT = "The worker was killed, so the leader rebuilt this. The environment i
 
 
 class Salvage:
-    """``fetch`` copies a file out of the engine's store, where there still is one."""
+    """``store`` is the engine's, where there still is one."""
 
-    def __init__(self, run: RunFolder, policy: ExportPolicy, fetch: Fetch | None) -> None:
+    def __init__(self, run: RunFolder, policy: ExportPolicy, store: Store | None) -> None:
         self._run = run
         self._policy = policy
-        self._fetch = fetch
+        self._store = store
         self._redactor = Redactor(os.environ)
-        self._exporter = Exporter(run, policy, self._redactor, fetch)
+        self._exporter = Exporter(run, policy, self._redactor, store.fetch if store else None)
 
     def save_for_killed(self, task: Span, command: Span | None, worker: JournalState) -> list[Span]:
         """The task and its command with their incident, and the export's span."""
@@ -69,10 +70,12 @@ class Salvage:
         """Bring in each incident whose last file, the manifest, has been announced."""
         for incident_id in [parcel.incident_id for parcel in worker.parcels if parcel.name == MANIFEST_FILE]:
             parcels = [parcel for parcel in worker.parcels if parcel.incident_id == incident_id]
-            worker.parcels = [parcel for parcel in worker.parcels if parcel not in parcels]
-            if self._fetch is not None and not (self._run.incidents / incident_id / MANIFEST_FILE).exists():
+            worker.parcels = [parcel for parcel in worker.parcels if parcel.incident_id != incident_id]
+            if self._store is not None and not (self._run.incidents / incident_id / MANIFEST_FILE).exists():
                 with guard("collecting an incident from the job store"):
-                    self._collect(parcels, self._fetch)
+                    self._collect(parcels, self._store.fetch)
+                    for parcel in parcels:
+                        self._store.delete(parcel.file_id)
 
     def _collect(self, parcels: Sequence[Parcel], fetch: Fetch) -> None:
         file_ids = {parcel.name: parcel.file_id for parcel in parcels}

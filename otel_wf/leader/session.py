@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from otel_wf import guard as guards
+from otel_wf.capture.channel import Store
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.background import BackgroundDelivery
 from otel_wf.delivery.metrics import RunMetrics, otlp_json_line
 from otel_wf.guard import guard, warn_once
-from otel_wf.incidents.export import Fetch
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.leftovers import fold_leftovers
@@ -42,7 +42,7 @@ _FIRST_METRICS_S, _RAREST_METRICS_S = 60.0, 6 * 3600.0
 
 
 class Session:
-    """``fetch`` copies a file out of the engine's store. ``finish`` must follow."""
+    """Begins when it is made. ``finish`` must follow."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Session:
         workflow: str,
         engine: str,
         facts: Facts,
-        fetch: Fetch | None = None,
+        store: Store | None = None,
     ) -> None:
         for problem in settings.problems:
             warn_once(problem, problem)
@@ -69,7 +69,7 @@ class Session:
         write_leader_state(self.folder, self._writer.id, self._state)
         self._open = OpenSpans(self.folder, self._writer.id)
         self._open.put(self.run)
-        self._salvage = Salvage(self.folder, settings.export, fetch)
+        self._salvage = Salvage(self.folder, settings.export, store)
         self._metrics = RunMetrics(self.info)
         self._fold = Fold(self._writer, self._open, self._salvage, self._recorded)
         self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)

@@ -126,6 +126,11 @@ def test_of_a_pipes_stages_only_the_crashed_one_is_an_error(ran):
     assert stages == {"sleep": False, "tool": True, "wc": False}
 
 
+@pytest.mark.parametrize("step", ["mid_pipe", "under_time"])
+def test_a_wrappers_report_is_not_quoted_as_the_tools_last_words(why, step):
+    assert why[step]["evidence"] == ["tool died of SIGSEGV, reported as exit status 139."]
+
+
 def test_a_handled_exit_is_not_blamed_for_the_tasks_own_bug(ran):
     assert ran.command("own_bug_after_handled_exit").flag(attr.HANDLED)
 

@@ -27,8 +27,10 @@ def test_a_relayed_incident_from_a_linked_work_folder_replays(workspace):
     (workspace.path / "scratch").symlink_to("tmp")
     flow = FLOW.format(here=str(workspace.path))
     workspace.toil(flow, f"--workDir={workspace.path}/scratch", status="fail")
-    uploaded = [path for path in (workspace.path / "store").rglob("*") if path.is_file()]
-    assert any(b'"launches"' in path.read_bytes() for path in uploaded)
+    (failed,) = workspace.recording().task_spans(failed_only=True)
+    assert failed.text("wf.worker.channel") == "job_store"
+    left_in_store = [path for path in (workspace.path / "store").rglob("*") if path.is_file()]
+    assert not any(b'"launches"' in path.read_bytes() for path in left_in_store)
     for name in ("store", "data"):
         shutil.rmtree(workspace.path / name)
     (incident,) = workspace.json("incidents")

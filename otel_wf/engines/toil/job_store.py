@@ -38,6 +38,9 @@ class JobStore:
         except NoSuchFileException as error:
             raise FileNotFoundError(file_id) from error
 
+    def delete(self, file_id: str) -> None:
+        self._store.delete_file(file_id)
+
 
 def intercepting(callback: Callable[[Any], Any], relay: Callable[[str, bytes], None]) -> Callable[[Any], Any]:
     """A ``read_logs`` callback that takes out our messages and hands Toil the rest."""

@@ -67,7 +67,7 @@ def lead(call: Call) -> None:
     }
     # A restart keeps the workflow's ID, and so joins the same run.
     run_id = leader.config.workflowID.replace("-", "")[:12]
-    session = Session(settings, run_id, workflow, "toil", facts, JobStore(leader.jobStore).fetch)
+    session = Session(settings, run_id, workflow, "toil", facts, JobStore(leader.jobStore))
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
     patch_object(leader.batchSystem, "issueBatchJob", f"{leader_hooks.__name__}:issue_job")
     patch_object(leader.jobStore, "read_logs", f"{leader_hooks.__name__}:read_logs")

@@ -56,6 +56,14 @@ def test_docker_by_sdk_and_by_command_line_is_measured_through_the_daemon(docker
         assert (usage.cpu_s, usage.peak_memory_bytes) == (None, None) and "not seen" in usage.note
 
 
+def test_a_container_that_never_started_is_the_runtimes_failure(docker):
+    workspace = docker.workspace()
+    line = ["docker", "run", "--pull=never", "absent:1", "samtools", "sort"]
+    workspace.cli("exec", "--name", "sort", "--", *line, status=125)
+    (entry,) = workspace.json("why")
+    assert (entry["program"], entry["exit_code"]) == ("docker", 125)
+
+
 def test_apptainer_is_measured_through_the_process_tree(workspace, apptainer):
     tool = {
         "cwlVersion": "v1.2",
