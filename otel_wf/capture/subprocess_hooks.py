@@ -72,7 +72,9 @@ def spawn(call: Call) -> Steps:
     stdin, stdout, stderr = (
         streams.describe(call.argument(n), i) for i, n in enumerate(("stdin", "stdout", "stderr"))
     )
-    command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)
+    # The first command pays for compiling our patterns, which would show in a short task.
+    with contextlib.nullcontext() if task.commands_begun else machine.not_the_tasks():
+        command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)
     command.stdout_inode = stdout.inode if stdout.kind == "pipe" else None
     if stdin.kind == "pipe" and stdin.inode:
         earlier = [*task.commands.values(), task.last_command]

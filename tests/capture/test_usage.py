@@ -61,6 +61,11 @@ def task_written_and_deleted():
     Path("big").write_bytes(bytes(100 * MIB))
     os.remove("big")
 
+def task_crash_that_is_exported():
+    with open("input", "wb") as file:
+        file.truncate(300 * MIB)
+    subprocess.run(["sh", "-c", "kill -SEGV $$", "input"])
+
 def task_daemon():
     code = "x = b'x' * (120 << 20)\n" + BURN.format(1.0) + "\nopen('done', 'w'); time.sleep(2.5)"
     subprocess.run(f"(setsid {shlex.join(python(code))} &)", shell=True)
@@ -142,6 +147,13 @@ def test_io_counts_cached_reads_too(ran):
 @pytest.mark.parametrize("name", ["io", "written_and_deleted"])
 def test_a_deleted_file_is_still_in_the_disk_peak(ran, name):
     assert used(ran, name).peak_disk_bytes == pytest.approx(100 * MIB, rel=0.03)
+
+
+def test_copying_a_failures_inputs_is_not_the_tasks_usage(ran):
+    (export,) = ran.below("crash_that_is_exported", "export")
+    usage = used(ran, "crash_that_is_exported")
+    assert export.integer("wf.export.size") == 300 * MIB
+    assert usage.read_bytes < MIB and usage.written_bytes < MIB and usage.cpu_s < 0.1
 
 
 def test_a_daemon_counts_while_it_can_be_recognised(ran):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from otel_wf.capture.usage import system
 from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.guard import guard
 from otel_wf.ration import Ration
@@ -56,7 +57,7 @@ class Sampler:
             if self._wake.wait(interval_s):
                 self._wake.clear()
                 continue
-            with guard("sampling usage"):
+            with guard("sampling usage"), system.not_the_tasks():
                 self._meter.search()
                 with self._ration:
                     self._meter.sample()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import resource
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,15 +28,18 @@ __all__ = [
     "read_memory",
     "read_process",
     "read_share",
+    "totals_are_clean",
 ]
 
 _ours = Totals()
 _journal_bytes = 0
+_working_for_us: dict[int, Totals] = {}  # By thread, with its totals when it began.
 
 
 def own_totals() -> Totals:
     """Of this process and the children that have been waited for."""
-    ours = _ours.plus(Totals(read_bytes=procfs.bytes_read, written_bytes=_journal_bytes))
+    began = _working_for_us.get(threading.get_ident())
+    ours = _ours.plus(_thread_totals().minus(began) if began else Totals()).plus(_counted_io())
     io = (procfs.read_io("self") if HAS_PROCFS else None) or UNKNOWN_IO
     own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
     return cpu_of(own, io).plus(cpu_of(children)).minus(ours)
@@ -56,13 +61,31 @@ def note_written(size_bytes: int) -> None:
 def not_the_tasks() -> Iterator[None]:
     """Leave this thread's work out of the totals, as when it copies a failure's inputs."""
     global _ours
-    before = _thread_totals()
+    thread = threading.get_ident()
+    if thread in _working_for_us:
+        yield
+        return
+    _working_for_us[thread] = before = _thread_totals()
     try:
         yield
     finally:
-        _ours = _ours.plus(_thread_totals().minus(before))
+        _ours = _thread_totals().minus(before).plus(_ours)
+        del _working_for_us[thread]
+
+
+def totals_are_clean() -> bool:
+    """False while another thread does work of ours, which is subtracted only when it ends."""
+    return _working_for_us.keys() <= {threading.get_ident()}
+
+
+def _counted_io() -> Totals:
+    return Totals(read_bytes=procfs.bytes_read, written_bytes=_journal_bytes)
 
 
 def _thread_totals() -> Totals:
-    io = procfs.read_io("thread-self") if HAS_PROCFS else None
-    return Totals() if io is None else cpu_of(resource.getrusage(resource.RUSAGE_THREAD), io)
+    """Less the IO that is left out anyway."""
+    counted, io = _counted_io(), procfs.read_io("thread-self") if HAS_PROCFS else None
+    if io is None:
+        return Totals()
+    time.thread_time()  # Brings the kernel's account of this thread up to date.
+    return cpu_of(resource.getrusage(resource.RUSAGE_THREAD), io).minus(counted)

@@ -78,24 +78,25 @@ class TaskMeter:
         if time.monotonic() - self._searched_s >= _SEARCH_EVERY_S:
             self._searched_s = time.monotonic()
             self.find_daemons()
-            with system.not_the_tasks():
-                self._gpu.measure(self._tree.processes, self.elapsed_s)
+            self._gpu.measure(self._tree.processes, self.elapsed_s)
         self.disk.measure(in_background=True)
 
     def find_daemons(self) -> None:
         for pid in self.daemons.find(self._tree.processes) if self.daemons else ():
             self._tree.adopt(pid)
 
-    def sample(self) -> None:
+    def sample(self, *, last: bool = False) -> None:
         with self.lock:
             now_s, commands = self.elapsed_s, list(self.commands)
+            clean = system.totals_are_clean()
             waited_for = self._waited_for if self._commands_only else system.own_totals()
             self._tree.refresh(c.pid for c in commands if self._commands_only and c.pid and not c.container)
             totals = waited_for.plus(self._tree.unwaited_totals())
             holdings = self._sharing.holdings(self._tree.processes.values())
             highest = self.peak.observe(holdings, now_s, ignore_earlier=self._baseline is None)
             self._baseline = self._baseline or totals
-            self._totals = totals.minus(self._baseline).at_least(self._totals)
+            if last or (clean and system.totals_are_clean()):
+                self._totals = totals.minus(self._baseline).at_least(self._totals)
             for command in commands:
                 if command.pid is None and not command.container:
                     command.pid = self._unclaimed_child()
@@ -134,7 +135,7 @@ class TaskMeter:
             self._children_rss_bytes, system.high_water_bytes()
         ):
             self.peak.raise_to(children_bytes)
-        self.sample()
+        self.sample(last=True)
 
     def take_points(self) -> list[CurvePoint]:
         with self.lock:

@@ -1,0 +1,47 @@
+"""A recording made by each released format opens whole. These files never change."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.trees import assert_whole
+
+FORMATS = Path(__file__).parent.parent / "formats"
+
+
+@pytest.fixture
+def format_1(workspace):
+    """A real Toil run in which one shard crashed, and one late journal."""
+    workspace.run("tar", "xzf", FORMATS / "recording-1.tar.gz")
+    return workspace
+
+
+def test_format_1_shows_its_tasks_curves_and_failure(format_1):
+    assert [(run["id"], run["workflow"], run["status"]) for run in format_1.json("runs")] == [
+        ("3e1f8437b777", "example", "failed")
+    ]
+    rows = [(r["name"], r["status"], r["cpu_s"], r["peak_memory_bytes"]) for r in format_1.json("tasks")]
+    assert rows == [
+        ("split", "succeeded", 0.006721, 47169536),
+        ("late", "succeeded", 0.5, None),
+        ("check good", "succeeded", 0.030055, 47992832),
+        ("check bad", "failed", 0.046755, 48717824),
+    ]
+    assert len(format_1.recording().curves()) == 4
+    (entry,) = format_1.json("why")
+    assert (entry["step"], entry["signal"], entry["incident"]) == ("check", "SIGSEGV", "00f3d9f4")
+    assert format_1.cli("report", "-o", "report.html").stderr == ""
+
+
+def test_format_1_is_sent_whole_and_its_incident_replays(format_1, receiver):
+    format_1.cli("send", "--endpoint", receiver.url)
+    assert_whole(format_1.recording())
+    assert receiver.span_ids == sorted(span.span_id for span in format_1.spans())
+    format_1.cli("replay", "00f3d9f4", status=139)
+
+
+def test_a_later_format_is_refused_with_the_way_out(format_1):
+    (info,) = format_1.path.glob(".otel-wf/*/run.json")
+    info.write_text(json.dumps({**json.loads(info.read_text()), "format": 99}))
+    assert "Upgrade otel-wf" in format_1.cli("tasks", status=1).stderr
