@@ -46,7 +46,7 @@ def root(job):
 ROUTES = """
 route = [
     {step = "loses_node", partition = "gpu"},
-    {step = "moves_on", partition = "gpu", args = ["--requeue"]},
+    {step = "moves_on", partition = "gpu", args = ["--requeue", "--time=30"]},
     {step = "is_requeued", partition = "short", args = ["--requeue"]},
     {step = "dawdles", partition = "short", args = ["--time=1"]},
     {step = "has_no_log", partition = "isolated"},
@@ -65,8 +65,8 @@ def told(group):
 
 
 @pytest.fixture(scope="module")
-def run(slurm, tmp_path_factory):
-    workspace, logs = slurm.workspace(), tmp_path_factory.mktemp("logs")  # node4 lacks this folder.
+def run(slurm):
+    workspace, logs = slurm.workspace(), slurm.unshared_folder()
     workspace.env["OTEL_WF_ROUTES"] = workspace.write("routes.toml", ROUTES)
     command = workspace.toil_command(FLOW.format(here=str(workspace.path)), *SLURM, f"--batchLogsDir={logs}")
     log = workspace.path / "leader.log"
@@ -158,13 +158,13 @@ def test_a_silent_requeue_shows_though_the_job_succeeded(run, step, cause):
     assert (run.why[step]["cause"], run.why[step]["recovered"]) == (cause, 1)
 
 
-def test_a_job_store_that_the_node_lacks_is_named(slurm, tmp_path):
-    workspace = slurm.workspace()
+def test_a_job_store_that_the_node_lacks_is_named(slurm):
+    workspace, unshared = slurm.workspace(), slurm.unshared_folder()
     options = (*SLURM, "--slurmPartition=isolated", f"--batchLogsDir={workspace.path}")
-    done = workspace.toil("def root(job): pass", *options, store=tmp_path / "store", status="fail")
+    done = workspace.toil("def root(job): pass", *options, store=unshared / "store", status="fail")
     group = causes_in(workspace)["root"]
     assert group["cause"] == "worker_not_started"
-    assert f"node4 could not open the job store file:{tmp_path}/store" in told(group)
+    assert f"node4 could not open the job store file:{unshared}/store" in told(group)
     assert "--jobStore" in done.stderr.partition("otel-wf: root: worker_not_started")[2]
 
 

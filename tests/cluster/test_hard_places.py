@@ -31,10 +31,10 @@ def root(job):
 
 
 @pytest.fixture(scope="module")
-def apart(slurm, tmp_path_factory):
+def apart(slurm):
     """node4 sees neither the run's folder nor a variable of the leader's, and keeps its logs to itself."""
     workspace = slurm.workspace()
-    runs = tmp_path_factory.mktemp("runs")
+    runs = slurm.unshared_folder()
     workspace.env.update(OTEL_WF_DIR=str(runs), TOIL_CHECK_ENV="True")
     options = (*SLURM, "--slurmPartition=isolated", "--slurmArgs=--export=NONE", "--batchLogsDir=/tmp")
     workspace.toil(FLOW, *options, status="fail")
@@ -90,11 +90,11 @@ def test_without_accounting_the_controller_gives_the_facts_in_few_questions(slur
     assert 0 < asked.count("--states=all") <= workspace.spans("run")[0].duration_s / 2 + 1
 
 
-def test_doctor_probes_each_routed_partition(slurm, tmp_path):
-    workspace = slurm.workspace()
+def test_doctor_probes_each_routed_partition(slurm):
+    workspace, unshared = slurm.workspace(), slurm.unshared_folder()
     routes = workspace.write("routes.toml", '[[route]]\nstep = "a"\npartition = "isolated"')
-    options = ("--batch-system=slurm", f"--job-store={tmp_path}/store", f"--batchLogsDir={tmp_path}")
-    env = {"OTEL_WF_ROUTES": routes, "OTEL_WF_DIR": tmp_path / "runs"}
+    options = ("--batch-system=slurm", f"--job-store={unshared}/store", f"--batchLogsDir={unshared}")
+    env = {"OTEL_WF_ROUTES": routes, "OTEL_WF_DIR": unshared / "runs"}
     seen = {}
     for row in workspace.json("doctor", *options, env=env, status=1):
         seen.setdefault(row["partition"], {})[row["check"]] = row["status"]
@@ -107,7 +107,7 @@ def test_doctor_probes_each_routed_partition(slurm, tmp_path):
         "worker": "ok",
         "otel-wf": "ok",
     }
-    assert not list(tmp_path.iterdir())
+    assert not list(unshared.iterdir())
 
 
 def test_doctor_cancels_a_probe_that_does_not_start_and_quotes_a_refusal(slurm):

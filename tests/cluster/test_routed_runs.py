@@ -170,7 +170,6 @@ def unrecorded(slurm):
         otel_wf.hint(add(sized, "promised", memory=promised), "fast-io")
     """
     workspace = routed_workspace(slurm)
-    # A promise's stand-in job asks for too little memory to start on a Slurm that enforces it.
     options = (*SLURM, "--slurmArgs=--export=NONE", "--defaultMemory=2G", "--retryCount=1")
     flow = flow.format(places=str(workspace.path / "places"))
     workspace.toil(flow, *options, env={"TOIL_OTEL_ENDPOINT": None, "TOIL_CHECK_ENV": "True"})
@@ -241,6 +240,17 @@ def test_a_wdl_hint_routes_its_task(slurm):
 def test_a_wrong_file_stops_the_run_before_it_has_a_job_store(slurm, rule, complaint):
     workspace = slurm.workspace()
     workspace.env["OTEL_WF_ROUTES"] = workspace.write("routes.toml", f"[[route]]\n{rule}")
-    assert complaint in workspace.toil("def root(job): pass", *SLURM, status="fail").stderr
+    said = workspace.toil("def root(job): pass", *SLURM, status="fail").stderr
+    assert complaint in said
+    assert "Traceback" not in said
     assert not (workspace.path / "store").exists()
     assert not accounting(workspace)
+
+
+def test_a_restart_follows_the_corrected_rules(slurm):
+    workspace = slurm.workspace()
+    flow = 'def root(job): assert os.environ["SLURM_JOB_PARTITION"] == "bigmem"'
+    for partition, options, status in (("gpu", (), "fail"), ("bigmem", ("--restart",), 0)):
+        routes = workspace.write("routes.toml", f'[[route]]\npartition = "{partition}"')
+        workspace.toil(flow, *SLURM, *options, env={"OTEL_WF_ROUTES": routes}, status=status)
+    assert [task["partition"] for task in workspace.json("tasks")] == ["gpu", "bigmem"]

@@ -33,6 +33,11 @@ class Slurm:
         workspace.env.update(self.env)
         return workspace
 
+    def unshared_folder(self):
+        """A fresh folder that node4 lacks, wherever pytest keeps its own."""
+        Path(f"{self.folder}-unshared").mkdir(exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=f"{self.folder}-unshared"))
+
 
 @pytest.fixture(scope="module")
 def slurm():
@@ -55,7 +60,8 @@ def slurm():
     cluster.rig("up")
     yield cluster
     cluster.rig("down")
-    shutil.rmtree(folder, ignore_errors=True)
+    for place in (folder, f"{folder}-unshared"):
+        shutil.rmtree(place, ignore_errors=True)
 
 
 def accounting(workspace, *columns):

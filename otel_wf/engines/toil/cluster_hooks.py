@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import shlex
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,8 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import cluster
 from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
-from otel_wf.guard import warn_once
+from otel_wf.errors import StopRun
+from otel_wf.guard import say, warn_once
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.jobs import Facts
 from otel_wf.leader.schedulers.slurm import Slurm
@@ -65,6 +67,8 @@ def enter(call: Call) -> Steps:
     _entering = call.instance.options
     yield
     _entering = None
+    if isinstance(call.error, StopRun):
+        _show_plainly(call.error)
 
 
 def load_routes(call: Call) -> Steps:
@@ -173,6 +177,12 @@ def submit(call: Call) -> Steps:
                 facts[name] = os.path.abspath(path)
         state.annotate(job, facts)
         state.watch.follow(job.span_id, batch_id)
+
+
+def _show_plainly(error: StopRun) -> None:
+    """Should nobody catch it, a traceback would only bury the line to correct."""
+    usual, message = sys.excepthook, f"error: {error}\nNo job was submitted."
+    sys.excepthook = lambda kind, value, trace: say(message) if value is error else usual(kind, value, trace)
 
 
 def _refused(state: _Cluster, job: _Submission, said: str, retries_s: float | None) -> None:
