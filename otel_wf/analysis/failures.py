@@ -104,6 +104,8 @@ def _empty_inputs(span: Span, writers: Mapping[str, str]) -> Iterable[str]:
 
 def _commands(span: Span) -> Iterable[str]:
     incident, store = span.text(attr.INCIDENT_ID), span.text(attr.JOB_STORE)
+    if span.text(attr.CAUSE) == causes.NODE_LOST:
+        return  # The step was not at fault, so there is nothing to debug.
     if incident and (span.text(attr.INCIDENT_REPLAY) or "").startswith("otel-wf replay"):
         crashed = span.text(attr.CAUSE) in (causes.CRASH, causes.ILLEGAL_INSTRUCTION)
         hidden = attr.CANDIDATES in span.attributes and not span.text(attr.STDERR_TAIL)
