@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections import Counter
 from types import TracebackType
@@ -65,11 +64,20 @@ class guard:
         return True
 
 
+def raise_if_the_jobs(error: BaseException) -> None:
+    """For a handler of our own, in the job's thread: an alarm's TimeoutError is an OSError too."""
+    if _raised_by_signal_handler(error.__traceback__):
+        raise error
+
+
 def _raised_by_signal_handler(trace: TracebackType | None) -> bool:
-    """A job's alarm or Toil's walltime warning can fire inside our code. That error is the job's."""
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    while trace is not None:
-        if trace.tb_frame.f_code in handlers:
-            return True
-        trace = trace.tb_next
+    """A job's alarm or Toil's walltime warning can fire inside our code. That error is the job's.
+
+    A handler, of whatever kind, is known by its argument: the frame that it interrupted.
+    """
+    while trace is not None and (inner := trace.tb_next) is not None:
+        for value in inner.tb_frame.f_locals.values():
+            if any(each is trace.tb_frame for each in (value if type(value) is tuple else (value,))):
+                return True
+        trace = inner
     return False

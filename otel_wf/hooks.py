@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import wrapt
 
 from otel_wf.guard import guard, warn_once
+from otel_wf.threads import no_fork
 
 
 class Seam(NamedTuple):
@@ -188,7 +189,8 @@ _hooks: dict[str, Hook] = {}
 def load_hook(name: str) -> Hook:
     if name not in _hooks:
         module, function = name.split(":")
-        _hooks[name] = getattr(import_module(module), function)
+        with no_fork:
+            _hooks[name] = getattr(import_module(module), function)
     return _hooks[name]
 
 

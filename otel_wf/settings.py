@@ -11,6 +11,7 @@ from otel_wf.errors import UserError
 from otel_wf.units import GIB, parse_size
 
 ENDPOINT_VARIABLES = ("TOIL_OTEL_ENDPOINT", "OTEL_WF_ENDPOINT")
+DEFAULT_DIRECTORY = ".otel-wf"
 LOCAL = "local"
 EXPORT_MODES = ("copy", "list", "off")
 
@@ -66,7 +67,7 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
     chosen = (endpoint or "").strip() or next((values[n] for n in ENDPOINT_VARIABLES if n in values), None)
     return Settings(
         endpoint=None if values.get("OTEL_SDK_DISABLED", "").lower() == "true" else chosen,
-        directory=_absolute(values.get("OTEL_WF_DIR", ".otel-wf")),
+        directory=_absolute(values.get("OTEL_WF_DIR", DEFAULT_DIRECTORY)),
         export=ExportPolicy(
             choice("OTEL_WF_EXPORT", EXPORT_MODES, "list"),
             size("OTEL_WF_EXPORT_LIMIT", ExportPolicy.limit_bytes),

@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from otel_wf.analysis.diagnosis import Diagnosis, Rule, last_line, memory_advice, memory_evidence, who
+from otel_wf.analysis.diagnosis import (
+    Diagnosis,
+    Rule,
+    last_line,
+    memory_advice,
+    memory_evidence,
+    own_lines,
+    who,
+)
 from otel_wf.analysis.scheduler_causes import SCHEDULER_RULES
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
@@ -14,10 +22,15 @@ from otel_wf.recording.span import Span
 from otel_wf.text import one_line
 from otel_wf.units import format_duration
 
-_ALLOCATION_FAILED = (
-    r"(?i)bad_alloc|cannot allocate memory|out of memory|OutOfMemoryError|\bMemoryError|memory exhausted"
-    r"|memory allocation (?:of \d+ bytes )?failed|failed to allocate|(?:m|c|re)alloc(?:\(\))?:? failed"
-    r"|cannot allocate vector"
+_ALLOCATION_ERROR = r"bad_alloc|java\.lang\.OutOfMemoryError|MemoryError(?::|$)"
+# These also stand in warnings and usage texts, so they count only as a program's last words.
+_ALLOCATION_WORDS = (
+    r"(?i)cannot allocate (?:memory|vector)|out of memory|memory exhausted|failed to allocate"
+    r"|memory allocation (?:of \d+ bytes )?failed|(?:m|c|re)alloc(?:\(\))?:? failed"
+)
+_BROKEN_PIPE = (
+    "A stage got SIGPIPE because a later one, such as head, stopped reading. That is mostly harmless, but "
+    "pipefail makes it a failure."
 )
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
 _NEAR_THE_REQUEST = 0.9
@@ -41,11 +54,15 @@ def diagnosed(span: Span, rules: tuple[Rule, ...] | None = None) -> Span:
     return replace(span.with_attributes(facts), error=status)
 
 
-def _said(span: Span, pattern: str) -> str | None:
-    """The last line of stderr, or of the exception, that matches."""
-    exception = f"{span.text(attr.EXCEPTION_TYPE) or ''}: {span.text(attr.EXCEPTION_MESSAGE) or ''}"
-    lines = f"{span.text(attr.STDERR_TAIL) or ''}\n{exception}".splitlines()
-    return next((f"It said: {one_line(line)}" for line in reversed(lines) if re.search(pattern, line)), None)
+def _said(span: Span, pattern: str, *, last: int = 0) -> str | None:
+    """The latest line of stderr or the exception that matches and is no warning, among the ``last`` few."""
+    kind = span.text(attr.EXCEPTION_TYPE)
+    raised = f"{kind}: {span.text(attr.EXCEPTION_MESSAGE) or ''}".splitlines() if kind else []
+    lines = [*own_lines(span), *raised][-last:]
+    fitting = (
+        line for line in reversed(lines) if re.search(pattern, line) and not re.search(r"(?i)\bwarn", line)
+    )
+    return next((f"It said: {one_line(line)}" for line in fitting), None)
 
 
 def _died(span: Span) -> str | None:
@@ -100,7 +117,7 @@ def _disk_full(span: Span) -> Diagnosis | None:
 
 def _not_found(span: Span) -> Diagnosis | None:
     message, program = span.text(attr.EXCEPTION_MESSAGE) or "", span.text(attr.FAILED_PROGRAM)
-    at_spawn = span.text(attr.EXCEPTION_TYPE) == "FileNotFoundError" and program and f"{program}'" in message
+    at_spawn = span.text(attr.EXCEPTION_TYPE) == "FileNotFoundError" and program and program in message
     if not at_spawn and span.integer(attr.EXIT_CODE) != 127:
         return None
     if library := _said(span, "error while loading shared libraries"):
@@ -125,7 +142,9 @@ def _illegal_instruction(span: Span) -> Diagnosis | None:
 
 
 def _out_of_memory(span: Span) -> Diagnosis | None:
-    sign = _said(span, _ALLOCATION_FAILED)
+    sign = _said(span, _ALLOCATION_ERROR)
+    if span.text(attr.SIGNAL) in (None, "SIGABRT", "SIGKILL"):  # A segfault after such words is still a bug.
+        sign = sign or _said(span, _ALLOCATION_WORDS, last=2)
     if span.text(attr.SIGNAL) == "SIGKILL" or _vanished(span):
         peak, request = span.integer(attr.RSS_PEAK) or 0, span.integer(attr.REQUEST_MEMORY)
         if kills := span.integer(attr.OOM_KILLS):
@@ -141,6 +160,8 @@ def _crash(span: Span) -> Diagnosis | None:
     if span.text(attr.SIGNAL) not in causes.CRASH_SIGNALS:
         return None
     advice = "Replay it under gdb to see where, and pack it for the tool's author."
+    if span.type != kinds.SUBPROCESS:
+        advice = "The job's own process crashed, most likely in a compiled module. Run the job again alone."
     return Diagnosis(causes.CRASH, [_died(span), last_line(span)], advice)
 
 
@@ -152,7 +173,7 @@ def _service_failed(span: Span) -> Diagnosis | None:
         return None  # It was serving when the run was stopped or its worker killed.
     evidence = [
         f"The service {'never became ready' if never_ready else 'failed'}.",
-        _raised(span),
+        raised_in(span),
         _died(span),
     ]
     return Diagnosis(
@@ -189,25 +210,30 @@ def _exit_status(span: Span) -> Diagnosis | None:
     code = span.integer(attr.EXIT_CODE)
     if code is None and span.text(attr.SIGNAL) is None:
         return None
-    evidence = [
-        f"{who(span)} exited with status {code}." if code is not None else _died(span),
-        last_line(span),
-    ]
-    return Diagnosis(causes.EXIT_STATUS, evidence, "Read its stderr, or replay it.")
+    counts = ", which its definition counts as a failure" if code == 0 else ""
+    evidence = [_died(span) or f"{who(span)} exited with status {code}{counts}.", last_line(span)]
+    advice = _BROKEN_PIPE if span.text(attr.SIGNAL) == "SIGPIPE" else "Read its stderr, or replay it."
+    return Diagnosis(causes.EXIT_STATUS, evidence, advice)
 
 
-def _raised(span: Span) -> str | None:
+def raised_in(span: Span) -> str | None:
     kind = span.text(attr.EXCEPTION_TYPE)
     return kind and one_line(f"{kind}: {span.text(attr.EXCEPTION_MESSAGE) or ''}", 400)
 
 
 def _exception(span: Span) -> Diagnosis | None:
-    raised = _raised(span)
+    raised = raised_in(span)
     if raised is None:
         return None
     places = re.findall(r'File "(.+)", line (\d+), in (.+)', span.text(attr.EXCEPTION_STACKTRACE) or "")
     where = "Raised at {}:{}, in {}.".format(*places[-1]) if places else None
-    return Diagnosis(causes.EXCEPTION, [raised, where], "Run the job again under a debugger.")
+    message = span.text(attr.EXCEPTION_MESSAGE) or ""
+    # A long message may bury the error that matters, as one about a CWL expression does.
+    buried = [line for line in re.findall(r"\b\w+Error: .*", message) if one_line(line) not in raised]
+    advice = _BROKEN_PIPE if "exit status 141" in message else "Run the job again under a debugger."
+    if span.type == kinds.SUBPROCESS:
+        advice = "The command could not be started. Check its folder, its permissions and its image."
+    return Diagnosis(causes.EXCEPTION, [raised, one_line(buried[-1]) if buried else None, where], advice)
 
 
 def _unknown(span: Span) -> Diagnosis:

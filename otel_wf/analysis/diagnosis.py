@@ -39,14 +39,20 @@ def who(span: Span) -> str:
     )
 
 
+def own_lines(span: Span) -> list[str]:
+    """The program's own stderr, without what a shell or `time` added."""
+    lines = (span.text(attr.STDERR_TAIL) or "").splitlines()
+    return [line for line in lines if line.strip() and not re.match(_WRAPPERS_REPORT, line)]
+
+
 def last_line(span: Span) -> str | None:
-    """Of the program's own words, not what a shell or `time` added."""
-    lines = (span.text(attr.STDERR_TAIL) or "").strip().splitlines()
-    lines = [line for line in lines if not re.match(_WRAPPERS_REPORT, line)]
+    lines = own_lines(span)
     return f"Its stderr ends: {one_line(lines[-1])}" if lines else None
 
 
-def memory_evidence(span: Span) -> str:
+def memory_evidence(span: Span) -> str | None:
+    if attr.RSS_PEAK not in span.attributes:
+        return None
     request = span.integer(attr.REQUEST_MEMORY)
     asked = f" of {format_size(request)} requested" if request else ""
     return f"Highest memory reading: {format_size(span.integer(attr.RSS_PEAK))}{asked}."

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from otel_wf.analysis.diagnosis import own_lines
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
@@ -108,7 +109,7 @@ def _commands(span: Span) -> Iterable[str]:
         return  # The step was not at fault, so there is nothing to debug.
     if incident and (span.text(attr.INCIDENT_REPLAY) or "").startswith("otel-wf replay"):
         crashed = span.text(attr.CAUSE) in (causes.CRASH, causes.ILLEGAL_INSTRUCTION)
-        hidden = attr.CANDIDATES in span.attributes and not span.text(attr.STDERR_TAIL)
+        hidden = attr.CANDIDATES in span.attributes and not (own_lines(span) or span.text(attr.SIGNAL))
         yield f"otel-wf replay {incident}" + (" --gdb" if crashed or hidden else "")
         if crashed:
             yield f"otel-wf pack {incident} -o {incident}.tar.gz"

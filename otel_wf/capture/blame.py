@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Sequence
@@ -41,13 +42,22 @@ def blamed(error: BaseException, failed: Sequence[Command], last_success: Comman
     if crashed := [command for command in together if attr.INCIDENT_ID in command.span.attributes]:
         return crashed[0]
     program = last.span.text(attr.FAILED_PROGRAM) or last.span.name
-    named = re.search(rf"(?<!\w){re.escape(program)}(?!\w)|(?i:exit|return ?code|status)", str(error))
-    return last if named or not isinstance(error, _OWN_FAULTS) else None
+    said, code = str(error), abs(last.returncode or 0)
+    named = re.search(rf"(?<!\w){re.escape(program)}(?!\w)|(?i:exit|code|status)\D{{0,12}}{code}\b", said)
+    if any(isinstance(each, subprocess.SubprocessError) for each in errors):
+        return last if program in said else None  # It names a command, and a wrapper may have reworded it.
+    return last if named or (complained(last) and not isinstance(error, _OWN_FAULTS)) else None
+
+
+def complained(command: Command) -> bool:
+    """A silent status 1 is how grep, diff and test say "no"."""
+    return command.returncode != 1 or bool(command.stderr_text)
 
 
 def _is_about(error: BaseException, command: Command) -> bool:
     if isinstance(error, subprocess.CalledProcessError | subprocess.TimeoutExpired):
-        words = error.cmd if isinstance(error.cmd, list | tuple) else [error.cmd]
+        given = error.cmd if isinstance(error.cmd, list | tuple) else [error.cmd]
+        words = tuple(os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in given)
         same_status = getattr(error, "returncode", command.returncode) == command.returncode
-        return same_status and str(words[-1]) == command.argv[-1]
+        return same_status and words == command.argv[-len(words) :]
     return error is command.spawn_error or getattr(error, "exit_status", object()) == command.returncode

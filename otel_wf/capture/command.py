@@ -30,7 +30,15 @@ if TYPE_CHECKING:
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
 _TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
+SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
 _INHERIT = StreamEnd("inherit")
+
+
+def program_name(word: str) -> str:
+    """A whole command line passed by mistake as the program must not become a name, arguments and all."""
+    if " " in word.strip() and not os.path.exists(word):
+        word = word.split()[0]
+    return os.path.basename(word)
 
 
 class Command:
@@ -65,7 +73,8 @@ class Command:
         self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
         self.meter = CommandMeter(self._daemon_container(container_name))
         self._end_ns: int | None = None
-        self._worker_memory = system.read_memory(os.getpid())
+        self._gone = False
+        self.worker_memory = system.read_memory(os.getpid())
         self.span = self._open_span()
 
     def started(self, pid: int | None) -> None:
@@ -80,12 +89,13 @@ class Command:
     def exited(self, returncode: int | None, totals: Totals | None = None, max_rss_bytes: int = 0) -> None:
         """Keep the result. This is quick, since the job is about to be told its child's status."""
         self.returncode = returncode
+        self.task.unreaped.pop(self.pid or 0, None)
         self._end_ns = self.meter.exit_seen_ns or time.time_ns()
         own_rss = worker_bytes = 0
         if totals is not None and not self.meter.container:
             self.meter.totals = totals
             worker = system.read_memory(os.getpid())
-            worker_bytes = min(worker.rss_bytes, self._worker_memory.rss_bytes)
+            worker_bytes = min(worker.rss_bytes, self.worker_memory.rss_bytes)
             # The kernel's counters drift by a little, so a figure just above the floor may still be it.
             if max_rss_bytes > (worker.high_water_bytes or system.high_water_bytes()) + 2 * MIB:
                 own_rss = max_rss_bytes
@@ -97,11 +107,28 @@ class Command:
     def has_exited(self) -> bool:
         return self._end_ns is not None
 
+    def has_vanished(self) -> bool:
+        """Python reaps a Popen that nobody waits for in private. Twice, since it may be in our hook now."""
+        gone = self.pid is not None and not self.waiters and system.read_process(self.pid) is None
+        was_gone, self._gone = self._gone, gone
+        return gone and was_gone
+
+    def keep_stdin(self, data: bytes | str | memoryview) -> None:
+        """Holding a view would stop the job from closing or resizing what is behind it."""
+        if isinstance(data, bytes | str):
+            self.stdin_data = data
+        elif memoryview(data).nbytes <= SMALL_STDIN_BYTES:
+            self.stdin_data = bytes(data)
+
+    def release_stdin(self) -> None:
+        if len(self.stdin_data or b"") > SMALL_STDIN_BYTES:
+            self.stdin_data = None
+
     def finish(self, note: str | None = None) -> None:
         if self.task.commands.pop(self.span.span_id, None) is None:
             return
         usage, code = self.meter.usage(), self.returncode
-        if note:
+        if note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
             usage = replace(usage, partial=True)
         ending = {
             attr.EXIT_CODE: code if code is not None and code >= 0 else None,
@@ -115,6 +142,7 @@ class Command:
         succeeded = code is None or (self.tool.succeeded(code) if self.tool else code == 0)
         if succeeded and self.spawn_error is None:
             self.task.last_command = self
+            self.release_stdin()
             if self.tool:  # Not final yet: the engine may find an output missing.
                 self.task.provisional.append(self)
             self.task.worker.write(
@@ -179,10 +207,10 @@ class Command:
         shown = redactor.arguments(self.argv)
         if container:
             shown = redactor.arguments(container.command) or shown
-        programs = [os.path.basename(program) for program in command_line.programs(shown)] or ["?"]
+        programs = [program_name(program) for program in command_line.programs(shown)] or ["?"]
         name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
         details = {
-            attr.PROGRAM: programs[0] if len(programs) == 1 else os.path.basename(shown[0]),
+            attr.PROGRAM: programs[0] if len(programs) == 1 else program_name(shown[0]),
             attr.COMMAND_ARGS: shown,
             attr.WORKING_DIRECTORY: self.cwd,
             attr.STDIN_PATH: self.stdin.path if self.stdin.kind == "file" else None,
@@ -212,7 +240,7 @@ class Command:
             if self.tool and self.meter.container and stage.arguments == _TOILS_MONITOR:
                 continue
             shown = self.task.worker.redactor.arguments(stage.arguments)
-            program = os.path.basename(shown[0])
+            program = program_name(shown[0])
             details: Attributes = {
                 attr.PROGRAM: program,
                 attr.COMMAND_ARGS: shown,

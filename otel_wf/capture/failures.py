@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Mapping
 
-from otel_wf.analysis.causes import diagnosed
+from otel_wf.analysis.causes import diagnosed, raised_in
 from otel_wf.capture import blame, symptoms
 from otel_wf.capture.command import Command
 from otel_wf.capture.exceptions import chain_of, exception_facts
@@ -22,7 +22,7 @@ from otel_wf.recording.records import failure_facts
 from otel_wf.recording.span import Span, Value
 
 # A non-zero exit may yet fail the task, so the last few are remembered and their inputs held briefly.
-_MOST_SUSPECTS = 4
+_MOST_SUSPECTS = 64
 _PIN_S = 30
 
 
@@ -33,7 +33,8 @@ class Failures:
         self._pins: dict[str, tuple[float, Pins]] = {}
 
     def command_failed(self, command: Command, facts: Mapping[str, Value | None] | None = None) -> None:
-        command.span = diagnosed(symptoms.of_command(command).with_attributes(facts or {}))
+        command.span = symptoms.of_command(command)
+        _diagnose(command, facts or {})
         signal = command.span.text(attr.SIGNAL)
         if command.tool is not None or signal in causes.CRASH_SIGNALS:
             self._export(command)
@@ -43,9 +44,13 @@ class Failures:
         else:
             self._write_as_handled(command, journal.Draft)
             self._pins[command.span.span_id] = (time.monotonic(), pin_inputs(command))
+        if self._suspects:
+            self._suspects[-1].release_stdin()
         self._suspects.append(command)
         if len(self._suspects) > _MOST_SUSPECTS:
-            self._dismiss(self._suspects.pop(0))
+            least = next((c for c in self._suspects[:-1] if not blame.complained(c)), self._suspects[0])
+            self._suspects.remove(least)
+            self._dismiss(least)
 
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         """The engine has found fault with a tool that exited well."""
@@ -54,9 +59,12 @@ class Failures:
             self.command_failed(command, facts)
 
     def release_old_pins(self) -> None:
-        for pinned_at, pins in list(self._pins.values()):
+        for command in list(self._suspects):
+            pinned_at, pins = self._pins.get(command.span.span_id, (0, None))
             if time.monotonic() - pinned_at > _PIN_S:
-                pins.release()
+                command.release_stdin()
+                if pins is not None:
+                    pins.release()
 
     def conclude(self, span: Span, error: BaseException | None) -> Span:
         """The task's final span, with the cause and the incident if it failed."""
@@ -85,9 +93,14 @@ class Failures:
                 attr.TOOL_TIME_LIMIT: timeouts[0] if timeouts and culprit.span.text(attr.SIGNAL) else None,
                 attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON),
             }
-            culprit.span = diagnosed(culprit.span.with_attributes(context))
+            _diagnose(culprit, context)
             self._export(culprit, exception[attr.EXCEPTION_STACKTRACE])
-        return failure_facts(culprit.span, onto=span)
+        span = failure_facts(culprit.span, onto=span)
+        if culprit.tool is None and not isinstance(error, subprocess.SubprocessError | OSError):
+            # The link between the two is inferred, so let the reader judge it.
+            then = f"The task then raised {raised_in(span)}"
+            span = span.with_attributes({attr.EVIDENCE: [*span.texts(attr.EVIDENCE), then]})
+        return span
 
     def _export(self, command: Command, exception: str | None = None) -> None:
         _, pins = self._pins.pop(command.span.span_id, (0, None))
@@ -107,3 +120,13 @@ class Failures:
 
     def _write_as_handled(self, command: Command, kind: type[journal.Draft | journal.Final]) -> None:
         self._task.worker.write(kind(command.span.with_attributes({attr.HANDLED: True})))
+
+
+def _diagnose(command: Command, facts: Mapping[str, Value | None]) -> None:
+    """The request is for the worker and its command together, so judge their memory together."""
+    own_bytes = command.span.integer(attr.RSS_PEAK)
+    both_bytes = own_bytes and own_bytes + (
+        command.worker_memory.rss_bytes if command.task.owns_process else 0
+    )
+    judged = diagnosed(command.span.with_attributes({**facts, attr.RSS_PEAK: both_bytes}))
+    command.span = judged.with_attributes({attr.RSS_PEAK: own_bytes})

@@ -32,13 +32,13 @@ class StoredRead(NamedTuple):
 class TaskFiles:
     def __init__(self, task: Span, worker: Worker) -> None:
         self.reads: list[StoredRead] = []
+        self.stored_as: dict[str, str] = {}  # The IDs of the files read, by their resolved local path.
         self.staged: list[str] = []
         # False where the engine does not say what a task's inputs are: then their size is unknown, not 0.
         self.engine_reports_inputs = False
         self._task = task
         self._worker = worker
         self._input_sizes: dict[str, int | None] = {}
-        self._read_paths: set[str] = set()
         self._written: list[str] = []
         self._written_empty: list[str] = []
         self._counts = {READ: 0, WRITE: 0}
@@ -97,7 +97,7 @@ class TaskFiles:
         self.staged.append(path)
         for file in _files_in(path):
             real = os.path.realpath(file)
-            if real not in self._read_paths and os.path.isfile(real):
+            if real not in self.stored_as and os.path.isfile(real):
                 self._input_sizes[real] = os.path.getsize(real)
 
     def accessed(self) -> list[str]:
@@ -121,7 +121,7 @@ class TaskFiles:
         self._input_sizes[file_id] = size_bytes
         mtime_ns = None
         if path is not None and os.path.exists(path):
-            self._read_paths.add(os.path.realpath(path))
+            self.stored_as[os.path.realpath(path)] = file_id
             mtime_ns = os.stat(path).st_mtime_ns
         self.reads.append(StoredRead(file_id, path, size_bytes, mtime_ns))
         self._worker.write(journal.FileRead(self._task.span_id, file_id, path, size_bytes))

@@ -16,6 +16,7 @@ SEAMS = (
     Seam("os", "system", _COMMANDS + "system", "spans for os.system"),
     Seam("os", "remove", _COMMANDS + "remove", "disk peaks between samples"),
     Seam("os", "unlink", _COMMANDS + "remove", "disk peaks between samples"),
+    Seam("os", "closerange", _COMMANDS + "close_range", "safe closing of descriptors"),
     Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),
     Seam("docker.models.containers", "Container.wait", _DOCKER + "wait", "the end of detached containers"),
     Seam(

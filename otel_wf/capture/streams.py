@@ -9,7 +9,9 @@ import subprocess
 import weakref
 from typing import Any, NamedTuple
 
+from otel_wf.guard import raise_if_the_jobs
 from otel_wf.incidents.launch import Stream, StreamKind
+from otel_wf.threads import no_fork
 
 TAIL_BYTES = 16 * 1024
 
@@ -61,7 +63,8 @@ def describe(target: Any, standard: int) -> StreamEnd:
         append = bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
         offset = status.st_size if append else os.lseek(descriptor, 0, os.SEEK_CUR)
         path = _path_of(descriptor, target)
-    except (OSError, ValueError, AttributeError):
+    except (OSError, ValueError, AttributeError) as error:
+        raise_if_the_jobs(error)
         return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
     inherited = descriptor in (1, 2) and standard != 0
     return StreamEnd("inherit" if inherited else "file", descriptor, status.st_ino, path, offset, append)
@@ -120,7 +123,8 @@ def _path_of(descriptor: int, target: Any) -> str | None:
 
 def _peek(descriptor: int) -> bytes:
     """tee(2) copies a pipe's content without consuming it."""
-    import ctypes
+    with no_fork:
+        import ctypes
 
     tee = getattr(ctypes.CDLL(None), "tee", None)
     if tee is None:

@@ -7,17 +7,18 @@ import os
 import resource
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from otel_wf.capture import current, streams
 from otel_wf.capture.command import Command
-from otel_wf.capture.task import TRACEPARENT, Task
+from otel_wf.capture.task import Task
+from otel_wf.capture.traceparent import traceparent_for
 from otel_wf.capture.usage import reaping
 from otel_wf.capture.usage import system as machine
 from otel_wf.capture.usage.totals import cpu_of, max_rss_bytes
+from otel_wf.guard import raise_if_the_jobs
 from otel_wf.hooks import Call, Steps
 from otel_wf.units import MIB
 
@@ -25,7 +26,6 @@ _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its
 _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
 _OUR_PLUMBING = ("otel_wf.hooks", "otel_wf.capture.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
-_variable_in_use = threading.Lock()
 _last_environment: tuple[object, dict[str, str]] = (None, {})
 
 
@@ -79,7 +79,7 @@ def spawn(call: Call) -> Steps:
     if stdin.kind == "pipe" and stdin.inode:
         earlier = [*task.commands.values(), task.last_command]
         command.previous = next((c for c in earlier if c and c.stdout_inode == stdin.inode), None)
-    with _traceparent(command, call, env):
+    with traceparent_for(command, call):
         yield
     if call.error is not None:
         if isinstance(call.error, OSError):
@@ -98,7 +98,11 @@ def wait(call: Call) -> Steps:
     command = _open_command(call.instance)
     if command is not None:
         command.waiters += 1
+        was_open = not command.has_exited
         yield
+        if was_open and call.error and call.instance.returncode is None:
+            # A signal's exception may have come after we reaped the child and before Popen was told.
+            call.instance.returncode = command.returncode
         _after_waiting(command, call.instance)
 
 
@@ -119,7 +123,7 @@ def communicate(call: Call) -> Steps:
     command.waiters += 1
     yield
     if given is not None:  # Later calls, after a timeout, give none.
-        command.stdin_data = given
+        command.keep_stdin(given)
     if call.error is None and command.stderr_pipe is not None:
         said = call.result[0 if command.stderr.kind == "stdout" else 1] or b""
         said = said[-streams.TAIL_BYTES :]
@@ -129,10 +133,8 @@ def communicate(call: Call) -> Steps:
 
 def waitpid(call: Call) -> Steps:
     pid, options = call.args if len(call.args) == 2 else (-1, 0)
-    commands = {
-        c.pid: c for task in current.running for c in list(task.commands.values()) if not c.has_exited
-    }
-    if options not in (0, os.WNOHANG) or not (pid in commands or (pid == -1 and commands)):
+    is_ours = any(task.unreaped for task in current.running) if pid == -1 else _unreaped(pid)
+    if options not in (0, os.WNOHANG) or not is_ours:
         return
     reaped: list[reaping.Reaped] = []
 
@@ -142,7 +144,7 @@ def waitpid(call: Call) -> Steps:
 
     call.original = wait_and_measure  # It blocks, so it must run as the job's call and not under the guard.
     yield
-    if reaped and (command := commands.get(reaped[0].pid)):
+    if reaped and (command := _unreaped(reaped[0].pid)):
         command.exited(os.waitstatus_to_exitcode(reaped[0].status), *reaped[0][2:])
         if not command.waiters:
             command.finish()
@@ -158,13 +160,14 @@ def system(call: Call) -> Steps:
     alone, number = not task.commands, task.commands_begun
     command.started(None)
     before, io_before = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals()
-    with _traceparent(command, None, None):
+    with traceparent_for(command, None):
         yield
     after, io = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals().minus(io_before).io
     # The C library reaps the shell, so its usage is the step in our counters, if nothing else made one.
-    alone = alone and task.commands_begun == number and task.owns_process
+    reaped = call.error is None and call.result >= 0
+    alone = alone and reaped and task.commands_begun == number and task.owns_process
     command.exited(
-        None if call.error or call.result < 0 else os.waitstatus_to_exitcode(call.result),
+        os.waitstatus_to_exitcode(call.result) if reaped else None,
         cpu_of(after, io).minus(cpu_of(before)) if alone else None,
         max_rss_bytes(after) if after.ru_maxrss > before.ru_maxrss else 0,
     )
@@ -175,9 +178,26 @@ def remove(call: Call) -> None:
     """A large file that is written and deleted between two samples is still part of the disk peak."""
     task = current.task()
     if task is not None and not task.in_fork and call.args:
-        with contextlib.suppress(OSError, TypeError, ValueError):
-            if os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size >= MIB:
-                task.meter.disk.measure()
+        try:
+            size_bytes = os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size
+        except (OSError, TypeError, ValueError) as error:
+            return raise_if_the_jobs(error)
+        if size_bytes >= MIB:
+            task.meter.disk.measure()
+    return None
+
+
+def close_range(call: Call) -> Steps:
+    """The job would close a descriptor that the sampler has open, and the sampler then the job's next one."""
+    with contextlib.ExitStack() as paused:
+        for task in current.running:
+            if not task.in_fork:
+                paused.enter_context(task.sampler.paused())
+        yield
+
+
+def _unreaped(pid: int) -> Command | None:
+    return next((command for task in current.running if (command := task.unreaped.get(pid))), None)
 
 
 def _open_command(popen: Any) -> Command | None:
@@ -209,24 +229,3 @@ def _absolute(folder: Any) -> str:
         return os.path.abspath(os.fsdecode(folder or "."))
     except FileNotFoundError:
         return "/"  # The job has removed the folder that it stands in.
-
-
-@contextlib.contextmanager
-def _traceparent(command: Command, call: Call | None, env: Mapping[Any, Any] | None) -> Iterator[None]:
-    """Give the child a TRACEPARENT that names its span, unless the job has set one of its own."""
-    task, value = command.task, command.span.ref.traceparent
-    ours, present = task.span.ref.traceparent, command.environment.get(TRACEPARENT)
-    if not task.propagate or (task.owns_process and present and task.span.trace_id not in present):
-        yield
-    elif env is None and os.environ.get(TRACEPARENT) == ours and _variable_in_use.acquire(blocking=False):
-        # A copy of os.environ would lack what C code or putenv has set, so change it in place.
-        os.environ[TRACEPARENT] = value
-        try:
-            yield
-        finally:
-            os.environ[TRACEPARENT] = ours
-            _variable_in_use.release()
-    else:
-        if call is not None:
-            call.replace("env", {**command.environment, TRACEPARENT: value})
-        yield

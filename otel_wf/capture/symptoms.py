@@ -6,12 +6,12 @@ import os
 import re
 import shutil
 
-from otel_wf.capture.command import Command
+from otel_wf.capture.command import Command, program_name
 from otel_wf.capture.streams import TAIL_BYTES
 from otel_wf.capture.task import Task
 from otel_wf.conventions import attributes as attr
 from otel_wf.incidents import command_line
-from otel_wf.incidents.culprit import find_culprit
+from otel_wf.incidents.culprit import find_culprit, runs_others, timeout_s
 from otel_wf.incidents.host import this_host
 from otel_wf.recording.span import Span, Value
 from otel_wf.text import signal_name
@@ -33,14 +33,20 @@ def stderr_text(command: Command) -> str | None:
 def of_command(command: Command) -> Span:
     task, span, redactor = command.task, command.span, command.task.worker.redactor
     command.stderr_text = stderr = stderr_text(command)
-    running = {stage.process.pid: stage.arguments[0] for stage in command.meter.stages.values()}
+    running = {
+        stage.process.pid: redactor.text(stage.arguments[0]) for stage in command.meter.stages.values()
+    }
     words = redactor.arguments(command.words or command.argv)
-    command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running)
+    search_path = command.environment.get("PATH", os.defpath)
+    relays = bool(command.container or running) or runs_others(command.argv, command.cwd, search_path)
+    command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running, relays=relays)
     if command.spawn_error is not None or _runtime_failed(command):
-        command.culprit = culprit = culprit._replace(programs=(command.executable or command.argv[0],))
-    names = [os.path.basename(program) for program in culprit.programs]
+        command.culprit = culprit = culprit._replace(
+            programs=(redactor.text(command.executable or command.argv[0]),)
+        )
+    names = [program_name(program) for program in culprit.programs]
     error = command.spawn_error
-    limit_s = command.tool.time_limit_s if command.tool else None
+    limit_s = timeout_s(words, command.returncode) or (command.tool.time_limit_s if command.tool else None)
     facts: dict[str, Value | None] = {
         attr.STDERR_TAIL: stderr[-_SPAN_TAIL_CHARACTERS:] if stderr else None,
         attr.SIGNAL: signal_name(culprit.signal) if culprit.signal else None,
@@ -54,7 +60,7 @@ def of_command(command: Command) -> Span:
         attr.EMPTY_INPUTS: _empty_inputs(command) or None,
     }
     if (error or command.returncode == command_line.NOT_FOUND_STATUS) and not command.container:
-        facts[attr.SEARCH_PATH] = command.environment.get("PATH", os.defpath)
+        facts[attr.SEARCH_PATH] = search_path
     span = span.with_attributes(facts)
     places = [command.cwd, command.stdout.path, command.environment.get("TMPDIR"), *command.named.tokens]
     return span.with_attributes(of_surroundings(task, span, *places))
@@ -87,7 +93,7 @@ def _runtime_failed(command: Command) -> bool:
 
 def _empty_inputs(command: Command) -> list[str]:
     """By their ID in the engine's store where they have one, since that leads to the task that wrote them."""
-    ids = {os.path.realpath(read.path): read.file_id for read in command.task.files.reads if read.path}
+    ids = command.task.files.stored_as
     outputs = {command.stdout.path, command.stderr.path}
     empty = [
         path for path, status in command.named.files.items() if not status.size_bytes and path not in outputs

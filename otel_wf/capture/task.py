@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,6 +21,7 @@ from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import Usage
+from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
     from otel_wf.capture.command import Command
@@ -58,6 +60,7 @@ class Task:
         self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
         self.commands: dict[str, Command] = {}  # The open ones, by span ID.
         self.last_command: Command | None = None  # The latest that succeeded.
+        self.unreaped: dict[int, Command] = {}  # By PID.
         self.provisional: list[Command] = []
         self.commands_begun = 0
         self.in_fork = False
@@ -71,9 +74,9 @@ class Task:
         worker.tasks_begun += 1
         self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
         self._traceparent_before = os.environ.get(TRACEPARENT)
-        self._sets_traceparent = propagate and owns_process and not current.running
-        self._sampler = Sampler(self.meter, self._report)
-        if self._sets_traceparent:
+        self.sets_traceparent = propagate and owns_process and not current.running
+        self.sampler = Sampler(self.meter, self._report)
+        if self.sets_traceparent:
             os.environ[TRACEPARENT] = self.span.ref.traceparent
         current.enter(self)
 
@@ -81,7 +84,7 @@ class Task:
     def failures(self) -> Failures:
         """Loaded at the first failure, so that a healthy task pays nothing for it."""
         if self._failures is None:
-            with system.not_the_tasks():
+            with system.not_the_tasks(), no_fork:
                 from otel_wf.capture.failures import Failures
 
             self._failures = Failures(self)
@@ -93,11 +96,15 @@ class Task:
 
     def watch(self, command: Command) -> None:
         self.commands[command.span.span_id] = command
+        if command.pid is not None:
+            self.unreaped[command.pid] = command
         if not self.in_fork:
+            if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+                self.meter.lose_children()
             self.meter.commands.append(command.meter)
             if self.meter.daemons:
                 self.meter.daemons.span_ids.add(command.span.span_id)
-            self._sampler.look_soon()
+            self.sampler.look_soon()
 
     def usage(self, *, running: bool = False) -> Usage:
         usage = self.meter.usage(running=running)
@@ -106,7 +113,7 @@ class Task:
     def continue_in_fork(self) -> None:
         """A fork records the commands that it starts. The parent measures, and ends the task."""
         self.in_fork = True
-        self.commands = {}
+        self.commands, self.unreaped = {}, {}
         self._failures = None
 
     def end(self, error: BaseException | None = None) -> Span:
@@ -115,7 +122,7 @@ class Task:
         if self.in_fork:
             return self.span
         self._restore_traceparent()
-        self._sampler.stop()
+        self.sampler.stop()
         with guard("measuring a task"):
             if self.commands_begun:
                 self.meter.find_daemons()
@@ -136,7 +143,7 @@ class Task:
         return span
 
     def _restore_traceparent(self) -> None:
-        if self._sets_traceparent and os.environ.get(TRACEPARENT) == self.span.ref.traceparent:
+        if self.sets_traceparent and os.environ.get(TRACEPARENT) == self.span.ref.traceparent:
             del os.environ[TRACEPARENT]
             if self._traceparent_before is not None:
                 os.environ[TRACEPARENT] = self._traceparent_before
@@ -145,7 +152,10 @@ class Task:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
         readings = [journal.Reading(self.span.span_id, self.usage(running=True).attributes(), tuple(points))]
         for span_id, command in list(self.commands.items()):
-            readings.append(journal.Reading(span_id, command.meter.usage(running=True).attributes()))
+            if command.has_vanished():
+                command.abandon()
+            elif command.meter.exit_seen_ns is None:
+                readings.append(journal.Reading(span_id, command.meter.usage(running=True).attributes()))
         self.worker.write(*readings)
         if self._failures is not None:
             self._failures.release_old_pins()

@@ -18,7 +18,8 @@ from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
 from otel_wf.recording import journal
 from otel_wf.recording.span import Event, Link, Span
-from otel_wf.redaction import Redactor
+from otel_wf.redaction import Redactor, is_secret_name
+from otel_wf.threads import no_fork
 
 
 def current_span(call: Call) -> Steps:
@@ -32,7 +33,8 @@ def current_span(call: Call) -> Steps:
 
 def start_span(call: Call) -> None:
     if current.task() is not None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        call.original = getattr(_tracer(), call.original.__name__)
+        with no_fork:
+            call.original = getattr(_tracer(), call.original.__name__)
 
 
 @cache
@@ -92,6 +94,10 @@ def _redacted(attributes: Any, redactor: Redactor) -> dict[str, Any]:
         return value if isinstance(value, int | float) else redactor.text(str(value))
 
     return {
-        name: [plain(item) for item in value] if isinstance(value, list | tuple) else plain(value)
+        name: redactor.hidden(value, name)
+        if isinstance(value, str) and is_secret_name(name)
+        else [plain(item) for item in value]
+        if isinstance(value, list | tuple)
+        else plain(value)
         for name, value in (attributes or {}).items()
     }

@@ -1,12 +1,15 @@
 from __future__ import annotations
 
-from dataclasses import asdict
+import shlex
+from dataclasses import asdict, replace
 
 import click
 
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
+from otel_wf.recording.folder import RunFolder
+from otel_wf.settings import read_settings
 from otel_wf.text import counted
 
 
@@ -17,6 +20,8 @@ def command(run: str | None, as_json: bool) -> None:
     """Explain each root failure: its cause, the evidence and the next step."""
     with opened_run(run) as recording:
         groups = root_failures(recording)
+        if recording.folder.path.parent != read_settings().directory:
+            groups = [_by_path(group, recording.folder) for group in groups]
         state = recording.state()
         if as_json:
             print_json(map(asdict, groups))
@@ -30,6 +35,15 @@ def command(run: str | None, as_json: bool) -> None:
                 _show(group, first=not number)
         if state.leader_dead:
             warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
+
+
+def _by_path(group: FailureGroup, run: RunFolder) -> FailureGroup:
+    """An incident's ID is looked up only in OTEL_WF_DIR, and this run is elsewhere."""
+    path = str(run.incidents / (group.incident or ""))
+    lines = (
+        [path if word == group.incident else word for word in shlex.split(line)] for line in group.commands
+    )
+    return replace(group, commands=tuple(map(shlex.join, lines)))
 
 
 def _show(group: FailureGroup, *, first: bool) -> None:

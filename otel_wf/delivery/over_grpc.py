@@ -62,7 +62,7 @@ class GrpcTransport:
         if code == "UNIMPLEMENTED":
             return Refused(f"{answered}: it takes no OTLP {signal}", "unsupported")
         if code == "RESOURCE_EXHAUSTED":
-            return Refused(f"{answered}: it is full, or takes only smaller requests", "too_large")
+            return Refused(f"{answered}: it is full, or takes only smaller requests", "content")
         if "refused" in details:
             return Refused(f"{self._endpoint} refused the connection; is the collector running?", "passing")
         if code == "UNAVAILABLE":
@@ -71,4 +71,6 @@ class GrpcTransport:
                 f"{answered}. If that is an HTTP port such as {HTTP_PORT}, use {fix}; else check TLS",
                 "passing",
             )
+        if code == "INVALID_ARGUMENT":
+            return Refused(answered, "content")
         return Refused(answered, "passing" if code in _PASSING else "lasting")

@@ -60,14 +60,14 @@ class HttpTransport:
         if status in (401, 403):
             raise Refused(f"{answered}: it wants other credentials; set OTEL_EXPORTER_OTLP_HEADERS")
         if status == 413:
-            raise Refused(f"{answered}: it takes only smaller requests; raise its size limit", "too_large")
+            raise Refused(f"{answered}: it takes only smaller requests; raise its size limit", "content")
         if status == 415 or "grpc" in reply.headers.get("content-type", ""):
             raise Refused(f"{answered}. {self._use_grpc()}")
         if status in (404, 405, 501) or status < 400:
             raise Refused(
                 f"{answered}: it takes no OTLP {signal}; the usual port is {HTTP_PORT}", "unsupported"
             )
-        raise Refused(answered)
+        raise Refused(answered, "content" if status == 400 else "lasting")
 
     def _unreachable(self, error: Exception, options: Options) -> Refused:
         """The error's own text is not shown, since it may quote a header."""

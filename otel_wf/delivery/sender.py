@@ -86,12 +86,18 @@ class Sender:
             try:
                 rejected = _rejected_in(self._transport.post("traces", request.SerializeToString()))
             except Refused as refusal:
-                if refusal.kind != "too_large":
+                if refusal.kind != "content":
                     raise
                 self._batch_bytes = size_bytes // 2 if len(lines) > 1 else _BATCH_BYTES
-                if len(lines) == 1:
+                if len(lines) > 1:
+                    return
+                # One span must not block the rest, but an endpoint that refuses all must not drain them.
+                if not self._sent_bytes:
                     raise
-                return
+                self._transport.post(
+                    "traces", traces_request((), self._resource, send_text=False).SerializeToString()
+                )
+                rejected = 1
         self.sent_spans += len(spans) - rejected
         self.rejected_spans += rejected
         self.damaged_lines += len(decoded) - len(spans)

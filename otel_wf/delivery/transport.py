@@ -25,7 +25,7 @@ class Refused(UserError):
     def __init__(
         self,
         message: str,
-        kind: Literal["passing", "too_large", "unsupported", "lasting"] = "lasting",
+        kind: Literal["passing", "content", "unsupported", "lasting"] = "lasting",
         retry_after_s: float | None = None,
     ) -> None:
         super().__init__(message)

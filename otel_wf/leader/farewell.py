@@ -8,6 +8,7 @@ from pathlib import Path
 from otel_wf.analysis.failures import root_failures
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
+from otel_wf.settings import DEFAULT_DIRECTORY
 from otel_wf.text import counted
 
 _MOST_FAILURES = 5
@@ -29,6 +30,6 @@ def farewell(session: Session, *, succeeded: bool) -> str:
     if session.delivery is not None and session.delivery.is_behind():
         lines.append(f"not everything was sent; send the rest with: otel-wf send {run}")
     lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]
-    if session.settings.directory != Path.cwd() / ".otel-wf":
+    if session.settings.directory != Path.cwd() / DEFAULT_DIRECTORY:
         lines.append(f"those commands need OTEL_WF_DIR={shlex.quote(str(session.settings.directory))}")
     return "\n".join(lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +14,8 @@ from otel_wf.leader import clock
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.salvage import Salvage
 from otel_wf.leader.settle import Execution, settle, with_worker_facts
-from otel_wf.recording.journal_state import SUFFIX, JournalState, owner_of
+from otel_wf.recording.files import CannotRecord
+from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.records import facts_for_tasks
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
@@ -63,8 +63,8 @@ class Fold:
     def step(self, *, last: bool = False) -> None:
         finished = dict(self.finished)  # Before reading, so that these jobs' journals are as whole as can be.
         journals: dict[str, list[str]] = {}
-        for name in os.listdir(self._writer.folder.journals):
-            if name.endswith(SUFFIX) and name != self._open.path.name:
+        for name in self._writer.folder.journal_names():
+            if name != self._open.path.name:
                 journals.setdefault(owner_of(name), []).append(name)
         self.strays = [
             name for owner, names in journals.items() if not self._open.get(owner) for name in names
@@ -155,10 +155,16 @@ class Fold:
         with guard("writing the recording"):
             self._writer.add_curves(batch.curves)
             batch.curves = {}
-            self._writer.add_spans(batch.spans)
-            spans, batch.spans = batch.spans, []
-            for span in spans:
-                self._recorded(span)
+            written = len(batch.spans)
+            try:
+                self._writer.add_spans(batch.spans)
+            except CannotRecord as error:
+                written = error.lines_written
+                raise
+            finally:
+                spans, batch.spans = batch.spans[:written], batch.spans[written:]
+                for span in spans:
+                    self._recorded(span)
         if len(batch.spans) > _MOST_UNWRITTEN_SPANS:
             self.dropped_spans += len(batch.spans)
             batch.spans, batch.journals = [], []

@@ -33,7 +33,6 @@ from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
 from otel_wf.text import counted
 from otel_wf.threads import start_thread
-from otel_wf.units import NS_PER_S
 
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 0.5, 5.0
 _LAST_LOOK_S = 1.0
@@ -80,7 +79,7 @@ class Session:
                 fold_leftovers(self._writer, self._salvage, self._other_journals())
         self.delivery = BackgroundDelivery(self.folder, settings) if settings.sends else None
         self._stop = threading.Event()
-        self._thread = start_thread(self._work, "fold")
+        self._threads = start_thread(self._work, "fold"), start_thread(self._keep_beating, "heartbeat")
 
     def relay(self, journal_name: str, lines: bytes) -> None:
         """Take in records that came through the engine's store."""
@@ -89,7 +88,8 @@ class Session:
 
     def finish(self, error: BaseException | None) -> None:
         self._stop.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
         for callback in self.before_finish:
             with guard("asking the scheduler about the last jobs"):
                 callback()
@@ -164,9 +164,6 @@ class Session:
                 if self._leftovers_ration.allows():
                     with self._leftovers_ration:
                         self._fold_leftovers(self._fold.strays)
-            with guard("writing a sign of life"):
-                if time.time_ns() - self._state.beat_ns > BEAT_S * NS_PER_S:
-                    self._beat(kinds.RUNNING)
             age_s = began_s - started_s
             if age_s >= metrics_due_s:
                 metrics_due_s, record = age_s + self.settings.metric_interval_s, age_s >= recording_due_s
@@ -175,6 +172,12 @@ class Session:
                     self._publish_metrics(kinds.RUNNING, record=record)
             # Thousands of running jobs on a slow file system make each look dear, so look less often.
             pause_s = min(max(_QUICKEST_STEP_S, 10 * (time.monotonic() - began_s)), _SLOWEST_STEP_S)
+
+    def _keep_beating(self) -> None:
+        """Apart from folding, which may spend minutes copying a killed worker's inputs."""
+        while not self._stop.wait(BEAT_S):
+            with guard("writing a sign of life"):
+                self._beat(kinds.RUNNING)
 
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]

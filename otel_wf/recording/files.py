@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otel_wf.errors import UserError
+from otel_wf.guard import raise_if_the_jobs
 
 
 class CannotRecord(UserError):
     """The recording folder is read-only, full or gone."""
 
-    def __init__(self, path: str | Path, error: OSError) -> None:
+    def __init__(self, path: str | Path, error: OSError, lines_written: int = 0) -> None:
+        self.lines_written = lines_written
         super().__init__(
             f"cannot write {path}: {error.strerror}. The workflow goes on, but telemetry is lost until "
             "that is mended. Set OTEL_WF_DIR to a writable folder with free space."
@@ -22,6 +24,7 @@ class CannotRecord(UserError):
 
 def append(path: str | Path, lines: bytes) -> None:
     """Append whole lines. No descriptor is kept: a job may close it, and NFS flushes on close."""
+    count = lines.count(b"\n")
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
@@ -33,7 +36,9 @@ def append(path: str | Path, lines: bytes) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise CannotRecord(path, error) from error
+        raise_if_the_jobs(error)
+        # A line that lacks only its end is completed by the next append.
+        raise CannotRecord(path, error, count - lines.lstrip(b"\n").count(b"\n")) from error
 
 
 def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> None:

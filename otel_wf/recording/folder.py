@@ -13,6 +13,7 @@ from otel_wf.errors import UserError
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, replace_file
 from otel_wf.recording.span import Value, new_span_id
+from otel_wf.settings import DEFAULT_DIRECTORY
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
@@ -50,7 +51,10 @@ class RunFolder:
         return self.path / "blobs"
 
     def journal_names(self) -> list[str]:
-        return sorted(path.name for path in self.journals.glob("*" + JOURNAL_SUFFIX))
+        try:
+            return sorted(name for name in os.listdir(self.journals) if name.endswith(JOURNAL_SUFFIX))
+        except FileNotFoundError:
+            return []
 
     def file(self, kind: str, writer: str, suffix: str = ".jsonl") -> Path:
         """Each writer has files of its own, so two hosts never append to one."""
@@ -122,10 +126,11 @@ def find_run(directory: Path, name: str | None) -> RunFolder:
     """The run with this ID, unique prefix or path. Without a name, the latest."""
     if name and _is_run(Path(name)):
         return RunFolder(Path(name).absolute())
-    if name and os.path.isdir(name) and (inside := list_runs(Path(name).absolute())):
-        return inside[-1]
+    for place in (Path(name), Path(name, DEFAULT_DIRECTORY)) if name else ():
+        if os.path.isdir(place) and (inside := list_runs(place.absolute())):
+            return inside[-1]
     runs = list_runs(directory)
-    if not runs:
+    if not runs and not name:
         raise UserError(
             f"no runs in {directory}. Run a workflow with TOIL_OTEL_ENDPOINT=local, try `otel-wf demo`, "
             "or set OTEL_WF_DIR to where the runs are."

@@ -67,6 +67,49 @@ def task_own_bug_after_handled_exit():
     subprocess.run(["grep", "x", "/dev/null"])
     {}["sample"]
 
+def task_memory_only_mentioned():
+    sh("echo java -XX:+HeapDumpOnOutOfMemoryError 'WARNING: may run out of memory' >&2; cat nothere.fa")
+
+def task_memory_as_last_words():
+    sh("echo 'sort: memory exhausted' >&2; exit 2")
+
+def task_own_error_after_silent_no():
+    subprocess.run(["grep", "x", "/dev/null"], capture_output=True)
+    raise RuntimeError("config lacks a reference")
+
+def task_culprit_among_many():
+    first = subprocess.run("echo 'bad index' >&2; exit 2", shell=True, capture_output=True)
+    for _ in range(70):
+        subprocess.run(["grep", "x", "/dev/null"], capture_output=True)
+    first.check_returncode()
+
+def task_cleanup_looks_alike():
+    try:
+        subprocess.run(["cat", "x"], check=True, capture_output=True)
+    finally:
+        Path("x").touch()
+        subprocess.run(["grep", "zzz", "x"])
+
+def task_segfault_after_memory_words():
+    sh("echo 'cannot allocate memory, using normal pages' >&2; exec ../tool segv")
+
+def task_chosen_status():
+    subprocess.check_call(python("raise SystemExit(132)"))
+
+def task_script_relays_a_crash():
+    Path("wrap").write_text("#!/bin/sh\n../tool segv\nexit $?")
+    os.chmod("wrap", 0o755)
+    subprocess.check_call(["./wrap"])
+
+def task_timeout_program():
+    subprocess.check_call(["timeout", "-s", "TERM", "0.2", "sleep", "60"])
+
+def task_xargs():
+    sh("echo segv | xargs ../tool")
+
+def task_buried_error():
+    raise RuntimeError("script was:" + "\nvar x = 1;" * 100 + "\nwf.cwl:3: TypeError: x.y is undefined\n  at z")
+
 def task_binary_flood():
     with open("log", "wb") as log:
         script = "dd of=/dev/stderr seek=2G bs=1 count=0 status=none; head -c 99999 /dev/urandom >> log"
@@ -102,6 +145,18 @@ def why(ran):
         ("timeout", "time_limit", "sleep", "SIGKILL", "200 ms"),
         ("status", "exit_status", "ls", None, "/no/such"),
         ("own_bug_after_handled_exit", "exception", None, None, "KeyError: 'sample'"),
+        ("memory_only_mentioned", "exit_status", "cat", None, "nothere.fa"),
+        ("memory_as_last_words", "out_of_memory", "bash", None, "memory exhausted"),
+        ("own_error_after_silent_no", "exception", None, None, "config lacks a reference"),
+        ("culprit_among_many", "exit_status", "sh", None, "bad index"),
+        ("cleanup_looks_alike", "exit_status", "cat", None, "No such file"),
+        ("segfault_after_memory_words", "crash", "tool", "SIGSEGV", "normal pages"),
+        ("chosen_status", "exit_status", "python", None, "exited with status 132"),
+        ("script_relays_a_crash", "crash", "wrap", "SIGSEGV", "exit status 139"),
+        ("timeout_program", "time_limit", "sleep", None, "200 ms"),
+        ("xargs", "crash", "tool", "SIGSEGV", "exit status 125"),
+        ("buried_error", "exception", None, None, "TypeError: x.y is undefined"),
+        ("status", "exit_status", "ls", None, "then raised RuntimeError: tool failed"),
         ("binary_flood", "exit_status", None, None, r"\x1b[2Jend"),
     ],
 )
@@ -133,6 +188,12 @@ def test_a_wrappers_report_is_not_quoted_as_the_tools_last_words(why, step):
 
 def test_a_handled_exit_is_not_blamed_for_the_tasks_own_bug(ran):
     assert ran.command("own_bug_after_handled_exit").flag(attr.HANDLED)
+
+
+def test_for_a_run_given_by_path_the_printed_command_works_from_elsewhere(ran, tmp_path):
+    entries = ran.workspace.json("why", ran.workspace.path, cwd=tmp_path)
+    (command,) = next(entry["commands"] for entry in entries if entry["step"] == "chosen_status")
+    ran.workspace.run("sh", "-c", command, cwd=tmp_path, status=132)
 
 
 def test_why_sends_no_escape_code_to_the_terminal(ran):

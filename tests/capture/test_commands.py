@@ -119,6 +119,51 @@ def task_patched_functions_travel():
     Cleaner().remove("x")
     assert os.unlink in os.supports_dir_fd and not os.listdir()
 
+def task_reaping_handler():
+    def reap(*_):
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]: pass
+        except ChildProcessError: pass
+    signal.signal(signal.SIGCHLD, reap)
+    try:
+        assert [subprocess.call("sleep 0.3; exit 3", shell=True) for _ in range(3)] == [3, 3, 3]
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+def task_sigchld_ignored():
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    subprocess.run(["sleep", "0.1"])
+    os.system("true")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+def task_putenv_with_threads():
+    from concurrent.futures import ThreadPoolExecutor
+    os.putenv("REF", "genome")
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(subprocess.getoutput, ["echo $REF"] * 40)) == {"genome"}
+
+def task_stdin_is_not_held():
+    import mmap
+    with mmap.mmap(-1, 4096) as mapped, memoryview(mapped) as view:
+        subprocess.run(["cat"], input=view, stdout=subprocess.DEVNULL)
+    data = bytes(20 * MIB)
+    held = sys.getrefcount(data)
+    subprocess.run(["cat"], input=data, stdout=subprocess.DEVNULL)
+    assert sys.getrefcount(data) == held
+
+def task_forgotten():
+    subprocess.Popen(["true"])
+    time.sleep(0.5)
+    subprocess.run(["true"])  # Python reaps the first here.
+    from otel_wf.capture import current
+    while current.task().commands: time.sleep(0.1)
+
+def task_line_as_program():
+    try:
+        subprocess.run("tool --password=hunter22 /data/in.bam")
+    except FileNotFoundError:
+        pass
+
 def task_rough():
     import multiprocessing
     with multiprocessing.get_context("fork").Pool(2) as pool:
@@ -210,6 +255,47 @@ def test_the_end_of_stderr_is_kept_wherever_it_went(ran, name):
 
 def test_a_patched_function_can_still_be_pickled_copied_and_kept_in_a_class(ran):
     ran.passed("patched_functions_travel")
+
+
+@pytest.mark.parametrize("name", ["reaping_handler", "putenv_with_threads", "stdin_is_not_held"])
+def test_the_job_sees_what_it_would_without_us(ran, name):
+    ran.passed(name)
+
+
+def test_with_sigchld_ignored_status_and_cpu_are_unknown(ran):
+    task = ran.passed("sigchld_ignored")
+    assert attr.CPU_TIME not in task.attributes and "SIGCHLD" in task.text(attr.USAGE_NOTE)
+    for command in ran.below("sigchld_ignored"):
+        assert attr.EXIT_CODE not in command.attributes
+        assert attr.CPU_TIME not in command.attributes or command.flag(attr.USAGE_PARTIAL)
+
+
+def test_a_command_that_nobody_waits_for_is_closed_while_the_task_goes_on(ran):
+    ran.passed("forgotten")
+    assert "collected" in ran.below("forgotten")[0].text(attr.PROCESS_NOTE)
+
+
+def test_a_whole_line_given_as_the_program_does_not_become_its_name(ran):
+    command = ran.command("line_as_program")
+    assert (command.name, command.text(attr.CAUSE)) == ("tool", "command_not_found")
+    assert "hunter22" not in repr(command)
+
+
+def test_a_fork_during_another_threads_first_command_does_not_hang(workspace):
+    body = """
+    def task_fork():
+        thread = threading.Thread(target=subprocess.run, args=[["false"]])
+        thread.start()
+        children = []
+        while thread.is_alive() and len(children) < 20:
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                os._exit(subprocess.call(["false"]))
+            children.append(child)
+            time.sleep(0.002)
+        assert {os.waitpid(child, 0)[1] for child in children} <= {256}
+    """
+    Ran(workspace, body).passed("fork")
 
 
 def test_a_job_may_fork_close_descriptors_and_clear_its_environment(ran):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_wf.capture.usage import disk
 from otel_wf.capture.usage.cgroup import CgroupMeter, job_cgroup
 from otel_wf.capture.usage.sampler import report_interval_s, sample_interval_s
 from otel_wf.ration import Ration
@@ -78,6 +79,15 @@ def test_a_later_task_does_not_inherit_the_cgroups_peak_or_kills(tmp_path):
     kernel_says(500, 1)
     later = CgroupMeter(str(tmp_path), first_task=False)
     assert (first.peak_bytes(), first.oom_kills(), later.peak_bytes(), later.oom_kills()) == (500, 1, None, 0)
+
+
+def test_a_scratch_folder_too_slow_to_measure_is_unknown_and_not_its_earlier_size(tmp_path, monkeypatch):
+    meter = disk.DiskMeter(str(tmp_path))
+    meter.measure()
+    (tmp_path / "late").write_bytes(bytes(MIB))
+    monkeypatch.setattr(disk, "_LAST_PATIENCE_S", -1)
+    meter.measure_last()
+    assert (meter.peak_bytes, meter.note) == (None, disk.TOO_MANY_FILES)
 
 
 def test_sampling_is_dense_at_first_and_sparse_on_the_fifth_day():

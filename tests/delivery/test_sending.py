@@ -39,6 +39,7 @@ def warnings(capsys):
     ("answer", "named"),
     [
         pytest.param(None, "does not answer", id="hangs"),
+        (400, "400"),
         (401, "OTEL_EXPORTER_OTLP_HEADERS"),
         (404, "takes no OTLP traces"),
         (413, "smaller requests"),
@@ -88,6 +89,17 @@ def test_a_batch_that_is_too_large_is_split(workspace, receiver, capsys):
     receiver.answer = lambda path, body: 413 if path.endswith("traces") and len(body) > 2000 else 200
     run(workspace, receiver.url, jobs=20)
     assert receiver.span_ids == recorded_ids(workspace) and not warnings(capsys)
+
+
+@pytest.mark.parametrize("status", [400, 413])
+def test_one_refused_span_does_not_block_the_rest(workspace, receiver, capsys, status):
+    receiver.answer = lambda path, body: status if b"poison" in body else 200
+    session = start_session(workspace.path, receiver.url)
+    run_jobs(session, 1, arguments=("poison",))
+    run_jobs(session, 5)
+    session.finish(None)
+    assert len(receiver.spans) == len(recorded_ids(workspace)) - 1
+    assert "rejected 1 span" in warnings(capsys)[0]
 
 
 def test_a_partial_success_is_reported_and_never_sent_again(workspace, receiver, capsys):

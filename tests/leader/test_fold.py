@@ -1,5 +1,7 @@
 """Journals that are late, torn, doubled or on a wrong clock."""
 
+import errno
+import os
 import time
 from collections import Counter
 
@@ -126,6 +128,29 @@ def test_a_large_run_splits_into_linked_traces_and_leaves_few_files(workspace, s
     assert SPAN_BUDGET / 2 < sizes.pop(session.run.trace_id) <= SPAN_BUDGET + 2
     assert set(sizes.values()) == {4}
     assert len(list(session.folder.path.rglob("*"))) < 10
+
+
+def test_a_disk_that_fills_in_mid_write_and_recovers_doubles_no_span(workspace, session, monkeypatch):
+    write, room = os.write, [5000]
+
+    def filling(descriptor, data):
+        if room and b"resourceSpans" in data[:30] and len(data) > room[0]:
+            return write(descriptor, data[: room.pop()])
+        if (
+            not room
+            and not data.lstrip().startswith((b'{"resourceSpans', b'{"task'))
+            and b"resourceSpans" in data
+        ):
+            monkeypatch.undo()
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(descriptor, data)
+
+    monkeypatch.setattr(os, "write", filling)
+    run_jobs(session, 20)
+    session.finish(None)
+    assert not room and os.write is write
+    assert_whole(workspace.recording())
+    assert len(workspace.spans()) == 82
 
 
 def test_a_damaged_recording_shows_what_is_readable_and_says_so(workspace, session):

@@ -4,58 +4,82 @@ from __future__ import annotations
 
 import os
 import stat
+import time
+from collections.abc import Callable, Iterator
 
+from otel_wf.guard import raise_if_the_jobs
 from otel_wf.ration import Ration
 
-# A walk in the job's own thread gives up here. The sampler's goes on.
-_MOST_ENTRIES_IN_JOBS_PATH = 20_000
+# How long a walk may hold up the job's own thread: in the task's course, and at its end.
+_PATIENCE_S, _LAST_PATIENCE_S = 0.2, 3.0
+TOO_MANY_FILES = "disk: the scratch folder has too many files to measure in time"
 
 
 class DiskMeter:
     def __init__(self, folder: str | None) -> None:
         self.peak_bytes: int | None = None
+        self.note: str | None = None
         self.stopped = False
         self._folder = folder
         self._ration = Ration(share=0.003, allowance_s=0.1)
         self._recent_bytes: int | None = None
-        self._entries = 0
+        self._is_slow = False
 
-    def measure(self, *, in_background: bool = False, regardless_of_cost: bool = False) -> None:
-        if self._folder is None or not (regardless_of_cost or self._ration.allows()):
-            return
-        if in_background or self._entries <= _MOST_ENTRIES_IN_JOBS_PATH:
-            with self._ration:
-                size_bytes = self._walk(self._folder, in_background)
-            if size_bytes is not None:
-                self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
-                self._recent_bytes = max(self._recent_bytes or 0, size_bytes)
+    def measure(self) -> None:
+        """In the job's thread, which is spared a second try if the first was too slow."""
+        if not self._is_slow and self._ration.allows():
+            deadline = time.monotonic() + _PATIENCE_S
+            self._is_slow = not self._measure(lambda: time.monotonic() > deadline)
+
+    def measure_in_background(self) -> None:
+        if self._ration.allows():
+            self._measure(lambda: self.stopped)
+
+    def measure_last(self) -> None:
+        deadline = time.monotonic() + _LAST_PATIENCE_S
+        if not self._measure(lambda: time.monotonic() > deadline):
+            self.peak_bytes, self.note = None, TOO_MANY_FILES
 
     def take_recent_bytes(self) -> int | None:
         """The most since the last call, for the curve."""
         recent, self._recent_bytes = self._recent_bytes, None
         return recent
 
-    def _walk(self, top: str, in_background: bool) -> int | None:
-        folders, linked, size_bytes, entries = [top], set(), 0, 0
-        while folders:
-            try:
-                with os.scandir(folders.pop()) as listing:
-                    for entry in listing:
-                        entries += 1
-                        if self.stopped if in_background else entries > _MOST_ENTRIES_IN_JOBS_PATH:
-                            self._entries = max(self._entries, entries)
-                            return None
-                        try:
-                            status = entry.stat(follow_symlinks=False)
-                        except OSError:
-                            continue
-                        if stat.S_ISDIR(status.st_mode):
-                            folders.append(entry.path)
-                        elif status.st_ino not in linked:
-                            size_bytes += status.st_blocks * 512
-                            if status.st_nlink > 1:
-                                linked.add(status.st_ino)
-            except OSError:
-                continue  # The task removes folders as it goes.
-        self._entries = entries
-        return size_bytes
+    def _measure(self, give_up: Callable[[], bool]) -> bool:
+        if self._folder is None:
+            return True
+        with self._ration:
+            size_bytes = _size_of(self._folder, give_up)
+        if size_bytes is not None:
+            self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
+            self._recent_bytes = max(self._recent_bytes or 0, size_bytes)
+        return size_bytes is not None
+
+
+def _size_of(top: str, give_up: Callable[[], bool]) -> int | None:
+    folders, linked, size_bytes = [top], set(), 0
+    for path in _paths_in(folders):
+        if give_up():
+            return None
+        try:
+            status = os.lstat(path)
+        except OSError as error:  # The task removes files as it goes.
+            raise_if_the_jobs(error)
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            folders.append(path)
+        elif status.st_ino not in linked:
+            size_bytes += status.st_blocks * 512
+            if status.st_nlink > 1:
+                linked.add(status.st_ino)
+    return size_bytes
+
+
+def _paths_in(folders: list[str]) -> Iterator[str]:
+    """The caller adds to ``folders`` as it goes."""
+    while folders:
+        try:
+            with os.scandir(folders.pop()) as listing:
+                yield from (entry.path for entry in listing)
+        except OSError as error:
+            raise_if_the_jobs(error)

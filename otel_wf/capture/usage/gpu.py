@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from otel_wf.threads import no_fork
+
 
 class GpuMeter:
     def __init__(self) -> None:
@@ -45,7 +47,8 @@ class GpuMeter:
 
     def _open(self) -> list[Any]:
         try:
-            import pynvml
+            with no_fork:
+                import pynvml
         except ImportError:
             return []
         self._nvml = pynvml

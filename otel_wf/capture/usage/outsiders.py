@@ -10,6 +10,7 @@ from typing import Any
 
 from otel_wf.capture.usage import procfs
 from otel_wf.ration import Ration
+from otel_wf.threads import no_fork
 
 
 class DaemonFinder:
@@ -58,7 +59,8 @@ class ContainerFinder:
         if not (name or own_mounts) or not self._ration.allows():
             return None
         try:
-            from docker import errors, from_env
+            with no_fork:
+                from docker import errors, from_env
         except ImportError:
             return None
         try:

@@ -7,6 +7,7 @@ import re
 
 from otel_wf.capture.usage.process import Memory, Process, Share
 from otel_wf.capture.usage.totals import NO_IO, UNKNOWN_IO, Io, Totals
+from otel_wf.guard import raise_if_the_jobs
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -29,7 +30,8 @@ def read(path: str) -> bytes | None:
                 parts.append(os.read(descriptor, 65536))
         finally:
             os.close(descriptor)
-    except OSError:
+    except OSError as error:
+        raise_if_the_jobs(error)
         return None
     content = b"".join(parts)
     bytes_read += len(content)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import threading
 from typing import NamedTuple
 
@@ -22,21 +24,25 @@ class Reaped(NamedTuple):
 
 def reap(pid: int, options: int) -> Reaped | None:
     """None if ``options`` has WNOHANG and the child still runs. Raises what ``os.waitpid`` would."""
-    if not system.HAS_PROCFS:
-        found, status, usage = os.wait4(pid, options)
-        return Reaped(found, status, cpu_of(usage, UNKNOWN_IO), max_rss_bytes(usage)) if found else None
+    # A job's SIGCHLD handler would run between the two steps below, and could take the child from Popen.
+    if not system.HAS_PROCFS or callable(signal.getsignal(signal.SIGCHLD)):
+        return _take(pid, options, None)
     kind, number = (os.P_ALL, 0) if pid == -1 else (os.P_PID, pid)
-    ended = os.waitid(kind, number, os.WEXITED | os.WNOWAIT | options)
-    if ended is None:
-        return None
-    with _lock:
-        io = procfs.read_io(ended.si_pid)
-        # Only root can read an exited child. For others its IO shows as a step in our own counters.
-        before = (_bystanders_bytes(), system.own_totals()) if io is None else None
-        found, status, usage = os.wait4(ended.si_pid, 0)
-        if before is not None:
-            io = _step(*before)
-    return Reaped(found, status, cpu_of(usage, io or UNKNOWN_IO), max_rss_bytes(usage))
+    while ended := os.waitid(kind, number, os.WEXITED | os.WNOWAIT | options):
+        with _lock:
+            io = procfs.read_io(ended.si_pid)
+            # Only root can read an exited child. For others its IO shows as a step in our own counters.
+            before = (_bystanders_bytes(), system.own_totals()) if io is None else None
+            # If another thread has taken it, the next look gives what a plain wait would.
+            with contextlib.suppress(ChildProcessError):
+                return _take(ended.si_pid, 0, io, before)
+    return None
+
+
+def _take(pid: int, options: int, io: Io | None, before: tuple[float, Totals] | None = None) -> Reaped | None:
+    found, status, usage = os.wait4(pid, options)
+    io = _step(*before) if before else io
+    return Reaped(found, status, cpu_of(usage, io or UNKNOWN_IO), max_rss_bytes(usage)) if found else None
 
 
 def forget_lock() -> None:

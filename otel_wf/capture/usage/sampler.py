@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.task_meter import TaskMeter
@@ -32,6 +33,7 @@ class Sampler:
         self._report = report
         self._ration = Ration(share=0.005, allowance_s=0.3)
         self._wake = threading.Event()
+        self._busy = threading.Lock()
         self._stopped = False
         self._dense_since = self._due = time.monotonic()
         self._thread = start_thread(self._run, "sampler")
@@ -40,6 +42,15 @@ class Sampler:
         self._dense_since = now = time.monotonic()
         if self._due - now > 2 * _SHORTEST_S and self._ration.allows():
             self._wake.set()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        locked = self._busy.acquire(timeout=1)
+        try:
+            yield
+        finally:
+            if locked:
+                self._busy.release()
 
     def stop(self) -> None:
         self._stopped = self._meter.disk.stopped = True
@@ -57,7 +68,7 @@ class Sampler:
             if self._wake.wait(interval_s):
                 self._wake.clear()
                 continue
-            with guard("sampling usage"), system.not_the_tasks():
+            with self._busy, guard("sampling usage"), system.not_the_tasks():
                 self._meter.search()
                 with self._ration:
                     self._meter.sample()

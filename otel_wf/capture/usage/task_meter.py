@@ -22,6 +22,7 @@ from otel_wf.units import MIB
 
 _SEARCH_EVERY_S = 1.0
 _COMMANDS_ONLY = "only its commands are measured, since other tasks share the process"
+_CHILDREN_LOST = "CPU and IO: the job ignores SIGCHLD, so the kernel keeps no totals of its commands"
 _WITHOUT_PROCFS = "no /proc: shared pages are counted in each process, and IO is unknown"
 
 
@@ -37,7 +38,7 @@ class TaskMeter:
         self.lock = threading.RLock()
         self.daemons = DaemonFinder(worker_log) if system.HAS_PROCFS and not commands_only else None
         self._commands_only = commands_only
-        self._overlapped = False
+        self._overlapped = self._children_lost = False
         self._container_note: str | None = None
         self._containers = ContainerFinder()
         self._gpu = GpuMeter()
@@ -68,6 +69,10 @@ class TaskMeter:
         """Another task has begun in this process, so the process's figures are no longer this task's."""
         self._overlapped = not self._commands_only
 
+    def lose_children(self) -> None:
+        """With SIGCHLD ignored, the kernel throws away a child's totals."""
+        self._children_lost = True
+
     def search(self) -> None:
         """The slow chores, for the sampler's thread. The job's threads never wait for them."""
         for command in list(self.commands):
@@ -79,7 +84,7 @@ class TaskMeter:
             self._searched_s = time.monotonic()
             self.find_daemons()
             self._gpu.measure(self._tree.processes, self.elapsed_s)
-        self.disk.measure(in_background=True)
+        self.disk.measure_in_background()
 
     def find_daemons(self) -> None:
         for pid in self.daemons.find(self._tree.processes) if self.daemons else ():
@@ -127,8 +132,7 @@ class TaskMeter:
                 self._unsampled_bytes = max(self._unsampled_bytes, max_rss + beside)
 
     def finish(self) -> None:
-        self.disk.stopped = True
-        self.disk.measure(regardless_of_cost=True)
+        self.disk.measure_last()
         # Covers children that were not commands, such as those of multiprocessing.
         children_bytes = max_rss_bytes(resource.getrusage(resource.RUSAGE_CHILDREN))
         if not self._commands_only and children_bytes > max(
@@ -147,11 +151,13 @@ class TaskMeter:
             return Usage(peak_disk_bytes=self.disk.peak_bytes, note=reason)
         notes = (
             self._container_note,
+            self.disk.note,
+            self._children_lost and _CHILDREN_LOST,
             self._commands_only and _COMMANDS_ONLY,
             not system.HAS_PROCFS and _WITHOUT_PROCFS,
         )
         return replace(
-            self._totals.as_usage(),
+            Usage() if self._children_lost else self._totals.as_usage(),
             peak_memory_bytes=self.peak.peak_bytes,
             mean_memory_bytes=self.peak.mean_bytes,
             last_memory_bytes=self.peak.last_bytes if running else None,

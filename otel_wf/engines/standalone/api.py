@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, replace
+from functools import partial, wraps
 from pathlib import Path, PurePath
+from types import TracebackType
+from typing import Any, TypeVar, cast
 
 from otel_wf import engines
 from otel_wf.capture.task import Task
@@ -22,42 +26,85 @@ from otel_wf.guard import guard, warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
 from otel_wf.recording.span import new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
-from otel_wf.units import parse_size
+from otel_wf.units import MIB, format_size, parse_size
 
 _MOST_CORES = 10**6
 AnyPath = str | os.PathLike[str]
+Function = TypeVar("Function", bound=Callable[..., Any])
 _runs: dict[str | None, StandaloneRun] = {}  # By name. None is this process's own.
 _beginning: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
 
 
-@contextmanager
-def task(
-    step: str,
-    *,
-    label: object = None,
-    run: str | None = None,
-    inputs: AnyPath | Iterable[AnyPath] = (),
-    cores: float | None = None,
-    memory: int | str | None = None,
-) -> Iterator[None]:
+class task:
     """Record a block, or each call of a decorated function, as a task of ``step``.
 
     ``label`` tells it from the step's other tasks, and ``run`` names a run that other processes may join.
     ``inputs`` are the files and folders that it reads. ``cores`` and ``memory`` (bytes, or text such as
     ``"8G"``) are what was requested for it. Exceptions pass through, and leave an incident.
     """
-    request = Request()
-    with guard("reading a task's request"):
-        request = checked_request(cores, memory)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    with recorded(step, label, run, paths, request, PurePath(sys.argv[0]).stem.lstrip("-") or "python"):
-        yield
+
+    def __init__(
+        self,
+        step: str,
+        *,
+        label: object = None,
+        run: str | None = None,
+        inputs: AnyPath | Iterable[AnyPath] = (),
+        cores: float | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        request = Request()
+        with guard("reading a task's request"):
+            request = checked_request(cores, memory)
+        paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        program = PurePath(sys.argv[0]).stem.lstrip("-") or "python"
+        self._block = partial(recorded, step, label, run, paths, request, program)
+        self._entered: list[AbstractContextManager[object]] = []
+
+    def __enter__(self) -> None:
+        self._entered.append(self._block())
+        self._entered[-1].__enter__()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._entered.pop().__exit__(kind, error, trace)
+
+    def __call__(self, function: Function) -> Function:
+        """Calling a coroutine or a generator does none of its work, so the task must cover running it."""
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._block():
+                return function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with self._block():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self._block():
+                return await function(*args, **kwargs)
+
+        if inspect.isasyncgenfunction(function):
+            warn_once("decorator", "otel_wf.task cannot decorate an async generator; use `with` inside it.")
+            return function
+        is_generator, is_coroutine = (
+            inspect.isgeneratorfunction(function),
+            inspect.iscoroutinefunction(function),
+        )
+        return cast(
+            Function, wraps(function)(generator if is_generator else coroutine if is_coroutine else plain)
+        )
 
 
 def checked_request(cores: float | None, memory: int | str | None) -> Request:
     if cores is not None and not 0 < float(cores) <= _MOST_CORES:
         raise UserError(f"{cores} is not a number of cores; write it like 8 or 0.5")
     memory_bytes = None if memory is None else parse_size(str(memory))
+    if memory_bytes and memory_bytes < MIB:
+        raise UserError(
+            f"{memory} is read as {format_size(memory_bytes)} of memory; give a unit, as in 32000M or 32G"
+        )
     return Request(None if cores is None else float(cores), memory_bytes or None)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Any
 
@@ -15,6 +16,7 @@ from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span
+from otel_wf.redaction import Redactor
 
 _STATUS_UNAVAILABLE = 255  # Toil's EXIT_STATUS_UNAVAILABLE_VALUE
 _ON_THE_LEADERS_HOST = ("single_machine", "singleMachine")
@@ -73,7 +75,10 @@ def issue_job(call: Call) -> Steps:
     if call.error is None:
         run.issued[call.result] = job
     elif isinstance(call.error, Exception):
-        refusal = {attr.BATCH_REJECTION: str(call.error), attr.EXCEPTION_TYPE: type(call.error).__name__}
+        refusal = {
+            attr.BATCH_REJECTION: Redactor(os.environ).text(str(call.error)),
+            attr.EXCEPTION_TYPE: type(call.error).__name__,
+        }
         jobs.finish(job.span_id, time.time_ns(), refusal, failed=True)
 
 

@@ -99,3 +99,28 @@ def test_a_bad_setting_does_not_stop_the_block(workspace):
     done = workspace.run(sys.executable, "-c", script)
     assert done.stdout == "ran\n"
     assert "cannot name a run" in done.stderr
+
+
+def test_a_decorated_coroutine_or_generator_is_timed_while_it_runs(workspace):
+    script = """
+    import asyncio, time, otel_wf
+
+    @otel_wf.task("coroutine")
+    async def fetch():
+        await asyncio.sleep(0.3)
+        raise KeyError
+
+    @otel_wf.task("generator")
+    def lines():
+        yield time.sleep(0.3)
+
+    assert list(lines()) == [None]
+    asyncio.run(fetch())
+    """
+    workspace.run(sys.executable, workspace.write("work.py", script), status=1)
+    rows = [(row["step"], row["status"], row["duration_s"] >= 0.3) for row in workspace.json("tasks")]
+    assert rows == [("generator", "succeeded", True), ("coroutine", "failed", True)]
+
+
+def test_memory_with_no_unit_is_not_taken_for_a_few_kilobytes(workspace):
+    assert "give a unit" in workspace.cli("exec", "--memory", "32000", "--", "true", status="fail").stderr
