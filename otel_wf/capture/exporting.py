@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from otel_wf.capture.task import Task
 from otel_wf.incidents.export import Exporter, incident_of, linked_to_export
 from otel_wf.incidents.host import describe_program, this_host
 from otel_wf.incidents.inputs import InputFinder
+from otel_wf.incidents.launch import Launch
 from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.pins import Pins
 from otel_wf.recording import journal
@@ -53,7 +55,11 @@ def export_command(command: Command, pins: Pins | None, exception: str | None) -
         names = command.culprit.programs if command.culprit else ()
         programs = tuple(describe_program(name, command.cwd, search_path) for name in names)
         code = command.returncode
-        unknown_stdin = launches[0].stdin.kind == "pipe" and command.tool is None
+        error = command.spawn_error
+        no_folder = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.isdir(
+            command.cwd
+        )
+        no_folder = no_folder and os.fsdecode(getattr(error, "filename", None) or "") != command.argv[0]
         return replace(
             incident_of(command.span, task.span, this_host()),
             launches=launches,
@@ -63,7 +69,9 @@ def export_command(command: Command, pins: Pins | None, exception: str | None) -
             stderr_tail=command.stderr_text,
             stderr_path=command.tool.stderr_path if command.tool else None,
             exception=exception,
-            notes=("What the job wrote to the command's stdin is not known.",) if unknown_stdin else (),
+            absent_folders=(command.cwd,) if no_folder else (),
+            unsaved_streams=("stdin",) if _stdin_is_lost(stages[0], launches[0]) else (),
+            start_error=task.worker.redactor.text(str(error)) if error else None,
         )
 
     finder = InputFinder(task.scratch, stages[0].span.start_ns, task.files.reads, pins.paths if pins else {})
@@ -76,6 +84,18 @@ def export_task(task: Task, span: Span) -> Span:
         return incident_of(span, span, this_host())
 
     return _export(task, span, InputFinder(task.scratch, time.time_ns(), task.files.reads, {}), describe)
+
+
+def _stdin_is_lost(command: Command, launch: Launch) -> bool:
+    if launch.stdin.kind == "pipe":
+        return command.tool is None  # An engine gives its tools a pipe only to close it.
+    if launch.stdin.kind != "inherit" or command.task.scratch is not None:
+        return False  # What an engine's worker inherits is no input of the job.
+    try:
+        mode = os.fstat(0).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
 def _pipeline(command: Command) -> list[Command]:

@@ -16,6 +16,7 @@ from otel_wf.incidents.layout import RUN_SCRIPT, Layout, free_folder, lay_out
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.incidents.plan import plan_replay
+from otel_wf.incidents.protection import START, UNPROTECTED, protecting
 from otel_wf.incidents.replay import hand_over, run_script, verdict
 from otel_wf.incidents.unpacking import unpacked
 from otel_wf.settings import read_settings
@@ -45,8 +46,15 @@ _MOST_NOTES = 20
     metavar="[NAME=]FILE",
     help="Run FILE in place of the failed program, or of NAME.",
 )
+@click.option("--unprotected", is_flag=True, help="Let the command write outside the replay's folder.")
 def command(
-    name: str, folder: Path | None, gdb: bool, shell: bool, no_run: bool, swap: Sequence[str]
+    name: str,
+    folder: Path | None,
+    gdb: bool,
+    shell: bool,
+    no_run: bool,
+    swap: Sequence[str],
+    unprotected: bool,
 ) -> None:
     """Run a failed command again, on copies of its inputs.
 
@@ -79,17 +87,24 @@ def command(
     for program, fixed in swaps.items():
         launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
         _say(f"{fixed} takes the place of {program}.")
-    run = layout.write_script(RUN_SCRIPT, script.run_lines(launches, incident.stderr_path))
+    running = protecting(plan, script.run_lines(launches, incident.stderr_path))
+    run = layout.write_script(RUN_SCRIPT, [*running, *map(script.lacking, layout.lacks[:_MOST_NOTES]), START])
+    how = [UNPROTECTED] * unprotected
+    unset = [each for each in script.secret_names(launches) if each not in os.environ]
     _say("$ " + one_line(" | ".join(shlex.join(launch.argv) for launch in incident.launches), 600))
     if shell or no_run:
-        if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
+        if unset:
             warn(f"redacted, and not set here: {' '.join(unset)}")
-        _say(f"To run it: sh {shlex.quote(str(run))}")
+        _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
+        if shell:
+            warn(f"only {RUN_SCRIPT} protects files outside the replay's folder; this shell does not.")
         sys.exit(_open_shell(layout, list(script.environment_lines(launches[-1]))) if shell else 0)
     outcome = (
-        debugger.debug(found_gdb, incident, launches, layout) if found_gdb else run_script(run, incident)
+        debugger.debug(found_gdb, plan, launches, layout, how)
+        if found_gdb
+        else run_script(run, how, incident)
     )
-    _say(verdict(incident, outcome))
+    _say(verdict(incident, outcome, layout.lacks))
     sys.exit(outcome.status)
 
 

@@ -46,7 +46,7 @@ def script_of(argv: Sequence[str]) -> str | None:
 
 def stages(argv: Sequence[str], depth: int = 0) -> list[tuple[str, ...]]:
     """The simple commands inside a command line, in order, without their wrappers."""
-    words = _unwrapped(argv)
+    words = unwrapped(argv)
     script = script_of(words)
     if script is None or depth > _MOST_NESTING:
         return [words] if words else []
@@ -88,7 +88,7 @@ def _simple_commands(script: str) -> Iterator[list[str]]:
             words.append(word)
 
 
-def _unwrapped(argv: Sequence[str]) -> tuple[str, ...]:
+def unwrapped(argv: Sequence[str]) -> tuple[str, ...]:
     words = list(argv)
     while words and os.path.basename(words[0]) in _WRAPPERS:
         with_value, operands = _WRAPPERS[os.path.basename(words[0])]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,9 +19,11 @@ from otel_wf.incidents.container_line import ContainerLine
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.layout import RUN_SCRIPT, Layout
 from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.plan import Plan
+from otel_wf.incidents.protection import CONFINED, START, protecting
 from otel_wf.incidents.replay import Outcome, hand_over
 from otel_wf.incidents.rewriting import ROOT, is_within
-from otel_wf.incidents.script import environment_lines, quoted, run_lines
+from otel_wf.incidents.script import NO_VERDICT, environment_lines, quoted, run_lines
 from otel_wf.text import for_terminal
 
 _FOLLOW = Path(__file__).with_name("follow_crash.gdb")
@@ -54,8 +57,11 @@ def find_gdb() -> Gdb:
         ) from error
 
 
-def debug(gdb: Gdb, incident: Incident, launches: Sequence[Launch], layout: Layout) -> Outcome:
+def debug(
+    gdb: Gdb, plan: Plan, launches: Sequence[Launch], layout: Layout, protection: Sequence[str]
+) -> Outcome:
     """With a terminal it stays at gdb's prompt. Without one it prints the backtrace."""
+    incident = plan.incident
     exchange = Path(layout.root + _EXCHANGE)
     exchange.mkdir()
     exchange.chmod(0o777)  # For a container's user.
@@ -63,9 +69,12 @@ def debug(gdb: Gdb, incident: Incident, launches: Sequence[Launch], layout: Layo
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     if launches[-1].container is None:
         options = [*_follow(incident, str(exchange)), *["-batch"] * (not interactive)]
-        hand_over([gdb.command, "-q", *options, "--args", "/bin/sh", layout.folder / RUN_SCRIPT])
+        # gdb goes inside the protection, or it would follow every step of setting that up.
+        run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
+        line = f"{NO_VERDICT}=1 exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
+        hand_over(["/bin/sh", layout.write_script("gdb.sh", [*protecting(plan, [line]), START]), *protection])
     else:
-        _debug_in_container(gdb, incident, launches, layout, interactive)
+        _debug_in_container(gdb, plan, launches, layout, interactive)
     return _outcome(exchange / "result")
 
 
@@ -87,14 +96,14 @@ def _outcome(path: Path) -> Outcome:
 
 
 def _debug_in_container(
-    gdb: Gdb, incident: Incident, launches: Sequence[Launch], layout: Layout, interactive: bool
+    gdb: Gdb, plan: Plan, launches: Sequence[Launch], layout: Layout, interactive: bool
 ) -> None:
     """Images rarely have gdb, so the host's is mounted in.
 
     The container's streams are the command's. So gdb logs to a file, and the prompt comes from a second
     container, on the core that the first has left.
     """
-    exchange, last = Path(layout.root + _EXCHANGE), launches[-1]
+    exchange, last, incident = Path(layout.root + _EXCHANGE), launches[-1], plan.incident
     folders = {gdb.python_home, gdb.data_folder, *map(os.path.dirname, (gdb.executable, *gdb.libraries))}
     mounts = [Mount(f, _HOST + f, True) for f in folders if not any(is_within(f, o) for o in folders - {f})]
     mounts.append(Mount(ROOT + _EXCHANGE, _INSIDE))
@@ -112,12 +121,8 @@ def _debug_in_container(
         return running(line, "/bin/sh", f"{_INSIDE}/gdb", *options, "--args", *command)
 
     debugged = replace(last, argv=edit_containers(last.argv, under_gdb))
-    hand_over(
-        [
-            "/bin/sh",
-            layout.write_script("gdb.sh", run_lines([*launches[:-1], debugged], incident.stderr_path)),
-        ]
-    )
+    running_it = protecting(plan, run_lines([*launches[:-1], debugged], incident.stderr_path))
+    hand_over(["/bin/sh", layout.write_script("gdb.sh", [*running_it, START])])
     if (exchange / "log").exists():
         print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
     if (exchange / "core").exists():

@@ -116,6 +116,9 @@ class Exporter:
             inputs=tuple(inputs),
             folders=tuple(found.folders),
             outputs=tuple(found.outputs),
+            absent_folders=(*incident.absent_folders, *found.absent_folders),
+            partial_folders=(*incident.partial_folders, *found.partial_folders),
+            unsaved_streams=(*incident.unsaved_streams, *found.pipes),
             notes=tuple(dict.fromkeys(notes)),
         )
         write_manifest(folder, incident)

@@ -5,22 +5,24 @@ from __future__ import annotations
 import glob
 import itertools
 import os
+import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from otel_wf.incidents import command_line
+from otel_wf.incidents.folder_ages import FolderAges
 from otel_wf.incidents.launch import Launch
+from otel_wf.incidents.leads import MOST_FILES, entries_below, in_variables, is_pipe, own_script, relatives
 from otel_wf.incidents.manifest import InputFile, InputState
-from otel_wf.incidents.named_paths import FileState, Named, path_words
+from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, FileState, Named, path_words
+from otel_wf.incidents.rewriting import is_within, small_text
+from otel_wf.incidents.shell_reading import Reading, read_shell
 
-MOST_FILES = 10_000
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
-_MOST_LIST_BYTES = 2**20
-_SYSTEM = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sbin/", "/sys/", "/usr/")
 
 
 class StoredFile(Protocol):
@@ -49,6 +51,9 @@ class Found(NamedTuple):
     folders: Sequence[str] = ()
     outputs: Sequence[str] = ()
     notes: Sequence[str] = ()
+    absent_folders: Sequence[str] = ()
+    partial_folders: Sequence[str] = ()
+    pipes: Sequence[str] = ()
 
 
 class InputFinder:
@@ -67,12 +72,26 @@ class InputFinder:
         self._folders: dict[str, None] = {}
         self._outputs: dict[str, None] = {}
         self._notes: list[str] = []
+        self._ages = FolderAges(start_ns)
+        self._needed_folders: set[str] = set()
+        self._partial_folders: dict[str, None] = {}
+        self._pipes: dict[str, None] = {}
 
     def found(self) -> Found:
         """The likeliest inputs come first, since the limit is spent in this order."""
         if len(self._wanted) >= MOST_FILES:
             self._notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
-        return Found(list(self._wanted.values()), list(self._folders), list(self._outputs), self._notes)
+        needed = {*self._needed_folders, *map(os.path.dirname, self._outputs)}
+        absent = sorted(set(filter(None, map(self._ages.outermost_absent, needed))))
+        return Found(
+            list(self._wanted.values()),
+            list(self._folders),
+            list(self._outputs),
+            self._notes,
+            [top for top in absent if not any(is_within(path, top) for path in self._wanted)],
+            list(self._partial_folders),
+            list(self._pipes),
+        )
 
     def add_data(self, path: str, data: bytes) -> None:
         self._wanted[path] = Wanted(InputFile(path, "copied", len(data)), data=data)
@@ -85,22 +104,34 @@ class InputFinder:
         )
 
     def add_command(self, launch: Launch, named: Named) -> None:
-        self._skipped.update(filter(None, (launch.stdout.path, launch.stderr.path)))
+        streams = list(filter(None, (launch.stdout.path, launch.stderr.path)))
+        self._skipped.update(streams)
+        reading = read_shell(launch, lambda path, word: own_script(path, word, launch.cwd))
+        self._ages.learn(launch.cwd, named, map(os.path.dirname, (*streams, *self._reads)), reading.made)
+        self._needed_folders.update(reading.made, reading.entered, filter(os.path.isdir, named.tokens))
+        self.add_outputs(sorted(reading.written - {*reading.named, *reading.programs, launch.stdin.path}))
+        for path in (*reading.scripts, *sorted(reading.programs)):
+            if path in reading.scripts or own_script(path, path, launch.cwd):
+                self._add(path, named.files.get(path))
+        self._pipes.update((path, None) for path in named.tokens if is_pipe(path, launch))
         # Programs and images are identified rather than saved, unless the task brought them along.
         installed = [*command_line.programs(launch.argv), launch.argv[0]]
         installed += [launch.container.image] if launch.container else []
-        places = (os.path.normpath(os.path.join(launch.cwd, name)) for name in installed)
+        places = (
+            os.path.normpath(os.path.join(launch.cwd, name)) for name in (*installed, *reading.programs)
+        )
         self._skipped.update(path for path in places if not self._in_scratch(path))
         # A file's time is too coarse to tell this: a shell makes its outputs within the same tick.
         new = (path for path in named.tokens if path not in named.files and path not in self._reads)
         self.add_outputs([path for path in new if os.path.isfile(path) and path not in self._skipped])
         for path, then in named.files.items():
             self._add(path, then)
-        for path in named.files:
+        self._add_from_shell(launch, reading, named)
+        for path in (path for path in named.files if path not in reading.scripts):
             for listed in self._listed_in(path):
                 self._add(listed)
         for token in named.tokens:
-            for relative in _relatives(token, is_file=token in named.files):
+            for relative in relatives(token, is_file=token in named.files):
                 self._add(relative)
         for path in self._reads:
             self._add(path)
@@ -110,9 +141,31 @@ class InputFinder:
         paths = (path for path in named.tokens if os.path.dirname(path) != launch.cwd or path in line)
         self.add_outputs(list(filter(self._is_unmade_output, paths)))
 
+    def _add_from_shell(self, launch: Launch, reading: Reading, named: Named) -> None:
+        """What only variables, ``cd`` and scripts lead to. Their state at the start was not noted."""
+        words = {**in_variables(launch), **reading.named}
+        noted = set(named.tokens)
+        for path in (path for path in words if path not in noted):
+            if os.path.isdir(path):
+                self._needed_folders.add(path)
+                if self._ages.existed(path):
+                    self._add_folder(path)
+            elif path in reading.written:
+                self.add_outputs([path])
+            elif os.path.isfile(path) and not os.access(path, os.X_OK):
+                for each in (path, *relatives(path, is_file=True)):
+                    self._add(each)
+                for listed in self._listed_in(path) if path not in reading.scripts else ():
+                    self._add(listed)
+            elif not os.path.exists(path):
+                for relative in relatives(path, is_file=False) if re.search(r"[/.]", words[path]) else ():
+                    self._add(relative)
+                if "/" in words[path] and self._is_unmade_output(path):
+                    self.add_outputs([path])
+
     def add_outputs(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if not path.startswith(_SYSTEM) or self._in_scratch(path):
+            if not path.startswith(SYSTEM_FOLDERS) or self._in_scratch(path):
                 self._outputs[path] = None
                 self._skipped.add(path)
 
@@ -142,13 +195,15 @@ class InputFinder:
     def _add(self, path: str, then: FileState | None = None) -> None:
         """``then`` is the file's state at the start, where the command line named it."""
         is_system = (
-            path.startswith(_SYSTEM) and not self._in_scratch(path) and not path.startswith("/dev/shm/")
+            path.startswith(SYSTEM_FOLDERS)
+            and not self._in_scratch(path)
+            and not path.startswith("/dev/shm/")
         )
         if path in self._wanted or path in self._skipped or is_system or len(self._wanted) >= MOST_FILES:
             return
         readable = path if os.path.exists(path) else self._pinned.get(path, path)
         now, read = _state(readable), self._reads.get(path)
-        if then is None and read is None and (now is None or now.mtime_ns > self._start_ns):
+        if then is None and read is None and (now is None or self._is_new(path, now)):
             if now is not None:
                 self._outputs[path] = None
             return
@@ -169,16 +224,22 @@ class InputFinder:
         else:
             self._wanted[path] = Wanted(entry, readable if now else None)
 
+    def _is_new(self, path: str, now: FileState) -> bool:
+        return now.mtime_ns > self._start_ns or not self._ages.existed(os.path.dirname(path))
+
     def _add_folder(self, top: str) -> None:
-        if (top + "/").startswith(_SYSTEM) and not self._in_scratch(top):
+        if (top + "/").startswith(SYSTEM_FOLDERS) and not self._in_scratch(top):
             return
         own = self._in_scratch(top)
-        entries = list(itertools.islice(_entries(top), (MOST_FILES if own else _MOST_IN_FOREIGN_FOLDER) + 1))
+        entries = list(
+            itertools.islice(entries_below(top), (MOST_FILES if own else _MOST_IN_FOREIGN_FOLDER) + 1)
+        )
         holds_task = (self._scratch or os.getcwd()).startswith(top.rstrip("/") + "/")
         if not own and (
             holds_task or top == os.path.expanduser("~") or len(entries) > _MOST_IN_FOREIGN_FOLDER
         ):
             if top != "/":
+                self._partial_folders[top] = None
                 self._notes.append(
                     f"The folder {top} is named by the command, but only files named in it are saved."
                 )
@@ -187,13 +248,13 @@ class InputFinder:
         for path in entries:
             if not os.path.isdir(path):
                 self._add(path)
-            elif os.stat(path).st_mtime_ns <= self._start_ns:
+            elif self._ages.existed(path):
                 self._folders[path] = None
 
     def _is_unmade_output(self, path: str) -> bool:
         """A fixed program gets as far as writing it, and a replay must not do so among the real results."""
         folder = os.path.dirname(path)
-        if self._in_scratch(path) or folder == "/" or path.startswith(_SYSTEM) or glob.has_magic(path):
+        if self._in_scratch(path) or folder == "/" or path.startswith(SYSTEM_FOLDERS) or glob.has_magic(path):
             return False
         if (
             path in self._wanted
@@ -208,14 +269,8 @@ class InputFinder:
     def _listed_in(self, path: str) -> list[str]:
         """The files that a small text file names, as a list of samples does."""
         wanted = self._wanted.get(path)
-        if wanted is None or wanted.readable is None or (wanted.entry.size_bytes or 0) > _MOST_LIST_BYTES:
-            return []
-        try:
-            with open(wanted.readable, "rb") as file:
-                content = file.read(_MOST_LIST_BYTES)
-        except OSError:
-            return []
-        words = [] if b"\0" in content else path_words(os.fsdecode(content).splitlines())
+        text = small_text(wanted.readable) if wanted and wanted.readable else None
+        words = path_words((text or "").splitlines())
         places = (os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in words)
         # A script names its programs by their paths too.
         return [p for p in places if os.path.isfile(p) and (self._in_scratch(p) or not os.access(p, os.X_OK))]
@@ -238,24 +293,3 @@ def _store_has_original(read: StoredFile, then: FileState | None, changed: str |
         return False  # The job itself had changed it before the command ran.
     # A change made through a link has reached the stored file too.
     return changed is None or not (os.path.islink(changed) or os.stat(changed).st_nlink > 1)
-
-
-def _relatives(token: str, *, is_file: bool) -> Iterator[str]:
-    """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
-    if glob.has_magic(os.path.basename(token)):
-        yield from itertools.islice(glob.iglob(token), MOST_FILES)
-    elif is_file or "." in os.path.basename(token) or os.path.isdir(os.path.dirname(token)):
-        yield from itertools.islice(glob.iglob(glob.escape(token) + ".*"), 50)
-        stem = os.path.splitext(token)[0]
-        yield from (stem + ending for ending in (".bai", ".crai", ".csi", ".dict", ".idx") if is_file)
-
-
-def _entries(top: str) -> Iterator[str]:
-    seen = set()
-    for folder, folders, files in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        yield from (os.path.join(folder, name) for name in sorted(files) + sorted(folders))

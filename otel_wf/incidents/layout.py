@@ -33,6 +33,7 @@ class Layout:
     folder: Path
     root: str  # The mirror, by a path that needs no quoting.
     notes: tuple[str, ...]
+    lacks: tuple[str, ...]  # Inputs that are not as they were in the run.
 
     def write_script(self, name: str, lines: Iterable[str]) -> Path:
         path = self.folder / name
@@ -81,7 +82,8 @@ def lay_out(plan: Plan, home: Path, folder: Path) -> Layout:
             os.chmod(root + path, 0o777)
     for entry, source in copies:
         _copy(entry, source, root, plan.lists.get(entry.path))
-    links.update((path, path) for path in (*plan.installed, *_modules_beside_scripts(incident)))
+    modules = set(_modules_beside_scripts(incident)) - {*incident.outputs, *incident.absent_folders}
+    links.update((path, path) for path in (*plan.installed, *modules))
     for path, source in links.items():
         place = Path(root + path)
         if (
@@ -93,10 +95,22 @@ def lay_out(plan: Plan, home: Path, folder: Path) -> Layout:
             place.symlink_to(source)
     (folder / "work").symlink_to("root" + plan.workdir)
     notes = [
+        *(f"The replay lacks {what}." for what in plan.lacks),
         *_notes_on_inputs(incident, sources),
         *(f"Paths were rewritten in {path}." for path in plan.lists),
     ]
-    return Layout(folder, root, tuple(notes))
+    unlike = (entry.path for entry in incident.inputs if not _is_as_it_was(entry, sources[entry.path]))
+    return Layout(folder, root, tuple(notes), (*plan.lacks, *(f"the original {path}" for path in unlike)))
+
+
+def _is_as_it_was(entry: InputFile, source: str | None) -> bool:
+    if source is None or entry.state == "changed":
+        return False
+    if entry.stored is not None:
+        return True
+    status = os.stat(source)
+    same_time = source != entry.path or entry.mtime_ns in (None, status.st_mtime_ns)
+    return same_time and entry.size_bytes in (None, status.st_size)
 
 
 def _source(entry: InputFile, incident: Incident, home: Path) -> str | None:

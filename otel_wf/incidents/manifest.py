@@ -89,6 +89,10 @@ class Incident:
     inputs: tuple[InputFile, ...] = ()
     folders: tuple[str, ...] = ()  # Folders that existed at the start, such as one for output.
     outputs: tuple[str, ...] = ()  # Files that the command made or was to make. They are not saved.
+    absent_folders: tuple[str, ...] = ()  # Folders that it made or needed, and that were not there at first.
+    partial_folders: tuple[str, ...] = ()  # Folders that it names, of which only named files are saved.
+    unsaved_streams: tuple[str, ...] = ()  # Pipes that it was given to read: "stdin", or a path.
+    start_error: str | None = None  # Why it could not be started.
     notes: tuple[str, ...] = ()
     format: int = FORMAT_VERSION
 
@@ -126,6 +130,7 @@ def _checked(incident: Incident) -> Incident:
     mounts = [mount for launch in launches if launch.container for mount in launch.container.mounts]
     paths = [
         *(incident.scratch, incident.stderr_path, *incident.folders, *incident.outputs),
+        *(*incident.absent_folders, *incident.partial_folders),
         *(
             path
             for each in launches

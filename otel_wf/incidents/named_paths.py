@@ -12,7 +12,12 @@ from otel_wf.incidents import command_line
 from otel_wf.incidents.container_line import host_path
 from otel_wf.incidents.launch import Container
 
+SYSTEM_FOLDERS = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sbin/", "/sys/", "/usr/")
 _MOST_TOKENS = 2000
+_NOT_THE_PROJECTS = (
+    r"(?:\w*(?:LIBRARY|PYTHON|CLASS|MODULE|CONFIG|NODE)_?|MAN|GO)?PATH|\w*(?:HOME|PREFIX|_ENV|LIBS?)(?:_\w+)?"
+    r"|(?:OLD)?PWD|_|TMP|TMPDIR|TEMP|(?:OTEL|TOIL|XDG|CONDA|MAMBA|APPTAINER|SINGULARITY)_\w*"
+)
 _SEPARATORS = r"""[\s=,:;|&<>()\[\]'"@]+"""
 
 
@@ -30,6 +35,11 @@ class Named(NamedTuple):
     files: dict[str, FileState]
     folders: list[str]
     tokens: list[str]  # Every path that it may mean, existing or not.
+
+
+def is_projects_variable(name: str) -> bool:
+    """Others lead to installed software or belong to the session, even when they point into the project."""
+    return not re.fullmatch(_NOT_THE_PROJECTS, name)
 
 
 def path_words(words: Iterable[str]) -> list[str]:

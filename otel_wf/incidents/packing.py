@@ -17,17 +17,19 @@ from otel_wf.incidents.layout import why_absent
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, InputFile, manifest_bytes
 from otel_wf.incidents.plan import Plan, plan_replay
 from otel_wf.incidents.programs import suspects
+from otel_wf.incidents.protection import START, protecting
 from otel_wf.incidents.rewriting import PLAIN_CHARACTERS
-from otel_wf.incidents.script import ROOT_VARIABLE, mirrored, quoted, run_lines
+from otel_wf.incidents.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
 from otel_wf.redaction import is_credential_file
 from otel_wf.text import for_terminal
 from otel_wf.units import NS_PER_S, format_size
 
 # Sequence data is often compressed already, and higher levels take several times as long.
 _COMPRESSION_LEVEL = 3
-_PROLOGUE = f"""\
+_HEAD = """\
 #!/bin/sh
-# Runs the failed command again, on copies of its inputs in a new folder. README.txt says what failed.
+# Runs the failed command again, on copies of its inputs in a new folder. README.txt says what failed."""
+_PROLOGUE = f"""\
 set -e
 otel_wf_pack=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
 otel_wf_folder=$(mktemp -d "$PWD/replay.XXXXXX")
@@ -111,7 +113,13 @@ def _member(name: str, size_bytes: int, incident: Incident) -> tarfile.TarInfo:
 
 def _script(plan: Plan) -> Iterator[str]:
     incident = plan.incident
+    yield _HEAD
+    if plan.launches:
+        yield from protecting(plan, run_lines(plan.launches, incident.stderr_path))
     yield _PROLOGUE
+    for what in plan.lacks:
+        yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"
+        yield lacking(what)
     yield from (f"mkdir -p {'-m 777 ' * plan.has_containers}{mirrored(path)}" for path in plan.folders)
     yield f'ln -s {shlex.quote("root" + plan.workdir)} "$otel_wf_folder/work"'
     for entry in incident.inputs:
@@ -121,19 +129,23 @@ def _script(plan: Plan) -> Iterator[str]:
         yield f"[ ! -e {here} ] || {{ mkdir -p {mirrored(os.path.dirname(path))} && ln -s {here} {place}; }}"
     yield "set +e"
     if plan.launches:
-        yield from run_lines(plan.launches, incident.stderr_path)
+        yield f"({START})"  # In a subshell, so that the trap stays.
     else:
         yield "echo 'The job failed in its own code, so there is no command. Its inputs are in work/.' >&2"
 
 
 def _placing(entry: InputFile, plan: Plan) -> Iterator[str]:
-    place = mirrored(entry.path)
+    place, lack = mirrored(entry.path), lacking(f"the original {entry.path}")
+    if entry.state == "changed":
+        yield lack
     if entry.stored is None:
         supplied, here = '"$otel_wf_pack"/' + shlex.quote("supplied" + entry.path), shlex.quote(entry.path)
         absent = shlex.quote(for_terminal(f"note: not in the pack; put a copy at supplied{entry.path}"))
         yield f"if [ -f {supplied} ]; then cp {supplied} {place}"
         yield f"elif [ -f {here} ]; then cp {here} {place}"
-        yield f"else printf '%s\\n' {absent} >&2; fi"
+        if entry.size_bytes is not None:
+            yield f"    [ $(wc -c <{place}) -eq {entry.size_bytes} ] || {lack}"
+        yield f"else printf '%s\\n' {absent} >&2; {lack}; fi"
         return
     if entry.path in plan.lists:
         yield f"printf %s {quoted(plan.lists[entry.path], secrets=False)} >{place}"
@@ -159,6 +171,9 @@ def _readme(incident: Incident) -> Iterator[str]:
             program.sha256
         )
     yield "Host: " + ", ".join(filter(None, (host.name, host.platform, host.cpu_model)))
+    yield from (f"Not saved, as it was a pipe: {stream}" for stream in incident.unsaved_streams)
+    if incident.start_error:
+        yield f"It could not start: {incident.start_error}"
     yield from incident.notes
     for title, text in (
         ("Inputs", "\n".join(listing(incident))),

@@ -5,17 +5,20 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_edits import bind, container_lines, edit_containers, option, with_options
-from otel_wf.incidents.container_line import ContainerLine, Option, mounts_of
+from otel_wf.incidents.container_line import RUNTIMES, ContainerLine, Option, mounts_of
+from otel_wf.incidents.host_text import HostText
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.manifest import Incident
-from otel_wf.incidents.named_paths import path_words
-from otel_wf.incidents.rewriting import MOST_LIST_BYTES, ROOT, PathMap, is_within
+from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, is_projects_variable, path_words
+from otel_wf.incidents.rewriting import ROOT, PathMap, is_within, small_text
+from otel_wf.incidents.shell_reading import Reading, read_shell
 
 # These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
 _SESSION_VARIABLES = (
@@ -26,7 +29,8 @@ _SESSION_VARIABLES = (
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
 # Snakemake's generated scripts hold a pickle, in which every path comes with its length.
-_NOT_A_LIST = ("\0", "snakemake preamble start")
+_NOT_A_LIST = "snakemake preamble start"
+_STDIN_NOTE = "What the job wrote to the command's stdin is not known."  # Before there was unsaved_streams.
 _USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
 
@@ -38,6 +42,9 @@ class Plan:
     folders: tuple[str, ...]
     lists: dict[str, str]  # The new content of the inputs that name other inputs.
     installed: tuple[str, ...]  # Programs and images that were not saved, but lie in a mirrored folder.
+    exposed: tuple[str, ...]  # Paths outside the mirror that the command still names.
+    lacks: tuple[str, ...]  # What it read in the run, and no replay can give it.
+    starts_containers: bool  # Also from a script.
 
     @property
     def workdir(self) -> str:
@@ -54,8 +61,13 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
     streams = [s.path for each in launches for s in (each.stdin, each.stdout, each.stderr) if s.path]
     files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
     files.update(_other_spellings(incident, files))
-    trees = {*incident.folders, *filter(None, [incident.scratch])}
-    on_host = PathMap(files, trees)
+    absent = incident.absent_folders
+    trees = {*incident.folders, *absent, *filter(None, [incident.scratch])}
+    stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
+    readings = [read_shell(each, lambda path, _: small_text(stored.get(path, ""))) for each in launches]
+    scripts = {path: text for reading in readings for path, text in reading.scripts.items()}
+    host = HostText(launches, readings, files, trees)
+    on_host = host.saved
     lines = list(_container_lines(incident))
     mounts = [m for line, cwd in lines for each in line.options for m in mounts_of(each, cwd, line.is_docker)]
     mirrored = {
@@ -77,22 +89,55 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
 
         return replace(
             launch,
-            argv=edit_containers(launch.argv, edit, on_host.rewrite),
+            argv=edit_containers(launch.argv, edit, partial(host.argument, launch=launch)),
             executable=launch.executable and on_host.rewrite(launch.executable),
-            environment=dict(_environment(launch, on_host, in_container)),
+            environment=dict(_environment(launch, host, in_container)),
         )
 
     folders = {*trees, *(each.cwd for each in launches), *map(os.path.dirname, map(os.path.normpath, files))}
     for launch in launches:
         places = (launch.environment.get(name, "") for name in _TEMPORARY_FOLDERS)
         folders.update(os.path.normpath(place) for place in places if on_host.moves(place))
+    folders.update(host.bases, mirrored - files, incident.partial_folders, map(os.path.dirname, absent))
+    lists = dict(_lists(incident, home, in_container if lines else host.paths)) if launches else {}
+    lists.update((path, new) for path, text in scripts.items() if (new := host.script_file(text)) != text)
+    installed = set(_installed(incident, on_host))
+    for reading in readings:
+        installed.update(p for p in reading.programs if any(is_within(p, top) for top in host.bases | trees))
+    installed = {path for path in installed - files if not any(is_within(path, top) for top in absent)}
+    moved = tuple(map(rewritten, launches))
+    texts = [lists.get(path, text) for path, text in scripts.items()]
+    exposed = {*_exposed(moved, texts, host), *(m.source for m in mounts if m.source not in mirrored)}
+    exposed.update(entry.path for entry in incident.inputs if entry.stored is None)
     return Plan(
         incident,
-        tuple(map(rewritten, launches)),
-        tuple(sorted(folders | (mirrored - files))),
-        dict(_lists(incident, home, in_container if lines else on_host)) if launches else {},
-        tuple(sorted(set(_installed(incident, on_host)) - files)),
+        moved,
+        tuple(sorted(path for path in folders if not any(is_within(path, top) for top in absent))),
+        lists,
+        tuple(sorted(installed)),
+        tuple(sorted(path for path in exposed if not (path + "/").startswith(SYSTEM_FOLDERS))),
+        tuple(_lacks(incident, readings, exposed)),
+        bool(lines) or any(re.search(rf"\b(?:{'|'.join(RUNTIMES)}) +(?:run|exec)\b", text) for text in texts),
     )
+
+
+def _exposed(launches: Sequence[Launch], scripts: Sequence[str], host: HostText) -> Iterator[str]:
+    texts = list(scripts)
+    for launch in launches:
+        texts += [
+            word for word in launch.argv if not launch.container or word not in launch.container.command
+        ]
+        texts += [value for name, value in launch.environment.items() if is_projects_variable(name)]
+    targets = {m.target for each in launches if each.container for m in each.container.mounts}
+    return (os.path.normpath(path) for path in host.left_in(texts) if path not in targets)
+
+
+def _lacks(incident: Incident, readings: Sequence[Reading], used_in_place: set[str]) -> Iterator[str]:
+    for stream in (*incident.unsaved_streams, *["stdin"] * (_STDIN_NOTE in incident.notes)):
+        yield f"{stream} (a pipe, which was not saved)"
+    for folder in incident.partial_folders:
+        if folder not in used_in_place and any(folder in reading.named for reading in readings):
+            yield f"the files in {folder} that the command does not name"
 
 
 def _container_lines(incident: Incident) -> Iterator[tuple[ContainerLine, str]]:
@@ -143,15 +188,15 @@ def _rewrite_container(
     return with_options(line, bind(line, Mount(ROOT, ROOT)))
 
 
-def _environment(launch: Launch, on_host: PathMap, in_container: PathMap) -> Iterator[tuple[str, str]]:
+def _environment(launch: Launch, host: HostText, in_container: PathMap) -> Iterator[tuple[str, str]]:
     for name, value in launch.environment.items():
         if re.fullmatch(r"(?:APPTAINER|SINGULARITY)_BIND(?:PATH)?", name):
             specs = (spec if ":" in spec else f"{spec}:{spec}" for spec in value.split(",") if spec)
-            new = ",".join(ROOT * on_host.moves(spec) + spec for spec in specs)
+            new = ",".join(ROOT * host.saved.moves(spec) + spec for spec in specs)
+        elif re.match("(?:APPTAINER|SINGULARITY)ENV_", name):
+            new = in_container.rewrite(value)
         else:
-            new = (in_container if re.match("(?:APPTAINER|SINGULARITY)ENV_", name) else on_host).rewrite(
-                value
-            )
+            new = host.variable(name, value)
         if not re.fullmatch(_SESSION_VARIABLES, name) or (name in _TEMPORARY_FOLDERS and new != value):
             yield name, new
 
@@ -161,11 +206,9 @@ def _lists(incident: Incident, home: Path, paths: PathMap) -> Iterator[tuple[str
     for entry in incident.inputs:
         if entry.stored is None or entry.path in read_from_offset:
             continue
-        copy = home / entry.stored
-        if copy.is_file() and copy.stat().st_size <= MOST_LIST_BYTES:
-            text = os.fsdecode(copy.read_bytes())
-            if not any(sign in text for sign in _NOT_A_LIST) and (new := paths.rewrite_list(text)) != text:
-                yield entry.path, new
+        text = small_text(home / entry.stored)
+        if text and _NOT_A_LIST not in text and (new := paths.rewrite_list(text)) != text:
+            yield entry.path, new
 
 
 def _installed(incident: Incident, on_host: PathMap) -> Iterator[str]:

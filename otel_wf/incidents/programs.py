@@ -32,7 +32,7 @@ def differences(plan: Plan, layout: Layout, swapped: Sequence[str]) -> Iterator[
     search_path = (
         launch.environment.get("PATH", "").replace(ROOT, layout.root) + ":" + os.environ.get("PATH", "")
     )
-    written = _as_written(launch)
+    written, saved = _as_written(launch), {entry.path for entry in incident.inputs if entry.stored}
     for program in suspects(incident):
         if program.sha256 is None or program.name in swapped:
             continue
@@ -41,7 +41,12 @@ def differences(plan: Plan, layout: Layout, swapped: Sequence[str]) -> Iterator[
         local = shutil.which(
             os.path.join(layout.root + launch.cwd, word) if "/" in word else word, path=search_path
         )
-        if local is None:
+        if program.path and program.path in saved and "/" in word:
+            if os.access(program.path, os.R_OK) and sha256_of(program.path) != program.sha256:
+                yield f"{program.path} has changed, and the saved copy runs. Give the new one with --swap."
+        elif local is None and launch.cwd in incident.absent_folders:
+            continue
+        elif local is None:
             yield f"{program.name} is not here; the run had {program.path}. Give yours with --swap."
         elif os.access(local, os.R_OK) and sha256_of(local) != program.sha256:
             yield f"{local} differs from the {program.name} that failed (SHA-256 {program.sha256[:12]})."

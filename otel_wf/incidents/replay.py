@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import subprocess
 import sys
@@ -14,9 +15,12 @@ from otel_wf.conventions import causes
 from otel_wf.incidents import command_line
 from otel_wf.incidents.culprit import find_culprit
 from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.protection import UNPROTECTED
+from otel_wf.incidents.script import NO_VERDICT
 from otel_wf.text import signal_name
 
 _TAIL_BYTES = 16 * 1024
+_NOT_STARTED = (126, command_line.NOT_FOUND_STATUS)
 _LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
 
 
@@ -24,6 +28,7 @@ class Outcome(NamedTuple):
     status: int
     signal: str | None
     program: str | None = None  # Where a debugger saw which one got the signal.
+    refused_write: bool = False
 
 
 def shell_status(returncode: int) -> int:
@@ -45,11 +50,12 @@ def hand_over(argv: Sequence[str | Path]) -> int:
         return shell_status(subprocess.call(argv))
 
 
-def run_script(script: Path, incident: Incident) -> Outcome:
+def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outcome:
+    argv, environment = ["/bin/sh", str(script), *options], {**os.environ, NO_VERDICT: "1"}
     tail = b""
     with (
         interrupts_left_to_child(),
-        subprocess.Popen(["/bin/sh", script], stderr=subprocess.PIPE, bufsize=0) as shell,
+        subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE, bufsize=0) as shell,
     ):
         while shell.stderr and (block := shell.stderr.read(65536)):
             sys.stderr.buffer.write(block)
@@ -58,18 +64,38 @@ def run_script(script: Path, incident: Incident) -> Outcome:
     status, launch = shell_status(shell.returncode), incident.launches[-1]
     words = launch.container.command if launch.container else launch.argv
     number = find_culprit(words, status, tail.decode(errors="replace"), {}).signal
-    return Outcome(status, signal_name(number) if number else None)
+    refused = b"Read-only file system" in tail and UNPROTECTED not in options
+    return Outcome(status, signal_name(number) if number else None, refused_write=refused)
 
 
-def verdict(incident: Incident, outcome: Outcome) -> str:
+def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
     if outcome.status == 128 + signal.SIGINT and incident.signal != "SIGINT":
         return "It was interrupted."
+    lacked = "; ".join(lacks[:3]) + f"; and {len(lacks) - 3:,} more" * (len(lacks) > 3)
+    passed = outcome.status == 0 and not outcome.signal
+    if outcome.refused_write and not outcome.signal and "Read-only" not in (incident.stderr_tail or ""):
+        return (
+            f"Inconclusive: exit {outcome.status}, after a write outside the replay's folder was refused. "
+            "--unprotected lets it write there, over the real files."
+        )
+    if lacks and passed:
+        return f"Inconclusive: it exited 0, but the replay lacked {lacked}."
+    return _compared(incident, outcome) + f" The replay lacked {lacked}." * bool(lacks)
+
+
+def _compared(incident: Incident, outcome: Outcome) -> str:
+    if (cwd := incident.launches[-1].cwd) in incident.absent_folders:
+        return f"The same failure as in the run: it cannot start, as its working folder {cwd} did not exist."
     now = outcome.signal or f"exit {outcome.status}"
     now += f" in {outcome.program}" if outcome.program else ""
     status = (
         command_line.NOT_FOUND_STATUS if incident.cause == causes.COMMAND_NOT_FOUND else incident.exit_status
     )
     then = incident.signal or (incident.cause if status is None else f"exit {status}")
+    if incident.start_error and incident.cause != causes.COMMAND_NOT_FOUND:
+        if outcome.status in _NOT_STARTED:
+            return f"The same failure as in the run: it cannot start ({incident.start_error})."
+        return f"In the run it could not start ({incident.start_error}). Here a shell started it: {now}."
     limits = " A replay has none of the job's limits." * (incident.cause in _LIMITS)
     if incident.cause == causes.MISSING_OUTPUT and outcome.status == status:
         return f"It ended as in the run ({now}), where an output was then missing. See what it made."

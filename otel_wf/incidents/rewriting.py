@@ -6,24 +6,37 @@ A root never needs quoting, which makes that right in any shell string, mount or
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 # Stands for the mirror's root until that is known. No argument or variable can hold this character.
 ROOT = "\0"
 PLAIN_CHARACTERS = "A-Za-z0-9_./-"
-MOST_LIST_BYTES = 2**20
+_MOST_TEXT_BYTES = 2**20
 # A slash that begins a path: not inside a name or a URL, but also as in -I/path and file:///path.
 _START = re.compile(r"""(?:(?<![\w./~*?+%)}\]\0-])|(?<=file://)|(?<=:-)|(?<=(?<![^\s'"])-[A-Za-z]))/(?!/)""")
 _AFTER_VARIABLE = re.compile(r"""\$(?:\w+|\{\w+\})"$""")
 _NAME_GOES_ON = re.compile(r"[\w.+~%#-]")
+_NO_FIXED_NAME = re.compile(r"""/(?:$|[\s'";&|)]|[\w.-]*[$`])""")
 
 
 class PathMap:
-    """Moves ``files``, and all in ``folders``, unless a longer match is among the folders ``kept``."""
+    """Moves ``files``, and all in ``folders``, unless a longer match is among the folders ``kept``.
 
-    def __init__(self, files: Iterable[str], folders: Iterable[str], kept: Iterable[str] = ()) -> None:
-        self._files = {form for path in files for form in _spellings(path)}
+    ``bases`` are folders that move where they stand alone, or before a name that a shell fills in.
+    """
+
+    def __init__(
+        self,
+        files: Iterable[str],
+        folders: Iterable[str],
+        kept: Iterable[str] = (),
+        bases: Iterable[str] = (),
+    ) -> None:
+        self._bases = {form for path in bases for form in _spellings(path)}
+        self._files = {form for path in files for form in _spellings(path)} | self._bases
         self._folders = {form for path in folders for form in _spellings(path)}
         self._kept = {form for path in kept for form in _spellings(path)}
         self._lengths = sorted({*map(len, self._files | self._folders | self._kept)}, reverse=True)
@@ -55,7 +68,20 @@ class PathMap:
                 return False
             if path in self._folders or (path in self._files and following != "/"):
                 return True
+            if path in self._bases and _NO_FIXED_NAME.match(text, start + length):
+                return True
         return False
+
+
+def small_text(path: str | Path) -> str | None:
+    """The content of a file that may be a list or a script."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > _MOST_TEXT_BYTES:
+            return None
+        content = Path(path).read_bytes()
+    except OSError:
+        return None
+    return None if b"\0" in content else os.fsdecode(content)
 
 
 def needs_no_quoting(path: str) -> bool:

@@ -9,10 +9,13 @@ from collections.abc import Iterator, Sequence
 from otel_wf.incidents.launch import Launch
 from otel_wf.incidents.rewriting import ROOT
 from otel_wf.redaction import placeholder
+from otel_wf.text import for_terminal
 
 ROOT_VARIABLE = "otel_wf_root"
 # What the job read through a pipe may be gigabytes of binary data.
 STDOUT_FILE = "stdout.txt"
+NO_VERDICT = "otel_wf_no_verdict"  # Set by a caller that gives its own.
+_LACKS = "otel_wf_lacks"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _SECRET = rf"\[redacted:({_NAME})\]"
 
@@ -39,6 +42,11 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
     return sorted({name for text in texts for name in re.findall(_SECRET, text)})
 
 
+def lacking(what: str) -> str:
+    """A line that adds to what ``run_lines`` says after the command."""
+    return f'export {_LACKS}="${{{_LACKS}:+${_LACKS}; }}"{shlex.quote(for_terminal(what))}'
+
+
 def run_lines(launches: Sequence[Launch], stderr_path: str | None = None) -> Iterator[str]:
     """Runs the launches as one pipe, and exits with the last one's status."""
     if names := secret_names(launches):
@@ -54,6 +62,9 @@ def run_lines(launches: Sequence[Launch], stderr_path: str | None = None) -> Ite
     merged = last.stdout if last.stderr.kind == "stdout" else last.stderr
     if log := stderr_path or merged.path:
         yield f"[ ! -f {mirrored(log)} ] || tail -c 4000 {mirrored(log)} >&2"
+    said = f'"Inconclusive: it exited 0, but the replay lacked ${_LACKS}."'
+    is_due = f'[ "$otel_wf_status" = 0 ] && [ -n "${{{_LACKS}-}}" ] && [ -z "${{{NO_VERDICT}-}}" ]'
+    yield f"if {is_due}; then printf '%s\\n' {said} >&2; fi"
     yield 'exit "$otel_wf_status"'
 
 

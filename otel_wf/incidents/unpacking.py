@@ -14,7 +14,7 @@ from pathlib import Path
 
 from otel_wf.errors import UserError
 from otel_wf.incidents.host import sha256_of
-from otel_wf.incidents.inputs import MOST_FILES
+from otel_wf.incidents.leads import MOST_FILES
 from otel_wf.incidents.manifest import MANIFEST_FILE, MOST_MANIFEST_BYTES, read_manifest
 from otel_wf.units import MIB, format_size
 
