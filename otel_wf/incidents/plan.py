@@ -116,7 +116,7 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
         lists,
         tuple(sorted(installed)),
         tuple(sorted(path for path in exposed if not (path + "/").startswith(SYSTEM_FOLDERS))),
-        tuple(_lacks(incident, readings, exposed)),
+        tuple(_lacks(incident, readings, {*exposed, *targets} - mirrored)),
         bool(lines) or any(re.search(rf"\b(?:{'|'.join(RUNTIMES)}) +(?:run|exec)\b", text) for text in texts),
     )
 
@@ -132,11 +132,11 @@ def _exposed(launches: Sequence[Launch], scripts: Sequence[str], host: HostText)
     return (os.path.normpath(path) for path in host.left_in(texts) if path not in targets)
 
 
-def _lacks(incident: Incident, readings: Sequence[Reading], used_in_place: set[str]) -> Iterator[str]:
+def _lacks(incident: Incident, readings: Sequence[Reading], not_mirrored: set[str]) -> Iterator[str]:
     for stream in (*incident.unsaved_streams, *["stdin"] * (_STDIN_NOTE in incident.notes)):
         yield f"{stream} (a pipe, which was not saved)"
     for folder in incident.partial_folders:
-        if folder not in used_in_place and any(folder in reading.named for reading in readings):
+        if folder not in not_mirrored and any(folder in reading.named for reading in readings):
             yield f"the files in {folder} that the command does not name"
 
 
