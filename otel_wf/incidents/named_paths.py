@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from otel_wf.guard import raise_if_the_jobs
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_line import host_path
 from otel_wf.incidents.launch import Container
@@ -67,7 +68,8 @@ def snapshot(argv: Sequence[str], cwd: str, container: Container | None, stdin: 
     for path in named.tokens:
         try:
             status = os.stat(path)
-        except OSError:
+        except OSError as error:
+            raise_if_the_jobs(error)
             continue
         if stat.S_ISREG(status.st_mode):
             named.files[path] = FileState.of(status)

@@ -32,9 +32,10 @@ def names_of(description: Any) -> Names:
         name = getattr(description, NAME_STAMP, None) or _readable(unit)
         if kind == WDL_TASK_JOB:
             name = name.removesuffix(".command").partition(".")[2] or name.removesuffix(".command")
-        name = name or kind
-        parts = [part for part in name.split(".") if not re.fullmatch(r"(?:iteration)?\d+", part)]
-        return Names(".".join(parts) or name, name, False)
+        parts = (name or kind).split(".")
+        shards = [part for part in parts if re.fullmatch(r"(?:iteration)?\d+", part)]
+        step = [part for part in parts if part not in shards]
+        return Names(".".join(step or shards), ".".join(step + shards), False)
     if re.fullmatch(_INTERNAL, kind):
         return Names(kind, f"{kind} {_readable(unit)}".strip(), True)
     return Names(kind, unit or kind, False)

@@ -23,7 +23,7 @@ def test_a_wdl_workflow_is_traced_and_measured_under_docker(docker):
     assert json.loads(done.stdout) == {"count.counts": [4], "count.parents": ["none"]}
     assert_whole(workspace.recording())
     (task,) = [task for task in workspace.recording().tasks() if not task.internal]
-    assert (task.step, task.name, task.usage.input_bytes) == ("lines", "0.lines", 8)
+    assert (task.step, task.name, task.usage.input_bytes) == ("lines", "lines.0", 8)
     (command,) = workspace.spans("subprocess")
     assert (command.name, command.text(attr.CONTAINER_IMAGE)) == ("wc | dd | sleep", IMAGE)
     assert (command.integer(attr.EXIT_CODE), command.failed) == (3, False)
