@@ -1,15 +1,18 @@
-"""CPU time of whole process trees, taken in turns so that a busy moment hits every side alike."""
+"""CPU time of whole process trees, taken side by side so that a busy moment hits every side alike."""
 
 import os
 import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.workspace import Workspace
 
 OFF = {"TOIL_OTEL_ENDPOINT": None}
+Sides = Mapping[str, Callable[[], float]]
+Timings = dict[str, list[float]]
 
 
 def as_users_run_it(folder: str | Path) -> Workspace:
@@ -30,12 +33,27 @@ def cpu_s(workspace: Workspace, *command: object, env: Mapping[str, object] | No
     return usage.ru_utime + usage.ru_stime
 
 
-def medians(sides: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    taken: dict[str, list[float]] = {name: [] for name in sides}
+def in_turns(sides: Sides, rounds: int) -> Timings:
+    taken: Timings = {name: [] for name in sides}
     for number in range(rounds):
         for name in reversed(list(sides)) if number % 2 else sides:
             taken[name].append(sides[name]())
-    return {name: statistics.median(values) for name, values in taken.items()}
+    return taken
+
+
+def at_once(sides: Sides, rounds: int) -> Timings:
+    """For small differences between long runs: a shared machine's speed drifts by more in one turn."""
+    with ThreadPoolExecutor(len(sides)) as pool:
+        taken = [list(pool.map(lambda side: side(), sides.values())) for _ in range(rounds)]
+    return {name: [row[index] for row in taken] for index, name in enumerate(sides)}
+
+
+def compare(what: str, times_s: list[float], against_s: list[float]) -> None:
+    """Shows the median of the rounds' ratios."""
+    ratios = sorted(one / other for one, other in zip(times_s, against_s, strict=True))
+    low, high = ratios[len(ratios) // 4], ratios[-1 - len(ratios) // 4]
+    sides = f"{statistics.median(times_s):.3g} s against {statistics.median(against_s):.3g} s"
+    show(what, statistics.median(ratios), f"{sides}; quartiles {low:.3f} to {high:.3f}")
 
 
 def show(what: str, ratio: float, detail: str) -> None:

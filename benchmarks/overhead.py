@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from benchmarks.measure import OFF, as_users_run_it, cpu_s, medians, show
+from benchmarks.measure import OFF, as_users_run_it, at_once, compare, cpu_s, in_turns, show
 from tests.support.receiver import Receiver
 from tests.support.tasks import Ran
 
@@ -53,7 +53,7 @@ def task_watched():
 
 def toil_s(folder: str, body: str, env: dict[str, object]) -> float:
     workspace = as_users_run_it(folder)
-    return cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true"), env=env)
+    return cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true", "--maxCores=1"), env=env)
 
 
 def jobs(folder: str, rounds: int) -> None:
@@ -63,19 +63,17 @@ def jobs(folder: str, rounds: int) -> None:
         "ours": lambda: toil_s(folder, NO_OPS, {"TOIL_OTEL_ENDPOINT": receiver.url}),
         "sdk": lambda: toil_s(folder, WITH_THE_SDK, {**OFF, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}),
     }
-    taken = medians(sides, rounds)
-    detail = f"{taken['ours']:.1f} s against {taken['plain']:.1f} s; {len(receiver.spans)} spans received"
-    show("40 no-op jobs / plain Toil", taken["ours"] / taken["plain"], detail)
-    show("the SDK in every worker / plain Toil", taken["sdk"] / taken["plain"], f"{taken['sdk']:.1f} s")
+    taken = at_once(sides, rounds)
+    compare("40 no-op jobs / plain Toil", taken["ours"], taken["plain"])
+    compare("the SDK in every worker / plain Toil", taken["sdk"], taken["plain"])
+    assert len(receiver.spans) == rounds * (40 + 2 + 40 * 3), "a side did not send all its spans"
     receiver.close()
 
 
 def commands(folder: str, rounds: int) -> None:
-    taken = medians(
-        {"plain": lambda: toil_s(folder, COMMANDS, OFF), "ours": lambda: toil_s(folder, COMMANDS, {})}, rounds
-    )
-    detail = f"{taken['ours']:.2f} s against {taken['plain']:.2f} s"
-    show("1,000 commands / plain Toil", taken["ours"] / taken["plain"], detail)
+    sides = {"plain": lambda: toil_s(folder, COMMANDS, OFF), "ours": lambda: toil_s(folder, COMMANDS, {})}
+    taken = in_turns(sides, rounds)
+    compare("1,000 commands / plain Toil", taken["ours"], taken["plain"])
 
 
 def watching(folder: str, rounds: int) -> None:
@@ -96,6 +94,5 @@ def start(folder: str, rounds: int) -> None:
         name: lambda name=name: cpu_s(workspace, f"{name}/bin/python", "-c", "", env=OFF)
         for name in ("bare", "ours")
     }
-    taken = medians(sides, 200 * rounds)
-    detail = f"{taken['ours'] * 1000:.2f} ms against {taken['bare'] * 1000:.2f} ms"
-    show("Python's start, switched off / without the package", taken["ours"] / taken["bare"], detail)
+    taken = in_turns(sides, 200 * rounds)
+    compare("Python's start, switched off / without the package", taken["ours"], taken["bare"])

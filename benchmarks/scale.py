@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from benchmarks.measure import as_users_run_it, cpu_s, medians, show
+from benchmarks.measure import as_users_run_it, compare, cpu_s, in_turns, show
 from tests.support.receiver import Receiver
 from tests.support.workspace import Workspace
 
@@ -32,15 +32,13 @@ def scale(folder: str, rounds: int) -> None:
         "files left by 100,000 jobs", len(files), f"{sum(path.stat().st_size for path in files) / 1e6:.0f} MB"
     )
     for name, measure in {"sending": _send_s, "tasks": _tasks_s, "report": _report_s}.items():
-        taken = medians({str(count): lambda w=w, m=measure: m(w) for count, w in runs.items()}, rounds)
-        small_s, large_s = taken.values()
-        show(f"{name}: 100,000 / 10,000", large_s / small_s, f"{large_s:.1f} s against {small_s:.1f} s")
+        taken = in_turns({str(count): lambda w=w, m=measure: m(w) for count, w in runs.items()}, rounds)
+        compare(f"{name}: 100,000 / 10,000", taken[str(LARGE)], taken[str(SMALL)])
     show("the report of 100,000 tasks, MB", (runs[LARGE].path / "report.html").stat().st_size / 1e6, "")
     sides = {name: lambda name=name: cpu_s(runs[LARGE], "otel-wf", name) for name in ("why", "status")}
-    taken = medians({**sides, "parse": lambda: cpu_s(runs[LARGE], sys.executable, "-c", PARSE)}, rounds)
+    taken = in_turns({**sides, "parse": lambda: cpu_s(runs[LARGE], sys.executable, "-c", PARSE)}, rounds)
     for name in sides:
-        detail = f"{taken[name]:.2f} s against {taken['parse']:.1f} s"
-        show(f"{name} at 100,000 / parsing the recording", taken[name] / taken["parse"], detail)
+        compare(f"{name} at 100,000 / parsing the recording", taken[name], taken["parse"])
 
 
 def _send_s(workspace: Workspace) -> float:

@@ -4,8 +4,6 @@ A hook is a generator. What precedes its ``yield`` runs before the original func
 runs after it, each under the guard. A hook that returns without yielding has no interest in the call.
 """
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Iterator

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from otel_wf.capture.seams import PATCHES
-from otel_wf.capture.usage import reaping
 
 if TYPE_CHECKING:
     from otel_wf.capture.task import Task
@@ -49,7 +48,6 @@ def task() -> Task | None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    reaping.forget_lock()
     for task in running:
         task.continue_in_fork()
 

@@ -1,7 +1,5 @@
 """The files that a task takes in and puts out."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
 from otel_wf.capture.channel import FileChannel, RelayChannel, Store
@@ -16,7 +17,10 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import Span, Value, known, new_span_id
-from otel_wf.redaction import Redactor
+from otel_wf.threads import no_fork
+
+if TYPE_CHECKING:
+    from otel_wf.redaction import Redactor
 
 
 class Worker:
@@ -51,7 +55,11 @@ class Worker:
     @property
     def redactor(self) -> Redactor:
         """Made on first use, since a task that starts no command and does not fail writes no text."""
-        self._redactor = self._redactor or Redactor()
+        if self._redactor is None:
+            with no_fork:
+                from otel_wf.redaction import Redactor
+
+            self._redactor = Redactor()
         for environment in self._environments:
             self._redactor.learn_environment(environment)
         self._environments = []

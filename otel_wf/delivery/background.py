@@ -14,7 +14,7 @@ from otel_wf.settings import Settings
 from otel_wf.text import counted
 from otel_wf.threads import start_thread
 
-_EVERY_S = 1.0
+_EVERY_S = 3.0
 _LONGEST_BACKOFF_S = 60.0
 _LONGEST_RETRY_AFTER_S = 3600.0
 PATIENCE_AT_END_S = 3.5

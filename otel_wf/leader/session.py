@@ -34,7 +34,7 @@ from otel_wf.settings import Settings
 from otel_wf.text import counted
 from otel_wf.threads import start_thread
 
-_QUICKEST_STEP_S, _SLOWEST_STEP_S = 0.5, 5.0
+_QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _LAST_LOOK_S = 1.0
 # The recording's metrics are for other tools, so they are written ever more rarely.
 _FIRST_METRICS_S, _RAREST_METRICS_S = 60.0, 6 * 3600.0

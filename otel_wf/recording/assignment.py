@@ -1,7 +1,5 @@
 """What a worker needs to know to record its job. It holds no secret, since it goes on the submit line."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

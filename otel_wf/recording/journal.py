@@ -4,8 +4,6 @@ A line is a checksum and a JSON list of the record's kind, the writer's time and
 Records may be read twice or out of order without harm.
 """
 
-from __future__ import annotations
-
 import json
 import time
 import zlib

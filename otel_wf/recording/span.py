@@ -1,7 +1,5 @@
 """A span as a plain record, the same in a journal, in the recording and on its way out."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -38,7 +36,7 @@ class SpanRef(NamedTuple):
         return f"00-{self.trace_id}-{self.span_id}-01"
 
     @staticmethod
-    def from_traceparent(header: str | None) -> SpanRef | None:
+    def from_traceparent(header: str | None) -> "SpanRef | None":
         match = re.fullmatch(r"\w\w-([0-9a-f]{32})-([0-9a-f]{16})-\w\w", (header or "").strip().lower())
         return SpanRef(match[1], match[2]) if match and int(match[1], 16) and int(match[2], 16) else None
 
@@ -57,6 +55,8 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Span:
+    """Never changed: each method gives a new one."""
+
     trace_id: str
     span_id: str
     parent_id: str | None
@@ -69,7 +69,7 @@ class Span:
     error: str | None = None  # The status message of a failed span.
 
     @property
-    def ref(self) -> SpanRef:
+    def ref(self) -> "SpanRef":
         return SpanRef(self.trace_id, self.span_id)
 
     @property
@@ -103,29 +103,29 @@ class Span:
     def flag(self, name: str) -> bool:
         return self.attributes.get(name) is True
 
-    def with_attributes(self, attributes: Mapping[str, Value | None]) -> Span:
+    def with_attributes(self, attributes: Mapping[str, Value | None]) -> "Span":
         # Spelled out, since this runs several times for each command and replace() is slow.
         merged = {**self.attributes, **known(attributes)}
         ids = self.trace_id, self.span_id, self.parent_id
         return Span(*ids, self.name, self.start_ns, self.end_ns, merged, self.links, self.events, self.error)
 
-    def without(self, name: str) -> Span:
+    def without(self, name: str) -> "Span":
         if name not in self.attributes:
             return self
         return replace(self, attributes={key: value for key, value in self.attributes.items() if key != name})
 
-    def with_link(self, target: SpanRef, link_type: str) -> Span:
+    def with_link(self, target: SpanRef, link_type: str) -> "Span":
         return replace(self, links=(*self.links, Link(*target, link_type)))
 
-    def with_event(self, name: str, time_ns: int, attributes: Attributes | None = None) -> Span:
+    def with_event(self, name: str, time_ns: int, attributes: Attributes | None = None) -> "Span":
         return replace(self, events=(*self.events, Event(name, time_ns, attributes or {})))
 
-    def ended(self, end_ns: int, error: str | None = None) -> Span:
+    def ended(self, end_ns: int, error: str | None = None) -> "Span":
         return replace(self, end_ns=max(end_ns, self.start_ns), error=error)
 
     def child(
         self, span_type: str, name: str, start_ns: int, attributes: Mapping[str, Value | None] | None = None
-    ) -> Span:
+    ) -> "Span":
         """A new open span below this one, which says what run, step and task it is part of."""
         inherited = {key: self.attributes[key] for key in _INHERITED if key in self.attributes}
         own = {attr.SPAN_TYPE: span_type, **inherited, **known(attributes or {})}

@@ -1,7 +1,5 @@
 """What a task or command asked for and used. ``None`` means not measured, and is never shown as 0."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +9,8 @@ from otel_wf.recording.span import Span, Value, known
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """What was used. docs/resources.md defines each figure."""
+
     cpu_s: float | None = None
     cpu_user_s: float | None = None
     cpu_system_s: float | None = None
@@ -36,12 +36,14 @@ class Usage:
         return known({name: getattr(self, field) for field, name in _USAGE.items()})
 
     @staticmethod
-    def of(span: Span) -> Usage:
+    def of(span: Span) -> "Usage":
         return Usage(**_pick(span, _USAGE))
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """What was asked for."""
+
     cores: float | None = None
     memory_bytes: int | None = None
     disk_bytes: int | None = None
@@ -52,7 +54,7 @@ class Request:
         return known({name: getattr(self, field) for field, name in _REQUEST.items()})
 
     @staticmethod
-    def of(span: Span) -> Request:
+    def of(span: Span) -> "Request":
         return Request(**_pick(span, _REQUEST))
 
 

@@ -1,7 +1,5 @@
 """The usage of one command, and the programs seen inside it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

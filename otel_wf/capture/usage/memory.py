@@ -1,7 +1,5 @@
 """How much memory a set of processes holds at one time, with shared pages counted once."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """One process at one moment."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from otel_wf.capture.usage.totals import Totals
@@ -26,6 +24,7 @@ class Process(NamedTuple):
     memory: Memory
     totals: Totals  # With the children that it has waited for.
     children: tuple[int, ...]
+    stat: bytes = b""  # What it was read from.
 
     @property
     def image(self) -> Image:

@@ -42,6 +42,8 @@ def read_process(pid: int, before: Process | None = None) -> Process | None:
     stat = read(f"/proc/{pid}/stat")
     if not stat:
         return None
+    if before is not None and stat == before.stat:
+        return before  # It has used no CPU and touched no page, so it has started no child either.
     head, _, rest = stat.rpartition(b") ")
     fields = rest.split()
     started, threads = int(fields[19]) / _TICKS_PER_S, int(fields[17])
@@ -70,6 +72,7 @@ def read_process(pid: int, before: Process | None = None) -> Process | None:
         memory,
         Totals(user_s / _TICKS_PER_S, system_s / _TICKS_PER_S, *io),
         _children(pid, threads),
+        stat if threads == 1 else b"",
     )
 
 

@@ -45,10 +45,13 @@ def _take(pid: int, options: int, io: Io | None, before: tuple[float, Totals] | 
     return Reaped(found, status, cpu_of(usage, io or UNKNOWN_IO), max_rss_bytes(usage)) if found else None
 
 
-def forget_lock() -> None:
+def _forget_lock() -> None:
     """After a fork, the thread that held it is gone."""
     global _lock
     _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_lock)
 
 
 def _step(bystanders_bytes: float, totals: Totals) -> Io | None:

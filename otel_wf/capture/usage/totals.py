@@ -1,7 +1,5 @@
 """Counters that only grow. NaN stands for unknown, so that it spreads through every sum."""
 
-from __future__ import annotations
-
 import math
 import operator
 import resource
@@ -28,13 +26,13 @@ class Totals(NamedTuple):
     def io(self) -> Io:
         return self[2:]
 
-    def plus(self, other: Totals) -> Totals:
+    def plus(self, other: "Totals") -> "Totals":
         return Totals(*map(operator.add, self, other))
 
-    def minus(self, other: Totals) -> Totals:
+    def minus(self, other: "Totals") -> "Totals":
         return Totals(*map(operator.sub, self, other))
 
-    def at_least(self, earlier: Totals) -> Totals:
+    def at_least(self, earlier: "Totals") -> "Totals":
         """A process that exits during a sample is missed by it, but a total cannot have gone down."""
         return Totals(*(then if then > now else now for now, then in zip(self, earlier, strict=True)))
 

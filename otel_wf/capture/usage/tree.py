@@ -65,7 +65,7 @@ class ProcessTree:
         for pid, parent in queue:
             if pid not in self.processes and (process := system.read_process(pid, before.get(pid))):
                 if parent and process.forked and _may_be_vfork(process, parent):
-                    process = process._replace(memory=Memory(), faults=-1)
+                    process = process._replace(memory=Memory(), faults=-1, stat=b"")
                 self.processes[pid] = process
                 queue += [(child, process) for child in process.children]
 

@@ -1,7 +1,5 @@
 """Names and requests, read from Toil's job descriptions."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_wf.capture import current
-from otel_wf.capture.exceptions import exception_facts
 from otel_wf.capture.task import Task
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
@@ -54,6 +53,8 @@ def _note_crash(record: logging.LogRecord) -> bool:
     error = sys.exc_info()[1]
     if _worker is not None and record.levelno == logging.CRITICAL and error is not None:
         with guard("noting a worker's crash"):
+            from otel_wf.capture.exceptions import exception_facts
+
             _worker.note(exception_facts(error, _worker.redactor))
     return True
 
