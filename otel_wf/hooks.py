@@ -7,12 +7,12 @@ runs after it, each under the guard. A hook that returns without yielding has no
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from functools import wraps
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import wrapt
-
 from otel_wf.guard import guard, warn_once
+from otel_wf.patching import after_import, stand_in
 from otel_wf.threads import no_fork
 
 
@@ -76,37 +76,6 @@ Hook = Callable[[Call], Steps | None]
 _positions: dict[object, dict[str, int]] = {}
 
 
-class _Copyable:
-    """Jobs pickle and copy functions, as in ``pool.map(os.remove, paths)``. wrapt's wrappers refuse to."""
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return self
-
-
-class _PatchedMethod(_Copyable, wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
-    def __reduce_ex__(self, protocol: object) -> Any:
-        if self._self_instance is None:
-            return self._self_parent.__reduce_ex__(protocol)
-        return getattr, (self._self_instance, self.__name__)
-
-
-class _Patched(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    __bound_function_wrapper__ = _PatchedMethod
-    _self_address = ""
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        from pkgutil import resolve_name
-
-        return resolve_name, (self._self_address,)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        # A built-in function does not become a method when it is kept in a class.
-        return super().__get__(instance, owner) if hasattr(self.__wrapped__, "__get__") else self
-
-
 class Patches:
     """A table of seams, applied as each module is imported and undone together."""
 
@@ -123,7 +92,7 @@ class Patches:
                 self._patch_module(name)
             elif name not in self._watched:
                 self._watched.add(name)
-                wrapt.register_post_import_hook(lambda module: self._patch_module(module.__name__), name)
+                after_import(name, self._patch_module)
 
     def undo(self) -> None:
         self._wanted = False
@@ -157,19 +126,21 @@ class Patches:
                 return wrapped(*args, **kwargs)
             return call_through(seam.hook, Call(wrapped, instance, args, kwargs))
 
-        patched = _Patched(inspect.getattr_static(owner, name), wrapper)
-        patched._self_address = f"{seam.module}:{seam.target}"
+        function, is_method = inspect.getattr_static(owner, name), isinstance(owner, type)
+        patched = stand_in(function, wrapper, seam.module, seam.target, is_method=is_method)
         setattr(owner, name, patched)
         self._undo[seam] = (owner, name, original, patched)
 
 
 def patch_object(instance: object, method: str, hook: str) -> None:
     """For a method that each of many classes defines anew. The patch lasts as long as the object."""
+    original = getattr(instance, method)
 
-    def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return call_through(hook, Call(wrapped, instance, args, kwargs))
+    @wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return call_through(hook, Call(original, instance, args, kwargs))
 
-    setattr(instance, method, wrapt.FunctionWrapper(getattr(instance, method), wrapper))
+    setattr(instance, method, patched)
 
 
 def locate(seam: Seam) -> tuple[Any, str] | None:

@@ -13,7 +13,7 @@ from tests.support.servers import program
 from tests.support.workspace import BIN
 
 ROOT = Path(__file__).parent.parent
-LOADED = "import sys; print(sorted(name for name in sys.modules if name.startswith(('otel_wf', 'wrapt'))))"
+LOADED = "import sys; print(sorted(name for name in sys.modules if name.startswith('otel_wf')))"
 HELLO = "def root(job): return subprocess.check_output(['echo', 'hello'], text=True)"
 OFF = {"TOIL_OTEL_ENDPOINT": None}
 
@@ -69,6 +69,15 @@ def test_this_toil_has_every_seam():
 
     for seam in SEAMS:
         assert seam.optional or (import_module(seam.module) and locate(seam)), seam
+
+
+def test_a_module_is_patched_when_imported_and_keeps_its_own_loader(workspace):
+    script = """
+    import importlib.machinery, inspect, toil.leader
+    assert inspect.unwrap(toil.leader.Leader.run) is not toil.leader.Leader.run
+    assert type(toil.leader.__spec__.loader) is type(toil.leader.__loader__) is importlib.machinery.SourceFileLoader
+    """
+    assert workspace.run(sys.executable, workspace.write("check.py", script)).stderr == ""
 
 
 def test_a_missing_seam_costs_one_warning_that_names_the_feature(capsys):

@@ -24,7 +24,7 @@ from otel_wf.units import MIB
 
 _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its clean-up is not delayed.
 _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
-_OUR_PLUMBING = ("otel_wf.hooks", "otel_wf.capture.")
+_OUR_PLUMBING = ("otel_wf.hooks", "otel_wf.patching", "otel_wf.capture.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
 _last_environment: tuple[object, dict[str, str]] = (None, {})
 
