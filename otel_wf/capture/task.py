@@ -102,8 +102,7 @@ class Task:
             if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
                 self.meter.lose_children()
             self.meter.commands.append(command.meter)
-            if self.meter.daemons:
-                self.meter.daemons.span_ids.add(command.span.span_id)
+            self.meter.span_ids.add(command.span.span_id)
             self.sampler.look_soon()
 
     def usage(self, *, running: bool = False) -> Usage:
@@ -125,7 +124,8 @@ class Task:
         self.sampler.stop()
         with guard("measuring a task"):
             if self.commands_begun:
-                self.meter.find_daemons()
+                with system.not_the_tasks():
+                    self.meter.find_daemons()
             self.meter.finish()
         for command in list(self.commands.values()):
             with guard("closing a command"):

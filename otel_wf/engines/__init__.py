@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,8 @@ endpoint_from_code: str | None = None  # Set by otel_wf.instrument().
 
 
 def patches() -> list[Patches]:
-    return [import_module(name).PATCHES for name in _SEAM_TABLES]
+    is_toil_worker = sys.argv[0].endswith("_toil_worker")  # It runs for every job, and hosts no other engine.
+    return [import_module(name).PATCHES for name in (_SEAM_TABLES[:1] if is_toil_worker else _SEAM_TABLES)]
 
 
 def current_settings() -> Settings:

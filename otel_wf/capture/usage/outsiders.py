@@ -16,10 +16,10 @@ from otel_wf.threads import no_fork
 class DaemonFinder:
     """Knows a daemon by the TRACEPARENT it inherited, or by a stderr that is the worker's own log."""
 
-    def __init__(self, worker_log: str | None) -> None:
-        self.span_ids: set[str] = set()
+    def __init__(self, worker_log: str | None, span_ids: Collection[str], task_age_s: float) -> None:
+        self._span_ids = span_ids
         self._worker_log = worker_log
-        self._since_s = time.clock_gettime(time.CLOCK_BOOTTIME) - 0.02
+        self._since_s = time.clock_gettime(time.CLOCK_BOOTTIME) - task_age_s - 0.02
         self._checked: set[str] = set()
         self._ration = Ration(share=0.0005, allowance_s=0.05)
 
@@ -40,7 +40,7 @@ class DaemonFinder:
             by_log = False
         if not by_log:
             found = re.search(rb"TRACEPARENT=00-\w+-(\w+)", procfs.read(f"/proc/{pid}/environ") or b"")
-            if found is None or found[1].decode() not in self.span_ids:
+            if found is None or found[1].decode() not in self._span_ids:
                 return False
         process = procfs.read_process(pid)
         return process is not None and process.started >= self._since_s

@@ -7,18 +7,24 @@ import resource
 import threading
 import time
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from otel_wf.capture.usage import procfs, system
 from otel_wf.capture.usage.cgroup import CgroupMeter, job_cgroup
-from otel_wf.capture.usage.command_meter import CONTAINER_SAMPLED, CONTAINER_UNSEEN, CommandMeter
 from otel_wf.capture.usage.disk import DiskMeter
-from otel_wf.capture.usage.gpu import GpuMeter
 from otel_wf.capture.usage.memory import Peak, Sharing
-from otel_wf.capture.usage.outsiders import ContainerFinder, DaemonFinder
 from otel_wf.capture.usage.totals import Totals, max_rss_bytes
 from otel_wf.capture.usage.tree import ProcessTree
 from otel_wf.recording.usage import CurvePoint, Usage
+from otel_wf.threads import no_fork
 from otel_wf.units import MIB
+
+# A task that starts no command and ends within a second needs none of these.
+if TYPE_CHECKING:
+    from otel_wf.capture.usage.command_meter import CommandMeter
+    from otel_wf.capture.usage.gpu import GpuMeter
+    from otel_wf.capture.usage.outsiders import ContainerFinder, DaemonFinder
 
 _SEARCH_EVERY_S = 1.0
 _COMMANDS_ONLY = "only its commands are measured, since other tasks share the process"
@@ -36,12 +42,13 @@ class TaskMeter:
         self.disk = DiskMeter(scratch)
         self.peak = Peak()
         self.lock = threading.RLock()
-        self.daemons = DaemonFinder(worker_log) if system.HAS_PROCFS and not commands_only else None
+        self.span_ids: set[str] = set()  # Of its commands, by which their daemons are known.
+        self._worker_log = worker_log
         self._commands_only = commands_only
         self._overlapped = self._children_lost = False
         self._container_note: str | None = None
-        self._containers = ContainerFinder()
-        self._gpu = GpuMeter()
+        self._container_unseen = False
+        self._gpu: GpuMeter | None = None
         membership = None if commands_only else procfs.read("/proc/self/cgroup")
         folder = job_cgroup(membership.decode(), os.environ) if membership else None
         self._cgroup = CgroupMeter(folder, first_task=first_task)
@@ -65,6 +72,13 @@ class TaskMeter:
     def watches_container(self) -> bool:
         return any(command.container for command in self.commands)
 
+    @cached_property
+    def _finders(self) -> tuple[DaemonFinder, ContainerFinder]:
+        with no_fork:
+            from otel_wf.capture.usage.outsiders import ContainerFinder, DaemonFinder
+
+        return DaemonFinder(self._worker_log, self.span_ids, self.elapsed_s), ContainerFinder()
+
     def share_process(self) -> None:
         """Another task has begun in this process, so the process's figures are no longer this task's."""
         self._overlapped = not self._commands_only
@@ -77,18 +91,23 @@ class TaskMeter:
         """The slow chores, for the sampler's thread. The job's threads never wait for them."""
         for command in list(self.commands):
             if command.container and command.pid is None and system.HAS_PROCFS:
-                command.pid = self._containers.find(*command.container)
+                command.pid = self._finders[1].find(*command.container)
                 if command.pid is not None:
                     self._tree.adopt(command.pid)
         if time.monotonic() - self._searched_s >= _SEARCH_EVERY_S:
             self._searched_s = time.monotonic()
             self.find_daemons()
+            with no_fork:
+                from otel_wf.capture.usage.gpu import GpuMeter
+
+            self._gpu = self._gpu or GpuMeter()
             self._gpu.measure(self._tree.processes, self.elapsed_s)
         self.disk.measure_in_background()
 
     def find_daemons(self) -> None:
-        for pid in self.daemons.find(self._tree.processes) if self.daemons else ():
-            self._tree.adopt(pid)
+        if system.HAS_PROCFS and not self._commands_only:
+            for pid in self._finders[0].find(self._tree.processes):
+                self._tree.adopt(pid)
 
     def sample(self, *, last: bool = False) -> None:
         with self.lock:
@@ -122,8 +141,8 @@ class TaskMeter:
             if command in self.commands:
                 self.commands.remove(command)
             if command.container:
-                if self._container_note != CONTAINER_UNSEEN:
-                    self._container_note = CONTAINER_SAMPLED if command.pid else CONTAINER_UNSEEN
+                if not self._container_unseen:
+                    self._container_note, self._container_unseen = command.usage().note, command.pid is None
                 return
             self._waited_for = self._waited_for.plus(command.totals)
             if max_rss:
@@ -165,15 +184,15 @@ class TaskMeter:
             cgroup_peak_bytes=self._cgroup.peak_bytes(),
             oom_kills=self._cgroup.oom_kills(),
             peak_disk_bytes=self.disk.peak_bytes,
-            gpu_peak_memory_bytes=self._gpu.peak_bytes,
-            gpu_percent=self._gpu.mean_percent,
+            gpu_peak_memory_bytes=self._gpu.peak_bytes if self._gpu else None,
+            gpu_percent=self._gpu.mean_percent if self._gpu else None,
             note="; ".join(note for note in notes if note) or None,
         )
 
     def _unknowable(self) -> str | None:
         if self._overlapped:
             return "another task ran in the same process at the same time; see its commands' own usage"
-        return CONTAINER_UNSEEN if self._container_note == CONTAINER_UNSEEN else None
+        return self._container_note if self._container_unseen else None
 
     def _unclaimed_child(self) -> int | None:
         """os.system gives no PID, so its shell is known only where it is the one stranger."""

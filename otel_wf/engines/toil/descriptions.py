@@ -12,9 +12,14 @@ CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 NAME_STAMP = "otel_wf_name"
 FACTS_STAMP = "otel_wf_facts"
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_INTERNAL = (
-    r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
-    r"|ResolveIndirect|EncapsulatedJob|ImportsJob|WorkerImportJob|CombineImportsJob|Job"
+_RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
+_TOILS_JOBS = (
+    "ResolveIndirect",
+    "EncapsulatedJob",
+    "ImportsJob",
+    "WorkerImportJob",
+    "CombineImportsJob",
+    "Job",
 )
 
 
@@ -34,7 +39,7 @@ def names_of(description: Any) -> Names:
         shards = [part for part in parts if re.fullmatch(r"(?:iteration)?\d+", part)]
         step = [part for part in parts if part not in shards]
         return Names(".".join(step or shards), ".".join(step + shards), False)
-    if re.fullmatch(_INTERNAL, kind):
+    if kind in _TOILS_JOBS or (kind.startswith(("CWL", "WDL")) and re.fullmatch(_RUNNERS_JOB, kind)):
         return Names(kind, f"{kind} {_readable(unit)}".strip(), True)
     return Names(kind, unit or kind, False)
 
