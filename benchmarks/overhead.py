@@ -1,6 +1,5 @@
 """What otel-wf adds to real Toil runs, to a watched task, and to Python's start."""
 
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -83,13 +82,14 @@ def watching(folder: str, rounds: int) -> None:
 
 
 def start(folder: str, rounds: int) -> None:
-    """With the variable unset, Python sees only our .pth file. Both sides have the one that Toil brings."""
+    """With the variable unset, our .pth file is all that Python sees of us. Both sides hold Toil."""
     workspace = as_users_run_it(folder)
     for name in ("bare", "ours"):
         workspace.run(sys.executable, "-m", "venv", "--without-pip", name)
-        for pth in Path(sysconfig.get_path("purelib")).glob("*.pth"):
-            if pth.name == "coloredlogs.pth" or (name, pth.name) == ("ours", "otel_wf.pth"):
-                shutil.copy(pth, next(workspace.path.glob(f"{name}/lib/*/site-packages")))
+        (site,) = workspace.path.glob(f"{name}/lib/*/site-packages")
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if "otel_wf" not in entry.name or (name, entry.name) == ("ours", "otel_wf.pth"):
+                (site / entry.name).symlink_to(entry)
     sides = {
         name: lambda name=name: cpu_s(workspace, f"{name}/bin/python", "-c", "", env=OFF)
         for name in ("bare", "ours")
