@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from otel_wf.redaction import Redactor, restore
 
-secrets = st.text(string.ascii_letters + string.digits + "._", min_size=8, max_size=30).map("Zq{}".format)
+secrets = st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30).map("Zq{}".format)
 SHAPES = [
     ["tool", "--password", "{}"],
     ["tool", "--api-key={}"],
@@ -17,21 +17,23 @@ SHAPES = [
     ["curl", "-H", "Authorization: Bearer {}"],
     ["wget", "https://localhost/f?X-Amz-Signature={}&x=1"],
     ["wget", "https://localhost/f?a=1&sig={}"],
-    ["git", "clone", "https://{}0123456789abcdef@localhost/repo"],
     ["tool", "--config", '{"user": "me", "password": "{}"}'],
     ["sh", "-c", "TOKEN={} tool --access-token '{}' | sort"],
 ]
+# A URL's user is taken for a token only if it is long and plain.
+tokens = st.text(string.ascii_letters + string.digits + "._", min_size=14, max_size=46).map("Zq{}".format)
+TOKEN_AS_USER = ["git", "clone", "https://{}@localhost/repo"]
 
 
-@given(secrets, st.sampled_from(SHAPES))
-def test_a_secret_is_hidden_where_it_is_named_and_wherever_it_shows_later(secret, shape):
+@given(st.tuples(secrets, st.sampled_from(SHAPES)) | st.tuples(tokens, st.just(TOKEN_AS_USER)))
+def test_a_secret_is_hidden_where_it_is_named_and_wherever_it_shows_later(case):
+    secret, shape = case
     redactor, argv = Redactor(), [word.replace("{}", secret) for word in shape]
     shown = redactor.arguments(argv)
-    assert secret not in " ".join(shown) + redactor.text(f"Command {argv!r} failed")
+    assert secret not in " ".join(shown) + redactor.text(f"Command {argv!r} failed: bad {secret}")
     needed = set()
     assert tuple(restore(word, {}, needed) for word in shown) == shown
-    whole = secret + "0123456789abcdef" * (shape[0] == "git")
-    assert [restore(word, dict.fromkeys(needed, whole), set()) for word in shown] == argv
+    assert [restore(word, dict.fromkeys(needed, secret), set()) for word in shown] == argv
 
 
 @pytest.mark.parametrize("secret", ["head;tail&more", "back\\slash", "qz7", "$ecret-9", 'it\'s "both"'])
