@@ -29,8 +29,9 @@ def built_image(name):
 def public_folder():
     """A folder that the user nobody can reach, with a copy of the package, since the checkout may be private."""
     need_root("running as another user")
+    # Through env, as the tests do: setpriv itself still has root's access when it starts a program.
     if subprocess.run(
-        [*AS_NOBODY, sys.executable, "-c", "import toil"], cwd="/", capture_output=True
+        [*AS_NOBODY, "env", sys.executable, "-c", "import toil"], cwd="/", capture_output=True
     ).returncode:
         pytest.skip(
             f"the user nobody cannot run {sys.executable}; use a virtual environment outside your home"
