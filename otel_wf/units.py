@@ -8,6 +8,7 @@ from otel_wf.errors import UserError
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 NS_PER_S = 10**9
+SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}  # In the order of D-HH:MM:SS.
 NOT_MEASURED = "not measured"
 
 _SIZE = r"(?i)(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?))?(?:b|bytes?)?"

@@ -12,7 +12,7 @@ from typing import Any
 from otel_wf.errors import UserError
 from otel_wf.recording.records import Cell, TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.units import parse_size
+from otel_wf.units import SECONDS_IN, parse_size
 
 Row = Mapping[str, Cell]
 COLUMNS = tuple(TaskRecord.of(Span("", "", None, "", 0)).row())
@@ -36,7 +36,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     "=": operator.eq,
 }
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"ms": 0.001, **SECONDS_IN}
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.incidents import command_line
+from otel_wf.units import SECONDS_IN
 
 # An exit status of 128+N is how shells, `time` and container runtimes report these.
 _REPORTED = {
@@ -80,7 +81,7 @@ def timeout_s(argv: Sequence[str], returncode: int | None) -> float | None:
     found = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+)([mhd]?)", " ".join(argv))
     if found is None or returncode != _TIMED_OUT:
         return None
-    return float(found[1]) * {"": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+    return float(found[1]) * SECONDS_IN[found[2] or "s"]
 
 
 def _program_in(text: str, observed: str | None) -> str:

@@ -10,6 +10,7 @@ from otel_wf.engines.traces.table import Row, Table
 from otel_wf.engines.traces.times import Clock
 from otel_wf.errors import UserError
 from otel_wf.text import one_line
+from otel_wf.units import SECONDS_IN
 
 _UNKNOWN = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "not measured"})  # noqa: RUF001
 _LARGEST = 2**63 - 1
@@ -21,7 +22,6 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgtp])(i?))?(?:b|bytes?)?")
 _PART = re.compile(rf"({_NUMBER})\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?)\s*")
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):(\d\d):(\d\d(?:[.,]\d{1,9})?)")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Cells:
@@ -90,7 +90,7 @@ class Cells:
             total = Decimal(0)
             for number, unit in _PART.findall(cell):
                 value = self._decimal(column, number, expected, whole=unit == "ms")
-                total += value / 1000 if unit == "ms" else value * _SECONDS[unit[0]]
+                total += value / 1000 if unit == "ms" else value * SECONDS_IN[unit[0]]
         else:
             total = self._decimal(column, cell, expected, whole=bare_ms) / (1000 if bare_ms else 1)
         if total > _LONGEST_S:
