@@ -22,7 +22,7 @@ from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.plan import Plan
 from otel_wf.incidents.protection import CONFINED, START, protecting
 from otel_wf.incidents.replay import Outcome, hand_over
-from otel_wf.incidents.rewriting import ROOT, is_within
+from otel_wf.incidents.rewriting import ROOT, is_within_any
 from otel_wf.incidents.script import NO_VERDICT, environment_lines, quoted, run_lines
 from otel_wf.text import for_terminal
 
@@ -105,7 +105,7 @@ def _debug_in_container(
     """
     exchange, last, incident = Path(layout.root + _EXCHANGE), launches[-1], plan.incident
     folders = {gdb.python_home, gdb.data_folder, *map(os.path.dirname, (gdb.executable, *gdb.libraries))}
-    mounts = [Mount(f, _HOST + f, True) for f in folders if not any(is_within(f, o) for o in folders - {f})]
+    mounts = [Mount(f, _HOST + f, True) for f in folders if not is_within_any(f, folders - {f})]
     mounts.append(Mount(ROOT + _EXCHANGE, _INSIDE))
     (exchange / "gdb").write_text(_launcher(gdb))
     logging = [f"set logging file {_INSIDE}/log", "set logging redirect on", "set logging enabled on"]

@@ -17,7 +17,7 @@ from otel_wf.incidents.host_text import HostText
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, is_projects_variable, path_words
-from otel_wf.incidents.rewriting import ROOT, PathMap, is_within, small_text
+from otel_wf.incidents.rewriting import ROOT, PathMap, is_within, is_within_any, small_text
 from otel_wf.incidents.shell_reading import Reading, read_shell
 
 # These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
@@ -77,8 +77,8 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
     } - {"/"}
     # Docker shows only what is mounted. Apptainer also shows home, /tmp and what the site has chosen.
     targets = [mount.target for mount in mounts]
-    seen = [path for path in files if not any(is_within(path, target) for target in targets)]
-    seen_trees = [path for path in trees if not any(is_within(path, target) for target in targets)]
+    seen = [path for path in files if not is_within_any(path, targets)]
+    seen_trees = [path for path in trees if not is_within_any(path, targets)]
     in_container = (
         PathMap((), ()) if all(line.is_docker for line, _ in lines) else PathMap(seen, seen_trees, targets)
     )
@@ -103,8 +103,8 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
     lists.update((path, new) for path, text in scripts.items() if (new := host.script_file(text)) != text)
     installed = set(_installed(incident, on_host))
     for reading in readings:
-        installed.update(p for p in reading.programs if any(is_within(p, top) for top in host.bases | trees))
-    installed = {path for path in installed - files if not any(is_within(path, top) for top in absent)}
+        installed.update(p for p in reading.programs if is_within_any(p, host.bases | trees))
+    installed = {path for path in installed - files if not is_within_any(path, absent)}
     moved = tuple(map(rewritten, launches))
     texts = [lists.get(path, text) for path, text in scripts.items()]
     exposed = {*_exposed(moved, texts, host), *(m.source for m in mounts if m.source not in mirrored)}
@@ -112,7 +112,7 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
     return Plan(
         incident,
         moved,
-        tuple(sorted(path for path in folders if not any(is_within(path, top) for top in absent))),
+        tuple(sorted(path for path in folders if not is_within_any(path, absent))),
         lists,
         tuple(sorted(installed)),
         tuple(sorted(path for path in exposed if not (path + "/").startswith(SYSTEM_FOLDERS))),

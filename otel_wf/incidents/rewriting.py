@@ -92,6 +92,10 @@ def is_within(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
 
 
+def is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
 def _spellings(path: str) -> set[str]:
     """As it is, and as shell strings escape it."""
     path = path.rstrip("/")
