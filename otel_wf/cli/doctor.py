@@ -61,7 +61,7 @@ def command(
     """Check the set-up before a long run. Exits 1 if a check fails."""
     if system is None and (partitions or job_store or logs or scheduler_args):
         raise UserError("those options are for a probe. Add --batch-system, as in --batch-system slurm.")
-    chosen = [Rule(name, None, values.partition(name)) for name in partitions]
+    chosen = [values.partition(name) for name in partitions]
     settings, scheduler = read_settings(), system or installed_system()
     site_args = site_arguments(scheduler, scheduler_args)
     checks = [checkup.check_activation(), *check_toil(system), *checkup.check_endpoint(settings)]
@@ -75,7 +75,7 @@ def command(
     if system is not None:
         # A partition may need its route's arguments, such as a QOS.
         first_rules = {rule.partition: rule for rule in reversed(rules)}
-        named = dict.fromkeys(rule.partition for rule in chosen or rules)
+        named = dict.fromkeys(chosen or (rule.partition for rule in rules))
         targets = [first_rules.get(name, Rule(name, None, name)) for name in named]
         probed: list[Rule | None] = [*targets] if chosen else [None, *targets]
         warn(f"waiting up to {timeout_s} s for {counted(len(probed), 'probe')}")

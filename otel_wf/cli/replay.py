@@ -90,10 +90,9 @@ def command(
     running = protecting(plan, script.run_lines(launches, incident.stderr_path))
     run = layout.write_script(RUN_SCRIPT, [*running, *map(script.lacking, layout.lacks[:_MOST_NOTES]), START])
     how = [UNPROTECTED] * unprotected
-    unset = [each for each in script.secret_names(launches) if each not in os.environ]
     _say("$ " + one_line(" | ".join(shlex.join(launch.argv) for launch in incident.launches), 600))
     if shell or no_run:
-        if unset:
+        if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
             warn(f"redacted, and not set here: {' '.join(unset)}")
         _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
         if shell:

@@ -24,21 +24,22 @@ class CannotRecord(UserError):
 
 def append(path: str | Path, lines: bytes) -> None:
     """Append whole lines. No descriptor is kept: a job may close it, and NFS flushes on close."""
-    count = lines.count(b"\n")
+    unwritten = lines
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             size = os.fstat(descriptor).st_size
             if size and os.pread(descriptor, 1, size - 1) != b"\n":
-                lines = b"\n" + lines  # Keep a torn line from spoiling this one.
-            while lines:
-                lines = lines[os.write(descriptor, lines) :]
+                unwritten = b"\n" + lines  # Keep a torn line from spoiling this one.
+            while unwritten:
+                unwritten = unwritten[os.write(descriptor, unwritten) :]
         finally:
             os.close(descriptor)
     except OSError as error:
         raise_if_the_jobs(error)
         # A line that lacks only its end is completed by the next append.
-        raise CannotRecord(path, error, count - lines.lstrip(b"\n").count(b"\n")) from error
+        written = lines.count(b"\n") - unwritten.lstrip(b"\n").count(b"\n")
+        raise CannotRecord(path, error, written) from error
 
 
 def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> None:

@@ -73,11 +73,18 @@ class TaskMeter:
         return any(command.container for command in self.commands)
 
     @cached_property
-    def _finders(self) -> tuple[DaemonFinder, ContainerFinder]:
+    def _daemons(self) -> DaemonFinder:
         with no_fork:
-            from otel_wf.capture.usage.outsiders import ContainerFinder, DaemonFinder
+            from otel_wf.capture.usage.outsiders import DaemonFinder
 
-        return DaemonFinder(self._worker_log, self.span_ids, self.elapsed_s), ContainerFinder()
+        return DaemonFinder(self._worker_log, self.span_ids, self.elapsed_s)
+
+    @cached_property
+    def _containers(self) -> ContainerFinder:
+        with no_fork:
+            from otel_wf.capture.usage.outsiders import ContainerFinder
+
+        return ContainerFinder()
 
     def share_process(self) -> None:
         """Another task has begun in this process, so the process's figures are no longer this task's."""
@@ -91,22 +98,23 @@ class TaskMeter:
         """The slow chores, for the sampler's thread. The job's threads never wait for them."""
         for command in list(self.commands):
             if command.container and command.pid is None and system.HAS_PROCFS:
-                command.pid = self._finders[1].find(*command.container)
+                command.pid = self._containers.find(*command.container)
                 if command.pid is not None:
                     self._tree.adopt(command.pid)
         if time.monotonic() - self._searched_s >= _SEARCH_EVERY_S:
             self._searched_s = time.monotonic()
             self.find_daemons()
-            with no_fork:
-                from otel_wf.capture.usage.gpu import GpuMeter
+            if self._gpu is None:
+                with no_fork:
+                    from otel_wf.capture.usage.gpu import GpuMeter
 
-            self._gpu = self._gpu or GpuMeter()
+                self._gpu = GpuMeter()
             self._gpu.measure(self._tree.processes, self.elapsed_s)
         self.disk.measure_in_background()
 
     def find_daemons(self) -> None:
         if system.HAS_PROCFS and not self._commands_only:
-            for pid in self._finders[0].find(self._tree.processes):
+            for pid in self._daemons.find(self._tree.processes):
                 self._tree.adopt(pid)
 
     def sample(self, *, last: bool = False) -> None:
