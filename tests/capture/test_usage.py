@@ -31,6 +31,11 @@ def task_forks():
     code = "import os, time; x = b'x' * (200 << 20); os.fork(); os.fork(); time.sleep(2.5)"
     subprocess.run(python(code), stdout=subprocess.PIPE)
 
+def task_fork_lets_go():
+    code = "import os, time; x = b'x' * (200 << 20); child = os.fork(); time.sleep(1.2)\n"
+    code += "if not child: y = b'y' * (3 << 20); del x\ntime.sleep(1.2)"
+    subprocess.run(python(code), stdout=subprocess.PIPE)
+
 def task_spike_in_worker():
     time.sleep(1.2)
     assert b"x" * (150 * MIB)
@@ -110,6 +115,10 @@ def test_a_chained_task_inherits_nothing(ran):
 def test_pages_shared_by_forks_count_once_but_four_times_in_the_rss_sum(ran):
     assert above_idle_mib(ran, "forks") == about_mib(205)
     assert used(ran, "forks").peak_rss_bytes > 800 * MIB
+
+
+def test_shared_pages_that_a_fork_lets_go_are_not_taken_for_a_spike(ran):
+    assert above_idle_mib(ran, "fork_lets_go") == about_mib(208)
 
 
 @pytest.mark.parametrize(("name", "mib"), [("spike_in_worker", 150), ("spike_in_child", 255)])

@@ -18,6 +18,10 @@ class Holding(NamedTuple):
     own_bytes: int  # Its part of all that is not mapped from files.
     file_share_bytes: int
 
+    def own_at(self, rss_bytes: int) -> int:
+        """Its part at another RSS, if all of the difference is private."""
+        return self.own_bytes + rss_bytes - self.process.memory.rss_bytes
+
 
 def held_bytes(holdings: Collection[Holding]) -> int:
     if not holdings:
@@ -124,26 +128,19 @@ class Peak:
     def _spike_bytes(self, holdings: Mapping[int, Holding]) -> int:
         """A high-water mark that rose shows a spike. Beside it, count only what was held all along."""
         steady: dict[int, int] = {}
-        risen = []
+        risen: dict[int, int] = {}
         for pid, holding in holdings.items():
             process, before = holding.process, self._last.get(pid)
+            mark_bytes = process.memory.high_water_bytes
             if before is not None and before.process.image == process.image:
                 steady[pid] = min(holding.own_bytes, before.own_bytes)
-                if process.memory.high_water_bytes > before.process.memory.high_water_bytes:
-                    risen.append(holding)
+                if mark_bytes > before.process.memory.high_water_bytes:
+                    # Shared pages that it has let go since are in the mark, but were only partly its own.
+                    risen[pid] = min(holding.own_at(mark_bytes), before.own_at(mark_bytes))
             elif not process.forked:  # A fork's first mark is its parent's memory.
-                risen.append(holding)
+                risen[pid] = holding.own_at(mark_bytes)
         beside = sum(steady.values()) + max(h.process.memory.file_bytes for h in holdings.values())
-        return max(
-            (
-                beside
-                - steady.get(h.process.pid, 0)
-                + h.own_bytes
-                + (h.process.memory.high_water_bytes - h.process.memory.rss_bytes)
-                for h in risen
-            ),
-            default=0,
-        )
+        return max((beside - steady.get(pid, 0) + own_bytes for pid, own_bytes in risen.items()), default=0)
 
 
 def _unmapped_bytes(process: Process) -> int:
