@@ -14,7 +14,7 @@ from otel_wf.text import one_line
 from otel_wf.units import GIB, MIB, format_size
 
 _WRAPPERS_REPORT = (
-    r"(?:\S+: [^:]*\d+: | +)\d+ .*(?: {2,}|\| )\S"  # Bash lists a pipe's stages.
+    r"(?:\S+: [^:]*\d+:)? +\d+ .*(?: {2,}|\| )\S"  # Bash lists a pipe's stages.
     r"|Command (?:exited with|terminated by)|\t[A-Z][^\t]*: |[\d.]+user |\d+inputs\+"  # GNU time.
 )
 

@@ -2,7 +2,10 @@
 
 import pytest
 
+from otel_wf.analysis.diagnosis import own_lines
 from otel_wf.conventions import attributes as attr
+from otel_wf.incidents.culprit import find_culprit
+from otel_wf.recording.span import Span
 from tests.support.servers import program
 from tests.support.tasks import Ran
 
@@ -184,6 +187,16 @@ def test_of_a_pipes_stages_only_the_crashed_one_is_an_error(ran):
 @pytest.mark.parametrize("step", ["mid_pipe", "under_time"])
 def test_a_wrappers_report_is_not_quoted_as_the_tools_last_words(why, step):
     assert why[step]["evidence"] == ["tool died of SIGSEGV, reported as exit status 139."]
+
+
+@pytest.mark.parametrize("pid", [7, 5212, 52120, 4000000])
+def test_a_pipes_report_is_read_however_bash_pads_the_pid(pid):
+    said = (
+        f"bad record\nbash: line 1: {pid:5} Broken pipe             yes\n"
+        f"     {pid + 1:5} Segmentation fault      | tool x\n"
+    )
+    assert own_lines(Span("t", "s", None, "a", 0, 1, {attr.STDERR_TAIL: said})) == ["bad record"]
+    assert find_culprit(["bash", "-c", "yes | tool x"], 139, said, {}).programs == ("tool",)
 
 
 def test_a_handled_exit_is_not_blamed_for_the_tasks_own_bug(ran):
