@@ -75,19 +75,19 @@ def run(slurm):
         mark = workspace.path / step
         return wait_for(lambda: mark.exists() and mark.read_text().split(), f"{step} to start")[0]
 
-    def start_at_once(job):
-        """Slurm would let a requeued job wait for two minutes."""
+    def start_soon(job):
+        """Slurm would wait two minutes. With no wait at all, the node refuses the credential as revoked."""
         wait_for(lambda: "PD" in workspace.run("squeue", "-hj", job, "-o%t").stdout, "the requeue")
-        workspace.run("scontrol", "update", f"JobId={job}", "StartTime=now", "Partition=short")
+        workspace.run("scontrol", "update", f"JobId={job}", "StartTime=now+3", "Partition=short")
 
     with log.open("w") as output, workspace.start(*command, stderr=output) as leader:
         try:
             workspace.run("scancel", job_of("is_cancelled"))
             workspace.run("scontrol", "requeue", job_of("is_requeued"))
-            start_at_once(job_of("is_requeued"))
+            start_soon(job_of("is_requeued"))
             job_of("loses_node"), job_of("moves_on")
             slurm.rig("crash-node", "node3")
-            start_at_once(job_of("moves_on"))
+            start_soon(job_of("moves_on"))
             held = wait_for(lambda: re.search(r"will not start job (\d+)", log.read_text()), "the warning")
             workspace.run("scancel", held[1])
             assert leader.wait(300) != 0
