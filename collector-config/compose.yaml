@@ -16,6 +16,21 @@ services:
     network_mode: none
     volumes: ["collector:/collector", "jaeger:/jaeger"]
 
+  # Made once. `docker compose exec grafana cat /secrets/password` shows it.
+  grafana-password:
+    image: prom/prometheus:v3.5.0
+    user: "0"
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        umask 077
+        test -s password || od -An -N16 -tx1 /dev/urandom | tr -d ' \n' > password
+        chown 472 password
+    working_dir: /secrets
+    network_mode: none
+    volumes: ["secrets:/secrets"]
+
   collector:
     <<: *server
     image: otel/opentelemetry-collector-contrib:0.165.0
@@ -49,10 +64,8 @@ services:
       - --config.file=/etc/otel-wf/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=30d
-      - --web.external-url=http://localhost:9090
       - --web.enable-remote-write-receiver
       - --enable-feature=exemplar-storage
-    ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./prometheus.yml:/etc/otel-wf/prometheus.yml:ro,z
       - ./alerts.yml:/etc/otel-wf/alerts.yml:ro,z
@@ -65,28 +78,29 @@ services:
     command:
       - --config.file=/etc/otel-wf/alertmanager.yml
       - --storage.path=/alertmanager
-      - --web.external-url=http://localhost:9093
       - --cluster.listen-address=
-    ports: ["127.0.0.1:9093:9093"]
     volumes: ["./alertmanager.yml:/etc/otel-wf/alertmanager.yml:ro,z", "alertmanager:/alertmanager"]
 
   grafana:
     <<: *server
     image: grafana/grafana:12.2.0
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/password
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/otel-wf/dashboards/runs.json
       WF_DASHBOARDS_DIR: /etc/otel-wf/dashboards
       WF_PROMETHEUS_URL: http://prometheus:9090
       WF_JAEGER_URL: http://jaeger:16686
+      WF_ALERTMANAGER_URL: http://alertmanager:9093
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ../grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro,z
       - ../grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro,z
       - ../grafana/dashboards:/etc/otel-wf/dashboards:ro,z
       - grafana:/var/lib/grafana
+      - secrets:/secrets:ro
+    depends_on:
+      grafana-password: {condition: service_completed_successfully}
 
 volumes:
   collector:
@@ -94,3 +108,4 @@ volumes:
   prometheus:
   alertmanager:
   grafana:
+  secrets:

@@ -11,7 +11,7 @@ import yaml
 
 from tests.backends.dashboards import BOARDS, PANELS
 from tests.backends.stack import CONFIG, ROOT
-from tests.support.servers import RIG, program
+from tests.support.servers import RIG, need_root, program
 
 ALERTS = set(re.findall(r"- alert: (\w+)", (CONFIG / "alerts.yml").read_text()))
 
@@ -102,3 +102,27 @@ def test_every_panel_has_a_description_a_unit_and_a_place_of_its_own():
             a, b = one["gridPos"], other["gridPos"]
             apart = (a[at] + a[size] <= b[at] or b[at] + b[size] <= a[at] for at, size in ("xw", "yh"))
             assert any(apart) and one["id"] != other["id"], (one["title"], other["title"])
+
+
+def test_compose_publishes_only_what_a_person_or_the_leader_needs(services):
+    published = {
+        name: {port["target"] for port in each["ports"]} for name, each in services.items() if "ports" in each
+    }
+    assert published == {"collector": {4317, 4318}, "jaeger": {16686}, "grafana": {3000}}
+
+
+def test_grafana_gets_a_password_that_is_made_once_and_no_anonymous_viewers(services, tmp_path):
+    need_root("giving a file to Grafana's user")
+    grafana, maker = services["grafana"], services["grafana-password"]
+    assert (
+        not [name for name in grafana["environment"] if "ANONYMOUS" in name]
+        and "grafana-password" in grafana["depends_on"]
+    )
+    assert grafana["environment"]["GF_SECURITY_ADMIN_PASSWORD__FILE"] == maker["working_dir"] + "/password"
+    passwords = []
+    for folder in (tmp_path / "a", tmp_path / "a", tmp_path / "b"):
+        folder.mkdir(exist_ok=True)
+        subprocess.run([program("busybox"), *maker["entrypoint"]], cwd=folder, check=True)
+        passwords.append((folder / "password").read_text())
+    assert passwords[0] == passwords[1] != passwords[2] and re.fullmatch("[0-9a-f]{32}", passwords[0])
+    assert (folder / "password").stat().st_mode & 0o777 == 0o600

@@ -15,3 +15,10 @@ datasources:
     type: jaeger
     access: proxy
     url: $WF_JAEGER_URL
+  - name: Alertmanager
+    uid: otel-wf-alertmanager
+    type: alertmanager
+    access: proxy
+    url: $WF_ALERTMANAGER_URL
+    jsonData:
+      implementation: prometheus
