@@ -27,6 +27,9 @@ def instrument(endpoint: str | None = None) -> None:
 
 def uninstrument() -> None:
     """Undo every patch. Workflows started afterwards are not recorded, whatever the environment says."""
+    from otel_wf.leader.runner_exit import conclude_all
+
+    conclude_all()
     engines.endpoint_from_code = None
     for patches in engines.patches():
         patches.undo()

@@ -13,6 +13,7 @@ from otel_wf.units import GIB, parse_size
 ENDPOINT_VARIABLES = ("TOIL_OTEL_ENDPOINT", "OTEL_WF_ENDPOINT")
 DEFAULT_DIRECTORY = ".otel-wf"
 LOCAL = "local"
+PARENT_VARIABLE = "OTEL_WF_PARENT"  # Private: the folder of the run whose job this process belongs to.
 EXPORT_MODES = ("copy", "list", "off")
 
 
@@ -27,6 +28,7 @@ class ExportPolicy:
 class Settings:
     endpoint: str | None = field(repr=False)  # As typed. None: off.
     directory: Path
+    parent_run: str | None
     export: ExportPolicy
     send_text: bool
     routes: Path | None
@@ -67,7 +69,8 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
     chosen = (endpoint or "").strip() or next((values[n] for n in ENDPOINT_VARIABLES if n in values), None)
     return Settings(
         endpoint=None if values.get("OTEL_SDK_DISABLED", "").lower() == "true" else chosen,
-        directory=_absolute(values.get("OTEL_WF_DIR", DEFAULT_DIRECTORY)),
+        directory=_directory(values.get("OTEL_WF_DIR"), values.get(PARENT_VARIABLE)),
+        parent_run=os.path.basename(values.get(PARENT_VARIABLE, "")) or None,
         export=ExportPolicy(
             choice("OTEL_WF_EXPORT", EXPORT_MODES, "list"),
             size("OTEL_WF_EXPORT_LIMIT", ExportPolicy.limit_bytes),
@@ -80,6 +83,15 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
         problems=tuple(problems),
     )
+
+
+def _directory(typed: str | None, parent_run: str | None) -> Path:
+    """Inside a job, the default or an inherited relative path would lead among the job's own files."""
+    if parent_run is not None:
+        beside = Path(parent_run).parent
+        if typed is None or (not os.path.isabs(typed) and Path(typed).name in (beside.name, "", "..")):
+            return beside
+    return _absolute(typed or DEFAULT_DIRECTORY)
 
 
 def _absolute(path: str) -> Path:

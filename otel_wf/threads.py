@@ -2,21 +2,42 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import threading
 from collections.abc import Callable
 
+from otel_wf import address_space
 
-def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
-    """A thread that takes no signals: one that a job blocks or waits for must not land here."""
-    thread = threading.Thread(target=target, name=f"otel-wf {name}", daemon=True)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return thread
+
+class Thread:
+    """Starts when it is made. It takes no signals: one that a job blocks or waits for must not land here.
+
+    The threading module does not know of it, so a job that joins or counts all its threads is not affected.
+    """
+
+    def __init__(self, target: Callable[[], None]) -> None:
+        self._ended, started = threading.Event(), threading.Event()
+
+        def run() -> None:
+            started.set()
+            try:
+                target()
+            finally:
+                self._ended.set()
+
+        with address_space.accounted():
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            try:
+                _thread.start_new_thread(run, ())
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            started.wait()
+
+    def join(self, timeout_s: float | None = None) -> bool:
+        """Whether it has ended."""
+        return self._ended.wait(timeout_s)
 
 
 class _NoFork:

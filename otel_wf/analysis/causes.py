@@ -77,6 +77,13 @@ def _vanished(span: Span) -> str | None:
     return "Its process is gone without a last record, as after SIGKILL or the loss of its node."
 
 
+def _workflow_error(span: Span) -> Diagnosis | None:
+    if span.type != kinds.RUN:
+        return None
+    evidence = ["The workflow's own program failed, outside any job.", raised_in(span)]
+    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Read the end of its output.")
+
+
 def _torn_down(span: Span) -> Diagnosis | None:
     if _TORN_DOWN not in (span.text(attr.EXCEPTION_MESSAGE) or ""):
         return None
@@ -247,6 +254,7 @@ def _unknown(span: Span) -> Diagnosis:
 # These use what only the leader knows, so it applies them to spans that a worker has diagnosed already.
 LEADER_RULES: tuple[Rule, ...] = (_torn_down, *SCHEDULER_RULES)
 RULES: tuple[Rule, ...] = (
+    _workflow_error,
     *LEADER_RULES,
     _time_limit,
     _missing_output,

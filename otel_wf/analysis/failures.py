@@ -51,6 +51,8 @@ class FailureGroup:
 def root_failures(recording: Recording) -> list[FailureGroup]:
     """Those that still stand come first, then by time. Ancestors have no failed span to begin with."""
     failed = [span for span in recording.task_spans(failed_only=True) if not span.flag(attr.SECONDARY)]
+    runs = sorted(recording.spans(kinds.RUN), key=lambda span: span.start_ns)
+    failed += [run for run in runs[-1:] if run.text(attr.CAUSE) == causes.WORKFLOW_ERROR]
     if not failed:
         return []
     failed.sort(key=lambda span: span.end_ns or 0)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from otel_wf import guard as guards
 from otel_wf.capture.usage import system
 from otel_wf.guard import guard
 from otel_wf.recording.files import CannotRecord, append
-from otel_wf.threads import start_thread
+from otel_wf.threads import Thread
 
 RELAY_EVERY_S = 60.0
 
@@ -22,10 +24,10 @@ class Store(Protocol):
     def send(self, journal_name: str, lines: bytes) -> None:
         """Get these lines to the leader."""
 
-    def upload(self, path: Path) -> str:
+    def upload(self, blocks: Iterable[bytes]) -> str:
         """Keep a file for the leader, and return its ID."""
 
-    def fetch(self, file_id: str, path: Path) -> None: ...
+    def read(self, file_id: str) -> AbstractContextManager[IO[bytes]]: ...
 
     def delete(self, file_id: str) -> None: ...
 
@@ -63,7 +65,7 @@ class RelayChannel:
         self._waiting: list[bytes] = []
         self._wake = threading.Event()
         self._closed = False
-        self._thread = start_thread(self._run, "relay")
+        self._thread = Thread(self._run)
 
     def write(self, lines: bytes) -> None:
         if os.getpid() == self._pid:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from otel_wf.capture.streams import PipeTail, StreamEnd, file_tail
+from otel_wf.capture.streams import PipeTail, StreamEnd
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.capture.usage.totals import Totals
@@ -17,7 +18,8 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_line import parse_container
 from otel_wf.incidents.launch import Launch, Stream
-from otel_wf.incidents.named_paths import snapshot
+from otel_wf.incidents.start import note_start
+from otel_wf.quiet_files import file_tail
 from otel_wf.recording import journal
 from otel_wf.recording.span import Attributes, Span, new_trace_id
 from otel_wf.text import signal_name
@@ -36,9 +38,8 @@ _INHERIT = StreamEnd("inherit")
 
 def program_name(word: str) -> str:
     """A whole command line passed by mistake as the program must not become a name, arguments and all."""
-    if " " in word.strip() and not os.path.exists(word):
-        word = word.split()[0]
-    return os.path.basename(word)
+    is_line = re.match(r"[\w.+-]+ +\S", word) and not word.startswith(".")
+    return os.path.basename(word.split()[0] if is_line else re.split(r" +[-/]", word)[0])
 
 
 class Command:
@@ -59,7 +60,8 @@ class Command:
         if self.container and self.tool and self.tool.script:
             self.container = replace(self.container, command=("bash", "-c", self.tool.script))
         self.words = self.container.command if self.container else self.argv
-        self.named = snapshot(self.argv, cwd, self.container, self.stdin.path)
+        self.mentions = (*self.argv, self.stdin.path or "")
+        self.signalled_by_job = False
         self.pid: int | None = None
         self.returncode: int | None = None
         self.spawn_error: BaseException | None = None
@@ -76,6 +78,7 @@ class Command:
         self._gone = False
         self.worker_memory = system.read_memory(os.getpid())
         self.span = self._open_span()
+        self.start = note_start(self.mentions, cwd, task.scratch)
 
     def started(self, pid: int | None) -> None:
         self.pid = pid
@@ -186,20 +189,19 @@ class Command:
         end = self.stdout if self.stderr.kind == "stdout" else self.stderr
         return file_tail(end.readable_path(), end.offset)
 
+    def pipeline(self) -> list[Command]:
+        """The commands whose output led to this one, and then itself."""
+        return [*self.previous.pipeline(), self] if self.previous else [self]
+
     def launch(self) -> Launch:
-        redactor, container = self.task.worker.redactor, self.container
-        environment = redactor.environment(self.environment)
+        """With its secrets still in it."""
         stdin = self.stdin.for_launch()
         if self.previous is not None:
             stdin = Stream("previous")
         elif self.stdin_data is not None:
             stdin = Stream("data", os.path.join(self.cwd, f"stdin-{self.span.span_id[:8]}"))
-        if container:
-            container = replace(container, command=redactor.arguments(container.command))
         outputs = self.stdout.for_launch(), self.stderr.for_launch()
-        return Launch(
-            redactor.arguments(self.argv), self.cwd, self.executable, environment, stdin, *outputs, container
-        )
+        return Launch(self.argv, self.cwd, self.executable, self.environment, stdin, *outputs, self.container)
 
     def _open_span(self) -> Span:
         task, redactor, container = self.task, self.task.worker.redactor, self.container

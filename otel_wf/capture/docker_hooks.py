@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from otel_wf.capture.command import Command
-from otel_wf.capture.streams import TAIL_BYTES, StreamEnd
+from otel_wf.capture.streams import StreamEnd
 from otel_wf.capture.subprocess_hooks import users_task
 from otel_wf.capture.task import Task
 from otel_wf.hooks import Call, Steps
 from otel_wf.incidents.launch import Mount
+from otel_wf.quiet_files import TAIL_BYTES
 
 _OPTIONS = {
     "name": "--name",

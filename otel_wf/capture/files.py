@@ -32,6 +32,7 @@ class TaskFiles:
         self.reads: list[StoredRead] = []
         self.stored_as: dict[str, str] = {}  # The IDs of the files read, by their resolved local path.
         self.staged: list[str] = []
+        self.staged_empty: list[str] = []
         # False where the engine does not say what a task's inputs are: then their size is unknown, not 0.
         self.engine_reports_inputs = False
         self._task = task
@@ -96,7 +97,8 @@ class TaskFiles:
         for file in _files_in(path):
             real = os.path.realpath(file)
             if real not in self.stored_as and os.path.isfile(real):
-                self._input_sizes[real] = os.path.getsize(real)
+                self._input_sizes[real] = size_bytes = os.path.getsize(real)
+                self.staged_empty += [] if size_bytes else [file]
 
     def accessed(self) -> list[str]:
         reads = [f"read {r.file_id}" + (f" as {r.path}" if r.path else "") for r in self.reads[-_MOST_NAMES:]]

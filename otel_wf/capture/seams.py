@@ -4,6 +4,7 @@ from otel_wf.hooks import Patches, Seam
 
 _COMMANDS = "otel_wf.capture.subprocess_hooks:"
 _DOCKER = "otel_wf.capture.docker_hooks:"
+_LIMITS = "otel_wf.capture.limit_hooks:"
 _USER = "otel_wf.capture.user_spans:"
 
 SEAMS = (
@@ -14,9 +15,15 @@ SEAMS = (
     Seam("os", "waitpid", _COMMANDS + "waitpid", "each command's usage, and asyncio's commands"),
     Seam("os", "wait", _COMMANDS + "waitpid", "commands reaped by a bare wait"),
     Seam("os", "system", _COMMANDS + "system", "spans for os.system"),
-    Seam("os", "remove", _COMMANDS + "remove", "disk peaks between samples"),
-    Seam("os", "unlink", _COMMANDS + "remove", "disk peaks between samples"),
+    Seam("os", "remove", _COMMANDS + "remove", "removed inputs, and disk peaks between samples"),
+    Seam("os", "unlink", _COMMANDS + "remove", "removed inputs, and disk peaks between samples"),
     Seam("os", "closerange", _COMMANDS + "close_range", "safe closing of descriptors"),
+    Seam("os", "kill", _COMMANDS + "kill", "telling a command that its job stopped from one that was killed"),
+    Seam(
+        "os", "killpg", _COMMANDS + "kill", "telling a command that its job stopped from one that was killed"
+    ),
+    Seam("resource", "setrlimit", _LIMITS + "set_limit", "room for a job that limits its address space"),
+    Seam("resource", "getrlimit", _LIMITS + "get_limit", "room for a job that limits its address space"),
     Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),
     Seam("docker.models.containers", "Container.wait", _DOCKER + "wait", "the end of detached containers"),
     Seam(

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from otel_wf.guard import raise_if_the_jobs
 from otel_wf.incidents.launch import Stream, StreamKind
+from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.threads import no_fork
-
-TAIL_BYTES = 16 * 1024
 
 
 class StreamEnd(NamedTuple):
@@ -68,17 +67,6 @@ def describe(target: Any, standard: int) -> StreamEnd:
         return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
     inherited = descriptor in (1, 2) and standard != 0
     return StreamEnd("inherit" if inherited else "file", descriptor, status.st_ino, path, offset, append)
-
-
-def file_tail(path: str | None, offset: int = 0) -> bytes | None:
-    if path is None:
-        return None
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(offset, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-            return file.read(TAIL_BYTES)
-    except OSError:
-        return None
 
 
 class PipeTail:

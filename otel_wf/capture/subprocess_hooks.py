@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import resource
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -20,6 +21,7 @@ from otel_wf.capture.usage import system as machine
 from otel_wf.capture.usage.totals import cpu_of, max_rss_bytes
 from otel_wf.guard import raise_if_the_jobs
 from otel_wf.hooks import Call, Steps
+from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.units import MIB
 
 _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its clean-up is not delayed.
@@ -69,6 +71,7 @@ def spawn(call: Call) -> Steps:
         argv, executable = [executable or "/bin/sh", "-c", *argv], None
     if not argv:
         return
+    _before_rm(task, argv, cwd)
     stdin, stdout, stderr = (
         streams.describe(call.argument(n), i) for i, n in enumerate(("stdin", "stdout", "stderr"))
     )
@@ -126,7 +129,7 @@ def communicate(call: Call) -> Steps:
         command.keep_stdin(given)
     if call.error is None and command.stderr_pipe is not None:
         said = call.result[0 if command.stderr.kind == "stdout" else 1] or b""
-        said = said[-streams.TAIL_BYTES :]
+        said = said[-TAIL_BYTES:]
         command.stderr_data = said.encode(errors="replace") if isinstance(said, str) else said
     _after_waiting(command, call.instance)
 
@@ -155,6 +158,7 @@ def system(call: Call) -> Steps:
     text = call.args[0] if call.args else call.kwargs.get("command")
     if task is None or not isinstance(text, str | bytes):
         return
+    _before_rm(task, [os.fsdecode(text)], _absolute(None))
     ends = streams.describe(None, 0), streams.describe(None, 1), streams.describe(None, 2)
     command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), _environment(), ends)
     alone, number = not task.commands, task.commands_begun
@@ -175,7 +179,7 @@ def system(call: Call) -> Steps:
 
 
 def remove(call: Call) -> None:
-    """A large file that is written and deleted between two samples is still part of the disk peak."""
+    """The file may be a failed command's input, or part of a disk peak between two samples."""
     task = current.task()
     if task is not None and not task.in_fork and call.args:
         try:
@@ -184,7 +188,28 @@ def remove(call: Call) -> None:
             return raise_if_the_jobs(error)
         if size_bytes >= MIB:
             task.meter.disk.measure()
+        if task.has_failures:
+            folder = call.kwargs.get("dir_fd")
+            above = _absolute(None) if folder is None else os.path.realpath(f"/proc/self/fd/{folder}")
+            task.failures.before_removal([os.path.normpath(os.path.join(above, os.fsdecode(call.args[0])))])
     return None
+
+
+def kill(call: Call) -> None:
+    if (
+        len(call.args) == 2
+        and isinstance(call.args[0], int)
+        and call.args[1]
+        and (command := _unreaped(abs(call.args[0])))
+    ):
+        command.signalled_by_job = True
+
+
+def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
+    if task.has_failures and re.search(r"(?:^|[\s/;&|])rm ", " ".join(argv)):
+        from otel_wf.incidents.named_paths import path_words
+
+        task.failures.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
 
 
 def close_range(call: Call) -> Steps:

@@ -2,43 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
+from collections.abc import Callable, Mapping
 
 from otel_wf.capture.command import Command, program_name
-from otel_wf.capture.streams import TAIL_BYTES
 from otel_wf.capture.task import Task
 from otel_wf.conventions import attributes as attr
 from otel_wf.incidents import command_line
 from otel_wf.incidents.culprit import find_culprit, runs_others, timeout_s
 from otel_wf.incidents.host import this_host
+from otel_wf.incidents.inputs import Kept
+from otel_wf.incidents.named_paths import named_paths
+from otel_wf.incidents.watchdog import Stopped, Watchdog
+from otel_wf.quiet_files import small_content, tail_text
 from otel_wf.recording.span import Span, Value
+from otel_wf.redaction.files import is_credential_file, learn_from_file
 from otel_wf.text import signal_name
 from otel_wf.units import format_size
 
 _SPAN_TAIL_CHARACTERS = 2000
 _DOCKERS_OWN_FAILURE = 125
+_MOST_EMPTY = 20
 
 
-def stderr_text(command: Command) -> str | None:
-    tail = command.stderr_tail()
-    if tail is None:
-        return None
-    if len(tail) >= TAIL_BYTES:
-        tail = tail.partition(b"\n")[2] or tail[256:]  # The cut may have split a secret.
-    return command.task.worker.redactor.text(tail.decode(errors="backslashreplace"))
+def stderr_text(command: Command, own: Mapping[str, Kept]) -> str | None:
+    """A tool may repeat what it has read, so the secrets in its files are learnt first."""
+    tail, redactor = command.stderr_tail(), command.task.worker.redactor
+    if tail:
+        for path, kept in own.items():
+            learn_from_file(redactor, path, kept.data or b"")
+        elsewhere = [p for p in named_paths(command.launch()) if p not in own and is_credential_file(p)]
+
+        def learn(step: Callable[[], None]) -> None:
+            for path in elsewhere:
+                learn_from_file(redactor, path, small_content(path) or b"")
+
+        if elsewhere:
+            with Watchdog() as watchdog, contextlib.suppress(Stopped):
+                watchdog.run(learn)
+    return None if tail is None else redactor.text(tail_text(tail))
 
 
-def of_command(command: Command) -> Span:
+def of_command(command: Command, own: Mapping[str, Kept]) -> Span:
     task, span, redactor = command.task, command.span, command.task.worker.redactor
-    command.stderr_text = stderr = stderr_text(command)
+    command.stderr_text = stderr = stderr_text(command, own)
     running = {
         stage.process.pid: redactor.text(stage.arguments[0]) for stage in command.meter.stages.values()
     }
     words = redactor.arguments(command.words or command.argv)
     search_path = command.environment.get("PATH", os.defpath)
-    relays = bool(command.container or running) or runs_others(command.argv, command.cwd, search_path)
+    relays = (command.returncode or 0) > 128 and (
+        bool(command.container or running) or runs_others(command.argv, command.cwd, search_path)
+    )
     command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running, relays=relays)
     if command.spawn_error is not None or _runtime_failed(command):
         command.culprit = culprit = culprit._replace(
@@ -62,7 +80,12 @@ def of_command(command: Command) -> Span:
     if (error or command.returncode == command_line.NOT_FOUND_STATUS) and not command.container:
         facts[attr.SEARCH_PATH] = search_path
     span = span.with_attributes(facts)
-    places = [command.cwd, command.stdout.path, command.environment.get("TMPDIR"), *command.named.tokens]
+    places = [
+        command.cwd,
+        command.stdout.path,
+        command.environment.get("TMPDIR"),
+        *named_paths(command.launch()),
+    ]
     return span.with_attributes(of_surroundings(task, span, *places))
 
 
@@ -93,15 +116,17 @@ def _runtime_failed(command: Command) -> bool:
 
 def _empty_inputs(command: Command) -> list[str]:
     """By their ID in the engine's store where they have one, since that leads to the task that wrote them."""
-    ids = command.task.files.stored_as
-    outputs = {command.stdout.path, command.stderr.path}
-    empty = [
-        path for path, status in command.named.files.items() if not status.size_bytes and path not in outputs
-    ]
-    # A runner makes empty files for a tool to write to, so under one only the staged files are inputs.
+    files, named = command.task.files, set(named_paths(command.launch()))
+    named -= {command.stdout.path, command.stderr.path}
+    stored = {read.path: read.file_id for read in files.reads if read.size_bytes == 0}
+    if command.tool and command.task.scratch:  # A runner makes empty files for a tool to write to.
+        return list(stored.values())
+    own = [path for path, state in command.start.own.files.items() if not state.size_bytes]
     return [
-        ids.get(real, path) for path in empty if (real := os.path.realpath(path)) in ids or not command.tool
-    ]
+        stored.get(path, path)
+        for path in dict.fromkeys((*own, *files.staged_empty, *stored))
+        if path in named
+    ][:_MOST_EMPTY]
 
 
 def _fullest(places: list[str]) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from otel_wf import address_space
 from otel_wf.capture import current
 from otel_wf.capture.files import TaskFiles
 from otel_wf.capture.usage import system
@@ -21,6 +22,7 @@ from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import Usage
+from otel_wf.settings import PARENT_VARIABLE
 from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
@@ -73,11 +75,16 @@ class Task:
         first = not (worker.tasks_begun or worker.shares_history)
         worker.tasks_begun += 1
         self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
-        self._traceparent_before = os.environ.get(TRACEPARENT)
         self.sets_traceparent = propagate and owns_process and not current.running
+        if scratch and (span.number(attr.REQUEST_CORES) or 2) <= 1:
+            address_space.take_none()
         self.sampler = Sampler(self.meter, self._report)
-        if self.sets_traceparent:
-            os.environ[TRACEPARENT] = self.span.ref.traceparent
+        variables = {TRACEPARENT: self.span.ref.traceparent}
+        if scratch:  # So that a workflow that it starts is not recorded among its files.
+            variables[PARENT_VARIABLE] = worker.assignment.folder
+        self._variables = variables if self.sets_traceparent else {}
+        self._variables_before = {name: os.environ[name] for name in self._variables if name in os.environ}
+        os.environ.update(self._variables)
         current.enter(self)
 
     @property
@@ -89,6 +96,10 @@ class Task:
 
             self._failures = Failures(self)
         return self._failures
+
+    @property
+    def has_failures(self) -> bool:
+        return self._failures is not None and not self.in_fork
 
     def annotate(self, attributes: Mapping[str, Value | None]) -> None:
         self.span = self.span.with_attributes(attributes)
@@ -120,7 +131,7 @@ class Task:
         current.leave(self)
         if self.in_fork:
             return self.span
-        self._restore_traceparent()
+        self._restore_variables()
         self.sampler.stop()
         with guard("measuring a task"):
             if self.commands_begun:
@@ -142,11 +153,12 @@ class Task:
         self.worker.channel.hurry()
         return span
 
-    def _restore_traceparent(self) -> None:
-        if self.sets_traceparent and os.environ.get(TRACEPARENT) == self.span.ref.traceparent:
-            del os.environ[TRACEPARENT]
-            if self._traceparent_before is not None:
-                os.environ[TRACEPARENT] = self._traceparent_before
+    def _restore_variables(self) -> None:
+        for name, value in self._variables.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
+                if name in self._variables_before:
+                    os.environ[name] = self._variables_before[name]
 
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
@@ -158,4 +170,4 @@ class Task:
                 readings.append(journal.Reading(span_id, command.meter.usage(running=True).attributes()))
         self.worker.write(*readings)
         if self._failures is not None:
-            self._failures.release_old_pins()
+            self._failures.release_old_stdin()

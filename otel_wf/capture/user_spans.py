@@ -18,7 +18,8 @@ from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
 from otel_wf.recording import journal
 from otel_wf.recording.span import Event, Link, Span
-from otel_wf.redaction import Redactor, is_secret_name
+from otel_wf.redaction import Redactor
+from otel_wf.redaction.names import is_secret
 from otel_wf.threads import no_fork
 
 
@@ -95,7 +96,7 @@ def _redacted(attributes: Any, redactor: Redactor) -> dict[str, Any]:
 
     return {
         name: redactor.hidden(value, name)
-        if isinstance(value, str) and is_secret_name(name)
+        if isinstance(value, str) and is_secret(name, value)
         else [plain(item) for item in value]
         if isinstance(value, list | tuple)
         else plain(value)

@@ -10,6 +10,7 @@ from otel_wf.cli.common import echo, local_time, print_table, warn
 from otel_wf.errors import UserError
 from otel_wf.incidents import cleaning
 from otel_wf.recording.folder import RunFolder, find_run, list_runs
+from otel_wf.recording.sent import is_undelivered
 from otel_wf.settings import read_settings
 from otel_wf.text import counted
 from otel_wf.units import NS_PER_S, format_size
@@ -27,14 +28,17 @@ _DEFAULT_DAYS = 30
     help=f"Take runs that ended this long ago. Default without RUN: {_DEFAULT_DAYS}.",
 )
 @click.option("--incidents", "incidents_only", is_flag=True, help="Remove only incidents and their inputs.")
+@click.option("--unsent", is_flag=True, help="Also remove runs whose spans never reached their endpoint.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-def command(runs: Sequence[str], days: float | None, incidents_only: bool, dry_run: bool, yes: bool) -> None:
+def command(
+    runs: Sequence[str], days: float | None, incidents_only: bool, unsent: bool, dry_run: bool, yes: bool
+) -> None:
     """Free the space of old runs. It says first what goes, and leaves runs that are still going."""
     directory = read_settings().directory
     chosen = list(dict.fromkeys(find_run(directory, name) for name in runs)) or list_runs(directory)
     days = (0 if runs else _DEFAULT_DAYS) if days is None else days
-    planned = (_removal(run, days, incidents_only, named=bool(runs)) for run in chosen)
+    planned = (_removal(run, days, incidents_only, unsent, named=bool(runs)) for run in chosen)
     removals = [removal for removal in planned if removal and removal.paths]
     if not removals:
         age = f" that ended over {days:g} days ago. --older-than 0 takes all that have ended" * (days > 0)
@@ -59,18 +63,26 @@ def command(runs: Sequence[str], days: float | None, incidents_only: bool, dry_r
     echo(f"Freed {format_size(freed_bytes)}.")
 
 
-def _removal(run: RunFolder, days: float, incidents_only: bool, *, named: bool) -> cleaning.Removal | None:
+def _removal(
+    run: RunFolder, days: float, incidents_only: bool, unsent: bool, *, named: bool
+) -> cleaning.Removal | None:
     try:
         if not run.info().marker:  # Then it may be any folder that happens to hold a run.json.
             raise UserError(f"{run.path} has no readable run.json. If it is a run, remove it yourself.")
         ended_ns = cleaning.ended_ns(run)
         if ended_ns is None:
             raise UserError(f"run {run.path.name} is still going, and stays.")
+        if days and time.time_ns() - ended_ns < days * 86400 * NS_PER_S:
+            return None
+        if not (unsent or incidents_only) and is_undelivered(run):
+            name = run.path.name
+            raise UserError(
+                f"run {name} has spans that no endpoint has had, and stays. Deliver them with "
+                f"`otel-wf send {name}`, or give them up with --unsent."
+            )
     except UserError as error:
         if named:
             raise
         warn(str(error))
-        return None
-    if days and time.time_ns() - ended_ns < days * 86400 * NS_PER_S:
         return None
     return cleaning.plan_removal(run, ended_ns, incidents_only=incidents_only)

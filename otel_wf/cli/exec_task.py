@@ -62,7 +62,7 @@ def command(
 
 
 def _copy_no_inputs(task: Task | None) -> None:
-    """Whoever presses Ctrl-C wants the prompt back, not a copy of gigabytes."""
+    """Whoever sends Ctrl-C or SIGTERM wants an end, not a copy of gigabytes."""
     if task is not None and (job := task.worker.assignment).export[0] == "copy":
         task.worker.assignment = job._replace(export=("list", *job.export[1:]))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -63,3 +65,5 @@ def main() -> None:
     Set TOIL_OTEL_ENDPOINT=local, or to an OTLP address, and run Toil as always. RUN is a run's ID, a
     unique prefix of it, or its path, and defaults to the latest run in OTEL_WF_DIR (.otel-wf).
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")

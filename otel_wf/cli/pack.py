@@ -9,7 +9,8 @@ from otel_wf.cli.common import echo
 from otel_wf.errors import UserError
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import read_manifest
-from otel_wf.incidents.packing import for_packing, listing, write_pack
+from otel_wf.incidents.pack_contents import for_packing
+from otel_wf.incidents.packing import listing, write_pack
 from otel_wf.settings import read_settings
 from otel_wf.units import format_size
 
@@ -18,16 +19,23 @@ from otel_wf.units import format_size
 @click.argument("name", metavar="INCIDENT")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.tar.gz.")
 @click.option("--no-inputs", is_flag=True, help="Hold only the inputs' names, sizes and hashes.")
-def command(name: str, output: Path | None, no_inputs: bool) -> None:
+@click.option(
+    "--listed-inputs", is_flag=True, help="Also hold the files that only a list or sample sheet names."
+)
+def command(name: str, output: Path | None, no_inputs: bool, listed_inputs: bool) -> None:
     """Make one archive of an incident, for a tool's author. It replays without otel-wf."""
     home = find_incident(read_settings().directory, name)
-    incident = for_packing(read_manifest(home), with_inputs=not no_inputs)
+    incident, only_listed = for_packing(
+        read_manifest(home), home, with_inputs=not no_inputs, with_listed=listed_inputs
+    )
     output = output or Path(f"{incident.id}.tar.gz")
     if os.path.exists(output) and not (output.is_file() and output.name.endswith((".tar.gz", ".tgz"))):
         raise UserError(f"{output} exists and is no .tar.gz file. Choose another name with -o.")
     write_pack(incident, home, output)
     echo(f"{output} ({format_size(output.stat().st_size)}) holds:", bold=True)
     echo("  README.txt, replay.sh and manifest.json: the command, its environment, host and stderr")
-    for line in listing(incident):
+    for line in listing(incident, only_listed):
         echo(line)
+    if only_listed and not no_inputs:
+        echo("If the command needs the files that only another file names, add --listed-inputs.")
     echo("Secrets that otel-wf recognised are left out. Check that you may share the rest.")

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,8 +16,8 @@ from otel_wf.incidents import debugger, programs, script
 from otel_wf.incidents.layout import RUN_SCRIPT, Layout, free_folder, lay_out
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
-from otel_wf.incidents.plan import plan_replay
-from otel_wf.incidents.protection import START, UNPROTECTED, protecting
+from otel_wf.incidents.plan import Plan, plan_replay
+from otel_wf.incidents.protection import UNPROTECTED
 from otel_wf.incidents.replay import hand_over, run_script, verdict
 from otel_wf.incidents.unpacking import unpacked
 from otel_wf.settings import read_settings
@@ -76,28 +77,24 @@ def command(
     if len(notes) > _MOST_NOTES:
         (layout.folder / "notes.txt").write_text(for_terminal("\n".join(notes) + "\n"), encoding="utf-8")
         warn(f"and {len(notes) - _MOST_NOTES:,} more, in {layout.folder}/notes.txt")
+    how = [UNPROTECTED] if unprotected else []
     if not plan.launches:
         _point_to_debug_job(incident, name)
-        sys.exit(
-            _open_shell(layout, [f"cd {script.mirrored(plan.workdir)} || exit"]) if shell else int(not no_run)
-        )
+        entering = [f"cd {script.mirrored(plan.workdir)} || exit"]
+        sys.exit(_open_shell(plan, layout, entering, how) if shell else int(not no_run))
     for note in programs.differences(plan, layout, list(swaps)):
         warn(note)
     launches = plan.launches
     for program, fixed in swaps.items():
         launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
         _say(f"{fixed} takes the place of {program}.")
-    running = protecting(plan, script.run_lines(launches, incident.stderr_path))
-    run = layout.write_script(RUN_SCRIPT, [*running, *map(script.lacking, layout.lacks[:_MOST_NOTES]), START])
-    how = [UNPROTECTED] * unprotected
+    run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(launches, incident.stderr_path))
     _say("$ " + one_line(" | ".join(shlex.join(launch.argv) for launch in incident.launches), 600))
     if shell or no_run:
         if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
             warn(f"redacted, and not set here: {' '.join(unset)}")
         _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
-        if shell:
-            warn(f"only {RUN_SCRIPT} protects files outside the replay's folder; this shell does not.")
-        sys.exit(_open_shell(layout, list(script.environment_lines(launches[-1]))) if shell else 0)
+        sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
     outcome = (
         debugger.debug(found_gdb, plan, launches, layout, how)
         if found_gdb
@@ -126,8 +123,10 @@ def _say(text: str) -> None:
     click.secho(for_terminal(text), err=True, bold=True)
 
 
-def _open_shell(layout: Layout, setting_up: Sequence[str]) -> int:
-    return hand_over(["/bin/sh", layout.write_script("shell.sh", [*setting_up, 'exec "${SHELL:-/bin/sh}"'])])
+def _open_shell(plan: Plan, layout: Layout, setting_up: Sequence[str], how: Sequence[str]) -> int:
+    on_the_host = replace(plan, launches=())
+    lines = [*setting_up, 'exec "${SHELL:-/bin/sh}"']
+    return hand_over(["/bin/sh", layout.write_protected("shell.sh", on_the_host, lines), *how])
 
 
 def _point_to_debug_job(incident: Incident, name: str) -> None:

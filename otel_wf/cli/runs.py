@@ -38,6 +38,7 @@ def command(as_json: bool) -> None:
                 "leader_dead": state.leader_dead,
                 "trace_id": state.trace_id,
                 "path": str(folder.path),
+                "parent": info.parent,
             }
         )
         status = state.status + (" (leader died)" if state.leader_dead else "")

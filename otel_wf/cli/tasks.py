@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import sys
 import time
@@ -117,7 +118,9 @@ def command(
 
 
 def _print_separated(rows: Sequence[Row], columns: Sequence[str], separator: str) -> None:
-    writer = csv.writer(sys.stdout, delimiter=separator, lineterminator="\n")
+    writer = csv.writer(
+        codecs.getwriter("utf-8")(sys.stdout.buffer), delimiter=separator, lineterminator="\n"
+    )
     writer.writerow(columns)
     writer.writerows([_separated_cell(row[column]) for column in columns] for row in rows)
 

@@ -148,6 +148,18 @@ SERVICE_INSTANCE = "service.instance.id"
 FREE_TEXT = frozenset(
     {
         ADVICE,
+        BATCH_STDERR_PATH,
+        BATCH_STDOUT_PATH,
+        CWL_STEP,
+        CWL_TOOL,
+        FILE_SYSTEM,
+        INCIDENT_REPLAY,
+        INCIDENT_URI,
+        JOB_STORE,
+        SEARCH_PATH,
+        TASK_FOLDER,
+        WORKER_LOG_PATH,
+        WORKING_DIRECTORY,
         BATCH_REJECTION,
         BATCH_STDERR_TAIL,
         COMMAND_ARGS,

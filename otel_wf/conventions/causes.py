@@ -16,6 +16,7 @@ LOG_DIR_MISSING = "log_dir_missing"
 WORKER_NOT_STARTED = "worker_not_started"
 SUBMIT_REJECTED = "submit_rejected"
 SERVICE_FAILED = "service_failed"
+WORKFLOW_ERROR = "workflow_error"
 UNKNOWN = "unknown"
 
 # Signals that mean a fault in the program itself.

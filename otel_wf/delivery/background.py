@@ -12,7 +12,7 @@ from otel_wf.guard import guard, warn_once
 from otel_wf.recording.folder import RunFolder
 from otel_wf.settings import Settings
 from otel_wf.text import counted
-from otel_wf.threads import start_thread
+from otel_wf.threads import Thread
 
 _EVERY_S = 3.0
 _LONGEST_BACKOFF_S = 60.0
@@ -31,7 +31,7 @@ class BackgroundDelivery:
             self._sender = sender = Sender(
                 folder, parse_endpoint(settings.endpoint or "", settings.otel), settings
             )
-            self._thread = start_thread(lambda: self._work(sender), "sender")
+            self._thread = Thread(lambda: self._work(sender))
 
     @property
     def rejected_spans(self) -> int:
@@ -52,8 +52,7 @@ class BackgroundDelivery:
         if self._sender is None:
             return
         self._ending.set()
-        self._thread.join(PATIENCE_AT_END_S)
-        if self._thread.is_alive():
+        if not self._thread.join(PATIENCE_AT_END_S):
             self._warn(f"{self._sender.endpoint} is slow or does not answer, so the run ends without waiting")
         if self.rejected_spans:
             self._warn(

@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.endpoint import Endpoint
 from otel_wf.delivery.span_messages import traces_request
 from otel_wf.delivery.transport import Refused, open_transport
@@ -17,6 +18,7 @@ from otel_wf.guard import guard
 from otel_wf.recording.files import replace_file, whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.otlp_json import decode_line
+from otel_wf.recording.sent import read_mark, unsent_bytes
 from otel_wf.recording.writer import SPANS
 from otel_wf.settings import Settings
 
@@ -32,7 +34,7 @@ class Sender:
         self.takes_metrics = settings.otel.get("OTEL_METRICS_EXPORTER") != "none"
         self._folder = folder
         self._resource = folder.info().resource
-        self._send_text = settings.send_text
+        self._may_send_text = settings.send_text
         self._transport = open_transport(endpoint, settings.otel)
         self._mark_file = folder.file(
             "sent", hashlib.sha256(str(endpoint).encode()).hexdigest()[:12], ".json"
@@ -41,10 +43,12 @@ class Sender:
         self._batch_bytes = _BATCH_BYTES
         self._read_mark()
 
+    @property
+    def _send_text(self) -> bool:
+        return self._may_send_text and not self._folder.keeps_text
+
     def unsent_bytes(self) -> int:
-        return sum(
-            max(0, p.stat().st_size - self._sent_bytes.get(p.name, 0)) for p in self._folder.files(SPANS)
-        )
+        return unsent_bytes(self._folder, self._sent_bytes)
 
     def send_spans(self) -> None:
         """Raises ``Refused``, after marking all that went before."""
@@ -56,6 +60,8 @@ class Sender:
         """False if the endpoint takes none, as Jaeger does not."""
         try:
             if self.takes_metrics:
+                if not self._send_text:
+                    _shorten_replay_labels(request)
                 self._transport.post("metrics", request.SerializeToString())
         except Refused as refusal:
             if refusal.kind != "unsupported":
@@ -107,11 +113,24 @@ class Sender:
             replace_file(self._mark_file, json.dumps(mark).encode())
 
     def _read_mark(self) -> None:
-        try:
-            for name, offset in json.loads(self._mark_file.read_bytes())["sent_bytes"].items():
-                self._sent_bytes[name] = max(self._sent_bytes.get(name, 0), offset)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            pass  # With no mark, everything is sent: at least once.
+        for name, offset in read_mark(self._mark_file).items():
+            self._sent_bytes[name] = max(self._sent_bytes.get(name, 0), offset)
+
+
+def _shorten_replay_labels(request: Any) -> None:
+    """The long form holds a path."""
+    metrics = (
+        metric
+        for each in request.resource_metrics
+        for scope in each.scope_metrics
+        for metric in scope.metrics
+    )
+    for point in (point for metric in metrics for point in metric.gauge.data_points):
+        labels = {pair.key: pair.value for pair in point.attributes}
+        if attr.INCIDENT_REPLAY in labels and labels[attr.INCIDENT_REPLAY].string_value:
+            labels[
+                attr.INCIDENT_REPLAY
+            ].string_value = f"otel-wf replay {labels[attr.INCIDENT_ID].string_value}"
 
 
 def _rejected_in(reply: bytes) -> int:

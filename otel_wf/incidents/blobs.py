@@ -1,79 +1,115 @@
-"""A run's store of input files, each kept once under its SHA-256."""
+"""A run's store of input files, each kept once under its SHA-256. A file shows there only when whole."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
-from otel_wf.incidents.host import sha256_of
+from otel_wf.incidents.copying import NoRoom, Room, disk_bytes, sha256_of, written
+from otel_wf.recording.files import make_folder, share_like
+from otel_wf.recording.folder import RunFolder
+from otel_wf.units import MIB
+
+_CLAIM = "claim-"
+_CHECK_EVERY_BLOCKS = 16
 
 
-class NoRoom(Exception):
-    pass
+def work_folder(run: RunFolder, task_id: str) -> Path:
+    """For what a task holds only for a while. Whoever closes a killed task removes it."""
+    return run.incidents / ".work" / task_id
+
+
+def remove_work(run: RunFolder, task_id: str) -> None:
+    shutil.rmtree(work_folder(run, task_id), ignore_errors=True)
 
 
 class Blobs:
-    def __init__(self, folder: Path, limit_bytes: int) -> None:
-        self._folder = folder
+    def __init__(self, run: RunFolder, task_id: str, limit_bytes: int, room: Room) -> None:
+        self._folder, self._work = run.blobs, work_folder(run, task_id)
         self._limit_bytes = limit_bytes
-        self._used_bytes: int | None = None
-        folder.mkdir(mode=0o700, exist_ok=True)
+        self._room = room
+        make_folder(self._folder)
+        make_folder(self._work)
+        self._count()
 
-    def add_file(self, source: str | Path) -> str:
-        """Returns the content's hash. Hashing first spares the copy of a file that is here already."""
-        size_bytes = os.path.getsize(source)
-        if size_bytes < 2**20 or size_bytes in self._sizes():
-            digest = sha256_of(source)
-            if (self._folder / digest).exists():
-                return digest
-        with self._reserved(size_bytes) as draft:
-            with open(source, "rb") as reader, draft.open("r+b") as writer:
-                shutil.copyfileobj(reader, writer, 2**20)
-                writer.truncate()
-            return self._keep(draft)
+    def has(self, digest: str) -> bool:
+        return (self._folder / digest).exists()
 
-    def check_disk(self, size_bytes: int) -> None:
-        disk = shutil.disk_usage(self._folder)
-        if disk.free - size_bytes < disk.total / 10:
-            raise NoRoom
+    def may_have(self, size_bytes: int) -> bool:
+        return size_bytes in self._sizes
+
+    def add(self, blocks: Iterable[bytes], size_bytes: int) -> str:
+        """Returns the content's hash. ``size_bytes`` is what it will take on disk. Raises ``NoRoom``."""
+        with self.claimed(size_bytes), self._draft() as (draft, name):
+            share_like(draft.fileno(), self._folder)
+            digest = sha256_of(self.while_there_is_room(written(blocks, draft), draft))
+            draft.flush()
+            with suppress(FileExistsError):
+                self._publish(name, self._folder / digest)
+        return digest
 
     @contextmanager
-    def _reserved(self, size_bytes: int) -> Iterator[Path]:
-        """A file of its final size, so that workers that fail together see each other's claims."""
-        draft = self._folder / f".{os.urandom(8).hex()}"
+    def claimed(self, size_bytes: int) -> Iterator[None]:
+        """An empty file tells workers that fail together of each other's large copies."""
+        claim = self._work / f"{_CLAIM}{size_bytes}"
         try:
-            with draft.open("wb") as file:
-                file.truncate(size_bytes)
-            self.check_disk(size_bytes)
-            if self._used_bytes is None or size_bytes >= 2**20:
-                self._used_bytes = sum(self._sizes()) - size_bytes
-            if self._used_bytes + size_bytes > self._limit_bytes:
-                raise NoRoom
-            self._used_bytes += size_bytes
-            yield draft
+            if size_bytes >= MIB:
+                claim.touch(0o600)
+                self._count()
+                self._held_bytes -= size_bytes
+            if self._held_bytes + size_bytes > self._limit_bytes:
+                raise NoRoom("OTEL_WF_EXPORT_RUN_LIMIT was reached")
+            self._room.check(self._folder, size_bytes, self._held_bytes)
+            yield
+            self._held_bytes += size_bytes
         finally:
-            draft.unlink(missing_ok=True)
+            claim.unlink(missing_ok=True)
 
-    def _keep(self, draft: Path) -> str:
-        digest = sha256_of(draft)
-        if not (self._folder / digest).exists():
-            draft.chmod(0o400)
-            draft.replace(self._folder / digest)
-        return digest
+    def while_there_is_room(self, blocks: Iterable[bytes], target: BinaryIO) -> Iterator[bytes]:
+        """The run goes on writing, and a compressed file system understates what a copy takes."""
+        for number, block in enumerate(blocks, 1):
+            if number % _CHECK_EVERY_BLOCKS == 0:
+                self._room.check(self._folder, 0, self._held_bytes + disk_bytes(os.fstat(target.fileno())))
+            yield block
 
     def link(self, digest: str, path: Path) -> None:
         """A hard link, so that the incident is whole wherever it is moved."""
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         try:
             os.link(self._folder / digest, path)
         except OSError:
             path.symlink_to(os.path.relpath(self._folder / digest, path.parent))
 
-    def _sizes(self) -> Iterator[int]:
+    @contextmanager
+    def _draft(self) -> Iterator[tuple[BinaryIO, Path]]:
+        """A file with no name leaves nothing if this process is killed. NFS has none such."""
+        name = self._work / os.urandom(8).hex()
+        try:
+            descriptor = os.open(self._work, os.O_TMPFILE | os.O_WRONLY, 0o400)
+        except (OSError, AttributeError):
+            descriptor = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o400)
+        try:
+            with open(descriptor, "wb") as file:
+                yield file, name if name.exists() else Path(f"/proc/self/fd/{descriptor}")
+        finally:
+            name.unlink(missing_ok=True)
+
+    def _publish(self, draft: Path, blob: Path) -> None:
+        if draft.parent != self._work:
+            os.link(draft, blob, src_dir_fd=0)  # Any descriptor makes Python follow the link in /proc.
+        elif not blob.exists():
+            draft.replace(blob)
+
+    def _count(self) -> None:
+        found = []
         with os.scandir(self._folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    yield entry.stat().st_size
+                    found.append(entry.stat())
+        self._sizes = {status.st_size for status in found}
+        claims = (int(path.name.removeprefix(_CLAIM)) for path in self._work.parent.glob(f"*/{_CLAIM}*"))
+        self._held_bytes = sum(map(disk_bytes, found)) + sum(claims)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.lookup import incident_folders
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder
 from otel_wf.recording.reader import Recording, worker_is_alive
 
 
@@ -25,12 +25,12 @@ class Removal(NamedTuple):
 
 
 def ended_ns(run: RunFolder) -> int | None:
-    """None while it is going. Workers that outlive their leader still write to it."""
+    """None while it is going, as it is while workers outlive their leader. An import ends when it is made."""
     recording = Recording(run)
     state = recording.state()
     if state.status in (kinds.RUNNING, kinds.QUEUED) or any(map(worker_is_alive, recording.journals)):
         return None
-    return state.ended_ns
+    return recording.info.created_ns if recording.info.id.startswith(IMPORT_PREFIX) else state.ended_ns
 
 
 def plan_removal(run: RunFolder, ended: int, *, incidents_only: bool) -> Removal:
@@ -55,5 +55,5 @@ def _size_of(tops: Iterable[Path]) -> int:
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
                     status = os.lstat(os.path.join(folder, name))
-                    sizes[status.st_ino] = status.st_size
+                    sizes[status.st_ino] = min(status.st_size, status.st_blocks * 512)
     return sum(sizes.values())

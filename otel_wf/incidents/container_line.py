@@ -11,7 +11,8 @@ from typing import NamedTuple
 from otel_wf.incidents import command_line
 from otel_wf.incidents.launch import Container, Mount
 
-RUNTIMES = ("docker", "podman", "singularity", "apptainer")
+DAEMON_RUNTIMES = ("docker", "podman")
+RUNTIMES = (*DAEMON_RUNTIMES, "singularity", "apptainer")
 # Most of Docker's options take a value and most of Singularity's do not, so each lists its exceptions.
 _DOCKER_SWITCHES = (
     "--rm --interactive --tty --detach --privileged --read-only --init --quiet --publish-all "
@@ -45,7 +46,7 @@ class ContainerLine(NamedTuple):
 
     @property
     def is_docker(self) -> bool:
-        return self.runtime in RUNTIMES[:2]
+        return self.runtime in DAEMON_RUNTIMES
 
     def value_of(self, *flags: str) -> str | None:
         return next((option.value for option in reversed(self.options) if option.flag in flags), None)
@@ -63,7 +64,7 @@ def split_line(words: Sequence[str]) -> ContainerLine | None:
     """The parts of a simple command, if it starts a container."""
     if not words or os.path.basename(words[0]) not in RUNTIMES:
         return None
-    is_docker, verb = os.path.basename(words[0]) in RUNTIMES[:2], 1
+    is_docker, verb = os.path.basename(words[0]) in DAEMON_RUNTIMES, 1
     while verb < len(words) and (words[verb].startswith("-") or words[verb] == "container"):
         verb += 2 if is_docker and words[verb] in _DOCKER_GLOBAL_VALUED else 1
     if verb >= len(words) or words[verb] not in (("run",) if is_docker else ("run", "exec")):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.incidents import command_line
+from otel_wf.quiet_files import open_quietly
 from otel_wf.units import SECONDS_IN
 
 # An exit status of 128+N is how shells, `time` and container runtimes report these.
@@ -70,7 +71,7 @@ def runs_others(argv: Sequence[str], cwd: str, search_path: str) -> bool:
         return True
     path = shutil.which(os.path.join(cwd, argv[0]) if "/" in argv[0] else argv[0], path=search_path)
     try:
-        with open(path or os.devnull, "rb") as file:
+        with open_quietly(path or os.devnull) as file:
             return bool(re.match(rb"#!.*sh\b", file.read(128)))
     except OSError:
         return False

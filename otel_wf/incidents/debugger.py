@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.layout import RUN_SCRIPT, Layout
 from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.plan import Plan
-from otel_wf.incidents.protection import CONFINED, START, protecting
+from otel_wf.incidents.protection import CONFINED, REFUSED_STATUS
 from otel_wf.incidents.replay import Outcome, hand_over
 from otel_wf.incidents.rewriting import ROOT, is_within_any
 from otel_wf.incidents.script import NO_VERDICT, environment_lines, quoted, run_lines
@@ -72,10 +72,18 @@ def debug(
         # gdb goes inside the protection, or it would follow every step of setting that up.
         run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
         line = f"{NO_VERDICT}=1 exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
-        hand_over(["/bin/sh", layout.write_script("gdb.sh", [*protecting(plan, [line]), START]), *protection])
+        _run_protected(plan, layout, "gdb.sh", [line], protection)
     else:
-        _debug_in_container(gdb, plan, launches, layout, interactive)
+        _debug_in_container(gdb, plan, launches, layout, interactive, protection)
     return _outcome(exchange / "result")
+
+
+def _run_protected(
+    plan: Plan, layout: Layout, name: str, lines: Iterable[str], protection: Sequence[str]
+) -> None:
+    status = hand_over(["/bin/sh", layout.write_protected(name, plan, lines), *protection])
+    if status == REFUSED_STATUS and not Path(layout.root + _EXCHANGE, "result").exists():
+        sys.exit(status)  # The script has said why.
 
 
 def _follow(incident: Incident, exchange: str) -> list[str]:
@@ -96,7 +104,12 @@ def _outcome(path: Path) -> Outcome:
 
 
 def _debug_in_container(
-    gdb: Gdb, plan: Plan, launches: Sequence[Launch], layout: Layout, interactive: bool
+    gdb: Gdb,
+    plan: Plan,
+    launches: Sequence[Launch],
+    layout: Layout,
+    interactive: bool,
+    protection: Sequence[str],
 ) -> None:
     """Images rarely have gdb, so the host's is mounted in.
 
@@ -121,8 +134,9 @@ def _debug_in_container(
         return running(line, "/bin/sh", f"{_INSIDE}/gdb", *options, "--args", *command)
 
     debugged = replace(last, argv=edit_containers(last.argv, under_gdb))
-    running_it = protecting(plan, run_lines([*launches[:-1], debugged], incident.stderr_path))
-    hand_over(["/bin/sh", layout.write_script("gdb.sh", [*running_it, START])])
+    _run_protected(
+        plan, layout, "gdb.sh", run_lines([*launches[:-1], debugged], incident.stderr_path), protection
+    )
     if (exchange / "log").exists():
         print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
     if (exchange / "core").exists():
@@ -131,7 +145,7 @@ def _debug_in_container(
         program = json.loads((exchange / "result").read_bytes())["program"]
         words = running(line, "/bin/sh", f"{_INSIDE}/gdb", program, f"{_INSIDE}/core").words()
         lines = [*environment_lines(last), "exec " + " ".join(map(quoted, words))]
-        hand_over(["/bin/sh", layout.write_script("gdb-core.sh", lines)])
+        _run_protected(plan, layout, "gdb-core.sh", lines, protection)
 
 
 def _launcher(gdb: Gdb) -> str:

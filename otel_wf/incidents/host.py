@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import platform
 import re
 import shutil
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
+from otel_wf.incidents.copying import blocks_of, sha256_of
 from otel_wf.incidents.manifest import Host, Program
+from otel_wf.quiet_files import open_quietly
 
 
 def this_host() -> Host:
@@ -24,7 +26,9 @@ def this_host() -> Host:
     return Host(socket.gethostname(), fields.get("model name") or platform.machine(), tuple(flags), system)
 
 
-def describe_program(name: str, cwd: str, search_path: str | None) -> Program:
+def describe_program(
+    name: str, cwd: str, search_path: str | None, step: Callable[[], None] = lambda: None
+) -> Program:
     """Without a ``search_path`` the program is not on this host, as inside a container."""
     path = None
     if search_path is not None:
@@ -32,12 +36,9 @@ def describe_program(name: str, cwd: str, search_path: str | None) -> Program:
             os.path.normpath(os.path.join(cwd, name)) if "/" in name else name, path=search_path
         )
     readable = path is not None and os.access(path, os.R_OK)
-    return Program(os.path.basename(name), path, sha256_of(path) if path and readable else None)
+    return Program(os.path.basename(name), path, file_sha256(path, step) if path and readable else None)
 
 
-def sha256_of(path: str | Path) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+def file_sha256(path: str | Path, step: Callable[[], None] = lambda: None) -> str:
+    with open_quietly(path) as file:
+        return sha256_of(blocks_of(file, step))

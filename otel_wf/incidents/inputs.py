@@ -7,22 +7,27 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from otel_wf.incidents import command_line
-from otel_wf.incidents.folder_ages import FolderAges
 from otel_wf.incidents.launch import Launch
-from otel_wf.incidents.leads import MOST_FILES, entries_below, in_variables, is_pipe, own_script, relatives
+from otel_wf.incidents.leads import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.incidents.manifest import InputFile, InputState
-from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, FileState, Named, path_words
-from otel_wf.incidents.rewriting import is_within, small_text
+from otel_wf.incidents.named_paths import MOST_FILES, SYSTEM_FOLDERS, named_paths, path_words, paths_listed_in
+from otel_wf.incidents.rewriting import is_within
 from otel_wf.incidents.shell_reading import Reading, read_shell
+from otel_wf.incidents.start import FileState, Start
+from otel_wf.quiet_files import as_script, small_content
+from otel_wf.redaction.files import is_credential_file
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
+_MOST_IN_OWN_FOLDER = 2000
 
 
 class StoredFile(Protocol):
@@ -56,24 +61,46 @@ class Found(NamedTuple):
     pipes: Sequence[str] = ()
 
 
+class Kept(NamedTuple):
+    """A file as it was when the command had failed, with its content if that was set aside."""
+
+    state: FileState | None  # None for a link that was removed. Then ``copy`` is where it led.
+    data: bytes | None = None
+    copy: str | None = None
+
+
 class InputFinder:
+    """``step`` is called for each file that is looked at. With ``own_only``, none outside ``scratch`` is."""
+
     def __init__(
-        self, scratch: str | None, start_ns: int, reads: Sequence[StoredFile], pinned: Mapping[str, str]
+        self,
+        scratch: str | None,
+        start: Start,
+        reads: Sequence[StoredFile],
+        kept: Mapping[str, Kept],
+        step: Callable[[], None] = lambda: None,
+        own_only: bool = False,
     ) -> None:
         self._scratch = scratch
         # A command's folder is known by its real path, and on clusters scratch is often behind a link.
         self._scratch_names = (scratch + "/", os.path.realpath(scratch) + "/") if scratch else ()
-        self._start_ns = start_ns
+        self._start = start
         self._all_reads = reads
         self._reads = {read.path: read for read in reads if read.path}
-        self._pinned = pinned
+        self._kept = kept
+        self._step = step
+        self._own_only = own_only
+        self._listings = Folders()
+        self._real_folder: Callable[[str], str] = cache(os.path.realpath)
         self._wanted: dict[str, Wanted] = {}
         self._skipped: set[str] = set()
         self._folders: dict[str, None] = {}
         self._outputs: dict[str, None] = {}
         self._notes: list[str] = []
-        self._ages = FolderAges(start_ns)
+        self._present_folders: set[str] = set()  # At the start, whatever has become of them.
         self._needed_folders: set[str] = set()
+        self._made_folders: set[str] = set()
+        self._cwd_is_gone = False
         self._partial_folders: dict[str, None] = {}
         self._pipes: dict[str, None] = {}
 
@@ -81,14 +108,15 @@ class InputFinder:
         """The likeliest inputs come first, since the limit is spent in this order."""
         if len(self._wanted) >= MOST_FILES:
             self._notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
-        needed = {*self._needed_folders, *map(os.path.dirname, self._outputs)}
-        absent = sorted(set(filter(None, map(self._ages.outermost_absent, needed))))
+        for folder in {os.path.dirname(path) for path in self._wanted} | self._present_folders:
+            self._present_folders.update(map(str, (Path(folder), *Path(folder).parents)))
+        needed = filter(self._may_look_at, {*self._needed_folders, *map(os.path.dirname, self._outputs)})
         return Found(
             list(self._wanted.values()),
             list(self._folders),
             list(self._outputs),
             self._notes,
-            [top for top in absent if not any(is_within(path, top) for path in self._wanted)],
+            sorted(set(filter(None, map(self._outermost_absent, needed)))),
             list(self._partial_folders),
             list(self._pipes),
         )
@@ -98,22 +126,26 @@ class InputFinder:
 
     def add_unnamed(self, path: str, readable: str | None) -> None:
         """An open file that has been deleted, as temporary files are."""
-        size_bytes = os.path.getsize(readable) if readable else None
-        self._wanted[path] = Wanted(
-            InputFile(path, "copied" if readable else "missing", size_bytes), readable
-        )
+        if path not in self._kept:
+            size_bytes = os.path.getsize(readable) if readable else None
+            self._wanted[path] = Wanted(
+                InputFile(path, "copied" if readable else "missing", size_bytes), readable
+            )
 
-    def add_command(self, launch: Launch, named: Named) -> None:
+    def add_command(self, launch: Launch) -> None:
         streams = list(filter(None, (launch.stdout.path, launch.stderr.path)))
         self._skipped.update(streams)
-        reading = read_shell(launch, lambda path, word: own_script(path, word, launch.cwd))
-        self._ages.learn(launch.cwd, named, map(os.path.dirname, (*streams, *self._reads)), reading.made)
-        self._needed_folders.update(reading.made, reading.entered, filter(os.path.isdir, named.tokens))
+        self._present_folders.update([launch.cwd], map(os.path.dirname, (*streams, *self._reads)))
+        self._cwd_is_gone |= not os.path.isdir(launch.cwd)
+        tokens = list(filter(self._may_look_at, named_paths(launch)))
+        reading = read_shell(launch, lambda path, word: self._own_script(path, word, launch.cwd))
+        self._made_folders.update(reading.made)
+        self._needed_folders.update(reading.made, reading.entered, filter(os.path.isdir, tokens))
         self.add_outputs(sorted(reading.written - {*reading.named, *reading.programs, launch.stdin.path}))
         for path in (*reading.scripts, *sorted(reading.programs)):
-            if path in reading.scripts or own_script(path, path, launch.cwd):
-                self._add(path, named.files.get(path))
-        self._pipes.update((path, None) for path in named.tokens if is_pipe(path, launch))
+            if path in reading.scripts or self._own_script(path, path, launch.cwd):
+                self._add(path)
+        self._pipes.update((path, None) for path in tokens if is_pipe(path, launch))
         # Programs and images are identified rather than saved, unless the task brought them along.
         installed = [*command_line.programs(launch.argv), launch.argv[0]]
         installed += [launch.container.image] if launch.container else []
@@ -121,44 +153,43 @@ class InputFinder:
             os.path.normpath(os.path.join(launch.cwd, name)) for name in (*installed, *reading.programs)
         )
         self._skipped.update(path for path in places if not self._in_scratch(path))
-        # A file's time is too coarse to tell this: a shell makes its outputs within the same tick.
-        new = (path for path in named.tokens if path not in named.files and path not in self._reads)
-        self.add_outputs([path for path in new if os.path.isfile(path) and path not in self._skipped])
-        for path, then in named.files.items():
-            self._add(path, then)
-        self._add_from_shell(launch, reading, named)
-        for path in (path for path in named.files if path not in reading.scripts):
+        for path in tokens:
+            self._add(path)
+        files = [path for path in tokens if path in self._wanted]
+        self._add_from_shell(launch, reading, set(tokens))
+        for path in (path for path in files if path not in reading.scripts):
             for listed in self._listed_in(path):
                 self._add(listed)
-        for token in named.tokens:
-            for relative in relatives(token, is_file=token in named.files):
+        for token in tokens:
+            for relative in self._listings.relatives(token, is_file=token in self._wanted):
                 self._add(relative)
-        for path in self._reads:
+        for path in (*self._reads, *self._kept):
             self._add(path)
-        for folder in (*named.folders, *filter(self._in_scratch, [launch.cwd])):
+        folders = (path for path in tokens if os.path.isdir(path) and self._start.existed(path))
+        for folder in (*folders, *filter(self._in_scratch, [launch.cwd])):
             self._add_folder(folder)
         line = " ".join(launch.argv)
-        paths = (path for path in named.tokens if os.path.dirname(path) != launch.cwd or path in line)
-        self.add_outputs(list(filter(self._is_unmade_output, paths)))
+        unmade = filter(self._is_unmade_output, tokens)
+        self.add_outputs([path for path in unmade if os.path.dirname(path) != launch.cwd or path in line])
 
-    def _add_from_shell(self, launch: Launch, reading: Reading, named: Named) -> None:
-        """What only variables, ``cd`` and scripts lead to. Their state at the start was not noted."""
+    def _add_from_shell(self, launch: Launch, reading: Reading, tokens: set[str]) -> None:
+        """What only variables, ``cd`` and scripts lead to."""
         words = {**in_variables(launch), **reading.named}
-        noted = set(named.tokens)
-        for path in (path for path in words if path not in noted):
+        for path in (path for path in words if path not in tokens and self._may_look_at(path)):
             if os.path.isdir(path):
                 self._needed_folders.add(path)
-                if self._ages.existed(path):
+                if self._start.existed(path):
                     self._add_folder(path)
             elif path in reading.written:
                 self.add_outputs([path])
             elif os.path.isfile(path) and not os.access(path, os.X_OK):
-                for each in (path, *relatives(path, is_file=True)):
+                for each in (path, *self._listings.relatives(path, is_file=True)):
                     self._add(each)
                 for listed in self._listed_in(path) if path not in reading.scripts else ():
                     self._add(listed)
             elif not os.path.exists(path):
-                for relative in relatives(path, is_file=False) if re.search(r"[/.]", words[path]) else ():
+                is_stem = re.search(r"[/.]", words[path])
+                for relative in self._listings.relatives(path, is_file=False) if is_stem else ():
                     self._add(relative)
                 if "/" in words[path] and self._is_unmade_output(path):
                     self.add_outputs([path])
@@ -172,7 +203,7 @@ class InputFinder:
     def add_named_in(self, values: Iterable[str]) -> None:
         """The files that variables name."""
         for word in path_words(values):
-            if os.path.isabs(word) and not os.access(word, os.X_OK):
+            if os.path.isabs(word) and self._may_look_at(word) and not os.access(word, os.X_OK):
                 self._add(os.path.normpath(word))
 
     def add_task(self, staged: Iterable[str], unread: Mapping[str, int | None]) -> None:
@@ -188,68 +219,83 @@ class InputFinder:
         self.add_staged(staged)
 
     def add_staged(self, paths: Iterable[str]) -> None:
-        for path in paths:
+        for path in filter(self._may_look_at, paths):
             if path not in self._reads:
                 self._add_folder(path) if os.path.isdir(path) else self._add(path)
 
-    def _add(self, path: str, then: FileState | None = None) -> None:
-        """``then`` is the file's state at the start, where the command line named it."""
-        is_system = (
-            path.startswith(SYSTEM_FOLDERS)
-            and not self._in_scratch(path)
-            and not path.startswith("/dev/shm/")
+    def _add(self, path: str) -> None:
+        is_system = path.startswith(SYSTEM_FOLDERS) and not (
+            self._in_scratch(path) or path.startswith("/dev/shm/")
         )
         if path in self._wanted or path in self._skipped or is_system or len(self._wanted) >= MOST_FILES:
             return
-        readable = path if os.path.exists(path) else self._pinned.get(path, path)
-        now, read = _state(readable), self._reads.get(path)
-        if then is None and read is None and (now is None or self._is_new(path, now)):
-            if now is not None:
-                self._outputs[path] = None
+        if not self._may_look_at(path) or (self._own_only and self._leads_out(path)):
             return
-        if now is not None and then is not None and now[:2] != then[:2] and path in self._pinned:
-            readable = self._pinned[path]  # The job has put another file under the name since.
-            now = _state(readable)
-        intact = now is not None and (now[:2] == then[:2] if then else now.mtime_ns <= self._start_ns)
-        state: InputState = "copied" if intact else "missing" if now is None else "changed"
-        shown, source = then or now, os.path.realpath(path)
+        then, read, kept = self._start.own.files.get(path), self._reads.get(path), self._kept.get(path)
+        status = _status(path)
+        seen = status and FileState.of(status)
+        # A file whose time lies in the future has not been written to, unless its inode has changed too.
+        is_newer = status and min(status.st_mtime_ns, status.st_ctime_ns) > self._start.stamp_ns
+        content = Wanted(InputFile(path, "missing"), path if seen else None)
+        at_failure = kept and (kept.state or ((target := _status(kept.copy or "")) and FileState.of(target)))
+        if (
+            kept
+            and at_failure
+            and (seen is None or seen[:2] != at_failure[:2])
+            and (kept.data is not None or kept.copy)
+        ):
+            seen, is_newer = at_failure, at_failure.mtime_ns > self._start.stamp_ns
+            content = replace(content, readable=kept.copy, data=kept.data)
+        was_kept = at_failure is not None and at_failure.mtime_ns <= self._start.stamp_ns
+        if not (then or read or was_kept or self._start.existed(path)):
+            if status or kept:
+                self.add_outputs([path])
+            return
+        if not (then or read or kept or seen):
+            return  # A folder, a pipe or a dead link.
+        intact = seen is not None and (seen[:2] == then[:2] if then else not is_newer)
+        state: InputState = "copied" if intact else "missing" if seen is None else "changed"
+        source = self._real_path(path)
         entry = InputFile(path, state, source=read.file_id if read and self._in_scratch(source) else source)
-        if shown is not None:
+        if shown := then or at_failure or seen:
             entry = replace(entry, size_bytes=shown.size_bytes, mode=shown.mode, mtime_ns=shown.mtime_ns)
-        if not intact and read is not None and _store_has_original(read, then, readable if now else None):
+        if not intact and read is not None and _store_has_original(read, then, path if status else None):
             entry = replace(entry, state="restored", size_bytes=read.size_bytes, source=read.file_id)
             self._wanted[path] = Wanted(entry, file_id=read.file_id)
         elif not intact and then is not None and not then.size_bytes:  # It was there to be written to.
             self._wanted[path] = Wanted(replace(entry, state="copied"), data=b"")
         else:
-            self._wanted[path] = Wanted(entry, readable if now else None)
-
-    def _is_new(self, path: str, now: FileState) -> bool:
-        return now.mtime_ns > self._start_ns or not self._ages.existed(os.path.dirname(path))
+            self._wanted[path] = replace(content, entry=entry)
 
     def _add_folder(self, top: str) -> None:
-        if (top + "/").startswith(SYSTEM_FOLDERS) and not self._in_scratch(top):
-            return
         own = self._in_scratch(top)
-        entries = list(
-            itertools.islice(entries_below(top), (MOST_FILES if own else _MOST_IN_FOREIGN_FOLDER) + 1)
+        if (top + "/").startswith(SYSTEM_FOLDERS) and not own:
+            return
+        most = _MOST_IN_OWN_FOLDER if own else _MOST_IN_FOREIGN_FOLDER
+        is_anything = top == os.path.expanduser("~") or is_within(self._scratch or os.getcwd(), top)
+        entries = (
+            None
+            if is_anything and not own
+            else list(itertools.islice(self._listings.entries_below(top), most + 1))
         )
-        holds_task = (self._scratch or os.getcwd()).startswith(top.rstrip("/") + "/")
-        if not own and (
-            holds_task or top == os.path.expanduser("~") or len(entries) > _MOST_IN_FOREIGN_FOLDER
-        ):
+        if entries is None or len(entries) > most:
             if top != "/":
                 self._partial_folders[top] = None
-                self._notes.append(
-                    f"The folder {top} is named by the command, but only files named in it are saved."
-                )
+                self._notes.append(f"Of the folder {top}, only the files that the command names are saved.")
             return
         self._folders[top] = None
         for path in entries:
             if not os.path.isdir(path):
                 self._add(path)
-            elif self._ages.existed(path):
+            elif self._start.existed(path):
                 self._folders[path] = None
+
+    def _outermost_absent(self, folder: str) -> str | None:
+        """If the command's own folder has gone since, or is on another host, only mkdir tells."""
+        if folder in self._present_folders or folder in ("/", "//") or self._start.existed(folder):
+            return None
+        told = folder in self._made_folders or not self._cwd_is_gone
+        return self._outermost_absent(os.path.dirname(folder)) or (folder if told else None)
 
     def _is_unmade_output(self, path: str) -> bool:
         """A fixed program gets as far as writing it, and a replay must not do so among the real results."""
@@ -263,28 +309,50 @@ class InputFinder:
             or not os.path.isdir(folder)
         ):
             return False
-        stem_of = glob.iglob(glob.escape(path) + ".*")
-        return all(file in self._wanted or file in self._outputs for file in stem_of)
+        return all(file in self._wanted or file in self._outputs for file in self._listings.extending(path))
 
     def _listed_in(self, path: str) -> list[str]:
         """The files that a small text file names, as a list of samples does."""
-        wanted = self._wanted.get(path)
-        text = small_text(wanted.readable) if wanted and wanted.readable else None
-        words = path_words((text or "").splitlines())
-        places = (os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in words)
+        text = self._text_of(path) if path in self._wanted and not is_credential_file(path) else None
+        places = filter(self._may_look_at, paths_listed_in(text or "", path))
         # A script names its programs by their paths too.
         return [p for p in places if os.path.isfile(p) and (self._in_scratch(p) or not os.access(p, os.X_OK))]
+
+    def _own_script(self, path: str, word: str, cwd: str) -> str | None:
+        text = self._text_of(path)
+        return text if text is not None and is_own_script(path, word, cwd, text) else None
+
+    def _text_of(self, path: str) -> str | None:
+        if not self._may_look_at(path):
+            return None
+        kept = self._kept.get(path)
+        return as_script(
+            kept.data if kept and kept.data is not None else small_content((kept and kept.copy) or path)
+        )
+
+    def _leads_out(self, path: str) -> bool:
+        return os.path.islink(path) or (path in self._kept and self._kept[path].state is None)
+
+    def _real_path(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        return (
+            os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), name)
+        )
+
+    def _may_look_at(self, path: str) -> bool:
+        self._step()
+        return not self._own_only or self._in_scratch(path)
 
     def _in_scratch(self, path: str) -> bool:
         return (path + "/").startswith(self._scratch_names)
 
 
-def _state(path: str) -> FileState | None:
+def _status(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return FileState.of(status) if stat.S_ISREG(status.st_mode) else None
+    return status if stat.S_ISREG(status.st_mode) else None
 
 
 def _store_has_original(read: StoredFile, then: FileState | None, changed: str | None) -> bool:

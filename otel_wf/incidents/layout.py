@@ -6,16 +6,20 @@ import itertools
 import os
 import shlex
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from otel_wf.errors import UserError
+from otel_wf.incidents.copying import copy_with_holes, disk_bytes
 from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.incidents.plan import Plan
+from otel_wf.incidents.protection import START, protecting
 from otel_wf.incidents.rewriting import ROOT, is_within, needs_no_quoting
-from otel_wf.incidents.script import ROOT_VARIABLE
+from otel_wf.incidents.script import ROOT_VARIABLE, lacking
+from otel_wf.quiet_files import open_quietly
 from otel_wf.units import format_size
 
 RUN_SCRIPT = "run.sh"
@@ -25,6 +29,7 @@ _WHY_ABSENT = {
     "over_limit": "was over the size limit",
     "withheld": "may hold a secret",
 }
+_MOST_LACKS_NAMED = 20
 _SCRIPTS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
 
 
@@ -35,8 +40,14 @@ class Layout:
     notes: tuple[str, ...]
     lacks: tuple[str, ...]  # Inputs that are not as they were in the run.
 
-    def write_script(self, name: str, lines: Iterable[str]) -> Path:
+    def write_protected(self, name: str, plan: Plan, lines: Iterable[str]) -> Path:
+        """A script that runs ``lines``, which must end it, with the user's real files protected."""
         path = self.folder / name
+        lines = (
+            *protecting(plan, lines, sys.executable),
+            *map(lacking, self.lacks[:_MOST_LACKS_NAMED]),
+            START,
+        )
         text = "\n".join(("#!/bin/sh", f"{ROOT_VARIABLE}={shlex.quote(self.root)}", *lines, ""))
         path.write_bytes(os.fsencode(text))
         path.chmod(0o700)
@@ -61,16 +72,8 @@ def free_folder(incident: Incident, wanted: Path | None) -> Path:
 def lay_out(plan: Plan, home: Path, folder: Path) -> Layout:
     incident = plan.incident
     sources = {entry.path: _source(entry, incident, home) for entry in incident.inputs}
-    # An unsaved file from outside the task is used where it is, as the command did. A container cannot
-    # follow such a link.
-    links = {
-        entry.path: source
-        for entry in incident.inputs
-        if (source := sources[entry.path]) == entry.path
-        and not (plan.has_containers or _is_engines(source, incident))
-    }
-    copies = [(e, source) for e in incident.inputs if (source := sources[e.path]) and e.path not in links]
-    _check_room(folder, sum(os.path.getsize(source) for _, source in copies))
+    copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
+    _check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
     mirror = folder / "root"
     mirror.mkdir(parents=True)
     folder.chmod(0o700)
@@ -83,16 +86,20 @@ def lay_out(plan: Plan, home: Path, folder: Path) -> Layout:
     for entry, source in copies:
         _copy(entry, source, root, plan.lists.get(entry.path))
     modules = set(_modules_beside_scripts(incident)) - {*incident.outputs, *incident.absent_folders}
-    links.update((path, path) for path in (*plan.installed, *modules))
-    for path, source in links.items():
+    for path in (*modules, *plan.installed):
         place = Path(root + path)
         if (
-            os.path.exists(source)
+            os.path.exists(path)
             and not os.path.lexists(place)
             and place.resolve().is_relative_to(mirror.resolve())
         ):
             place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(source)
+            if path not in modules:
+                place.symlink_to(path)  # A program finds what belongs to it beside its real place.
+            elif os.path.isdir(path):
+                shutil.copytree(path, place, ignore_dangling_symlinks=True)
+            else:
+                shutil.copy2(path, place)
     (folder / "work").symlink_to("root" + plan.workdir)
     notes = [
         *(f"The replay lacks {what}." for what in plan.lacks),
@@ -156,7 +163,8 @@ def _plain_path_to(mirror: Path) -> str:
 def _copy(entry: InputFile, source: str, root: str, new_text: str | None) -> None:
     place = Path(root + entry.path)
     if new_text is None:
-        shutil.copyfile(source, place)
+        with open_quietly(source) as original, place.open("wb") as copy:
+            copy_with_holes(original, copy)
     else:
         place.write_bytes(os.fsencode(new_text.replace(ROOT, root)))
     place.chmod(entry.mode & 0o777 | 0o600)
@@ -188,4 +196,6 @@ def _notes_on_inputs(incident: Incident, sources: dict[str, str | None]) -> Iter
                 )
             else:
                 differs = entry.size_bytes not in (None, os.path.getsize(source))
-                yield f"{reason}; using {source} as it is now" + (", with another size." if differs else ".")
+                yield f"{reason}; using a copy of {source} as it is now" + (
+                    ", with another size." if differs else "."
+                )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import fnmatch
 import glob
 import itertools
 import os
@@ -10,21 +12,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otel_wf.incidents.launch import Launch
-from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, is_projects_variable
-from otel_wf.incidents.rewriting import is_within, small_text
+from otel_wf.incidents.named_paths import MOST_FILES, SYSTEM_FOLDERS, is_projects_variable
+from otel_wf.incidents.rewriting import is_within
+from otel_wf.quiet_files import listing
 
-MOST_FILES = 10_000
+_MOST_INDEX_FILES = 50
+_MOST_NAMES = 200_000
+_INDEX_ENDINGS = (".bai", ".crai", ".csi", ".dict", ".idx")
 
 
-def own_script(path: str, word: str, cwd: str) -> str | None:
-    """The text of a script that belongs to the work. An installed one needs what lies around it."""
-    text = None if path.startswith(SYSTEM_FOLDERS) else small_text(path)
-    if text is None:
-        return None
+def is_own_script(path: str, word: str, cwd: str, text: str) -> bool:
+    """Whether it belongs to the work. An installed one needs what lies around it."""
     is_given = not os.access(path, os.X_OK)
     names_the_folder = cwd != "/" and re.search(rf"(?m)^(?!#).*{re.escape(cwd)}(?![\w.-])", text)
     is_nearby = not word.startswith("/") or (is_within(path, cwd) and "/bin/" not in path[len(cwd) :])
-    return text if is_given or names_the_folder or is_nearby else None
+    return not path.startswith(SYSTEM_FOLDERS) and bool(is_given or names_the_folder or is_nearby)
 
 
 def in_variables(launch: Launch) -> dict[str, str]:
@@ -45,22 +47,57 @@ def is_pipe(path: str, launch: Launch) -> bool:
     return Path(path).is_fifo() and "mkfifo" not in " ".join(launch.argv) if os.path.exists(path) else False
 
 
-def relatives(token: str, *, is_file: bool) -> Iterator[str]:
-    """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
-    if glob.has_magic(os.path.basename(token)):
-        yield from itertools.islice(glob.iglob(token), MOST_FILES)
-    elif is_file or "." in os.path.basename(token) or os.path.isdir(os.path.dirname(token)):
-        yield from itertools.islice(glob.iglob(glob.escape(token) + ".*"), 50)
-        stem = os.path.splitext(token)[0]
-        yield from (stem + ending for ending in (".bai", ".crai", ".csi", ".dict", ".idx") if is_file)
+class Folders:
+    """Lists each folder once, however many of its files a command names."""
 
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
 
-def entries_below(top: str) -> Iterator[str]:
-    seen = set()
-    for folder, folders, files in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        yield from (os.path.join(folder, name) for name in sorted(files) + sorted(folders))
+    def names_in(self, folder: str) -> list[str]:
+        if folder not in self._names:
+            try:
+                with listing(folder) as entries:
+                    self._names[folder] = sorted(e.name for e in itertools.islice(entries, _MOST_NAMES))
+            except OSError:
+                self._names[folder] = []
+        return self._names[folder]
+
+    def extending(self, path: str) -> list[str]:
+        """The files whose names are this one's, a dot, and more."""
+        folder, name = os.path.split(path)
+        names = self.names_in(folder)
+        start, end = (bisect.bisect_left(names, name + mark) for mark in "./")
+        return [os.path.join(folder, each) for each in names[start : min(end, start + _MOST_INDEX_FILES)]]
+
+    def relatives(self, token: str, *, is_file: bool) -> list[str]:
+        """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
+        if glob.has_magic(token) and not is_file:
+            return self._matching(token)
+        beside = self.extending(os.path.splitext(token)[0]) if is_file else ()
+        return [
+            *self.extending(token),
+            *(
+                path
+                for path in beside
+                if os.path.splitext(path)[0] == os.path.splitext(token)[0] and path.endswith(_INDEX_ENDINGS)
+            ),
+        ]
+
+    def _matching(self, pattern: str) -> list[str]:
+        """As glob, which would change the folders' access times."""
+        above, name = os.path.split(pattern)
+        return [
+            os.path.join(folder, each)
+            for folder in (self._matching(above) if glob.has_magic(above) else [above])
+            for each in fnmatch.filter(self.names_in(folder), name)
+            if each[0] != "." or name[0] == "."
+        ][:MOST_FILES]
+
+    def entries_below(self, top: str) -> Iterator[str]:
+        seen, waiting = set(), [top]
+        for folder in waiting:
+            if (real := os.path.realpath(folder)) not in seen:
+                seen.add(real)
+                for path in (os.path.join(folder, name) for name in self.names_in(folder)):
+                    waiting += [path] if os.path.isdir(path) else []
+                    yield path

@@ -93,6 +93,7 @@ class Incident:
     partial_folders: tuple[str, ...] = ()  # Folders that it names, of which only named files are saved.
     unsaved_streams: tuple[str, ...] = ()  # Pipes that it was given to read: "stdin", or a path.
     start_error: str | None = None  # Why it could not be started.
+    inputs_known: bool = True  # False if the search for them was cut short.
     notes: tuple[str, ...] = ()
     format: int = FORMAT_VERSION
 
@@ -106,18 +107,23 @@ def write_manifest(folder: Path, incident: Incident) -> None:
 
 
 def read_manifest(folder: Path) -> Incident:
-    import cattrs  # Workers only write manifests.
-
     path = folder / MANIFEST_FILE
     try:
         if path.stat().st_size > MOST_MANIFEST_BYTES:
             raise UserError(f"{path} is larger than {MOST_MANIFEST_BYTES >> 20} MiB, so it is no manifest")
-        fields = json.loads(path.read_bytes())
+        return parse_manifest(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+
+
+def parse_manifest(content: bytes, path: str) -> Incident:
+    import cattrs  # Workers only write manifests.
+
+    try:
+        fields = json.loads(content)
         if fields["format"] > FORMAT_VERSION:
             raise UserError(f"{path} has format {fields['format']}; upgrade otel-wf to read it")
         return _checked(cattrs.structure(fields, Incident))
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
     except cattrs.BaseValidationError as error:
         raise UserError(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:

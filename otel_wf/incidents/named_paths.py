@@ -1,41 +1,23 @@
-"""The files that a command line names, as they are when it starts. This is all that a success pays for."""
+"""The paths that a command line may name. Nothing on disk is looked at."""
 
 from __future__ import annotations
 
 import os
 import re
-import stat
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from otel_wf.guard import raise_if_the_jobs
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_line import host_path
-from otel_wf.incidents.launch import Container
+from otel_wf.incidents.launch import Launch
 
 SYSTEM_FOLDERS = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sbin/", "/sys/", "/usr/")
-_MOST_TOKENS = 2000
+MOST_FILES = 10_000
+_MOST_TOKENS = 2 * MOST_FILES
 _NOT_THE_PROJECTS = (
     r"(?:\w*(?:LIBRARY|PYTHON|CLASS|MODULE|CONFIG|NODE)_?|MAN|GO)?PATH|\w*(?:HOME|PREFIX|_ENV|LIBS?)(?:_\w+)?"
     r"|(?:OLD)?PWD|_|TMP|TMPDIR|TEMP|(?:OTEL|TOIL|XDG|CONDA|MAMBA|APPTAINER|SINGULARITY)_\w*"
 )
 _SEPARATORS = r"""[\s=,:;|&<>()\[\]'"@]+"""
-
-
-class FileState(NamedTuple):
-    size_bytes: int
-    mtime_ns: int
-    mode: int
-
-    @staticmethod
-    def of(status: os.stat_result) -> FileState:
-        return FileState(status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
-
-
-class Named(NamedTuple):
-    files: dict[str, FileState]
-    folders: list[str]
-    tokens: list[str]  # Every path that it may mean, existing or not.
 
 
 def is_projects_variable(name: str) -> bool:
@@ -58,21 +40,18 @@ def path_words(words: Iterable[str]) -> list[str]:
     return list(found)[:_MOST_TOKENS]
 
 
-def snapshot(argv: Sequence[str], cwd: str, container: Container | None, stdin: str | None) -> Named:
-    paths = [os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv)]
-    if container is not None:
+def named_paths(launch: Launch) -> list[str]:
+    """Every path that the command line may mean, existing or not."""
+    paths = [os.path.normpath(os.path.join(launch.cwd, word)) for word in path_words(launch.argv)]
+    if (container := launch.container) is not None:
         inside = (os.path.join(container.workdir or "/", word) for word in path_words(container.command))
         paths += filter(None, (host_path(os.path.normpath(path), container) for path in inside))
         paths += [mount.source for mount in container.mounts]
-    named = Named({}, [], list(dict.fromkeys([*filter(None, [stdin]), *paths])))
-    for path in named.tokens:
-        try:
-            status = os.stat(path)
-        except OSError as error:
-            raise_if_the_jobs(error)
-            continue
-        if stat.S_ISREG(status.st_mode):
-            named.files[path] = FileState.of(status)
-        elif stat.S_ISDIR(status.st_mode):
-            named.folders.append(path)
-    return named
+    return list(dict.fromkeys([*filter(None, [launch.stdin.path]), *paths]))
+
+
+def paths_listed_in(text: str, path: str) -> list[str]:
+    """What the text of the file at ``path`` may name."""
+    return [
+        os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in path_words(text.splitlines())
+    ]

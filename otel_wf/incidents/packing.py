@@ -8,8 +8,7 @@ import os
 import shlex
 import tarfile
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from otel_wf.errors import UserError
@@ -20,7 +19,6 @@ from otel_wf.incidents.programs import suspects
 from otel_wf.incidents.protection import START, protecting
 from otel_wf.incidents.rewriting import PLAIN_CHARACTERS
 from otel_wf.incidents.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
-from otel_wf.redaction import is_credential_file
 from otel_wf.text import for_terminal
 from otel_wf.units import NS_PER_S, format_size
 
@@ -43,15 +41,6 @@ case ${ROOT_VARIABLE} in *[!{PLAIN_CHARACTERS}]*)
     trap 'rm "$otel_wf_link" && rmdir "${{otel_wf_link%/root}}"' EXIT
     {ROOT_VARIABLE}=$otel_wf_link
 esac"""
-
-
-def for_packing(incident: Incident, *, with_inputs: bool) -> Incident:
-    def packed(entry: InputFile) -> InputFile:
-        if is_credential_file(entry.path) or is_credential_file(entry.source or ""):
-            return replace(entry, state="withheld", stored=None, sha256=None)
-        return entry if with_inputs or not entry.stored else replace(entry, state="listed", stored=None)
-
-    return replace(incident, inputs=tuple(map(packed, incident.inputs)))
 
 
 def write_pack(incident: Incident, home: Path, output: Path) -> None:
@@ -79,11 +68,12 @@ def write_pack(incident: Incident, home: Path, output: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def listing(incident: Incident) -> Iterator[str]:
+def listing(incident: Incident, only_listed: Collection[str] = ()) -> Iterator[str]:
     for entry in incident.inputs:
         remark = " (changed by the command)" * (entry.state == "changed")
         if entry.stored is None:
-            remark = f" (left out: it {why_absent(entry)})"
+            reason = "is only named inside another file" if entry.path in only_listed else why_absent(entry)
+            remark = f" (left out: it {reason})"
         yield f"{format_size(entry.size_bytes):>12}  {entry.stored or entry.path}{remark}"
 
 
@@ -107,7 +97,7 @@ def _add_inputs(archive: tarfile.TarFile, incident: Incident, home: Path, top: s
 def _member(name: str, size_bytes: int, incident: Incident) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
     member.size, member.mtime = size_bytes, incident.time_ns // NS_PER_S
-    member.mode = 0o755 if name.endswith("/replay.sh") else 0o644
+    member.mode = 0o700 if name.endswith("/replay.sh") else 0o600
     return member
 
 

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_edits import bind, container_lines, edit_containers, option, with_options
-from otel_wf.incidents.container_line import RUNTIMES, ContainerLine, Option, mounts_of
+from otel_wf.incidents.container_line import RUNTIMES, ContainerLine, Option, mounts_of, split_line
 from otel_wf.incidents.host_text import HostText
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.named_paths import SYSTEM_FOLDERS, is_projects_variable, path_words
-from otel_wf.incidents.rewriting import ROOT, PathMap, is_within, is_within_any, small_text
+from otel_wf.incidents.rewriting import ROOT, PathMap, is_within, is_within_any
 from otel_wf.incidents.shell_reading import Reading, read_shell
+from otel_wf.quiet_files import as_script, small_content
 
 # These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
 _SESSION_VARIABLES = (
@@ -28,10 +29,9 @@ _SESSION_VARIABLES = (
     r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
-# Snakemake's generated scripts hold a pickle, in which every path comes with its length.
-_NOT_A_LIST = "snakemake preamble start"
 _STDIN_NOTE = "What the job wrote to the command's stdin is not known."  # Before there was unsaved_streams.
 _USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
+_STARTS_A_CONTAINER = rf"\b({'|'.join(RUNTIMES)}) +(?:run|exec)\b"
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
 
 
@@ -44,11 +44,17 @@ class Plan:
     installed: tuple[str, ...]  # Programs and images that were not saved, but lie in a mirrored folder.
     exposed: tuple[str, ...]  # Paths outside the mirror that the command still names.
     lacks: tuple[str, ...]  # What it read in the run, and no replay can give it.
-    starts_containers: bool  # Also from a script.
+    runtimes: frozenset[str]  # The container runtimes that it starts, also from a script.
 
     @property
     def workdir(self) -> str:
         return self.launches[-1].cwd if self.launches else self.incident.scratch or "/"
+
+    @property
+    def runs_only_docker(self) -> bool:
+        """Then nothing of it runs on the host."""
+        lines = [split_line(launch.argv) for launch in self.launches]
+        return bool(lines) and all(line and line.is_docker for line in lines)
 
     @property
     def has_containers(self) -> bool:
@@ -64,7 +70,9 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
     absent = incident.absent_folders
     trees = {*incident.folders, *absent, *filter(None, [incident.scratch])}
     stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
-    readings = [read_shell(each, lambda path, _: small_text(stored.get(path, ""))) for each in launches]
+    readings = [
+        read_shell(each, lambda path, _: as_script(small_content(stored.get(path, "")))) for each in launches
+    ]
     scripts = {path: text for reading in readings for path, text in reading.scripts.items()}
     host = HostText(launches, readings, files, trees)
     on_host = host.saved
@@ -117,7 +125,7 @@ def plan_replay(incident: Incident, home: Path) -> Plan:
         tuple(sorted(installed)),
         tuple(sorted(path for path in exposed if not (path + "/").startswith(SYSTEM_FOLDERS))),
         tuple(_lacks(incident, readings, {*exposed, *targets} - mirrored)),
-        bool(lines) or any(re.search(rf"\b(?:{'|'.join(RUNTIMES)}) +(?:run|exec)\b", text) for text in texts),
+        frozenset((*(line.runtime for line, _ in lines), *re.findall(_STARTS_A_CONTAINER, "\n".join(texts)))),
     )
 
 
@@ -135,6 +143,8 @@ def _exposed(launches: Sequence[Launch], scripts: Sequence[str], host: HostText)
 def _lacks(incident: Incident, readings: Sequence[Reading], not_mirrored: set[str]) -> Iterator[str]:
     for stream in (*incident.unsaved_streams, *["stdin"] * (_STDIN_NOTE in incident.notes)):
         yield f"{stream} (a pipe, which was not saved)"
+    if not incident.inputs_known:
+        yield "inputs that could not be looked for"
     for folder in incident.partial_folders:
         if folder not in not_mirrored and any(folder in reading.named for reading in readings):
             yield f"the files in {folder} that the command does not name"
@@ -184,6 +194,7 @@ def _rewrite_container(
         line.head, tuple(options), on_host.rewrite(line.image), tuple(map(inside, line.command))
     )
     if line.is_docker:
+        line = line._replace(head=(line.runtime, *line.head[1:]))  # So that it leads through our wrapper.
         return with_options(line, option("--rm"), without=_USED_ONCE)
     return with_options(line, bind(line, Mount(ROOT, ROOT)))
 
@@ -201,13 +212,18 @@ def _environment(launch: Launch, host: HostText, in_container: PathMap) -> Itera
             yield name, new
 
 
+def is_list(text: str) -> bool:
+    """Snakemake's generated scripts hold a pickle, in which every path comes with its length."""
+    return "snakemake preamble start" not in text
+
+
 def _lists(incident: Incident, home: Path, paths: PathMap) -> Iterator[tuple[str, str]]:
     read_from_offset = {launch.stdin.path for launch in incident.launches if launch.stdin.offset}
     for entry in incident.inputs:
         if entry.stored is None or entry.path in read_from_offset:
             continue
-        text = small_text(home / entry.stored)
-        if text and _NOT_A_LIST not in text and (new := paths.rewrite_list(text)) != text:
+        text = as_script(small_content(home / entry.stored))
+        if text and is_list(text) and (new := paths.rewrite_list(text)) != text:
             yield entry.path, new
 
 

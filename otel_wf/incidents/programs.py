@@ -13,7 +13,7 @@ from otel_wf.errors import UserError
 from otel_wf.incidents import command_line
 from otel_wf.incidents.container_edits import bind, edit_containers, running, with_options
 from otel_wf.incidents.container_line import ContainerLine, mounts_of
-from otel_wf.incidents.host import sha256_of, this_host
+from otel_wf.incidents.host import file_sha256, this_host
 from otel_wf.incidents.launch import Launch, Mount
 from otel_wf.incidents.layout import Layout
 from otel_wf.incidents.manifest import Incident, Program
@@ -42,13 +42,13 @@ def differences(plan: Plan, layout: Layout, swapped: Sequence[str]) -> Iterator[
             os.path.join(layout.root + launch.cwd, word) if "/" in word else word, path=search_path
         )
         if program.path and program.path in saved and "/" in word:
-            if os.access(program.path, os.R_OK) and sha256_of(program.path) != program.sha256:
+            if os.access(program.path, os.R_OK) and file_sha256(program.path) != program.sha256:
                 yield f"{program.path} has changed, and the saved copy runs. Give the new one with --swap."
         elif local is None and launch.cwd in incident.absent_folders:
             continue
         elif local is None:
             yield f"{program.name} is not here; the run had {program.path}. Give yours with --swap."
-        elif os.access(local, os.R_OK) and sha256_of(local) != program.sha256:
+        elif os.access(local, os.R_OK) and file_sha256(local) != program.sha256:
             yield f"{local} differs from the {program.name} that failed (SHA-256 {program.sha256[:12]})."
     here, there = this_host(), incident.host
     if incident.signal == "SIGILL" and there.cpu_flags and set(here.cpu_flags) != set(there.cpu_flags):

@@ -15,11 +15,12 @@ from otel_wf.conventions import causes
 from otel_wf.incidents import command_line
 from otel_wf.incidents.culprit import find_culprit
 from otel_wf.incidents.manifest import Incident
-from otel_wf.incidents.protection import UNPROTECTED
+from otel_wf.incidents.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
 from otel_wf.incidents.script import NO_VERDICT
+from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.text import signal_name
 
-_TAIL_BYTES = 16 * 1024
+_WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
 _NOT_STARTED = (126, command_line.NOT_FOUND_STATUS)
 _LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
 
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     signal: str | None
     program: str | None = None  # Where a debugger saw which one got the signal.
     refused_write: bool = False
+    was_run: bool = True
 
 
 def shell_status(returncode: int) -> int:
@@ -60,23 +62,27 @@ def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outc
         while shell.stderr and (block := shell.stderr.read(65536)):
             sys.stderr.buffer.write(block)
             sys.stderr.buffer.flush()
-            tail = (tail + block)[-_TAIL_BYTES:]
+            tail = (tail + block)[-TAIL_BYTES:]
     status, launch = shell_status(shell.returncode), incident.launches[-1]
     words = launch.container.command if launch.container else launch.argv
     number = find_culprit(words, status, tail.decode(errors="replace"), {}).signal
-    refused = b"Read-only file system" in tail and UNPROTECTED not in options
-    return Outcome(status, signal_name(number) if number else None, refused_write=refused)
+    refusals = (words for words in _WRITE_REFUSED if words not in (incident.stderr_tail or ""))
+    refused = UNPROTECTED not in options and any(words.encode() in tail for words in refusals)
+    was_run = not (status == REFUSED_STATUS and REFUSAL.encode() in tail)
+    return Outcome(status, signal_name(number) if number else None, None, refused, was_run)
 
 
 def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
+    if not outcome.was_run:
+        return "It was not run, to protect your files."
     if outcome.status == 128 + signal.SIGINT and incident.signal != "SIGINT":
         return "It was interrupted."
     lacked = "; ".join(lacks[:3]) + f"; and {len(lacks) - 3:,} more" * (len(lacks) > 3)
     passed = outcome.status == 0 and not outcome.signal
-    if outcome.refused_write and not outcome.signal and "Read-only" not in (incident.stderr_tail or ""):
+    if outcome.refused_write and not outcome.signal:
         return (
-            f"Inconclusive: exit {outcome.status}, after a write outside the replay's folder was refused. "
-            "--unprotected lets it write there, over the real files."
+            f"Inconclusive: exit {outcome.status}, probably since a write outside the replay's folder was "
+            "refused. --unprotected lets it write there, over the real files."
         )
     if lacks and passed:
         return f"Inconclusive: it exited 0, but the replay lacked {lacked}."

@@ -6,15 +6,12 @@ A root never needs quoting, which makes that right in any shell string, mount or
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 # Stands for the mirror's root until that is known. No argument or variable can hold this character.
 ROOT = "\0"
 PLAIN_CHARACTERS = "A-Za-z0-9_./-"
-_MOST_TEXT_BYTES = 2**20
 # A slash that begins a path: not inside a name or a URL, but also as in -I/path and file:///path.
 _START = re.compile(r"""(?:(?<![\w./~*?+%)}\]\0-])|(?<=file://)|(?<=:-)|(?<=(?<![^\s'"])-[A-Za-z]))/(?!/)""")
 _AFTER_VARIABLE = re.compile(r"""\$(?:\w+|\{\w+\})"$""")
@@ -71,17 +68,6 @@ class PathMap:
             if path in self._bases and _NO_FIXED_NAME.match(text, start + length):
                 return True
         return False
-
-
-def small_text(path: str | Path) -> str | None:
-    """The content of a file that may be a list or a script."""
-    try:
-        if not os.path.isfile(path) or os.path.getsize(path) > _MOST_TEXT_BYTES:
-            return None
-        content = Path(path).read_bytes()
-    except OSError:
-        return None
-    return None if b"\0" in content else os.fsdecode(content)
 
 
 def needs_no_quoting(path: str) -> bool:

@@ -72,7 +72,7 @@ def environment_lines(launch: Launch) -> Iterator[str]:
     yield f"cd {mirrored(launch.cwd)} || exit"
     for name, value in sorted(launch.environment.items()):
         if name == "PATH":  # The caller's comes last, for a machine where the tools are elsewhere.
-            yield f'export PATH={quoted(value)}:"$PATH"'
+            yield f'export PATH="${{otel_wf_wrappers:+$otel_wf_wrappers:}}"{quoted(value)}:"$PATH"'
         elif re.fullmatch(_NAME, name) and value != placeholder(name):
             yield f"export {name}={quoted(value)}"
 
@@ -84,7 +84,8 @@ def _subshell(launch: Launch, *, is_last: bool) -> Iterator[str]:
     if launch.executable not in (None, words[0]):
         words = ["bash", "-c", 'exec -a "$0" "$@"', words[0], str(launch.executable), *words[1:]]
     # A shell cannot export names such as those of bash's functions.
-    if odd := [f"{k}={v}" for k, v in launch.environment.items() if not re.fullmatch(_NAME, k)]:
+    kept = {k: v for k, v in launch.environment.items() if not re.fullmatch(_SECRET, v)}
+    if odd := [f"{k}={v}" for k, v in kept.items() if not re.fullmatch(_NAME, k)]:
         words = ["env", "--", *odd, *words]
     if launch.stdin.offset:
         yield f"    dd bs=1 skip={launch.stdin.offset} count=0 2>/dev/null"

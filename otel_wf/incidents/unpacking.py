@@ -13,9 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from otel_wf.errors import UserError
-from otel_wf.incidents.host import sha256_of
-from otel_wf.incidents.leads import MOST_FILES
+from otel_wf.incidents.copying import copy_with_holes
+from otel_wf.incidents.host import file_sha256
 from otel_wf.incidents.manifest import MANIFEST_FILE, MOST_MANIFEST_BYTES, read_manifest
+from otel_wf.incidents.named_paths import MOST_FILES
 from otel_wf.units import MIB, format_size
 
 _MOST_MEMBERS = 5 * MOST_FILES  # Packed again with tar, it has members for folders too.
@@ -77,7 +78,7 @@ def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
                 if member.size > shutil.disk_usage(folder).free:
                     raise _Refused(f"{name} does not fit on this disk. Choose another with --dir.")
                 with (folder / name).open("xb") as file:
-                    shutil.copyfileobj(content, file, 2**16)
+                    copy_with_holes(content, file)
             else:
                 raise _Refused(f"{member.name} is a link or a device, and a pack holds only files")
             names.add(name)
@@ -111,5 +112,5 @@ def _verify(home: Path, limit_bytes: int) -> None:
                 raise ValueError(f"it lacks {entry.stored}")
             laid_out_bytes += (home / entry.stored).stat().st_size
             _check_size(laid_out_bytes, limit_bytes)
-            if sha256_of(home / entry.stored) != entry.sha256:
+            if file_sha256(home / entry.stored) != entry.sha256:
                 raise ValueError(f"{entry.stored} is not the file that was saved")

@@ -6,6 +6,9 @@ import shlex
 from pathlib import Path
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.conventions import spans as kinds
+from otel_wf.guard import say
+from otel_wf.leader.runner_exit import RunnerExit
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 from otel_wf.settings import DEFAULT_DIRECTORY
@@ -14,10 +17,23 @@ from otel_wf.text import counted
 _MOST_FAILURES = 5
 
 
-def farewell(session: Session, *, succeeded: bool) -> str:
-    run = session.info.id
-    lines = [f"run {run} {'succeeded' if succeeded else 'failed'}; trace {session.run.trace_id}"]
-    groups = root_failures(Recording(session.folder)) if session.failed_jobs or session.requeued_jobs else []
+def conclude_at_exit(session: Session) -> RunnerExit:
+    def conclude(error: BaseException | None) -> None:
+        session.conclude(error)
+        if session.info.parent is None:  # Otherwise this is a job's stderr.
+            say(farewell(session))
+
+    return RunnerExit(conclude)
+
+
+def farewell(session: Session) -> str:
+    run, succeeded = session.info.id, session.status == kinds.SUCCEEDED
+    lines = [f"run {run} {session.status}; trace {session.run.trace_id}"]
+    groups = (
+        root_failures(Recording(session.folder))
+        if session.failed_jobs or session.requeued_jobs or not succeeded
+        else []
+    )
     standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
     for group in standing[:_MOST_FAILURES]:
         lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from otel_wf.capture.channel import Store
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.guard import guard
+from otel_wf.incidents.blobs import remove_work
 from otel_wf.incidents.container_line import parse_container
-from otel_wf.incidents.export import Exporter, Fetch, incident_of, linked_to_export
+from otel_wf.incidents.export import Exporter, Find, ended_export, incident_of, linked_to_export
 from otel_wf.incidents.inputs import Found, InputFinder, Wanted
 from otel_wf.incidents.launch import Launch, Stream
-from otel_wf.incidents.manifest import MANIFEST_FILE, Host, Program, read_manifest
-from otel_wf.incidents.named_paths import snapshot
+from otel_wf.incidents.manifest import MANIFEST_FILE, Host, Incident, Program, parse_manifest
+from otel_wf.incidents.start import Start
+from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal import Parcel
 from otel_wf.recording.journal_state import JournalState
@@ -38,31 +37,30 @@ class Salvage:
         self._policy = policy
         self._store = store
         self._redactor = Redactor(os.environ)
-        self._exporter = Exporter(run, policy, self._redactor, store.fetch if store else None)
 
     def save_for_killed(self, task: Span, command: Span | None, worker: JournalState) -> list[Span]:
         """The task and its command with their incident, and the export's span."""
+        remove_work(self._run, task.span_id)
         if self._policy.mode == "off" or task.text(attr.CAUSE) == causes.CANCELLED:
             return []
-        with guard("saving a killed worker's incident"):
-            start_ns, failed = time.time_ns(), command or task
-            reads = worker.files_read.get(task.span_id, [])
-            finder = InputFinder(task.text(attr.TASK_FOLDER), failed.start_ns, reads, {})
-            incident = incident_of(failed, task, Host(task.text(attr.HOST) or "unknown"))
-            if command is None:
-                finder.add_task((), {})
-            else:
-                launch = self._launch(command)
-                named = snapshot(launch.argv, launch.cwd, launch.container, launch.stdin.path)
-                older = {
-                    path: state for path, state in named.files.items() if state.mtime_ns <= command.start_ns
-                }
-                finder.add_command(launch, named._replace(files=older))
+        with guard("saving a killed worker's incident"), Watchdog() as watchdog:
+            failed = command or task
+            incident = replace(
+                incident_of(failed, task, Host(task.text(attr.HOST) or "unknown")), notes=(_REBUILT,)
+            )
+            if command is not None:
                 program = command.text(attr.PROGRAM) or command.name
                 failed = command.with_attributes({attr.FAILED_PROGRAM: program})
-                incident = replace(incident, launches=(launch,), program=Program(program))
-            incident = self._exporter.save(replace(incident, notes=(_REBUILT,)), finder.found())
-            failed, export = linked_to_export(failed, task, incident, self._run, start_ns)
+                incident = replace(incident, launches=(self._launch(command),), program=Program(program))
+
+            def find(step: Callable[[], None], own_only: bool) -> tuple[Incident, Found]:
+                reads = worker.files_read.get(task.span_id, [])
+                finder = InputFinder(incident.scratch, Start(failed.start_ns), reads, {}, step, own_only)
+                finder.add_command(incident.launches[0]) if command else finder.add_task((), {})
+                return incident, finder.found()
+
+            failed, export = linked_to_export(failed, task, incident, self._run)
+            export = ended_export(export, self._save(task, incident, find, watchdog))
             return [failed, failure_facts(failed, onto=task), export]
         return []
 
@@ -73,20 +71,30 @@ class Salvage:
             worker.parcels = [parcel for parcel in worker.parcels if parcel.incident_id != incident_id]
             if self._store is not None and not (self._run.incidents / incident_id / MANIFEST_FILE).exists():
                 with guard("collecting an incident from the job store"):
-                    self._collect(parcels, self._store.fetch)
+                    self._collect(parcels, self._store)
                     for parcel in parcels:
                         self._store.delete(parcel.file_id)
 
-    def _collect(self, parcels: Sequence[Parcel], fetch: Fetch) -> None:
+    def _collect(self, parcels: Sequence[Parcel], store: Store) -> None:
         file_ids = {parcel.name: parcel.file_id for parcel in parcels}
-        with tempfile.TemporaryDirectory(prefix=".", dir=self._run.path) as holding:
-            fetch(file_ids[MANIFEST_FILE], Path(holding, MANIFEST_FILE))
-            incident = read_manifest(Path(holding))
+        with store.read(file_ids[MANIFEST_FILE]) as manifest:
+            incident = parse_manifest(manifest.read(), MANIFEST_FILE)
         inputs = [
             Wanted(replace(entry, stored=None, sha256=None), file_id=file_ids.get(entry.stored or ""))
             for entry in incident.inputs
         ]
-        self._exporter.save(incident, Found(inputs, incident.folders, incident.outputs))
+        found, bare = Found(inputs, incident.folders, incident.outputs), replace(incident, inputs=())
+        with Watchdog() as watchdog:
+            self._save(Span("", incident.id, None, "", 0), bare, lambda *_: (bare, found), watchdog)
+
+    def _save(self, task: Span, incident: Incident, find: Find, watchdog: Watchdog) -> Incident:
+        exporter = Exporter(
+            self._run, task, self._policy, self._redactor, self._store.read if self._store else None
+        )
+        try:
+            return exporter.save(incident, find, watchdog)
+        finally:
+            remove_work(self._run, task.span_id)
 
     def _launch(self, command: Span) -> Launch:
         argv = command.texts(attr.LAUNCH_ARGS) or command.texts(attr.COMMAND_ARGS)

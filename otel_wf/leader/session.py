@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,13 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from otel_wf import guard as guards
+from otel_wf.analysis.causes import diagnosed
 from otel_wf.capture.channel import Store
+from otel_wf.capture.exceptions import exception_facts
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.background import BackgroundDelivery
 from otel_wf.delivery.metrics import RunMetrics, otlp_json_line
 from otel_wf.guard import guard, warn_once
+from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.leftovers import fold_leftovers
@@ -23,16 +28,22 @@ from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.salvage import Salvage
 from otel_wf.ration import Ration
 from otel_wf.recording.files import append
-from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import SUFFIX
-from otel_wf.recording.leader_state import BEAT_S, LeaderState, read_leader_states, write_leader_state
+from otel_wf.recording.leader_state import (
+    BEAT_S,
+    LeaderState,
+    read_leader_states,
+    write_last_state,
+    write_leader_state,
+)
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.resource import resource_for
-from otel_wf.recording.span import Span, SpanRef, known, new_span_id, new_trace_id
+from otel_wf.recording.span import Span, SpanRef, Value, known, new_span_id, new_trace_id
 from otel_wf.recording.writer import RecordingWriter
+from otel_wf.redaction import Redactor
 from otel_wf.settings import Settings
 from otel_wf.text import counted
-from otel_wf.threads import start_thread
+from otel_wf.threads import Thread
 
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _LAST_LOOK_S = 1.0
@@ -52,11 +63,8 @@ class Session:
         facts: Facts,
         store: Store | None = None,
     ) -> None:
-        for problem in settings.problems:
-            warn_once(problem, problem)
-        resource = resource_for(engine, run_id, settings.otel)
         self.settings = settings
-        self.folder = create_run(settings.directory, RunInfo(run_id, workflow, engine, resource))
+        self.folder = start_run(settings, run_id, workflow, engine)
         self.info = self.folder.info()
         self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
         self.failed_jobs = self.requeued_jobs = 0
@@ -72,14 +80,16 @@ class Session:
         self._metrics = RunMetrics(self.info)
         self._fold = Fold(self._writer, self._open, self._salvage, self._recorded)
         self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)
-        self._worker_errors = 0
+        self._worker_errors = self._ended_ns = 0
+        self._error: BaseException | None = None
+        self._runner_failed = False  # After the engine had done well.
         self._leftovers_ration = Ration(share=0.01, allowance_s=1.0)
         if self.is_restart:
             with guard("closing the earlier start's spans"):
                 fold_leftovers(self._writer, self._salvage, self._other_journals())
         self.delivery = BackgroundDelivery(self.folder, settings) if settings.sends else None
         self._stop = threading.Event()
-        self._threads = start_thread(self._work, "fold"), start_thread(self._keep_beating, "heartbeat")
+        self._threads = Thread(self._work), Thread(self._keep_beating)
 
     def relay(self, journal_name: str, lines: bytes) -> None:
         """Take in records that came through the engine's store."""
@@ -87,33 +97,54 @@ class Session:
             append(self.folder.journals / journal_name, lines)
 
     def finish(self, error: BaseException | None) -> None:
+        self.end_jobs(error)
+        self.conclude()
+
+    def end_jobs(self, error: BaseException | None) -> None:
+        """The engine has stopped its workers, and its store is still there. ``conclude`` must follow."""
+        self._error = error
         self._stop.set()
-        for thread in self._threads:
-            thread.join()
-        for callback in self.before_finish:
-            with guard("asking the scheduler about the last jobs"):
-                callback()
-        status = kinds.SUCCEEDED if error is None else kinds.FAILED
-        with guard("folding the last journals"):
-            self.jobs.stop_all()
-            self._fold.step()
-            if self._fold.unsettled_remote_jobs():
-                time.sleep(_LAST_LOOK_S)
-            self._fold.step(last=True)
-            self._fold_leftovers(self._other_journals())
+        with copies_stopped() if _is_interruption(error) else contextlib.nullcontext():
+            for thread in self._threads:
+                thread.join()
+            for callback in self.before_finish:
+                with guard("asking the scheduler about the last jobs"):
+                    callback()
+            with guard("folding the last journals"):
+                self.jobs.stop_all()
+                self._fold.step()
+                if self._fold.unsettled_remote_jobs():
+                    time.sleep(_LAST_LOOK_S)
+                self._fold.step(last=True)
+                self._fold_leftovers(self._other_journals())
+
+    def end_run(self, error: BaseException | None) -> None:
+        """For readers. It is sent only at ``conclude``, so the runner's own failure can still change it."""
+        if self._error is None and error is not None:
+            self._error, self._runner_failed = error, True
+        self._ended_ns = self._ended_ns or time.time_ns()
         with guard("ending the run's span"):
-            self._open.put(self._ended_run(error))
+            self._open.put(self._ended_run())
+        with guard("writing the run's last state"):
+            self._state = replace(self._state, beat_ns=self._ended_ns, status=self.status)
+            write_last_state(self.folder, self._writer.id, self._state)
+
+    def conclude(self, error: BaseException | None = None) -> None:
+        self.end_run(error)
+        with guard("ending the run's span"):
             self._fold.finished[self.run.span_id] = 0
             self._fold.step(last=True)
-        with guard("writing the run's last state"):
-            self._beat(status)
         with guard("making metrics"):
-            self._publish_metrics(status, record=True)
+            self._publish_metrics(self.status, record=True)
         if self._worker_errors:
             count = counted(self._worker_errors, "error")
             warn_once("CannotRecord", f"workers met {count} in recording, so some telemetry is missing.")
         if self.delivery is not None:
             self.delivery.finish()
+
+    @property
+    def status(self) -> str:
+        return kinds.SUCCEEDED if self._error is None else kinds.FAILED
 
     def _run_span(self, facts: Facts, earlier: list[LeaderState]) -> Span:
         parent = SpanRef.from_traceparent(self.settings.traceparent)
@@ -136,18 +167,18 @@ class Session:
             else run
         )
 
-    def _ended_run(self, error: BaseException | None) -> Span:
-        interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
-        facts = {
-            attr.PIPELINE_RESULT: "success"
-            if error is None
-            else "cancellation"
-            if interrupted
-            else "failure",
-            attr.CAUSE: causes.CANCELLED if interrupted else None,
-            attr.OWN_ERRORS: self._own_errors() or None,
-        }
-        return self.run.with_attributes(facts).ended(time.time_ns(), type(error).__name__ if error else None)
+    def _ended_run(self) -> Span:
+        error, result = self._error, "success"
+        facts: dict[str, Value | None] = {attr.OWN_ERRORS: self._own_errors() or None}
+        if isinstance(error, KeyboardInterrupt) or (_is_interruption(error) and not self._runner_failed):
+            result, facts[attr.CAUSE] = "cancellation", causes.CANCELLED
+        elif error is not None:
+            result = "failure"
+            if self._runner_failed or not self.failed_jobs:
+                facts.update(exception_facts(error, Redactor(os.environ)))
+        run = self.run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
+        run = run.ended(self._ended_ns, type(error).__name__ if error else None)
+        return diagnosed(run) if attr.EXCEPTION_TYPE in facts else run
 
     def _work(self) -> None:
         with guard("starting the recording"):
@@ -177,7 +208,8 @@ class Session:
         """Apart from folding, which may spend minutes copying a killed worker's inputs."""
         while not self._stop.wait(BEAT_S):
             with guard("writing a sign of life"):
-                self._beat(kinds.RUNNING)
+                self._state = replace(self._state, beat_ns=time.time_ns())
+                write_leader_state(self.folder, self._writer.id, self._state)
 
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]
@@ -198,10 +230,6 @@ class Session:
     def _own_errors(self) -> int:
         return guards.contained.total() + self._worker_errors
 
-    def _beat(self, status: str) -> None:
-        self._state = replace(self._state, beat_ns=time.time_ns(), status=status)
-        write_leader_state(self.folder, self._writer.id, self._state)
-
     def _publish_metrics(self, status: str, *, record: bool) -> None:
         if self.delivery is None and not record:
             return
@@ -216,3 +244,7 @@ class Session:
             self.delivery.offer_metrics(request)
         if record:
             self._writer.add_metrics(otlp_json_line(request))
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    return isinstance(error, KeyboardInterrupt | SystemExit)

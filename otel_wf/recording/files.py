@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,22 @@ class CannotRecord(UserError):
         )
 
 
+def make_folder(path: Path) -> None:
+    """Its owner's alone, unless the folder above is shared with a group. It may exist already."""
+    if not path.parent.is_dir():
+        make_folder(path.parent)
+    with contextlib.suppress(FileExistsError):
+        path.mkdir(mode=0o700)
+        if _is_shared(path.parent):
+            path.chmod(0o2750)
+
+
+def share_like(descriptor: int, folder: str | Path) -> None:
+    """Let the group read a new file, if it may read the file's folder. A strict umask must not undo that."""
+    if _is_shared(folder):
+        os.fchmod(descriptor, stat.S_IMODE(os.fstat(descriptor).st_mode) | stat.S_IRGRP)
+
+
 def append(path: str | Path, lines: bytes) -> None:
     """Append whole lines. No descriptor is kept: a job may close it, and NFS flushes on close."""
     unwritten = lines
@@ -29,7 +46,9 @@ def append(path: str | Path, lines: bytes) -> None:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             size = os.fstat(descriptor).st_size
-            if size and os.pread(descriptor, 1, size - 1) != b"\n":
+            if not size:
+                share_like(descriptor, os.path.dirname(path))
+            elif os.pread(descriptor, 1, size - 1) != b"\n":
                 unwritten = b"\n" + lines  # Keep a torn line from spoiling this one.
             while unwritten:
                 unwritten = unwritten[os.write(descriptor, unwritten) :]
@@ -47,6 +66,7 @@ def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> No
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            share_like(file.fileno(), path.parent)
             file.write(content)
         if not only_if_new:
             os.replace(draft, path)
@@ -69,6 +89,11 @@ def whole_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
                     yield line
     except FileNotFoundError:
         return  # A journal goes away when it has been folded.
+
+
+def _is_shared(folder: str | Path) -> bool:
+    wanted = stat.S_ISGID | stat.S_IRGRP
+    return os.stat(folder).st_mode & wanted == wanted
 
 
 def _link(source: Path, target: Path) -> bool:

@@ -5,18 +5,24 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
+from otel_wf.guard import warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
-from otel_wf.recording.files import CannotRecord, replace_file
+from otel_wf.recording.files import CannotRecord, make_folder, replace_file
+from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import Value, new_span_id
-from otel_wf.settings import DEFAULT_DIRECTORY
+from otel_wf.settings import DEFAULT_DIRECTORY, Settings
 
 FORMAT_VERSION = 1
 INFO_FILE = "run.json"
+IMPORT_PREFIX = "import-"  # Of the ID of a run that was imported.
+_KEEPS_TEXT_FILE = "no-text"
+TO_BE_SENT_FILE = "to-be-sent"
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class RunInfo:
     created_ns: int = field(default_factory=time.time_ns)
     marker: str = field(default_factory=new_span_id)  # Tells this folder from another at the same path.
     format: int = FORMAT_VERSION
+    parent: str | None = None  # The run in which a job started this one.
 
     def span_attributes(self) -> dict[str, Value]:
         return {attr.RUN_ID: self.id, attr.WORKFLOW: self.workflow}
@@ -49,6 +56,11 @@ class RunFolder:
     @property
     def blobs(self) -> Path:
         return self.path / "blobs"
+
+    @property
+    def keeps_text(self) -> bool:
+        """Whether any part of it was recorded with OTEL_WF_SEND_TEXT=0."""
+        return (self.path / _KEEPS_TEXT_FILE).exists()
 
     def journal_names(self) -> list[str]:
         try:
@@ -74,6 +86,7 @@ class RunFolder:
                     f"{FORMAT_VERSION}. Upgrade otel-wf."
                 )
             fields["notes"] = tuple(fields["notes"])
+            fields.setdefault("parent", None)
             return RunInfo(**{name: fields[name] for name in RunInfo.__dataclass_fields__})
         except (OSError, ValueError, TypeError, KeyError):
             note = f"{self.path / INFO_FILE} is missing or damaged, so the workflow's name is unknown."
@@ -100,14 +113,32 @@ def create_run(directory: Path, info: RunInfo) -> RunFolder:
     try:
         ours = not directory.exists()
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.path.mkdir(mode=0o700, exist_ok=True)
-        folder.journals.mkdir(mode=0o700, exist_ok=True)
+        make_folder(folder.path)
+        make_folder(folder.journals)
     except OSError as error:
         raise CannotRecord(folder.path, error) from error
     # A folder that was there before may be a project's own, so only the run's part of it is ignored.
     for place in (directory, folder.path) if ours else (folder.path,):
         replace_file(place / ".gitignore", b"*\n", only_if_new=True)
     replace_file(folder.path / INFO_FILE, json.dumps(asdict(info), indent=1).encode(), only_if_new=True)
+    return folder
+
+
+def start_run(
+    settings: Settings, run_id: str, workflow: str, engine: str, notes: Sequence[str] = ()
+) -> RunFolder:
+    """Make or join a run, with those of the settings that outlast this process."""
+    for problem in settings.problems:
+        warn_once(problem, problem)
+    resource = resource_for(engine, run_id, settings.otel)
+    parent = settings.parent_run if settings.parent_run != run_id else None
+    folder = create_run(
+        settings.directory, RunInfo(run_id, workflow, engine, resource, tuple(notes), parent=parent)
+    )
+    if not settings.send_text:
+        replace_file(folder.path / _KEEPS_TEXT_FILE, b"", only_if_new=True)
+    if settings.sends:
+        replace_file(folder.path / TO_BE_SENT_FILE, b"", only_if_new=True)
     return folder
 
 
@@ -128,7 +159,7 @@ def find_run(directory: Path, name: str | None) -> RunFolder:
         return RunFolder(Path(name).absolute())
     for place in (Path(name), Path(name, DEFAULT_DIRECTORY)) if name else ():
         if os.path.isdir(place) and (inside := list_runs(place.absolute())):
-            return inside[-1]
+            return _latest(inside)
     runs = list_runs(directory)
     if not runs and not name:
         raise UserError(
@@ -136,7 +167,7 @@ def find_run(directory: Path, name: str | None) -> RunFolder:
             "or set OTEL_WF_DIR to where the runs are."
         )
     if not name:
-        return runs[-1]
+        return _latest(runs)
     matches = [run for run in runs if run.path.name == name]
     matches = matches or [run for run in runs if run.path.name.startswith(name)]
     if not matches:
@@ -144,6 +175,12 @@ def find_run(directory: Path, name: str | None) -> RunFolder:
     if len(matches) > 1:
         raise UserError(f"{name!r} fits several runs: {', '.join(run.path.name for run in matches)}")
     return matches[0]
+
+
+def _latest(runs: list[RunFolder]) -> RunFolder:
+    """A run that a job started is part of the one that the user started."""
+    names = {run.path.name for run in runs}
+    return next((run for run in reversed(runs) if run.info().parent not in names), runs[-1])
 
 
 def _is_run(path: Path) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import socket
 import time
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 import psutil
 
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.files import replace_file
+from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
 from otel_wf.units import NS_PER_S
 
@@ -52,12 +54,31 @@ def write_leader_state(folder: RunFolder, writer: str, state: LeaderState) -> No
     replace_file(folder.file("leader", writer, ".json"), json.dumps(asdict(state)).encode())
 
 
+def write_last_state(folder: RunFolder, writer: str, state: LeaderState) -> None:
+    """Without it the leader is taken for dead, so it goes elsewhere if the folder is full or read-only."""
+    try:
+        write_leader_state(folder, writer, state)
+    except CannotRecord:
+        content = json.dumps(asdict(state)).encode()
+        with contextlib.suppress(OSError), folder.file("leader", writer, ".json").open("r+b") as file:
+            file.write(content.ljust(os.fstat(file.fileno()).st_size))  # This needs no new block or name.
+        with contextlib.suppress(OSError, CannotRecord):
+            make_folder(_spare_file(writer).parent)
+            replace_file(_spare_file(writer), content)
+        raise
+
+
 def read_leader_states(folder: RunFolder) -> dict[str, LeaderState]:
     """By writer ID, oldest first. Damaged ones are left out."""
     states = {}
     for path in folder.files("leader", ".json"):
-        try:
-            states[path.stem.partition("-")[2]] = LeaderState(**json.loads(path.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            continue
+        writer = path.stem.partition("-")[2]
+        for place in (path, _spare_file(writer)):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                states[writer] = LeaderState(**json.loads(place.read_bytes()))
     return states
+
+
+def _spare_file(writer: str) -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(home, "otel-wf", f"leader-{writer}.json")

@@ -5,62 +5,22 @@ A secret becomes ``[redacted:NAME]``, where NAME is the variable from which a re
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote
+
+from otel_wf.redaction import rules
+from otel_wf.redaction.names import bar_for, is_exporter_credential, is_secret
+from otel_wf.redaction.variables import is_kept
 
 PLACEHOLDER = r"\[redacted:(\w+)\]"
 # Replacing a shorter value wherever it appears would garble ordinary text, and give the value away.
 _SHORTEST_KNOWN_SECRET = 6
-_SECRET_NAME = (
-    r"(?i)(?:passw(?:or)?d|passphrase|secrets?|token|credentials?|api[-_]?key"
-    r"|(?:access|secret|private|account|license|encryption)[-_]?key|authorization|cookie"
-    r"|(?<![a-z])(?:pass|pat|jwt|auth|dsn|signature|sig)|(?<=_)pwd|(?<=_)key|otlp\w*_headers)(?![a-z])"
-)
-# These name where a secret is kept, or a switch, rather than hold one.
-_HARMLESS_NAME = (
-    r"(?i)[-_](?:file|path|dir|sock|url|stdin|type|mode|name|env)$|askpass|^-*(?:no|use)-"
-    r"|^-*(?:pass|sig|signature)$|(?:two|one|single|multi|first|second|low|high|only)[-_]?pass|sort_key"
-)
-_VALUE = r""""[^"\n]*"|'[^'\n]*'|[^\s'";&|]+"""
-_QUOTED = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
-# What leads up to a secret, and the secret. Apart, so that only a secret's value is ever read through.
-_PATTERNS = (
-    (r"://[^\s/:@]*:", r"[^\s/]+(?=@)"),
-    (r"://", r"[\w.~%-]{16,}(?=@)"),
-    (
-        r"(?i)(?P<name>authorization|x-api-key|x-auth-token|private-token): *(?:(?:bearer|basic|token) +)?",
-        r"""[^\s'"]+""",
-    ),
-    (r"(?<![\w.-])(?P<name>[\w.-]{1,80})=", _VALUE),
-    (r"(?<![\w-])(?P<name>--?[a-zA-Z][\w-]{2,80}) +(?!-)", _VALUE),
-    (r"""['"](?P<name>--?[\w-]{2,80})['"], (?!.-)""", _QUOTED),  # A command in an exception's text.
-    (r"""['"](?P<name>[\w.-]{2,80})['"] ?: ?""", _QUOTED),
-    (r"""\bcurl\b[^|;\n]{0,500}? (?:-u|--user) ['"]?[^\s:]+:""", r"""[^\s'"]+"""),
-)
 # Of the secrets found in text, such as the signatures of many URLs, only the latest are looked for elsewhere.
 _MOST_FOUND = 200
-_CREDENTIAL_FILE = (
-    r"(?i)/\.(?:ssh|aws|azure|gnupg|kube|docker|config/gcloud)/|\.(?:pem|key|p12|pfx|keytab|ngc)$"
-    r"|/(?:\.?netrc|\.env(?:\.\w+)?|\.pgpass|\.s3cfg|\.boto|\.git-credentials|id_(?:rsa|dsa|ecdsa|ed25519)"
-    r"|[\w.-]*(?:credentials|secrets?|token|password)(?:\.(?:json|ya?ml|txt|ini|toml|csv))?)$"
-)
-_MAY_HOLD_SECRET = r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat=|jwt|dsn|sig|pwd|headers|curl"
-
-
-@lru_cache(maxsize=1024)
-def is_secret_name(name: str) -> bool:
-    return bool(re.search(_SECRET_NAME, name)) and not re.search(_HARMLESS_NAME, name)
-
-
-def is_exporter_credential(name: str) -> bool:
-    return name.startswith("OTEL_EXPORTER_OTLP") and name.endswith("_HEADERS")
-
-
-def is_credential_file(path: str) -> bool:
-    return bool(re.search(_CREDENTIAL_FILE, path))
+_KEEP_VARIABLE = "OTEL_WF_KEEP_ENV"
 
 
 def placeholder(name: str) -> str:
@@ -76,6 +36,7 @@ class Redactor:
         self._found: deque[str] = deque()
         self._uses: Counter[str] = Counter()
         self._harmless: set[str] = set()
+        self._also_kept: list[str] = []
         self.learn_environment(environ or {})
 
     def learn(self, value: str, name: str, *, however_short: bool = False) -> str:
@@ -93,49 +54,45 @@ class Redactor:
         for name in environ:
             if name in self._harmless:
                 continue
-            if not is_secret_name(name):
-                self._harmless.add(name)
-                continue
             value = environ.get(name, "")
-            self.learn(value, name)
+            if name == _KEEP_VARIABLE:
+                self._also_kept = value.replace(",", " ").split()
+            elif bar_for(name) is None:
+                self._harmless.add(name)
+            elif is_secret(name, value):
+                self.learn(value, name)
             if is_exporter_credential(name):
                 for header in value.split(","):
                     content = header.partition("=")[2].strip()
                     for form in (content, unquote(content), unquote(content).rpartition(" ")[2]):
                         self.learn(form, name)
 
-    def holds_secret(self, content: bytes) -> bool:
-        return any(value.encode(errors="surrogateescape") in content for value in list(self._known))
+    def holds_known_secret(self, content: bytes) -> bool:
+        """A password that is a plain word, such as "postgres", is in many a file by chance."""
+        values = (value for value in list(self._known) if not re.fullmatch(r"[a-z]{1,12}", value))
+        return any(os.fsencode(value) in content for value in values)
 
     def text(self, text: str) -> str:
-        text = self._hide_known(text)  # First, since a pattern may see only a part of one.
-        if re.search(_MAY_HOLD_SECRET, text):
-            for lead, value in _PATTERNS:
-                text = self._hide_matches(lead, value, text)
-            text = self._hide_known(text)
-        return text
+        text = self._hide_known(text)  # First, since a rule may see only a part of one.
+        found = rules.in_text(text)
+        return self._hide_known(self._hide_found(text, found)) if found else text
 
     def arguments(self, argv: Sequence[str]) -> tuple[str, ...]:
-        shown = list(argv)
-        for index, argument in enumerate(argv):
-            before = argv[index - 1] if index else ""
-            name, equals, value = argument.partition("=")
-            if re.fullmatch(r"--?[\w-]+", before) and is_secret_name(before) and argument[:1] != "-":
-                shown[index] = self.hidden(argument, before)
-            elif equals and re.fullmatch(r"--?[\w.-]+|\w+", name) and is_secret_name(name):
-                # One argument is one value, spaces and all, unless it is a shell's script.
-                if not re.fullmatch(r"-[a-z]*c", before):
-                    shown[index] = f"{name}={self.hidden(value, name)}"
-            elif before in ("-u", "--user") and argv[0].endswith("curl"):
-                shown[index] = self.text(f"curl -u {argument}").removeprefix("curl -u ")
-        return tuple(self.text(argument) for argument in shown)
+        if not re.search(rules.MAY_HOLD_SECRET, " ".join(argv)):
+            return tuple(map(self._hide_known, argv))
+        found: dict[int, list[rules.Finding]] = {}
+        for index, finding in rules.in_words(argv):
+            found.setdefault(index, []).append(finding)
+        shown = [self._hide_found(word, found.get(index, ())) for index, word in enumerate(argv)]
+        return tuple(map(self._hide_known, [self.text(word) for word in shown]))
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """All names, and the values that are known to be harmless."""
         self.learn_environment(environ)
         return {
-            name: placeholder(re.sub(r"\W", "_", name))
-            if value and is_secret_name(name)
-            else self.text(value)
+            name: self.text(value)
+            if is_kept(name, value, self._also_kept) and not is_secret(name, value)
+            else placeholder(re.sub(r"\W", "_", name))
             for name, value in environ.items()
         }
 
@@ -161,20 +118,13 @@ class Redactor:
             text = "".join(parts)
         return text
 
-    def _hide_matches(self, lead: str, value: str, text: str) -> str:
+    def _hide_found(self, text: str, found: Iterable[rules.Finding]) -> str:
         pieces, done = [], 0
-        for match in re.finditer(lead, text):
-            name = match.groupdict().get("name") or "password"
-            in_query = text[match.start() - 1 : match.start()] in ("?", "&")
-            is_secret = is_secret_name(name) or (in_query and name.lower() in ("sig", "signature", "key"))
-            if match.start() >= done and is_secret and (found := re.compile(value).match(text, match.end())):
-                start, end = found.span()
-                if text[start] in "'\"":
-                    start, end = start + 1, end - 1
-                names_a_variable = text[start:end].startswith("$") and text[start - 1] != "'"
-                if not names_a_variable:
-                    pieces += [text[done:start], self.hidden(text[start:end], name)]
-                    done = end
+        hidden = [match.span() for match in re.finditer(PLACEHOLDER, text)]
+        for start, end, label in sorted(found, key=lambda each: (each.start, -each.end)):
+            if start >= done and not any(low < edge < high for low, high in hidden for edge in (start, end)):
+                pieces += [text[done:start], self.hidden(text[start:end], label)]
+                done = end
         return "".join(pieces) + text[done:]
 
 

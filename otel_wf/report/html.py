@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from otel_wf.analysis.failures import root_failures
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
+from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
 from otel_wf.report.advice import lines_to_draw, listed_advice
 from otel_wf.report.columns import task_columns
@@ -32,7 +35,10 @@ def write_report(recording: Recording, path: Path | str, *, budget_bytes: int = 
     """Curves and commands give way to keep within the budget. Tasks, failures and totals never do."""
     page = _render(recording, budget_bytes)
     try:
-        Path(path).write_bytes(valid_unicode(page).encode())
+        # It shows commands and stderr, so it is as private as the recording.
+        with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
+            share_like(file.fileno(), recording.folder.path)
+            file.write(valid_unicode(page).encode())
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}. Choose another file with -o.") from error
 

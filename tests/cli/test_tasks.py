@@ -154,3 +154,14 @@ def test_a_closed_pipe_is_no_error(workspace):
     synthetic_run(workspace.path / ".otel-wf", 600, curve_points=2)
     result = workspace.run("sh", "-c", "otel-wf tasks --csv | head -1")
     assert result.stdout.startswith("name,") and result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "command", ["tasks --csv", "tasks --tsv", "tasks", "status", "why", "runs", "advise", "incidents"]
+)
+def test_a_name_outside_the_locale_stops_no_command(workspace, command):
+    workspace.cli("exec", "--name=größe-样本", "--", "false", status=1)
+    said = workspace.cli(
+        *command.split(), env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ).stdout
+    assert "größe-样本" in said or "gr\\xf6\\xdfe" in said

@@ -138,13 +138,11 @@ def test_the_standard_settings_apply(workspace, receiver):
     assert workspace.spans("run")[0].parent_id == "d" * 16
 
 
-def test_text_can_be_kept_off_the_wire_and_long_text_is_cut_only_there(workspace, receiver):
-    session = start_session(workspace.path, receiver.url, OTEL_WF_SEND_TEXT="0")
+def test_long_text_is_cut_only_on_the_wire(workspace, receiver):
+    session = start_session(workspace.path, receiver.url)
     run_jobs(session, 1, arguments=("bwa", "patient-7\udcff" + "é" * 5000))
     session.finish(None)
-    assert receiver.spans and not any(b"patient-7" in r.SerializeToString() for r in receiver.traces)
     assert workspace.spans("subprocess")[0].texts(attr.COMMAND_ARGS)[1] == "patient-7\\xff" + "é" * 5000
-    workspace.cli("send", "--endpoint", receiver.url + "/other")
     (sent,) = [
         a.value.array_value.values[1]
         for s in receiver.spans

@@ -111,7 +111,7 @@ def check_pack_replays_elsewhere(workspace, incident):
     name = incident["id"]
     elsewhere = f"author's $desk {name}"
     workspace.run("mkdir", elsewhere)
-    workspace.cli("pack", name, "-o", f"{name}.tar.gz")
+    workspace.cli("pack", name, "--listed-inputs", "-o", f"{name}.tar.gz")
     workspace.run("mv", f"{name}.tar.gz", f"{elsewhere}/bug.tar.gz")
     there, no_runs = ("env", "--chdir", elsewhere), {"OTEL_WF_DIR": "/nonexistent"}
 

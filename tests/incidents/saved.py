@@ -11,8 +11,10 @@ from otel_wf.incidents.host import describe_program
 from otel_wf.incidents.inputs import InputFinder
 from otel_wf.incidents.launch import Launch
 from otel_wf.incidents.manifest import Host, Incident
-from otel_wf.incidents.named_paths import snapshot
+from otel_wf.incidents.start import note_start
+from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 from otel_wf.settings import ExportPolicy
 
@@ -23,18 +25,19 @@ def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None,
     scratch.mkdir(exist_ok=True)
     argv, cwd = tuple(map(str, argv)), str(scratch)
     started = Launch(argv, cwd, container=parse_container(argv, cwd)[0], **(launch or {}))
-    named = snapshot(argv, cwd, started.container, started.stdin.path)
-    finder = InputFinder(cwd, time.time_ns(), [], {})
+    finder = InputFinder(cwd, note_start(argv, cwd, cwd), [], {})
     if meanwhile:
         meanwhile()
-    finder.add_command(started, named)
+    finder.add_command(started)
     incident = Incident(
         os.urandom(4).hex(), run, "flow", "align", "align.1", time.time_ns(), Host("node1"), "exit_status",
         scratch=cwd, launches=(started,), program=describe_program(argv[0], cwd, os.environ["PATH"]), exit_status=3,
     )  # fmt: skip
     folder = create_run(workspace.path / ".otel-wf", RunInfo(run, "flow", "test"))
-    exporter = Exporter(folder, policy or ExportPolicy(), Redactor({}), None)
-    incident = exporter.save(replace(incident, **fields), finder.found())
+    exporter = Exporter(folder, Span("", "task", None, "", 0), policy or ExportPolicy(), Redactor({}), None)
+    incident = replace(incident, **fields)
+    with Watchdog() as watchdog:
+        incident = exporter.save(incident, lambda *_: (incident, finder.found()), watchdog)
     if not keep:
         shutil.rmtree(scratch)
     return incident

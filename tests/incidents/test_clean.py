@@ -67,3 +67,23 @@ def test_a_folder_that_only_looks_like_a_run_stays(workspace):
     mine = workspace.write("project/run.json", "{}")
     assert "remove it yourself" in workspace.cli("clean", "project", "--yes", status=1).stderr
     assert mine.exists()
+
+
+def test_an_import_is_as_old_as_the_import(workspace):
+    workspace.write("old.csv", "step,start_time,duration_s\nalign,1500000000,5\n")
+    workspace.cli("import", "old.csv")
+    assert "Nothing to remove" in workspace.cli("clean", "--yes").stdout
+    assert "Freed" in workspace.cli("clean", "--older-than=0", "--yes").stdout
+
+
+@pytest.mark.parametrize("way_out", ["send", "--unsent"])
+def test_spans_that_never_reached_their_endpoint_stay(workspace, receiver, way_out):
+    receiver.answer = lambda path, body: 503
+    workspace.cli("exec", "--", "true", env={"OTEL_WF_ENDPOINT": receiver.url})
+    assert "no endpoint has had" in workspace.cli("clean", "--older-than=0", "--yes").stderr
+    assert len(workspace.json("runs")) == 1
+    receiver.answer = lambda path, body: 200
+    if way_out == "send":
+        workspace.cli("send", "--endpoint", receiver.url + "/elsewhere")
+    workspace.cli("clean", "--older-than=0", "--yes", *([] if way_out == "send" else [way_out]))
+    assert workspace.json("runs") == []

@@ -30,13 +30,6 @@ def project(workspace):
 
 
 @pytest.fixture
-def no_namespaces(workspace):
-    """Stands in for a system that forbids them."""
-    workspace.write("forbidding/unshare", "#!/bin/sh\nexit 1\n").chmod(0o755)
-    return {"PATH": f"{workspace.path}/forbidding:{workspace.env['PATH']}"}
-
-
-@pytest.fixture
 def namespaces():
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("unshare cannot make a mount namespace here")
@@ -129,16 +122,6 @@ def test_a_path_that_no_rewriting_finds_is_read_only(workspace, project, namespa
 def test_under_protection_temporary_files_work_and_the_user_is_the_same(workspace, project, namespaces):
     line = f"f=$(mktemp) && rm $f && f=$(mktemp -p /tmp) && rm $f && [ $(id -u) = {os.getuid()} ] && exit 7"
     replays(workspace, record(workspace, "sh", "-c", line), env={"TMPDIR": project / "out"})
-
-
-def test_without_namespaces_it_first_says_what_may_be_written(workspace, project, no_namespaces):
-    for number in range(201):  # Too many to save, so it is used where it is.
-        workspace.write(f"database/{number}", "")
-    name = record(workspace, "sh", "-c", "echo running >&2; exit 7", workspace.path / "database")
-    for said in replays(workspace, name, env=no_namespaces):
-        before = said.rpartition("running\n")[0]
-        assert "not protected, as this system gives no private mount namespace" in before
-        assert f"it may write to {workspace.path}/database\n" in before
 
 
 @pytest.mark.parametrize(

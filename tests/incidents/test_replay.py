@@ -92,7 +92,10 @@ def test_a_file_over_the_limit_is_copied_from_the_job_store_while_that_lasts(wor
     policy, store = ExportPolicy(limit_bytes=10), f"file:{workspace.path}/store"
     name = save(workspace, "sh", "-c", "wc -c <big; echo more >>big", policy=policy, job_store=store).id
     result = workspace.cli("replay", name)
-    assert result.stdout == "100\n" and f"(100 B) was over the size limit; using {stored}" in result.stderr
+    assert (
+        result.stdout == "100\n"
+        and f"(100 B) was over the size limit; using a copy of {stored}" in result.stderr
+    )
     assert stored.read_text() == "A" * 100
     shutil.rmtree(workspace.path / "store")
     assert f"is not on this machine. It came from {stored}" in workspace.cli("replay", name).stderr

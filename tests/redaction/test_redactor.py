@@ -95,5 +95,5 @@ def test_an_environment_keeps_its_names_and_loses_its_secrets():
     assert Redactor().environment(environ) == {
         **environ,
         "MYSQL_PWD": "[redacted:MYSQL_PWD]",
-        "DB": "pg://me:[redacted:OTEL_WF_SECRET_PASSWORD]@db/x",
+        "DB": "[redacted:DB]",
     }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import stat
 import time
 from collections.abc import Callable, Iterator
 
 from otel_wf.guard import raise_if_the_jobs
+from otel_wf.quiet_files import listing, mounts_below
 from otel_wf.ration import Ration
 
 # How long a walk may hold up the job's own thread: in the task's course, and at its end.
@@ -57,29 +57,31 @@ class DiskMeter:
 
 
 def _size_of(top: str, give_up: Callable[[], bool]) -> int | None:
-    folders, linked, size_bytes = [top], set(), 0
-    for path in _paths_in(folders):
+    folders, linked, size_bytes, mounts = [top], set(), 0, None
+    for path, is_folder in _entries_in(folders):
         if give_up():
             return None
+        if is_folder:
+            mounts = mounts_below(top) if mounts is None else mounts
+            folders += [] if path in mounts else [path]
+            continue
         try:
             status = os.lstat(path)
         except OSError as error:  # The task removes files as it goes.
             raise_if_the_jobs(error)
             continue
-        if stat.S_ISDIR(status.st_mode):
-            folders.append(path)
-        elif status.st_ino not in linked:
+        if status.st_ino not in linked:
             size_bytes += status.st_blocks * 512
             if status.st_nlink > 1:
                 linked.add(status.st_ino)
     return size_bytes
 
 
-def _paths_in(folders: list[str]) -> Iterator[str]:
+def _entries_in(folders: list[str]) -> Iterator[tuple[str, bool]]:
     """The caller adds to ``folders`` as it goes."""
     while folders:
         try:
-            with os.scandir(folders.pop()) as listing:
-                yield from (entry.path for entry in listing)
+            with listing(folder := folders.pop()) as entries:
+                yield from ((f"{folder}/{e.name}", e.is_dir(follow_symlinks=False)) for e in entries)
         except OSError as error:
             raise_if_the_jobs(error)

@@ -61,8 +61,6 @@ def _step(bystanders_bytes: float, totals: Totals) -> Io | None:
 
 def _bystanders_bytes() -> float:
     """The IO of the job's other threads, which lands in the same counters."""
-    others = (t for t in threading.enumerate() if t is not threading.current_thread() and t.native_id)
-    counters = (
-        procfs.read_io(f"self/task/{t.native_id}") for t in others if not t.name.startswith("otel-wf")
-    )
+    others = (t for t in threading.enumerate() if t.ident != threading.get_ident() and t.native_id)
+    counters = (procfs.read_io(f"self/task/{t.native_id}") for t in others)
     return sum(io[0] + io[1] for io in counters if io)

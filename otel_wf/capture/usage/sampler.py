@@ -11,7 +11,7 @@ from otel_wf.capture.usage import system
 from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.guard import guard
 from otel_wf.ration import Ration
-from otel_wf.threads import start_thread
+from otel_wf.threads import Thread
 from otel_wf.units import MIB
 
 _SHORTEST_S = 0.02
@@ -36,7 +36,7 @@ class Sampler:
         self._busy = threading.Lock()
         self._stopped = False
         self._dense_since = self._due = time.monotonic()
-        self._thread = start_thread(self._run, "sampler")
+        self._thread = Thread(self._run)
 
     def look_soon(self) -> None:
         self._dense_since = now = time.monotonic()

@@ -11,24 +11,22 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
-from otel_wf.capture.streams import file_tail
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.handover import Handover, with_handovers
-from otel_wf.guard import guard, say, warn_once
+from otel_wf.guard import warn_once
 from otel_wf.hooks import Call, Steps
+from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
-from otel_wf.redaction import Redactor
-from otel_wf.settings import Settings
+from otel_wf.settings import PARENT_VARIABLE, Settings
 
 if TYPE_CHECKING:
+    from otel_wf.leader.runner_exit import RunnerExit
     from otel_wf.leader.session import Session
-
-_TAIL_CHARACTERS = 2000
 
 
 class JobsFailed(Exception):
@@ -66,7 +64,7 @@ class SnakemakeRun:
         for span in self._spans_of(job):
             del self.open_jobs[span.name]
             self.last_attempts[span.name] = (end_ns := time.time_ns(), span.ref)
-            log = _log_facts(self.session.jobs.get(span.span_id) or span) if failed else {}
+            log = batch_log_facts(self.session.jobs.get(span.span_id) or span) if failed else {}
             self.session.jobs.finish(span.span_id, end_ns, {**facts, **log}, failed=failed)
 
     def _has_failed_task(self, job: Any) -> bool:
@@ -82,6 +80,7 @@ class SnakemakeRun:
 
 active: SnakemakeRun | None = None
 _settings: Settings | None = None
+_ending: list[tuple[Session, RunnerExit]] = []
 
 
 def start(call: Call) -> None:
@@ -101,7 +100,8 @@ def lead(call: Call) -> Steps:
         return
     from snakemake import __version__
 
-    from otel_wf.leader.farewell import farewell
+    from otel_wf.leader.farewell import conclude_at_exit
+    from otel_wf.leader.runner_exit import conclude_all
     from otel_wf.leader.session import Session
 
     facts = {
@@ -109,16 +109,37 @@ def lead(call: Call) -> Steps:
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
         attr.HOST: socket.gethostname(),
     }
+    conclude_all()
     session = Session(settings, os.urandom(6).hex(), _workflow_name(workflow), "snakemake", facts)
     active = SnakemakeRun(session)
+    outer = {name: value for name, value in os.environ.items() if name == PARENT_VARIABLE}
+    os.environ[PARENT_VARIABLE] = str(session.folder.path)
     yield
     active, error = None, call.error
     if error is None and not call.result:
         # It swallows Ctrl-C and SIGTERM too.
         error = JobsFailed() if scheduler.failed or scheduler._executor_error else KeyboardInterrupt()
-    session.finish(error)
-    with guard("summing up the run"):
-        say(farewell(session, succeeded=error is None))
+    del os.environ[PARENT_VARIABLE]
+    os.environ.update(outer)
+    session.end_jobs(error)
+    _ending.append((session, conclude_at_exit(session)))
+
+
+def execute(call: Call) -> Steps:
+    """Its onsuccess handler runs after the last job."""
+    yield
+    while _ending:
+        session, runner_exit = _ending.pop()
+        session.end_run(call.error)
+        runner_exit.watch()
+
+
+def stop(call: Call) -> Steps:
+    """Rules run in threads, which see no Ctrl-C or SIGTERM."""
+    from otel_wf.incidents.watchdog import copies_stopped
+
+    with copies_stopped():
+        yield
 
 
 def issue_jobs(call: Call) -> None:
@@ -152,16 +173,6 @@ def finish_job(call: Call) -> None:
 def fail_job(call: Call) -> None:
     if active is not None:
         active.finish(call.argument("job"), failed=True)
-
-
-def _log_facts(job: Span) -> dict[str, Value | None]:
-    """A cluster job that failed before its rule began has said why only in its log."""
-    path = job.text(attr.BATCH_STDERR_PATH)
-    if path is None:
-        return {}
-    tail = file_tail(path)
-    text = Redactor(os.environ).text(tail.decode(errors="backslashreplace")) if tail else ""
-    return {attr.BATCH_LOG_FOUND: tail is not None, attr.BATCH_STDERR_TAIL: text[-_TAIL_CHARACTERS:] or None}
 
 
 def _workflow_name(workflow: Any) -> str:

@@ -12,6 +12,9 @@ SEAMS = (
         "snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "recording where Snakemake was started"
     ),
     Seam(_SCHEDULER, "JobScheduler.schedule", _LEADER + "lead", "the run's span"),
+    Seam("snakemake.workflow", "Workflow.execute", _LEADER + "execute", "a failure after the last job"),
+    Seam(_SCHEDULER, "JobScheduler.exit_gracefully", _LEADER + "stop", "ending a copy at SIGTERM"),
+    Seam("snakemake.executors.local", "Executor.cancel", _LEADER + "stop", "ending a copy at Ctrl-C"),
     Seam(_SCHEDULER, "JobScheduler.run", _LEADER + "issue_jobs", "job spans"),
     Seam(_SCHEDULER, "JobScheduler._handle_error", _LEADER + "fail_job", "the end of failed jobs"),
     Seam("snakemake.dag", "DAG.finish", _LEADER + "finish_job", "the end of job spans"),

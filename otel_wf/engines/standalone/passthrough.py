@@ -39,7 +39,7 @@ class Passthrough:
         process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._set_up_child)
         while process.poll() is None:
             number, from_terminal = _next_signal()
-            if number == signal.SIGINT:
+            if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
                 on_interrupt()
             # A terminal signals its whole foreground group, so the command has had that one.
             if number != signal.SIGCHLD and (not from_terminal or number in early):

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_wf.errors import UserError
-from otel_wf.guard import guard, say, warn_once
-from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.guard import guard, say
+from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import JournalState
-from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import SpanRef
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
@@ -44,12 +43,10 @@ class StandaloneRun:
     """
 
     def __init__(self, settings: Settings, name: str | None, workflow: str) -> None:
-        for problem in settings.problems:
-            warn_once(problem, problem)
         run_id = checked_run_name(name) if name else os.urandom(6).hex()
-        proposed = RunInfo(run_id, workflow, ENGINE, resource_for(ENGINE, run_id, settings.otel))
+        is_new = not (settings.directory / run_id).exists()
         self.settings = settings
-        self.folder = create_run(settings.directory, proposed)
+        self.folder = start_run(settings, run_id, workflow, ENGINE)
         self.info = self.folder.info()
         self.caller = SpanRef.from_traceparent(settings.traceparent)
         # Nobody counts the tasks of a shared run, and together they could overflow the caller's trace.
@@ -59,7 +56,7 @@ class StandaloneRun:
         self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
         self._sender_pid = os.getpid() if settings.sends and not name else None
         self._first_to_send = threading.Lock()
-        if name and settings.sends and self.info.marker == proposed.marker:
+        if name and settings.sends and is_new:
             say(f"run {name} is recorded but not sent. To send it as it goes: otel-wf send {name} --follow")
 
     def next_parent(self) -> SpanRef | None:

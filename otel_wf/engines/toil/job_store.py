@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 from otel_wf.guard import guard
 
@@ -21,20 +21,25 @@ class JobStore:
         """Toil's leader reads this channel anyway, and ignores a key that it does not know."""
         self._store.write_logs(json.dumps({_KEY: [journal_name, lines.decode()]}))
 
-    def upload(self, path: Path) -> str:
-        with path.open("rb") as source, self._store.write_file_stream() as (target, file_id):
-            while block := source.read(2**20):
-                target.write(block)
+    def upload(self, blocks: Iterable[bytes]) -> str:
+        file_id = None
+        try:
+            with self._store.write_file_stream() as (target, file_id):
+                for block in blocks:
+                    target.write(block)
+        except Exception:
+            if file_id is not None:
+                self.delete(file_id)
+            raise
         return str(file_id)
 
-    def fetch(self, file_id: str, path: Path) -> None:
-        """A stream, because a link to the stored file would share its permissions and its fate."""
+    @contextmanager
+    def read(self, file_id: str) -> Iterator[IO[bytes]]:
         from toil.jobStores.abstractJobStore import NoSuchFileException
 
         try:
-            with self._store.read_file_stream(file_id) as source, path.open("wb") as target:
-                while block := source.read(2**20):
-                    target.write(block)
+            with self._store.read_file_stream(file_id) as source:
+                yield source
         except NoSuchFileException as error:
             raise FileNotFoundError(file_id) from error
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import socket
 import sys
@@ -15,14 +14,15 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
-from otel_wf.guard import guard, say
 from otel_wf.hooks import Call, Steps, patch_object
-from otel_wf.leader.farewell import farewell
+from otel_wf.leader.farewell import conclude_at_exit
+from otel_wf.leader.runner_exit import RunnerExit, conclude_all
 from otel_wf.leader.session import Session
-from otel_wf.redaction import is_exporter_credential
+from otel_wf.redaction.names import is_exporter_credential
 from otel_wf.settings import ENDPOINT_VARIABLES, Settings
 
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.
+_ending: dict[int, tuple[Session, RunnerExit]] = {}  # By the Toil object that has not been left yet.
 
 
 def set_options(call: Call) -> Steps:
@@ -38,6 +38,7 @@ def start(call: Call) -> Steps:
     settings = engines.current_settings()
     if settings.endpoint is None:
         return
+    conclude_all()
     _starting = settings, _workflow_name(call.instance.options)
     clean = _without_credentials(dict(os.environ))
     hidden = {name: value for name, value in os.environ.items() if clean.get(name) != value}
@@ -49,8 +50,19 @@ def start(call: Call) -> Steps:
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
     # By now the batch system has stopped its workers, and the job store is still there.
     if run is not None:
-        run.session.finish(call.error)
-        _say_farewell(run.session, succeeded=call.error is None)
+        run.session.end_jobs(call.error)
+        _ending[id(call.instance)] = run.session, conclude_at_exit(run.session)
+
+
+def leave(call: Call) -> Steps:
+    """A runner exports its outputs after the last job and before this."""
+    ending = _ending.pop(id(call.instance), None)
+    if ending is not None:
+        yield
+        session, runner_exit = ending
+        error = call.args[1] or call.error
+        session.end_run(None if isinstance(error, SystemExit) and not error.code else error)
+        runner_exit.watch()
 
 
 def lead(call: Call) -> None:
@@ -85,12 +97,3 @@ def _workflow_name(options: Any) -> str:
     source = getattr(options, "cwltool", None) or getattr(options, "wdl_uri", None) or sys.argv[0]
     path = PurePath(urlsplit(source).path or source)
     return (path.parent.name if path.stem == "__main__" else path.stem).lstrip("-") or "workflow"
-
-
-def _say_farewell(session: Session, *, succeeded: bool) -> None:
-    with guard("summing up the run"):
-        lines, pid = farewell(session, succeeded=succeeded), os.getpid()
-        if succeeded:
-            say(lines)
-        else:  # Toil's exception is about to print every failed job's log, and ours should come last.
-            atexit.register(lambda: say(lines) if os.getpid() == pid else None)

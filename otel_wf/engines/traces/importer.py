@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import BinaryIO
 
@@ -17,9 +18,8 @@ from otel_wf.engines.traces.table import read_table
 from otel_wf.engines.traces.trace import Trace, TracedTask
 from otel_wf.errors import UserError
 from otel_wf.recording.files import CannotRecord
-from otel_wf.recording.folder import RunFolder, RunInfo, create_run
+from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
-from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import Link, Span, SpanRef, known, new_span_id, new_trace_id
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
@@ -49,12 +49,11 @@ def read_trace(file: BinaryIO, decimal_mark: str | None = None) -> Trace:
 
 def record(trace: Trace, workflow: str, settings: Settings) -> RunFolder:
     """A new run. If it cannot be written whole, nothing of it is left."""
-    run_id = f"import-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    resource = resource_for(trace.engine, run_id, settings.otel)
-    info = RunInfo(run_id, workflow, trace.engine, resource, trace.notes)
-    run = _run_span(trace, info)
+    run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     try:
-        folder = create_run(settings.directory, info)
+        folder = start_run(replace(settings, endpoint=None), run_id, workflow, trace.engine, trace.notes)
+        info = folder.info()
+        run = _run_span(trace, info)
         writer = RecordingWriter(folder)
         spans = _task_spans(trace, run, info)
         while batch := list(islice(spans, _SPANS_A_WRITE)):

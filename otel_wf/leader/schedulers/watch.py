@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
 import time
@@ -10,17 +9,16 @@ from dataclasses import dataclass
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.guard import guard, warn_once
+from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.schedulers.commands import PATIENCE_S
 from otel_wf.leader.schedulers.slurm import JobStatus, Slurm
 from otel_wf.recording.span import Span
-from otel_wf.redaction import Redactor
-from otel_wf.threads import start_thread
+from otel_wf.threads import Thread
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
 _LOOKS_FOR_AN_END = 4
 _LAST_QUERY_S, _LAST_LOOK_S = 5.0, 15.0
-_TAIL_BYTES, _TAIL_LINES = 8192, 20
 # Reasons that waiting does not cure.
 _STUCK = (
     r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
@@ -46,11 +44,10 @@ class Watch:
     def __init__(self, jobs: Jobs, scheduler: Slurm | None) -> None:
         self._jobs = jobs
         self._scheduler = scheduler
-        self._redactor = Redactor(os.environ)
         self._followed: dict[str, _Followed] = {}
         self._deadline_s = 0.0
         self._stop = threading.Event()
-        self._thread = start_thread(self._work, "scheduler")
+        self._thread = Thread(self._work)
 
     def follow(self, span_id: str, batch_id: str) -> None:
         self._jobs.hold_for_scheduler(span_id)
@@ -101,7 +98,7 @@ class Watch:
         if not is_final and (status or attr.BATCH_STATE in span.attributes):
             facts = {**facts, attr.BATCH_STATE: "UNKNOWN"}  # What was last seen is not how it ended.
         if span.failed or span.end_ns is None:
-            facts = {**facts, **self._log_facts(span)}
+            facts = {**facts, **batch_log_facts(span)}
         self._note(span, facts)
         job = self._followed[span.span_id]
         job.looks += 1
@@ -115,18 +112,6 @@ class Watch:
         if any(span.attributes.get(name) != value for name, value in facts.items()):
             self._jobs.annotate(span.span_id, facts)
 
-    def _log_facts(self, job: Span) -> Facts:
-        """GridEngine joins stderr to stdout, and LSF writes its verdict there."""
-        paths = [job.text(attr.BATCH_STDERR_PATH), job.text(attr.BATCH_STDOUT_PATH)]
-        tails = [_tail(path) for path in paths if path]
-        if not tails:
-            return {}
-        text = next(filter(None, tails), None)
-        return {
-            attr.BATCH_LOG_FOUND: any(tail is not None for tail in tails),
-            attr.BATCH_STDERR_TAIL: text and "\n".join(self._redactor.text(text).splitlines()[-_TAIL_LINES:]),
-        }
-
 
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
@@ -138,14 +123,3 @@ def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
         )
     if status.requeues:
         warn_once("requeued", f"Slurm requeued {what}, so it starts over. `otel-wf why` lists such jobs.")
-
-
-def _tail(path: str) -> str | None:
-    try:
-        with open(path, "rb") as file:
-            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
-    except OSError:
-        return None
-    # The end of a secret that was cut in two would not be recognised.
-    return (text.partition("\n")[2] if start else text).strip()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 import pickle
-import shutil
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,6 +15,7 @@ from toil.jobStores.abstractJobStore import NoSuchFileException, NoSuchJobExcept
 from toil.jobStores.fileJobStore import FileJobStore
 
 from otel_wf.errors import UserError
+from otel_wf.incidents.copying import copy_with_holes
 
 
 def open_store(locator: str) -> Any:
@@ -116,7 +116,7 @@ class Overlay(FileJobStore):  # type: ignore[misc]
         if not self._is_here(file_id):
             path = self._get_unique_file_path(unquote(file_id))
             with self.read_file_stream(file_id) as source, open(path, "wb") as target:
-                shutil.copyfileobj(source, target, 2**20)
+                copy_with_holes(source, target)
             if _is_executable(self.base, file_id):
                 os.chmod(path, 0o755)
             self._copies[file_id] = path

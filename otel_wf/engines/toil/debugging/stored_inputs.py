@@ -17,6 +17,7 @@ from toil.jobStores.abstractJobStore import NoSuchFileException
 from otel_wf.engines.toil.debugging.arguments import plain_values
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.guard import say
+from otel_wf.incidents.copying import copy_with_holes
 from otel_wf.text import counted
 from otel_wf.units import format_size
 
@@ -44,7 +45,8 @@ def export_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
         else:
             path = _free_path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            JobStore(store).fetch(file_id, path)  # A copy of its own, which the job cannot change.
+            with JobStore(store).read(file_id) as source, path.open("wb") as target:
+                copy_with_holes(source, target)
             path.chmod(0o755 if getattr(file_id, "executable", False) else 0o644)
             room_bytes -= size_bytes
             lines.append(f"{path.relative_to(folder)} ({format_size(size_bytes)})")

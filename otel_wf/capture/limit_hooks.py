@@ -1,0 +1,40 @@
+"""Leaves a job all the address space that it allows itself, whatever our threads have reserved."""
+
+from __future__ import annotations
+
+import resource
+
+from otel_wf import address_space
+from otel_wf.capture import current
+from otel_wf.hooks import Call, Steps
+
+_asked_for: dict[tuple[int, ...], tuple[int, ...]] = {}  # By the limits that were set in their place.
+
+
+def set_limit(call: Call) -> None:
+    task = current.task()
+    # A fork is mostly about to run a program, which has none of our threads.
+    if (
+        call.args[:1] != (resource.RLIMIT_AS,)
+        or not address_space.taken_bytes
+        or task is None
+        or task.in_fork
+    ):
+        return
+    asked = call.args[1]
+    if isinstance(asked, tuple | list) and all(isinstance(limit, int) for limit in asked):
+        highest = getattr(resource.getrlimit, "__wrapped__", resource.getrlimit)(resource.RLIMIT_AS)[1]
+        raised = tuple(_raised(limit, highest) for limit in asked)
+        _asked_for[raised] = tuple(asked)
+        call.args = (resource.RLIMIT_AS, raised)
+
+
+def get_limit(call: Call) -> Steps:
+    yield
+    if call.args == (resource.RLIMIT_AS,):
+        call.result = _asked_for.get(call.result, call.result)
+
+
+def _raised(limit: int, highest: int) -> int:
+    highest = 2**63 - 1 if highest == resource.RLIM_INFINITY else highest
+    return min(limit + address_space.taken_bytes, highest) if 0 <= limit <= highest else limit

@@ -1,0 +1,69 @@
+"""Chooses what goes into a pack, which leaves its owner's hands."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from otel_wf.incidents.export import redacted_launch, redacted_output
+from otel_wf.incidents.manifest import Incident, InputFile
+from otel_wf.incidents.named_paths import named_paths, path_words, paths_listed_in
+from otel_wf.incidents.plan import is_list
+from otel_wf.incidents.shell_reading import read_shell
+from otel_wf.quiet_files import as_script, small_content
+from otel_wf.redaction import Redactor
+from otel_wf.redaction.files import holds_secret, is_credential_file
+
+
+def for_packing(
+    incident: Incident, home: Path, *, with_inputs: bool, with_listed: bool
+) -> tuple[Incident, set[str]]:
+    """The incident as the pack has it, and the inputs left out because only another file names them.
+
+    Secrets are looked for again, since the rules may be newer than the incident.
+    """
+    redactor, only_listed = Redactor(os.environ), set() if with_listed else _only_listed(incident, home)
+    launches = tuple(redacted_launch(launch, redactor) for launch in incident.launches)
+
+    def packed(entry: InputFile) -> InputFile:
+        content = small_content(home / entry.stored) if entry.stored else None
+        is_credential = is_credential_file(entry.path) or is_credential_file(entry.source or "")
+        if holds_secret(redactor, entry.path, content or b"") or is_credential:
+            return replace(entry, state="withheld", stored=None, sha256=None)
+        if entry.stored and (entry.path in only_listed or not with_inputs):
+            return replace(entry, state="listed", stored=None)
+        return entry
+
+    inputs = tuple(packed(entry) for entry in incident.inputs if with_inputs or entry.path not in only_listed)
+    return redacted_output(replace(incident, launches=launches, inputs=inputs), redactor), only_listed
+
+
+def _only_listed(incident: Incident, home: Path) -> set[str]:
+    """A sample sheet names other patients' files too."""
+    stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
+
+    def text_of(path: str, word: str = "") -> str | None:
+        return as_script(small_content(stored[path])) if path in stored else None
+
+    named: set[str] = set()
+    for launch in incident.launches:
+        reading = read_shell(launch, text_of)
+        named.update(named_paths(launch), reading.named, reading.programs, reading.scripts)
+        named.update(path_words(launch.environment.values()))
+    patterns = [path for path in named if "*" in path or "?" in path]
+    listed = {
+        p
+        for path in stored
+        if is_list(text := text_of(path) or "")
+        for p in paths_listed_in(text, path)
+        if p != path
+    }
+    return {
+        entry.path
+        for entry in incident.inputs
+        if entry.path in listed
+        and entry.path not in named
+        and not any(fnmatch.fnmatch(entry.path, each) for each in patterns)
+    }

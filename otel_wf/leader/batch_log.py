@@ -1,0 +1,24 @@
+"""The end of a cluster job's log, where a job that failed before its first task has said why."""
+
+from __future__ import annotations
+
+import os
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.quiet_files import file_tail, tail_text
+from otel_wf.recording.span import Span, Value
+from otel_wf.redaction import Redactor
+
+_MOST_LINES = 20
+
+
+def batch_log_facts(job: Span) -> dict[str, Value | None]:
+    """GridEngine joins stderr to stdout, and LSF writes its verdict there."""
+    paths = filter(None, (job.text(attr.BATCH_STDERR_PATH), job.text(attr.BATCH_STDOUT_PATH)))
+    tails = [file_tail(path) for path in paths]
+    text = next(filter(None, (tail_text(tail or b"").strip() for tail in tails)), "")
+    return {
+        attr.BATCH_LOG_FOUND: any(tail is not None for tail in tails) if tails else None,
+        attr.BATCH_STDERR_TAIL: "\n".join(Redactor(os.environ).text(text).splitlines()[-_MOST_LINES:])
+        or None,
+    }
