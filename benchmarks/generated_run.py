@@ -43,7 +43,9 @@ def work(session: sessions.Session, job: Span, dice: random.Random, fails: bool)
         journal.Final(span.with_attributes(facts).ended(time.time_ns(), "crash" if fails else None))
         for span in (command, task)
     ]
-    worker.write(journal.Draft(task), journal.Draft(command), journal.Reading(task.span_id, {}, curve), *ends)
+    worker.write(
+        journal.Draft(task), journal.Draft(command), journal.UsageSoFar(task.span_id, {}, curve), *ends
+    )
     worker.close()
 
 

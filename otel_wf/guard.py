@@ -64,7 +64,7 @@ class guard:
         return True
 
 
-def raise_if_the_jobs(error: BaseException) -> None:
+def reraise_if_from_job(error: BaseException) -> None:
     """For a handler of our own, in the job's thread: an alarm's TimeoutError is an OSError too."""
     if _raised_by_signal_handler(error.__traceback__):
         raise error

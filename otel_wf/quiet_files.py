@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 
 TAIL_BYTES = 16 * 1024
 SMALL_BYTES = 2**20
@@ -39,7 +39,7 @@ def small_content(path: str | Path) -> bytes | None:
             with open_quietly(path) as file:
                 return file.read(SMALL_BYTES)
     except OSError as error:
-        raise_if_the_jobs(error)
+        reraise_if_from_job(error)
     return None
 
 
@@ -55,7 +55,7 @@ def file_tail(path: str | None, offset: int = 0) -> bytes | None:
                 file.seek(max(offset, file.seek(0, os.SEEK_END) - TAIL_BYTES))
                 return file.read(TAIL_BYTES)
     except OSError as error:
-        raise_if_the_jobs(error)
+        reraise_if_from_job(error)
     return None
 
 

@@ -18,7 +18,7 @@ EXPORT_MODES = ("copy", "list", "off")
 
 
 @dataclass(frozen=True)
-class ExportPolicy:
+class SavePolicy:
     mode: str = "copy"
     limit_bytes: int = 20 * GIB
     run_limit_bytes: int = 100 * GIB
@@ -29,7 +29,7 @@ class Settings:
     endpoint: str | None = field(repr=False)  # As typed. None: off.
     directory: Path
     parent_run: str | None
-    export: ExportPolicy
+    export: SavePolicy
     send_text: bool
     routes: Path | None
     metric_interval_s: float
@@ -71,10 +71,10 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         endpoint=None if values.get("OTEL_SDK_DISABLED", "").lower() == "true" else chosen,
         directory=_directory(values.get("OTEL_WF_DIR"), values.get(PARENT_VARIABLE)),
         parent_run=os.path.basename(values.get(PARENT_VARIABLE, "")) or None,
-        export=ExportPolicy(
+        export=SavePolicy(
             choice("OTEL_WF_EXPORT", EXPORT_MODES, "list"),
-            size("OTEL_WF_EXPORT_LIMIT", ExportPolicy.limit_bytes),
-            size("OTEL_WF_EXPORT_RUN_LIMIT", ExportPolicy.run_limit_bytes),
+            size("OTEL_WF_EXPORT_LIMIT", SavePolicy.limit_bytes),
+            size("OTEL_WF_EXPORT_RUN_LIMIT", SavePolicy.run_limit_bytes),
         ),
         send_text=choice("OTEL_WF_SEND_TEXT", yes + no, "0") in yes,
         routes=_absolute(values["OTEL_WF_ROUTES"]) if "OTEL_WF_ROUTES" in values else None,

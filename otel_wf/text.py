@@ -10,6 +10,13 @@ _SURROGATE = "[\ud800-\udfff]"
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
+def saved_text(content: bytes) -> str:
+    """A file's text, however an editor or a spreadsheet has encoded it."""
+    from ftfy import guess_bytes
+
+    return guess_bytes(content)[0].removeprefix("\ufeff")
+
+
 def valid_unicode(text: str) -> str:
     """Show the bytes of a non-UTF-8 name as ``\\xNN``, so that the text can be encoded."""
     return text if text.isascii() else re.sub(_SURROGATE, _escape, text)

@@ -2,26 +2,64 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from otel_wf.errors import UserError
 
+if TYPE_CHECKING:
+    from decimal import Decimal
+
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 NS_PER_S = 10**9
-SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}  # In the order of D-HH:MM:SS.
 NOT_MEASURED = "not measured"
 
-_SIZE = r"(?i)(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?))?(?:b|bytes?)?"
+_NUMBER = r"[\d.,](?:[\d.,'\s]{0,40}[\d.,])?(?:e[+-]?\d{1,3})?"
+_SIZE = rf"({_NUMBER})\s*(?:([kmgtp])(i?))?(?:b|bytes?)?"
+_PERIOD = rf"({_NUMBER})\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?)(?![a-z])\s*"
+_CLOCK = r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?([0-5]?\d):([0-5]\d(?:[.,]\d{1,9})?)"
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}  # In the order of D-HH:MM:SS.
+# Reads a number's digits. It is told if the unit is too small to have a fraction, and raises ValueError.
+ReadNumber = Callable[[str, bool], "Decimal"]
 
 
-def parse_size(text: str) -> int:
-    """Bytes in ``32G``, ``32gb`` or ``32 GiB``. As in Toil, G is 10^9 and Gi is 2^30."""
-    match = re.fullmatch(_SIZE, text.strip())
-    if not match:
-        raise UserError(f"{text!r} is not a size; write it like 500M, 32G or 1.5 GiB")
-    number, prefix, binary = match.groups()
-    scale: int = (1024 if binary else 1000) ** ("kmgtp".index(prefix.lower()) + 1) if prefix else 1
-    return int(number) * scale if number.isdigit() else round(float(number) * scale)
+def _plain_number(text: str, is_whole: bool) -> Decimal:
+    from decimal import Decimal  # Workers import this module, and parse nothing.
+
+    if not re.fullmatch(r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?", text):
+        raise ValueError(text)
+    return Decimal(text)
+
+
+def parse_size(text: str, kilo: int = 1000, number: ReadNumber = _plain_number) -> int:
+    """Bytes in ``32G``, ``32gb`` or ``32 GiB``. As in Toil, G is 10^9 unless ``kilo`` says otherwise."""
+    with contextlib.suppress(ValueError):
+        if match := re.fullmatch(_SIZE, text.strip().lower()):
+            digits, prefix, binary = match.groups()
+            scale: int = (1024 if binary else kilo) ** ("kmgtp".index(prefix) + 1) if prefix else 1
+            return round(number(digits, not prefix) * scale)
+    raise UserError(f"{text!r} is not a size; write it like 500M, 32G or 1.5 GiB")
+
+
+def parse_duration(
+    text: str, bare: str = "", number: ReadNumber = _plain_number, *, slurm: bool = False
+) -> float:
+    """Seconds in ``90min``, ``1h 30m`` or ``1-12:00:00``. A number alone needs the unit ``bare``.
+
+    ``10:00`` may be hours or minutes, so it is read only as ``slurm`` prints it.
+    """
+    typed = text.strip().lower()
+    typed += bare if re.fullmatch(_NUMBER, typed) else ""
+    with contextlib.suppress(ValueError):
+        if (clock := re.fullmatch(_CLOCK, typed)) and (slurm or clock[2]):
+            parts = (float((part or "0").replace(",", ".")) for part in clock.groups())
+            return sum(part * unit for part, unit in zip(parts, _SECONDS_IN.values(), strict=True))
+        if 0 < len(typed) < 100 and not re.sub(_PERIOD, "", typed):
+            periods = ((number(digits, unit == "ms"), unit) for digits, unit in re.findall(_PERIOD, typed))
+            return float(sum(n / 1000 if unit == "ms" else n * _SECONDS_IN[unit[0]] for n, unit in periods))
+    raise UserError(f'{text!r} is not a duration; write it like "90m", "2h", "1d 12h" or "1-12:00:00"')
 
 
 def format_size(size_bytes: float | None) -> str:

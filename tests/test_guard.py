@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from otel_wf import guard as guards
-from otel_wf.guard import guard, raise_if_the_jobs
+from otel_wf.guard import guard, reraise_if_from_job
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +41,6 @@ def test_what_a_jobs_signal_handler_raises_inside_our_code_is_the_jobs(handler):
             try:
                 signal.raise_signal(signal.SIGUSR1)
             except OSError as error:
-                raise_if_the_jobs(error)
+                reraise_if_from_job(error)
     finally:
         signal.signal(signal.SIGUSR1, usual)

@@ -12,7 +12,7 @@ from typing import Any
 from otel_wf.errors import UserError
 from otel_wf.recording.records import Cell, TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.units import SECONDS_IN, parse_size
+from otel_wf.units import parse_duration, parse_size
 
 Row = Mapping[str, Cell]
 COLUMNS = tuple(TaskRecord.of(Span("", "", None, "", 0)).row())
@@ -36,7 +36,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     "=": operator.eq,
 }
-_SECONDS = {"ms": 0.001, **SECONDS_IN}
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
 
 
@@ -105,10 +104,8 @@ def _sort_key(column: str) -> Callable[[Row], Any]:
 def _number(column: str, text: str) -> float:
     if column.endswith("_bytes"):
         return parse_size(text)
-    if re.fullmatch(_NUMBER, text):
-        return float(text)
-    part = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
-    if column.endswith("_s") and re.fullmatch(f"(?:{part}){{1,5}}", text):
-        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
-    example = "90, 15m or 1h30m" if column.endswith("_s") else "2 or 0.5"
-    raise UserError(f"{text!r} is not a value for {column}; write it like {example}")
+    if column.endswith("_s"):
+        return parse_duration(text, bare="s")
+    if not re.fullmatch(_NUMBER, text):
+        raise UserError(f"{text!r} is not a value for {column}; write it like 2 or 0.5")
+    return float(text)

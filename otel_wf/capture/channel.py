@@ -88,6 +88,6 @@ class RelayChannel:
             self._wake.clear()
             last, count = self._closed, len(self._waiting)
             if count:
-                with guard("sending records through the job store"), system.not_the_tasks():
+                with guard("sending records through the job store"), system.excluded_from_usage():
                     self._store.send(self._journal_name, b"".join(self._waiting[:count]))
                     del self._waiting[:count]

@@ -15,19 +15,19 @@ from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.capture.usage.totals import Totals
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.incidents import command_line
-from otel_wf.incidents.container_line import parse_container
-from otel_wf.incidents.launch import Launch, Stream
 from otel_wf.incidents.start import note_start
 from otel_wf.quiet_files import file_tail
 from otel_wf.recording import journal
 from otel_wf.recording.span import Attributes, Span, new_trace_id
+from otel_wf.shell import command_line
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch, Stream
 from otel_wf.text import signal_name
 from otel_wf.units import MIB
 
 if TYPE_CHECKING:
     from otel_wf.capture.task import Task
-    from otel_wf.incidents.culprit import Culprit
+    from otel_wf.diagnosis.culprit import Culprit
 
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
@@ -153,7 +153,7 @@ class Command:
             )
         else:
             self.task.worker.write(journal.Draft(self.span))
-            with system.not_the_tasks():
+            with system.excluded_from_usage():
                 self.task.failures.command_failed(self)
             self.task.worker.write(*self._stage_records())
 

@@ -13,8 +13,8 @@ from otel_wf.capture.streams import StreamEnd
 from otel_wf.capture.subprocess_hooks import users_task
 from otel_wf.capture.task import Task
 from otel_wf.hooks import Call, Steps
-from otel_wf.incidents.launch import Mount
 from otel_wf.quiet_files import TAIL_BYTES
+from otel_wf.shell.launch import Mount
 
 _OPTIONS = {
     "name": "--name",

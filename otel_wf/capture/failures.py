@@ -12,8 +12,8 @@ from otel_wf.analysis.causes import diagnosed, raised_in
 from otel_wf.capture import blame, symptoms
 from otel_wf.capture.command import Command
 from otel_wf.capture.exceptions import chain_of, exception_facts
-from otel_wf.capture.exporting import export_command, export_task, tidy_up
 from otel_wf.capture.kept_inputs import KeptInputs
+from otel_wf.capture.saving import save_command, save_task, tidy_up
 from otel_wf.capture.task import Task
 from otel_wf.capture.usage import system
 from otel_wf.conventions import attributes as attr
@@ -73,7 +73,7 @@ class Failures:
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         """The engine has found fault with a tool that exited well."""
         self._task.provisional.remove(command)
-        with system.not_the_tasks():
+        with system.excluded_from_usage():
             self.command_failed(command, facts)
 
     def before_removal(self, paths: Iterable[str]) -> None:
@@ -85,7 +85,7 @@ class Failures:
                 if kept.concerns(path, raised=command is raised_for):
                     went_on = last_success is not None and last_success.span.start_ns > command.span.start_ns
                     suspected = blame.complained(command) and not went_on
-                    with system.not_the_tasks():
+                    with system.excluded_from_usage():
                         most_bytes = _MOST_ON_SUSPICION_BYTES if suspected else 0
                         kept.before_removal(path, sys.maxsize if command is raised_for else most_bytes)
 
@@ -117,7 +117,7 @@ class Failures:
                 span.with_attributes(symptoms.of_surroundings(self._task, span, self._task.scratch))
             )
             with guard("exporting a failure's inputs"):
-                return span if span.text(attr.CAUSE) == causes.CANCELLED else export_task(self._task, span)
+                return span if span.text(attr.CAUSE) == causes.CANCELLED else save_task(self._task, span)
             return span
         if culprit in self._undecided:
             timeouts = [e.timeout for e in chain_of(error) if isinstance(e, subprocess.TimeoutExpired)]
@@ -146,7 +146,7 @@ class Failures:
     def _export(self, command: Command, exception: str | None = None) -> None:
         kept = self._kept.get(command)
         with guard("exporting a failure's inputs"):
-            command.span = export_command(command, kept.files if kept else {}, exception)
+            command.span = save_command(command, kept.files if kept else {}, exception)
 
     def _write(self, record: journal.Final) -> None:
         self._task.worker.write(record)

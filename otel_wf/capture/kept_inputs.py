@@ -10,19 +10,18 @@ from functools import cached_property
 from pathlib import Path
 
 from otel_wf.capture.command import Command
-from otel_wf.capture.exporting import export_policy, outbox
+from otel_wf.capture.saving import outbox, save_policy
 from otel_wf.capture.usage import system
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 from otel_wf.incidents.blobs import Blobs, work_folder
 from otel_wf.incidents.copying import NoRoom, blocks_of, disk_bytes, written
-from otel_wf.incidents.export import room_of
 from otel_wf.incidents.inputs import Kept
-from otel_wf.incidents.named_paths import named_paths
-from otel_wf.incidents.rewriting import is_within
+from otel_wf.incidents.saving import room_of
 from otel_wf.incidents.start import FileState, own_files
 from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.quiet_files import open_quietly, small_content
 from otel_wf.redaction.files import is_credential_file
+from otel_wf.shell.named_paths import is_within, named_paths
 from otel_wf.units import MIB
 
 _MOST_IN_MEMORY_BYTES = MIB
@@ -55,13 +54,13 @@ class KeptInputs:
             if stat.S_ISLNK(status.st_mode):  # Only the link goes, and it may lead to a dead mount.
                 self.files[path] = Kept(None, copy=os.path.join(os.path.dirname(path), os.readlink(path)))
         except OSError as error:
-            return raise_if_the_jobs(error)
+            return reraise_if_from_job(error)
         if stat.S_ISREG(status.st_mode):
             state, earlier = FileState.of(status), self.files.get(path)
             if earlier is None or earlier.state == state:
                 self.files[path] = kept = self._in_memory(path, state)
                 fits = self._copied_bytes + status.st_size <= min(
-                    most_bytes, export_policy(self._command.task).limit_bytes
+                    most_bytes, save_policy(self._command.task).limit_bytes
                 )
                 if kept.data is None and fits and not is_credential_file(path):
                     self._copy(path, status)
@@ -85,7 +84,7 @@ class KeptInputs:
         return Kept(state, small_content(path))
 
     def _copy(self, path: str, status: os.stat_result) -> None:
-        task, policy = self._command.task, export_policy(self._command.task)
+        task, policy = self._command.task, save_policy(self._command.task)
         copy = work_folder(outbox(task), task.span.span_id) / os.urandom(8).hex()
 
         def work(step: Callable[[], None]) -> None:
@@ -95,7 +94,7 @@ class KeptInputs:
                     pass
 
         if policy.mode == "copy":
-            with Watchdog(system.not_the_tasks) as watchdog:
+            with Watchdog(system.excluded_from_usage) as watchdog:
                 try:
                     watchdog.run(work)
                     self.files[path] = Kept(FileState.of(status), copy=str(copy))

@@ -9,9 +9,9 @@ import subprocess
 import weakref
 from typing import Any, NamedTuple
 
-from otel_wf.guard import raise_if_the_jobs
-from otel_wf.incidents.launch import Stream, StreamKind
+from otel_wf.guard import reraise_if_from_job
 from otel_wf.quiet_files import TAIL_BYTES
+from otel_wf.shell.launch import Stream, StreamKind
 from otel_wf.threads import no_fork
 
 
@@ -63,7 +63,7 @@ def describe(target: Any, standard: int) -> StreamEnd:
         offset = status.st_size if append else os.lseek(descriptor, 0, os.SEEK_CUR)
         path = _path_of(descriptor, target)
     except (OSError, ValueError, AttributeError) as error:
-        raise_if_the_jobs(error)
+        reraise_if_from_job(error)
         return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
     inherited = descriptor in (1, 2) and standard != 0
     return StreamEnd("inherit" if inherited else "file", descriptor, status.st_ino, path, offset, append)

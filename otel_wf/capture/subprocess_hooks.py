@@ -19,7 +19,7 @@ from otel_wf.capture.traceparent import traceparent_for
 from otel_wf.capture.usage import reaping
 from otel_wf.capture.usage import system as machine
 from otel_wf.capture.usage.totals import cpu_of, max_rss_bytes
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 from otel_wf.hooks import Call, Steps
 from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.units import MIB
@@ -76,7 +76,7 @@ def spawn(call: Call) -> Steps:
         streams.describe(call.argument(n), i) for i, n in enumerate(("stdin", "stdout", "stderr"))
     )
     # The first command pays for compiling our patterns, which would show in a short task.
-    with contextlib.nullcontext() if task.commands_begun else machine.not_the_tasks():
+    with contextlib.nullcontext() if task.commands_begun else machine.excluded_from_usage():
         command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)
     command.stdout_inode = stdout.inode if stdout.kind == "pipe" else None
     if stdin.kind == "pipe" and stdin.inode:
@@ -185,7 +185,7 @@ def remove(call: Call) -> None:
         try:
             size_bytes = os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size
         except (OSError, TypeError, ValueError) as error:
-            return raise_if_the_jobs(error)
+            return reraise_if_from_job(error)
         if size_bytes >= MIB:
             task.meter.disk.measure()
         if task.has_failures:
@@ -207,7 +207,7 @@ def kill(call: Call) -> None:
 
 def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
     if task.has_failures and re.search(r"(?:^|[\s/;&|])rm ", " ".join(argv)):
-        from otel_wf.incidents.named_paths import path_words
+        from otel_wf.shell.named_paths import path_words
 
         task.failures.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
 

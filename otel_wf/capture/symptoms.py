@@ -11,15 +11,15 @@ from collections.abc import Callable, Mapping
 from otel_wf.capture.command import Command, program_name
 from otel_wf.capture.task import Task
 from otel_wf.conventions import attributes as attr
-from otel_wf.incidents import command_line
-from otel_wf.incidents.culprit import find_culprit, runs_others, timeout_s
+from otel_wf.diagnosis.culprit import find_culprit, runs_others, timeout_s
 from otel_wf.incidents.host import this_host
 from otel_wf.incidents.inputs import Kept
-from otel_wf.incidents.named_paths import named_paths
 from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.quiet_files import small_content, tail_text
 from otel_wf.recording.span import Span, Value
 from otel_wf.redaction.files import is_credential_file, learn_from_file
+from otel_wf.shell import command_line
+from otel_wf.shell.named_paths import named_paths
 from otel_wf.text import signal_name
 from otel_wf.units import format_size
 

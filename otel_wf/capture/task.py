@@ -91,7 +91,7 @@ class Task:
     def failures(self) -> Failures:
         """Loaded at the first failure, so that a healthy task pays nothing for it."""
         if self._failures is None:
-            with system.not_the_tasks(), no_fork:
+            with system.excluded_from_usage(), no_fork:
                 from otel_wf.capture.failures import Failures
 
             self._failures = Failures(self)
@@ -135,7 +135,7 @@ class Task:
         self.sampler.stop()
         with guard("measuring a task"):
             if self.commands_begun:
-                with system.not_the_tasks():
+                with system.excluded_from_usage():
                     self.meter.find_daemons()
             self.meter.finish()
         for command in list(self.commands.values()):
@@ -144,7 +144,7 @@ class Task:
         result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
         span = self.span.with_attributes({**self.usage().attributes(), **self.files.attributes(), **result})
         span = span.ended(end_ns, None if error is None else type(error).__name__)
-        curve = journal.Reading(span.span_id, {}, tuple(self.meter.take_points()))
+        curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self.provisional))
         if error is not None or self._failures is not None:
             with guard("explaining a failure"):
@@ -162,12 +162,14 @@ class Task:
 
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
-        readings = [journal.Reading(self.span.span_id, self.usage(running=True).attributes(), tuple(points))]
+        readings = [
+            journal.UsageSoFar(self.span.span_id, self.usage(running=True).attributes(), tuple(points))
+        ]
         for span_id, command in list(self.commands.items()):
             if command.has_vanished():
                 command.abandon()
             elif command.meter.exit_seen_ns is None:
-                readings.append(journal.Reading(span_id, command.meter.usage(running=True).attributes()))
+                readings.append(journal.UsageSoFar(span_id, command.meter.usage(running=True).attributes()))
         self.worker.write(*readings)
         if self._failures is not None:
             self._failures.release_old_stdin()

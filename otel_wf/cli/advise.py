@@ -12,7 +12,7 @@ import click
 from otel_wf.analysis.sizing import Fit, advise, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
-from otel_wf.analysis.snippets.plan import CwlStep, Plan, rounded_up
+from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, rounded_up
 from otel_wf.analysis.task_query import fits
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_table, warn
 from otel_wf.conventions import attributes as attr
@@ -78,10 +78,10 @@ def command(
     for advice in advise(tasks, retries=retries, internal=bool(steps)):
         if scale is not None and advice.largest_input_bytes is not None:
             plans.append(
-                Plan(advice, math.ceil(scale * advice.largest_input_bytes), cwl_steps.get(advice.step))
+                RequestPlan(advice, math.ceil(scale * advice.largest_input_bytes), cwl_steps.get(advice.step))
             )
         else:
-            plans.append(Plan(advice, size, cwl_steps.get(advice.step)))
+            plans.append(RequestPlan(advice, size, cwl_steps.get(advice.step)))
     if as_json:
         print_json(map(_as_object, plans))
     elif not plans:
@@ -115,7 +115,7 @@ def _read(runs: Sequence[str]) -> tuple[list[TaskRecord], dict[str, CwlStep]]:
     return tasks, cwl_steps
 
 
-def _as_object(plan: Plan) -> dict[str, object]:
+def _as_object(plan: RequestPlan) -> dict[str, object]:
     advice, request = plan.advice, plan.request
     memory, disk, walltime = (fit and fit.line for fit in (advice.memory, advice.disk, advice.walltime))
     return {
@@ -142,7 +142,7 @@ def _as_object(plan: Plan) -> dict[str, object]:
     }
 
 
-def _print_readable(plans: Sequence[Plan]) -> None:
+def _print_readable(plans: Sequence[RequestPlan]) -> None:
     _print_columns([_request_cells(plan) for plan in plans], left=("STEP",))
     echo()
     _print_columns(
@@ -164,7 +164,7 @@ def _print_readable(plans: Sequence[Plan]) -> None:
     echo(f"To paste these requests: otel-wf advise --format {'|'.join(FORMATS)}")
 
 
-def _request_cells(plan: Plan) -> dict[str, str | None]:
+def _request_cells(plan: RequestPlan) -> dict[str, str | None]:
     request = plan.request
     return {
         "STEP": plan.advice.step,
@@ -176,7 +176,7 @@ def _request_cells(plan: Plan) -> dict[str, str | None]:
     }
 
 
-def _basis_cells(plan: Plan) -> dict[str, str | None]:
+def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
     advice = plan.advice
     return {
         "STEP": advice.step,

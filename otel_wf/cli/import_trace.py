@@ -8,7 +8,7 @@ from typing import BinaryIO
 import click
 
 from otel_wf.cli.common import echo, json_option, print_json, warn
-from otel_wf.engines.traces.importer import read_trace, record
+from otel_wf.engines.importing.importer import read_run, record
 from otel_wf.errors import UserError
 from otel_wf.settings import read_settings
 from otel_wf.text import counted
@@ -29,7 +29,7 @@ def command(file: BinaryIO, workflow: str | None, decimal_mark: str | None, as_j
     """
     source = str(getattr(file, "name", "<stdin>"))
     try:
-        trace = read_trace(file, decimal_mark)
+        trace = read_run(file, decimal_mark)
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from error
     workflow = workflow or Path(source.strip("<>").removesuffix(".gz")).stem

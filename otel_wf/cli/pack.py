@@ -11,6 +11,8 @@ from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import read_manifest
 from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.packing import listing, write_pack
+from otel_wf.replay.pack_script import pack_script
+from otel_wf.replay.plan import plan_replay
 from otel_wf.settings import read_settings
 from otel_wf.units import format_size
 
@@ -31,7 +33,7 @@ def command(name: str, output: Path | None, no_inputs: bool, listed_inputs: bool
     output = output or Path(f"{incident.id}.tar.gz")
     if os.path.exists(output) and not (output.is_file() and output.name.endswith((".tar.gz", ".tgz"))):
         raise UserError(f"{output} exists and is no .tar.gz file. Choose another name with -o.")
-    write_pack(incident, home, output)
+    write_pack(incident, home, pack_script(plan_replay(incident, home)), output)
     echo(f"{output} ({format_size(output.stat().st_size)}) holds:", bold=True)
     echo("  README.txt, replay.sh and manifest.json: the command, its environment, host and stderr")
     for line in listing(incident, only_listed):

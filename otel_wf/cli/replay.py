@@ -12,14 +12,14 @@ import click
 
 from otel_wf.cli.common import warn
 from otel_wf.errors import UserError
-from otel_wf.incidents import debugger, programs, script
-from otel_wf.incidents.layout import RUN_SCRIPT, Layout, free_folder, lay_out
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
-from otel_wf.incidents.plan import Plan, plan_replay
-from otel_wf.incidents.protection import UNPROTECTED
-from otel_wf.incidents.replay import hand_over, run_script, verdict
 from otel_wf.incidents.unpacking import unpacked
+from otel_wf.replay import debugger, programs, script
+from otel_wf.replay.layout import RUN_SCRIPT, Layout, free_folder, lay_out
+from otel_wf.replay.outcome import hand_over, run_script, verdict
+from otel_wf.replay.plan import ReplayPlan, plan_replay
+from otel_wf.replay.protection import UNPROTECTED
 from otel_wf.settings import read_settings
 from otel_wf.text import counted, for_terminal, one_line
 
@@ -123,7 +123,7 @@ def _say(text: str) -> None:
     click.secho(for_terminal(text), err=True, bold=True)
 
 
-def _open_shell(plan: Plan, layout: Layout, setting_up: Sequence[str], how: Sequence[str]) -> int:
+def _open_shell(plan: ReplayPlan, layout: Layout, setting_up: Sequence[str], how: Sequence[str]) -> int:
     on_the_host = replace(plan, launches=())
     lines = [*setting_up, 'exec "${SHELL:-/bin/sh}"']
     return hand_over(["/bin/sh", layout.write_protected("shell.sh", on_the_host, lines), *how])

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import base64
-import json
 from typing import Any
 
-from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
@@ -53,13 +50,6 @@ def metrics_request(info: RunInfo, store: SeriesStore, now_ns: int) -> ExportMet
     return request
 
 
-def otlp_json_line(request: ExportMetricsServiceRequest) -> bytes:
-    """OTLP JSON, which differs from protobuf's own in its hex IDs and integer enums."""
-    body = MessageToDict(request, use_integers_for_enums=True)
-    _spell_ids_in_hex(body)
-    return json.dumps(body, separators=(",", ":")).encode() + b"\n"
-
-
 def _add_point(message: otlp.Metric, metric: Metric, series: Series) -> Any:
     """A number or histogram point. Protobuf's containers are untyped."""
     if metric.kind == "histogram":
@@ -93,13 +83,3 @@ def _any_value(value: Value) -> AnyValue:
     if isinstance(value, float):
         return AnyValue(double_value=value)
     return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
-
-
-def _spell_ids_in_hex(node: dict[str, Any]) -> None:
-    for key, value in node.items():
-        if key in ("traceId", "spanId"):
-            node[key] = base64.b64decode(value).hex()
-        elif key != "attributes":
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, dict):
-                    _spell_ids_in_hex(child)

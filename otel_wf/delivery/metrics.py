@@ -12,14 +12,12 @@ from otel_wf.conventions import metrics
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_labels import Vocabulary, label
-from otel_wf.delivery.metric_otlp import metrics_request, otlp_json_line
+from otel_wf.delivery.metric_otlp import metrics_request
 from otel_wf.delivery.metric_series import Labels, SeriesStore
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.records import TaskRecord, status_of
 from otel_wf.recording.span import Span
 from otel_wf.units import NS_PER_S
-
-__all__ = ["RunMetrics", "otlp_json_line"]
 
 MAX_STEPS = 150
 _NS_PER_MS = 10**6

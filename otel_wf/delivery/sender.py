@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_wf.conventions import attributes as attr
+from otel_wf.delivery.connect import open_transport
 from otel_wf.delivery.endpoint import Endpoint
 from otel_wf.delivery.span_messages import traces_request
-from otel_wf.delivery.transport import Refused, open_transport
+from otel_wf.delivery.transport import Refused
 from otel_wf.guard import guard
 from otel_wf.recording.files import replace_file, whole_lines
 from otel_wf.recording.folder import RunFolder

@@ -74,16 +74,6 @@ class Options:
         )
 
 
-def open_transport(endpoint: Endpoint, otel: Mapping[str, str]) -> Transport:
-    if endpoint.is_grpc:
-        from otel_wf.delivery.over_grpc import GrpcTransport
-
-        return GrpcTransport(endpoint, otel)
-    from otel_wf.delivery.over_http import HttpTransport
-
-    return HttpTransport(endpoint, otel)
-
-
 def _timeout_s(text: str | None) -> float:
     """The specification says milliseconds and Python's SDK says seconds. Nobody means under 100 ms."""
     try:

@@ -1,1 +1,1 @@
-"""A failure's saved inputs: export, pack and replay."""
+"""A failure's manifest and saved inputs, and packs of them."""

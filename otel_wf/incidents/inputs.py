@@ -14,16 +14,22 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
-from otel_wf.incidents import command_line
-from otel_wf.incidents.launch import Launch
-from otel_wf.incidents.leads import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.incidents.manifest import InputFile, InputState
-from otel_wf.incidents.named_paths import MOST_FILES, SYSTEM_FOLDERS, named_paths, path_words, paths_listed_in
-from otel_wf.incidents.rewriting import is_within
-from otel_wf.incidents.shell_reading import Reading, read_shell
+from otel_wf.incidents.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.incidents.start import FileState, Start
 from otel_wf.quiet_files import as_script, small_content
 from otel_wf.redaction.files import is_credential_file
+from otel_wf.shell import command_line
+from otel_wf.shell.followed_paths import FollowedPaths, follow_paths
+from otel_wf.shell.launch import Launch
+from otel_wf.shell.named_paths import (
+    MOST_FILES,
+    SYSTEM_FOLDERS,
+    is_within,
+    named_paths,
+    path_words,
+    paths_listed_in,
+)
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
@@ -138,26 +144,26 @@ class InputFinder:
         self._present_folders.update([launch.cwd], map(os.path.dirname, (*streams, *self._reads)))
         self._cwd_is_gone |= not os.path.isdir(launch.cwd)
         tokens = list(filter(self._may_look_at, named_paths(launch)))
-        reading = read_shell(launch, lambda path, word: self._own_script(path, word, launch.cwd))
-        self._made_folders.update(reading.made)
-        self._needed_folders.update(reading.made, reading.entered, filter(os.path.isdir, tokens))
-        self.add_outputs(sorted(reading.written - {*reading.named, *reading.programs, launch.stdin.path}))
-        for path in (*reading.scripts, *sorted(reading.programs)):
-            if path in reading.scripts or self._own_script(path, path, launch.cwd):
+        followed = follow_paths(launch, lambda path, word: self._own_script(path, word, launch.cwd))
+        self._made_folders.update(followed.made)
+        self._needed_folders.update(followed.made, followed.entered, filter(os.path.isdir, tokens))
+        self.add_outputs(sorted(followed.written - {*followed.named, *followed.programs, launch.stdin.path}))
+        for path in (*followed.scripts, *sorted(followed.programs)):
+            if path in followed.scripts or self._own_script(path, path, launch.cwd):
                 self._add(path)
         self._pipes.update((path, None) for path in tokens if is_pipe(path, launch))
         # Programs and images are identified rather than saved, unless the task brought them along.
         installed = [*command_line.programs(launch.argv), launch.argv[0]]
         installed += [launch.container.image] if launch.container else []
         places = (
-            os.path.normpath(os.path.join(launch.cwd, name)) for name in (*installed, *reading.programs)
+            os.path.normpath(os.path.join(launch.cwd, name)) for name in (*installed, *followed.programs)
         )
         self._skipped.update(path for path in places if not self._in_scratch(path))
         for path in tokens:
             self._add(path)
         files = [path for path in tokens if path in self._wanted]
-        self._add_from_shell(launch, reading, set(tokens))
-        for path in (path for path in files if path not in reading.scripts):
+        self._add_from_shell(launch, followed, set(tokens))
+        for path in (path for path in files if path not in followed.scripts):
             for listed in self._listed_in(path):
                 self._add(listed)
         for token in tokens:
@@ -172,20 +178,20 @@ class InputFinder:
         unmade = filter(self._is_unmade_output, tokens)
         self.add_outputs([path for path in unmade if os.path.dirname(path) != launch.cwd or path in line])
 
-    def _add_from_shell(self, launch: Launch, reading: Reading, tokens: set[str]) -> None:
+    def _add_from_shell(self, launch: Launch, followed: FollowedPaths, tokens: set[str]) -> None:
         """What only variables, ``cd`` and scripts lead to."""
-        words = {**in_variables(launch), **reading.named}
+        words = {**in_variables(launch), **followed.named}
         for path in (path for path in words if path not in tokens and self._may_look_at(path)):
             if os.path.isdir(path):
                 self._needed_folders.add(path)
                 if self._start.existed(path):
                     self._add_folder(path)
-            elif path in reading.written:
+            elif path in followed.written:
                 self.add_outputs([path])
             elif os.path.isfile(path) and not os.access(path, os.X_OK):
                 for each in (path, *self._listings.relatives(path, is_file=True)):
                     self._add(each)
-                for listed in self._listed_in(path) if path not in reading.scripts else ():
+                for listed in self._listed_in(path) if path not in followed.scripts else ():
                     self._add(listed)
             elif not os.path.exists(path):
                 is_stem = re.search(r"[/.]", words[path])

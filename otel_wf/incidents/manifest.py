@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Literal
 
 from otel_wf.errors import UserError
-from otel_wf.incidents.launch import Launch
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
+from otel_wf.shell.launch import Launch
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -31,6 +31,12 @@ InputState = Literal[
     "over_limit",
     "withheld",  # It holds a secret.
 ]
+_WHY_ABSENT = {
+    "missing": "was deleted before it could be saved",
+    "listed": "was only listed",
+    "over_limit": "was over the size limit",
+    "withheld": "may hold a secret",
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,10 @@ class InputFile:
     stored: str | None = None  # The copy, relative to the incident's folder.
     sha256: str | None = None
     source: str | None = None  # Where the original lives: a resolved path, or an ID in the engine's store.
+
+    @property
+    def why_absent(self) -> str:
+        return _WHY_ABSENT.get(self.state, "was not saved")
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,10 @@ class Incident:
     inputs_known: bool = True  # False if the search for them was cut short.
     notes: tuple[str, ...] = ()
     format: int = FORMAT_VERSION
+
+    @property
+    def suspects(self) -> tuple[Program, ...]:
+        return (self.program,) if self.program else self.candidates
 
 
 def manifest_bytes(incident: Incident) -> bytes:

@@ -7,14 +7,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from otel_wf.incidents.export import redacted_launch, redacted_output
 from otel_wf.incidents.manifest import Incident, InputFile
-from otel_wf.incidents.named_paths import named_paths, path_words, paths_listed_in
-from otel_wf.incidents.plan import is_list
-from otel_wf.incidents.shell_reading import read_shell
+from otel_wf.incidents.saving import redacted_launch, redacted_output
 from otel_wf.quiet_files import as_script, small_content
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file
+from otel_wf.shell.followed_paths import follow_paths
+from otel_wf.shell.named_paths import is_list, named_paths, path_words, paths_listed_in
 
 
 def for_packing(
@@ -49,8 +48,8 @@ def _only_listed(incident: Incident, home: Path) -> set[str]:
 
     named: set[str] = set()
     for launch in incident.launches:
-        reading = read_shell(launch, text_of)
-        named.update(named_paths(launch), reading.named, reading.programs, reading.scripts)
+        followed = follow_paths(launch, text_of)
+        named.update(named_paths(launch), followed.named, followed.programs, followed.scripts)
         named.update(path_words(launch.environment.values()))
     patterns = [path for path in named if "*" in path or "?" in path]
     listed = {

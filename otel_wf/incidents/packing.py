@@ -7,49 +7,25 @@ import io
 import os
 import shlex
 import tarfile
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from otel_wf.errors import UserError
-from otel_wf.incidents.layout import why_absent
-from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, InputFile, manifest_bytes
-from otel_wf.incidents.plan import Plan, plan_replay
-from otel_wf.incidents.programs import suspects
-from otel_wf.incidents.protection import START, protecting
-from otel_wf.incidents.rewriting import PLAIN_CHARACTERS
-from otel_wf.incidents.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, manifest_bytes
 from otel_wf.text import for_terminal
 from otel_wf.units import NS_PER_S, format_size
 
 # Sequence data is often compressed already, and higher levels take several times as long.
 _COMPRESSION_LEVEL = 3
-_HEAD = """\
-#!/bin/sh
-# Runs the failed command again, on copies of its inputs in a new folder. README.txt says what failed."""
-_PROLOGUE = f"""\
-set -e
-otel_wf_pack=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
-otel_wf_folder=$(mktemp -d "$PWD/replay.XXXXXX")
-echo "Replaying in $otel_wf_folder" >&2
-{ROOT_VARIABLE}=$otel_wf_folder/root
-mkdir "${ROOT_VARIABLE}"
-case ${ROOT_VARIABLE} in *[!{PLAIN_CHARACTERS}]*)
-    # The path goes into shell strings and mounts, so it must need no quoting.
-    otel_wf_link=$(mktemp -d /tmp/otel-wf-XXXXXX)/root
-    ln -s "${ROOT_VARIABLE}" "$otel_wf_link"
-    trap 'rm "$otel_wf_link" && rmdir "${{otel_wf_link%/root}}"' EXIT
-    {ROOT_VARIABLE}=$otel_wf_link
-esac"""
 
 
-def write_pack(incident: Incident, home: Path, output: Path) -> None:
+def write_pack(incident: Incident, home: Path, script: Iterable[str], output: Path) -> None:
     """Nothing is left at ``output`` unless it is whole."""
-    plan, top = plan_replay(incident, home), f"incident-{incident.id}"
+    top = f"incident-{incident.id}"
     texts = {
         MANIFEST_FILE: manifest_bytes(incident),
         "README.txt": for_terminal("\n".join(_readme(incident)) + "\n").encode(),
-        "replay.sh": os.fsencode("\n".join(_script(plan)) + "\n"),
+        "replay.sh": os.fsencode("\n".join(script) + "\n"),
     }
     draft = output.with_name(f".{output.name}.{os.urandom(4).hex()}")
     try:
@@ -72,7 +48,7 @@ def listing(incident: Incident, only_listed: Collection[str] = ()) -> Iterator[s
     for entry in incident.inputs:
         remark = " (changed by the command)" * (entry.state == "changed")
         if entry.stored is None:
-            reason = "is only named inside another file" if entry.path in only_listed else why_absent(entry)
+            reason = "is only named inside another file" if entry.path in only_listed else entry.why_absent
             remark = f" (left out: it {reason})"
         yield f"{format_size(entry.size_bytes):>12}  {entry.stored or entry.path}{remark}"
 
@@ -101,52 +77,6 @@ def _member(name: str, size_bytes: int, incident: Incident) -> tarfile.TarInfo:
     return member
 
 
-def _script(plan: Plan) -> Iterator[str]:
-    incident = plan.incident
-    yield _HEAD
-    if plan.launches:
-        yield from protecting(plan, run_lines(plan.launches, incident.stderr_path))
-    yield _PROLOGUE
-    for what in plan.lacks:
-        yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"
-        yield lacking(what)
-    yield from (f"mkdir -p {'-m 777 ' * plan.has_containers}{mirrored(path)}" for path in plan.folders)
-    yield f'ln -s {shlex.quote("root" + plan.workdir)} "$otel_wf_folder/work"'
-    for entry in incident.inputs:
-        yield from _placing(entry, plan)
-    for path in plan.installed:
-        here, place = shlex.quote(path), mirrored(path)
-        yield f"[ ! -e {here} ] || {{ mkdir -p {mirrored(os.path.dirname(path))} && ln -s {here} {place}; }}"
-    yield "set +e"
-    if plan.launches:
-        yield f"({START})"  # In a subshell, so that the trap stays.
-    else:
-        yield "echo 'The job failed in its own code, so there is no command. Its inputs are in work/.' >&2"
-
-
-def _placing(entry: InputFile, plan: Plan) -> Iterator[str]:
-    place, lack = mirrored(entry.path), lacking(f"the original {entry.path}")
-    if entry.state == "changed":
-        yield lack
-    if entry.stored is None:
-        supplied, here = '"$otel_wf_pack"/' + shlex.quote("supplied" + entry.path), shlex.quote(entry.path)
-        absent = shlex.quote(for_terminal(f"note: not in the pack; put a copy at supplied{entry.path}"))
-        yield f"if [ -f {supplied} ]; then cp {supplied} {place}"
-        yield f"elif [ -f {here} ]; then cp {here} {place}"
-        if entry.size_bytes is not None:
-            yield f"    [ $(wc -c <{place}) -eq {entry.size_bytes} ] || {lack}"
-        yield f"else printf '%s\\n' {absent} >&2; {lack}; fi"
-        return
-    if entry.path in plan.lists:
-        yield f"printf %s {quoted(plan.lists[entry.path], secrets=False)} >{place}"
-    else:
-        yield f'cp "$otel_wf_pack"/{shlex.quote(entry.stored)} {place}'
-    yield f"chmod {entry.mode & 0o777 | 0o600:o} {place}"
-    if entry.mtime_ns is not None:
-        stamp = time.strftime("%Y%m%d%H%M.%S", time.gmtime(entry.mtime_ns // NS_PER_S))
-        yield f"TZ=UTC0 touch -t {stamp} {place}"
-
-
 def _readme(incident: Incident) -> Iterator[str]:
     host = incident.host
     yield f"A failure in the step {incident.step} of the workflow {incident.workflow}, saved by otel-wf.\n"
@@ -156,7 +86,7 @@ def _readme(incident: Incident) -> Iterator[str]:
     if incident.launches:
         yield "Command: " + " | ".join(shlex.join(launch.argv) for launch in incident.launches)
     yield from (f"Image: {each.container.image}" for each in incident.launches if each.container)
-    for program in suspects(incident):
+    for program in incident.suspects:
         yield f"Program: {program.path or program.name}" + f", SHA-256 {program.sha256}" * bool(
             program.sha256
         )

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 from otel_wf.quiet_files import listing, mounts_below
 from otel_wf.threads import no_fork
 
@@ -90,7 +90,7 @@ def own_files(words: Iterable[str], cwd: str, scratch: str | None) -> OwnFiles:
                         mounts = mounts_below(top) if mounts is None else mounts
                         waiting += [] if path in mounts else [path]
         except OSError as error:
-            raise_if_the_jobs(error)
+            reraise_if_from_job(error)
             continue
         if len(entries) < _MOST_ENTRIES:
             folders[folder] = frozenset(entry.name for entry in entries)

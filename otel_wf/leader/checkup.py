@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from otel_wf.delivery.connect import open_transport
 from otel_wf.delivery.endpoint import parse_endpoint
-from otel_wf.delivery.transport import Refused, Signal, open_transport
+from otel_wf.delivery.transport import Refused, Signal
 from otel_wf.errors import UserError
 from otel_wf.leader.schedulers.partitions import check_rules
 from otel_wf.routing.file import load_rules

@@ -113,7 +113,7 @@ class Fold:
                 self._open.change(
                     job.span_id, lambda span: with_worker_facts(span, list(executions.values()))
                 )
-        self._salvage.collect_parcels(worker)
+        self._salvage.collect_relayed(worker)
         # Tasks wait for their job's end, to get its final state. What is below them need not.
         for span_id in [key for key, span in worker.finals.items() if span.type != kinds.TASK]:
             self._batch.spans.append(clock.shifted(worker.finals.pop(span_id), offset_ns))

@@ -15,7 +15,7 @@ from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
-from otel_wf.settings import ExportPolicy
+from otel_wf.settings import SavePolicy
 
 # Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
 SPAN_BUDGET = 2000
@@ -29,7 +29,7 @@ class Jobs:
         folder: RunFolder,
         info: RunInfo,
         run: Span,
-        export: ExportPolicy,
+        export: SavePolicy,
         open_spans: OpenSpans,
         fold: Fold,
     ) -> None:

@@ -23,7 +23,7 @@ from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording, worker_is_alive
 from otel_wf.recording.span import Span
 from otel_wf.recording.writer import CORRECTIONS, RecordingWriter
-from otel_wf.settings import ExportPolicy
+from otel_wf.settings import SavePolicy
 
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:
@@ -70,7 +70,7 @@ def fold_leftovers(writer: RecordingWriter, salvage: Salvage, names: Iterable[st
             if job_id in busy or (job_id in recorded and not group):
                 continue
             for journal in group:
-                salvage.collect_parcels(journal)
+                salvage.collect_relayed(journal)
             spans += _settled(job, group, save_once)
         else:
             spans += [job] if job and job_id not in recorded else []
@@ -91,7 +91,7 @@ def fold_leftovers(writer: RecordingWriter, salvage: Salvage, names: Iterable[st
     return new
 
 
-def close_vanished_tasks(folder: RunFolder, policy: ExportPolicy) -> None:
+def close_vanished_tasks(folder: RunFolder, policy: SavePolicy) -> None:
     """A run with no leader has nobody else to notice that a task's process is gone."""
     if not read_leader_states(folder) and os.access(folder.path, os.W_OK):
         fold_leftovers(RecordingWriter(folder), Salvage(folder, policy, None), folder.journal_names())

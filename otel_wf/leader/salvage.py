@@ -11,20 +11,20 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.guard import guard
 from otel_wf.incidents.blobs import remove_work
-from otel_wf.incidents.container_line import parse_container
-from otel_wf.incidents.export import Exporter, Find, ended_export, incident_of, linked_to_export
 from otel_wf.incidents.inputs import Found, InputFinder, Wanted
-from otel_wf.incidents.launch import Launch, Stream
 from otel_wf.incidents.manifest import MANIFEST_FILE, Host, Incident, Program, parse_manifest
+from otel_wf.incidents.saving import Find, IncidentSaver, ended_export, incident_of, linked_to_export
 from otel_wf.incidents.start import Start
 from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal import Parcel
+from otel_wf.recording.journal import RelayedFile
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.records import failure_facts
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
-from otel_wf.settings import ExportPolicy
+from otel_wf.settings import SavePolicy
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch, Stream
 
 _REBUILT = "The worker was killed, so the leader rebuilt this. The environment is the leader's."
 
@@ -32,7 +32,7 @@ _REBUILT = "The worker was killed, so the leader rebuilt this. The environment i
 class Salvage:
     """``store`` is the engine's, where there still is one."""
 
-    def __init__(self, run: RunFolder, policy: ExportPolicy, store: Store | None) -> None:
+    def __init__(self, run: RunFolder, policy: SavePolicy, store: Store | None) -> None:
         self._run = run
         self._policy = policy
         self._store = store
@@ -64,19 +64,19 @@ class Salvage:
             return [failed, failure_facts(failed, onto=task), export]
         return []
 
-    def collect_parcels(self, worker: JournalState) -> None:
+    def collect_relayed(self, worker: JournalState) -> None:
         """Bring in each incident whose last file, the manifest, has been announced."""
-        for incident_id in [parcel.incident_id for parcel in worker.parcels if parcel.name == MANIFEST_FILE]:
-            parcels = [parcel for parcel in worker.parcels if parcel.incident_id == incident_id]
-            worker.parcels = [parcel for parcel in worker.parcels if parcel.incident_id != incident_id]
+        for incident_id in [file.incident_id for file in worker.relayed if file.name == MANIFEST_FILE]:
+            relayed = [file for file in worker.relayed if file.incident_id == incident_id]
+            worker.relayed = [file for file in worker.relayed if file.incident_id != incident_id]
             if self._store is not None and not (self._run.incidents / incident_id / MANIFEST_FILE).exists():
                 with guard("collecting an incident from the job store"):
-                    self._collect(parcels, self._store)
-                    for parcel in parcels:
-                        self._store.delete(parcel.file_id)
+                    self._collect(relayed, self._store)
+                    for file in relayed:
+                        self._store.delete(file.file_id)
 
-    def _collect(self, parcels: Sequence[Parcel], store: Store) -> None:
-        file_ids = {parcel.name: parcel.file_id for parcel in parcels}
+    def _collect(self, relayed: Sequence[RelayedFile], store: Store) -> None:
+        file_ids = {file.name: file.file_id for file in relayed}
         with store.read(file_ids[MANIFEST_FILE]) as manifest:
             incident = parse_manifest(manifest.read(), MANIFEST_FILE)
         inputs = [
@@ -88,11 +88,11 @@ class Salvage:
             self._save(Span("", incident.id, None, "", 0), bare, lambda *_: (bare, found), watchdog)
 
     def _save(self, task: Span, incident: Incident, find: Find, watchdog: Watchdog) -> Incident:
-        exporter = Exporter(
+        saver = IncidentSaver(
             self._run, task, self._policy, self._redactor, self._store.read if self._store else None
         )
         try:
-            return exporter.save(incident, find, watchdog)
+            return saver.save(incident, find, watchdog)
         finally:
             remove_work(self._run, task.span_id)
 

@@ -17,8 +17,9 @@ from otel_wf.capture.exceptions import exception_facts
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
+from otel_wf.cpu_budget import CpuBudget
 from otel_wf.delivery.background import BackgroundDelivery
-from otel_wf.delivery.metrics import RunMetrics, otlp_json_line
+from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
@@ -26,7 +27,6 @@ from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.leftovers import fold_leftovers
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.salvage import Salvage
-from otel_wf.ration import Ration
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import SUFFIX
@@ -47,8 +47,6 @@ from otel_wf.threads import Thread
 
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _LAST_LOOK_S = 1.0
-# The recording's metrics are for other tools, so they are written ever more rarely.
-_FIRST_METRICS_S, _RAREST_METRICS_S = 60.0, 6 * 3600.0
 
 
 class Session:
@@ -83,7 +81,7 @@ class Session:
         self._worker_errors = self._ended_ns = 0
         self._error: BaseException | None = None
         self._runner_failed = False  # After the engine had done well.
-        self._leftovers_ration = Ration(share=0.01, allowance_s=1.0)
+        self._leftovers_budget = CpuBudget(share=0.01, allowance_s=1.0)
         if self.is_restart:
             with guard("closing the earlier start's spans"):
                 fold_leftovers(self._writer, self._salvage, self._other_journals())
@@ -135,7 +133,7 @@ class Session:
             self._fold.finished[self.run.span_id] = 0
             self._fold.step(last=True)
         with guard("making metrics"):
-            self._publish_metrics(self.status, record=True)
+            self._publish_metrics(self.status)
         if self._worker_errors:
             count = counted(self._worker_errors, "error")
             warn_once("CannotRecord", f"workers met {count} in recording, so some telemetry is missing.")
@@ -186,21 +184,18 @@ class Session:
                 self._metrics.add(span)
             marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
             self._fold.record(marker.ended(marker.start_ns))
-        metrics_due_s, recording_due_s, started_s = 0.0, _FIRST_METRICS_S, time.monotonic()
-        pause_s = 0.0
+        metrics_due_s = pause_s = 0.0
         while not self._stop.wait(pause_s):
             began_s = time.monotonic()
             with guard("folding journals"):
                 self._fold.step()
-                if self._leftovers_ration.allows():
-                    with self._leftovers_ration:
+                if self._leftovers_budget.allows():
+                    with self._leftovers_budget:
                         self._fold_leftovers(self._fold.strays)
-            age_s = began_s - started_s
-            if age_s >= metrics_due_s:
-                metrics_due_s, record = age_s + self.settings.metric_interval_s, age_s >= recording_due_s
-                recording_due_s = age_s + min(age_s, _RAREST_METRICS_S) if record else recording_due_s
+            if began_s >= metrics_due_s:
+                metrics_due_s = began_s + self.settings.metric_interval_s
                 with guard("making metrics"):
-                    self._publish_metrics(kinds.RUNNING, record=record)
+                    self._publish_metrics(kinds.RUNNING)
             # Thousands of running jobs on a slow file system make each look dear, so look less often.
             pause_s = min(max(_QUICKEST_STEP_S, 10 * (time.monotonic() - began_s)), _SLOWEST_STEP_S)
 
@@ -230,20 +225,16 @@ class Session:
     def _own_errors(self) -> int:
         return guards.contained.total() + self._worker_errors
 
-    def _publish_metrics(self, status: str, *, record: bool) -> None:
-        if self.delivery is None and not record:
-            return
-        request = self._metrics.snapshot(
-            self._fold.unrecorded(),
-            status=status,
-            own_errors=self._own_errors(),
-            dropped_spans=self._fold.dropped_spans + (self.delivery.rejected_spans if self.delivery else 0),
-            unsent_bytes=self.delivery.unsent_bytes() if self.delivery else 0,
-        )
+    def _publish_metrics(self, status: str) -> None:
         if self.delivery is not None:
+            request = self._metrics.snapshot(
+                self._fold.unrecorded(),
+                status=status,
+                own_errors=self._own_errors(),
+                dropped_spans=self._fold.dropped_spans + self.delivery.rejected_spans,
+                unsent_bytes=self.delivery.unsent_bytes(),
+            )
             self.delivery.offer_metrics(request)
-        if record:
-            self._writer.add_metrics(otlp_json_line(request))
 
 
 def _is_interruption(error: BaseException | None) -> bool:

@@ -15,7 +15,7 @@ class Assignment(NamedTuple):
     span_id: str  # The parent of its tasks.
     attempt: int
     scheduled: bool  # False on the leader's own host, where the scheduler's variables are the leader's.
-    export: tuple[str, int, int]  # The fields of an ExportPolicy.
+    export: tuple[str, int, int]  # The fields of an SavePolicy.
 
     def new_journal_name(self) -> str:
         """A requeued job runs the same command again, perhaps on another host."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otel_wf.errors import UserError
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 
 
 class CannotRecord(UserError):
@@ -55,7 +55,7 @@ def append(path: str | Path, lines: bytes) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise_if_the_jobs(error)
+        reraise_if_from_job(error)
         # A line that lacks only its end is completed by the next append.
         written = lines.count(b"\n") - unwritten.lstrip(b"\n").count(b"\n")
         raise CannotRecord(path, error, written) from error

@@ -8,7 +8,7 @@ import json
 import time
 import zlib
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from otel_wf.recording.span import Attributes, Event, Link, Span
 from otel_wf.recording.usage import CurvePoint
@@ -30,7 +30,7 @@ class Final(NamedTuple):
     span: Span
 
 
-class Reading(NamedTuple):
+class UsageSoFar(NamedTuple):
     """An open span's usage so far, and the points of its curve since the last reading."""
 
     span_id: str
@@ -47,7 +47,7 @@ class FileRead(NamedTuple):
     size_bytes: int | None
 
 
-class Parcel(NamedTuple):
+class RelayedFile(NamedTuple):
     """A file of an incident, left in the engine's store by a worker that cannot see the run's folder."""
 
     incident_id: str
@@ -62,7 +62,9 @@ class Goodbye(NamedTuple):
     attributes: Attributes
 
 
-Record = Hello | Draft | Final | Reading | FileRead | Parcel | Goodbye
+Record = Hello | Draft | Final | UsageSoFar | FileRead | RelayedFile | Goodbye
+# As format 1 spells them.
+_KINDS = {kind: kind.__name__ for kind in get_args(Record)} | {UsageSoFar: "Reading", RelayedFile: "Parcel"}
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -72,7 +74,7 @@ def encode(record: Record, time_ns: int | None = None) -> bytes:
         span = record.span
         fields = (span.trace_id, span.span_id, span.parent_id, span.name, span.start_ns, span.end_ns)
         fields += (span.attributes, span.links, span.events, span.error)
-    body = _compact((type(record).__name__, time_ns or time.time_ns(), *fields)).encode()
+    body = _compact((_KINDS[type(record)], time_ns or time.time_ns(), *fields)).encode()
     return b"%08x %b\n" % (zlib.crc32(body), body)
 
 
@@ -94,8 +96,8 @@ def _span(*fields: Any) -> Span:
     return Span(trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, events, error)
 
 
-def _reading(span_id: str, attributes: Attributes, points: Iterable[list[Any]]) -> Reading:
-    return Reading(span_id, attributes, tuple(CurvePoint(*point) for point in points))
+def _reading(span_id: str, attributes: Attributes, points: Iterable[list[Any]]) -> UsageSoFar:
+    return UsageSoFar(span_id, attributes, tuple(CurvePoint(*point) for point in points))
 
 
 _DECODERS: dict[str, Callable[..., Record]] = {
@@ -104,6 +106,6 @@ _DECODERS: dict[str, Callable[..., Record]] = {
     "Final": lambda *fields: Final(_span(*fields)),
     "Reading": _reading,
     "FileRead": FileRead,
-    "Parcel": Parcel,
+    "Parcel": RelayedFile,
     "Goodbye": Goodbye,
 }

@@ -31,10 +31,10 @@ class JournalState:
         self.finals: dict[str, Span] = {}  # Whoever folds them takes them out.
         self.curves: dict[str, list[CurvePoint]] = {}
         self.files_read: dict[str, list[journal.FileRead]] = {}
-        self.parcels: list[journal.Parcel] = []
+        self.relayed: list[journal.RelayedFile] = []
         self.damaged_lines = 0
         self._drafts: dict[str, tuple[int, Span]] = {}
-        self._readings: dict[str, tuple[int, journal.Reading]] = {}
+        self._readings: dict[str, tuple[int, journal.UsageSoFar]] = {}
         self._ended: set[str] = set()
         self._offset = 0
         self._lines = 0
@@ -88,18 +88,18 @@ class JournalState:
             span_id = record.span.span_id
             if span_id not in self._ended and time_ns >= self._drafts.get(span_id, (0,))[0]:
                 self._drafts[span_id] = (time_ns, record.span)
-        elif isinstance(record, journal.Reading):
+        elif isinstance(record, journal.UsageSoFar):
             self._take_reading(time_ns, record)
         elif isinstance(record, journal.FileRead):
             self.files_read.setdefault(record.task_id, []).append(record)
-        elif isinstance(record, journal.Parcel):
-            self.parcels.append(record)
+        elif isinstance(record, journal.RelayedFile):
+            self.relayed.append(record)
         else:
             self.job_facts.update(record.attributes)
             if isinstance(record, journal.Goodbye):
                 self._promised_lines = record.records
 
-    def _take_reading(self, time_ns: int, reading: journal.Reading) -> None:
+    def _take_reading(self, time_ns: int, reading: journal.UsageSoFar) -> None:
         span_id = reading.span_id
         is_newest = time_ns >= self._readings.get(span_id, (0,))[0]
         if reading.attributes and is_newest and span_id not in self._ended:

@@ -1,4 +1,4 @@
-"""Appends finished spans, curves and metrics to a recording."""
+"""Appends finished spans and curves to a recording."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ SPANS = "spans"
 # because a back end would show the span twice.
 CORRECTIONS = "corrections"
 CURVES = "curves"
-METRICS = "metrics"
 
 
 class RecordingWriter:
@@ -35,9 +34,6 @@ class RecordingWriter:
             for task_id, points in curves.items()
         )
         self._append(CURVES, "".join(lines).encode())
-
-    def add_metrics(self, otlp_json_line: bytes) -> None:
-        self._append(METRICS, otlp_json_line)
 
     def _append(self, kind: str, lines: bytes) -> None:
         if lines:

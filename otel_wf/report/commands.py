@@ -16,7 +16,7 @@ LONGEST_LINE = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Command:
+class ShownCommand:
     id: str
     stage_of: str | None
     start_ns: int
@@ -30,8 +30,8 @@ class Command:
     partial: bool
 
     @staticmethod
-    def of(span: Span) -> Command:
-        return Command(
+    def of(span: Span) -> ShownCommand:
+        return ShownCommand(
             id=span.span_id,
             stage_of=span.parent_id if span.type == kinds.STAGE else None,
             start_ns=span.start_ns,
@@ -46,15 +46,15 @@ class Command:
         )
 
 
-def commands_by_task(spans: Iterable[Span]) -> dict[str, list[Command]]:
-    found: dict[str, list[Command]] = {}
+def commands_by_task(spans: Iterable[Span]) -> dict[str, list[ShownCommand]]:
+    found: dict[str, list[ShownCommand]] = {}
     for span in spans:
-        found.setdefault(span.text(attr.TASK_ID) or span.parent_id or "", []).append(Command.of(span))
+        found.setdefault(span.text(attr.TASK_ID) or span.parent_id or "", []).append(ShownCommand.of(span))
     return found
 
 
 def command_rows(
-    commands: Sequence[Command], most: int, longest_line: int, digits: int
+    commands: Sequence[ShownCommand], most: int, longest_line: int, digits: int
 ) -> list[list[object]]:
     """The failed, the running and the longest, in the order they began, each followed by its stages."""
     ranked = sorted(
@@ -63,7 +63,7 @@ def command_rows(
     )
     began_ns = {command.id: command.start_ns for command in commands}
 
-    def place(command: Command) -> tuple[int, str, bool, int]:
+    def place(command: ShownCommand) -> tuple[int, str, bool, int]:
         """A shell forks a pipe's stages in order, while a sampler may see them in any."""
         owner = command.stage_of or command.id
         return began_ns.get(owner, command.start_ns), owner, command.stage_of is not None, command.pid

@@ -17,7 +17,7 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.report.commands import LONGEST_LINE, Command, command_rows, commands_by_task
+from otel_wf.report.commands import LONGEST_LINE, ShownCommand, command_rows, commands_by_task
 from otel_wf.report.curves import curve_series
 from otel_wf.report.packing import packed, rounded
 from otel_wf.text import for_terminal
@@ -128,7 +128,7 @@ def _detail(
     task: TaskRecord,
     fidelity: _Fidelity,
     curves: Mapping[str, Sequence[CurvePoint]],
-    commands: Mapping[str, Sequence[Command]],
+    commands: Mapping[str, Sequence[ShownCommand]],
     texts: Mapping[str, Mapping[str, str]],
 ) -> dict[str, object]:
     own, points = commands.get(task.id, ()), curves.get(task.id, ())

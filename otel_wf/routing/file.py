@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from tomlkit.exceptions import ParseError, TOMLKitError
 from otel_wf.errors import StopRun, UserError
 from otel_wf.routing import values
 from otel_wf.routing.rules import Rule
-from otel_wf.text import for_terminal, one_line
+from otel_wf.text import for_terminal, one_line, saved_text
 from otel_wf.units import KIB, format_size
 
 MOST_BYTES = 64 * KIB
@@ -60,7 +59,7 @@ def load_rules(path: Path) -> list[Rule]:
 
 
 def parse_rules(content: bytes, path: Path) -> list[Rule]:
-    lines = re.split(r"\r\n|\r|\n", _decoded(content))
+    lines = re.split(r"\r\n|\r|\n", saved_text(content))
     document = _toml(lines, path)
     for key in document:
         if key != "route":
@@ -74,15 +73,6 @@ def parse_rules(content: bytes, path: Path) -> list[Rule]:
     if len(starts) != len(tables):  # Inline tables have no header to count.
         starts = [None] * len(tables)
     return [_rule(n + 1, table, path, lines, starts[n]) for n, table in enumerate(tables)]
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _toml(lines: list[str], path: Path) -> dict[str, Any]:

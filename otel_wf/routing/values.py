@@ -8,11 +8,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from otel_wf.errors import UserError
-from otel_wf.units import SECONDS_IN, parse_size
+from otel_wf.units import parse_duration, parse_size
 
 # Below this, a bare number was surely meant as megabytes or gigabytes.
 _LEAST_BARE_BYTES = 10**7
-_PERIOD = r"(\d{1,9}(?:\.\d+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 _PARTITION = r"[\w*@][\w.@*+:/-]*"
 
 
@@ -76,9 +75,4 @@ def cores(value: Any) -> float:
 
 def duration_s(value: Any) -> float:
     """A bare number is refused: it is seconds to Toil and minutes to Slurm."""
-    typed = str(value).strip().lower()
-    if clock := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)", typed):
-        return sum(int(n or 0) * unit for n, unit in zip(clock.groups(), SECONDS_IN.values(), strict=True))
-    if re.fullmatch(f"(?:{_PERIOD})+", typed):
-        return sum(float(number) * SECONDS_IN[unit[0]] for number, unit in re.findall(_PERIOD, typed))
-    raise UserError(f'{value!r} is not a duration; write it like "90m", "2h", "1d 12h" or "1-12:00:00"')
+    return parse_duration(str(value))

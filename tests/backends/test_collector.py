@@ -7,7 +7,7 @@ import requests
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import metrics
-from otel_wf.delivery.metrics import RunMetrics, otlp_json_line
+from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.otlp_json import encode_line
 from tests.backends.dashboards import Viewer
@@ -16,9 +16,11 @@ from tests.support.synthetic import synthetic_run
 from tests.support.workspace import wait_for
 
 
-def post(stack, signal, line):
-    headers = {"Content-Type": "application/json"}
-    requests.post(f"{stack.url('http')}/v1/{signal}", line, headers=headers, timeout=60).raise_for_status()
+def post(stack, signal, body):
+    """A line of the recording, or a protobuf message."""
+    headers = {"Content-Type": "application/json" if signal == "traces" else "application/x-protobuf"}
+    body = body if signal == "traces" else body.SerializeToString()
+    requests.post(f"{stack.url('http')}/v1/{signal}", body, headers=headers, timeout=60).raise_for_status()
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def stack(tmp_path_factory, recording):
             post(stack, "traces", encode_line(span, recording.info.resource))
         stack.stop("collector", kill=True)
         stack.start("jaeger", "collector")
-        post(stack, "metrics", otlp_json_line(run.snapshot([], status="succeeded")))
+        post(stack, "metrics", run.snapshot([], status="succeeded"))
         stack.start("prometheus")
         yield stack
 
@@ -59,11 +61,11 @@ def test_a_write_that_prometheus_refuses_is_counted_and_holds_nothing_up(stack, 
     stack.wait_for_end(recording.info.id)
     ancient = RunMetrics(RunInfo("ancient", "w", "toil")).snapshot([], status="failed")
     ancient.resource_metrics[0].scope_metrics[0].metrics[0].gauge.data_points[0].time_unix_nano = 10**18
-    post(stack, "metrics", otlp_json_line(ancient))
+    post(stack, "metrics", ancient)
     post(
         stack,
         "metrics",
-        otlp_json_line(RunMetrics(RunInfo("next", "w", "toil")).snapshot([], status="failed")),
+        RunMetrics(RunInfo("next", "w", "toil")).snapshot([], status="failed"),
     )
     stack.wait_for_end("next")
     wait_for(lambda: stack.query("wf:collector_dropped:sum > 0"), "the refusal to be counted")

@@ -4,7 +4,7 @@ import pytest
 
 from otel_wf.analysis.diagnosis import own_lines
 from otel_wf.conventions import attributes as attr
-from otel_wf.incidents.culprit import find_culprit
+from otel_wf.diagnosis.culprit import find_culprit
 from otel_wf.recording.span import Span
 from tests.support.servers import program
 from tests.support.tasks import Ran

@@ -5,7 +5,7 @@ import pytest
 from otel_wf.capture.usage import disk
 from otel_wf.capture.usage.cgroup import CgroupMeter, job_cgroup
 from otel_wf.capture.usage.sampler import report_interval_s, sample_interval_s
-from otel_wf.ration import Ration
+from otel_wf.cpu_budget import CpuBudget
 from otel_wf.recording.usage import Usage
 from otel_wf.units import GIB, MIB
 from tests.support.tasks import Ran
@@ -99,7 +99,7 @@ def test_a_costly_reading_is_put_off_in_proportion(monkeypatch):
     cpu_s = iter([0, 0.7])
     monkeypatch.setattr("time.thread_time", lambda: next(cpu_s))
     monkeypatch.setattr("time.monotonic", lambda: 0)
-    ration = Ration(share=0.002, allowance_s=0.1)
+    ration = CpuBudget(share=0.002, allowance_s=0.1)
     with ration:
         assert ration.allows()
     assert ration.wait_s() == pytest.approx(300)

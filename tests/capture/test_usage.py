@@ -158,7 +158,7 @@ def test_a_deleted_file_is_still_in_the_disk_peak(ran, name):
     assert used(ran, name).peak_disk_bytes == pytest.approx(100 * MIB, rel=0.03)
 
 
-def test_copying_a_failures_inputs_is_not_the_tasks_usage(ran):
+def test_copying_a_failures_inputs_is_excluded_from_usage_usage(ran):
     (export,) = ran.below("crash_that_is_exported", "export")
     usage = used(ran, "crash_that_is_exported")
     assert export.integer("wf.export.size") == 300 * MIB

@@ -6,10 +6,10 @@ import pytest
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.engines.traces.importer import SPANS_A_TRACE
+from otel_wf.engines.importing.importer import SPANS_A_TRACE
 from tests.support.synthetic import synthetic_run
 
-NEXTFLOW = Path(__file__).parent.parent / "engines/traces/nextflow-trace.txt"
+NEXTFLOW = Path(__file__).parent.parent / "engines/importing/nextflow-trace.txt"
 
 
 def test_a_nextflow_trace_becomes_a_run_that_the_commands_read(workspace):

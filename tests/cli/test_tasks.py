@@ -88,7 +88,7 @@ def test_it_sorts_and_filters(small, arguments, expected):
         ("--columns name,,step", "there is no column ''"),
         ("--where memory", "is not a condition"),
         ("--where memory>lots", "is not a size"),
-        ("--where time>soon", "like 90, 15m or 1h30m"),
+        ("--where time>soon", 'like "90m", "2h"'),
         ("--where host>3", "host is text"),
         ("--json --csv", "choose one"),
     ],

@@ -1,4 +1,3 @@
-import json
 import math
 import re
 import time
@@ -13,7 +12,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes, metrics
-from otel_wf.delivery.metrics import MAX_STEPS, RunMetrics, otlp_json_line
+from otel_wf.delivery.metrics import MAX_STEPS, RunMetrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.span import Span, known, new_span_id
 from otel_wf.recording.usage import Request, Usage
@@ -312,15 +311,13 @@ def test_a_late_send_gives_the_duration_that_the_run_had():
     assert snapshot.values(metrics.RUN_DURATION) == [600]
 
 
-def test_the_json_line_is_otlp():
+def test_a_histogram_is_cumulative_and_leads_to_a_task():
     task = span("task")
-    line = otlp_json_line(Snapshot(fed(task)).request)
-    assert line.endswith(b"]}\n") and line.count(b"\n") == 1
-    sent = json.loads(line)["resourceMetrics"][0]["scopeMetrics"][0]["metrics"]
-    (histogram,) = (each["histogram"] for each in sent if each["name"] == "wf.task.duration")
-    point = histogram["dataPoints"][-1]
-    assert (histogram["aggregationTemporality"], point["count"]) == (2, "1")
-    assert (point["exemplars"][0]["traceId"], point["exemplars"][0]["spanId"]) == (TRACE, task.span_id)
+    sent = Snapshot(fed(task)).request.resource_metrics[0].scope_metrics[0].metrics
+    (histogram,) = (each.histogram for each in sent if each.name == "wf.task.duration")
+    point = histogram.data_points[-1]
+    assert (histogram.aggregation_temporality, point.count) == (2, 1)
+    assert (point.exemplars[0].trace_id.hex(), point.exemplars[0].span_id.hex()) == (TRACE, task.span_id)
 
 
 def test_the_reference_lists_every_metric():

@@ -5,18 +5,18 @@ import shutil
 import time
 from dataclasses import replace
 
-from otel_wf.incidents.container_line import parse_container
-from otel_wf.incidents.export import Exporter
 from otel_wf.incidents.host import describe_program
 from otel_wf.incidents.inputs import InputFinder
-from otel_wf.incidents.launch import Launch
 from otel_wf.incidents.manifest import Host, Incident
+from otel_wf.incidents.saving import IncidentSaver
 from otel_wf.incidents.start import note_start
 from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
-from otel_wf.settings import ExportPolicy
+from otel_wf.settings import SavePolicy
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch
 
 
 def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None, keep=False, **fields):
@@ -34,10 +34,10 @@ def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None,
         scratch=cwd, launches=(started,), program=describe_program(argv[0], cwd, os.environ["PATH"]), exit_status=3,
     )  # fmt: skip
     folder = create_run(workspace.path / ".otel-wf", RunInfo(run, "flow", "test"))
-    exporter = Exporter(folder, Span("", "task", None, "", 0), policy or ExportPolicy(), Redactor({}), None)
+    saver = IncidentSaver(folder, Span("", "task", None, "", 0), policy or SavePolicy(), Redactor({}), None)
     incident = replace(incident, **fields)
     with Watchdog() as watchdog:
-        incident = exporter.save(incident, lambda *_: (incident, finder.found()), watchdog)
+        incident = saver.save(incident, lambda *_: (incident, finder.found()), watchdog)
     if not keep:
         shutil.rmtree(scratch)
     return incident

@@ -96,7 +96,7 @@ def test_a_five_day_curve_stays_bounded_and_keeps_its_peaks(tmp_path):
     points = [CurvePoint(60.0 * n, int(1000 + 500 * math.sin(n)), None, n, 0, 0) for n in range(7200)]
     points[1234] = points[1234]._replace(memory_bytes=10**9, disk_bytes=7)
     state = JournalState(tmp_path / "a.journal")
-    append(state.path, b"".join(journal.encode(journal.Reading("task", {}, (point,))) for point in points))
+    append(state.path, b"".join(journal.encode(journal.UsageSoFar("task", {}, (point,))) for point in points))
     assert len(state.read().curves["task"]) <= 2 * MOST_POINTS
     curve = thinned(state.curves["task"])
     peak = max(curve, key=lambda point: point.memory_bytes)

@@ -1,7 +1,7 @@
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.report.commands import Command, command_rows
+from otel_wf.report.commands import ShownCommand, command_rows
 from otel_wf.report.curves import curve_series
 from tests.support.synthetic import at, task_span
 
@@ -25,7 +25,9 @@ def test_of_many_commands_the_failed_and_the_longest_are_kept_in_order():
 
     def command(name, start_s, end_s, error=None, **facts):
         attributes = {attr.EXIT_CODE: int(bool(error)), attr.HANDLED: facts.get("handled")}
-        return Command.of(task.child(kinds.SUBPROCESS, name, at(start_s), attributes).ended(at(end_s), error))
+        return ShownCommand.of(
+            task.child(kinds.SUBPROCESS, name, at(start_s), attributes).ended(at(end_s), error)
+        )
 
     commands = [
         command("brief", 0, 1),

@@ -1,4 +1,5 @@
 import codecs
+import re
 from pathlib import Path
 
 import pytest
@@ -158,7 +159,8 @@ def rules_or_refusal(content):
         assert str(error).startswith("routes.toml")
         assert "\x1b" not in str(error)
     else:
-        assert all(rule.partition and rule.matches(Demand("step")) in (True, False) for rule in rules)
+        assert all(re.fullmatch(r"[\w*@][\w.@*+:/,-]*", rule.partition) for rule in rules)
+        assert from_text(to_text(rules)) == rules  # As a worker gets them.
 
 
 @given(st.dictionaries(st.sampled_from([*KEYS, "partition"]) | st.text(max_size=6), ANY_VALUE, max_size=2))

@@ -321,5 +321,5 @@ def _leave_open(folder, spans, curve, now_ns):
             attr.MEMORY_PEAK: max(point.memory_bytes for point in curve),
             attr.CPU_TIME: last.cpu_s,
         }
-        lines.append(journal.encode(journal.Reading(task.span_id, known(reading), tuple(curve)), now_ns))
+        lines.append(journal.encode(journal.UsageSoFar(task.span_id, known(reading), tuple(curve)), now_ns))
     append(folder.journals / f"{job.span_id}.1{SUFFIX}", b"".join(lines))

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from otel_wf.analysis.sizing import Fit
 from otel_wf.analysis.sizing_fit import Line
-from otel_wf.analysis.snippets.plan import Plan, comment, formula, whole
+from otel_wf.analysis.snippets.plan import RequestPlan, comment, formula, whole
 from otel_wf.units import MIB
 
 # The worker evaluates the expression again, and its Node.js stays, counted against the job. With
@@ -30,8 +30,8 @@ ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in input
   return Math.ceil({formula}); }}"""
 
 
-def cwl(plans: Sequence[Plan]) -> Iterator[str]:
-    by_target: dict[str, list[Plan]] = defaultdict(list)
+def cwl(plans: Sequence[RequestPlan]) -> Iterator[str]:
+    by_target: dict[str, list[RequestPlan]] = defaultdict(list)
     for plan in plans:
         by_target[_target(plan)].append(plan)
     yield "# Save as overrides.yml, and run: toil-cwl-runner --overrides overrides.yml ..."
@@ -41,14 +41,14 @@ def cwl(plans: Sequence[Plan]) -> Iterator[str]:
         yield from _overrides(target, sharing)
 
 
-def _target(plan: Plan) -> str:
+def _target(plan: RequestPlan) -> str:
     """A tool's own requirement beats an override of its step, so the tool is named wherever it can be."""
     if plan.cwl and plan.cwl.tool_uri and not plan.cwl.tool_uri.startswith("_:"):
         return plan.cwl.tool_uri
     return plan.cwl.step_uri if plan.cwl and plan.cwl.step_uri else "#" + quote(plan.advice.step)
 
 
-def _overrides(target: str, plans: Sequence[Plan]) -> Iterator[str]:
+def _overrides(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
     """An override replaces the whole requirement, so what was not measured stays as it was asked for."""
     memory = _covering([_line(plan, plan.advice.memory, plan.advice.asked.memory_bytes) for plan in plans])
     disk = _covering(
@@ -78,7 +78,7 @@ def _overrides(target: str, plans: Sequence[Plan]) -> Iterator[str]:
         yield f"        ramMin: {whole(memory.base, MIB)}"
 
 
-def _line(plan: Plan, fit: Fit | None, asked: int | None, *, fixed: bool = False) -> Line | None:
+def _line(plan: RequestPlan, fit: Fit | None, asked: int | None, *, fixed: bool = False) -> Line | None:
     if fit is None:
         return Line(asked) if asked else None
     if fixed or plan.cwl is None:
@@ -93,7 +93,7 @@ def _covering(lines: Sequence[Line | None]) -> Line | None:
     )
 
 
-def _expression(memory: Line, plans: Sequence[Plan]) -> str:
+def _expression(memory: Line, plans: Sequence[RequestPlan]) -> str:
     return _EXPRESSION.format(
         names=json.dumps(sorted({name for plan in plans if plan.cwl for name in plan.cwl.file_inputs})),
         smallest=min(plan.advice.smallest_input_bytes or 0 for plan in plans),
@@ -102,7 +102,7 @@ def _expression(memory: Line, plans: Sequence[Plan]) -> str:
     )
 
 
-def _javascript(target: str, plans: Sequence[Plan]) -> Iterator[str]:
+def _javascript(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
     """Turned on for the step where there is one, so that a tool keeps its own expressionLib."""
     warning = "This needs Node.js. Remove it if it hides an expressionLib. --scale 1 prints plain numbers."
     steps = {plan.cwl.step_uri or target for plan in plans if plan.cwl} or {target}

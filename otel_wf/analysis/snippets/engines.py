@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from otel_wf.analysis.sizing import Fit
 from otel_wf.analysis.snippets.cwl import cwl
-from otel_wf.analysis.snippets.plan import Plan, formula, whole
+from otel_wf.analysis.snippets.plan import RequestPlan, formula, whole
 from otel_wf.units import GIB, MIB
 
 _SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
 
 
-def wdl(plans: Sequence[Plan]) -> Iterator[str]:
+def wdl(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "# Put these values in the runtime section of the task that each call runs."
     for plan in plans:
         request = plan.request
@@ -28,7 +28,7 @@ def wdl(plans: Sequence[Plan]) -> Iterator[str]:
         yield "}"
 
 
-def toil(plans: Sequence[Plan]) -> Iterator[str]:
+def toil(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield '# Pass these where a job is made: job.addChildJobFn(align, reads, **REQUESTS["align"])'
     yield "REQUESTS = {"
     most: dict[str, float] = {}
@@ -49,7 +49,7 @@ def toil(plans: Sequence[Plan]) -> Iterator[str]:
         yield f"# Or the same for every job, on the command line: {' '.join(options)}"
 
 
-def nextflow(plans: Sequence[Plan]) -> Iterator[str]:
+def nextflow(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "// Save as resources.config, and run: nextflow run -c resources.config ..."
     yield "process {"
     for plan in plans:
@@ -71,7 +71,7 @@ def nextflow(plans: Sequence[Plan]) -> Iterator[str]:
     yield "}"
 
 
-def snakemake(plans: Sequence[Plan]) -> Iterator[str]:
+def snakemake(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "# Put each block in its rule."
     for plan in plans:
         advice = plan.advice
@@ -93,7 +93,7 @@ def snakemake(plans: Sequence[Plan]) -> Iterator[str]:
             yield from ("    resources:", *resources)
 
 
-def _amount(plan: Plan, fit: Fit, unit: int) -> str:
+def _amount(plan: RequestPlan, fit: Fit, unit: int) -> str:
     line = plan.line(fit)
     if not line.per_input_byte:
         return str(whole(line.base, unit))
@@ -101,7 +101,7 @@ def _amount(plan: Plan, fit: Fit, unit: int) -> str:
 
 
 class Format(NamedTuple):
-    lines: Callable[[Sequence[Plan]], Iterator[str]]
+    lines: Callable[[Sequence[RequestPlan]], Iterator[str]]
     # Whether the snippet itself retries with double. Toil does so only with --doubleMem, and only when the
     # scheduler names memory as the cause.
     retries: bool

@@ -21,7 +21,7 @@ class CwlStep:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RequestPlan:
     """A step's advice, and the input size that the user asked about, if any."""
 
     advice: StepAdvice

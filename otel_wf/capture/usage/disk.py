@@ -6,9 +6,9 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.cpu_budget import CpuBudget
+from otel_wf.guard import reraise_if_from_job
 from otel_wf.quiet_files import listing, mounts_below
-from otel_wf.ration import Ration
 
 # How long a walk may hold up the job's own thread: in the task's course, and at its end.
 _PATIENCE_S, _LAST_PATIENCE_S = 0.2, 3.0
@@ -21,18 +21,18 @@ class DiskMeter:
         self.note: str | None = None
         self.stopped = False
         self._folder = folder
-        self._ration = Ration(share=0.003, allowance_s=0.1)
+        self._budget = CpuBudget(share=0.003, allowance_s=0.1)
         self._recent_bytes: int | None = None
         self._is_slow = False
 
     def measure(self) -> None:
         """In the job's thread, which is spared a second try if the first was too slow."""
-        if not self._is_slow and self._ration.allows():
+        if not self._is_slow and self._budget.allows():
             deadline = time.monotonic() + _PATIENCE_S
             self._is_slow = not self._measure(lambda: time.monotonic() > deadline)
 
     def measure_in_background(self) -> None:
-        if self._ration.allows():
+        if self._budget.allows():
             self._measure(lambda: self.stopped)
 
     def measure_last(self) -> None:
@@ -48,7 +48,7 @@ class DiskMeter:
     def _measure(self, give_up: Callable[[], bool]) -> bool:
         if self._folder is None:
             return True
-        with self._ration:
+        with self._budget:
             size_bytes = _size_of(self._folder, give_up)
         if size_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
@@ -68,7 +68,7 @@ def _size_of(top: str, give_up: Callable[[], bool]) -> int | None:
         try:
             status = os.lstat(path)
         except OSError as error:  # The task removes files as it goes.
-            raise_if_the_jobs(error)
+            reraise_if_from_job(error)
             continue
         if status.st_ino not in linked:
             size_bytes += status.st_blocks * 512
@@ -84,4 +84,4 @@ def _entries_in(folders: list[str]) -> Iterator[tuple[str, bool]]:
             with listing(folder := folders.pop()) as entries:
                 yield from ((f"{folder}/{e.name}", e.is_dir(follow_symlinks=False)) for e in entries)
         except OSError as error:
-            raise_if_the_jobs(error)
+            reraise_if_from_job(error)

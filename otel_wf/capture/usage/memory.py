@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.process import Image, Process, Share
-from otel_wf.ration import Ration
+from otel_wf.cpu_budget import CpuBudget
 from otel_wf.units import MIB
 
 # Below this much doubt about sharing, or this much change, PSS is not worth reading.
@@ -36,7 +36,7 @@ class Sharing:
 
     def __init__(self, worker_pid: int) -> None:
         self._worker_pid = worker_pid
-        self._ration = Ration(share=0.003, allowance_s=0.5)
+        self._budget = CpuBudget(share=0.003, allowance_s=0.5)
         self._known: dict[Image, tuple[Process, Share]] = {}
         self._stale = True
 
@@ -46,8 +46,8 @@ class Sharing:
             self._known.clear()
             return {p.pid: Holding(p, _unmapped_bytes(p), 0) for p in living}
         self._stale = self._stale or self._changed(living)
-        if self._stale and self._ration.allows():
-            with self._ration:
+        if self._stale and self._budget.allows():
+            with self._budget:
                 self._refresh(living)
         self._known = {p.image: self._known.get(p.image) or (p, self._least_share(p)) for p in living}
         holdings = {}

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from otel_wf.capture.usage import procfs
-from otel_wf.ration import Ration
+from otel_wf.cpu_budget import CpuBudget
 from otel_wf.threads import no_fork
 
 
@@ -21,12 +21,12 @@ class DaemonFinder:
         self._worker_log = worker_log
         self._since_s = time.clock_gettime(time.CLOCK_BOOTTIME) - task_age_s - 0.02
         self._checked: set[str] = set()
-        self._ration = Ration(share=0.0005, allowance_s=0.05)
+        self._budget = CpuBudget(share=0.0005, allowance_s=0.05)
 
     def find(self, known: Collection[int]) -> list[int]:
-        if not self._ration.allows():
+        if not self._budget.allows():
             return []
-        with self._ration:
+        with self._budget:
             pids = {name for name in os.listdir("/proc") if name.isdigit()}
             new, self._checked = pids - self._checked, pids
             return [pid for pid in map(int, new) if pid not in known and self._is_ours(pid)]
@@ -52,11 +52,11 @@ class ContainerFinder:
     def __init__(self) -> None:
         self._api: Any = None
         self._claimed: set[str] = set()
-        self._ration = Ration(share=0.002, allowance_s=0.5)
+        self._budget = CpuBudget(share=0.002, allowance_s=0.5)
 
     def find(self, name: str | None, own_mounts: Collection[str]) -> int | None:
         """``own_mounts`` are host paths that no other task's container has."""
-        if not (name or own_mounts) or not self._ration.allows():
+        if not (name or own_mounts) or not self._budget.allows():
             return None
         try:
             with no_fork:
@@ -64,7 +64,7 @@ class ContainerFinder:
         except ImportError:
             return None
         try:
-            with self._ration:
+            with self._budget:
                 self._api = self._api or from_env(timeout=2).api
                 return self._search(name, set(own_mounts))
         except (errors.DockerException, OSError):

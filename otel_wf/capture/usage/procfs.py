@@ -7,7 +7,7 @@ import re
 
 from otel_wf.capture.usage.process import Memory, Process, Share
 from otel_wf.capture.usage.totals import NO_IO, UNKNOWN_IO, Io, Totals
-from otel_wf.guard import raise_if_the_jobs
+from otel_wf.guard import reraise_if_from_job
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -31,7 +31,7 @@ def read(path: str) -> bytes | None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise_if_the_jobs(error)
+        reraise_if_from_job(error)
         return None
     content = b"".join(parts)
     bytes_read += len(content)

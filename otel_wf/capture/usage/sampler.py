@@ -1,4 +1,4 @@
-"""The thread that samples a task: dense after each start, sparser later, and never above its ration."""
+"""The thread that samples a task: dense after each start, sparser later, and never above its budget."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.task_meter import TaskMeter
+from otel_wf.cpu_budget import CpuBudget
 from otel_wf.guard import guard
-from otel_wf.ration import Ration
 from otel_wf.threads import Thread
 from otel_wf.units import MIB
 
@@ -31,7 +31,7 @@ class Sampler:
     def __init__(self, meter: TaskMeter, report: Callable[[], None]) -> None:
         self._meter = meter
         self._report = report
-        self._ration = Ration(share=0.005, allowance_s=0.3)
+        self._budget = CpuBudget(share=0.005, allowance_s=0.3)
         self._wake = threading.Event()
         self._busy = threading.Lock()
         self._stopped = False
@@ -40,7 +40,7 @@ class Sampler:
 
     def look_soon(self) -> None:
         self._dense_since = now = time.monotonic()
-        if self._due - now > 2 * _SHORTEST_S and self._ration.allows():
+        if self._due - now > 2 * _SHORTEST_S and self._budget.allows():
             self._wake.set()
 
     @contextmanager
@@ -63,14 +63,14 @@ class Sampler:
             interval_s = sample_interval_s(time.monotonic() - self._dense_since)
             if self._meter.watches_container:
                 interval_s = min(interval_s, _CONTAINER_S)
-            interval_s = max(interval_s, self._ration.wait_s())
+            interval_s = max(interval_s, self._budget.wait_s())
             self._due = time.monotonic() + interval_s
             if self._wake.wait(interval_s):
                 self._wake.clear()
                 continue
-            with self._busy, guard("sampling usage"), system.not_the_tasks():
+            with self._busy, guard("sampling usage"), system.excluded_from_usage():
                 self._meter.search()
-                with self._ration:
+                with self._budget:
                     self._meter.sample()
                 # Growth is written at once: it is the evidence if the worker is killed for it.
                 elapsed_s, peak_bytes = self._meter.elapsed_s, self._meter.peak.peak_bytes or 0

@@ -20,8 +20,8 @@ else:
 
 __all__ = [
     "HAS_PROCFS",
+    "excluded_from_usage",
     "high_water_bytes",
-    "not_the_tasks",
     "note_written",
     "own_totals",
     "read_arguments",
@@ -58,7 +58,7 @@ def note_written(size_bytes: int) -> None:
 
 
 @contextmanager
-def not_the_tasks() -> Iterator[None]:
+def excluded_from_usage() -> Iterator[None]:
     """Leave this thread's work out of the totals, as when it copies a failure's inputs."""
     global _ours
     thread = threading.get_ident()

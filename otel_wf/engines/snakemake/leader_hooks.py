@@ -100,7 +100,7 @@ def lead(call: Call) -> Steps:
         return
     from snakemake import __version__
 
-    from otel_wf.leader.farewell import conclude_at_exit
+    from otel_wf.leader.end_of_run_summary import conclude_at_exit
     from otel_wf.leader.runner_exit import conclude_all
     from otel_wf.leader.session import Session
 

@@ -19,8 +19,8 @@ from otel_wf.capture.task import Task
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.engines.standalone.allocation import Allocation, allocation_in
 from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
+from otel_wf.engines.standalone.slurm_job import SlurmJob, slurm_job_in
 from otel_wf.errors import UserError
 from otel_wf.guard import guard, warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
@@ -123,11 +123,11 @@ def recorded(
     begun = error = None
     with guard("beginning a task"):
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
-            allocation = allocation_in(os.environ)
+            slurm_job = slurm_job_in(os.environ)
             # One at a time, or two threads' tasks could each believe that it has the process to itself.
             with _beginning.setdefault(os.getpid(), threading.Lock()):
-                run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), allocation, program)
-                begun = _begin(run, allocation, str(step), label, request)
+                run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), slurm_job, program)
+                begun = _begin(run, slurm_job, str(step), label, request)
             _declare(begun, inputs)
     try:
         yield begun
@@ -144,16 +144,16 @@ def recorded(
         error = None  # The traceback holds this frame.
 
 
-def _join(name: str, allocation: Allocation, program: str) -> StandaloneRun:
-    key, settings = name or allocation.run, engines.settings_beyond_toil()
+def _join(name: str, slurm_job: SlurmJob, program: str) -> StandaloneRun:
+    key, settings = name or slurm_job.run, engines.settings_beyond_toil()
     # A worker that changes its folder between tasks stays in its run.
     moved = key in _runs and _runs[key].settings.directory != settings.directory
     if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):
-        _runs[key] = StandaloneRun(settings, key, name or allocation.job_name or program)
+        _runs[key] = StandaloneRun(settings, key, name or slurm_job.job_name or program)
     return _runs[key]
 
 
-def _begin(run: StandaloneRun, allocation: Allocation, step: str, label: object, request: Request) -> Task:
+def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, request: Request) -> Task:
     info, parent = run.info, run.next_parent()
     assignment = _OneTask(
         str(run.folder.path),
@@ -162,15 +162,15 @@ def _begin(run: StandaloneRun, allocation: Allocation, step: str, label: object,
         info.workflow,
         parent.trace_id if parent else new_trace_id(),
         new_span_id(),
-        allocation.attempt,
+        slurm_job.attempt,
         scheduled=True,
         export=astuple(run.settings.export),
     )
     worker = Worker(assignment)
     worker.shares_history = True  # Even `exec` may not be the first command in its job's cgroup.
-    label = allocation.array_index if label is None else label
+    label = slurm_job.array_index if label is None else label
     name = worker.redactor.text(step if label is None else f"{step}.{label}")
-    span = worker.task_span(name, step, {**allocation.request.attributes(), **request.attributes()})
+    span = worker.task_span(name, step, {**slurm_job.request.attributes(), **request.attributes()})
     span = replace(span, parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
     if run.caller and not parent:
         span = span.with_link(run.caller, kinds.PART_OF)

@@ -15,7 +15,7 @@ from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.hooks import Call, Steps, patch_object
-from otel_wf.leader.farewell import conclude_at_exit
+from otel_wf.leader.end_of_run_summary import conclude_at_exit
 from otel_wf.leader.runner_exit import RunnerExit, conclude_all
 from otel_wf.leader.session import Session
 from otel_wf.redaction.names import is_exporter_credential

@@ -10,7 +10,7 @@ from otel_wf.capture.docker_hooks import begin_container
 from otel_wf.capture.tool import Tool
 from otel_wf.engines.toil.worker_hooks import unpadded
 from otel_wf.hooks import Call, Steps, patch_object
-from otel_wf.incidents.launch import Mount
+from otel_wf.shell.launch import Mount
 
 
 def run_container(call: Call) -> Steps:

@@ -12,6 +12,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import cluster
 from otel_wf.leader.schedulers.commands import ask
 from otel_wf.recording.span import Value, known
+from otel_wf.units import parse_duration, parse_size
 
 _FINAL_STATES = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
@@ -162,16 +163,13 @@ def _between(earlier: str, later: str) -> int | None:
 
 
 def _seconds(limit: str) -> int | None:
-    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
-    if match is None:
-        return None
-    return sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    """None for UNLIMITED and the like."""
+    return round(parse_duration(limit, slurm=True)) if ":" in limit else None
 
 
 def _bytes(size: str) -> int | None:
     """Zero means that the job ended before Slurm's first reading."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGT]?)", size)
-    return (round(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) or None) if match else None
+    return parse_size(size, kilo=1024) or None if size[:1].isdigit() else None
 
 
 def _user(uid: str) -> str | None:

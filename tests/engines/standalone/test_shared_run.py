@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from otel_wf.engines.standalone.allocation import allocation_in
+from otel_wf.engines.standalone.slurm_job import slurm_job_in
 from otel_wf.recording.usage import Request
 from otel_wf.units import MIB
 from tests.support.jaeger import running_jaeger
@@ -78,4 +78,4 @@ def test_a_slurm_array_is_one_run_with_slurms_facts(slurm):
 )
 def test_the_request_is_read_from_slurms_variables(variables, request_):
     environment = {f"SLURM_{name}": value for name, value in {"JOB_ID": "7", **variables}.items()}
-    assert allocation_in(environment).request == request_
+    assert slurm_job_in(environment).request == request_

@@ -25,7 +25,7 @@ from otel_wf.capture.exceptions import chain_of
 from otel_wf.engines.toil.debugging.graph import JobGraph
 from otel_wf.engines.toil.debugging.overlay import Overlay, open_store
 from otel_wf.engines.toil.debugging.services import Service
-from otel_wf.engines.toil.debugging.stored_inputs import export_inputs
+from otel_wf.engines.toil.debugging.stored_inputs import save_inputs
 from otel_wf.engines.toil.descriptions import CWL_TOOL_JOB, is_service, names_of
 from otel_wf.errors import UserError
 from otel_wf.guard import say
@@ -95,7 +95,7 @@ class _Rerun:
                     "yourself, and run this with --no-services."
                 )
         try:
-            export_inputs(job, self._store, self._folder / "inputs", self._limit_bytes)
+            save_inputs(job, self._store, self._folder / "inputs", self._limit_bytes)
         except Exception as error:  # It is not the job's failure, and the job reads its files by itself.
             say(f"warning: could not lay out the job's input files: {error!r}")
         if not self._options.run:

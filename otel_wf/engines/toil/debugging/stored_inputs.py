@@ -27,7 +27,7 @@ _ID_STARTS = ("files/", "files-flat/", "job-files/")
 _MOST_LISTED = 20
 
 
-def export_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
+def save_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
     found: dict[str, str] = {}
     for value in plain_values(job):
         with contextlib.suppress(ValueError, IndexError, RuntimeError):  # Text that only begins like a URI.

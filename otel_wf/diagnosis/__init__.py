@@ -1,0 +1,1 @@
+"""What a failure is, and the rules that tell its cause from facts alone."""

@@ -1,0 +1,154 @@
+"""Reads a table's cells as numbers, sizes, durations and times. An empty cell is ``None``, never 0."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from decimal import Decimal
+from functools import partial
+
+from otel_wf.engines.importing.table import Table, TableLine
+from otel_wf.engines.importing.times import Clock
+from otel_wf.errors import UserError
+from otel_wf.text import one_line
+from otel_wf.units import ReadNumber, parse_duration, parse_size
+
+_UNKNOWN = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "not measured"})  # noqa: RUF001
+_LARGEST = 2**63 - 1
+_LONGEST_S = 10**9
+_PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+
+
+class _BadCell(UserError):
+    """The message names its line and column."""
+
+
+class Cells:
+    """One table's cells. ``row`` is the row being read."""
+
+    def __init__(self, table: Table, numeric: Collection[str], decimal_mark: str | None) -> None:
+        self.table = table
+        self.row = TableLine(0, [])
+        self._index = {name: index for index, name in enumerate(table.columns)}
+        self._numeric = [name for name in numeric if name in self._index]
+        self._chosen_mark = decimal_mark
+        self._marks: dict[str, set[str]] = {}
+        self._clocks: dict[str, Clock] = {}
+
+    def verbatim(self, column: str) -> str:
+        index = self._index.get(column)
+        return "" if index is None else self.row.cells[index]
+
+    def text(self, column: str) -> str | None:
+        cell = self.verbatim(column)
+        return None if not cell or cell.lower() in _UNKNOWN else cell
+
+    def number(self, column: str) -> float | None:
+        cell = self.text(column)
+        return None if cell is None else float(self._decimal(column, cell.rstrip("% \xa0"), "a number"))
+
+    def integer(self, column: str) -> int | None:
+        if (cell := self.text(column)) is None:
+            return None
+        value = self._decimal(column, cell.removeprefix("-"), "a whole number", whole=True)
+        if value % 1:
+            raise self.error(column, "is not a whole number")
+        return -int(value) if cell.startswith("-") else int(value)
+
+    def flag(self, column: str) -> bool:
+        cell = (self.text(column) or "no").lower()
+        if cell not in ("true", "yes", "1", "false", "no", "0"):
+            raise self.error(column, "is neither true nor false")
+        return cell in ("true", "yes", "1")
+
+    def size(self, column: str, kilo: int = 1000) -> int | None:
+        """Bytes. ``kilo`` is what a K stands for where it is not written Ki."""
+        if (cell := self.text(column)) is None:
+            return None
+        if cell.isdecimal() and len(cell) < 19:
+            return int(cell)
+        return round(
+            self._quantity(
+                column, partial(parse_size, cell, kilo), "a size, like 1500000000 or 1.5 GB", _LARGEST
+            )
+        )
+
+    def seconds(self, column: str, *, bare_ms: bool = False) -> float | None:
+        """From ``2m 3s``, ``0:02:03`` or a bare number."""
+        if (cell := self.text(column)) is None:
+            return None
+        parse = partial(parse_duration, cell, "ms" if bare_ms else "s")
+        return self._quantity(column, parse, "a duration, like 2m 3s", _LONGEST_S)
+
+    def _quantity(self, column: str, parse: Callable[[ReadNumber], float], expected: str, most: int) -> float:
+        try:
+            value = parse(lambda digits, whole: self._decimal(column, digits, expected, whole=whole))
+        except _BadCell:
+            raise
+        except UserError:
+            raise self.error(
+                column, "is negative" if re.match(r"-\d", self.verbatim(column)) else f"is not {expected}"
+            ) from None
+        if value > most:
+            raise self.error(column, "is too large")
+        return value
+
+    def time_ns(self, column: str) -> int | None:
+        if (cell := self.text(column)) is None:
+            return None
+        if column not in self._clocks:
+            self._clocks[column] = Clock(column, [row.cells[self._index[column]] for row in self.table.rows])
+        return self._clocks[column].read(cell, self.row.line)
+
+    def notes(self) -> list[str]:
+        found = (note for clock in self._clocks.values() for note in clock.notes())
+        return [*self.table.notes, *dict.fromkeys(found)]
+
+    def error(self, column: str, problem: str) -> UserError:
+        cell = one_line(self.verbatim(column), 60)
+        return _BadCell(f"line {self.row.line}, column {column}: {cell!r} {problem}.")
+
+    def _decimal(self, column: str, text: str, expected: str, *, whole: bool = False) -> Decimal:
+        text = text.strip().lower()
+        if ambiguous := _AMBIGUOUS.fullmatch(text):
+            # Nobody writes bytes or milliseconds to three places, unless the rest of the column does.
+            decimal = (
+                ambiguous[1] in self._marks_in(column) if whole else self._is_decimal(column, ambiguous[1])
+            )
+            text = text.replace(ambiguous[1], "." if decimal else "")
+        elif grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        text = text.replace(",", ".")
+        if not _PLAIN.fullmatch(text):
+            raise self.error(column, "is negative" if re.match(r"-\d", text) else f"is not {expected}")
+        if (value := Decimal(text)) > _LARGEST:
+            raise self.error(column, "is too large")
+        return value
+
+    def _is_decimal(self, column: str, mark: str) -> bool:
+        """Whether the mark in ``1,234`` or ``1.234`` is the decimal one, going by the other numbers."""
+        if self._chosen_mark:
+            return mark == self._chosen_mark
+        marks = self._marks_in(column) or set().union(*map(self._marks_in, self._numeric))
+        if len(marks) == 1:
+            return mark in marks
+        if (mark == ",") == (self.table.separator == ";") and (mark == "." or not marks):
+            return True
+        raise self.error(
+            column, "can be read in two ways. Say which with --decimal-mark . or --decimal-mark ,"
+        )
+
+    def _marks_in(self, column: str) -> set[str]:
+        """The decimal marks that the column's numbers prove."""
+        if column not in self._marks:
+            marks = self._marks[column] = set()
+            for row in self.table.rows:
+                for number in re.findall(r"\d+(?:[.,]\d+)+", row.cells[self._index[column]][:100]):
+                    grouped = _GROUPED.fullmatch(number)
+                    if not grouped:
+                        marks.add("," if "," in number else ".")
+                    elif not _AMBIGUOUS.fullmatch(number):
+                        marks.add("," if grouped[1] == "." else ".")
+        return self._marks[column]

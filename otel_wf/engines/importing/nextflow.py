@@ -1,0 +1,156 @@
+"""Nextflow's trace file, as `-with-trace` writes it, with or without `trace.raw`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+from otel_wf.engines.importing.cells import Cells
+from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
+from otel_wf.engines.importing.table import Table
+from otel_wf.errors import UserError
+from otel_wf.recording.usage import Request, Usage
+from otel_wf.text import counted, valid_unicode
+from otel_wf.units import KIB, NS_PER_S, format_size
+
+ENGINE = "nextflow"
+# Nextflow writes neither, but a person can join one to the trace.
+_INPUT_SIZES = ("input_bytes", "input_size")
+_NUMERIC = (
+    *("duration", "realtime", "time", "%cpu", "%mem", "cpus", "memory", "disk", "rss", "vmem", "peak_rss"),
+    *("peak_vmem", "rchar", "wchar", "read_bytes", "write_bytes", *_INPUT_SIZES),
+)
+COLUMNS = frozenset(_NUMERIC) | {
+    *("task_id", "hash", "native_id", "process", "tag", "name", "status", "exit", "attempt", "submit"),
+    *("start", "complete", "queue", "hostname", "cpu_model", "container", "workdir", "script", "env"),
+    *("module", "scratch", "error_action", "syscr", "syscw", "vol_ctxt", "inv_ctxt"),
+}
+_FAILED = {"COMPLETED": False, "CACHED": False, "FAILED": True, "ABORTED": True}
+_UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
+_NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
+
+
+def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
+    if not {"name", "process"} & set(table.columns):
+        raise UserError("this Nextflow trace has neither name nor process. Add one to trace.fields.")
+    cells = Cells(table, _NUMERIC, decimal_mark)
+    numbered = []
+    for cells.row in table.rows:
+        if (cells.text("status") or "").upper() not in _UNFINISHED:
+            numbered.append((cells.integer("task_id") or 0, _task(cells)))
+    # A retry has a later ID, whatever order the rows were sorted into.
+    tasks = [task for _, task in sorted(numbered, key=lambda pair: pair[0])]
+    tasks = with_jobs(tasks, infer_attempts="name" in table.columns or "tag" in table.columns)
+    needs = {task.job_id: task.usage.peak_memory_bytes for task in tasks if not task.failed}
+    tasks = [_with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tasks]
+    return ImportedRun(ENGINE, tasks, (*_notes(table, tasks), *cells.notes()))
+
+
+def _task(cells: Cells) -> ImportedTask:
+    name, tag = cells.text("name"), cells.text("tag")
+    step = cells.text("process") or re.sub(r"\s\(.*", "", name or "", flags=re.DOTALL)
+    if not step:
+        raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
+    exit_code = cells.integer("exit")
+    exit_code = None if exit_code == _NO_EXIT else exit_code
+    status = (cells.text("status") or ("FAILED" if exit_code else "COMPLETED")).upper()
+    if status not in _FAILED:
+        raise cells.error("status", f"is not one of {', '.join(_FAILED)}")
+    start_ns, duration_s, queue_s = _times(cells)
+    cached, aborted = status == "CACHED", status == "ABORTED"
+    ignored = (cells.text("error_action") or "").upper() == "IGNORE"
+    return ImportedTask(
+        name=valid_unicode(name or (f"{step} ({tag})" if tag else step)),
+        step=step,
+        failed=_FAILED[status],
+        attempt=cells.integer("attempt"),
+        job_id=None,
+        start_ns=None if cached else start_ns,  # It ran in an earlier run.
+        duration_s=duration_s,
+        request=Request(
+            cores=cells.number("cpus"),
+            memory_bytes=cells.size("memory", KIB) or None,
+            disk_bytes=cells.size("disk", KIB) or None,
+            walltime_s=cells.seconds("time", bare_ms=True) or None,
+        ),
+        usage=_usage(cells, duration_s),
+        exit_code=exit_code,
+        cause=causes.CANCELLED if aborted else None,
+        attributes={
+            attr.QUEUE_DURATION: None if cached else queue_s,
+            attr.HOST: cells.text("hostname"),
+            attr.HOST_CPU: cells.text("cpu_model"),
+            attr.BATCH_JOB_ID: cells.text("native_id"),
+            attr.BATCH_PARTITION: cells.text("queue"),
+            attr.CONTAINER_IMAGE: cells.text("container"),
+            attr.WORKING_DIRECTORY: cells.text("workdir"),
+            attr.TASK_CACHED: cached or None,
+            attr.SECONDARY: aborted or None,
+            attr.HANDLED: ignored or None,
+        },
+    )
+
+
+def _times(cells: Cells) -> tuple[int | None, float | None, float | None]:
+    """Start, running time and wait. Nextflow's `duration` runs from submission; `realtime` is the task's."""
+    submit_ns, start_ns, end_ns = map(cells.time_ns, ("submit", "start", "complete"))
+    whole_s, running_s = cells.seconds("duration", bare_ms=True), cells.seconds("realtime", bare_ms=True)
+    if end_ns is None and submit_ns and whole_s is not None:
+        end_ns = submit_ns + round(whole_s * NS_PER_S)
+    if running_s is None and start_ns and end_ns and end_ns >= start_ns:
+        running_s = (end_ns - start_ns) / NS_PER_S
+    queue_s = (start_ns - submit_ns) / NS_PER_S if start_ns and submit_ns and start_ns >= submit_ns else None
+    if start_ns is None and end_ns and running_s is not None:
+        start_ns = max(end_ns - round(running_s * NS_PER_S), submit_ns or 1)
+    return start_ns, running_s, queue_s
+
+
+def _usage(cells: Cells, duration_s: float | None) -> Usage:
+    percent = cells.number("%cpu")
+    # A task that ends before the first sample is written with 0.
+    peak, last = cells.size("peak_rss", KIB) or None, cells.size("rss", KIB) or None
+    only_last = peak is None and last is not None
+    sizes = (cells.size(column, KIB) for column in _INPUT_SIZES)
+    return Usage(
+        cpu_s=None if percent is None or duration_s is None else percent / 100 * duration_s,
+        peak_memory_bytes=peak or last,
+        peak_rss_bytes=peak or last,
+        read_bytes=cells.size("rchar", KIB),
+        written_bytes=cells.size("wchar", KIB),
+        storage_read_bytes=cells.size("read_bytes", KIB),
+        storage_written_bytes=cells.size("write_bytes", KIB),
+        input_bytes=next((size for size in sizes if size is not None), None),
+        partial=only_last or None,
+        note="The trace has rss but no peak_rss, so memory is a lower bound." if only_last else None,
+    )
+
+
+def _with_memory_cause(task: ImportedTask, need_bytes: int | None) -> ImportedTask:
+    """Exit status 137 alone proves only a SIGKILL. A retry that used more than this attempt had says why."""
+    limit = task.request.memory_bytes
+    if task.cause != causes.KILLED or task.signal != "SIGKILL" or not (limit and (need_bytes or 0) > limit):
+        return task
+    evidence = f"It was killed with {format_size(limit)}, and its retry used {format_size(need_bytes)}."
+    return replace(
+        task, cause=causes.OUT_OF_MEMORY, attributes={**task.attributes, attr.EVIDENCE: (evidence,)}
+    )
+
+
+def _notes(table: Table, tasks: list[ImportedTask]) -> list[str]:
+    notes = []
+    if not set(_INPUT_SIZES) & set(table.columns):
+        notes.append(
+            "Nextflow records no input size, and bytes read are not one, so advice cannot follow it. "
+            "Add an input_bytes column to the trace to get that."
+        )
+    if "duration" in table.columns and all(task.duration_s is None for task in tasks):
+        notes.append("Running times are unknown: duration includes queueing. Add realtime to trace.fields.")
+    if cached := sum(bool(task.attributes[attr.TASK_CACHED]) for task in tasks):
+        notes.append(
+            f"{counted(cached, 'cached task')}: usage is from an earlier run, so not on the timeline."
+        )
+    if unfinished := len(table.rows) - len(tasks):
+        notes.append(f"{counted(unfinished, 'unfinished task')} left out.")
+    return notes

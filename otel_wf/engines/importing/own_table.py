@@ -1,0 +1,114 @@
+"""A table with the columns of ``otel-wf tasks``. Only ``step`` is required."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from dataclasses import fields
+from typing import Any
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.engines.importing.cells import Cells
+from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
+from otel_wf.engines.importing.table import Table
+from otel_wf.recording.usage import Request, Usage
+from otel_wf.text import counted, one_line
+
+ENGINE = "table"
+_USAGE = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
+_REQUEST = {f"requested_{field.name}": field.name for field in fields(Request)}
+_TEXTS = {
+    "host": attr.HOST,
+    "batch_system": attr.BATCH_SYSTEM,
+    "batch_id": attr.BATCH_JOB_ID,
+    "partition": attr.BATCH_PARTITION,
+    "route": attr.BATCH_ROUTE,
+    "program": attr.FAILED_PROGRAM,
+}
+_FLAGS = {"internal": attr.INTERNAL, "service": attr.IS_SERVICE}
+_NUMERIC = (*_USAGE, *_REQUEST.keys() - {"requested_accelerators"}, "duration_s", "queue_s", "cores_used")
+COLUMNS = frozenset((*_NUMERIC, *_REQUEST, *_TEXTS, *_FLAGS)) | {
+    *("name", "step", "attempt", "status", "start_time", "usage_partial", "usage_note", "cause", "signal"),
+    *("exit_code", "job_id"),
+    *("incident", "trace_id", "id"),  # These belong to the run that the table came from, and are not kept.
+}
+_STATUSES = {
+    **{status: status for status in kinds.STATUSES},
+    **dict.fromkeys(("completed", "success", "ok", "done"), kinds.SUCCEEDED),
+    **dict.fromkeys(("failure", "error"), kinds.FAILED),
+}
+
+
+def read_own_table(table: Table, decimal_mark: str | None) -> ImportedRun:
+    cells = Cells(table, _NUMERIC, decimal_mark)
+    usage = [column for column in _USAGE if column in table.columns]
+    tasks = []
+    for cells.row in table.rows:
+        status = _STATUSES.get((cells.text("status") or kinds.SUCCEEDED).lower())
+        if status is None:
+            raise cells.error("status", f"is not one of {', '.join(kinds.STATUSES)}")
+        if status in (kinds.SUCCEEDED, kinds.FAILED):
+            tasks.append(with_cause(_task(cells, usage, failed=status == kinds.FAILED)))
+    notes = cells.notes()
+    if unfinished := len(table.rows) - len(tasks):
+        notes.append(f"{counted(unfinished, 'running or queued task')} left out.")
+    if unknown := [column for column in table.columns if column and column not in COLUMNS]:
+        notes.append(f"Columns not read: {', '.join(map(_with_guess, unknown[:10]))}.")
+    return ImportedRun(ENGINE, with_jobs(tasks, infer_attempts=False), tuple(notes))
+
+
+def _task(cells: Cells, usage_columns: list[str], *, failed: bool) -> ImportedTask:
+    step = _unguarded(cells.verbatim("step"))
+    if not step:
+        raise cells.error("step", "is empty, and every row needs a step")
+    duration_s = cells.seconds("duration_s")
+    usage = {column: _value(cells, column) for column in usage_columns}
+    if usage.get("cpu_s") is None and duration_s is not None and (cores := cells.number("cores_used")):
+        usage["cpu_s"] = cores * duration_s
+    cause, signal = _text(cells, "cause"), _text(cells, "signal")
+    return ImportedTask(
+        name=_unguarded(cells.verbatim("name")) or step,
+        step=step,
+        failed=failed,
+        attempt=cells.integer("attempt"),
+        job_id=_text(cells, "job_id"),
+        start_ns=cells.time_ns("start_time"),
+        duration_s=duration_s,
+        request=Request(**{field: _value(cells, column) for column, field in _REQUEST.items()}),
+        usage=Usage(**usage, partial=cells.flag("usage_partial") or None, note=_text(cells, "usage_note")),
+        exit_code=cells.integer("exit_code"),
+        signal=signal and signal.upper(),
+        cause=cause and cause.lower().replace(" ", "_"),
+        attributes={
+            attr.QUEUE_DURATION: cells.seconds("queue_s"),
+            **{name: _text(cells, column) for column, name in _TEXTS.items()},
+            **{name: cells.flag(column) or None for column, name in _FLAGS.items()},
+        },
+    )
+
+
+def _value(cells: Cells, column: str) -> Any:
+    """A column's name ends in its unit."""
+    if column.endswith("_bytes"):
+        return cells.size(column)
+    if column.endswith("_s"):
+        return cells.seconds(column)
+    if column.endswith(("_cores", "_percent")):
+        return cells.number(column)
+    return cells.integer(column) if column == "oom_kills" else _text(cells, column)
+
+
+def _text(cells: Cells, column: str) -> str | None:
+    cell = cells.text(column)
+    return cell and _unguarded(cell)
+
+
+def _unguarded(cell: str) -> str:
+    """Without the quote that kept a spreadsheet from running it."""
+    return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
+
+
+def _with_guess(column: str) -> str:
+    close = difflib.get_close_matches(column, sorted(COLUMNS), n=1)
+    return one_line(column, 40) + (f" (is it {close[0]}?)" if close else "")

@@ -1,0 +1,60 @@
+"""A trace file's text, however it was saved."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import re
+import zlib
+from typing import BinaryIO
+
+from otel_wf.errors import UserError
+from otel_wf.text import saved_text
+from otel_wf.units import MIB, format_size
+
+MAX_BYTES = 256 * MIB
+MAX_LINES = 1_000_000
+_WORKBOOK = "is a workbook or an archive. Save the sheet as CSV and import that"
+_NOT_TABLES = {
+    b"PK\x03\x04": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"<!doctype": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
+    b"<html": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
+    b"[\n{": "is JSON. Import what `otel-wf tasks --csv` prints",
+    b"[{": "is JSON. Import what `otel-wf tasks --csv` prints",
+    b"{": "is JSON. Import what `otel-wf tasks --csv` prints",
+}
+
+
+def read_text(file: BinaryIO) -> str:
+    """With plain line ends. The file may be a pipe, and may be compressed with gzip."""
+    content = _within_limit(file, _size_of(file))
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = _within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), 0)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UserError(f"the compressed file is damaged ({error}). Copy it again.") from error
+    for start, problem in _NOT_TABLES.items():
+        if content[:200].lstrip().lower().startswith(start.lower()):
+            raise UserError(f"this {problem}.")
+    text = saved_text(content).replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"line {line} holds a NUL byte, so the file is damaged or is not text.")
+    if text.count("\n") > MAX_LINES:
+        raise UserError(f"it has more than the limit of {MAX_LINES:,} lines. Import it in parts.")
+    return re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\ufeff", "")  # Joined files have a BOM each.
+
+
+def _size_of(file: BinaryIO) -> int:
+    try:
+        return os.fstat(file.fileno()).st_size
+    except OSError:
+        return 0
+
+
+def _within_limit(file: BinaryIO | gzip.GzipFile, size_bytes: int) -> bytes:
+    if size_bytes > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise UserError(f"it is larger than the limit of {format_size(MAX_BYTES)}. Import it in parts.")
+    return content

@@ -1,0 +1,70 @@
+"""Reads a column of times. One that cannot be trusted is left unknown: only the timeline needs it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from dateutil.parser import UnknownTimezoneWarning, parse
+
+from otel_wf.text import counted, one_line
+from otel_wf.units import NS_PER_S
+
+# With its seconds and century. A spreadsheet cuts a time short, and dateutil would fill the rest in.
+_WHOLE = re.compile(r"(?=.*\d{4})(?=.*\d:\d\d:\d\d).{16,40}")
+_SLASHED = re.compile(r"(\d\d?)/(\d\d?)/")
+_EPOCH = re.compile(r"\d{9,13}(?:\.\d{1,12})?")
+_SECONDS_BELOW = 10**11  # As milliseconds, that is 1973.
+_LATEST_S = 2**32
+
+
+class Clock:
+    def __init__(self, column: str, cells: Sequence[str]) -> None:
+        self._column = column
+        self._unread: list[tuple[int, str]] = []
+        self._zoneless = False
+        dates = list(filter(None, map(_SLASHED.match, cells)))
+        day_first, month_first = (any(int(date[at]) > 12 for date in dates) for at in (1, 2))
+        self._day_first = day_first if day_first != month_first else None
+
+    def read(self, cell: str, line: int) -> int | None:
+        try:
+            seconds = self._date(cell) if _WHOLE.fullmatch(cell) else _epoch(cell)
+        except (ValueError, OverflowError, OSError, UnknownTimezoneWarning):
+            seconds = None
+        if seconds is None or not 0 < seconds < _LATEST_S:
+            self._unread.append((line, cell))
+            return None
+        return round(seconds * NS_PER_S)
+
+    def notes(self) -> Iterator[str]:
+        if self._zoneless:
+            yield "The file's times name no time zone, and were read in that of the importing computer (TZ)."
+        if self._unread:
+            line, cell = self._unread[0]
+            yield (
+                f"{counted(len(self._unread), 'time')} in column {self._column} left out as incomplete or "
+                f"ambiguous, first {one_line(cell, 40)!r} on line {line}. Spreadsheets cut times short; "
+                "2025-01-31 14:05:09 is read."
+            )
+
+    def _date(self, cell: str) -> Decimal | None:
+        slashed = _SLASHED.match(cell)
+        if slashed and self._day_first is None and int(slashed[1]) != int(slashed[2]):
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            moment = parse(cell, dayfirst=bool(self._day_first) if slashed else not cell[:4].isdigit())
+        self._zoneless |= moment.tzinfo is None
+        return int(moment.timestamp()) + Decimal(moment.microsecond) / 10**6
+
+
+def _epoch(cell: str) -> Decimal | None:
+    """Seconds or milliseconds since 1970. Not ``1.7E+12``, which has lost the hour."""
+    if grouped := re.match(r"\d{1,3}([.,'\s])", cell):
+        cell = cell.replace(grouped[1], "")
+    if not _EPOCH.fullmatch(cell := cell.replace(",", ".")):
+        return None
+    return Decimal(cell) if Decimal(cell) < _SECONDS_BELOW else Decimal(cell) / 1000

@@ -1,0 +1,102 @@
+"""Where a command's words and variables lead: scripts, pipes, index files and folders' contents."""
+
+from __future__ import annotations
+
+import bisect
+import fnmatch
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_wf.quiet_files import listing
+from otel_wf.shell.launch import Launch
+from otel_wf.shell.named_paths import MOST_FILES, SYSTEM_FOLDERS, is_projects_variable, is_within
+
+_MOST_INDEX_FILES = 50
+_MOST_NAMES = 200_000
+_INDEX_ENDINGS = (".bai", ".crai", ".csi", ".dict", ".idx")
+
+
+def is_own_script(path: str, word: str, cwd: str, text: str) -> bool:
+    """Whether it belongs to the work. An installed one needs what lies around it."""
+    is_given = not os.access(path, os.X_OK)
+    names_the_folder = cwd != "/" and re.search(rf"(?m)^(?!#).*{re.escape(cwd)}(?![\w.-])", text)
+    is_nearby = not word.startswith("/") or (is_within(path, cwd) and "/bin/" not in path[len(cwd) :])
+    return not path.startswith(SYSTEM_FOLDERS) and bool(is_given or names_the_folder or is_nearby)
+
+
+def in_variables(launch: Launch) -> dict[str, str]:
+    """Paths below the command's folder, unless that is the home of all the user's settings."""
+    if launch.cwd in ("/", launch.environment.get("HOME")):
+        return {}
+    return {
+        os.path.normpath(value): value
+        for name, value in launch.environment.items()
+        if is_projects_variable(name) and re.fullmatch(rf"{re.escape(launch.cwd)}(?:/[^./:][^/:]*)+/?", value)
+    }
+
+
+def is_pipe(path: str, launch: Launch) -> bool:
+    """As the caller's shell gives for ``<(...)``, or a named one."""
+    if path.startswith(("/dev/", "/proc/")):
+        return path in launch.argv and bool(re.fullmatch(r"/(?:dev|proc/self)/fd/(?:[3-9]|\d\d+)", path))
+    return Path(path).is_fifo() and "mkfifo" not in " ".join(launch.argv) if os.path.exists(path) else False
+
+
+class Folders:
+    """Lists each folder once, however many of its files a command names."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
+
+    def names_in(self, folder: str) -> list[str]:
+        if folder not in self._names:
+            try:
+                with listing(folder) as entries:
+                    self._names[folder] = sorted(e.name for e in itertools.islice(entries, _MOST_NAMES))
+            except OSError:
+                self._names[folder] = []
+        return self._names[folder]
+
+    def extending(self, path: str) -> list[str]:
+        """The files whose names are this one's, a dot, and more."""
+        folder, name = os.path.split(path)
+        names = self.names_in(folder)
+        start, end = (bisect.bisect_left(names, name + mark) for mark in "./")
+        return [os.path.join(folder, each) for each in names[start : min(end, start + _MOST_INDEX_FILES)]]
+
+    def relatives(self, token: str, *, is_file: bool) -> list[str]:
+        """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
+        if glob.has_magic(token) and not is_file:
+            return self._matching(token)
+        beside = self.extending(os.path.splitext(token)[0]) if is_file else ()
+        return [
+            *self.extending(token),
+            *(
+                path
+                for path in beside
+                if os.path.splitext(path)[0] == os.path.splitext(token)[0] and path.endswith(_INDEX_ENDINGS)
+            ),
+        ]
+
+    def _matching(self, pattern: str) -> list[str]:
+        """As glob, which would change the folders' access times."""
+        above, name = os.path.split(pattern)
+        return [
+            os.path.join(folder, each)
+            for folder in (self._matching(above) if glob.has_magic(above) else [above])
+            for each in fnmatch.filter(self.names_in(folder), name)
+            if each[0] != "." or name[0] == "."
+        ][:MOST_FILES]
+
+    def entries_below(self, top: str) -> Iterator[str]:
+        seen, waiting = set(), [top]
+        for folder in waiting:
+            if (real := os.path.realpath(folder)) not in seen:
+                seen.add(real)
+                for path in (os.path.join(folder, name) for name in self.names_in(folder)):
+                    waiting += [path] if os.path.isdir(path) else []
+                    yield path

@@ -1,0 +1,51 @@
+"""The few lines with which a run ends."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from otel_wf.analysis.failures import root_failures
+from otel_wf.conventions import spans as kinds
+from otel_wf.guard import say
+from otel_wf.leader.runner_exit import RunnerExit
+from otel_wf.leader.session import Session
+from otel_wf.recording.reader import Recording
+from otel_wf.settings import DEFAULT_DIRECTORY
+from otel_wf.text import counted
+
+_MOST_FAILURES = 5
+
+
+def conclude_at_exit(session: Session) -> RunnerExit:
+    def conclude(error: BaseException | None) -> None:
+        session.conclude(error)
+        if session.info.parent is None:  # Otherwise this is a job's stderr.
+            say(end_of_run_summary(session))
+
+    return RunnerExit(conclude)
+
+
+def end_of_run_summary(session: Session) -> str:
+    run, succeeded = session.info.id, session.status == kinds.SUCCEEDED
+    lines = [f"run {run} {session.status}; trace {session.run.trace_id}"]
+    groups = (
+        root_failures(Recording(session.folder))
+        if session.failed_jobs or session.requeued_jobs or not succeeded
+        else []
+    )
+    standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
+    for group in standing[:_MOST_FAILURES]:
+        lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")
+        lines += [f"  {line}" for line in (*group.evidence[:3], group.advice) if line]
+        lines += [f"  $ {command}" for command in group.commands]
+    if len(standing) > _MOST_FAILURES:
+        lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
+    if session.requeued_jobs:
+        lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
+    if session.delivery is not None and session.delivery.is_behind():
+        lines.append(f"not everything was sent; send the rest with: otel-wf send {run}")
+    lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]
+    if session.settings.directory != Path.cwd() / DEFAULT_DIRECTORY:
+        lines.append(f"those commands need OTEL_WF_DIR={shlex.quote(str(session.settings.directory))}")
+    return "\n".join(lines)

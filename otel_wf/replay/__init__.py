@@ -1,0 +1,1 @@
+"""Runs a failed command again, on copies of its inputs and with the real files protected."""

@@ -1,0 +1,192 @@
+"""Lays an incident's inputs out in a folder of their own. They are copies: a command may change them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_wf.errors import UserError
+from otel_wf.incidents.copying import copy_with_holes, disk_bytes
+from otel_wf.incidents.manifest import Incident, InputFile
+from otel_wf.quiet_files import open_quietly
+from otel_wf.replay.plan import ReplayPlan
+from otel_wf.replay.protection import START, protecting
+from otel_wf.replay.rewriting import ROOT, needs_no_quoting
+from otel_wf.replay.script import ROOT_VARIABLE, lacking
+from otel_wf.shell.named_paths import is_within
+from otel_wf.units import format_size
+
+RUN_SCRIPT = "run.sh"
+_MOST_LACKS_NAMED = 20
+_SCRIPTS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
+
+
+@dataclass(frozen=True)
+class Layout:
+    folder: Path
+    root: str  # The mirror, by a path that needs no quoting.
+    notes: tuple[str, ...]
+    lacks: tuple[str, ...]  # Inputs that are not as they were in the run.
+
+    def write_protected(self, name: str, plan: ReplayPlan, lines: Iterable[str]) -> Path:
+        """A script that runs ``lines``, which must end it, with the user's real files protected."""
+        path = self.folder / name
+        lines = (
+            *protecting(plan, lines, sys.executable),
+            *map(lacking, self.lacks[:_MOST_LACKS_NAMED]),
+            START,
+        )
+        text = "\n".join(("#!/bin/sh", f"{ROOT_VARIABLE}={shlex.quote(self.root)}", *lines, ""))
+        path.write_bytes(os.fsencode(text))
+        path.chmod(0o700)
+        return path
+
+
+def free_folder(incident: Incident, wanted: Path | None) -> Path:
+    """A replay never overwrites: an earlier one's folder may hold the user's own changes."""
+    if wanted is None:
+        names = (f"replay-{incident.id}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
+        return Path(next(name for name in names if not os.path.lexists(name))).absolute()
+    if os.path.lexists(wanted) and not (wanted.is_dir() and not any(wanted.iterdir())):
+        again = f" To run what is there again: sh {wanted / RUN_SCRIPT}" * (wanted / RUN_SCRIPT).exists()
+        raise UserError(f"{wanted} is in use. Give --dir a new or empty folder.{again}")
+    return Path(os.path.abspath(wanted))
+
+
+def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
+    incident = plan.incident
+    sources = {entry.path: _source(entry, incident, home) for entry in incident.inputs}
+    copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
+    _check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
+    mirror = folder / "root"
+    mirror.mkdir(parents=True)
+    folder.chmod(0o700)
+    (folder / ".gitignore").write_text("*\n")
+    root = _plain_path_to(mirror)
+    for path in plan.folders:
+        os.makedirs(root + path, exist_ok=True)
+        if plan.has_containers:  # Its user may be another. The replay's own folder keeps strangers out.
+            os.chmod(root + path, 0o777)
+    for entry, source in copies:
+        _copy(entry, source, root, plan.lists.get(entry.path))
+    modules = set(_modules_beside_scripts(incident)) - {*incident.outputs, *incident.absent_folders}
+    for path in (*modules, *plan.installed):
+        place = Path(root + path)
+        if (
+            os.path.exists(path)
+            and not os.path.lexists(place)
+            and place.resolve().is_relative_to(mirror.resolve())
+        ):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if path not in modules:
+                place.symlink_to(path)  # A program finds what belongs to it beside its real place.
+            elif os.path.isdir(path):
+                shutil.copytree(path, place, ignore_dangling_symlinks=True)
+            else:
+                shutil.copy2(path, place)
+    (folder / "work").symlink_to("root" + plan.workdir)
+    notes = [
+        *(f"The replay lacks {what}." for what in plan.lacks),
+        *_notes_on_inputs(incident, sources),
+        *(f"Paths were rewritten in {path}." for path in plan.lists),
+    ]
+    unlike = (entry.path for entry in incident.inputs if not _is_as_it_was(entry, sources[entry.path]))
+    return Layout(folder, root, tuple(notes), (*plan.lacks, *(f"the original {path}" for path in unlike)))
+
+
+def _is_as_it_was(entry: InputFile, source: str | None) -> bool:
+    if source is None or entry.state == "changed":
+        return False
+    if entry.stored is not None:
+        return True
+    status = os.stat(source)
+    same_time = source != entry.path or entry.mtime_ns in (None, status.st_mtime_ns)
+    return same_time and entry.size_bytes in (None, status.st_size)
+
+
+def _source(entry: InputFile, incident: Incident, home: Path) -> str | None:
+    if entry.stored is not None:
+        if not (home / entry.stored).is_file():
+            raise UserError(f"the incident in {home} is damaged: it lacks {entry.stored}")
+        return str(home / entry.stored)
+    store = _store_folder(incident)
+    in_store = os.path.join(store, entry.source) if store and entry.source else None
+    places = filter(None, (entry.path, entry.source, in_store))
+    return next((place for place in places if os.path.isabs(place) and os.path.isfile(place)), None)
+
+
+def _store_folder(incident: Incident) -> str | None:
+    store = (incident.job_store or "").removeprefix("file:")
+    return store if store.startswith("/") else None
+
+
+def _is_engines(path: str, incident: Incident) -> bool:
+    places = filter(None, (_store_folder(incident), incident.scratch))
+    return any(is_within(os.path.realpath(path), os.path.realpath(place)) for place in places)
+
+
+def _check_room(folder: Path, size_bytes: int) -> None:
+    free_bytes = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if size_bytes > free_bytes:
+        raise UserError(
+            f"the inputs take {format_size(size_bytes)}, and {folder} has {format_size(free_bytes)} free. "
+            "Choose another place with --dir."
+        )
+
+
+def _plain_path_to(mirror: Path) -> str:
+    if needs_no_quoting(str(mirror)):
+        return str(mirror)
+    link = Path(
+        tempfile.mkdtemp(prefix="otel-wf-", dir=None if needs_no_quoting(tempfile.gettempdir()) else "/tmp")
+    )
+    (link / "root").symlink_to(mirror)
+    return str(link / "root")
+
+
+def _copy(entry: InputFile, source: str, root: str, new_text: str | None) -> None:
+    place = Path(root + entry.path)
+    if new_text is None:
+        with open_quietly(source) as original, place.open("wb") as copy:
+            copy_with_holes(original, copy)
+    else:
+        place.write_bytes(os.fsencode(new_text.replace(ROOT, root)))
+    place.chmod(entry.mode & 0o777 | 0o600)
+    if entry.mtime_ns is not None:
+        os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))
+
+
+def _modules_beside_scripts(incident: Incident) -> Iterator[str]:
+    """A saved script still has to find what it imports from its own folder."""
+    scripts = (
+        e.path for e in incident.inputs if e.path.endswith(_SCRIPTS) and not _is_engines(e.path, incident)
+    )
+    for folder in {os.path.dirname(path) for path in scripts}:
+        for path in Path(folder).glob("*") if os.access(folder, os.R_OK) else ():
+            if path.suffix in _SCRIPTS or os.path.exists(path / "__init__.py"):
+                yield str(path)
+
+
+def _notes_on_inputs(incident: Incident, sources: dict[str, str | None]) -> Iterator[str]:
+    for entry in incident.inputs:
+        source = sources[entry.path]
+        if entry.state == "changed":
+            yield f"{entry.path} was changed after the command started; this is the changed file."
+        elif entry.stored is None:
+            reason = f"{entry.path} ({format_size(entry.size_bytes)}) {entry.why_absent}"
+            if source is None:
+                yield f"{reason}, and is not on this machine." + f" It came from {entry.source}." * bool(
+                    entry.source
+                )
+            else:
+                differs = entry.size_bytes not in (None, os.path.getsize(source))
+                yield f"{reason}; using a copy of {source} as it is now" + (
+                    ", with another size." if differs else "."
+                )

@@ -1,0 +1,114 @@
+"""Runs a replay's script, and compares how it ends with how the run's command did."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_wf.conventions import causes
+from otel_wf.diagnosis.culprit import find_culprit
+from otel_wf.incidents.manifest import Incident
+from otel_wf.quiet_files import TAIL_BYTES
+from otel_wf.replay.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
+from otel_wf.replay.script import NO_VERDICT
+from otel_wf.shell import command_line
+from otel_wf.text import signal_name
+
+_WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
+_NOT_STARTED = (126, command_line.NOT_FOUND_STATUS)
+_LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
+
+
+class Outcome(NamedTuple):
+    status: int
+    signal: str | None
+    program: str | None = None  # Where a debugger saw which one got the signal.
+    refused_write: bool = False
+    was_run: bool = True
+
+
+def shell_status(returncode: int) -> int:
+    return 128 - returncode if returncode < 0 else returncode
+
+
+@contextmanager
+def interrupts_left_to_child() -> Iterator[None]:
+    """Ctrl-C reaches the child too, and gdb and shells have their own use for it."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def hand_over(argv: Sequence[str | Path]) -> int:
+    with interrupts_left_to_child():
+        return shell_status(subprocess.call(argv))
+
+
+def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outcome:
+    argv, environment = ["/bin/sh", str(script), *options], {**os.environ, NO_VERDICT: "1"}
+    tail = b""
+    with (
+        interrupts_left_to_child(),
+        subprocess.Popen(argv, env=environment, stderr=subprocess.PIPE, bufsize=0) as shell,
+    ):
+        while shell.stderr and (block := shell.stderr.read(65536)):
+            sys.stderr.buffer.write(block)
+            sys.stderr.buffer.flush()
+            tail = (tail + block)[-TAIL_BYTES:]
+    status, launch = shell_status(shell.returncode), incident.launches[-1]
+    words = launch.container.command if launch.container else launch.argv
+    number = find_culprit(words, status, tail.decode(errors="replace"), {}).signal
+    refusals = (words for words in _WRITE_REFUSED if words not in (incident.stderr_tail or ""))
+    refused = UNPROTECTED not in options and any(words.encode() in tail for words in refusals)
+    was_run = not (status == REFUSED_STATUS and REFUSAL.encode() in tail)
+    return Outcome(status, signal_name(number) if number else None, None, refused, was_run)
+
+
+def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
+    if not outcome.was_run:
+        return "It was not run, to protect your files."
+    if outcome.status == 128 + signal.SIGINT and incident.signal != "SIGINT":
+        return "It was interrupted."
+    lacked = "; ".join(lacks[:3]) + f"; and {len(lacks) - 3:,} more" * (len(lacks) > 3)
+    passed = outcome.status == 0 and not outcome.signal
+    if outcome.refused_write and not outcome.signal:
+        return (
+            f"Inconclusive: exit {outcome.status}, probably since a write outside the replay's folder was "
+            "refused. --unprotected lets it write there, over the real files."
+        )
+    if lacks and passed:
+        return f"Inconclusive: it exited 0, but the replay lacked {lacked}."
+    return _compared(incident, outcome) + f" The replay lacked {lacked}." * bool(lacks)
+
+
+def _compared(incident: Incident, outcome: Outcome) -> str:
+    if (cwd := incident.launches[-1].cwd) in incident.absent_folders:
+        return f"The same failure as in the run: it cannot start, as its working folder {cwd} did not exist."
+    now = outcome.signal or f"exit {outcome.status}"
+    now += f" in {outcome.program}" if outcome.program else ""
+    status = (
+        command_line.NOT_FOUND_STATUS if incident.cause == causes.COMMAND_NOT_FOUND else incident.exit_status
+    )
+    then = incident.signal or (incident.cause if status is None else f"exit {status}")
+    if incident.start_error and incident.cause != causes.COMMAND_NOT_FOUND:
+        if outcome.status in _NOT_STARTED:
+            return f"The same failure as in the run: it cannot start ({incident.start_error})."
+        return f"In the run it could not start ({incident.start_error}). Here a shell started it: {now}."
+    limits = " A replay has none of the job's limits." * (incident.cause in _LIMITS)
+    if incident.cause == causes.MISSING_OUTPUT and outcome.status == status:
+        return f"It ended as in the run ({now}), where an output was then missing. See what it made."
+    if outcome.status == 0 and not outcome.signal:
+        return f"It did not fail this time; the run had {then}.{limits}"
+    if outcome.signal == incident.signal and (outcome.signal or outcome.status == status):
+        return f"The same failure as in the run: {now}."
+    if outcome.program and not incident.signal:
+        return f"The run showed only {then}; the debugger found {now}."
+    return f"A different failure: {now}, where the run had {then}.{limits}"

@@ -1,0 +1,109 @@
+"""Writes a plan as POSIX shell. A replay and a pack run the same text, so they cannot drift apart."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from otel_wf.redaction import placeholder
+from otel_wf.replay.rewriting import ROOT
+from otel_wf.shell.launch import Launch
+from otel_wf.text import for_terminal
+
+ROOT_VARIABLE = "otel_wf_root"
+# What the job read through a pipe may be gigabytes of binary data.
+STDOUT_FILE = "stdout.txt"
+NO_VERDICT = "otel_wf_no_verdict"  # Set by a caller that gives its own.
+_LACKS = "otel_wf_lacks"
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_SECRET = rf"\[redacted:({_NAME})\]"
+
+
+def quoted(text: str, *, secrets: bool = True) -> str:
+    """One shell word, in which only the root and redacted values are expanded."""
+    pieces = []
+    for number, piece in enumerate(re.split(_SECRET, text) if secrets else [text]):
+        if number % 2:
+            pieces.append(f'"${{{piece}-{placeholder(piece)}}}"')
+        else:
+            pieces.append(
+                f'"${ROOT_VARIABLE}"'.join(part and shlex.quote(part) for part in piece.split(ROOT))
+            )
+    return "".join(pieces) or "''"
+
+
+def mirrored(path: str) -> str:
+    return quoted(ROOT + path, secrets=False)
+
+
+def secret_names(launches: Sequence[Launch]) -> list[str]:
+    texts = (text for launch in launches for text in (*launch.argv, *launch.environment.values()))
+    return sorted({name for text in texts for name in re.findall(_SECRET, text)})
+
+
+def lacking(what: str) -> str:
+    """A line that adds to what ``run_lines`` says after the command."""
+    return f'export {_LACKS}="${{{_LACKS}:+${_LACKS}; }}"{shlex.quote(for_terminal(what))}'
+
+
+def run_lines(launches: Sequence[Launch], stderr_path: str | None = None) -> Iterator[str]:
+    """Runs the launches as one pipe, and exits with the last one's status."""
+    if names := secret_names(launches):
+        yield "otel_wf_unset="
+        yield from (f'[ -n "${{{name}+set}}" ] || otel_wf_unset="$otel_wf_unset {name}"' for name in names)
+        yield '[ -z "$otel_wf_unset" ] || echo "note: redacted, and not set here:$otel_wf_unset" >&2'
+    last = launches[-1]
+    if last.stdout.kind == "pipe" and last.stderr.kind != "stdout":
+        kept = f'"${ROOT_VARIABLE}/../{STDOUT_FILE}"'
+        yield f'if [ -t 1 ]; then echo "note: its output goes to {STDOUT_FILE}" >&2; exec >{kept}; fi'
+    yield " | ".join("\n".join(_subshell(launch, is_last=launch is last)) for launch in launches)
+    yield "otel_wf_status=$?"
+    merged = last.stdout if last.stderr.kind == "stdout" else last.stderr
+    if log := stderr_path or merged.path:
+        yield f"[ ! -f {mirrored(log)} ] || tail -c 4000 {mirrored(log)} >&2"
+    said = f'"Inconclusive: it exited 0, but the replay lacked ${_LACKS}."'
+    is_due = f'[ "$otel_wf_status" = 0 ] && [ -n "${{{_LACKS}-}}" ] && [ -z "${{{NO_VERDICT}-}}" ]'
+    yield f"if {is_due}; then printf '%s\\n' {said} >&2; fi"
+    yield 'exit "$otel_wf_status"'
+
+
+def environment_lines(launch: Launch) -> Iterator[str]:
+    yield f"cd {mirrored(launch.cwd)} || exit"
+    for name, value in sorted(launch.environment.items()):
+        if name == "PATH":  # The caller's comes last, for a machine where the tools are elsewhere.
+            yield f'export PATH="${{otel_wf_wrappers:+$otel_wf_wrappers:}}"{quoted(value)}:"$PATH"'
+        elif re.fullmatch(_NAME, name) and value != placeholder(name):
+            yield f"export {name}={quoted(value)}"
+
+
+def _subshell(launch: Launch, *, is_last: bool) -> Iterator[str]:
+    yield "("
+    yield from (f"    {line}" for line in environment_lines(launch))
+    words = list(launch.argv)
+    if launch.executable not in (None, words[0]):
+        words = ["bash", "-c", 'exec -a "$0" "$@"', words[0], str(launch.executable), *words[1:]]
+    # A shell cannot export names such as those of bash's functions.
+    kept = {k: v for k, v in launch.environment.items() if not re.fullmatch(_SECRET, v)}
+    if odd := [f"{k}={v}" for k, v in kept.items() if not re.fullmatch(_NAME, k)]:
+        words = ["env", "--", *odd, *words]
+    if launch.stdin.offset:
+        yield f"    dd bs=1 skip={launch.stdin.offset} count=0 2>/dev/null"
+    yield "    exec " + " ".join(map(quoted, words))
+    yield " ".join((")", *_redirections(launch, is_last=is_last)))
+
+
+def _redirections(launch: Launch, *, is_last: bool) -> Iterator[str]:
+    stdin, stdout, stderr = launch.stdin, launch.stdout, launch.stderr
+    if stdin.kind != "previous":
+        yield "<" + (mirrored(stdin.path) if stdin.path else "/dev/null")
+    if is_last and stdout.path:
+        yield (">>" if stdout.append else ">") + mirrored(stdout.path)
+    elif is_last and stdout.kind == "null":
+        yield ">/dev/null"
+    if (stderr.kind == "stdout" and (stdout.path or not is_last)) or (
+        stderr.path and stderr.path == stdout.path
+    ):
+        yield "2>&1"
+    elif stderr.path:
+        yield ("2>>" if stderr.append else "2>") + mirrored(stderr.path)

@@ -1,0 +1,139 @@
+"""Reads the image, mounts and inner command from a container runtime's command line."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from otel_wf.shell import command_line
+from otel_wf.shell.launch import Container, Mount
+
+DAEMON_RUNTIMES = ("docker", "podman")
+RUNTIMES = (*DAEMON_RUNTIMES, "singularity", "apptainer")
+# Most of Docker's options take a value and most of Singularity's do not, so each lists its exceptions.
+_DOCKER_SWITCHES = (
+    "--rm --interactive --tty --detach --privileged --read-only --init --quiet --publish-all "
+    "--no-healthcheck --oom-kill-disable --sig-proxy"
+)
+_DOCKER_GLOBAL_VALUED = ("-H", "--host", "-c", "--context", "--config", "-l", "--log-level")
+_SINGULARITY_VALUED = (
+    "-B --bind --mount -H --home --pwd --cwd -W --workdir -S --scratch -o --overlay --env --env-file --app "
+    "--add-caps --drop-caps --network --network-args --hostname --dns --security --cpus --memory --no-mount"
+)
+# In a shell string's options, as in --user $(id -u). Their brackets must not seem to end the command.
+_SUBSTITUTION = r"\$\((?:pwd|id -[ug])\)"
+_MASK, _UNMASK = str.maketrans("( )", "\ud801\ud802\ud803"), str.maketrans("\ud801\ud802\ud803", "( )")
+
+
+class Option(NamedTuple):
+    flag: str
+    value: str
+    words: tuple[str, ...]  # As it was written.
+
+
+class ContainerLine(NamedTuple):
+    head: tuple[str, ...]  # From the runtime to its verb.
+    options: tuple[Option, ...]
+    image: str
+    command: tuple[str, ...]
+
+    @property
+    def runtime(self) -> str:
+        return os.path.basename(self.head[0])
+
+    @property
+    def is_docker(self) -> bool:
+        return self.runtime in DAEMON_RUNTIMES
+
+    def value_of(self, *flags: str) -> str | None:
+        return next((option.value for option in reversed(self.options) if option.flag in flags), None)
+
+    def words(self) -> tuple[str, ...]:
+        return (
+            *self.head,
+            *(word for each in self.options for word in each.words),
+            self.image,
+            *self.command,
+        )
+
+
+def split_line(words: Sequence[str]) -> ContainerLine | None:
+    """The parts of a simple command, if it starts a container."""
+    if not words or os.path.basename(words[0]) not in RUNTIMES:
+        return None
+    is_docker, verb = os.path.basename(words[0]) in DAEMON_RUNTIMES, 1
+    while verb < len(words) and (words[verb].startswith("-") or words[verb] == "container"):
+        verb += 2 if is_docker and words[verb] in _DOCKER_GLOBAL_VALUED else 1
+    if verb >= len(words) or words[verb] not in (("run",) if is_docker else ("run", "exec")):
+        return None
+    options, rest = _split_options(list(words[verb + 1 :]), is_docker)
+    return ContainerLine(tuple(words[: verb + 1]), tuple(options), rest[0], tuple(rest[1:])) if rest else None
+
+
+def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, str | None]:
+    """The container that a command line starts, if it starts just one, and the name it is given."""
+    if not any(runtime in word for word in argv for runtime in RUNTIMES):
+        return None, None
+    masked = [re.sub(_SUBSTITUTION, lambda found: found[0].translate(_MASK), word) for word in argv]
+    stages = ([word.translate(_UNMASK) for word in stage] for stage in command_line.stages(masked))
+    lines = list(filter(None, map(split_line, stages)))
+    if len(lines) != 1:
+        return None, None
+    line = lines[0]
+    mounts = tuple(mount for option in line.options for mount in mounts_of(option, cwd, line.is_docker))
+    workdir = line.value_of("-w", "--workdir") if line.is_docker else line.value_of("--pwd", "--cwd")
+    command = (*filter(None, [line.value_of("--entrypoint")]), *line.command)
+    return Container(line.runtime, line.image, mounts, command, workdir), line.value_of("--name")
+
+
+def host_path(path: str, container: Container) -> str | None:
+    """Where a path inside the container is on the host, if it is mounted."""
+    for mount in sorted(container.mounts, key=lambda mount: -len(mount.target)):
+        target = mount.target.rstrip("/")
+        if path == target or path.startswith(target + "/"):
+            return mount.source + path[len(target) :]
+    return None
+
+
+def mounts_of(option: Option, cwd: str, is_docker: bool) -> list[Mount]:
+    flag = option.flag
+    value = re.sub(r"(?<![^=,])\$(?:\(pwd\)|PWD\b|\{PWD\})", ".", option.value)
+    if flag == "--mount":
+        pairs = dict(part.partition("=")[::2] for part in next(csv.reader([value]), []))
+        source = pairs.get("source") or pairs.get("src")
+        target = pairs.get("target") or pairs.get("destination") or pairs.get("dst")
+        if not (source and target and pairs.get("type", "bind") == "bind"):
+            return []
+        return [
+            Mount(os.path.normpath(os.path.join(cwd, source)), target, bool({"readonly", "ro"} & {*pairs}))
+        ]
+    if flag not in (("-v", "--volume") if is_docker else ("-B", "--bind", "-H", "--home")):
+        return []
+    specs = [spec.split(":") for spec in ([value] if is_docker else value.split(","))]
+    return [
+        Mount(os.path.normpath(os.path.join(cwd, spec[0])), spec[min(1, len(spec) - 1)], "ro" in spec[2:])
+        for spec in specs
+        if not is_docker or (len(spec) > 1 and spec[0].startswith(("/", ".")))  # Others are named volumes.
+    ]
+
+
+def _split_options(words: list[str], is_docker: bool) -> tuple[list[Option], list[str]]:
+    def takes_value(flag: str) -> bool:
+        if is_docker:
+            return flag not in _DOCKER_SWITCHES.split() and not set(flag[1:]) <= set("itdPq")
+        return flag in _SINGULARITY_VALUED.split()
+
+    options = []
+    while words and words[0].startswith("-"):
+        word = words.pop(0)
+        flag, equals, value = word.partition("=")
+        if len(flag) > 2 and flag[1] != "-" and takes_value(flag[:2]):  # As in -v/data:/data.
+            options.append(Option(word[:2], word[2:], (word,)))
+        elif takes_value(flag) and not equals and words:
+            options.append(Option(flag, words[0], (word, words.pop(0))))
+        else:
+            options.append(Option(flag, value, (word,)))
+    return options, words

@@ -1,0 +1,178 @@
+"""Follows a command's shell text through variables, ``cd`` and wrapper scripts. Nothing is executed.
+
+This is for a failure's export and its replay. It is a guess: branches count as taken, and what another
+program would compute is unknown.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from otel_wf.shell import command_line
+from otel_wf.shell.launch import Launch
+from otel_wf.shell.named_paths import path_words
+
+_VARIABLE = r"^~(?=/|$)|\$(?:(?P<bare>[A-Za-z_]\w*|\d)|\{(?P<braced>\w+)(?::?[-=](?P<default>[^{}$]*))?\})"
+_OWN_FOLDER = r"""\$\(dirname (?:-- )?"?\$(?:0|\{0\}|\{BASH_SOURCE(?:\[0\])?\})"?\)"""
+_BEFORE_A_COMMAND = ("export", "local", "readonly", "declare", "if", "then", "else", "elif", "do", "!", "{")
+_MOST_VALUES = 100
+_MOST_COMMANDS = 2000
+_MOST_NESTING = 8
+Variables = dict[str, list[str]]  # A loop's variable has several values.
+
+
+@dataclass
+class FollowedPaths:
+    """Paths are absolute."""
+
+    named: dict[str, str] = field(default_factory=dict)  # Arguments and what is read, each with its word.
+    written: set[str] = field(default_factory=set)  # After ``>``.
+    made: set[str] = field(default_factory=set)  # By mkdir.
+    entered: set[str] = field(default_factory=set)  # By cd, or written to under a name that is unknown.
+    programs: set[str] = field(default_factory=set)  # Given by a path, or maybe on a PATH that a script set.
+    scripts: dict[str, str] = field(default_factory=dict)  # The shell scripts that it runs, with their text.
+    assigned: Variables = field(default_factory=dict)
+
+
+def follow_paths(launch: Launch, text_of: Callable[[str, str], str | None]) -> FollowedPaths:
+    """``text_of`` gives a script's text, from its path and the word that names it."""
+    reader = _Reader(text_of)
+    variables = {name: [value] for name, value in launch.environment.items()}
+    reader.command([[word] for word in launch.argv], {**variables, "PWD": [launch.cwd]}, 0)
+    return reader.followed
+
+
+class _Reader:
+    def __init__(self, text_of: Callable[[str, str], str | None]) -> None:
+        self.followed = FollowedPaths()
+        self._text_of = text_of
+        self._commands = 0
+
+    def command(self, words: Sequence[list[str]], variables: Variables, depth: int) -> None:
+        cwd, first = variables["PWD"][0], [values[0] for values in words]
+        program, *arguments = command_line.unwrapped(first)
+        if program in ("cd", "pushd"):
+            targets = [word for word in arguments if not word.startswith("-")] or variables.get("HOME", [])
+            if targets and _is_known(targets[0]):
+                variables["PWD"] = [_absolute(cwd, targets[0])]
+                self.followed.entered.update(variables["PWD"])
+            return
+        script = command_line.script_of([program, *arguments])
+        if script is not None and depth < _MOST_NESTING:
+            self._name([value for values in words[1:] for value in values if value != script], cwd)
+            given = arguments[arguments.index(script) + 1 :]
+            self._script(script, {**variables, **_positional(given)}, depth + 1)
+            return
+        named = self._name([value for values in words[1:] for value in values], cwd)
+        if os.path.basename(program) == "mkdir":
+            self.followed.made.update(named)
+        if "/" not in program:
+            folders = (each for value in self.followed.assigned.get("PATH", ()) for each in value.split(":"))
+            self.followed.programs.update(_absolute(f, program) for f in folders if f.startswith("/"))
+        elif _is_known(program):
+            self.followed.programs.add(_absolute(cwd, program))
+        if depth < _MOST_NESTING:
+            self._script_file([program, *arguments], variables, depth)
+
+    def _script_file(self, words: list[str], variables: Variables, depth: int) -> None:
+        sourced = words[0] in (".", "source")
+        by_a_shell = sourced or os.path.basename(words[0]) in command_line.SHELLS
+        if by_a_shell:
+            words = [word for word in words[1:] if not word.startswith("-") and word != "pipefail"]
+        if not words or not (by_a_shell or "/" in words[0]):
+            return
+        path = _absolute(variables["PWD"][0], words[0])
+        text = self._text_of(path, words[0])
+        if text is not None and (by_a_shell or re.match(r"#!.*\b(?:ba|da|z|k|a)?sh\b", text)):
+            self.followed.scripts[path] = text
+            inner = variables if sourced else {**variables, **_positional([path, *words[1:]])}
+            self._script(text, inner, depth + 1)
+
+    def _script(self, text: str, variables: Variables, depth: int) -> None:
+        text = re.sub(_OWN_FOLDER, "${0}/..", re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text))
+        words: list[str] = []
+        outer_folders: list[list[str]] = []
+        redirection = None
+        for word in (*command_line.shell_words(text), ";"):
+            if re.fullmatch(r"[<>&|]*[<>][&|]?", word):
+                redirection = word
+            elif re.fullmatch(r"[();<>|&\n]+", word):
+                self._simple_command(words, variables, depth)
+                words, redirection = [], None
+                for character in word:
+                    if character == "(":
+                        outer_folders.append(variables["PWD"])
+                    elif character == ")" and outer_folders:
+                        variables["PWD"] = outer_folders.pop()
+            elif redirection:
+                self._redirect(redirection, _expanded(word, variables), variables["PWD"][0])
+                redirection = None
+            else:
+                words.append(word)
+
+    def _simple_command(self, words: list[str], variables: Variables, depth: int) -> None:
+        self._commands += 1
+        if self._commands > _MOST_COMMANDS:
+            return
+        while words and (words[0] in _BEFORE_A_COMMAND or re.match(r"[A-Za-z_]\w*=", words[0])):
+            name, equals, value = words.pop(0).partition("=")
+            if equals:
+                self._assign(name, _expanded(value, variables), variables)
+        expanded = [_expanded(word, variables) for word in words]
+        if words[:1] == ["for"] and len(words) > 3:
+            self._assign(words[1], [value for values in expanded[3:] for value in values], variables)
+        elif words:
+            self.command(expanded, variables, depth)
+
+    def _assign(self, name: str, values: list[str], variables: Variables) -> None:
+        if name != "PWD":
+            variables[name] = values[:_MOST_VALUES]
+            self.followed.assigned.setdefault(name, []).extend(variables[name])
+
+    def _redirect(self, operator: str, targets: list[str], cwd: str) -> None:
+        for target in targets if not operator.endswith("&") or not re.fullmatch(r"\d|-", targets[0]) else ():
+            if ">" in operator and not _is_known(target):
+                if folder := os.path.dirname(re.split(r"[$`]", target)[0]):
+                    self.followed.entered.add(_absolute(cwd, folder))
+            elif ">" in operator and ">>" not in operator:
+                self.followed.written.add(_absolute(cwd, target))
+            elif _is_known(target):
+                self.followed.named[_absolute(cwd, target)] = target
+
+    def _name(self, words: list[str], cwd: str) -> list[str]:
+        named = {_absolute(cwd, word): word for word in path_words(filter(_is_known, words))}
+        self.followed.named.update(named)
+        return list(named)
+
+
+def _expanded(word: str, variables: Variables) -> list[str]:
+    """A variable that is not known stays as it is written."""
+    results = [""]
+    for options in _pieces(word, variables):
+        results = [(start + option)[:4096] for start in results for option in options][:_MOST_VALUES]
+    return results
+
+
+def _pieces(word: str, variables: Variables) -> Iterator[list[str]]:
+    done = 0
+    for found in re.finditer(_VARIABLE, word):
+        yield [word[done : found.start()]]
+        values = variables.get(found["bare"] or found["braced"] or "HOME")
+        yield values or [found[0] if found["default"] is None else found["default"]]
+        done = found.end()
+    yield [word[done:]]
+
+
+def _positional(words: Sequence[str]) -> Variables:
+    return {str(number): list(words[number : number + 1]) for number in range(10)}
+
+
+def _is_known(word: str) -> bool:
+    return not re.search(r"[$`\0]|^~", word)
+
+
+def _absolute(cwd: str, word: str) -> str:
+    return os.path.normpath(os.path.join(cwd, word))

@@ -1,0 +1,70 @@
+"""The paths that a command line may name. Nothing on disk is looked at."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+
+from otel_wf.shell import command_line
+from otel_wf.shell.container_line import host_path
+from otel_wf.shell.launch import Launch
+
+SYSTEM_FOLDERS = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sbin/", "/sys/", "/usr/")
+MOST_FILES = 10_000
+_MOST_TOKENS = 2 * MOST_FILES
+_NOT_THE_PROJECTS = (
+    r"(?:\w*(?:LIBRARY|PYTHON|CLASS|MODULE|CONFIG|NODE)_?|MAN|GO)?PATH|\w*(?:HOME|PREFIX|_ENV|LIBS?)(?:_\w+)?"
+    r"|(?:OLD)?PWD|_|TMP|TMPDIR|TEMP|(?:OTEL|TOIL|XDG|CONDA|MAMBA|APPTAINER|SINGULARITY)_\w*"
+)
+_SEPARATORS = r"""[\s=,:;|&<>()\[\]'"@]+"""
+
+
+def is_projects_variable(name: str) -> bool:
+    """Others lead to installed software or belong to the session, even when they point into the project."""
+    return not re.fullmatch(_NOT_THE_PROJECTS, name)
+
+
+def path_words(words: Iterable[str]) -> list[str]:
+    """Paths hide in shell strings, in ``--option=path``, ``-Ipath``, ``a,b`` and ``file[option]``."""
+    found: dict[str, None] = {}
+    for word in words:
+        quoted = command_line.shell_words(word) if re.search(r"""['"\\]""", word) else ()
+        for piece in (word, word.partition("=")[2], *quoted, *re.split(_SEPARATORS, word)):
+            if piece.startswith("-"):
+                piece = "" if piece.startswith("--") else piece[2:]
+            if piece and len(piece) < 4096 and "\n" not in piece and "\0" not in piece:
+                found[piece] = None
+        if len(found) > _MOST_TOKENS:
+            break
+    return list(found)[:_MOST_TOKENS]
+
+
+def named_paths(launch: Launch) -> list[str]:
+    """Every path that the command line may mean, existing or not."""
+    paths = [os.path.normpath(os.path.join(launch.cwd, word)) for word in path_words(launch.argv)]
+    if (container := launch.container) is not None:
+        inside = (os.path.join(container.workdir or "/", word) for word in path_words(container.command))
+        paths += filter(None, (host_path(os.path.normpath(path), container) for path in inside))
+        paths += [mount.source for mount in container.mounts]
+    return list(dict.fromkeys([*filter(None, [launch.stdin.path]), *paths]))
+
+
+def paths_listed_in(text: str, path: str) -> list[str]:
+    """What the text of the file at ``path`` may name."""
+    return [
+        os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in path_words(text.splitlines())
+    ]
+
+
+def is_list(text: str) -> bool:
+    """Snakemake's generated scripts hold a pickle, in which every path comes with its length."""
+    return "snakemake preamble start" not in text
+
+
+def is_within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
