@@ -209,7 +209,7 @@ class Command:
         shown = redactor.arguments(self.argv)
         if container:
             shown = redactor.arguments(container.command) or shown
-        programs = [program_name(program) for program in command_line.programs(shown)] or ["?"]
+        programs = [program_name(program) for program in command_line.programs(shown, quickly=True)] or ["?"]
         name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
         details = {
             attr.PROGRAM: programs[0] if len(programs) == 1 else program_name(shown[0]),

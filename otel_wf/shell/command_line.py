@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+from otel_wf.shell.outline import outline
 
 NOT_FOUND_STATUS = 127
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
@@ -24,14 +24,10 @@ _WRAPPERS = {
     "command": ("", 0),
     "busybox": ("", 0),
 }
-_KEYWORDS = frozenset(
-    {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "}", "fi", "done", "esac"}
-)
 _BUILT_IN = frozenset(
-    ": . [ [[ break case cd continue declare echo exit export false for function local printf read readonly "  # noqa: SIM905
-    "return set shift shopt source test trap true ulimit umask unset wait".split()
+    ": . [ break cd continue declare echo exit export false for kill let local popd printf pushd pwd read "  # noqa: SIM905
+    "readonly return set shift shopt source test trap true type typeset ulimit umask unset wait".split()
 )
-_MOST_SCRIPT_CHARACTERS = 100_000
 _MOST_NESTING = 8
 
 
@@ -44,48 +40,45 @@ def script_of(argv: Sequence[str]) -> str | None:
     return None
 
 
-def stages(argv: Sequence[str], depth: int = 0) -> list[tuple[str, ...]]:
-    """The simple commands inside a command line, in order, without their wrappers."""
+def stages(argv: Sequence[str], *, quickly: bool = False, depth: int = 0) -> list[tuple[str, ...]]:
+    """The programs' commands inside a command line, in order, without their wrappers.
+
+    ``quickly`` is for a command that has not failed. A script that needs the grammar then stays one stage.
+    """
     words = unwrapped(argv)
     script = script_of(words)
-    if script is None or depth > _MOST_NESTING:
+    commands = (
+        None if script is None or depth > _MOST_NESTING else outline(script) if quickly else _commands(script)
+    )
+    if commands is None:
         return [words] if words else []
-    return [stage for simple in _simple_commands(script) for stage in stages(simple, depth + 1)]
+    inner = (stages(each, quickly=quickly, depth=depth + 1) for each in commands if not is_built_in(each))
+    return [stage for found in inner for stage in found]
 
 
-def programs(argv: Sequence[str]) -> list[str]:
+def programs(argv: Sequence[str], *, quickly: bool = False) -> list[str]:
     """Each program once. A script of nothing but built-in commands runs its shell."""
-    return list(dict.fromkeys(stage[0] for stage in stages(argv))) or list(argv[:1])
+    names = [stage[0] for stage in stages(argv, quickly=quickly)] or unwrapped(argv)[:1]
+    return list(dict.fromkeys(names))
 
 
-def shell_words(script: str) -> list[str]:
-    """Words and operators, with quotes resolved. A newline is an operator."""
-    text = re.sub(r"(?m)^\s*#.*$", "", script[:_MOST_SCRIPT_CHARACTERS].replace("\\\n", " "))
-    text = re.sub(r"(?s)<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n.*?\n\s*\1\b", r"\2", text)  # Here-documents.
-    lexer = shlex.shlex(text, posix=True, punctuation_chars="();<>|&\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    words: list[str] = []
-    with contextlib.suppress(ValueError):  # An open quote. What came before it is still good.
-        words.extend(lexer)
-    return words
+def last_command(script: str) -> tuple[list[str], bool]:
+    """Its words, and whether it runs only if the one before has failed."""
+    from otel_wf.shell.grammar import simple_commands
+
+    commands = simple_commands(script)
+    return ([word.value for word in commands[-1].words], commands[-1].after_or) if commands else ([], False)
 
 
-def _simple_commands(script: str) -> Iterator[list[str]]:
-    words: list[str] = []
-    redirected = False
-    for word in (*shell_words(script), ";"):
-        if re.fullmatch(r"[<>&|]*[<>][&|]?", word):
-            redirected = True
-            if words and words[-1].isdigit():
-                words.pop()
-        elif re.fullmatch(r"[();<>|&\n]+", word):
-            if words and words[0] not in _BUILT_IN and not words[0].startswith(("$", "#", "-")):
-                yield words
-            words, redirected = [], False
-        elif redirected:
-            redirected = False
-        elif words or not (word in _KEYWORDS or re.match(r"\w+=", word)):
-            words.append(word)
+def is_built_in(words: Sequence[str]) -> bool:
+    """Or has a name that only the shell knows, and so is nothing that could be named."""
+    return words[0] in _BUILT_IN or words[0].startswith("-") or bool(re.match(r"[$`][^/]*$", words[0]))
+
+
+def _commands(script: str) -> list[list[str]]:
+    from otel_wf.shell.grammar import simple_commands
+
+    return [[word.value for word in each.words] for each in simple_commands(script) if not each.fills_a_word]
 
 
 def unwrapped(argv: Sequence[str]) -> tuple[str, ...]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from otel_wf.shell.container_line import RUNTIMES, ContainerLine, Option, split_line
+from otel_wf.shell.grammar import simple_commands
 from otel_wf.shell.launch import Mount
 
 Edit = Callable[[ContainerLine], ContainerLine]
-_WORD = r"""(?:\$\([^()]*\)|[^\s'"\\;&|()<>]|\\[^\n]|'[^']*'|"(?:\\[\s\S]|[^"\\])*")+"""
-_SIMPLE_COMMAND = rf"({_WORD}(?:(?:[ \t]|\\\n)+{_WORD})*)"
 
 
 def edit_containers(argv: Sequence[str], edit: Edit, outside: Callable[[str], str] = str) -> tuple[str, ...]:
@@ -45,7 +46,7 @@ def option(flag: str, *value: str) -> Option:
 
 
 def bind(line: ContainerLine, mount: Mount) -> Option:
-    spec = f"{mount.source}:{mount.target}" + ":ro" * mount.read_only
+    spec = f"{mount.source}:{mount.target}" + (":ro" if mount.read_only else "")
     return option("--volume" if line.is_docker else "--bind", spec)
 
 
@@ -58,26 +59,22 @@ def running(line: ContainerLine, *command: str) -> ContainerLine:
 
 
 def _edit_script(script: str, edit: Edit, outside: Callable[[str], str]) -> str:
-    if not any(runtime in script for runtime in RUNTIMES):
-        return outside(script)
-    return "".join(
-        _edit_command(part, edit, outside)
-        if number % 2 and any(runtime in part for runtime in RUNTIMES)
-        else outside(part)
-        for number, part in enumerate(re.split(_SIMPLE_COMMAND, script))
-    )
-
-
-def _edit_command(text: str, edit: Edit, outside: Callable[[str], str]) -> str:
     """Words keep their spelling where they can, so that variables and patterns still expand."""
-    written = re.findall(_WORD, text)
-    try:
-        words = [" ".join(shlex.split(word)) for word in written]
-    except ValueError:
-        return outside(text)
-    spelling = dict(zip(map(outside, words), map(outside, written), strict=True))
-    spelling.update(zip(words, written, strict=True))
-    edited = edit_containers(words, edit, outside)
-    if edited == tuple(map(outside, words)):
-        return outside(text)
-    return " ".join(spelling.get(word) or shlex.quote(word) for word in edited)
+    source, pieces, done = os.fsencode(script), [], 0
+    for command in simple_commands(script) if any(runtime in script for runtime in RUNTIMES) else ():
+        words = [word.value for word in command.words]
+        edited = (
+            edit_containers(words, edit, outside)
+            if any(name in word for word in words for name in RUNTIMES)
+            else None
+        )
+        if edited and edited != tuple(map(outside, words)) and command.words[0].start >= done:
+            written = [os.fsdecode(source[word.start : word.end]) for word in command.words]
+            spelling = dict(zip(map(outside, words), map(outside, written), strict=True))
+            spelling.update(zip(words, written, strict=True))
+            pieces.append(outside(os.fsdecode(source[done : command.words[0].start])))
+            pieces.append(" ".join(spelling.get(word) or shlex.quote(word) for word in edited))
+            between = (source[left.end : right.start] for left, right in pairwise(command.words))
+            pieces += (outside(os.fsdecode(gap)) for gap in between if gap.strip(b" \t\\\n"))  # Redirections.
+            done = command.words[-1].end
+    return "".join(pieces) + outside(os.fsdecode(source[done:]))

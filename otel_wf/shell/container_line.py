@@ -23,9 +23,6 @@ _SINGULARITY_VALUED = (
     "-B --bind --mount -H --home --pwd --cwd -W --workdir -S --scratch -o --overlay --env --env-file --app "
     "--add-caps --drop-caps --network --network-args --hostname --dns --security --cpus --memory --no-mount"
 )
-# In a shell string's options, as in --user $(id -u). Their brackets must not seem to end the command.
-_SUBSTITUTION = r"\$\((?:pwd|id -[ug])\)"
-_MASK, _UNMASK = str.maketrans("( )", "\ud801\ud802\ud803"), str.maketrans("\ud801\ud802\ud803", "( )")
 
 
 class Option(NamedTuple):
@@ -77,8 +74,9 @@ def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, st
     """The container that a command line starts, if it starts just one, and the name it is given."""
     if not any(runtime in word for word in argv for runtime in RUNTIMES):
         return None, None
-    masked = [re.sub(_SUBSTITUTION, lambda found: found[0].translate(_MASK), word) for word in argv]
-    stages = ([word.translate(_UNMASK) for word in stage] for stage in command_line.stages(masked))
+    stages = command_line.stages(argv, quickly=True)
+    if any(map(command_line.script_of, stages)):  # Its usage is measured only if it is known beforehand.
+        stages = command_line.stages(argv)
     lines = list(filter(None, map(split_line, stages)))
     if len(lines) != 1:
         return None, None

@@ -12,14 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from otel_wf.shell import command_line
+from otel_wf.shell.grammar import Assignment, Redirection, SimpleCommand, events_in
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.named_paths import path_words
 
 _VARIABLE = r"^~(?=/|$)|\$(?:(?P<bare>[A-Za-z_]\w*|\d)|\{(?P<braced>\w+)(?::?[-=](?P<default>[^{}$]*))?\})"
+_BRACES = r"\{(?:(?P<listed>[^{}\s$,]*,[^{}\s$]*)|(?P<first>\d{1,9})\.\.(?P<last>\d{1,9}))\}"
 _OWN_FOLDER = r"""\$\(dirname (?:-- )?"?\$(?:0|\{0\}|\{BASH_SOURCE(?:\[0\])?\})"?\)"""
-_BEFORE_A_COMMAND = ("export", "local", "readonly", "declare", "if", "then", "else", "elif", "do", "!", "{")
 _MOST_VALUES = 100
-_MOST_COMMANDS = 2000
+_MOST_EVENTS = 5000
 _MOST_NESTING = 8
 Variables = dict[str, list[str]]  # A loop's variable has several values.
 
@@ -49,7 +50,7 @@ class _Reader:
     def __init__(self, text_of: Callable[[str, str], str | None]) -> None:
         self.followed = FollowedPaths()
         self._text_of = text_of
-        self._commands = 0
+        self._events = 0
 
     def command(self, words: Sequence[list[str]], variables: Variables, depth: int) -> None:
         cwd, first = variables["PWD"][0], [values[0] for values in words]
@@ -92,40 +93,23 @@ class _Reader:
             self._script(text, inner, depth + 1)
 
     def _script(self, text: str, variables: Variables, depth: int) -> None:
-        text = re.sub(_OWN_FOLDER, "${0}/..", re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text))
-        words: list[str] = []
         outer_folders: list[list[str]] = []
-        redirection = None
-        for word in (*command_line.shell_words(text), ";"):
-            if re.fullmatch(r"[<>&|]*[<>][&|]?", word):
-                redirection = word
-            elif re.fullmatch(r"[();<>|&\n]+", word):
-                self._simple_command(words, variables, depth)
-                words, redirection = [], None
-                for character in word:
-                    if character == "(":
-                        outer_folders.append(variables["PWD"])
-                    elif character == ")" and outer_folders:
-                        variables["PWD"] = outer_folders.pop()
-            elif redirection:
-                self._redirect(redirection, _expanded(word, variables), variables["PWD"][0])
-                redirection = None
+        for event in events_in(text):
+            self._events += 1
+            if self._events > _MOST_EVENTS:
+                return
+            if isinstance(event, SimpleCommand):
+                self.command([_expanded(word.value, variables) for word in event.words], variables, depth)
+            elif isinstance(event, Assignment):
+                self._assign(
+                    event.name, [v for value in event.values for v in _expanded(value, variables)], variables
+                )
+            elif isinstance(event, Redirection):
+                self._redirect(event.operator, _expanded(event.target, variables), variables["PWD"][0])
+            elif event.begins:
+                outer_folders.append(variables["PWD"])
             else:
-                words.append(word)
-
-    def _simple_command(self, words: list[str], variables: Variables, depth: int) -> None:
-        self._commands += 1
-        if self._commands > _MOST_COMMANDS:
-            return
-        while words and (words[0] in _BEFORE_A_COMMAND or re.match(r"[A-Za-z_]\w*=", words[0])):
-            name, equals, value = words.pop(0).partition("=")
-            if equals:
-                self._assign(name, _expanded(value, variables), variables)
-        expanded = [_expanded(word, variables) for word in words]
-        if words[:1] == ["for"] and len(words) > 3:
-            self._assign(words[1], [value for values in expanded[3:] for value in values], variables)
-        elif words:
-            self.command(expanded, variables, depth)
+                variables["PWD"] = outer_folders.pop()
 
     def _assign(self, name: str, values: list[str], variables: Variables) -> None:
         if name != "PWD":
@@ -150,7 +134,7 @@ class _Reader:
 
 def _expanded(word: str, variables: Variables) -> list[str]:
     """A variable that is not known stays as it is written."""
-    results = [""]
+    results, word = [""], re.sub(_OWN_FOLDER, "${0}/..", re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", word))
     for options in _pieces(word, variables):
         results = [(start + option)[:4096] for start in results for option in options][:_MOST_VALUES]
     return results
@@ -158,10 +142,16 @@ def _expanded(word: str, variables: Variables) -> list[str]:
 
 def _pieces(word: str, variables: Variables) -> Iterator[list[str]]:
     done = 0
-    for found in re.finditer(_VARIABLE, word):
+    for found in re.finditer(f"{_VARIABLE}|{_BRACES}", word):
         yield [word[done : found.start()]]
-        values = variables.get(found["bare"] or found["braced"] or "HOME")
-        yield values or [found[0] if found["default"] is None else found["default"]]
+        if found["listed"]:
+            yield found["listed"].split(",")
+        elif first := found["first"]:
+            numbers = range(int(first), int(found["last"]) + 1)[:_MOST_VALUES]
+            yield [str(number).zfill(len(first)) for number in numbers] or [found[0]]
+        else:
+            values = variables.get(found["bare"] or found["braced"] or "HOME")
+            yield values or [found[0] if found["default"] is None else found["default"]]
         done = found.end()
     yield [word[done:]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import host_path
@@ -29,8 +29,14 @@ def path_words(words: Iterable[str]) -> list[str]:
     """Paths hide in shell strings, in ``--option=path``, ``-Ipath``, ``a,b`` and ``file[option]``."""
     found: dict[str, None] = {}
     for word in words:
-        quoted = command_line.shell_words(word) if re.search(r"""['"\\]""", word) else ()
-        for piece in (word, word.partition("=")[2], *quoted, *re.split(_SEPARATORS, word)):
+        quoted = (text for _, text in re.findall(r"""(['"])(.+?)\1""", word))
+        for piece in (
+            word,
+            word.partition("=")[2],
+            *quoted,
+            *re.split(_SEPARATORS, word),
+            *re.findall(r"^file:(?://)?([^?]+)", word),
+        ):
             if piece.startswith("-"):
                 piece = "" if piece.startswith("--") else piece[2:]
             if piece and len(piece) < 4096 and "\n" not in piece and "\0" not in piece:
@@ -42,12 +48,16 @@ def path_words(words: Iterable[str]) -> list[str]:
 
 def named_paths(launch: Launch) -> list[str]:
     """Every path that the command line may mean, existing or not."""
-    paths = [os.path.normpath(os.path.join(launch.cwd, word)) for word in path_words(launch.argv)]
+    paths = [os.path.normpath(os.path.join(launch.cwd, word)) for word in _words_in(launch.argv)]
     if (container := launch.container) is not None:
-        inside = (os.path.join(container.workdir or "/", word) for word in path_words(container.command))
+        inside = (os.path.join(container.workdir or "/", word) for word in _words_in(container.command))
         paths += filter(None, (host_path(os.path.normpath(path), container) for path in inside))
         paths += [mount.source for mount in container.mounts]
     return list(dict.fromkeys([*filter(None, [launch.stdin.path]), *paths]))
+
+
+def _words_in(argv: Sequence[str]) -> list[str]:
+    return path_words((*argv, *(word for stage in command_line.stages(argv) for word in stage)))
 
 
 def paths_listed_in(text: str, path: str) -> list[str]:

@@ -142,7 +142,7 @@ def why(ran):
         ("sigill", "illegal_instruction", "tool", "SIGILL", "The CPU of"),
         ("allocation", "out_of_memory", "tool", "SIGABRT", "bad_alloc"),
         ("at_the_limit", "out_of_memory", "python", "SIGKILL", "of 200 MiB requested"),
-        ("killed", "killed", "kill", "SIGKILL", "Nothing shows that memory"),
+        ("killed", "killed", "bash", "SIGKILL", "Nothing shows that memory"),
         ("missing", "command_not_found", "no-such-aligner", None, "PATH=/"),
         ("missing_in_shell", "command_not_found", "no-such-sorter", None, "PATH=/usr/bin:/bin"),
         ("timeout", "time_limit", "sleep", "SIGKILL", "200 ms"),

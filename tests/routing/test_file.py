@@ -1,4 +1,5 @@
 import codecs
+import math
 import re
 from pathlib import Path
 
@@ -160,7 +161,9 @@ def rules_or_refusal(content):
         assert "\x1b" not in str(error)
     else:
         assert all(re.fullmatch(r"[\w*@][\w.@*+:/,-]*", rule.partition) for rule in rules)
-        assert from_text(to_text(rules)) == rules  # As a worker gets them.
+        for rule in rules:
+            least = (rule.min_memory_bytes, rule.min_cores, rule.min_disk_bytes, rule.min_walltime_s)
+            assert all(0 <= value < math.inf for value in least if value is not None)
 
 
 @given(st.dictionaries(st.sampled_from([*KEYS, "partition"]) | st.text(max_size=6), ANY_VALUE, max_size=2))

@@ -1,0 +1,126 @@
+"""Reads a shell script with tree-sitter-bash. Import this only when a command has failed."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import tree_sitter
+import tree_sitter_bash
+from tree_sitter import Node
+
+_LANGUAGE = tree_sitter.Language(tree_sitter_bash.language())
+_MOST_BYTES = 200_000
+_DEEPEST = 100
+_IN_ANOTHER_SHELL = ("subshell", "command_substitution", "process_substitution")
+_NO_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "subshell", "comment")
+
+
+class Word(NamedTuple):
+    value: str  # Without its quotes. Variables and substitutions stay as they are written.
+    start: int  # In the script's bytes.
+    end: int
+
+
+class SimpleCommand(NamedTuple):
+    words: list[Word]
+    fills_a_word: bool  # It is in another command's ``$(...)``, so its status is lost.
+    after_or: bool
+
+
+class Assignment(NamedTuple):
+    name: str
+    values: list[str]  # A loop's variable has several.
+
+
+class Redirection(NamedTuple):
+    operator: str
+    target: str
+
+
+class Subshell(NamedTuple):
+    begins: bool
+
+
+Event = SimpleCommand | Assignment | Redirection | Subshell
+
+
+@lru_cache(maxsize=32)
+def events_in(script: str) -> tuple[Event, ...]:
+    """In the order in which they would happen if every branch were taken. What cannot be read is skipped."""
+    source = os.fsencode(script)[:_MOST_BYTES]
+    # The grammar stops at a NUL or at bytes that are not UTF-8. Words are cut from the true source.
+    tree = tree_sitter.Parser(_LANGUAGE).parse(re.sub(rb"[\0\x80-\xff]", b"_", source))
+    return tuple(_Reader(source).events(tree.root_node, 0, False))
+
+
+def simple_commands(script: str) -> list[SimpleCommand]:
+    return [event for event in events_in(script) if isinstance(event, SimpleCommand)]
+
+
+class _Reader:
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+        self._latest: list[Word] = []
+
+    def events(self, node: Node, depth: int, fills_a_word: bool) -> Iterator[Event]:
+        kind, field = node.type, node.child_by_field_name
+        if kind in _IN_ANOTHER_SHELL:
+            yield Subshell(True)
+        if kind == "for_statement" and (variable := field("variable")):
+            yield Assignment(
+                self._text(variable), list(map(self._value, node.children_by_field_name("value")))
+            )
+        for child in _children(node) if depth < _DEEPEST else ():
+            is_word = kind in (
+                "command",
+                "file_redirect",
+                "test_command",
+                "heredoc_redirect",
+            ) and child.type not in (*_NO_WORDS, "process_substitution", "pipeline", "command", "list")
+            yield from self.events(child, depth + 1, fills_a_word or is_word)
+        if kind == "command" and field("name"):
+            self._latest = words = [
+                self._word(child) for child in node.named_children if child.type not in _NO_WORDS
+            ]
+            whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
+            yield SimpleCommand(
+                words, fills_a_word, bool(whole.prev_sibling and whole.prev_sibling.type == "||")
+            )
+        elif kind == "variable_assignment" and (name := field("name")):
+            yield Assignment(self._text(name), [self._value(value) if (value := field("value")) else ""])
+        elif kind == "file_redirect" and (targets := node.children_by_field_name("destination")):
+            yield Redirection(next(c.type for c in node.children if not c.is_named), self._value(targets[0]))
+            self._latest += map(self._word, targets[1:])  # The grammar puts a command's later words here.
+        if kind in _IN_ANOTHER_SHELL:
+            yield Subshell(False)
+
+    def _word(self, node: Node) -> Word:
+        return Word(self._value(node), node.start_byte, node.end_byte)
+
+    def _value(self, node: Node) -> str:
+        text = self._text(node)
+        if node.type in ("concatenation", "command_name"):
+            return "".join(map(self._value, node.children))
+        if node.type == "raw_string":
+            return text[1:-1]
+        if node.type == "string":
+            return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", text[1:-1])
+        if node.type == "ansi_c_string":
+            return codecs.decode(os.fsencode(text[2:-1]), "unicode_escape", "replace")
+        return re.sub(r"\\(?:\n|(.))", r"\1", text) if node.type == "word" else text
+
+    def _text(self, node: Node) -> str:
+        return os.fsdecode(self._source[node.start_byte : node.end_byte])
+
+
+def _children(node: Node) -> list[Node]:
+    """``a && b && c`` nests to the left, as deep as it is long."""
+    later: list[Node] = []
+    while node.type == "list" and node.named_child_count > 1 and node.named_children[0].type == "list":
+        node, later = node.named_children[0], [*node.named_children[1:], *later]
+    return [*node.named_children, *later]
