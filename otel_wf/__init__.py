@@ -6,7 +6,8 @@ Python process of an instrumented run imports this package.
 
 from __future__ import annotations
 
-__version__ = "0.1.0"
+from otel_wf.version import __version__ as __version__
+
 __all__ = ["hint", "instrument", "task", "uninstrument"]
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of activation.

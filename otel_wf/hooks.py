@@ -22,6 +22,7 @@ class Seam(NamedTuple):
     hook: str  # "module:function", imported on the first call so that unused hooks cost nothing
     purpose: str  # What is lost without it.
     optional: bool = False  # Only some supported versions have it.
+    per_object: bool = False  # Subclasses or instances define it anew, so a hook gives ``patch_object`` each.
 
 
 class Call:
@@ -87,7 +88,7 @@ class Patches:
 
     def apply(self) -> None:
         self._wanted = True
-        for name in dict.fromkeys(seam.module for seam in self.seams):
+        for name in dict.fromkeys(seam.module for seam in self.seams if not seam.per_object):
             if name in sys.modules:
                 self._patch_module(name)
             elif name not in self._watched:
@@ -107,16 +108,14 @@ class Patches:
 
     def _patch_module(self, module: str) -> None:
         for seam in self.seams:
-            if self._wanted and seam.module == module and seam not in self._undo:
+            if self._wanted and seam.module == module and not seam.per_object and seam not in self._undo:
                 with guard(f"patching {seam.target}"):
                     self._patch(seam)
 
     def _patch(self, seam: Seam) -> None:
         found = locate(seam)
         if found is None:
-            if not seam.optional:
-                message = f"{seam.module} has no {seam.target} in this version, so we lack: {seam.purpose}"
-                warn_once(seam.purpose, message)
+            _warn_of_missing(seam)
             return
         owner, name = found
         original = vars(owner).get(name)  # None where a class inherits it.
@@ -132,15 +131,25 @@ class Patches:
         self._undo[seam] = (owner, name, original, patched)
 
 
-def patch_object(instance: object, method: str, hook: str) -> None:
-    """For a method that each of many classes defines anew. The patch lasts as long as the object."""
-    original = getattr(instance, method)
+def patch_object(instance: object, seam: Seam) -> None:
+    """The patch lasts as long as the object."""
+    method = seam.target.rpartition(".")[2]
+    original = getattr(instance, method, None)
+    if original is None:
+        return _warn_of_missing(seam)
 
     @wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        return call_through(hook, Call(original, instance, args, kwargs))
+        return call_through(seam.hook, Call(original, instance, args, kwargs))
 
-    setattr(instance, method, patched)
+    return setattr(instance, method, patched)
+
+
+def _warn_of_missing(seam: Seam) -> None:
+    if not seam.optional:
+        warn_once(
+            seam.purpose, f"{seam.module} has no {seam.target} in this version, so we lack: {seam.purpose}"
+        )
 
 
 def locate(seam: Seam) -> tuple[Any, str] | None:

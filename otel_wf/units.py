@@ -12,7 +12,7 @@ from otel_wf.errors import UserError
 if TYPE_CHECKING:
     from decimal import Decimal
 
-KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+KIB, MIB, GIB = 2**10, 2**20, 2**30
 NS_PER_S = 10**9
 NOT_MEASURED = "not measured"
 

@@ -8,6 +8,7 @@ os.environ["OTEL_WF_STRICT"] = "1"
 
 from hypothesis import settings
 
+from tests.support.agreement import assert_failures_agree
 from tests.support.workspace import Workspace
 
 pytest_plugins = ["tests.support.containers", "tests.support.receiver", "tests.support.slurm"]
@@ -21,13 +22,15 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 @pytest.fixture
 def workspace(tmp_path):
-    return Workspace(tmp_path)
+    yield Workspace(tmp_path)
+    assert_failures_agree(tmp_path / ".otel-wf")
 
 
 @pytest.fixture(scope="module")
 def module_workspace(tmp_path_factory):
     """For one run that several tests look at."""
-    return Workspace(tmp_path_factory.mktemp("module"))
+    yield Workspace(path := tmp_path_factory.mktemp("module"))
+    assert_failures_agree(path / ".otel-wf")
 
 
 def pytest_sessionfinish(session):

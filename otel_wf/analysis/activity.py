@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.reader import RunState
+from otel_wf.recording.leader_state import read_leader_states
+from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.units import NS_PER_S, format_duration
@@ -46,12 +48,13 @@ def command_line(span: Span) -> str:
     return shlex.join(arguments) if arguments else span.text(attr.PROGRAM) or span.name
 
 
-def dead_leader_notice(state: RunState, now_ns: int) -> str | None:
-    if not state.leader_dead or state.leader is None:
+def dead_leader_notice(recording: Recording) -> str | None:
+    leader = next(reversed(read_leader_states(recording.folder).values()), None)
+    if leader is None or not leader.dead:
         return None
-    silent_s = max(0, now_ns - state.leader.beat_ns) / NS_PER_S
+    silent_s = max(0, time.time_ns() - leader.beat_ns) / NS_PER_S
     return (
-        f"The leader is dead: process {state.leader.pid} on {state.leader.host} was last seen "
+        f"The leader is dead: process {leader.pid} on {leader.host} was last seen "
         f"{format_duration(silent_s)} ago and recorded no end. Nothing new will be started, and work shown "
         "as queued or running may have stopped. Restart the workflow (in Toil, with --restart)."
     )

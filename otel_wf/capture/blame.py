@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from otel_wf.capture.command import Command
 from otel_wf.capture.exceptions import chain_of
 from otel_wf.conventions import attributes as attr
+from otel_wf.diagnosis.culprit import with_culprit
+from otel_wf.diagnosis.facts import Facts
 
 # A job raises these for its own bugs. Others are how wrappers report a tool's failure.
 _OWN_FAULTS = (
@@ -41,7 +43,7 @@ def blamed(error: BaseException, failed: Sequence[Command], last_success: Comman
     together = [c for c in failed if (c.span.end_ns or 0) >= last.span.start_ns]
     if crashed := [command for command in together if attr.INCIDENT_ID in command.span.attributes]:
         return crashed[0]
-    program = last.span.text(attr.FAILED_PROGRAM) or last.span.name
+    program = with_culprit(Facts.of(last.span.attributes)).program or last.span.name
     said, code = str(error), abs(last.returncode or 0)
     named = re.search(rf"(?<!\w){re.escape(program)}(?!\w)|(?i:exit|code|status)\D{{0,12}}{code}\b", said)
     if any(isinstance(each, subprocess.SubprocessError) for each in errors):

@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Protocol
 
 from otel_wf import guard as guards
 from otel_wf.capture.usage import system
 from otel_wf.guard import guard
 from otel_wf.recording.files import CannotRecord, append
+from otel_wf.recording.store import Store
 from otel_wf.threads import Thread
 
 RELAY_EVERY_S = 60.0
-
-
-class Store(Protocol):
-    """What an engine's store offers a worker and the leader."""
-
-    def send(self, journal_name: str, lines: bytes) -> None:
-        """Get these lines to the leader."""
-
-    def upload(self, blocks: Iterable[bytes]) -> str:
-        """Keep a file for the leader, and return its ID."""
-
-    def read(self, file_id: str) -> AbstractContextManager[IO[bytes]]: ...
-
-    def delete(self, file_id: str) -> None: ...
 
 
 class FileChannel:

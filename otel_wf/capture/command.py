@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.streams import PipeTail, StreamEnd
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.capture.usage.totals import Totals
 from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import journal_only
 from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.start import note_start
 from otel_wf.quiet_files import file_tail
 from otel_wf.recording import journal
 from otel_wf.recording.span import Attributes, Span, new_trace_id
 from otel_wf.shell import command_line
+from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import parse_container
 from otel_wf.shell.launch import Launch, Stream
 from otel_wf.text import signal_name
 from otel_wf.units import MIB
-
-if TYPE_CHECKING:
-    from otel_wf.capture.task import Task
-    from otel_wf.diagnosis.culprit import Culprit
 
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
@@ -36,16 +33,10 @@ SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspi
 _INHERIT = StreamEnd("inherit")
 
 
-def program_name(word: str) -> str:
-    """A whole command line passed by mistake as the program must not become a name, arguments and all."""
-    is_line = re.match(r"[\w.+-]+ +\S", word) and not word.startswith(".")
-    return os.path.basename(word.split()[0] if is_line else re.split(r" +[-/]", word)[0])
-
-
 class Command:
     def __init__(
         self,
-        task: Task,
+        task: TaskScope,
         argv: Sequence[str],
         cwd: str,
         environment: Mapping[str, str],
@@ -70,12 +61,12 @@ class Command:
         self.stdin_data: bytes | str | None = None
         self.stderr_data: bytes | None = None
         self.stderr_pipe: PipeTail | None = None
-        self.stderr_text: str | None = None  # This and the culprit are set if it fails.
-        self.culprit: Culprit | None = None
+        self.stderr_text: str | None = None  # Set if it fails.
         self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
         self.meter = CommandMeter(self._daemon_container(container_name))
         self._end_ns: int | None = None
         self._gone = False
+        self._note: str | None = None  # Why it has no status.
         self.worker_memory = system.read_memory(os.getpid())
         self.span = self._open_span()
         self.start = note_start(self.mentions, cwd, task.scratch)
@@ -85,14 +76,12 @@ class Command:
         if not self.meter.container:
             self.meter.pid = pid
         self.span = self.span.with_attributes({attr.PID: pid})
-        self.task.watch(self)
         whole = self.task.worker.redactor.arguments(self.argv) if self.container else None
-        self.task.worker.write(journal.Draft(self.span.with_attributes({attr.LAUNCH_ARGS: whole})))
+        self.task.worker.write(journal.Draft(self.span.with_attributes({journal_only.LAUNCH_ARGS: whole})))
 
     def exited(self, returncode: int | None, totals: Totals | None = None, max_rss_bytes: int = 0) -> None:
         """Keep the result. This is quick, since the job is about to be told its child's status."""
         self.returncode = returncode
-        self.task.unreaped.pop(self.pid or 0, None)
         self._end_ns = self.meter.exit_seen_ns or time.time_ns()
         own_rss = worker_bytes = 0
         if totals is not None and not self.meter.container:
@@ -111,7 +100,10 @@ class Command:
         return self._end_ns is not None
 
     def has_vanished(self) -> bool:
-        """Python reaps a Popen that nobody waits for in private. Twice, since it may be in our hook now."""
+        """Python reaps a Popen that nobody waits for without passing our hooks, and its process is then gone.
+
+        So is that of a command which a hook is just finishing. Two looks in a row tell them apart.
+        """
         gone = self.pid is not None and not self.waiters and system.read_process(self.pid) is None
         was_gone, self._gone = self._gone, gone
         return gone and was_gone
@@ -127,57 +119,41 @@ class Command:
         if len(self.stdin_data or b"") > SMALL_STDIN_BYTES:
             self.stdin_data = None
 
-    def finish(self, note: str | None = None) -> None:
-        if self.task.commands.pop(self.span.span_id, None) is None:
-            return
+    def close(self) -> bool:
+        """Ends its span. Returns whether it succeeded, or is not known to have failed."""
         usage, code = self.meter.usage(), self.returncode
-        if note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
+        if self._note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
             usage = replace(usage, partial=True)
         ending = {
             attr.EXIT_CODE: code if code is not None and code >= 0 else None,
             attr.SIGNAL: signal_name(-code) if code is not None and code < 0 else None,
-            attr.PROCESS_NOTE: note,
+            attr.PROCESS_NOTE: self._note,
         }
-        self.span = self.span.with_attributes({**usage.attributes(), **ending})
-        self.span = self.span.ended(self._end_ns or time.time_ns())
+        self.span = self.span.with_attributes({**usage.attributes(), **ending}).ended(
+            self._end_ns or time.time_ns()
+        )
         if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
             self.task.meter.disk.measure()
-        succeeded = code is None or (self.tool.succeeded(code) if self.tool else code == 0)
-        if succeeded and self.spawn_error is None:
-            self.task.last_command = self
+        succeeded = self.spawn_error is None and (
+            code is None or (self.tool.succeeded(code) if self.tool else code == 0)
+        )
+        if succeeded:
             self.release_stdin()
-            if self.tool:  # Not final yet: the engine may find an output missing.
-                self.task.provisional.append(self)
-            self.task.worker.write(
-                *self._stage_records(), (journal.Draft if self.tool else journal.Final)(self.span)
-            )
-        else:
-            self.task.worker.write(journal.Draft(self.span))
-            with system.excluded_from_usage():
-                self.task.failures.command_failed(self)
-            self.task.worker.write(*self._stage_records())
+        return succeeded
 
-    def failed_to_start(self, error: BaseException) -> None:
-        self.spawn_error = error
-        self._end_ns = time.time_ns()
-        self.task.commands[self.span.span_id] = self
-        self.finish()
-
-    def abandon(self) -> None:
-        """The task is ending and has not waited for this command. Look, but leave it to be waited for."""
+    def look_without_waiting(self) -> None:
+        """The job has not waited for it, and must still be able to."""
         if self.has_exited:
-            return self.finish()
-        note: str | None = "still running when the task ended"
-        code = None
+            return
+        self._note, code = "still running when the task ended", None
         if self.pid is not None and hasattr(os, "waitid"):
             try:
                 if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                    code, note = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1), None
+                    code, self._note = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1), None
             except ChildProcessError:
-                note = "its exit status was collected where otel-wf cannot see it"
+                self._note = "its exit status was collected where otel-wf cannot see it"
                 self.meter.exit_seen_ns = self.meter.exit_seen_ns or self.meter.last_seen_ns
         self.exited(code)
-        return self.finish(note)
 
     def stderr_tail(self) -> bytes | None:
         if self.tool and self.tool.stderr_path and (written := file_tail(self.tool.stderr_path)):
@@ -236,7 +212,7 @@ class Command:
         sources = (mount.source for mount in self.container.mounts)
         return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
 
-    def _stage_records(self) -> list[journal.Final]:
+    def stage_records(self) -> list[journal.Final]:
         spans = []
         for stage in list(self.meter.stages.values()):
             if self.tool and self.meter.container and stage.arguments == _TOILS_MONITOR:
@@ -250,8 +226,4 @@ class Command:
             }
             span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
             spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
-        culprits = [span for span in spans if span.name == self.span.text(attr.FAILED_PROGRAM)]
-        if len(culprits) == 1 and (signal := self.span.text(attr.SIGNAL)):
-            died = culprits[0].with_attributes({attr.SIGNAL: signal})
-            spans[spans.index(culprits[0])] = replace(died, error=self.span.error)
         return [journal.Final(span) for span in spans]

@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_wf.capture.command import Command
 from otel_wf.capture.streams import StreamEnd
-from otel_wf.capture.subprocess_hooks import users_task
+from otel_wf.capture.subprocess_hooks import task_of, users_task
 from otel_wf.capture.task import Task
 from otel_wf.hooks import Call, Steps
 from otel_wf.quiet_files import TAIL_BYTES
@@ -50,7 +50,7 @@ def begin_container(
         argv += ["--entrypoint", entrypoint[0]]
     streams = StreamEnd("null"), StreamEnd("pipe"), StreamEnd("pipe")
     begun = Command(task, [*argv, image, *entrypoint[1:], *command], os.getcwd(), dict(os.environ), streams)
-    begun.started(None)
+    task.command_started(begun, None)
     return begun
 
 
@@ -72,7 +72,7 @@ def run(call: Call) -> Steps:
     else:
         command.spawn_error = call.error
         command.exited(None)
-    command.finish()
+    task.finish(command)
 
 
 def wait(call: Call) -> Steps:
@@ -84,7 +84,7 @@ def wait(call: Call) -> Steps:
             if command.returncode:
                 with contextlib.suppress(OSError):  # It has been removed, or its log driver keeps nothing.
                     command.stderr_data = call.instance.logs(stdout=False, tail=200)[-TAIL_BYTES:]
-            command.finish()
+            task_of(command).finish(command)
 
 
 def _words(value: str | Sequence[str] | None) -> list[str]:

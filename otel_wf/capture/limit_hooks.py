@@ -5,14 +5,14 @@ from __future__ import annotations
 import resource
 
 from otel_wf import address_space
-from otel_wf.capture import current
+from otel_wf.capture.task import current_task
 from otel_wf.hooks import Call, Steps
 
 _asked_for: dict[tuple[int, ...], tuple[int, ...]] = {}  # By the limits that were set in their place.
 
 
 def set_limit(call: Call) -> None:
-    task = current.task()
+    task = current_task()
     # A fork is mostly about to run a program, which has none of our threads.
     if (
         call.args[:1] != (resource.RLIMIT_AS,)

@@ -10,10 +10,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from otel_wf.capture.channel import RelayChannel, Store
+from otel_wf.capture.channel import RelayChannel
 from otel_wf.capture.command import Command
-from otel_wf.capture.task import Task
+from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.usage import system
+from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.exit_status import shell_status
+from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.blobs import remove_work
 from otel_wf.incidents.copying import NoRoom, Room, blocks_of
 from otel_wf.incidents.host import describe_program, this_host
@@ -24,7 +27,6 @@ from otel_wf.incidents.saving import (
     IncidentSaver,
     ended_export,
     incident_of,
-    linked_to_export,
     not_copied,
     redacted_launch,
 )
@@ -32,23 +34,26 @@ from otel_wf.incidents.start import Start
 from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.recording import journal
 from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.incident_links import with_incident
 from otel_wf.recording.span import Span
+from otel_wf.recording.store import Store
 from otel_wf.settings import SavePolicy
+from otel_wf.shell.command_line import program_name
 from otel_wf.shell.launch import Launch
 
 
-def save_policy(task: Task) -> SavePolicy:
+def save_policy(task: TaskScope) -> SavePolicy:
     return SavePolicy(*task.worker.assignment.export)
 
 
-def outbox(task: Task) -> RunFolder:
+def outbox(task: TaskScope) -> RunFolder:
     """Where the task saves inputs: the run's folder, or one beside its own if it cannot see that."""
     if isinstance(task.worker.channel, RelayChannel) and task.scratch:
         return RunFolder(Path(task.scratch).with_name(f"otel-wf-{task.span.span_id}"))
     return RunFolder(Path(task.worker.assignment.folder))
 
 
-def tidy_up(task: Task) -> None:
+def tidy_up(task: TaskScope) -> None:
     run = outbox(task)
     remove_work(run, task.span.span_id)
     if run.path != Path(task.worker.assignment.folder):
@@ -61,7 +66,8 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
         tuple(redacted_launch(stage.launch(), task.worker.redactor) for stage in stages),
         command.returncode,
     )
-    names = command.culprit.programs if command.culprit else ()
+    names = culprit_of(Facts.of(command.span.attributes))[0]
+    span, export = _with_incident(task, command.span)
     search_path = None if command.container else command.environment.get("PATH", os.defpath)
     no_folder = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.isdir(command.cwd)
     no_folder = no_folder and os.fsdecode(getattr(error, "filename", None) or "") != command.argv[0]
@@ -72,11 +78,11 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
 
     incident = replace(
         with_programs(
-            incident_of(command.span, task.span, this_host()),
-            tuple(Program(os.path.basename(n)) for n in names),
+            incident_of(span, task.span, this_host()),
+            tuple(Program(program_name(n)) for n in names),
         ),
         launches=launches,
-        exit_status=code if code is None or code >= 0 else 128 - code,
+        exit_status=None if code is None else shell_status(code),
         stderr_tail=command.stderr_text,
         stderr_path=command.tool.stderr_path if command.tool else None,
         exception=exception,
@@ -105,10 +111,11 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
         )
         return with_programs(incident, tuple(programs)), finder.found()
 
-    return _export(task, command.span, incident, find)
+    return _save(task, span, export, incident, find)
 
 
-def save_task(task: Task, span: Span) -> Span:
+def save_task(task: TaskScope, span: Span) -> Span:
+    span, export = _with_incident(task, span)
     incident, unread = incident_of(span, span, this_host()), task.unread_inputs()
 
     def find(step: Callable[[], None], own_only: bool) -> tuple[Incident, Found]:
@@ -116,7 +123,7 @@ def save_task(task: Task, span: Span) -> Span:
         finder.add_task(task.files.staged, unread)
         return incident, finder.found()
 
-    return _export(task, span, incident, find)
+    return _save(task, span, export, incident, find)
 
 
 def _stdin_is_lost(command: Command, launch: Launch) -> bool:
@@ -131,12 +138,13 @@ def _stdin_is_lost(command: Command, launch: Launch) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
-def _export(task: Task, span: Span, incident: Incident, find: Find) -> Span:
+def _with_incident(task: TaskScope, failed: Span) -> tuple[Span, Span]:
+    return with_incident(failed, task.span, RunFolder(Path(task.worker.assignment.folder)), time.time_ns())
+
+
+def _save(task: TaskScope, span: Span, export: Span, incident: Incident, find: Find) -> Span:
     worker, policy, place = task.worker, save_policy(task), outbox(task)
-    if policy.mode == "off":
-        return span
     run = RunFolder(Path(worker.assignment.folder))
-    span, export = linked_to_export(span, task.span, incident, run)
     with Watchdog(system.excluded_from_usage) as watchdog:
         worker.write(journal.Draft(span), journal.Draft(export))  # The process may be killed during the copy.
         worker.channel.hurry()
@@ -152,7 +160,7 @@ def _export(task: Task, span: Span, incident: Incident, find: Find) -> Span:
     return span
 
 
-def _relayed(task: Task, store: Store, incident: Incident, home: Path, watchdog: Watchdog) -> Incident:
+def _relayed(task: TaskScope, store: Store, incident: Incident, home: Path, watchdog: Watchdog) -> Incident:
     """Leaves the incident in the engine's store, whose disk the run needs too."""
     uploaded: dict[str | None, str] = {}
     store_folder = Path((incident.job_store or "").removeprefix("file:"))

@@ -10,11 +10,11 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
-from otel_wf.capture import current, streams
+from otel_wf.capture import streams
 from otel_wf.capture.command import Command
-from otel_wf.capture.task import Task
+from otel_wf.capture.task import Task, current_task, running
 from otel_wf.capture.traceparent import traceparent_for
 from otel_wf.capture.usage import reaping
 from otel_wf.capture.usage import system as machine
@@ -33,7 +33,7 @@ _last_environment: tuple[object, dict[str, str]] = (None, {})
 
 def users_task() -> Task | None:
     """The current task, unless the command that is being started is the engine's own housekeeping."""
-    task = current.task()
+    task = current_task()
     frame: FrameType | None = sys._getframe(1)
     while task is not None and frame is not None:
         module = frame.f_globals.get("__name__") or ""
@@ -46,6 +46,10 @@ def users_task() -> Task | None:
                 return task if verdict else None
         frame = frame.f_back
     return task
+
+
+def task_of(command: Command) -> Task:
+    return cast(Task, command.task)
 
 
 def spawn(call: Call) -> Steps:
@@ -86,11 +90,11 @@ def spawn(call: Call) -> Steps:
         yield
     if call.error is not None:
         if isinstance(call.error, OSError):
-            command.failed_to_start(call.error)
+            task.command_did_not_start(command, call.error)
         return
     popen = call.instance
     setattr(popen, _COMMAND, command)
-    command.started(popen.pid)
+    task.command_started(command, popen.pid)
     if popen.stdout is not None:
         command.stdout_inode = os.fstat(popen.stdout.fileno()).st_ino
     if pipe := popen.stdout if stderr.kind == "stdout" else popen.stderr:
@@ -136,7 +140,7 @@ def communicate(call: Call) -> Steps:
 
 def waitpid(call: Call) -> Steps:
     pid, options = call.args if len(call.args) == 2 else (-1, 0)
-    is_ours = any(task.unreaped for task in current.running) if pid == -1 else _unreaped(pid)
+    is_ours = any(task.unreaped for task in running) if pid == -1 else _unreaped(pid)
     if options not in (0, os.WNOHANG) or not is_ours:
         return
     reaped: list[reaping.Reaped] = []
@@ -150,7 +154,7 @@ def waitpid(call: Call) -> Steps:
     if reaped and (command := _unreaped(reaped[0].pid)):
         command.exited(os.waitstatus_to_exitcode(reaped[0].status), *reaped[0][2:])
         if not command.waiters:
-            command.finish()
+            task_of(command).finish(command)
 
 
 def system(call: Call) -> Steps:
@@ -162,7 +166,7 @@ def system(call: Call) -> Steps:
     ends = streams.describe(None, 0), streams.describe(None, 1), streams.describe(None, 2)
     command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), _environment(), ends)
     alone, number = not task.commands, task.commands_begun
-    command.started(None)
+    task.command_started(command, None)
     before, io_before = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals()
     with traceparent_for(command, None):
         yield
@@ -175,12 +179,12 @@ def system(call: Call) -> Steps:
         cpu_of(after, io).minus(cpu_of(before)) if alone else None,
         max_rss_bytes(after) if after.ru_maxrss > before.ru_maxrss else 0,
     )
-    command.finish()
+    task.finish(command)
 
 
 def remove(call: Call) -> None:
     """The file may be a failed command's input, or part of a disk peak between two samples."""
-    task = current.task()
+    task = current_task()
     if task is not None and not task.in_fork and call.args:
         try:
             size_bytes = os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size
@@ -191,7 +195,7 @@ def remove(call: Call) -> None:
         if task.has_failures:
             folder = call.kwargs.get("dir_fd")
             above = _absolute(None) if folder is None else os.path.realpath(f"/proc/self/fd/{folder}")
-            task.failures.before_removal([os.path.normpath(os.path.join(above, os.fsdecode(call.args[0])))])
+            task.before_removal([os.path.normpath(os.path.join(above, os.fsdecode(call.args[0])))])
     return None
 
 
@@ -209,35 +213,33 @@ def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
     if task.has_failures and re.search(r"(?:^|[\s/;&|])rm ", " ".join(argv)):
         from otel_wf.shell.named_paths import path_words
 
-        task.failures.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
+        task.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
 
 
 def close_range(call: Call) -> Steps:
     """The job would close a descriptor that the sampler has open, and the sampler then the job's next one."""
     with contextlib.ExitStack() as paused:
-        for task in current.running:
+        for task in running:
             if not task.in_fork:
                 paused.enter_context(task.sampler.paused())
         yield
 
 
 def _unreaped(pid: int) -> Command | None:
-    return next((command for task in current.running if (command := task.unreaped.get(pid))), None)
+    found = (task.unreaped.get(pid) for task in running)
+    return next((command for command in found if command and not command.has_exited), None)
 
 
 def _open_command(popen: Any) -> Command | None:
     command: Command | None = vars(popen).get(_COMMAND)
-    return command if command is not None and command.span.span_id in command.task.commands else None
+    return command if command is not None and command.span.span_id in task_of(command).commands else None
 
 
 def _after_waiting(command: Command, popen: Any) -> None:
     command.waiters -= 1
     if popen.returncode is None or command.waiters:
         return
-    if command.has_exited:
-        command.finish()
-    else:
-        command.abandon()  # Popen says 0 for a child that something else has reaped.
+    task_of(command).abandon(command)  # Not Popen's status: it says 0 for a child that something else reaped.
 
 
 def _environment() -> dict[str, str]:

@@ -8,10 +8,13 @@ import re
 import shutil
 from collections.abc import Callable, Mapping
 
-from otel_wf.capture.command import Command, program_name
-from otel_wf.capture.task import Task
+from otel_wf.capture.command import Command
+from otel_wf.capture.scope import TaskScope
 from otel_wf.conventions import attributes as attr
-from otel_wf.diagnosis.culprit import find_culprit, runs_others, timeout_s
+from otel_wf.conventions import journal_only
+from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
+from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.host import this_host
 from otel_wf.incidents.inputs import Kept
 from otel_wf.incidents.watchdog import Stopped, Watchdog
@@ -20,11 +23,8 @@ from otel_wf.recording.span import Span, Value
 from otel_wf.redaction.files import is_credential_file, learn_from_file
 from otel_wf.shell import command_line
 from otel_wf.shell.named_paths import named_paths
-from otel_wf.text import signal_name
 from otel_wf.units import format_size
 
-_SPAN_TAIL_CHARACTERS = 2000
-_DOCKERS_OWN_FAILURE = 125
 _MOST_EMPTY = 20
 
 
@@ -47,39 +47,34 @@ def stderr_text(command: Command, own: Mapping[str, Kept]) -> str | None:
 
 
 def of_command(command: Command, own: Mapping[str, Kept]) -> Span:
-    task, span, redactor = command.task, command.span, command.task.worker.redactor
+    task, redactor, error = command.task, command.task.worker.redactor, command.spawn_error
     command.stderr_text = stderr = stderr_text(command, own)
-    running = {
-        stage.process.pid: redactor.text(stage.arguments[0]) for stage in command.meter.stages.values()
-    }
-    words = redactor.arguments(command.words or command.argv)
+    status, limit_s = command.returncode or 0, command.tool.time_limit_s if command.tool else None
     search_path = command.environment.get("PATH", os.defpath)
-    relays = (command.returncode or 0) > 128 and (
-        bool(command.container or running) or runs_others(command.argv, command.cwd, search_path)
+    seen = [
+        f"{stage.process.pid} {redactor.text(stage.arguments[0])}" for stage in command.meter.stages.values()
+    ]
+    may_relay = relayed_signal(status) is not None
+    span = command.span.with_attributes(
+        {
+            # A shell's report of a long pipe can be long.
+            attr.STDERR_TAIL: stderr[-(8000 if may_relay else 2000) :] if stderr else None,
+            attr.EXCEPTION_TYPE: type(error).__name__ if error else None,
+            attr.EXCEPTION_MESSAGE: redactor.text(str(error)) if error else None,
+            attr.TOOL_TIME_LIMIT: limit_s if limit_s and (command.span.duration_s or 0) >= limit_s else None,
+            attr.REQUEST_MEMORY: task.span.integer(attr.REQUEST_MEMORY),
+            attr.OOM_KILLS: None if task.in_fork else task.meter.usage().oom_kills,
+            attr.EMPTY_INPUTS: _empty_inputs(command) or None,
+            attr.SEARCH_PATH: search_path
+            if (error or status == NOT_FOUND) and not command.container
+            else None,
+            journal_only.LAUNCHER: redactor.text(command.executable or command.argv[0]),
+            journal_only.RELAYS_SIGNALS: may_relay
+            and bool(command.container or seen or _runs_others(command, search_path)),
+            journal_only.PROGRAMS_SEEN: seen,
+            journal_only.WORKER_RSS: command.worker_memory.rss_bytes if task.owns_process else None,
+        }
     )
-    command.culprit = culprit = find_culprit(words, command.returncode, stderr or "", running, relays=relays)
-    if command.spawn_error is not None or _runtime_failed(command):
-        command.culprit = culprit = culprit._replace(
-            programs=(redactor.text(command.executable or command.argv[0]),)
-        )
-    names = [program_name(program) for program in culprit.programs]
-    error = command.spawn_error
-    limit_s = timeout_s(words, command.returncode) or (command.tool.time_limit_s if command.tool else None)
-    facts: dict[str, Value | None] = {
-        attr.STDERR_TAIL: stderr[-_SPAN_TAIL_CHARACTERS:] if stderr else None,
-        attr.SIGNAL: signal_name(culprit.signal) if culprit.signal else None,
-        attr.FAILED_PROGRAM: names[0] if len(names) == 1 else None,
-        attr.CANDIDATES: names if len(names) > 1 else None,
-        attr.EXCEPTION_TYPE: type(error).__name__ if error else None,
-        attr.EXCEPTION_MESSAGE: redactor.text(str(error)) if error else None,
-        attr.TOOL_TIME_LIMIT: limit_s if limit_s and (span.duration_s or 0) >= limit_s else None,
-        attr.REQUEST_MEMORY: task.span.integer(attr.REQUEST_MEMORY),
-        attr.OOM_KILLS: None if task.in_fork else task.usage().oom_kills,
-        attr.EMPTY_INPUTS: _empty_inputs(command) or None,
-    }
-    if (error or command.returncode == command_line.NOT_FOUND_STATUS) and not command.container:
-        facts[attr.SEARCH_PATH] = search_path
-    span = span.with_attributes(facts)
     places = [
         command.cwd,
         command.stdout.path,
@@ -89,13 +84,13 @@ def of_command(command: Command, own: Mapping[str, Kept]) -> Span:
     return span.with_attributes(of_surroundings(task, span, *places))
 
 
-def of_surroundings(task: Task, span: Span, *places: str | None) -> dict[str, Value | None]:
+def of_surroundings(task: TaskScope, span: Span, *places: str | None) -> dict[str, Value | None]:
     """``places`` are where it may have been writing."""
     said = f"{span.text(attr.STDERR_TAIL)} {span.text(attr.EXCEPTION_MESSAGE)}"
     if "No space left" in said or "quota exceeded" in said:
         named = [word.strip("'\":,") for word in said.split()]
         return {attr.FILE_SYSTEM: _fullest([*filter(None, places), *(w for w in named if w[:1] == "/")])}
-    if span.text(attr.SIGNAL) == "SIGILL":
+    if culprit_of(Facts.of(span.attributes))[1] == "SIGILL":
         return {attr.HOST_CPU: this_host().cpu_model}
     if attr.COMMAND_ARGS not in span.attributes:
         return {
@@ -104,14 +99,12 @@ def of_surroundings(task: Task, span: Span, *places: str | None) -> dict[str, Va
     return {}
 
 
-def _runtime_failed(command: Command) -> bool:
-    """The container never started, so the tool inside is not to blame."""
-    if command.container is None:
-        return False
-    if command.meter.container:
-        return command.returncode == _DOCKERS_OWN_FAILURE
-    # Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
-    return bool(re.search(r"FATAL: {3}|ERROR {2}:", command.stderr_text or ""))
+def _runs_others(command: Command, search_path: str) -> bool:
+    word = command.argv[0]
+    path = shutil.which(os.path.join(command.cwd, word) if "/" in word else word, path=search_path)
+    return command_line.runs_others(command.argv) or bool(
+        path and re.match(rb"#!.*sh\b", small_content(path) or b"")
+    )
 
 
 def _empty_inputs(command: Command) -> list[str]:

@@ -1,22 +1,24 @@
-"""One task, from its start to its end."""
+"""One task from its start to its end, and which task the calling code belongs to."""
 
 from __future__ import annotations
 
 import os
 import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from otel_wf import address_space
-from otel_wf.capture import current
-from otel_wf.capture.files import TaskFiles
+from otel_wf.capture.scope import TRACEPARENT, TaskScope
+from otel_wf.capture.seams import PATCHES
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.sampler import Sampler
-from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import journal_only
 from otel_wf.guard import guard
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
@@ -28,19 +30,25 @@ from otel_wf.threads import no_fork
 if TYPE_CHECKING:
     from otel_wf.capture.command import Command
     from otel_wf.capture.failures import Failures
-    from otel_wf.capture.tool import Tool
 
-TRACEPARENT = "TRACEPARENT"
 # Given the module and function that start a command: is it the user's? None asks that one's caller.
 CallerRule = Callable[[str, str], bool | None]
 
+running: list[Task] = []
+_lock = threading.RLock()
+_here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
 
-class Task:
-    """Begins when it is made. ``end`` must follow.
 
-    ``scratch`` is a folder that is the task's alone. A task that does not own the process shares it with
-    other tasks, and has only its commands' usage. Without ``propagate``, commands get no TRACEPARENT.
-    """
+def current_task() -> Task | None:
+    """A thread that a job starts inherits no context, so it belongs to the task that has the process."""
+    if (here := _here.get()) in running:
+        return here
+    owners = [task for task in running if task.owns_process]
+    return owners[0] if len(owners) == 1 else None
+
+
+class Task(TaskScope):
+    """Begins when it is made. ``end`` must follow. The standard library is patched only in between."""
 
     def __init__(
         self,
@@ -52,50 +60,35 @@ class Task:
         propagate: bool = True,
         is_users: CallerRule = lambda module, function: True,
     ) -> None:
-        self.worker = worker
-        self.span = span.with_attributes({attr.TASK_FOLDER: scratch})
-        self.scratch = scratch
-        self.owns_process = owns_process
-        self.propagate = propagate
-        self.is_users = is_users
-        self.files = TaskFiles(self.span, worker)
-        self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
-        self.commands: dict[str, Command] = {}  # The open ones, by span ID.
-        self.last_command: Command | None = None  # The latest that succeeded.
-        self.unreaped: dict[int, Command] = {}  # By PID.
-        self.provisional: list[Command] = []
-        self.commands_begun = 0
-        self.in_fork = False
-        # The IDs and sizes of stored files that the task was given. Asked only if it fails.
-        self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
-        self._failures: Failures | None = None
+        saves_nothing = worker.assignment.export[0] == "off" or None
+        span = span.with_attributes({attr.TASK_FOLDER: scratch, journal_only.SAVES_NOTHING: saves_nothing})
         worker.remember_environment()
-        worker.write(journal.Draft(self.span))
+        worker.write(journal.Draft(span))
         worker.channel.hurry()
-        first = not (worker.tasks_begun or worker.shares_history)
+        super().__init__(worker, span, scratch, owns_process, propagate)
         worker.tasks_begun += 1
-        self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
-        self.sets_traceparent = propagate and owns_process and not current.running
+        self.is_users = is_users
+        self.commands: dict[str, Command] = {}  # The open ones, by span ID.
+        self.unreaped: dict[int, Command] = {}  # By PID.
+        self.last_command: Command | None = None  # The latest that succeeded.
+        self._provisional: list[Command] = []  # Tools that exited well. The engine may yet miss an output.
+        self._failures: Failures | None = None
+        self.sets_traceparent = propagate and owns_process and not running
         if scratch and (span.number(attr.REQUEST_CORES) or 2) <= 1:
             address_space.take_none()
         self.sampler = Sampler(self.meter, self._report)
-        variables = {TRACEPARENT: self.span.ref.traceparent}
+        variables = {TRACEPARENT: span.ref.traceparent}
         if scratch:  # So that a workflow that it starts is not recorded among its files.
             variables[PARENT_VARIABLE] = worker.assignment.folder
         self._variables = variables if self.sets_traceparent else {}
         self._variables_before = {name: os.environ[name] for name in self._variables if name in os.environ}
         os.environ.update(self._variables)
-        current.enter(self)
-
-    @property
-    def failures(self) -> Failures:
-        """Loaded at the first failure, so that a healthy task pays nothing for it."""
-        if self._failures is None:
-            with system.excluded_from_usage(), no_fork:
-                from otel_wf.capture.failures import Failures
-
-            self._failures = Failures(self)
-        return self._failures
+        with _lock:
+            PATCHES.apply()
+            running.append(self)
+            for each in running if len(running) > 1 else ():
+                each.meter.share_process()
+        _here.set(self)
 
     @property
     def has_failures(self) -> bool:
@@ -105,16 +98,48 @@ class Task:
         self.span = self.span.with_attributes(attributes)
         self.worker.write(journal.Draft(self.span))
 
-    def watch(self, command: Command) -> None:
+    def command_started(self, command: Command, pid: int | None) -> None:
+        command.started(pid)
         self.commands[command.span.span_id] = command
-        if command.pid is not None:
-            self.unreaped[command.pid] = command
+        if pid is not None:
+            self.unreaped[pid] = command
         if not self.in_fork:
             if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
                 self.meter.lose_children()
             self.meter.commands.append(command.meter)
             self.meter.span_ids.add(command.span.span_id)
             self.sampler.look_soon()
+
+    def command_did_not_start(self, command: Command, error: BaseException) -> None:
+        command.spawn_error = error
+        self.commands[command.span.span_id] = command
+        self.finish(command)
+
+    def finish(self, command: Command) -> None:
+        """The job knows the command's status, or never will."""
+        if self.commands.pop(command.span.span_id, None) is None:
+            return
+        self.unreaped.pop(command.pid or 0, None)
+        if command.close():
+            self.last_command = command
+            self._provisional += [command] if command.tool else []
+            self.worker.write(
+                *command.stage_records(), (journal.Draft if command.tool else journal.Final)(command.span)
+            )
+        else:
+            self._command_failed(command, {})
+
+    def abandon(self, command: Command) -> None:
+        command.look_without_waiting()
+        self.finish(command)
+
+    def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
+        """The engine has found fault with a tool that exited well."""
+        self._provisional.remove(command)
+        self._command_failed(command, facts)
+
+    def before_removal(self, paths: Iterable[str]) -> None:
+        self._load_failures().before_removal(paths, self.last_command)
 
     def usage(self, *, running: bool = False) -> Usage:
         usage = self.meter.usage(running=running)
@@ -126,11 +151,16 @@ class Task:
         self.commands, self.unreaped = {}, {}
         self._failures = None
 
-    def end(self, error: BaseException | None = None) -> Span:
+    def end(self, error: BaseException | None = None) -> None:
         end_ns = time.time_ns()
-        current.leave(self)
+        with _lock:
+            running.remove(self)
+            if not running:
+                PATCHES.undo()
+        if _here.get() is self:
+            _here.set(None)
         if self.in_fork:
-            return self.span
+            return
         self._restore_variables()
         self.sampler.stop()
         with guard("measuring a task"):
@@ -140,18 +170,33 @@ class Task:
             self.meter.finish()
         for command in list(self.commands.values()):
             with guard("closing a command"):
-                command.abandon()
+                self.abandon(command)
         result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
         span = self.span.with_attributes({**self.usage().attributes(), **self.files.attributes(), **result})
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
-        self.worker.write(curve, *(journal.Final(command.span) for command in self.provisional))
+        self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
         if error is not None or self._failures is not None:
-            with guard("explaining a failure"):
-                span = self.failures.conclude(span, error)
+            with guard("recording a failure"):
+                span = self._load_failures().conclude(span, error, self.last_command)
         self.worker.write(journal.Final(span))
         self.worker.channel.hurry()
-        return span
+
+    def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
+        command.span = replace(command.span.with_attributes(facts), error="failed")
+        self.worker.write(journal.Draft(command.span))
+        with system.excluded_from_usage():
+            beside = [*self.commands.values(), *filter(None, [self.last_command])]
+            self._load_failures().command_failed(command, beside)
+
+    def _load_failures(self) -> Failures:
+        """At the first failure, so that a healthy task pays nothing for it."""
+        if self._failures is None:
+            with system.excluded_from_usage(), no_fork:
+                from otel_wf.capture.failures import Failures
+
+            self._failures = Failures(self)
+        return self._failures
 
     def _restore_variables(self) -> None:
         for name, value in self._variables.items():
@@ -167,9 +212,19 @@ class Task:
         ]
         for span_id, command in list(self.commands.items()):
             if command.has_vanished():
-                command.abandon()
+                self.abandon(command)
             elif command.meter.exit_seen_ns is None:
                 readings.append(journal.UsageSoFar(span_id, command.meter.usage(running=True).attributes()))
         self.worker.write(*readings)
         if self._failures is not None:
             self._failures.release_old_stdin()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for task in running:
+        task.continue_in_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from otel_wf.capture.command import Command
-from otel_wf.capture.task import TRACEPARENT
+from otel_wf.capture.scope import TRACEPARENT
 from otel_wf.hooks import Call
 
 _MOST_WAIT_S = 0.1  # After that, a command may get the TRACEPARENT of one that starts beside it.

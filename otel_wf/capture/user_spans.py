@@ -12,7 +12,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from otel_wf.capture import current
+from otel_wf.capture.task import current_task
 from otel_wf.conventions import spans as kinds
 from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
@@ -25,7 +25,7 @@ from otel_wf.threads import no_fork
 
 def current_span(call: Call) -> Steps:
     yield
-    task = current.task()
+    task = current_task()
     if task is not None and call.result is trace.INVALID_SPAN and call.argument("context") is None:
         ids = int(task.span.trace_id, 16), int(task.span.span_id, 16)
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
@@ -33,7 +33,7 @@ def current_span(call: Call) -> Steps:
 
 
 def start_span(call: Call) -> None:
-    if current.task() is not None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if current_task() is not None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         with no_fork:
             call.original = getattr(_tracer(), call.original.__name__)
 
@@ -65,7 +65,7 @@ def _tracer() -> trace.Tracer:
 
 
 def _record(span: Any, kind: type[journal.Draft | journal.Final]) -> None:
-    task = current.task()
+    task = current_task()
     if task is None:
         return
     with guard("recording a job's own span"):

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
-from otel_wf.capture.channel import FileChannel, RelayChannel, Store
+from otel_wf.capture.channel import FileChannel, RelayChannel
 from otel_wf.capture.scheduler_environment import scheduler_facts
 from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import journal_only
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.assignment import Assignment
+from otel_wf.recording.assignment import Assignment, pid_namespace
 from otel_wf.recording.span import Span, Value, known, new_span_id
+from otel_wf.recording.store import Store
 from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
@@ -50,7 +52,9 @@ class Worker:
         }
         if assignment.scheduled:
             self.facts.update(scheduler_facts(os.environ))
-        self.write(journal.Hello({**self.facts, attr.PID: self.pid}))
+        self.write(
+            journal.Hello({**self.facts, attr.PID: self.pid, journal_only.PID_NAMESPACE: pid_namespace()})
+        )
 
     @property
     def redactor(self) -> Redactor:

@@ -41,18 +41,18 @@ def command(
     planned = (_removal(run, days, incidents_only, unsent, named=bool(runs)) for run in chosen)
     removals = [removal for removal in planned if removal and removal.paths]
     if not removals:
-        age = f" that ended over {days:g} days ago. --older-than 0 takes all that have ended" * (days > 0)
-        echo(f"Nothing to remove: no {'incidents of ' * incidents_only}runs in {directory}{age}.")
+        age = f" that ended over {days:g} days ago. --older-than 0 takes all that have ended" if days else ""
+        echo(f"Nothing to remove: no {'incidents of ' if incidents_only else ''}runs in {directory}{age}.")
         return
     rows = (
         [r.run.path.name, local_time(r.ended_ns), f"{r.incidents:,}", format_size(r.size_bytes), r.workflow]
         for r in removals
     )
     print_table(["run", "ended", "incidents", "size", "workflow"], rows, right={"incidents", "size"})
-    what = "the incidents of " * incidents_only + counted(len(removals), "run")
+    what = ("the incidents of " if incidents_only else "") + counted(len(removals), "run")
     echo(f"Removing {what} frees {format_size(sum(removal.size_bytes for removal in removals))}.")
     if dry_run or not (yes or (sys.stdin.isatty() and click.confirm("Remove?"))):
-        echo("Nothing was removed." + " Add --yes to remove." * (not dry_run))
+        echo("Nothing was removed." if dry_run else "Nothing was removed. Add --yes to remove.")
         return
     freed_bytes = 0
     for removal in removals:

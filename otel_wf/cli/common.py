@@ -12,8 +12,6 @@ from datetime import datetime
 import click
 from rich.cells import cell_len
 
-from otel_wf.guard import guard
-from otel_wf.leader.leftovers import close_vanished_tasks
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.settings import read_settings
@@ -29,11 +27,7 @@ json_option = click.option(
 @contextmanager
 def opened_run(run: str | None) -> Iterator[Recording]:
     """The run that the user named. Damage met while reading it is reported afterwards, on stderr."""
-    settings = read_settings()
-    folder = find_run(settings.directory, run)
-    with guard("closing tasks whose process is gone"):
-        close_vanished_tasks(folder, settings.export)
-    recording = Recording(folder)
+    recording = Recording(find_run(read_settings().directory, run))
     yield recording
     for warning in recording.warnings():
         warn(warning)

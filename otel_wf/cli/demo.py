@@ -37,7 +37,9 @@ def command() -> None:
     log = _run_workflow()
     runs = [run for run in list_runs(directory) if run not in earlier]
     groups = root_failures(Recording(runs[-1])) if runs else []
-    if [(group.step, group.cause, group.count) for group in groups] != [(_CRASHING_STEP, causes.CRASH, 1)]:
+    if [(group.step, group.failure.cause, group.count) for group in groups] != [
+        (_CRASHING_STEP, causes.CRASH, 1)
+    ]:
         raise UserError(f"the demo did not go as scripted. Toil said:\n{log[-4000:]}")
     echo("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
     _show_next_steps(runs[-1])

@@ -10,7 +10,7 @@ from otel_wf.engines.toil.checkup import check_toil, site_arguments, worker_need
 from otel_wf.errors import UserError
 from otel_wf.leader import checkup
 from otel_wf.leader.checkup import FAILED, Check
-from otel_wf.leader.schedulers.node_checks import check_nodes
+from otel_wf.leader.node_checks import check_nodes
 from otel_wf.leader.schedulers.partitions import installed_system
 from otel_wf.routing import values
 from otel_wf.routing.rules import Rule

@@ -9,12 +9,11 @@ import click
 
 from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
+from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import RUN_VARIABLE, checked_run_name
 from otel_wf.guard import say
-
-_NOT_RUNNABLE, _NOT_FOUND = 126, 127  # As in a shell.
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -55,7 +54,7 @@ def command(
             returncode = passthrough.run(words, lambda: _copy_no_inputs(task))
         except OSError as error:
             say(f"cannot run {words[0]}: {error.strerror}")
-            returncode = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+            returncode = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
         if not _succeeded(returncode):
             raise subprocess.CalledProcessError(returncode, words[0])
     exit_like(returncode)

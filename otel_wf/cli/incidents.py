@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, run_argument, warn
+from otel_wf.diagnosis.failure import Failure
 from otel_wf.errors import UserError
-from otel_wf.incidents.lookup import incident_folders
-from otel_wf.incidents.manifest import Incident, read_manifest
+from otel_wf.incidents.lookup import incidents_of
+from otel_wf.incidents.manifest import Incident
 from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.settings import read_settings
 from otel_wf.units import NS_PER_S, format_size
@@ -25,12 +26,7 @@ def command(run: str | None, all_runs: bool, as_json: bool) -> None:
         raise UserError("give RUN or --all, not both")
     directory = read_settings().directory
     runs = list_runs(directory) if all_runs else [find_run(directory, run)]
-    found = []
-    for folder in (folder for each in runs for folder in incident_folders(each)):
-        try:
-            found.append((read_manifest(folder), folder))
-        except UserError as error:
-            warn(str(error))
+    found = [(each.incident, each.home) for folder in runs for each in incidents_of(folder, warn)]
     found.sort(key=lambda pair: pair[0].time_ns)
     if as_json:
         print_json(_row(*pair) for pair in found)
@@ -65,15 +61,19 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
 
 def _cells(incident: Incident) -> list[str]:
     sizes = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
-    count = f"{len(sizes)}" + f" of {len(incident.inputs)}" * (len(sizes) < len(incident.inputs))
-    details = ", ".join(filter(None, (incident.program.name if incident.program else None, incident.signal)))
+    count = (
+        f"{len(sizes)} of {len(incident.inputs)}" if len(sizes) < len(incident.inputs) else str(len(sizes))
+    )
+    failure = Failure(
+        incident.cause, program=incident.program.name if incident.program else None, signal=incident.signal
+    )
     container = incident.launches[-1].container if incident.launches else None
     inside = container and f"[{container.runtime}] {shlex.join(container.command)}"
     return [
         incident.id,
         local_time(incident.time_ns),
         incident.task_name,
-        incident.cause + f" ({details})" * bool(details),
+        failure.headline,
         f"{count} ({format_size(sum(sizes))})",
         inside or _command_of(incident) or "(the job's own code)",
     ]

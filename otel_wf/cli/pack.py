@@ -7,8 +7,7 @@ import click
 
 from otel_wf.cli.common import echo
 from otel_wf.errors import UserError
-from otel_wf.incidents.lookup import find_incident
-from otel_wf.incidents.manifest import read_manifest
+from otel_wf.incidents.lookup import find_incident, with_inputs
 from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.packing import listing, write_pack
 from otel_wf.replay.pack_script import pack_script
@@ -26,14 +25,14 @@ from otel_wf.units import format_size
 )
 def command(name: str, output: Path | None, no_inputs: bool, listed_inputs: bool) -> None:
     """Make one archive of an incident, for a tool's author. It replays without otel-wf."""
-    home = find_incident(read_settings().directory, name)
-    incident, only_listed = for_packing(
-        read_manifest(home), home, with_inputs=not no_inputs, with_listed=listed_inputs
-    )
-    output = output or Path(f"{incident.id}.tar.gz")
+    settings = read_settings()
+    found = find_incident(settings.directory, name)
+    output = output or Path(f"{found.incident.id}.tar.gz")
     if os.path.exists(output) and not (output.is_file() and output.name.endswith((".tar.gz", ".tgz"))):
         raise UserError(f"{output} exists and is no .tar.gz file. Choose another name with -o.")
-    write_pack(incident, home, pack_script(plan_replay(incident, home)), output)
+    with with_inputs(found, settings.export, output.parent) as (whole, home):
+        incident, only_listed = for_packing(whole, home, with_inputs=not no_inputs, with_listed=listed_inputs)
+        write_pack(incident, home, pack_script(plan_replay(incident, home)), output)
     echo(f"{output} ({format_size(output.stat().st_size)}) holds:", bold=True)
     echo("  README.txt, replay.sh and manifest.json: the command, its environment, host and stderr")
     for line in listing(incident, only_listed):

@@ -11,8 +11,9 @@ from pathlib import Path
 import click
 
 from otel_wf.cli.common import warn
+from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.errors import UserError
-from otel_wf.incidents.lookup import find_incident
+from otel_wf.incidents.lookup import find_incident, with_inputs
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.incidents.unpacking import unpacked
 from otel_wf.replay import debugger, programs, script
@@ -63,8 +64,7 @@ def command(
     """
     if gdb + shell + no_run > 1:
         raise UserError("choose one of --gdb, --shell and --no-run")
-    with _opened(name, folder) as home:
-        incident = read_manifest(home)
+    with _opened(name, folder) as (incident, home):
         found_gdb = debugger.find_gdb() if gdb and incident.launches else None
         swaps = programs.choose_swaps(incident, swap)
         plan = plan_replay(incident, home)
@@ -105,17 +105,17 @@ def command(
 
 
 @contextmanager
-def _opened(name: str, folder: Path | None) -> Iterator[Path]:
+def _opened(name: str, folder: Path | None) -> Iterator[tuple[Incident, Path]]:
     settings = read_settings()
+    beside = next(place for place in Path(os.path.abspath(folder or "replay")).parents if place.is_dir())
     if os.path.isfile(name) and os.path.basename(name) != MANIFEST_FILE:
-        above = Path(os.path.abspath(folder or "replay")).parents
-        beside = next((place for place in above if place.is_dir()), Path.cwd())
         with unpacked(Path(name), beside, settings.export.limit_bytes) as home:
-            yield home
+            yield read_manifest(home), home
     elif name.endswith((".gz", ".tgz")):
         raise UserError(f"there is no file {name}")
     else:
-        yield find_incident(settings.directory, name)
+        with with_inputs(find_incident(settings.directory, name), settings.export, beside) as opened:
+            yield opened
 
 
 def _say(text: str) -> None:
@@ -134,4 +134,4 @@ def _point_to_debug_job(incident: Incident, name: str) -> None:
         click.echo(for_terminal(incident.exception.rstrip()), err=True)
     _say("The job failed in its own code, so there is no command to run. To run the whole job again:")
     job = incident.job_id or incident.step if os.path.isfile(name) else name
-    _say("  " + shlex.join(["otel-wf", "debug-job", incident.job_store or "JOBSTORE", job, "--pdb"]))
+    _say(f"  {rerun_command(job, incident.job_store or 'JOBSTORE', replays=False, debug=True)}")

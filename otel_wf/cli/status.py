@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import click
 
 from otel_wf.analysis.activity import OpenTask, dead_leader_notice, open_tasks
+from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.cli.common import (
     echo,
     json_option,
@@ -68,13 +69,18 @@ def command(run: str | None, in_full: bool, as_json: bool) -> None:
         if as_json:
             print_json([_as_object(now)])
             return
-        _print_headline(now)
+        _print_headline(now, recording)
         limit = None if in_full else _SCREENFUL
         running = "Running when last seen" if now.state.ended_ns else "Running"
         _print_section(running, _RUNNING, [_running_row(now, item) for item in now.running], limit)
         _print_section("Queued", _QUEUED, _queued_rows(now), limit)
-        _print_section("Failed attempts", _FAILED, _failed_rows(now), limit)
-        if now.failed:
+        groups = (
+            sorted(root_failures(recording), key=lambda group: -(group.latest_ns or 0))
+            if now.failed or now.state.status == kinds.FAILED
+            else []
+        )
+        _print_section("Failed attempts", _FAILED, list(map(_failed_row, groups)), limit)
+        if groups:
             echo(f"\n`otel-wf why {shlex.quote(run or now.info.id)}` explains the failures.")
 
 
@@ -85,10 +91,10 @@ _ALWAYS = ("TASK", "STEP", "MEMORY")  # Other columns are left out when they are
 _NUMBERS = ("TIME", "MEMORY", "OF", "LAST SEEN", "JOBS", "LONGEST WAIT", "ATTEMPTS")
 
 
-def _print_headline(now: _Snapshot) -> None:
+def _print_headline(now: _Snapshot, recording: Recording) -> None:
     state = now.state
     echo(f"{one_line(now.info.workflow)} ({one_line(now.info.id)}): {state.status}", bold=True)
-    if notice := dead_leader_notice(state, now.now_ns):
+    if notice := dead_leader_notice(recording):
         echo(notice, bold=True)
     lasted_s = ((state.ended_ns or now.now_ns) - state.started_ns) / NS_PER_S
     if state.started_ns and lasted_s > 0:
@@ -154,21 +160,14 @@ def _queued_rows(now: _Snapshot) -> list[list[str]]:
     ]
 
 
-def _failed_rows(now: _Snapshot) -> list[list[str]]:
-    """The latest first."""
-    groups: dict[tuple[str, str | None], list[TaskRecord]] = {}
-    for task in sorted(now.failed, key=lambda task: task.end_ns or 0, reverse=True):
-        groups.setdefault((task.step, task.cause), []).append(task)
+def _failed_row(group: FailureGroup) -> list[str]:
     return [
-        [
-            one_line(step, _LONGEST_NAME),
-            f"{len(tasks):,}",
-            cause or "-",
-            local_time(tasks[0].end_ns) if tasks[0].end_ns else "-",
-            tasks[0].host or "-",
-            tasks[0].incident or "-",
-        ]
-        for (step, cause), tasks in groups.items()
+        one_line(group.step, _LONGEST_NAME),
+        f"{group.count:,}",
+        group.failure.headline,
+        local_time(group.latest_ns) if group.latest_ns else "-",
+        group.host or "-",
+        group.failure.incident or "-",
     ]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import csv
 import sys
-import time
 from collections.abc import Sequence
 
 import click
@@ -112,8 +111,7 @@ def command(
             echo(f"No task of run {recording.info.id} matches.")
         else:
             echo(f"Run {recording.info.id} has recorded no tasks.")
-        unfinished = any(row["status"] in (kinds.RUNNING, kinds.QUEUED) for row in rows)
-        if unfinished and (notice := dead_leader_notice(recording.state(), time.time_ns())):
+        if notice := dead_leader_notice(recording):
             warn(notice)
 
 

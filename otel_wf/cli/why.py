@@ -1,14 +1,10 @@
 from __future__ import annotations
 
-import shlex
-from dataclasses import asdict, replace
-
 import click
 
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.folder import RunFolder
 from otel_wf.settings import read_settings
 from otel_wf.text import counted
 
@@ -19,16 +15,14 @@ from otel_wf.text import counted
 def command(run: str | None, as_json: bool) -> None:
     """Explain each root failure: its cause, the evidence and the next step."""
     with opened_run(run) as recording:
-        groups = root_failures(recording)
-        if recording.folder.path.parent != read_settings().directory:
-            groups = [_by_path(group, recording.folder) for group in groups]
+        # An incident's ID is looked up only in OTEL_WF_DIR.
+        groups = root_failures(recording, by_path=recording.folder.path.parent != read_settings().directory)
         state = recording.state()
         if as_json:
-            print_json(map(asdict, groups))
+            print_json(map(_as_object, groups))
         elif not groups:
-            outside = " Its leader stopped for another reason; see its own output." * (
-                state.status == kinds.FAILED
-            )
+            outside = " Its leader stopped for another reason; see its own output."
+            outside = outside if state.status == kinds.FAILED else ""
             echo(f"No task of run {recording.info.id} has failed.{outside}")
         else:
             for number, group in enumerate(groups):
@@ -37,13 +31,17 @@ def command(run: str | None, as_json: bool) -> None:
             warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
 
 
-def _by_path(group: FailureGroup, run: RunFolder) -> FailureGroup:
-    """An incident's ID is looked up only in OTEL_WF_DIR, and this run is elsewhere."""
-    path = str(run.incidents / (group.incident or ""))
-    lines = (
-        [path if word == group.incident else word for word in shlex.split(line)] for line in group.commands
-    )
-    return replace(group, commands=tuple(map(shlex.join, lines)))
+def _as_object(group: FailureGroup) -> dict[str, object]:
+    of_failure = ("cause", "program", "signal", "exit_code", "incident", "evidence", "advice")
+    return {
+        **{
+            name: getattr(group, name)
+            for name in ("step", "count", "recovered", "batch_id", "host", "trace_id")
+        },
+        **{name: getattr(group.failure, name) for name in of_failure},
+        "commands": group.commands,
+        "tasks": list(group.tasks),
+    }
 
 
 def _show(group: FailureGroup, *, first: bool) -> None:
@@ -52,9 +50,9 @@ def _show(group: FailureGroup, *, first: bool) -> None:
     echo(f"  {counted(group.count, 'failed attempt')}{recovered}: {', '.join(group.tasks)}")
     place = [group.host and f"host {group.host}", group.batch_id and f"batch job {group.batch_id}"]
     echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
-    for line in group.evidence:
+    for line in group.failure.evidence:
         echo(f"  - {line}")
-    if group.advice:
-        echo(f"  {group.advice}")
+    if group.failure.advice:
+        echo(f"  {group.failure.advice}")
     for line in group.commands:
         echo(f"    {line}")

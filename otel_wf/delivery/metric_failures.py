@@ -9,10 +9,11 @@ from __future__ import annotations
 import time
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes, metrics
+from otel_wf.conventions import metrics
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.metric_labels import Vocabulary, label
 from otel_wf.delivery.metric_series import Labels, SeriesStore
+from otel_wf.diagnosis.failure import Failure, rerun_command
 from otel_wf.recording.span import Span
 from otel_wf.text import one_line
 from otel_wf.units import NS_PER_S
@@ -30,7 +31,7 @@ class FailureGroups:
         self._watching_since_ns = time.time_ns()
 
     def cause_of(self, span: Span) -> str:
-        return self._causes.name(span.text(attr.CAUSE) or causes.UNKNOWN)
+        return self._causes.name(Failure.of(span.attributes).cause)
 
     def add_subprocess(self, span: Span) -> None:
         if not span.flag(attr.HANDLED) and not span.flag(attr.SECONDARY):
@@ -42,7 +43,7 @@ class FailureGroups:
             self._store.add(metrics.NODE_FAILURES, (label(node), self.cause_of(span)), 1, span)
 
     def _add(self, kind: str, counter: metrics.Metric, span: Span) -> None:
-        program = span.text(attr.FAILED_PROGRAM) or span.text(attr.PROGRAM)
+        program = Failure.of(span.attributes).program or span.text(attr.PROGRAM)
         cause = self.cause_of(span)
         group: Labels = (kind, label(span.text(attr.STEP) or span.name), label(program), cause)
         if group not in self._first and len(self._first) >= MAX_GROUPS:
@@ -67,5 +68,5 @@ def _ways_to(span: Span) -> Labels:
     replay = span.text(attr.INCIDENT_REPLAY) or ""
     # A command that was cut or altered would not work. The short form does, in the run's folder.
     if not replay or one_line(replay, MAX_REPLAY_CHARACTERS) != replay:
-        replay = f"otel-wf replay {label(incident)}"
+        replay = str(rerun_command(label(incident)))
     return span.trace_id, label(incident), replay

@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 
 import requests
 
-from otel_wf import __version__
 from otel_wf.delivery.endpoint import GRPC_PORT, HTTP_PORT, Endpoint
 from otel_wf.delivery.transport import Options, Refused, Signal
+from otel_wf.version import __version__
 
 _PASSING = (429, 502, 503, 504)
 _COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}

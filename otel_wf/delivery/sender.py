@@ -15,6 +15,7 @@ from otel_wf.delivery.connect import open_transport
 from otel_wf.delivery.endpoint import Endpoint
 from otel_wf.delivery.span_messages import traces_request
 from otel_wf.delivery.transport import Refused
+from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.guard import guard
 from otel_wf.recording.files import replace_file, whole_lines
 from otel_wf.recording.folder import RunFolder
@@ -129,9 +130,7 @@ def _shorten_replay_labels(request: Any) -> None:
     for point in (point for metric in metrics for point in metric.gauge.data_points):
         labels = {pair.key: pair.value for pair in point.attributes}
         if attr.INCIDENT_REPLAY in labels and labels[attr.INCIDENT_REPLAY].string_value:
-            labels[
-                attr.INCIDENT_REPLAY
-            ].string_value = f"otel-wf replay {labels[attr.INCIDENT_ID].string_value}"
+            labels[attr.INCIDENT_REPLAY].string_value = rerun_command(labels[attr.INCIDENT_ID].string_value)
 
 
 def _rejected_in(reply: bytes) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_wf import __version__
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.otlp_json import SCOPE, STATUS_ERROR, span_kind
 from otel_wf.recording.span import Attributes, Span, Value
 from otel_wf.text import valid_unicode
+from otel_wf.version import __version__
 
 _MOST_TEXT_BYTES = 2048  # Tempo's limit for an attribute.
 _MOST_LIST_BYTES = 8192

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
 import signal
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
+from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.causes import CRASH_SIGNALS
-from otel_wf.quiet_files import open_quietly
+from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
+from otel_wf.diagnosis.facts import Facts
 from otel_wf.shell import command_line
+from otel_wf.shell.container_line import DAEMON_RUNTIMES
+from otel_wf.text import signal_name
 from otel_wf.units import parse_duration
 
-# An exit status of 128+N is how shells, `time` and container runtimes report these.
-_REPORTED = {
-    signal.Signals[name] for name in (*CRASH_SIGNALS, "SIGKILL", "SIGTERM", "SIGPIPE", "SIGXCPU", "SIGXFSZ")
-}
-_LAUNCHERS = ("srun", "mpirun", "mpiexec", "conda", "mamba", "micromamba", "ssh", "parallel")
+_DOCKERS_OWN_FAILURE = 125
 _MOST_LINE_CHARACTERS = 300  # The patterns below take quadratic time in a line's length.
 _TIMED_OUT = 124
 # "sh: line 1:  4242 Segmentation fault   (core dumped) | tool x", then one such line for each stage.
@@ -28,61 +26,79 @@ _JOB_REPORT = (
 _NOT_FOUND = r"(?m)^.*?([^\s:'‘]+)['’]?: (?:command not found|not found|No such file or directory)$"  # noqa: RUF001
 
 
-class Culprit(NamedTuple):
-    programs: tuple[str, ...]  # More than one: the shell hid which it was.
-    signal: int | None
+def with_culprit(facts: Facts) -> Facts:
+    """A command's facts with the program that failed, its signal and the limit that it met."""
+    if facts.kind != kinds.SUBPROCESS:
+        return facts
+    words, name = culprit_of(facts)
+    programs = tuple(dict.fromkeys(map(command_line.program_name, words)))
+    timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
+    timed_out = timeout is not None and facts.exit_code == _TIMED_OUT
+    return replace(
+        facts,
+        program=programs[0] if len(programs) == 1 else None,
+        candidates=programs if len(programs) > 1 else (),
+        signal=name,
+        tool_time_limit_s=parse_duration(timeout[1], bare="s")
+        if timeout and timed_out
+        else facts.tool_time_limit_s,
+        # The request is for the worker and its command together.
+        peak_rss_bytes=facts.peak_rss_bytes and facts.peak_rss_bytes + (facts.worker_rss_bytes or 0),
+    )
 
 
-def find_culprit(
-    argv: Sequence[str], returncode: int | None, stderr: str, seen: Mapping[int, str], *, relays: bool = True
-) -> Culprit:
-    """``seen`` has the programs that were observed running inside the command, by PID.
-
-    Only a command that ``relays`` another's fate means a signal by 128+N. Any other chose that status.
-    """
-    programs = tuple(command_line.programs(argv))
-    stderr = "\n".join(line[:_MOST_LINE_CHARACTERS] for line in stderr.splitlines())
-    number = None
-    if returncode is not None and (returncode < 0 or (relays and returncode - 128 in _REPORTED)):
-        number = -returncode if returncode < 0 else returncode - 128
-    if returncode == command_line.NOT_FOUND_STATUS and (missing := re.findall(_NOT_FOUND, stderr)):
-        return Culprit((missing[-1],), None)
+def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
+    """The programs that may have failed, as the command names them, and the signal."""
+    stderr = "\n".join(line[:_MOST_LINE_CHARACTERS] for line in (facts.stderr or "").splitlines())
+    name = facts.signal or (relayed_signal(facts.exit_code) if facts.relays_signals else None)
+    if facts.launcher and (facts.exception_type or _runtime_failed(facts)):
+        return [facts.launcher], name
+    if facts.exit_code == NOT_FOUND and (missing := re.findall(_NOT_FOUND, stderr)):
+        return missing[-1:], None
     if killed := re.search(r"(?m)^xargs: (.+): terminated by signal (\d+)$", stderr):
-        return Culprit((killed[1],), int(killed[2]))
-    reports = [(int(pid), status, text) for pid, status, text in re.findall(_JOB_REPORT, stderr)]
-    for candidate in [number] if number else [signal.Signals[name] for name in CRASH_SIGNALS]:
-        wording = signal.strsignal(candidate) or "?"
+        return [killed[1]], signal_name(int(killed[2]))
+    seen = dict(each.split(" ", 1) for each in facts.programs_seen)
+    reports = re.findall(_JOB_REPORT, stderr)
+    for candidate in [name] if name else CRASH_SIGNALS:
+        wording = signal.strsignal(getattr(signal, candidate, signal.SIGUSR1)) or "?"
         for pid, status, text in reversed(reports):
             if status.startswith(wording):
-                return Culprit((_program_in(text, seen.get(pid)),), candidate)
-    if number and len(programs) > 1 and reports:
+                return [_program_in(text, seen.get(pid))], candidate
+    programs = command_line.programs(facts.arguments)
+    if name and len(programs) > 1:
         # In another language, the stages that did not die are those whose status repeats or has a number.
         statuses = [status for _, status, _ in reports]
-        odd = [r for r in reports if statuses.count(r[1]) == 1 and not re.search(r"\d", r[1])]
+        odd = [
+            report for report in reports if statuses.count(report[1]) == 1 and not re.search(r"\d", report[1])
+        ]
         if len(odd) == 1:
-            return Culprit((_program_in(odd[0][2], seen.get(odd[0][0])),), number)
-    return Culprit(programs, number)
+            return [_program_in(odd[0][2], seen.get(odd[0][0]))], name
+    return _shell_if_at_fault(facts) or programs, name
 
 
-def runs_others(argv: Sequence[str], cwd: str, search_path: str) -> bool:
-    """Whether the program is a shell, a shell script, or a launcher of other programs."""
-    name = os.path.basename(argv[0])
-    if name in command_line.SHELLS or name in _LAUNCHERS or command_line.stages(argv) != [tuple(argv)]:
-        return True
-    path = shutil.which(os.path.join(cwd, argv[0]) if "/" in argv[0] else argv[0], path=search_path)
-    try:
-        with open_quietly(path or os.devnull) as file:
-            return bool(re.match(rb"#!.*sh\b", file.read(128)))
-    except OSError:
-        return False
+def _runtime_failed(facts: Facts) -> bool:
+    """The container never started, so the tool inside is not to blame."""
+    if facts.runtime in DAEMON_RUNTIMES:
+        return facts.exit_code == _DOCKERS_OWN_FAILURE
+    # Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
+    return facts.runtime is not None and bool(re.search(r"FATAL: {3}|ERROR {2}:", facts.stderr or ""))
 
 
-def timeout_s(argv: Sequence[str], returncode: int | None) -> float | None:
-    """The limit that the `timeout` program was given, if the status is the one with which it says so."""
-    found = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(argv))
-    if found is None or returncode != _TIMED_OUT:
-        return None
-    return parse_duration(found[1], bare="s")
+def _shell_if_at_fault(facts: Facts) -> Sequence[str]:
+    """It ends with an ``exit`` of this status, or died itself: for a child's signal it would give 128+N."""
+    shell = command_line.unwrapped(facts.arguments)
+    script = command_line.script_of(shell)
+    last, after_or = command_line.last_command(script) if script else ([], False)
+    exits = (
+        last == ["exit", str(facts.exit_code)]
+        and not after_or
+        and not re.search(r"\bset +-\w*e", script or "")
+    )
+    return (
+        shell[:1]
+        if exits or (facts.signal in CRASH_SIGNALS and last and command_line.is_built_in(last))
+        else ()
+    )
 
 
 def _program_in(text: str, observed: str | None) -> str:

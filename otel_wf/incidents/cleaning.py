@@ -12,7 +12,7 @@ from typing import NamedTuple
 from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.lookup import incident_folders
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder
-from otel_wf.recording.reader import Recording, worker_is_alive
+from otel_wf.recording.reader import Recording
 
 
 class Removal(NamedTuple):
@@ -28,7 +28,7 @@ def ended_ns(run: RunFolder) -> int | None:
     """None while it is going, as it is while workers outlive their leader. An import ends when it is made."""
     recording = Recording(run)
     state = recording.state()
-    if state.status in (kinds.RUNNING, kinds.QUEUED) or any(map(worker_is_alive, recording.journals)):
+    if state.status in (kinds.RUNNING, kinds.QUEUED) or any(recording.facts.workers.values()):
         return None
     return recording.info.created_ns if recording.info.id.startswith(IMPORT_PREFIX) else state.ended_ns
 

@@ -3,37 +3,92 @@
 from __future__ import annotations
 
 import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import spans as kinds
+from otel_wf.diagnosis.failure import Failure
 from otel_wf.errors import UserError
-from otel_wf.incidents.manifest import MANIFEST_FILE
-from otel_wf.recording.folder import RunFolder, list_runs
+from otel_wf.incidents.keeper import IncidentKeeper, rebuilt
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
+from otel_wf.recording.folder import INFO_FILE, RunFolder, list_runs
+from otel_wf.recording.otlp_json import attribute_mark
+from otel_wf.recording.reader import Recording
+from otel_wf.recording.resolve.failures import UnsavedIncident
+from otel_wf.settings import SavePolicy
 
 _MOST_NAMED = 10
 
 
+class Located(NamedTuple):
+    incident: Incident  # With the cause that its run gives now.
+    home: Path
+    unsaved: UnsavedIncident | None = None  # A killed worker's, before anything has folded its journal.
+
+
 def incident_folders(run: RunFolder) -> list[Path]:
-    """The whole ones: a manifest is the last thing written."""
     found = (path.parent for path in run.incidents.glob(f"*/{MANIFEST_FILE}"))
     return sorted(folder for folder in found if not folder.name.startswith("."))
 
 
-def find_incident(directory: Path, name: str) -> Path:
-    """The folder of the incident with this ID, unique prefix or path, in any run under ``directory``."""
+def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = "") -> Iterator[Located]:
+    """Those whose ID begins with ``prefix``. Damaged ones are left out, with a complaint."""
+    folders = [folder for folder in incident_folders(run) if folder.name.startswith(prefix)]
+    if not folders and not run.journal_names():
+        return
+    recording = Recording(run)
+    failed = recording.spans(
+        kinds.SUBPROCESS, kinds.TASK, failed_only=True, marks=[attribute_mark(attr.INCIDENT_ID)]
+    )
+    failures = {
+        failure.incident: failure for span in failed if not (failure := Failure.of(span.attributes)).secondary
+    }
+    for folder in folders:
+        try:
+            incident = read_manifest(folder)
+        except UserError as error:
+            complain(str(error))
+        else:
+            yield Located(
+                incident.explained_by(failures[incident.id]) if incident.id in failures else incident, folder
+            )
+    for unsaved in (unsaved for each in recording.resolutions for unsaved in each.unsaved):
+        incident = rebuilt(unsaved)
+        if incident.id.startswith(prefix) and (home := run.incidents / incident.id) not in folders:
+            yield Located(incident, home, unsaved)
+
+
+def find_incident(directory: Path, name: str) -> Located:
+    """By its ID, a unique prefix or its path, in any run under ``directory``."""
     path = Path(unquote(urlsplit(name).path) if name.startswith("file://") else name)  # As spans give it.
-    for place in (path, path.parent) if path.name == MANIFEST_FILE else (path,):
-        if name and os.path.isfile(place / MANIFEST_FILE):
-            return Path(os.path.abspath(place))
-    folders = [folder for run in list_runs(directory) for folder in incident_folders(run)]
-    matches = [folder for folder in folders if folder.name == name]
-    matches = matches or [folder for folder in folders if name and folder.name.startswith(name)]
+    path = Path(os.path.abspath(path.parent if path.name == MANIFEST_FILE else path))
+    in_a_run = path.parent.name == "incidents" and (path.parent.parent / INFO_FILE).exists()
+    if name and not in_a_run and os.path.isfile(path / MANIFEST_FILE):
+        return Located(read_manifest(path), path)
+    runs, prefix = ([RunFolder(path.parent.parent)], path.name) if in_a_run else (list_runs(directory), name)
+    complaints: list[str] = []
+    matches = [found for run in runs if prefix for found in incidents_of(run, complaints.append, prefix)]
+    matches = [found for found in matches if found.home.name == prefix] or matches
     if not matches:
-        raise UserError(
-            f"no incident {name!r} in {directory}. `otel-wf incidents --all` lists them; "
-            "set OTEL_WF_DIR if the runs are elsewhere."
-        )
+        hint = "`otel-wf incidents --all` lists them; set OTEL_WF_DIR if the runs are elsewhere."
+        raise UserError(complaints[0] if complaints else f"no incident {name!r} in {directory}. {hint}")
     if len(matches) > 1:
-        shown = ", ".join(f"{m.name} (run {m.parent.parent.name})" for m in matches[:_MOST_NAMED])
+        shown = ", ".join(f"{m.home.name} (run {m.home.parent.parent.name})" for m in matches[:_MOST_NAMED])
         raise UserError(f"{name!r} fits {len(matches)} incidents: {shown}. Give more of the ID, or a path.")
     return matches[0]
+
+
+@contextmanager
+def with_inputs(found: Located, policy: SavePolicy, beside: Path) -> Iterator[tuple[Incident, Path]]:
+    """The incident and the folder of its inputs. An unsaved one is built in ``beside``."""
+    if found.unsaved is None:
+        yield found.incident, found.home
+        return
+    with tempfile.TemporaryDirectory(prefix=".otel-wf-", dir=beside) as holding:
+        run = RunFolder(Path(holding))
+        yield IncidentKeeper(run, policy).save(found.unsaved), run.incidents / found.incident.id

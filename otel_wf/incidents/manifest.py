@@ -9,10 +9,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from otel_wf.conventions import causes
+from otel_wf.diagnosis.failure import Failure
 from otel_wf.errors import UserError
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
@@ -79,7 +81,9 @@ class Incident:
     task_name: str
     time_ns: int
     host: Host
-    cause: str
+    cause: str = (
+        causes.UNKNOWN
+    )  # This, the signal and the program's name are the ``Failure``'s, once resolved.
     scratch: str | None = None  # The task's own folder, which the engine has removed since.
     job_id: str | None = None  # The ID under which the job store holds the job.
     job_store: str | None = None
@@ -110,6 +114,17 @@ class Incident:
     @property
     def suspects(self) -> tuple[Program, ...]:
         return (self.program,) if self.program else self.candidates
+
+    def explained_by(self, failure: Failure) -> Incident:
+        known = {program.name: program for program in self.suspects}
+        program = known.get(failure.program, Program(failure.program)) if failure.program else None
+        return replace(
+            self,
+            cause=failure.cause,
+            signal=failure.signal,
+            program=program,
+            candidates=() if program else self.suspects,
+        )
 
 
 def manifest_bytes(incident: Incident) -> bytes:

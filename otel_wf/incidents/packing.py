@@ -46,7 +46,7 @@ def write_pack(incident: Incident, home: Path, script: Iterable[str], output: Pa
 
 def listing(incident: Incident, only_listed: Collection[str] = ()) -> Iterator[str]:
     for entry in incident.inputs:
-        remark = " (changed by the command)" * (entry.state == "changed")
+        remark = " (changed by the command)" if entry.state == "changed" else ""
         if entry.stored is None:
             reason = "is only named inside another file" if entry.path in only_listed else entry.why_absent
             remark = f" (left out: it {reason})"
@@ -82,14 +82,13 @@ def _readme(incident: Incident) -> Iterator[str]:
     yield f"A failure in the step {incident.step} of the workflow {incident.workflow}, saved by otel-wf.\n"
     yield "Run it again with `sh replay.sh`, or `otel-wf replay . --gdb`. Either runs the command below."
     yield "The recorded environment is in replay.sh and manifest.json, with secrets redacted.\n"
-    yield f"Cause: {incident.cause}" + f" ({incident.signal})" * bool(incident.signal)
+    yield f"Cause: {incident.cause}" + (f" ({incident.signal})" if incident.signal else "")
     if incident.launches:
         yield "Command: " + " | ".join(shlex.join(launch.argv) for launch in incident.launches)
     yield from (f"Image: {each.container.image}" for each in incident.launches if each.container)
     for program in incident.suspects:
-        yield f"Program: {program.path or program.name}" + f", SHA-256 {program.sha256}" * bool(
-            program.sha256
-        )
+        checksum = f", SHA-256 {program.sha256}" if program.sha256 else ""
+        yield f"Program: {program.path or program.name}{checksum}"
     yield "Host: " + ", ".join(filter(None, (host.name, host.platform, host.cpu_model)))
     yield from (f"Not saved, as it was a pipe: {stream}" for stream in incident.unsaved_streams)
     if incident.start_error:

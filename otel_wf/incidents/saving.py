@@ -8,15 +8,12 @@ import hashlib
 import io
 import itertools
 import os
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import IO
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.blobs import Blobs
 from otel_wf.incidents.copying import NoRoom, Room, blocks_of, disk_bytes, sha256_of
 from otel_wf.incidents.inputs import Found, Wanted
@@ -46,44 +43,27 @@ Find = Callable[[Callable[[], None], bool], tuple[Incident, Found]]
 def incident_of(failed: Span, task: Span, host: Host) -> Incident:
     """What the spans say. The caller adds how the command was started."""
     return Incident(
-        id=os.urandom(4).hex(),
+        id=failed.text(attr.INCIDENT_ID) or "",
         run_id=task.text(attr.RUN_ID) or "",
         workflow=task.text(attr.WORKFLOW) or "",
         step=task.text(attr.STEP) or task.name,
         task_name=task.name,
         time_ns=failed.end_ns or time.time_ns(),
         host=host,
-        cause=failed.text(attr.CAUSE) or causes.UNKNOWN,
         scratch=task.text(attr.TASK_FOLDER),
         job_id=task.text(attr.JOB_STORE_ID),
         job_store=task.text(attr.JOB_STORE),
         trace_id=failed.trace_id,
         span_id=failed.span_id,
-        signal=failed.text(attr.SIGNAL),
         exception=failed.text(attr.EXCEPTION_STACKTRACE),
         usage=Usage.of(failed),
     )
 
 
-def linked_to_export(failed: Span, task: Span, incident: Incident, run: RunFolder) -> tuple[Span, Span]:
-    """The failed span with its way to the incident, and the export's own span, still open."""
-    folder = run.incidents / incident.id
-    words = (
-        ["replay"] if incident.launches else ["debug-job", incident.job_store] if incident.job_store else None
-    )
-    facts = {
-        attr.INCIDENT_ID: incident.id,
-        attr.INCIDENT_URI: folder.as_uri(),
-        attr.INCIDENT_REPLAY: words and shlex.join(["otel-wf", *words, str(folder)]),
-    }
-    export = task.child(kinds.EXPORT, "export inputs", time.time_ns(), facts)
-    return failed.with_attributes(facts).with_link(export.ref, kinds.EXPORTED_BY), export
-
-
 def ended_export(export: Span, incident: Incident) -> Span:
     saved = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
     sizes = {attr.EXPORT_FILES: len(saved), attr.EXPORT_SIZE: sum(saved)}
-    return export.with_attributes(sizes).ended(time.time_ns())
+    return export.with_attributes(sizes).ended(export.end_ns or time.time_ns())
 
 
 class IncidentSaver:
@@ -157,7 +137,7 @@ class IncidentSaver:
 
     def _claim_copy(self, incident: Incident) -> bool:
         """Workers count through files that only one of them can create."""
-        kind = repr((incident.step, incident.cause, incident.program and incident.program.name))
+        kind = repr((incident.step, incident.exit_status, [program.name for program in incident.suspects]))
         make_folder(claims := self._run.incidents / ".alike")
         for number in range(MOST_COPIES_ALIKE):
             with contextlib.suppress(FileExistsError):

@@ -37,7 +37,7 @@ def end_of_run_summary(session: Session) -> str:
     standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
     for group in standing[:_MOST_FAILURES]:
         lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")
-        lines += [f"  {line}" for line in (*group.evidence[:3], group.advice) if line]
+        lines += [f"  {line}" for line in (*group.failure.evidence[:3], group.failure.advice) if line]
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")

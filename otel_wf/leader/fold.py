@@ -10,13 +10,19 @@ from pathlib import Path
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.guard import guard
-from otel_wf.leader import clock
+from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.leader.salvage import Salvage
-from otel_wf.leader.settle import Execution, settle, with_worker_facts
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.journal_state import JournalState, owner_of
-from otel_wf.recording.records import facts_for_tasks
+from otel_wf.recording.resolve import clock
+from otel_wf.recording.resolve.jobs import (
+    Execution,
+    facts_for_tasks,
+    final_before_its_job,
+    resolve_job,
+    with_worker_facts,
+)
+from otel_wf.recording.resolve.runs import resolve_leaders_span
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.recording.writer import RecordingWriter
@@ -44,7 +50,7 @@ class Fold:
         self,
         writer: RecordingWriter,
         open_spans: OpenSpans,
-        salvage: Salvage,
+        keeper: IncidentKeeper,
         recorded: Callable[[Span], None],
     ) -> None:
         self.finished: dict[str, float] = {}  # When, by the monotonic clock.
@@ -54,9 +60,12 @@ class Fold:
         self.dropped_spans = 0
         self._writer = writer
         self._open = open_spans
-        self._salvage = salvage
+        self._keeper = keeper
         self._recorded = recorded
         self._executions: dict[str, dict[str, Execution]] = {}
+        self._early: dict[
+            str, set[str]
+        ] = {}  # By job: its crashes, which are recorded but still explain its tasks.
         self._batch = _Batch()
         self._settled: set[str] = set()  # In the batch, and so still among the open spans.
 
@@ -101,22 +110,25 @@ class Fold:
     def _read(self, job: Span, name: str) -> None:
         executions = self._executions.setdefault(job.span_id, {})
         if name in executions:
-            worker, offset_ns = executions[name]
-            worker.read()
+            worker = executions[name].journal.read()
         else:
             worker = JournalState(self._writer.folder.journals / name).read()
             if worker.started_ns is None and job.end_ns is None:
                 return
-            offset_ns = clock.offset_ns(job, worker)
-            executions[name] = Execution(worker, offset_ns)
+            executions[name] = Execution(worker, clock.offset_ns(job, worker))
             if job.end_ns is None:
                 self._open.change(
                     job.span_id, lambda span: with_worker_facts(span, list(executions.values()))
                 )
-        self._salvage.collect_relayed(worker)
-        # Tasks wait for their job's end, to get its final state. What is below them need not.
-        for span_id in [key for key, span in worker.finals.items() if span.type != kinds.TASK]:
-            self._batch.spans.append(clock.shifted(worker.finals.pop(span_id), offset_ns))
+        self._keeper.collect_relayed(worker)
+        early = self._early.setdefault(job.span_id, set())
+        for span in final_before_its_job(executions[name]):
+            if span.span_id not in early:
+                self._batch.spans.append(span)
+            if span.type == kinds.SUBPROCESS and span.failed and not span.flag(attr.HANDLED):
+                early.add(span.span_id)
+            else:
+                del worker.finals[span.span_id]
 
     def _is_due(self, job_id: str, waited_s: float) -> bool:
         if job_id in self.awaiting_facts and waited_s < _SCHEDULER_PATIENCE_S:
@@ -130,20 +142,21 @@ class Fold:
         span = self._open.get(span_id)
         end_is_late = span_id in self.on_other_host and not self._has_whole_journal(span_id)
         executions = list(self._executions.pop(span_id, {}).values())
+        early = self._early.pop(span_id, ())
         del self.finished[span_id]
         self.awaiting_facts.discard(span_id)
         self.on_other_host.discard(span_id)
         if span is None:
             return
         if span.type != kinds.JOB:
-            self._batch.spans.append(span)
-        elif end_is_late and not span.failed:
-            # Its worker was not killed. The journal stays, and is folded as a stray when its end shows.
-            self._batch.spans += settle(
-                with_worker_facts(span, executions), [], self._salvage.save_for_killed
-            )
+            self._batch.spans.append(resolve_leaders_span(span))
         else:
-            self._batch.spans += settle(span, executions, self._salvage.save_for_killed)
+            if end_is_late and not span.failed:
+                # Its worker was not killed. The journal stays, and is folded as a stray when its end shows.
+                span, executions = with_worker_facts(span, executions), []
+            resolved = resolve_job(span, executions)
+            spans = self._keeper.with_saved(resolved.spans, resolved.unsaved)
+            self._batch.spans += (each for each in spans if each.span_id not in early)
             for worker, _ in executions:
                 self._batch.curves.update(worker.curves)
                 self._batch.journals.append(worker.path)
@@ -164,6 +177,7 @@ class Fold:
             finally:
                 spans, batch.spans = batch.spans[:written], batch.spans[written:]
                 for span in spans:
+                    self._keeper.note_recorded(span)
                     self._recorded(span)
         if len(batch.spans) > _MOST_UNWRITTEN_SPANS:
             self.dropped_spans += len(batch.spans)

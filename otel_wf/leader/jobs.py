@@ -6,14 +6,13 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, replace
 
-from otel_wf.analysis.causes import diagnosed
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.leader.fold import Fold
-from otel_wf.leader.leftovers import stopped
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunFolder, RunInfo
+from otel_wf.recording.resolve.runs import stopped
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
 from otel_wf.settings import SavePolicy
 
@@ -86,11 +85,8 @@ class Jobs:
         self._fold.awaiting_facts.discard(span_id)
 
     def finish(self, span_id: str, end_ns: int, facts: Facts, *, failed: bool) -> None:
-        def change(span: Span) -> Span:
-            span = span.with_attributes(facts).ended(end_ns, "failed" if failed else None)
-            return diagnosed(span) if failed and span.type == kinds.SERVICE else span
-
-        self._open.change(span_id, change)
+        error = "failed" if failed else None
+        self._open.change(span_id, lambda span: span.with_attributes(facts).ended(end_ns, error))
         self._fold.finished[span_id] = time.monotonic()
 
     def start_service(self, name: str, facts: Facts) -> Span:

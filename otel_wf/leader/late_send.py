@@ -6,8 +6,8 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.endpoint import Endpoint
 from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.delivery.sender import Sender
-from otel_wf.leader.leftovers import fold_leftovers
-from otel_wf.leader.salvage import Salvage
+from otel_wf.incidents.keeper import IncidentKeeper
+from otel_wf.leader.stray_journals import fold_strays
 from otel_wf.recording import otlp_json
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
@@ -22,7 +22,7 @@ class LateSender:
         self.sender = Sender(folder, endpoint, settings)
         self._folder = folder
         self._writer = RecordingWriter(folder)
-        self._salvage = Salvage(folder, settings.export, None)
+        self._keeper = IncidentKeeper(folder, settings.export)
         self._metrics = RunMetrics(folder.info())
         self._counted_bytes: dict[str, int] = {}
 
@@ -37,7 +37,7 @@ class LateSender:
     def send_spans(self) -> None:
         """A running leader folds its own journals. Otherwise close and fold what has been left."""
         if not self.leader_is_running():
-            fold_leftovers(self._writer, self._salvage, self._folder.journal_names())
+            fold_strays(self._writer, self._keeper, self._folder.journal_names(), alone=False)
         self.sender.send_spans()
 
     def send_metrics(self) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 
 from otel_wf.guard import guard
 from otel_wf.recording import journal
+from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import SUFFIX
+from otel_wf.recording.journal_state import LEADER
 from otel_wf.recording.span import Span
 
-LEADER = "leader"  # Stands where a worker's journal has its job's ID.
 _SLACK_LINES = 1000
 
 
@@ -20,7 +20,7 @@ class OpenSpans:
     """Safe to use from any thread."""
 
     def __init__(self, folder: RunFolder, writer_id: str) -> None:
-        self.path = folder.journals / f"{LEADER}.{writer_id}{SUFFIX}"
+        self.path = folder.journals / f"{LEADER}.{writer_id}{JOURNAL_SUFFIX}"
         self._spans: dict[str, Span] = {}
         self._lock = threading.RLock()
         self._lines = 0

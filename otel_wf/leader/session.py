@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from otel_wf import guard as guards
-from otel_wf.analysis.causes import diagnosed
-from otel_wf.capture.channel import Store
 from otel_wf.capture.exceptions import exception_facts
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
@@ -21,15 +19,15 @@ from otel_wf.cpu_budget import CpuBudget
 from otel_wf.delivery.background import BackgroundDelivery
 from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.guard import guard, warn_once
+from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.jobs import Facts, Jobs
-from otel_wf.leader.leftovers import fold_leftovers
 from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.leader.salvage import Salvage
+from otel_wf.leader.stray_journals import fold_strays
+from otel_wf.recording.assignment import JOURNAL_SUFFIX, pid_namespace
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import start_run
-from otel_wf.recording.journal_state import SUFFIX
 from otel_wf.recording.leader_state import (
     BEAT_S,
     LeaderState,
@@ -39,6 +37,7 @@ from otel_wf.recording.leader_state import (
 )
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span, SpanRef, Value, known, new_span_id, new_trace_id
+from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.redaction import Redactor
 from otel_wf.settings import Settings
@@ -70,28 +69,30 @@ class Session:
         self.is_restart = bool(earlier)
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
         self._writer = RecordingWriter(self.folder)
-        self._state = LeaderState(*self.run.ref, self.run.start_ns, self.run.start_ns)
+        self._state = LeaderState(
+            *self.run.ref, self.run.start_ns, self.run.start_ns, pid_namespace=pid_namespace()
+        )
         write_leader_state(self.folder, self._writer.id, self._state)
         self._open = OpenSpans(self.folder, self._writer.id)
         self._open.put(self.run)
-        self._salvage = Salvage(self.folder, settings.export, store)
+        self._keeper = IncidentKeeper(self.folder, settings.export, store)
         self._metrics = RunMetrics(self.info)
-        self._fold = Fold(self._writer, self._open, self._salvage, self._recorded)
+        self._fold = Fold(self._writer, self._open, self._keeper, self._recorded)
         self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)
         self._worker_errors = self._ended_ns = 0
         self._error: BaseException | None = None
         self._runner_failed = False  # After the engine had done well.
-        self._leftovers_budget = CpuBudget(share=0.01, allowance_s=1.0)
+        self._strays_budget = CpuBudget(share=0.01, allowance_s=1.0)
         if self.is_restart:
             with guard("closing the earlier start's spans"):
-                fold_leftovers(self._writer, self._salvage, self._other_journals())
+                fold_strays(self._writer, self._keeper, self._other_journals(), alone=False)
         self.delivery = BackgroundDelivery(self.folder, settings) if settings.sends else None
         self._stop = threading.Event()
         self._threads = Thread(self._work), Thread(self._keep_beating)
 
     def relay(self, journal_name: str, lines: bytes) -> None:
         """Take in records that came through the engine's store."""
-        if journal_name.endswith(SUFFIX) and Path(journal_name).name == journal_name:
+        if journal_name.endswith(JOURNAL_SUFFIX) and Path(journal_name).name == journal_name:
             append(self.folder.journals / journal_name, lines)
 
     def finish(self, error: BaseException | None) -> None:
@@ -114,7 +115,7 @@ class Session:
                 if self._fold.unsettled_remote_jobs():
                     time.sleep(_LAST_LOOK_S)
                 self._fold.step(last=True)
-                self._fold_leftovers(self._other_journals())
+                self._fold_strays(self._other_journals())
 
     def end_run(self, error: BaseException | None) -> None:
         """For readers. It is sent only at ``conclude``, so the runner's own failure can still change it."""
@@ -175,8 +176,7 @@ class Session:
             if self._runner_failed or not self.failed_jobs:
                 facts.update(exception_facts(error, Redactor(os.environ)))
         run = self.run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
-        run = run.ended(self._ended_ns, type(error).__name__ if error else None)
-        return diagnosed(run) if attr.EXCEPTION_TYPE in facts else run
+        return run.ended(self._ended_ns, type(error).__name__ if error else None)
 
     def _work(self) -> None:
         with guard("starting the recording"):
@@ -189,9 +189,9 @@ class Session:
             began_s = time.monotonic()
             with guard("folding journals"):
                 self._fold.step()
-                if self._leftovers_budget.allows():
-                    with self._leftovers_budget:
-                        self._fold_leftovers(self._fold.strays)
+                if self._strays_budget.allows():
+                    with self._strays_budget:
+                        self._fold_strays(self._fold.strays)
             if began_s >= metrics_due_s:
                 metrics_due_s = began_s + self.settings.metric_interval_s
                 with guard("making metrics"):
@@ -209,8 +209,8 @@ class Session:
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]
 
-    def _fold_leftovers(self, names: list[str]) -> None:
-        for span in fold_leftovers(self._writer, self._salvage, names) if names else ():
+    def _fold_strays(self, names: list[str]) -> None:
+        for span in fold_strays(self._writer, self._keeper, names, alone=True) if names else ():
             self._recorded(span)
 
     def _recorded(self, span: Span) -> None:

@@ -29,3 +29,10 @@ class Assignment(NamedTuple):
         except OSError:
             return False
         return found and os.access(os.path.join(self.folder, "journals"), os.W_OK)
+
+
+def pid_namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""

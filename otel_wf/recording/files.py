@@ -23,14 +23,16 @@ class CannotRecord(UserError):
         )
 
 
-def make_folder(path: Path) -> None:
-    """Its owner's alone, unless the folder above is shared with a group. It may exist already."""
+def make_folder(path: Path) -> bool:
+    """Its owner's alone, unless the folder above is shared with a group. False if it was there."""
     if not path.parent.is_dir():
         make_folder(path.parent)
     with contextlib.suppress(FileExistsError):
         path.mkdir(mode=0o700)
         if _is_shared(path.parent):
             path.chmod(0o2750)
+        return True
+    return False
 
 
 def share_like(descriptor: int, folder: str | Path) -> None:
@@ -61,17 +63,19 @@ def append(path: str | Path, lines: bytes) -> None:
         raise CannotRecord(path, error, written) from error
 
 
-def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> None:
-    """Readers see the old content or the new, never a mixture."""
+def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> bool:
+    """Readers see the old content or the new, never a mixture. Returns whether it was written."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             share_like(file.fileno(), path.parent)
             file.write(content)
-        if not only_if_new:
-            os.replace(draft, path)
-        elif not _link(draft, path) and not path.exists():
-            os.replace(draft, path)  # A file system without hard links.
+        if only_if_new and _link(draft, path):
+            return True
+        if only_if_new and path.exists():
+            return False
+        os.replace(draft, path)  # Also on a file system without hard links.
+        return True
     except OSError as error:
         raise CannotRecord(path, error) from error
     finally:

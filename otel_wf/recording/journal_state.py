@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.units import NS_PER_S
 
-SUFFIX = JOURNAL_SUFFIX
+LEADER = "leader"  # Stands where a worker's journal has its job's ID.
 
 
 def owner_of(name: str) -> str:
@@ -27,6 +28,7 @@ class JournalState:
         self.path = path
         self.started_ns: int | None = None
         self.last_ns = 0
+        self.written_ns = self.read_ns = 0  # By the file system's clock, and by this host's.
         self.job_facts: dict[str, Value] = {}
         self.finals: dict[str, Span] = {}  # Whoever folds them takes them out.
         self.curves: dict[str, list[CurvePoint]] = {}
@@ -47,9 +49,13 @@ class JournalState:
 
     def read(self) -> JournalState:
         """Take in what was appended since the last call."""
-        for line in whole_lines(self.path, self._offset):
-            if b"\0" in line and self._offset + len(line) == self.path.stat().st_size:
-                break  # NFS shows a hole where a write has not landed yet.
+        lines = list(whole_lines(self.path, self._offset))
+        if lines and b"\0" in lines[-1]:
+            lines.pop()  # NFS shows a hole where a write has not landed yet.
+        with contextlib.suppress(FileNotFoundError):
+            if lines:
+                self.written_ns, self.read_ns = self.path.stat().st_mtime_ns, time.time_ns()
+        for line in lines:
             self._offset += len(line)
             if line == b"\n":
                 continue

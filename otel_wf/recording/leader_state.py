@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from otel_wf.conventions import spans as kinds
+from otel_wf.recording.assignment import pid_namespace
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
 from otel_wf.units import NS_PER_S
@@ -31,23 +32,31 @@ class LeaderState:
     status: str = kinds.RUNNING
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
+    pid_namespace: str = ""  # Format 1 left it out.
+
+    @property
+    def is_alive(self) -> bool:
+        return is_alive(self.host, self.pid, self.pid_namespace, self.beat_ns)
 
     @property
     def dead(self) -> bool:
         """It stopped without recording an end."""
-        return self.status == kinds.RUNNING and not is_alive(self.host, self.pid, self.beat_ns)
+        return self.status == kinds.RUNNING and not self.is_alive
 
 
-def is_alive(host: str | None, pid: int | None, seen_ns: int) -> bool:
-    """Whether a process that was seen at ``seen_ns`` still runs, as far as this host can tell."""
-    if host != socket.gethostname() or pid is None:
-        return time.time_ns() - seen_ns < SILENCE_MEANS_DEAD_S * NS_PER_S
-    try:
-        process = psutil.Process(pid)
-        # A process made since then has only been given the same number.
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < seen_ns / NS_PER_S + 2
-    except psutil.Error:
-        return False
+def is_alive(host: str, pid: int | None, namespace: str, seen_ns: int) -> bool:
+    """Whether a process that was seen at ``seen_ns`` still runs: by its PID, or else by its silence."""
+    if host == socket.gethostname() and pid is not None and namespace in ("", pid_namespace()):
+        try:
+            os.kill(pid, 0)
+            process = psutil.Process(pid)
+            # A process made since then has only been given the same number.
+            return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < seen_ns / NS_PER_S + 2
+        except ProcessLookupError:
+            return False
+        except (PermissionError, psutil.Error):
+            pass  # It is another user's, and /proc may hide it.
+    return time.time_ns() - seen_ns < SILENCE_MEANS_DEAD_S * NS_PER_S
 
 
 def write_leader_state(folder: RunFolder, writer: str, state: LeaderState) -> None:

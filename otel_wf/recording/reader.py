@@ -1,4 +1,4 @@
-"""Reads a run: its recording, and the journals that are not folded yet."""
+"""Reads a run: its recording, and what ``resolve`` makes of the journals. It changes nothing."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState
-from otel_wf.recording.leader_state import LeaderState, is_alive, read_leader_states
-from otel_wf.recording.records import TaskRecord, facts_for_tasks
+from otel_wf.recording.leader_state import LeaderState, read_leader_states
+from otel_wf.recording.records import TaskRecord, status_of
+from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
+from otel_wf.recording.run_facts import gather, recorded_spans
 from otel_wf.recording.span import Span
-from otel_wf.recording.unfolded import unfolded_spans
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.text import counted
 
@@ -73,23 +74,20 @@ class Recording:
         )
 
     def open_spans(self) -> list[Span]:
-        """What is queued or running now, or was when the leader died."""
-        return [span for span in self._pending_unrecorded() if span.end_ns is None]
+        """What is queued or running now."""
+        return [span for span in self._unrecorded.values() if span.end_ns is None]
 
     def task_counts(self) -> Counter[str]:
         """How many of ``tasks`` have each status, without parsing them."""
-        pending = self._pending
-        failed = {
-            otlp_json.span_id_of(line): otlp_json.FAILED_MARK in line
-            for kind in (writer.SPANS, writer.CORRECTIONS)
-            for _, _, line in self._lines(kind)
-            if _is_task(line)
+        unrecorded = self._unrecorded.values()
+        statuses = {
+            s.span_id: status_of(s) for s in unrecorded if s.type == kinds.TASK or s.flag(attr.JOB_STANDS_IN)
         }
-        counts = Counter(kinds.FAILED if value else kinds.SUCCEEDED for value in failed.values())
-        for span in pending.values():
-            if span.span_id not in failed and (span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN)):
-                counts[TaskRecord.of(span).status] += 1
-        return counts
+        for _, _, span_id, line in self._best_lines(with_ids=True):
+            statuses.pop(span_id, None)
+            if _is_task(line):
+                statuses[span_id] = kinds.FAILED if otlp_json.FAILED_MARK in line else kinds.SUCCEEDED
+        return Counter(statuses.values())
 
     def curves(self, task_ids: Collection[str] | None = None) -> dict[str, list[CurvePoint]]:
         found = {key: thinned(curve) for state in self.journals for key, curve in state.curves.items()}
@@ -112,7 +110,7 @@ class Recording:
         tasks = self.tasks()
         started_ns = min((task.start_ns for task in tasks if task.start_ns), default=self.info.created_ns)
         trace_id = tasks[0].trace_id if tasks else None
-        if not tasks or any(worker_is_alive(state) for state in self.journals):
+        if not tasks or any(self.facts.workers.values()):
             return RunState(kinds.RUNNING if tasks else kinds.QUEUED, started_ns, None, trace_id, None, False)
         status = kinds.SUCCEEDED if all(task.status == kinds.SUCCEEDED for task in tasks) else kinds.FAILED
         ended_ns = max(task.end_ns or started_ns for task in tasks)
@@ -131,39 +129,39 @@ class Recording:
         ]
 
     @cached_property
-    def journals(self) -> list[JournalState]:
-        return [JournalState(self.folder.journals / name).read() for name in self.folder.journal_names()]
+    def facts(self) -> RunFacts:
+        return gather(self.folder, self.folder.journal_names())
 
     @cached_property
-    def _pending(self) -> dict[str, Span]:
-        """Read before the recording, since a journal is removed only after it has been folded."""
-        return unfolded_spans(self.journals, self.recorded)
+    def resolutions(self) -> list[Resolution]:
+        """Of all that is not folded yet."""
+        return list(resolve(self.facts))
+
+    @property
+    def journals(self) -> list[JournalState]:
+        return [*(leader.journal for leader in self.facts.leaders), *self.facts.workers]
 
     def recorded(self, span_ids: Collection[str] | None = None) -> Iterator[Span]:
-        """Folded spans as first written, which is how they are sent. All, or those with these IDs."""
-        for _, _, line in self._lines(writer.SPANS):
-            wanted = span_ids is None or otlp_json.span_id_of(line) in span_ids
-            if wanted and (span := otlp_json.decode_line(line)):
-                yield span
+        return recorded_spans(self.folder, span_ids)
 
-    def _pending_unrecorded(self) -> list[Span]:
-        pending = dict(self._pending)
-        if pending:
-            for _, _, line in self._lines(writer.SPANS):
-                pending.pop(otlp_json.span_id_of(line), None)
-        return list(pending.values())
+    @cached_property
+    def _unrecorded(self) -> dict[str, Span]:
+        return {span.span_id: span for each in self.resolutions for span in each.new}
+
+    def _best_lines(self, *, with_ids: bool) -> Iterator[tuple[Path, int, str, bytes]]:
+        """The recorded spans, each as corrected. The ID may be left empty unless it is asked for."""
+        better = {
+            s.span_id: otlp_json.encode_line(s, {}) for each in self.resolutions for s in each.corrections
+        }
+        better = {otlp_json.span_id_of(line): line for _, _, line in self._lines(writer.CORRECTIONS)} | better
+        for path, number, line in self._lines(writer.SPANS):
+            span_id = otlp_json.span_id_of(line) if better or with_ids else ""
+            yield path, number, span_id, better.get(span_id, line)
 
     def _select(self, picks: Callable[[bytes], bool]) -> Iterator[Span]:
-        pending = dict(self._pending)
-        better = {otlp_json.span_id_of(line): line for _, _, line in self._lines(writer.CORRECTIONS)}
-        seen: set[str] = set()
-        for path, number, line in self._lines(writer.SPANS):
-            if pending or better:
-                span_id = otlp_json.span_id_of(line)
-                line = better.get(span_id, line)
-                late = pending.pop(span_id, None)
-                if late and _corrects(late, line) and (closed := otlp_json.decode_line(line)):
-                    line = otlp_json.encode_line(late.with_attributes(facts_for_tasks(closed)), {})
+        unrecorded, seen = dict(self._unrecorded), set()
+        for path, number, span_id, line in self._best_lines(with_ids=bool(unrecorded)):
+            unrecorded.pop(span_id, None)  # It has been folded meanwhile.
             if not picks(line):
                 continue
             span = otlp_json.decode_line(line)
@@ -172,7 +170,7 @@ class Recording:
             elif span.span_id not in seen:
                 seen.add(span.span_id)
                 yield span
-        yield from (span for span in pending.values() if picks(otlp_json.encode_line(span, {})))
+        yield from (span for span in unrecorded.values() if picks(otlp_json.encode_line(span, {})))
 
     def _lines(self, kind: str) -> Iterator[tuple[Path, int, bytes]]:
         for path in self.folder.files(kind):
@@ -188,19 +186,7 @@ class Recording:
                 self._damaged.setdefault(path, set()).add(number + 1)
 
 
-def worker_is_alive(journal: JournalState) -> bool:
-    host, pid = journal.job_facts.get(attr.HOST), journal.job_facts.get(attr.PID)
-    return not journal.complete and is_alive(
-        str(host), pid if isinstance(pid, int) else None, journal.last_ns
-    )
-
-
 _STANDS_IN = otlp_json.attribute_mark(attr.JOB_STANDS_IN, True)
-_CLOSED_FOR_WORKER = otlp_json.attribute_mark(attr.CLOSED_BY)
-
-
-def _corrects(late: Span, line: bytes) -> bool:
-    return late.end_ns is not None and attr.CLOSED_BY not in late.attributes and _CLOSED_FOR_WORKER in line
 
 
 def _type_of(line: bytes) -> bytes | None:

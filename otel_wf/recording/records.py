@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
+from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import NS_PER_S
@@ -67,7 +68,7 @@ class TaskRecord:
     @staticmethod
     def of(span: Span) -> TaskRecord:
         """From a task span, or from the span of a job that stands in for one."""
-        is_task = span.type == kinds.TASK
+        is_task, failure = span.type == kinds.TASK, Failure.of(span.attributes) if span.failed else None
         queue_s = span.number(attr.QUEUE_DURATION)
         duration_s = span.duration_s
         if (last_seen := span.number(attr.LAST_SEEN)) is not None and duration_s is None:
@@ -97,11 +98,11 @@ class TaskRecord:
             route=span.text(attr.BATCH_ROUTE),
             request=Request.of(span),
             usage=Usage.of(span),
-            cause=span.text(attr.CAUSE),
-            program=span.text(attr.FAILED_PROGRAM),
-            signal=span.text(attr.SIGNAL),
+            cause=failure.cause if failure else None,
+            program=failure.program if failure else None,
+            signal=failure.signal if failure else None,
             exit_code=span.integer(attr.EXIT_CODE),
-            incident=span.text(attr.INCIDENT_ID),
+            incident=failure.incident if failure else None,
         )
 
 
@@ -112,27 +113,6 @@ def status_of(span: Span) -> str:
     return kinds.QUEUED if waiting else kinds.RUNNING
 
 
-def facts_for_tasks(job: Span) -> dict[str, str | int | float | bool]:
-    """What a job's tasks repeat of it: where the scheduler put it, and its logs."""
-    return {
-        name: value
-        for name, value in job.attributes.items()
-        if name.startswith(("wf.batch.", "wf.worker.")) and isinstance(value, str | int | float)
-    }
-
-
-def failure_facts(failed: Span, *, onto: Span) -> Span:
-    """A parent fails for the same reason as its child, and leads to the same incident."""
-    facts = {
-        name: value
-        for name, value in failed.attributes.items()
-        if name.startswith(("wf.failure.", "wf.incident.")) or name in _SHARED_ON_FAILURE
-    }
-    links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
-    return replace(onto.with_attributes(facts), error=failed.error, links=onto.links + links)
-
-
-_SHARED_ON_FAILURE = (attr.CAUSE, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL, attr.HOST_CPU)
 _FIRST_COLUMNS = (
     "name",
     "step",

@@ -22,6 +22,13 @@ def new_trace_id() -> str:
     return os.urandom(16).hex()
 
 
+def derived_span_id(span_id: str, purpose: str = "") -> str:
+    """For a span that ``resolve`` makes, so that every reader and writer makes the same."""
+    import hashlib
+
+    return hashlib.sha256((span_id + purpose).encode()).hexdigest()[:16]
+
+
 def known(attributes: Mapping[str, Value | None]) -> dict[str, Value]:
     """Leave out what is unknown: a missing attribute is how a span says null."""
     return {name: value for name, value in attributes.items() if value is not None}
@@ -109,10 +116,12 @@ class Span:
         ids = self.trace_id, self.span_id, self.parent_id
         return Span(*ids, self.name, self.start_ns, self.end_ns, merged, self.links, self.events, self.error)
 
-    def without(self, name: str) -> "Span":
-        if name not in self.attributes:
+    def without(self, *names: str) -> "Span":
+        if self.attributes.keys().isdisjoint(names):
             return self
-        return replace(self, attributes={key: value for key, value in self.attributes.items() if key != name})
+        return replace(
+            self, attributes={key: value for key, value in self.attributes.items() if key not in names}
+        )
 
     def with_link(self, target: SpanRef, link_type: str) -> "Span":
         return replace(self, links=(*self.links, Link(*target, link_type)))

@@ -17,26 +17,12 @@ _CREDENTIAL_FILE = (
     r"|(?:[^/]*[._-])?(?:credentials?|secrets?|token|passw(?:or)?d|api[_-]?key)"
     r"(?:(?:[._-][\d_.:TZ-]+)?\.(?:json|ya?ml|txt|ini|toml|csv|key))?)$"
 )
-_CODE = (
-    ".py",
-    ".r",
-    ".pl",
-    ".pm",
-    ".rb",
-    ".js",
-    ".java",
-    ".c",
-    ".cc",
-    ".cpp",
-    ".h",
-    ".go",
-    ".rs",
-    ".smk",
-    ".nf",
-    ".wdl",
-    ".jl",
+_CODE = r"(?i)\.(?:py|r|p[lm]|rb|js|java|c|cc|cpp|h|go|rs|smk|nf|wdl|jl)$"
+_MAY_HOLD_SECRET = (
+    rb"(?i)pass[wp_ :='\"]|secret|token|cred|key|auth|cookie|pwd|://|eyj|(?:gh[pousr]|hf|live|pat)_|akia|xox.-"
+    rb"|mysql|sshpass|curl |oracle:|sqlplus"
 )
-_MAY_HOLD_SECRET = rb"(?i)pass[wp_ :=]|secret|token|cred|key|auth|cookie|pwd|://|eyj|(?:gh[pousr]|hf|live|pat)_|akia|xox.-|mysql|sshpass"
+_CONTINUED = rb"\\\r?\n|\n\s{0,80}(?=<?value[:>])"  # A command's next line, or a name's value.
 _MOST_LINES_SEARCHED = 500
 _MOST_LINE_BYTES = 8192
 
@@ -71,10 +57,8 @@ def _secrets_in(path: str, content: bytes) -> Iterator[tuple[str, str]]:
             if len(words) == 1 or (is_secret(word) and "=" not in word[:-2])
         )
         yield from [("", "file")] if is_key else ()
-    is_code = path.lower().endswith(_CODE) or bool(
-        re.match(rb"#!.*(?:python|perl|Rscript|ruby|node)", content)
-    )
-    for line in _suspect_lines(content):
+    is_code = re.search(_CODE, path) or re.match(rb"#!.*(?:python|perl|Rscript|ruby|node)", content)
+    for line in _suspect_lines(re.sub(_CONTINUED, b" ", content)):
         for start, end, label in rules.in_text(line):
             # In a program, only a literal is a secret: `token = next(tokens)` is not.
             if not is_code or (re.match(r"""[^'"]*['"]""", line[:start]) and line[start - 1] != " "):

@@ -10,7 +10,7 @@ from typing import Literal
 Bar = Literal["any", "password", "generated"]
 
 _ALWAYS = (
-    r"\w*(?:passw(?:or)?d|passphrase|secret|credential|apikey|sshpass)s?|\w*(?<!de)token|authorization|cookie|jwt"
+    r"\w*(?:passw(?:or)?d|passphrase|secret|credential|cred|apikey|sshpass)s?|\w*(?<!de)token|authorization|cookie|jwt"
     r"|\w+_(?:pwd|dsn)|\w*otlp\w*_headers|(?:api|access|secret|private|account|license|encryption|signing"
     r"|subscription|auth|app|client|master)_?key(?:_(?:data|base))?"
     r"|(?:db|ssh|mysql|pg|smtp|ftp|user|admin|root|proxy|key|store|mail|redis|login)_?pass"
@@ -43,7 +43,7 @@ def bar_for(name: str) -> Bar | None:
         return "any"
     if ends_in("pass|pw|auth"):
         return "password"
-    return "generated" if ends_in("key|pat|sig|signature|session|sessionid|webhook") else None
+    return "generated" if ends_in("key|pat|sas|sig|signature|session|sessionid|webhook") else None
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -11,7 +11,7 @@ from otel_wf.redaction.names import bar_for, is_secret, looks_like_password
 
 _VALUE = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s'";&|]+"""
 _QUOTED = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
-_WORD = rf"""[;&|\n]|(?:{_QUOTED}|(?!\[['"]|(?<=['"])\])[^\s'";&|])+"""
+_WORD = rf"""\\\n|[;&|\n]|(?:{_QUOTED}|(?!\[['"]|(?<=['"])\])[^\s'";&|])+"""
 _SCHEME = r"(?:(?i:bearer|basic|token|apikey|digest|negotiate|splunk|oauth|aws4-\S+) +)?"
 # The group is the secret.
 _BY_FORM = {
@@ -19,7 +19,11 @@ _BY_FORM = {
     "login": r"://([\w.~%-]{16,})@",
     "token": r"(?<![\w-])((?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|hf_|sk-|[sr]k_live_|pypi-|npm_"
     r"|AIza|ya29\.|dckr_pat_)(?=[\w.-]*[A-Z])[\w.-]{20,}"
-    r"|A[KS]IA[A-Z2-7]{16}(?!\w)|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    r"|A[KS]IA(?=[A-Z]*\d)[A-Z2-7]{16}(?!\w)|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    "pwd": r"""(?i);\s*pwd=([^\s;'"/$][^\s;'"]*)""",
+    "oracle": r"(?:oracle:\w+:|sqlplus (?:-\w+ )*)\w+/([^\s@]+)@",
+    "auth": r"""(?i)auth ?=? ?\(['"][^'"\n]*['"], ?['"]([^'"\n]+)['"]\)""",
+    "stdin": r"""\b(?:echo|printf) (?:-n |\S*%s\S* )?['"]?([^\s'"]+)['"]? ?\|[^|\n]{0,200}--password-stdin""",
     "bearer": r"\bBearer ([\w.~+/=-]{12,})",
     "webhook": r"://(?:hooks?\.[\w.-]+|[\w.-]*webhook[\w.-]*|[\w.:/-]{1,200}?/(?:web)?hooks?|hc-ping\.com)/([\w@/%.:-]{8,})",
     "private_key": r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*((?s:.)+?)\s*(?:-----END|\Z)",
@@ -31,12 +35,17 @@ _BY_NAME = (
     (rf"(?i)(?<![\w-])((?:[\w-]{{1,60}}-)?authorization): *(?:{_SCHEME}|\w+ +(?=\w))", r"""[^\s'"]+"""),
     (r"(?i)(?<![\w-])((?:set-)?cookie): *", r"""[^'"\n]*=[^'"\n]*"""),
     (r"(?<![\w.-])([\w.-]{1,80})=", _VALUE),
-    (r"""['"]([\w.-]{2,80})['"] ?[:=] ?""", _QUOTED),
+    (r"""['"]([\w.-]{2,80})['"]\]? ?(?:=>|[:=]) ?""", _QUOTED),
+    (r"""\(['"]([\w.-]{2,80})['"], ?""", r"""(['"])(?=[^'"]*[\d!@#%^&*])[^'"\s]{6,}\1(?=\))"""),
+    (r"\$\{(\w{2,80}):?[-=]", r"[^\s{}$]+(?=\})"),
+    (r"""name: ['"]?([\w.-]{2,80})['"]?\s+value: """, _VALUE),
+    (r"<name>([\w.-]{2,80})</name>\s*<value>", r"[^<\s]+(?=</)"),
     (r"<([\w.-]{2,80})>", r"[^<\s]+(?=</)"),
 )
+_ASSIGNS = r" *(?:[:?]=|<-|=>) *|: str = | += *|= +"
 # As in a header or a configuration file. The value must end its line or quotes, since prose has colons too.
-_SETTING = rf"""(?<![\w.-])([\w.-]{{2,80}})(?:: +| += *|= +|(?<=Key|ken):){_SCHEME}"""
-_SETTING_VALUE = rf"""(?:{_QUOTED})|[^\s'"]+(?=[ \t\r]*(?:$|\n|['"]|\\n|\#))"""
+_SETTING = rf"""(?<![\w.-])([\w.-]{{2,80}})(?:{_ASSIGNS}|: +|(?<=Key|ken):){_SCHEME}"""
+_SETTING_VALUE = rf"""(?:{_QUOTED})|[^\s'"]+(?=[ \t\r]*(?:$|\n|['"]|\\n|\#)|[ \t]+;)"""
 # Tools whose short options take a password. A pattern is matched against a word, a NUL, and the next word.
 _TOOLS = {
     r"mysql\w*|mariadb[\w-]*|7z[ar]?|(?:un)?rar": r"-p(\S.*?)\0",
@@ -51,8 +60,9 @@ _TOOLS = {
     r"openssl": r"-[kK]\0(.+)|pass:([^\0]+)",
     r"iinit": r"iinit\0([^-].*)",
 }
+_VERDICT = "PASS"  # As quality checks print it, before a sample's name.
 MAY_HOLD_SECRET = (
-    r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat\b|jwt|dsn|sig|pw|headers|session|bearer|webhook|eyj|a[ks]ia"
+    r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat\b|jwt|dsn|sig|pw|sas|oracle|sqlplus|headers|session|bearer|webhook|eyj|a[ks]ia"
     r"|(?:gh[pousr]|hf|live|npm)_|(?:xox.|sk|pypi)-|aiza|ya29|pat[-_]|iinit| -[A-Za-z]*[pPuUawkb]|^-|'-"
 )
 
@@ -72,7 +82,7 @@ def in_text(text: str) -> list[Finding]:
 
 
 def _in_commands(text: str, start: int, end: int) -> Iterator[Finding]:
-    words = [word for word in re.compile(_WORD).finditer(text, start, end) if word[0] != ","]
+    words = [word for word in re.compile(_WORD).finditer(text, start, end) if word[0] not in (",", "\\\n")]
     spans = [_inside_quotes(text, *word.span()) for word in words]
     for index, each in in_words([text[slice(*span)] for span in spans], are_whole=False):
         offset = spans[index][0]
@@ -129,12 +139,14 @@ def _names_the_next(name: str, value: str, are_whole: bool) -> bool:
         return True
     is_compound = bool(re.search(r"\w[_.]\w", name)) and bar_for(name) == "any"
     return "=" not in value[:-2] and (
-        (is_compound and are_whole) or (looks_like_password(value) and len(value) >= 8)
+        (is_compound and are_whole) or (name != _VERDICT and looks_like_password(value) and len(value) >= 8)
     )
 
 
 def _is_setting(text: str, lead: re.Match[str], value: str) -> bool:
     """``password: swordfish`` on a line of its own is one. ``invalid token: expired`` is not."""
+    if lead[1] == _VERDICT and "=" not in lead[0]:
+        return False
     before = text[text.rfind("\n", 0, lead.start()) + 1 : lead.start()]
     is_header = "-" in lead[1] and before[-1:] in ("", "'", '"', " ")
     return looks_like_password(value) or ((is_header or not before.strip(" \t-")) and "(" not in value)

@@ -69,7 +69,7 @@ def debug(
     shutil.copyfile(_FOLLOW, exchange / _FOLLOW.name)
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     if launches[-1].container is None:
-        options = [*_follow(incident, str(exchange)), *["-batch"] * (not interactive)]
+        options = [*_follow(incident, str(exchange)), *([] if interactive else ["-batch"])]
         # gdb goes inside the protection, or it would follow every step of setting that up.
         run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
         line = f"{NO_VERDICT}=1 exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
@@ -124,7 +124,7 @@ def _debug_in_container(
     (exchange / "gdb").write_text(_launcher(gdb))
     logging = [f"set logging file {_INSIDE}/log", "set logging redirect on", "set logging enabled on"]
     commands = [*logging, "unset environment PYTHONHOME", "unset environment GCONV_PATH"]
-    commands += [f'set $otel_wf_core = "{_INSIDE}/core"'] * interactive
+    commands += [f'set $otel_wf_core = "{_INSIDE}/core"'] if interactive else []
     options = ["-batch", *(word for each in commands for word in ("-ex", each)), *_follow(incident, _INSIDE)]
     equipped: list[ContainerLine] = []
 
@@ -164,7 +164,7 @@ def _launcher(gdb: Gdb) -> str:
 def _whole_command(line: ContainerLine) -> list[str]:
     """With what the image puts before the arguments."""
     if not line.is_docker:
-        return [*["/.singularity.d/runscript"] * (line.head[-1] == "run"), *line.command]
+        return [*(["/.singularity.d/runscript"] if line.head[-1] == "run" else []), *line.command]
     if (entrypoint := line.value_of("--entrypoint")) is not None:
         return [*filter(None, [entrypoint]), *line.command]
     asking = [line.head[0], "image", "inspect", "--format", "{{json .Config}}", line.image]

@@ -55,7 +55,9 @@ def free_folder(incident: Incident, wanted: Path | None) -> Path:
         names = (f"replay-{incident.id}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         return Path(next(name for name in names if not os.path.lexists(name))).absolute()
     if os.path.lexists(wanted) and not (wanted.is_dir() and not any(wanted.iterdir())):
-        again = f" To run what is there again: sh {wanted / RUN_SCRIPT}" * (wanted / RUN_SCRIPT).exists()
+        again = (
+            f" To run what is there again: sh {wanted / RUN_SCRIPT}" if (wanted / RUN_SCRIPT).exists() else ""
+        )
         raise UserError(f"{wanted} is in use. Give --dir a new or empty folder.{again}")
     return Path(os.path.abspath(wanted))
 
@@ -182,9 +184,8 @@ def _notes_on_inputs(incident: Incident, sources: dict[str, str | None]) -> Iter
         elif entry.stored is None:
             reason = f"{entry.path} ({format_size(entry.size_bytes)}) {entry.why_absent}"
             if source is None:
-                yield f"{reason}, and is not on this machine." + f" It came from {entry.source}." * bool(
-                    entry.source
-                )
+                origin = f" It came from {entry.source}." if entry.source else ""
+                yield f"{reason}, and is not on this machine.{origin}"
             else:
                 differs = entry.size_bytes not in (None, os.path.getsize(source))
                 yield f"{reason}; using a copy of {source} as it is now" + (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,16 +13,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_wf.conventions import causes
-from otel_wf.diagnosis.culprit import find_culprit
+from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signal, shell_status
+from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.manifest import Incident
 from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.replay.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
 from otel_wf.replay.script import NO_VERDICT
 from otel_wf.shell import command_line
-from otel_wf.text import signal_name
+from otel_wf.text import one_line
 
 _WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
-_NOT_STARTED = (126, command_line.NOT_FOUND_STATUS)
+_MISSES_A_FILE = r"(?im)^.{0,300}(?:no such file|does not exist|no \w+ found|(?:cannot|unable to) open).*"
+_NOT_STARTED = (NOT_RUNNABLE, NOT_FOUND)
+_REPORT_CHARACTERS = 5000  # The script prints the end of the command's log after the shell's report.
 _LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
 
 
@@ -31,10 +36,7 @@ class Outcome(NamedTuple):
     program: str | None = None  # Where a debugger saw which one got the signal.
     refused_write: bool = False
     was_run: bool = True
-
-
-def shell_status(returncode: int) -> int:
-    return 128 - returncode if returncode < 0 else returncode
+    new_complaint: str | None = None  # Of a missing file, which the run did not miss.
 
 
 @contextmanager
@@ -65,28 +67,48 @@ def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outc
             tail = (tail + block)[-TAIL_BYTES:]
     status, launch = shell_status(shell.returncode), incident.launches[-1]
     words = launch.container.command if launch.container else launch.argv
-    number = find_culprit(words, status, tail.decode(errors="replace"), {}).signal
+    said = tail.decode(errors="replace")
+    # The script's own shell gives 128+N for a signal too, but then also names it.
+    relayed = relayed_signal(status)
+    is_named = (
+        relayed is not None and str(signal.strsignal(signal.Signals[relayed])) in said[-_REPORT_CHARACTERS:]
+    )
+    relays = is_named or (
+        relayed is not None
+        and (
+            incident.signal is not None
+            or (incident.exit_status != status and command_line.runs_others(launch.argv))
+        )
+    )
+    name = culprit_of(Facts(arguments=words, exit_code=status, stderr=said, relays_signals=relays))[1]
     refusals = (words for words in _WRITE_REFUSED if words not in (incident.stderr_tail or ""))
-    refused = UNPROTECTED not in options and any(words.encode() in tail for words in refusals)
+    is_as_in_the_run = status in (incident.exit_status, NOT_RUNNABLE if incident.start_error else None)
+    refused = UNPROTECTED not in options and any(
+        words in said for words in refusals if words != "Permission denied" or not is_as_in_the_run
+    )
     was_run = not (status == REFUSED_STATUS and REFUSAL.encode() in tail)
-    return Outcome(status, signal_name(number) if number else None, None, refused, was_run)
+    has_missed = incident.stderr_tail is None or re.search(_MISSES_A_FILE, incident.stderr_tail)
+    missed = None if has_missed else re.search(_MISSES_A_FILE, said)
+    return Outcome(status, name, None, refused, was_run, missed[0] if missed else None)
 
 
 def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
     if not outcome.was_run:
         return "It was not run, to protect your files."
-    if outcome.status == 128 + signal.SIGINT and incident.signal != "SIGINT":
+    if outcome.status == shell_status(-signal.SIGINT) and incident.signal != "SIGINT":
         return "It was interrupted."
-    lacked = "; ".join(lacks[:3]) + f"; and {len(lacks) - 3:,} more" * (len(lacks) > 3)
+    lacked = "; ".join([*lacks[:3], *([f"and {len(lacks) - 3:,} more"] if len(lacks) > 3 else [])])
     passed = outcome.status == 0 and not outcome.signal
     if outcome.refused_write and not outcome.signal:
         return (
             f"Inconclusive: exit {outcome.status}, probably since a write outside the replay's folder was "
             "refused. --unprotected lets it write there, over the real files."
         )
+    if outcome.new_complaint and not (passed or outcome.signal or incident.start_error):
+        return f"Inconclusive: it misses a file that the run had ({one_line(outcome.new_complaint)})."
     if lacks and passed:
         return f"Inconclusive: it exited 0, but the replay lacked {lacked}."
-    return _compared(incident, outcome) + f" The replay lacked {lacked}." * bool(lacks)
+    return _compared(incident, outcome) + (f" The replay lacked {lacked}." if lacks else "")
 
 
 def _compared(incident: Incident, outcome: Outcome) -> str:
@@ -94,15 +116,13 @@ def _compared(incident: Incident, outcome: Outcome) -> str:
         return f"The same failure as in the run: it cannot start, as its working folder {cwd} did not exist."
     now = outcome.signal or f"exit {outcome.status}"
     now += f" in {outcome.program}" if outcome.program else ""
-    status = (
-        command_line.NOT_FOUND_STATUS if incident.cause == causes.COMMAND_NOT_FOUND else incident.exit_status
-    )
+    status = NOT_FOUND if incident.cause == causes.COMMAND_NOT_FOUND else incident.exit_status
     then = incident.signal or (incident.cause if status is None else f"exit {status}")
     if incident.start_error and incident.cause != causes.COMMAND_NOT_FOUND:
         if outcome.status in _NOT_STARTED:
             return f"The same failure as in the run: it cannot start ({incident.start_error})."
         return f"In the run it could not start ({incident.start_error}). Here a shell started it: {now}."
-    limits = " A replay has none of the job's limits." * (incident.cause in _LIMITS)
+    limits = " A replay has none of the job's limits." if incident.cause in _LIMITS else ""
     if incident.cause == causes.MISSING_OUTPUT and outcome.status == status:
         return f"It ended as in the run ({now}), where an output was then missing. See what it made."
     if outcome.status == 0 and not outcome.signal:

@@ -36,7 +36,7 @@ _SESSION_VARIABLES = (
     r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
-_STDIN_NOTE = "What the job wrote to the command's stdin is not known."  # Before there was unsaved_streams.
+
 _USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
 _STARTS_A_CONTAINER = rf"\b({'|'.join(RUNTIMES)}) +(?:run|exec)\b"
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
@@ -151,7 +151,7 @@ def _exposed(launches: Sequence[Launch], scripts: Sequence[str], host: HostText)
 def _lacks(
     incident: Incident, all_followed: Sequence[FollowedPaths], not_mirrored: set[str]
 ) -> Iterator[str]:
-    for stream in (*incident.unsaved_streams, *["stdin"] * (_STDIN_NOTE in incident.notes)):
+    for stream in incident.unsaved_streams:
         yield f"{stream} (a pipe, which was not saved)"
     if not incident.inputs_known:
         yield "inputs that could not be looked for"
@@ -194,9 +194,10 @@ def _rewrite_container(
         else:
             for mount in mounts:
                 spec = bind(
-                    line, replace(mount, source=ROOT * (mount.source in mirrored) + mount.source)
+                    line,
+                    replace(mount, source=ROOT + mount.source if mount.source in mirrored else mount.source),
                 ).value
-                relabel = ":z" * (given.value.endswith((":z", ":Z")) and not mount.read_only)
+                relabel = ":z" if given.value.endswith((":z", ":Z")) and not mount.read_only else ""
                 yield option(given.flag, spec + relabel)
 
     options = [new for given in line.options for new in moved(given)]
@@ -213,7 +214,7 @@ def _environment(launch: Launch, host: HostText, in_container: PathMap) -> Itera
     for name, value in launch.environment.items():
         if re.fullmatch(r"(?:APPTAINER|SINGULARITY)_BIND(?:PATH)?", name):
             specs = (spec if ":" in spec else f"{spec}:{spec}" for spec in value.split(",") if spec)
-            new = ",".join(ROOT * host.saved.moves(spec) + spec for spec in specs)
+            new = ",".join(ROOT + spec if host.saved.moves(spec) else spec for spec in specs)
         elif re.match("(?:APPTAINER|SINGULARITY)ENV_", name):
             new = in_container.rewrite(value)
         else:

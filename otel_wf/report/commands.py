@@ -70,7 +70,7 @@ def command_rows(
 
     return [
         [
-            for_terminal(command.line[:longest_line]) + "…" * (len(command.line) > longest_line),
+            for_terminal(command.line[:longest_line]) + ("…" if len(command.line) > longest_line else ""),
             command.outcome,
             *map(int, (command.stage_of is not None, command.failed, command.partial)),
             *(rounded(v, digits) for v in (command.duration_s, command.cpu_s, command.peak_memory_bytes)),

@@ -12,8 +12,6 @@ from pathlib import Path
 import jinja2
 
 from otel_wf.analysis.failures import root_failures
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
@@ -65,11 +63,6 @@ def _render(recording: Recording, budget_bytes: int) -> str:
     parts = {
         "run": overview,
         "failures": root_failures(recording),
-        "failed_numbers": {
-            (task.step, task.cause or causes.UNKNOWN, task.name): number
-            for number, task in enumerate(tasks)
-            if task.status == kinds.FAILED
-        },
         "advice": advice,
         "number_of": number_of,
         "style": _asset("report.css"),

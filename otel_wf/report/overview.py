@@ -51,7 +51,7 @@ class Overview:
             info=recording.info,
             state=state,
             written_ns=now_ns,
-            dead_leader=dead_leader_notice(state, now_ns),
+            dead_leader=dead_leader_notice(recording),
             wall_s=((state.ended_ns or now_ns) - state.started_ns) / NS_PER_S if timed else None,
             total=summarise(tasks),
             step_numbers=numbers,

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import cluster
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request
 from otel_wf.routing.rules import Demand, Rule, first_match
@@ -32,7 +31,7 @@ def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placeme
         # The engine's own bookkeeping is not submitted, unless it has a job on the cluster.
         if not task.flag(attr.INTERNAL) or attr.BATCH_JOB_ID in task.attributes:
             step = task.text(attr.STEP) or task.name
-            demand = Demand.of(step, task.text(cluster.REQUEST_HINT), Request.of(task))
+            demand = Demand.of(step, task.text(attr.REQUEST_HINT), Request.of(task))
             partitions[demand].append(task.text(attr.BATCH_PARTITION))
     winners = {demand: first_match(rules, demand) for demand in partitions}
     rows = []

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from otel_wf.shell.outline import outline
 
-NOT_FOUND_STATUS = 127
+_LAUNCHERS = ("srun", "mpirun", "mpiexec", "conda", "mamba", "micromamba", "ssh", "parallel")
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
 # Programs that run another, with their options that take a value and their count of own operands.
 _WRAPPERS = {
@@ -92,3 +92,14 @@ def unwrapped(argv: Sequence[str]) -> tuple[str, ...]:
             break
         words = words[index + operands :]
     return tuple(words)
+
+
+def program_name(word: str) -> str:
+    """A whole command line passed by mistake as the program must not become a name, arguments and all."""
+    is_line = re.match(r"[\w.+-]+ +\S", word) and not word.startswith(".")
+    return os.path.basename(word.split()[0] if is_line else re.split(r" +[-/]", word)[0])
+
+
+def runs_others(argv: Sequence[str]) -> bool:
+    """Whether the program is a shell, a wrapper or a launcher."""
+    return os.path.basename(argv[0]) in (*SHELLS, *_LAUNCHERS) or unwrapped(argv) != tuple(argv)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from otel_wf.analysis.diagnosis import own_lines
 from otel_wf.conventions import attributes as attr
-from otel_wf.diagnosis.culprit import find_culprit
-from otel_wf.recording.span import Span
+from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.phrases import own_lines
 from tests.support.servers import program
 from tests.support.tasks import Ran
 
@@ -113,6 +113,9 @@ def task_xargs():
 def task_buried_error():
     raise RuntimeError("script was:" + "\nvar x = 1;" * 100 + "\nwf.cwl:3: TypeError: x.y is undefined\n  at z")
 
+def task_stops_its_helper():
+    subprocess.run(["bash", "-c", "sleep 9 & kill -9 $!; wait $!"])
+
 def task_binary_flood():
     with open("log", "wb") as log:
         script = "dd of=/dev/stderr seek=2G bs=1 count=0 status=none; head -c 99999 /dev/urandom >> log"
@@ -160,7 +163,7 @@ def why(ran):
         ("xargs", "crash", "tool", "SIGSEGV", "exit status 125"),
         ("buried_error", "exception", None, None, "TypeError: x.y is undefined"),
         ("status", "exit_status", "ls", None, "then raised RuntimeError: tool failed"),
-        ("binary_flood", "exit_status", None, None, r"\x1b[2Jend"),
+        ("binary_flood", "exit_status", "bash", None, r"\x1b[2Jend"),
     ],
 )
 def test_why_names_the_cause_the_program_and_the_evidence(why, step, cause, culprit, signal, evidence):
@@ -195,8 +198,14 @@ def test_a_pipes_report_is_read_however_bash_pads_the_pid(pid):
         f"bad record\nbash: line 1: {pid:5} Broken pipe             yes\n"
         f"     {pid + 1:5} Segmentation fault      | tool x\n"
     )
-    assert own_lines(Span("t", "s", None, "a", 0, 1, {attr.STDERR_TAIL: said})) == ["bad record"]
-    assert find_culprit(["bash", "-c", "yes | tool x"], 139, said, {}).programs == ("tool",)
+    assert own_lines(Facts(stderr=said)) == ["bad record"]
+    assert culprit_of(
+        Facts(arguments=["bash", "-c", "yes | tool x"], exit_code=139, stderr=said, relays_signals=True)
+    ) == (["tool"], "SIGSEGV")
+
+
+def test_a_helper_that_a_healthy_job_kills_leaves_no_incident(ran):
+    assert ran.passed("stops_its_helper") and not ran.below("stops_its_helper", "export")
 
 
 def test_a_handled_exit_is_not_blamed_for_the_tasks_own_bug(ran):

@@ -155,8 +155,8 @@ def task_forgotten():
     subprocess.Popen(["true"])
     time.sleep(0.5)
     subprocess.run(["true"])  # Python reaps the first here.
-    from otel_wf.capture import current
-    while current.task().commands: time.sleep(0.1)
+    from otel_wf.capture.task import current_task
+    while current_task().commands: time.sleep(0.1)
 
 def task_line_as_program():
     try:

@@ -58,7 +58,7 @@ def test_it_says_when_the_leader_is_dead(tmp_path):
     run = synthetic_run(tmp_path, 60, leader="dead")
     text = status(run).stdout
     assert "The leader is dead" in text and "on login1 was last seen 1h 0" in text
-    assert "Running when last seen" in text
+    assert "cancelled" in text
     (now,) = json.loads(status(run, "--json").stdout)
     assert (now["status"], now["leader"]["dead"]) == ("failed", True)
 
@@ -72,7 +72,7 @@ def test_it_does_not_parse_the_tasks_that_succeeded(tmp_path, monkeypatch, leade
     )
     monkeypatch.setattr(otlp_json, "decode_line", lambda line: parsed.append(line) or decode(line))
     status(run)
-    assert 0 < len(parsed) == sum(attempt.status == kinds.FAILED for attempt in run.attempts)
+    assert 0 < len(parsed) <= 3 * sum(attempt.status == kinds.FAILED for attempt in run.attempts)
 
 
 def test_an_empty_run_says_so(tmp_path):

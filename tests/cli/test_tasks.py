@@ -139,7 +139,7 @@ def test_a_damaged_run_shows_what_is_readable(tmp_path):
     assert "2 damaged lines" in result.stderr and "run.json is missing or damaged" in result.stderr
 
 
-def test_running_rows_of_a_dead_leader_come_with_a_warning(tmp_path):
+def test_the_rows_of_a_dead_leader_come_with_a_warning(tmp_path):
     assert "The leader is dead" in tasks(synthetic_run(tmp_path, 40, leader="dead")).stderr
 
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import cluster
 from tests.support.slurm import SLURM, accounting
 from tests.support.workspace import QUICK, wait_for
 
@@ -99,9 +98,7 @@ def test_three_cwl_steps_land_on_three_partitions(cwl):
 
 
 def test_spans_name_the_rule_and_the_hint(cwl):
-    assert {
-        step: (t.text(attr.BATCH_ROUTE), t.text(cluster.REQUEST_HINT)) for step, t in cwl.tasks.items()
-    } == {
+    assert {step: (t.text(attr.BATCH_ROUTE), t.text(attr.REQUEST_HINT)) for step, t in cwl.tasks.items()} == {
         "align": ("route 1: step=align*", None),
         "call": ("route 2: hint=fpga-nodes", "fpga-nodes"),
         "sort": ("scratch", "fast-io"),

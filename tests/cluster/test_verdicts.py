@@ -2,11 +2,14 @@
 
 import pytest
 
-from otel_wf.analysis.causes import LEADER_RULES, diagnosed
 from otel_wf.capture.scheduler_environment import scheduler_facts
 from otel_wf.conventions import attributes as attr
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failure import Failure
+from otel_wf.diagnosis.rules import reconsidered
 from otel_wf.leader.schedulers.slurm import merged, parse_sacct, parse_squeue
 from otel_wf.leader.schedulers.watch import pause_s
+from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
 
 
@@ -44,7 +47,7 @@ def test_a_cause_needs_its_evidence(ended, facts, cause):
 @pytest.mark.parametrize("state", ["OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "CANCELLED by 0"])
 def test_a_workers_crash_stands_and_its_unexplained_kill_gives_way(state):
     def cause(own):
-        return diagnosed(failed("task", status(state), **{attr.CAUSE: own}), LEADER_RULES).text(attr.CAUSE)
+        return reconsidered(Failure(own), Facts.of(failed("task", status(state)).attributes)).cause
 
     assert cause("crash") == "crash"
     assert cause("killed") != "killed"

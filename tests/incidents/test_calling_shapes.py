@@ -207,7 +207,7 @@ def test_the_leader_rebuilds_a_killed_workers_incident(place, incidents):
     result = place.cli(
         "replay", incidents["killed"]["id"], "--dir=rebuilt", env={"REPLAYING": 1}, status=SEGFAULT
     )
-    assert "the leader rebuilt this" in result.stderr and "A different failure" in result.stderr
+    assert "rebuilt from its journal" in result.stderr and "A different failure" in result.stderr
     assert (place.path / "rebuilt/work/reads.txt").read_text() == BAD
 
 

@@ -234,4 +234,7 @@ def test_a_signal_ends_a_copy_and_leaves_the_cause_and_no_part_of_a_file(workspa
         process.communicate()
     (incident,) = workspace.json("incidents")
     assert (incident["cause"], incident["inputs"], incident["saved_inputs"]) == ("crash", 1, 0)
+    assert [(each["cause"], each["incident"]) for each in workspace.json("why")] == [
+        ("crash", incident["id"])
+    ]
     assert max(path.stat().st_size for path in workspace.path.glob(".otel-wf/**/*")) < 2**20

@@ -176,3 +176,20 @@ def test_a_command_that_could_not_start_does_not_start(workspace, project):
     said = replays(workspace, pack(workspace), status="fail")
     assert f"it cannot start, as its working folder {project}/gone did not exist" in said[0]
     assert f"{project}/gone" in said[1]
+
+
+def test_a_status_that_a_program_chose_is_no_signal(workspace, project):
+    name = record(workspace, "perl", "-e", "exit 139", status=139)
+    assert "The same failure as in the run: exit 139." in replays(workspace, name, status=139)[0]
+
+
+def test_a_file_that_cannot_be_run_is_not_taken_for_a_refused_write(workspace, project):
+    name = record(workspace, "sh", "-c", "./data/s.fa", status=126)
+    assert "The same failure as in the run: exit 126." in replays(workspace, name, status=126)[0]
+
+
+def test_the_same_status_for_want_of_an_unsaved_file_is_not_the_same_failure(workspace, project):
+    (project / "Makefile").write_text("all:\n\ttool data/s.fa\n")
+    with (workspace.path / "log").open("w") as log:
+        name = record(workspace, "make", status=2, stderr=log)
+    assert "Inconclusive: it misses a file that the run had" in replays(workspace, name, status=2)[0]

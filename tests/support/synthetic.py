@@ -14,9 +14,9 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import journal
+from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunFolder, RunInfo, create_run
-from otel_wf.recording.journal_state import SUFFIX
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Link, Span, known
@@ -106,7 +106,7 @@ def synthetic_run(directory, tasks=200, *, seed=1, leader="ended", run_id="cohor
             else:
                 attempt.status = kinds.RUNNING if attempt.start_s <= now_s else kinds.QUEUED
                 so_far = [point for point in curve if attempt.start_s + point.elapsed_s <= now_s]
-                _leave_open(folder, own, so_far, now_ns)
+                _leave_open(folder, writer.id, own, so_far, now_ns)
         writer.add_spans(spans)
         writer.add_curves(curves)
     status = kinds.SUCCEEDED if leader == "ended" else kinds.RUNNING
@@ -298,7 +298,7 @@ def _curve(rng, attempt, points):
     return curve
 
 
-def _leave_open(folder, spans, curve, now_ns):
+def _leave_open(folder, writer_id, spans, curve, now_ns):
     """As journals hold them: the job in the leader's, and what has begun in its worker's."""
 
     def draft(span):
@@ -309,7 +309,7 @@ def _leave_open(folder, spans, curve, now_ns):
         )
 
     job, task, *processes = spans
-    append(folder.journals / f"leader{SUFFIX}", draft(job))
+    append(folder.journals / f"leader.{writer_id}{JOURNAL_SUFFIX}", draft(job))
     if task.start_ns > now_ns:
         return
     lines = [journal.encode(journal.Hello({attr.HOST: task.text(attr.HOST)}), task.start_ns), draft(task)]
@@ -322,4 +322,4 @@ def _leave_open(folder, spans, curve, now_ns):
             attr.CPU_TIME: last.cpu_s,
         }
         lines.append(journal.encode(journal.UsageSoFar(task.span_id, known(reading), tuple(curve)), now_ns))
-    append(folder.journals / f"{job.span_id}.1{SUFFIX}", b"".join(lines))
+    append(folder.journals / f"{job.span_id}.1{JOURNAL_SUFFIX}", b"".join(lines))

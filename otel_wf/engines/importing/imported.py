@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import signal
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from otel_wf.conventions import causes
+from otel_wf.diagnosis.exit_status import signal_in
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.rules import diagnose
 from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request, Usage
 
@@ -55,19 +56,8 @@ def with_jobs(tasks: Sequence[ImportedTask], *, infer_attempts: bool) -> list[Im
 
 
 def with_cause(task: ImportedTask) -> ImportedTask:
-    """What a failure's exit status says by itself. A shell reports signal N as 128 + N."""
+    """What a failure's exit status says by itself."""
     if not task.failed or task.cause:
         return task
-    name = task.signal or _SIGNALS.get((task.exit_code or 0) - 128)
-    if name == "SIGILL":
-        cause = causes.ILLEGAL_INSTRUCTION
-    elif name:
-        cause = causes.CRASH if name in causes.CRASH_SIGNALS else causes.KILLED
-    elif task.exit_code:
-        cause = causes.COMMAND_NOT_FOUND if task.exit_code == 127 else causes.EXIT_STATUS
-    else:
-        cause = causes.UNKNOWN
-    return replace(task, signal=name, cause=cause)
-
-
-_SIGNALS = {member.value: member.name for member in signal.Signals if member.value < 32}
+    facts = Facts(signal=task.signal or signal_in(task.exit_code), exit_code=task.exit_code or None)
+    return replace(task, signal=facts.signal, cause=diagnose(facts).cause)

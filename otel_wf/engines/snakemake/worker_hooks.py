@@ -98,7 +98,7 @@ def _fault_outputs(task: Task, job: Any) -> None:
         attr.OUTPUTS_MADE: made,
     }
     if task.tool and task.last_command:
-        task.failures.fail_after_all(task.last_command, facts)
+        task.fail_after_all(task.last_command, facts)
     else:
         task.annotate(facts)
 

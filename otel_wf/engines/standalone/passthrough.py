@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from otel_wf.capture.usage import procfs
+from otel_wf.diagnosis.exit_status import shell_status
 
 _FORWARDED = frozenset(
     signal.Signals[f"SIG{name}"]
@@ -63,7 +64,7 @@ def exit_like(returncode: int) -> NoReturn:
             signal.signal(-returncode, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-returncode})
         signal.raise_signal(-returncode)
-    sys.exit(returncode if returncode >= 0 else 128 - returncode)
+    sys.exit(shell_status(returncode))
 
 
 def _next_signal() -> tuple[int, bool]:

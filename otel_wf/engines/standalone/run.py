@@ -11,10 +11,12 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
 from otel_wf.guard import guard, say
 from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import SpanRef
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
@@ -72,9 +74,14 @@ class StandaloneRun:
                 f"cannot write in {journal_path.parent}, so a task was not recorded. Set OTEL_WF_DIR to a "
                 "writable folder with free space."
             )
-        left_open = [span.ended(span.end_ns or journal.last_ns, span.error) for span in journal.drafts()]
+        spans = resolve_without_job(journal).spans
         self._writer.add_curves(journal.curves)
-        self._writer.add_spans([*left_open, *journal.finals.values()])
+        self._writer.add_spans(spans)
+        if with_incidents := [span for span in spans if attr.INCIDENT_ID in span.attributes]:
+            from otel_wf.incidents.keeper import IncidentKeeper
+
+            for span in with_incidents:
+                IncidentKeeper(self.folder, self.settings.export).note_recorded(span)
         journal_path.unlink(missing_ok=True)
         if self._sender_pid == os.getpid() and self._first_to_send.acquire(blocking=False):
             self._start_sending()

@@ -11,9 +11,9 @@ from typing import Any
 
 from otel_wf import engines
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import cluster
 from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
+from otel_wf.engines.toil.cluster_seams import ROUTE_JOB
 from otel_wf.errors import StopRun
 from otel_wf.guard import say, warn_once
 from otel_wf.hooks import Call, Steps, patch_object
@@ -99,7 +99,7 @@ def attach(call: Call) -> Steps:
         config = call.argument("config")
         rules = from_text(getattr(config, RULES_STAMP, "[]"))
         setattr(call.result, _STATE, _Cluster(config.batchSystem, rules))
-        patch_object(call.result, "issueBatchJob", f"{__name__}:issue")
+        patch_object(call.result, ROUTE_JOB)
 
 
 def issue(call: Call) -> Steps:
@@ -116,7 +116,7 @@ def issue(call: Call) -> Steps:
     rule = first_match(state.rules, demand) if is_submitted else None
     job = _Submission(demand, rule, assignment and assignment.span_id)
     if rule is not None or demand.hint:
-        state.annotate(job, {attr.BATCH_ROUTE: rule and rule.name, cluster.REQUEST_HINT: demand.hint})
+        state.annotate(job, {attr.BATCH_ROUTE: rule and rule.name, attr.REQUEST_HINT: demand.hint})
     if demand.hint and state.rules and not any(r.hints and r.takes_hint(demand.hint) for r in state.rules):
         warn_once(f"hint {demand.hint}", f'no route takes the hint "{demand.hint}" of {demand.step}.')
     if not is_submitted:
@@ -212,7 +212,7 @@ def _without_routed_devices(description: Any, system: str) -> Any:
 def _cloud_facts(system: str, batch_system: Any, toil_id: int) -> Facts:
     if system == "kubernetes":
         name = f"{batch_system.job_prefix}{toil_id}"
-        return {attr.BATCH_JOB_ID: name, cluster.BATCH_NAMESPACE: batch_system.namespace}
+        return {attr.BATCH_JOB_ID: name, attr.BATCH_NAMESPACE: batch_system.namespace}
     if system == "aws_batch":
         job_id = batch_system.bs_id_to_aws_id.get(toil_id)
         return {attr.BATCH_JOB_ID: job_id, attr.BATCH_PARTITION_REQUESTED: batch_system.queue}

@@ -12,8 +12,11 @@ _SUBMIT_THREADS = (
     ("toil.batchSystems.torque", "TorqueBatchSystem.GridEngineThread"),
 )
 _PROMISED = ("PromisedRequirementFunctionWrappingJob", "PromisedRequirementJobFunctionWrappingJob")
+ISSUE_BATCH_JOB = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
+ROUTE_JOB = Seam(*ISSUE_BATCH_JOB, _CLUSTER + "issue", "routing", per_object=True)
 
 SEAMS: tuple[Seam, ...] = (
+    ROUTE_JOB,
     Seam("toil.common", "Toil.__enter__", _CLUSTER + "enter", "routing"),
     Seam("toil.common", "Config.setOptions", _CLUSTER + "load_routes", "routing"),
     Seam("toil.common", "Toil.createBatchSystem", _CLUSTER + "attach", "routing and the scheduler's facts"),

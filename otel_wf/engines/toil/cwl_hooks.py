@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from otel_wf.capture import current
+from otel_wf.capture.task import current_task
 from otel_wf.capture.tool import Tool
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
+from otel_wf.engines.toil.seams import COLLECT_OUTPUTS
 from otel_wf.engines.toil.worker_hooks import unpadded
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.recording.span import known
@@ -50,7 +51,7 @@ def name_job(call: Call) -> Steps:
 
 
 def execute(call: Call) -> Steps:
-    task, job = current.task(), call.instance
+    task, job = current_task(), call.instance
     if task is None:
         return
     secrets = call.argument("runtimeContext").secret_store
@@ -71,7 +72,7 @@ def execute(call: Call) -> Steps:
         )
 
     task.tool = Tool(succeeded, job.timelimit or None, originals=unpadded)
-    patch_object(job, "collect_outputs", f"{__name__}:collect_outputs")
+    patch_object(job, COLLECT_OUTPUTS)
     yield
     task.tool = None
 
@@ -79,7 +80,7 @@ def execute(call: Call) -> Steps:
 def collect_outputs(call: Call) -> Steps:
     """The links to the inputs are gone by the time the job raises, so a missing output is saved here."""
     yield
-    task = current.task()
+    task = current_task()
     if (
         task is not None
         and call.error is not None
@@ -88,7 +89,7 @@ def collect_outputs(call: Call) -> Steps:
     ):
         made = _files_in(call.args[0])
         complaint = task.worker.redactor.text(str(call.error))
-        task.failures.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})
+        task.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})
 
 
 def _tools_within(tool: Any) -> Iterator[Any]:

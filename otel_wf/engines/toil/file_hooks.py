@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from otel_wf.capture import current
 from otel_wf.capture.files import READ, WRITE
+from otel_wf.capture.task import current_task
 from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
 
@@ -43,7 +43,7 @@ def write_stream(call: Call) -> Steps:
 def _transfer(
     call: Call, direction: str, describe: Callable[[], tuple[str, str | None, int | None]]
 ) -> Steps:
-    task, start_ns = current.task(), time.time_ns()
+    task, start_ns = current_task(), time.time_ns()
     if task is None or getattr(_thread, "busy", False):
         return
     _thread.busy = True
@@ -53,7 +53,7 @@ def _transfer(
 
 
 def _stream(call: Call, direction: str, describe: Callable[[Any], tuple[str, int | None]]) -> Steps:
-    task = current.task()
+    task = current_task()
     if task is None or getattr(_thread, "busy", False):
         return
 

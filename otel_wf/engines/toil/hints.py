@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from otel_wf.conventions import cluster
+from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil.descriptions import FACTS_STAMP
 from otel_wf.guard import warn_once
 from otel_wf.hooks import Call, Steps
@@ -30,7 +30,7 @@ def hint(job: JobT, name: str) -> JobT:
 
 
 def hint_of(description: Any) -> str | None:
-    name: str | None = getattr(description, FACTS_STAMP, {}).get(cluster.REQUEST_HINT)
+    name: str | None = getattr(description, FACTS_STAMP, {}).get(attr.REQUEST_HINT)
     return name
 
 
@@ -88,5 +88,5 @@ def _cwl_hint(entries: Any) -> str | None:
 def _stamp(description: Any, name: object) -> None:
     """Plain values, which a worker without otel-wf can still unpickle. The task's span repeats them."""
     if name is not None and str(name).strip():
-        facts = {**getattr(description, FACTS_STAMP, {}), cluster.REQUEST_HINT: str(name).strip()}
+        facts = {**getattr(description, FACTS_STAMP, {}), attr.REQUEST_HINT: str(name).strip()}
         setattr(description, FACTS_STAMP, facts)

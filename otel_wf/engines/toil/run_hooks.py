@@ -14,6 +14,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
+from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.end_of_run_summary import conclude_at_exit
 from otel_wf.leader.runner_exit import RunnerExit, conclude_all
@@ -81,8 +82,8 @@ def lead(call: Call) -> None:
     run_id = leader.config.workflowID.replace("-", "")[:12]
     session = Session(settings, run_id, workflow, "toil", facts, JobStore(leader.jobStore))
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
-    patch_object(leader.batchSystem, "issueBatchJob", f"{leader_hooks.__name__}:issue_job")
-    patch_object(leader.jobStore, "read_logs", f"{leader_hooks.__name__}:read_logs")
+    patch_object(leader.batchSystem, ISSUE_JOB)
+    patch_object(leader.jobStore, READ_LOGS)
 
 
 def _without_credentials(environment: dict[str, Any]) -> dict[str, Any]:

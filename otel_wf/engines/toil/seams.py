@@ -1,5 +1,6 @@
 """Every place where Toil, cwltool and miniwdl are patched, and what each is for."""
 
+from otel_wf.engines.toil.cluster_seams import ISSUE_BATCH_JOB
 from otel_wf.engines.toil.cluster_seams import SEAMS as CLUSTER_SEAMS
 from otel_wf.hooks import Patches, Seam
 
@@ -22,8 +23,31 @@ _TRANSFERS = {
     "writeGlobalFileStream": "write_stream",
 }
 
-# The leader also patches two methods on its own objects, since every batch system and job store defines
-# them anew: issueBatchJob (job spans) and read_logs (records from workers that cannot see the run's folder).
+ISSUE_JOB = Seam(*ISSUE_BATCH_JOB, _LEADER + "issue_job", "job spans", per_object=True)
+READ_LOGS = Seam(
+    "toil.jobStores.abstractJobStore",
+    "AbstractJobStore.read_logs",
+    _LEADER + "read_logs",
+    "records from workers that cannot see the run's folder",
+    per_object=True,
+)
+# cwltool sets this one on each job, so no class has it.
+COLLECT_OUTPUTS = Seam(
+    "cwltool.job",
+    "JobBase.collect_outputs",
+    _CWL + "collect_outputs",
+    "missing CWL outputs",
+    optional=True,
+    per_object=True,
+)
+PREPARE_MOUNTS = Seam(
+    "WDL.runtime.backend.docker_swarm",
+    "SwarmContainer.prepare_mounts",
+    _WDL + "start_service",
+    "WDL commands under Docker",
+    per_object=True,
+)
+
 SEAMS: tuple[Seam, ...] = (
     Seam("toil.common", "Toil.start", _RUN + "start", "the end of the run"),
     Seam("toil.common", "Toil.restart", _RUN + "start", "the end of a restarted run"),
@@ -61,6 +85,7 @@ SEAMS: tuple[Seam, ...] = (
         "plain commands",
         optional=True,
     ),
+    *(ISSUE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
     *CLUSTER_SEAMS,
 )
 PATCHES = Patches(SEAMS)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from otel_wf.capture import current
 from otel_wf.capture.docker_hooks import begin_container
+from otel_wf.capture.task import current_task
 from otel_wf.capture.tool import Tool
+from otel_wf.engines.toil.seams import PREPARE_MOUNTS
 from otel_wf.engines.toil.worker_hooks import unpadded
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.shell.launch import Mount
 
 
 def run_container(call: Call) -> Steps:
-    task, container, script = current.task(), call.instance, call.argument("command")
+    task, container, script = current_task(), call.instance, call.argument("command")
     if task is None or not script.strip():
         return
     for path in container.input_path_map:
@@ -23,20 +24,20 @@ def run_container(call: Call) -> Steps:
     task.tool = Tool(container.success_exit_code, stderr_path=container.host_stderr_txt(), script=script)
     is_swarm = type(container).__name__ == "SwarmContainer"  # The others start their runtime with Popen.
     if is_swarm:
-        patch_object(container, "prepare_mounts", f"{__name__}:start_service")
+        patch_object(container, PREPARE_MOUNTS)
     yield
     for command in list(task.commands.values()) if is_swarm else ():
         status = 0 if call.error is None else getattr(call.error, "exit_status", None)
         command.spawn_error = call.error if status is None else None
         command.exited(getattr(container, "last_exit_code", None) or status)
-        command.finish()
+        task.finish(command)
     task.tool = None
 
 
 def start_service(call: Call) -> Steps:
     """The mounts are the last thing that miniwdl prepares before it asks Docker Swarm for a service."""
     yield
-    task, container = current.task(), call.instance
+    task, container = current_task(), call.instance
     if task is not None and call.error is None:
         shell = container.cfg.get("task_runtime", "command_shell")
         words = ["/bin/sh", "-c", f"{shell} ../command >> ../stdout.txt 2>> ../stderr.txt"]

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from otel_wf.capture import current
-from otel_wf.capture.task import Task
+from otel_wf.capture.task import Task, current_task
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context
@@ -60,7 +59,7 @@ def _note_crash(record: logging.LogRecord) -> bool:
 
 
 def run_body(call: Call) -> Steps:
-    if (worker := _worker) is None or current.task() is not None:
+    if (worker := _worker) is None or current_task() is not None:
         return
     job, file_store = call.instance, call.argument("fileStore")
     description, scratch = job.description, os.path.abspath(file_store.localTempDir)
@@ -83,7 +82,7 @@ def run_body(call: Call) -> Steps:
 
 
 def service_started(call: Call) -> None:
-    task = current.task()
+    task = current_task()
     if task is not None and not task.span.flag(attr.SERVICE_READY):
         from otel_wf.engines.toil.debugging.addresses import remember
 

@@ -9,7 +9,6 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import cluster
 from otel_wf.leader.schedulers.commands import ask
 from otel_wf.recording.span import Value, known
 from otel_wf.units import parse_duration, parse_size
@@ -59,10 +58,10 @@ class JobStatus:
                 attr.BATCH_REASON: self.reason if self.is_final else None,
                 attr.BATCH_EXIT: self.exit if self.is_final else None,
                 attr.BATCH_REQUEUES: self.requeues or None,
-                cluster.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
-                cluster.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
-                cluster.BATCH_CANCELLED_BY: self.cancelled_by,
-                cluster.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
+                attr.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
+                attr.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
+                attr.BATCH_CANCELLED_BY: self.cancelled_by,
+                attr.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
             }
         )
 

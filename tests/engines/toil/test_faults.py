@@ -83,7 +83,7 @@ def test_a_job_that_seeds_random_gets_the_same_numbers(workspace):
     assert workspace.toil(BODY).stdout.strip() == RESULT
 
 
-@pytest.mark.parametrize("options", ["ro", "size=16k", "size=48k"])
+@pytest.mark.parametrize("options", ["ro", "size=16k", "size=32k"])
 def test_a_read_only_or_full_folder_costs_one_warning(workspace, options):
     (workspace.path / "small").mkdir()
     script = f'mount -t tmpfs -o {options} tmpfs small && "$@" && cp -a small .otel-wf'

@@ -10,7 +10,7 @@ from otel_wf.engines.toil.descriptions import identity_of, is_service, names_of
 from otel_wf.errors import UserError
 from otel_wf.guard import say
 from otel_wf.incidents.lookup import find_incident
-from otel_wf.incidents.manifest import Incident, read_manifest
+from otel_wf.incidents.manifest import Incident
 
 _MOST_LISTED = 10
 
@@ -39,10 +39,10 @@ class JobGraph:
         if any(name in _names(job) for job in self._jobs.values()):
             raise UserError(f"{name!r} has run to its end, so Toil no longer keeps its code. {self._offer()}")
         try:
-            folder = find_incident(runs, name)
+            incident = find_incident(runs, name).incident
         except UserError as error:
             raise UserError(f"the job store has no job {name!r}, and {error}\n{self._offer()}") from error
-        return self._job_of(read_manifest(folder))
+        return self._job_of(incident)
 
     def services_for(self, job: Any) -> list[Any]:
         """The hosts of its ancestors' services, in Toil's order. A service gets those started before it."""

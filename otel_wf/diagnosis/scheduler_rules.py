@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 
-from otel_wf.analysis.diagnosis import Diagnosis, Rule, memory_advice, memory_evidence
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes, cluster
+from otel_wf.conventions import causes
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.span import Span
+from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_advice, memory_evidence
 from otel_wf.text import one_line
 from otel_wf.units import format_duration, format_size
 
@@ -42,48 +43,43 @@ _FIXES = (
 )
 
 
-def _own_cause(span: Span) -> str | None:
-    """What the worker concluded, if it lived to see the task fail."""
-    return None if attr.CLOSED_BY in span.attributes else span.text(attr.CAUSE)
+def _is_open_to(facts: Facts, *others: str) -> bool:
+    return facts.own_cause in (None, causes.KILLED, causes.UNKNOWN, *others)
 
 
-def _is_open_to(span: Span, *others: str) -> bool:
-    return _own_cause(span) in (None, causes.KILLED, causes.UNKNOWN, *others)
+def _has_no_worker(facts: Facts) -> bool:
+    return facts.kind == kinds.JOB and facts.host is None
 
 
-def _has_no_worker(span: Span) -> bool:
-    return span.type == kinds.JOB and attr.HOST not in span.attributes
+def _node(facts: Facts) -> str:
+    return facts.batch_node or facts.host or "the node"
 
 
-def _node(span: Span) -> str:
-    return span.text(attr.BATCH_NODE) or span.text(attr.HOST) or "the node"
-
-
-def _verdict(span: Span) -> str | None:
-    state, job = span.text(attr.BATCH_STATE), span.text(attr.BATCH_JOB_ID)
+def _verdict(facts: Facts) -> str | None:
+    state, job = facts.batch_state, facts.batch_id
     if state in (None, "UNKNOWN", "PENDING", "RUNNING"):
         return None
-    details = " ".join(filter(None, (state, span.text(attr.BATCH_EXIT))))
-    reason = f" ({span.text(attr.BATCH_REASON)})" if attr.BATCH_REASON in span.attributes else ""
+    details = " ".join(filter(None, (state, facts.batch_exit)))
+    reason = f" ({facts.batch_reason})" if facts.batch_reason is not None else ""
     return f"The scheduler has job {job} as {details}{reason}."
 
 
-def _logged(span: Span, pattern: str) -> str | None:
-    lines = (span.text(attr.BATCH_STDERR_TAIL) or "").splitlines()
+def _logged(facts: Facts, pattern: str) -> str | None:
+    lines = (facts.batch_log or "").splitlines()
     found = next((line for line in reversed(lines) if re.search(pattern, line)), None)
     return found and f"Its batch log says: {one_line(found, 300)}"
 
 
-def _submit_rejected(span: Span) -> Diagnosis | None:
-    said = span.text(attr.BATCH_REJECTION)
-    if said is None or attr.BATCH_JOB_ID in span.attributes:  # With an ID, a later try went through.
+def _submit_rejected(facts: Facts) -> Diagnosis | None:
+    said = facts.rejection
+    if said is None or facts.batch_id is not None:  # With an ID, a later try went through.
         return None
     asked = [
-        f"{cores:g} core{'s' * (cores != 1)}" if (cores := span.number(attr.REQUEST_CORES)) else None,
-        format_size(span.integer(attr.REQUEST_MEMORY)) if attr.REQUEST_MEMORY in span.attributes else None,
-        span.text(attr.REQUEST_ACCELERATORS),
-        (partition := span.text(attr.BATCH_PARTITION_REQUESTED)) and f"partition {partition}",
-        (route := span.text(attr.BATCH_ROUTE)) and f"by {route}",
+        f"{cores:g} {'core' if cores == 1 else 'cores'}" if (cores := facts.requested_cores) else None,
+        format_size(facts.requested_memory_bytes) if facts.requested_memory_bytes is not None else None,
+        facts.requested_accelerators,
+        (partition := facts.requested_partition) and f"partition {partition}",
+        (route := facts.route) and f"by {route}",
     ]
     evidence = [
         f"The job was refused: {one_line(said, 400)}",
@@ -93,10 +89,10 @@ def _submit_rejected(span: Span) -> Diagnosis | None:
     return Diagnosis(causes.SUBMIT_REJECTED, evidence, advice)
 
 
-def _requeued(span: Span) -> Diagnosis | None:
-    if span.text(attr.JOB_EXIT_REASON) != kinds.REQUEUED or not _is_open_to(span):
+def _requeued(facts: Facts) -> Diagnosis | None:
+    if facts.job_exit_reason != kinds.REQUEUED or not _is_open_to(facts):
         return None
-    node, history = _node(span), span.text(cluster.REQUEUE_HISTORY)
+    node, history = _node(facts), facts.requeue_history
     evidence = [
         f"The scheduler requeued the job, so its work on {node} was lost. Toil was not told.",
         history and f"Its earlier executions: {history}.",
@@ -106,64 +102,62 @@ def _requeued(span: Span) -> Diagnosis | None:
     return Diagnosis(causes.NODE_LOST if is_lost else causes.CANCELLED, evidence, advice)
 
 
-def _out_of_memory(span: Span) -> Diagnosis | None:
+def _out_of_memory(facts: Facts) -> Diagnosis | None:
     # A tool killed for memory can look like any failure to its caller, but not like a crash.
-    if not _is_open_to(span, causes.OUT_OF_MEMORY, causes.EXIT_STATUS, causes.EXCEPTION):
+    if not _is_open_to(facts, causes.OUT_OF_MEMORY, causes.EXIT_STATUS, causes.EXCEPTION):
         return None
-    logged, peak = _logged(span, _OVER_MEMORY), span.integer(cluster.BATCH_MEMORY_PEAK)
-    request = span.integer(attr.REQUEST_MEMORY)
-    said = (span.text(attr.JOB_EXIT_REASON), span.text(attr.BATCH_STATE), span.text(attr.BATCH_REASON))
+    logged, peak = _logged(facts, _OVER_MEMORY), facts.batch_peak_bytes
+    request = facts.requested_memory_bytes
+    said = (facts.job_exit_reason, facts.batch_state, facts.batch_reason)
     # Where Slurm polls, only the log says why, and that may be on the node's own disk.
-    polled = span.text(attr.BATCH_EXIT) == "0:9" and span.text(attr.BATCH_STATE) == "FAILED"
+    polled = facts.batch_exit == "0:9" and facts.batch_state == "FAILED"
     if not (
         logged
         or {"MEMLIMIT", "OUT_OF_MEMORY", "OutOfMemory"}.intersection(said)
         or (polled and peak and request and peak > request)
     ):
         return None
-    highest = span.with_attributes({attr.RSS_PEAK: max(peak or 0, span.integer(attr.RSS_PEAK) or 0) or None})
+    highest = replace(facts, peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
     evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]
     advice = memory_advice(highest)
-    if span.text(attr.JOB_EXIT_REASON) == "MEMLIMIT":  # Toil doubles only for this reason.
+    if facts.job_exit_reason == "MEMLIMIT":  # Toil doubles only for this reason.
         advice += " With --doubleMem, Toil doubles the request on a retry."
-    return Diagnosis(causes.OUT_OF_MEMORY, [*evidence, _verdict(span)], advice)
+    return Diagnosis(causes.OUT_OF_MEMORY, [*evidence, _verdict(facts)], advice)
 
 
-def _time_limit(span: Span) -> Diagnosis | None:
-    reason, logged = span.text(attr.JOB_EXIT_REASON), _logged(span, _OVER_TIME)
-    limit_s, elapsed_s = span.number(attr.BATCH_TIME_LIMIT), span.number(cluster.BATCH_ELAPSED)
-    signalled = (
-        span.text(attr.SIGNAL) in _WARNING_SIGNALS or span.text(attr.EXCEPTION_TYPE) == "KeyboardInterrupt"
-    )
+def _time_limit(facts: Facts) -> Diagnosis | None:
+    reason, logged = facts.job_exit_reason, _logged(facts, _OVER_TIME)
+    limit_s, elapsed_s = facts.batch_time_limit_s, facts.batch_elapsed_s
+    signalled = facts.signal in _WARNING_SIGNALS or facts.exception_type == "KeyboardInterrupt"
     warned = signalled and limit_s is not None and elapsed_s is not None and elapsed_s >= limit_s - _WARNING_S
-    ended = reason in ("TIMELIMIT", "MAXJOBDURATION") or span.text(attr.BATCH_STATE) == "TIMEOUT" or logged
-    if not warned and not (ended and _is_open_to(span, causes.TIME_LIMIT)):
+    ended = reason in ("TIMELIMIT", "MAXJOBDURATION") or facts.batch_state == "TIMEOUT" or logged
+    if not warned and not (ended and _is_open_to(facts, causes.TIME_LIMIT)):
         return None
     if reason == "MAXJOBDURATION":
         evidence = ["Toil killed the job, which had run for longer than --maxJobDuration."]
         return Diagnosis(causes.TIME_LIMIT, evidence, "Raise --maxJobDuration, or split the input.")
-    limit_s = limit_s or span.number(attr.REQUEST_WALLTIME)
+    limit_s = limit_s or facts.requested_walltime_s
     limit = f" of {format_duration(limit_s)}" if limit_s else ""
     early = None
     if limit_s and elapsed_s is not None and elapsed_s < limit_s:
         early = f"It ran for {format_duration(elapsed_s)}: Toil stops a job when Slurm warns of the limit."
     advice = "Ask for more time, with the job's walltime or --slurmTime, or route it to a longer partition."
     return Diagnosis(
-        causes.TIME_LIMIT, [f"The job reached its time limit{limit}.", early, logged, _verdict(span)], advice
+        causes.TIME_LIMIT, [f"The job reached its time limit{limit}.", early, logged, _verdict(facts)], advice
     )
 
 
-def _node_lost(span: Span) -> Diagnosis | None:
-    is_lost = span.text(attr.BATCH_STATE) in ("NODE_FAIL", "BOOT_FAIL")
-    if not (is_lost or span.text(attr.JOB_EXIT_REASON) == "LOST") or not _is_open_to(span):
+def _node_lost(facts: Facts) -> Diagnosis | None:
+    is_lost = facts.batch_state in ("NODE_FAIL", "BOOT_FAIL")
+    if not (is_lost or facts.job_exit_reason == "LOST") or not _is_open_to(facts):
         return None
     advice = "The step is not at fault. Go on with --restart; a --retryCount of 1 or more rides this out."
-    return Diagnosis(causes.NODE_LOST, [f"The scheduler lost {_node(span)}.", _verdict(span)], advice)
+    return Diagnosis(causes.NODE_LOST, [f"The scheduler lost {_node(facts)}.", _verdict(facts)], advice)
 
 
-def _cancelled(span: Span) -> Diagnosis | None:
-    state, reason = span.text(attr.BATCH_STATE), span.text(attr.JOB_EXIT_REASON)
-    if state not in ("CANCELLED", "PREEMPTED", "DEADLINE") or reason in _STOPPED or not _is_open_to(span):
+def _cancelled(facts: Facts) -> Diagnosis | None:
+    state, reason = facts.batch_state, facts.job_exit_reason
+    if state not in ("CANCELLED", "PREEMPTED", "DEADLINE") or reason in _STOPPED or not _is_open_to(facts):
         return None
     advice = "Go on with --restart."
     if state == "PREEMPTED":
@@ -174,60 +168,60 @@ def _cancelled(span: Span) -> Diagnosis | None:
     elif reason == "MISSING":
         what = "Toil cancelled the job, which it could no longer find."
     else:
-        by = f" by {user}" if (user := span.text(cluster.BATCH_CANCELLED_BY)) else ""
-        waiting = "" if {attr.BATCH_NODE, attr.HOST} & span.attributes.keys() else " before it had started"
+        by = f" by {user}" if (user := facts.cancelled_by) else ""
+        waiting = "" if facts.batch_node or facts.host else " before it had started"
         what = f"The job was cancelled{by}{waiting}."
-    return Diagnosis(causes.CANCELLED, [what, _verdict(span)], advice)
+    return Diagnosis(causes.CANCELLED, [what, _verdict(facts)], advice)
 
 
-def _log_dir_missing(span: Span) -> Diagnosis | None:
-    path = span.text(attr.BATCH_STDOUT_PATH)
-    if not path or span.text(attr.BATCH_EXIT) != _CANNOT_OPEN_LOG or span.flag(attr.BATCH_LOG_FOUND):
+def _log_dir_missing(facts: Facts) -> Diagnosis | None:
+    path = facts.batch_stdout_path
+    if not path or facts.batch_exit != _CANNOT_OPEN_LOG or facts.batch_log_found:
         return None
     evidence = [
-        f"Slurm could not open the job's log on {_node(span)}, so the job never began: {path}",
+        f"Slurm could not open the job's log on {_node(facts)}, so the job never began: {path}",
         f"The folder {os.path.dirname(path)} is missing there, or cannot be written.",
-        _verdict(span),
+        _verdict(facts),
     ]
     return Diagnosis(
         causes.LOG_DIR_MISSING, evidence, "Set --batchLogsDir to a folder that every node shares."
     )
 
 
-def _worker_not_started(span: Span) -> Diagnosis | None:
-    if not _has_no_worker(span):
+def _worker_not_started(facts: Facts) -> Diagnosis | None:
+    if not _has_no_worker(facts):
         return None
-    code, system = span.integer(attr.JOB_EXIT_CODE), span.text(attr.BATCH_SYSTEM)
-    probe = f" {_PROBE.format(system)}" if attr.BATCH_STDOUT_PATH in span.attributes else ""
-    if (logged := _logged(span, _NO_JOB_STORE)) or code == _NO_JOB_STORE_STATUS:
-        what = f"The worker on {_node(span)} could not open the job store {span.text(attr.JOB_STORE)}."
+    code, system = facts.job_exit_code, facts.batch_system
+    probe = f" {_PROBE.format(system)}" if facts.batch_stdout_path is not None else ""
+    if (logged := _logged(facts, _NO_JOB_STORE)) or code == _NO_JOB_STORE_STATUS:
+        what = f"The worker on {_node(facts)} could not open the job store {facts.job_store}."
         advice = "Put the job store (--jobStore) on a file system that every node shares."
-    elif (logged := _logged(span, _NO_PROGRAM)) or code in (126, 127):
-        what = f"_toil_worker could not be run on {_node(span)}."
+    elif (logged := _logged(facts, _NO_PROGRAM)) or code in (NOT_RUNNABLE, NOT_FOUND):
+        what = f"_toil_worker could not be run on {_node(facts)}."
         advice = (
             "Install Toil where every node sees it. If jobs do not get your PATH (--export=NONE), "
             "set TOIL_CHECK_ENV=True, so that Toil names its worker by the full path."
         )
     else:
         return None
-    return Diagnosis(causes.WORKER_NOT_STARTED, [what, logged, _verdict(span)], advice + probe)
+    return Diagnosis(causes.WORKER_NOT_STARTED, [what, logged, _verdict(facts)], advice + probe)
 
 
-def _left_no_record(span: Span) -> Diagnosis | None:
+def _left_no_record(facts: Facts) -> Diagnosis | None:
     """No cause, but the batch log is the place to look, and there is no worker's log to point to."""
-    path = span.text(attr.BATCH_STDERR_PATH)
-    explained = attr.SIGNAL in span.attributes or span.text(attr.JOB_EXIT_REASON) in _STOPPED
-    if not path or not _has_no_worker(span) or explained:
+    path = facts.batch_stderr_path
+    explained = facts.signal is not None or facts.job_exit_reason in _STOPPED
+    if not path or not _has_no_worker(facts) or explained:
         return None
-    evidence = [f"No record came from a worker on {_node(span)}.", _verdict(span), _logged(span, r"\S")]
+    evidence = [f"No record came from a worker on {_node(facts)}.", _verdict(facts), _logged(facts, r"\S")]
     advice = f"Read {path}."
-    if not span.flag(attr.BATCH_LOG_FOUND):
+    if not facts.batch_log_found:
         evidence.append(f"The leader does not see its log, {path}")
         advice = "Set --batchLogsDir to a folder that every node shares, and run it again."
-    return Diagnosis(causes.UNKNOWN, evidence, f"{advice} {_PROBE.format(span.text(attr.BATCH_SYSTEM))}")
+    return Diagnosis(causes.UNKNOWN, evidence, f"{advice} {_PROBE.format(facts.batch_system)}")
 
 
-SCHEDULER_RULES: tuple[Rule, ...] = (
+SCHEDULER_RULES: tuple[CauseRule, ...] = (
     _submit_rejected,
     _requeued,
     _log_dir_missing,

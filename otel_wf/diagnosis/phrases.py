@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.span import Span
+from otel_wf.diagnosis.facts import Facts
 from otel_wf.text import one_line
 from otel_wf.units import GIB, MIB, format_size
 
@@ -26,41 +25,39 @@ class Diagnosis(NamedTuple):
     secondary: bool = False  # It failed only because something else did.
 
 
-Rule = Callable[[Span], Diagnosis | None]
+CauseRule = Callable[[Facts], Diagnosis | None]
 
 
-def who(span: Span) -> str:
-    if span.type != kinds.SUBPROCESS and attr.CLOSED_BY in span.attributes:
+def who(facts: Facts) -> str:
+    if facts.kind != kinds.SUBPROCESS and facts.closed_by is not None:
         return "The worker"
-    if candidates := span.texts(attr.CANDIDATES):
+    if candidates := facts.candidates:
         return f"One of {', '.join(candidates)}"
-    return span.text(attr.FAILED_PROGRAM) or (
-        "The command" if span.type == kinds.SUBPROCESS else "The worker"
-    )
+    return facts.program or ("The command" if facts.kind == kinds.SUBPROCESS else "The worker")
 
 
-def own_lines(span: Span) -> list[str]:
+def own_lines(facts: Facts) -> list[str]:
     """The program's own stderr, without what a shell or `time` added."""
-    lines = (span.text(attr.STDERR_TAIL) or "").splitlines()
+    lines = (facts.stderr or "").splitlines()
     return [line for line in lines if line.strip() and not re.match(_WRAPPERS_REPORT, line)]
 
 
-def last_line(span: Span) -> str | None:
-    lines = own_lines(span)
+def last_line(facts: Facts) -> str | None:
+    lines = own_lines(facts)
     return f"Its stderr ends: {one_line(lines[-1])}" if lines else None
 
 
-def memory_evidence(span: Span) -> str | None:
-    if attr.RSS_PEAK not in span.attributes:
+def memory_evidence(facts: Facts) -> str | None:
+    if facts.peak_rss_bytes is None:
         return None
-    request = span.integer(attr.REQUEST_MEMORY)
+    request = facts.requested_memory_bytes
     asked = f" of {format_size(request)} requested" if request else ""
-    return f"Highest memory reading: {format_size(span.integer(attr.RSS_PEAK))}{asked}."
+    return f"Highest memory reading: {format_size(facts.peak_rss_bytes)}{asked}."
 
 
-def memory_advice(span: Span) -> str:
+def memory_advice(facts: Facts) -> str:
     """It died before its peak, so the need is unknown. Doubling finds it in few tries."""
-    seen_bytes = max(span.integer(attr.RSS_PEAK) or 0, span.integer(attr.REQUEST_MEMORY) or 0)
+    seen_bytes = max(facts.peak_rss_bytes or 0, facts.requested_memory_bytes or 0)
     if not seen_bytes:
         return "Ask for more memory."
     unit = GIB if seen_bytes >= GIB else 64 * MIB

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 
 from otel_wf.conventions import attributes as attr
@@ -17,11 +16,11 @@ def offset_ns(job: Span, worker: JournalState) -> int:
     """Zero unless the worker claims to have started before its job was issued, or in the future."""
     if worker.started_ns is None or attr.CLOSED_BY in job.attributes:
         return 0
-    latest_ns = job.end_ns or time.time_ns()
+    latest_ns = job.end_ns or worker.read_ns
     if job.start_ns - _TOLERANCE_NS <= worker.started_ns <= latest_ns + _TOLERANCE_NS:
         return 0
     # The file system stamped the last record with a clock that is more likely right.
-    written_ns = min(worker.path.stat().st_mtime_ns, latest_ns)
+    written_ns = min(worker.written_ns, latest_ns)
     return max(written_ns - worker.last_ns, job.start_ns - worker.started_ns)
 
 

@@ -1,0 +1,37 @@
+"""What a task's commands need to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from otel_wf.capture.files import TaskFiles
+from otel_wf.capture.tool import Tool
+from otel_wf.capture.usage.task_meter import TaskMeter
+from otel_wf.capture.worker import Worker
+from otel_wf.recording.span import Span
+
+TRACEPARENT = "TRACEPARENT"
+
+
+class TaskScope:
+    """``scratch`` is a folder that is the task's alone. A task that does not own the process shares it with
+    other tasks, and has only its commands' usage. Without ``propagate``, commands get no TRACEPARENT.
+    """
+
+    def __init__(
+        self, worker: Worker, span: Span, scratch: str | None, owns_process: bool, propagate: bool
+    ) -> None:
+        self.worker = worker
+        self.span = span
+        self.scratch = scratch
+        self.owns_process = owns_process
+        self.propagate = propagate
+        self.sets_traceparent = False
+        self.files = TaskFiles(span, worker)
+        self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
+        self.commands_begun = 0
+        self.in_fork = False
+        # The IDs and sizes of stored files that the task was given. Asked only if it fails.
+        self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
+        first = not (worker.tasks_begun or worker.shares_history)
+        self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)

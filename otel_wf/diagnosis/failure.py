@@ -1,0 +1,100 @@
+"""The one record of a failure. Every command, the report, spans and metrics read this."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    evidence: tuple[str, ...] = ()
+    advice: str = ""
+    program: str | None = None
+    candidates: tuple[str, ...] = ()  # Where the run does not show which of these failed.
+    signal: str | None = None
+    exit_code: int | None = None
+    exception_type: str | None = None
+    secondary: bool = False  # It failed only because something else did.
+    incident: str | None = None
+    replays: bool = False  # The incident holds a command.
+
+    @property
+    def is_crash(self) -> bool:
+        return self.signal in causes.CRASH_SIGNALS
+
+    @property
+    def headline(self) -> str:
+        ending = self.signal or (None if self.exit_code is None else f"exit {self.exit_code}")
+        details = ", ".join(filter(None, (self.program, ending)))
+        return f"{self.cause} ({details})" if details else self.cause
+
+    @property
+    def span_status(self) -> str:
+        """It goes on the wire even without text, so it holds none of the user's."""
+        details = " ".join(filter(None, (self.program, self.signal or self.exception_type)))
+        return f"{self.cause}: {details}" if details else self.cause
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        """Failures of one step that agree in this are shown as one."""
+        exception = self.exception_type if self.cause == causes.EXCEPTION else None
+        return self.cause, exception, self.program, self.signal, self.exit_code
+
+    def next_commands(self, incident: str, job_store: str | None, *, said_why: bool) -> list[str]:
+        """``incident`` is the ID or the path by which the user's shell will find it."""
+        if self.incident is None or self.cause == causes.NODE_LOST:  # Then the step was not at fault.
+            return []
+        crashed = self.cause in (causes.CRASH, causes.ILLEGAL_INSTRUCTION)
+        may_hide_a_crash = bool(self.candidates) and not (said_why or self.signal)
+        debug = crashed or may_hide_a_crash if self.replays else self.exception_type is not None
+        commands = [rerun_command(incident, job_store, replays=self.replays, debug=debug)]
+        if crashed and self.replays:
+            commands.append(shlex.join(["otel-wf", "pack", incident, "-o", f"{self.incident}.tar.gz"]))
+        return list(filter(None, commands))
+
+    def attributes(self) -> dict[str, Any]:
+        """What was concluded. The rest is on the span already."""
+        return {
+            attr.CAUSE: self.cause,
+            attr.EVIDENCE: self.evidence,
+            attr.ADVICE: self.advice,
+            attr.FAILED_PROGRAM: self.program,
+            attr.CANDIDATES: self.candidates or None,
+            attr.SIGNAL: self.signal,
+            attr.SECONDARY: self.secondary or None,
+        }
+
+    @staticmethod
+    def of(attributes: Mapping[str, Any]) -> Failure:
+        get = attributes.get
+        return Failure(
+            get(attr.CAUSE, causes.UNKNOWN),
+            tuple(get(attr.EVIDENCE, ())),
+            get(attr.ADVICE, ""),
+            get(attr.FAILED_PROGRAM),
+            tuple(get(attr.CANDIDATES, ())),
+            get(attr.SIGNAL),
+            get(attr.EXIT_CODE),
+            get(attr.EXCEPTION_TYPE),
+            get(attr.SECONDARY, False),
+            get(attr.INCIDENT_ID),
+            get(attr.INCIDENT_REPLAY, "").startswith("otel-wf replay"),
+        )
+
+
+def rerun_command(
+    incident: str, job_store: str | None = None, *, replays: bool = True, debug: bool = False
+) -> str | None:
+    """Runs the failed command again, or else its whole job. None if there is no way to."""
+    if replays:
+        return shlex.join(["otel-wf", "replay", incident, *(["--gdb"] if debug else [])])
+    return job_store and shlex.join(
+        ["otel-wf", "debug-job", job_store, incident, *(["--pdb"] if debug else [])]
+    )

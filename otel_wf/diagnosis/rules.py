@@ -1,0 +1,283 @@
+"""From a failed span's facts to its cause. A cause is one rule; the first that fits wins."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from otel_wf.conventions import causes
+from otel_wf.conventions import spans as kinds
+from otel_wf.diagnosis.culprit import with_culprit
+from otel_wf.diagnosis.exit_status import NOT_FOUND
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failure import Failure
+from otel_wf.diagnosis.phrases import (
+    CauseRule,
+    Diagnosis,
+    last_line,
+    memory_advice,
+    memory_evidence,
+    own_lines,
+    who,
+)
+from otel_wf.diagnosis.scheduler_rules import SCHEDULER_RULES
+from otel_wf.text import one_line
+from otel_wf.units import format_duration
+
+_ALLOCATION_ERROR = r"bad_alloc|java\.lang\.OutOfMemoryError|MemoryError(?::|$)"
+# These also stand in warnings and usage texts, so they count only as a program's last words.
+_ALLOCATION_WORDS = (
+    r"(?i)cannot allocate (?:memory|vector)|out of memory|memory exhausted|failed to allocate"
+    r"|memory allocation (?:of \d+ bytes )?failed|(?:m|c|re)alloc(?:\(\))?:? failed"
+)
+_BROKEN_PIPE = (
+    "A stage got SIGPIPE because a later one, such as head, stopped reading. That is mostly harmless, but "
+    "pipefail makes it a failure."
+)
+_DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
+_NEAR_THE_REQUEST = 0.9
+_TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy service when another job fails.
+
+
+def diagnose(facts: Facts) -> Failure:
+    facts = with_culprit(facts)
+    return _failure(facts, next(filter(None, (rule(facts) for rule in _RULES))))
+
+
+def reconsidered(failure: Failure, facts: Facts) -> Failure:
+    """A failure that a worker saw, in the light of how its job ended. Nothing later changes a crash."""
+    facts = replace(facts, own_cause=failure.cause)
+    found = None if failure.is_crash else next(filter(None, (rule(facts) for rule in _LEADER_RULES)), None)
+    return failure if found is None else _failure(facts, found)
+
+
+def _failure(facts: Facts, found: Diagnosis) -> Failure:
+    return Failure(
+        found.cause,
+        tuple(filter(None, found.evidence)),
+        found.advice,
+        facts.program,
+        tuple(facts.candidates),
+        facts.signal,
+        facts.exit_code,
+        facts.exception_type,
+        found.secondary,
+    )
+
+
+def _said(facts: Facts, pattern: str, *, last: int = 0) -> str | None:
+    """The latest line of stderr or the exception that matches and is no warning, among the ``last`` few."""
+    kind = facts.exception_type
+    raised = f"{kind}: {facts.exception_message or ''}".splitlines() if kind else []
+    lines = [*own_lines(facts), *raised][-last:]
+    fitting = (
+        line for line in reversed(lines) if re.search(pattern, line) and not re.search(r"(?i)\bwarn", line)
+    )
+    return next((f"It said: {one_line(line)}" for line in fitting), None)
+
+
+def _died(facts: Facts) -> str | None:
+    signal, code = facts.signal, facts.exit_code
+    reported = "" if code is None else f", reported as exit status {code}"
+    return signal and f"{who(facts)} died of {signal}{reported}."
+
+
+def _vanished(facts: Facts) -> str | None:
+    if facts.job_exit_reason != kinds.VANISHED:
+        return None
+    return "Its process is gone without a last record, as after SIGKILL or the loss of its node."
+
+
+def _workflow_error(facts: Facts) -> Diagnosis | None:
+    if facts.kind != kinds.RUN:
+        return None
+    evidence = ["The workflow's own program failed, outside any job.", raised_in(facts)]
+    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Read the end of its output.")
+
+
+def _torn_down(facts: Facts) -> Diagnosis | None:
+    if _TORN_DOWN not in (facts.exception_message or ""):
+        return None
+    return Diagnosis(causes.CANCELLED, ["Toil stopped this service because another job failed."], "", True)
+
+
+def _time_limit(facts: Facts) -> Diagnosis | None:
+    limit_s = facts.tool_time_limit_s
+    if limit_s is None:
+        return None
+    evidence = [f"{who(facts)} was stopped at its time limit of {format_duration(limit_s)}."]
+    return Diagnosis(
+        causes.TIME_LIMIT, evidence, "Raise the limit (in CWL, ToolTimeLimit), or split the input."
+    )
+
+
+def _missing_output(facts: Facts) -> Diagnosis | None:
+    complaint = facts.missing_output
+    if complaint is None:
+        return None
+    made = ", ".join(facts.outputs_made) or "nothing"
+    evidence = [f"{who(facts)} succeeded, but: {one_line(complaint, 400)}", f"It made: {made}"]
+    return Diagnosis(causes.MISSING_OUTPUT, evidence, "Compare the declared output with what was made.")
+
+
+def _disk_full(facts: Facts) -> Diagnosis | None:
+    said = _said(facts, _DISK_FULL)
+    if said is None:
+        return None
+    where = facts.fullest_file_system
+    evidence = [said, where and f"The fullest file system that it used: {where}"]
+    return Diagnosis(
+        causes.DISK_FULL,
+        evidence,
+        "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir).",
+    )
+
+
+def _not_found(facts: Facts) -> Diagnosis | None:
+    message, program = facts.exception_message or "", facts.program
+    at_spawn = facts.exception_type == "FileNotFoundError" and program and program in message
+    if not at_spawn and facts.exit_code != NOT_FOUND:
+        return None
+    if library := _said(facts, "error while loading shared libraries"):
+        return Diagnosis(
+            causes.COMMAND_NOT_FOUND, [library], "Load the module that has it, or set LD_LIBRARY_PATH."
+        )
+    said = _said(facts, "not found|No such file")
+    if said is None and facts.stderr:
+        return None  # A program may exit 127 for reasons of its own.
+    path, image = facts.search_path, facts.image
+    where = f"in the image {image}" if image else f"on {facts.host}"
+    evidence = [f"{who(facts)} was not found {where}.", said, path and f"PATH={path}"]
+    return Diagnosis(causes.COMMAND_NOT_FOUND, evidence, "Install it there, or add its folder to PATH.")
+
+
+def _illegal_instruction(facts: Facts) -> Diagnosis | None:
+    if facts.signal != "SIGILL":
+        return None
+    cpu = f"The CPU of {facts.host} is {facts.cpu_model or 'unknown'}."
+    advice = "Use a build made for this CPU (not -march=native), or send the step to newer nodes."
+    return Diagnosis(causes.ILLEGAL_INSTRUCTION, [_died(facts), cpu], advice)
+
+
+def _out_of_memory(facts: Facts) -> Diagnosis | None:
+    sign = _said(facts, _ALLOCATION_ERROR)
+    if facts.signal in (None, "SIGABRT", "SIGKILL"):  # A segfault after such words is still a bug.
+        sign = sign or _said(facts, _ALLOCATION_WORDS, last=2)
+    if facts.signal == "SIGKILL" or _vanished(facts):
+        peak, request = facts.peak_rss_bytes or 0, facts.requested_memory_bytes
+        if kills := facts.oom_kills:
+            sign = f"The job's cgroup counted {kills} out-of-memory kill(s)."
+        elif request and peak >= _NEAR_THE_REQUEST * request:
+            sign = "It was killed with its memory at or above the request."
+    if sign is None:
+        return None
+    return Diagnosis(causes.OUT_OF_MEMORY, [_died(facts), sign, memory_evidence(facts)], memory_advice(facts))
+
+
+def _crash(facts: Facts) -> Diagnosis | None:
+    if facts.signal not in causes.CRASH_SIGNALS:
+        return None
+    advice = "Replay it under gdb to see where, and pack it for the tool's author."
+    if facts.kind != kinds.SUBPROCESS:
+        advice = "The job's own process crashed, most likely in a compiled module. Run the job again alone."
+    return Diagnosis(causes.CRASH, [_died(facts), last_line(facts)], advice)
+
+
+def _service_failed(facts: Facts) -> Diagnosis | None:
+    if not facts.is_service:
+        return None
+    never_ready = facts.service_was_ready is False
+    if not never_ready and facts.closed_by is not None:
+        return None  # It was serving when the run was stopped or its worker killed.
+    evidence = [
+        f"The service {'never became ready' if never_ready else 'failed'}.",
+        raised_in(facts),
+        _died(facts),
+    ]
+    return Diagnosis(
+        causes.SERVICE_FAILED, evidence, "Look at its start() and check(); its clients cannot run."
+    )
+
+
+def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
+    reason = facts.job_exit_reason
+    if facts.exception_type == "KeyboardInterrupt":
+        reason = kinds.RUN_STOPPED
+    if reason not in (kinds.RUN_STOPPED, kinds.LEADER_DIED):
+        return None
+    how = "The run was stopped" if reason == kinds.RUN_STOPPED else "The leader died"
+    return Diagnosis(
+        causes.CANCELLED, [f"{how} before this job had finished."], "Run it again (in Toil, with --restart)."
+    )
+
+
+def _killed(facts: Facts) -> Diagnosis | None:
+    if facts.signal in (None, "SIGPIPE") and not _vanished(facts):
+        return None
+    evidence = [
+        _died(facts) or _vanished(facts),
+        "Nothing shows that memory was the reason.",
+        memory_evidence(facts),
+    ]
+    return Diagnosis(
+        causes.KILLED, evidence, "See the node's and the scheduler's logs for who sent the signal."
+    )
+
+
+def _exit_status(facts: Facts) -> Diagnosis | None:
+    code = facts.exit_code
+    if code is None and facts.signal is None:
+        return None
+    counts = ", which its definition counts as a failure" if code == 0 else ""
+    evidence = [_died(facts) or f"{who(facts)} exited with status {code}{counts}.", last_line(facts)]
+    advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else "Read its stderr, or replay it."
+    return Diagnosis(causes.EXIT_STATUS, evidence, advice)
+
+
+def raised_in(facts: Facts) -> str | None:
+    kind = facts.exception_type
+    return kind and one_line(f"{kind}: {facts.exception_message or ''}", 400)
+
+
+def _exception(facts: Facts) -> Diagnosis | None:
+    raised = raised_in(facts)
+    if raised is None:
+        return None
+    places = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
+    where = "Raised at {}:{}, in {}.".format(*places[-1]) if places else None
+    message = facts.exception_message or ""
+    # A long message may bury the error that matters, as one about a CWL expression does.
+    buried = [line for line in re.findall(r"\b\w+Error: .*", message) if one_line(line) not in raised]
+    advice = _BROKEN_PIPE if "exit status 141" in message else "Run the job again under a debugger."
+    if facts.kind == kinds.SUBPROCESS:
+        advice = "The command could not be started. Check its folder, its permissions and its image."
+    return Diagnosis(causes.EXCEPTION, [raised, one_line(buried[-1]) if buried else None, where], advice)
+
+
+def _unknown(facts: Facts) -> Diagnosis:
+    code = facts.job_exit_code
+    evidence = ["The worker recorded no reason." + ("" if code is None else f" Its exit status was {code}.")]
+    return Diagnosis(
+        causes.UNKNOWN, evidence, "Read the worker's log (in Toil, --cleanWorkDir=never keeps it)."
+    )
+
+
+# These use what only the leader knows.
+_LEADER_RULES: tuple[CauseRule, ...] = (_torn_down, *SCHEDULER_RULES)
+_RULES: tuple[CauseRule, ...] = (
+    _workflow_error,
+    *_LEADER_RULES,
+    _time_limit,
+    _missing_output,
+    _disk_full,
+    _not_found,
+    _illegal_instruction,
+    _out_of_memory,
+    _crash,
+    _service_failed,
+    _stopped_with_the_run,
+    _killed,
+    _exit_status,
+    _exception,
+    _unknown,
+)

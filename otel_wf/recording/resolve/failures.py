@@ -1,0 +1,138 @@
+"""Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes, journal_only
+from otel_wf.conventions import spans as kinds
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failure import Failure
+from otel_wf.diagnosis.rules import diagnose, raised_in, reconsidered
+from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.incident_links import with_incident
+from otel_wf.recording.journal import FileRead
+from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.span import Span, Value
+
+_STDERR_CHARACTERS = 2000
+_SHARED = (attr.CAUSE, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL, attr.HOST_CPU)
+_KILLED_IN_SAVING = "Its worker was then killed, while the inputs were being saved."
+
+
+class UnsavedIncident(NamedTuple):
+    """A killed worker's. Its spans name it already, and the first writer of the recording saves it."""
+
+    task: Span
+    command: Span | None
+    export: Span
+    reads: Sequence[FileRead]
+
+
+def with_failure(span: Span, failure: Failure) -> Span:
+    return replace(span.with_attributes(failure.attributes()), error=failure.span_status)
+
+
+def diagnosed(span: Span) -> Span:
+    """By its own facts. In a journal of format 1 it has its cause already."""
+    if not span.failed or attr.CAUSE in span.attributes:
+        return span
+    return with_failure(span, diagnose(Facts.of(span.attributes)))
+
+
+def failing_as(failed: Span, *, onto: Span) -> Span:
+    """A span that fails for the same reason as another, and leads to the same incident."""
+    shared = {
+        name: value
+        for name, value in failed.attributes.items()
+        if name.startswith(("wf.failure.", "wf.incident.")) or name in _SHARED
+    }
+    links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
+    return replace(onto.with_attributes(shared), error=failed.error, links=onto.links + links)
+
+
+def for_recording(span: Span) -> Span:
+    stderr = span.text(attr.STDERR_TAIL) or ""
+    if len(stderr) > _STDERR_CHARACTERS:
+        span = span.with_attributes({attr.STDERR_TAIL: stderr[-_STDERR_CHARACTERS:]})
+    return span.without(*journal_only.ALL)
+
+
+class WorkerFailures:
+    """Changes ``spans`` in place. Those that were closed for a dead worker have failed, with no cause yet."""
+
+    def __init__(self, spans: dict[str, Span]) -> None:
+        self._spans = spans
+        for span in list(spans.values()):
+            if span.type == kinds.SUBPROCESS and attr.CLOSED_BY not in span.attributes:
+                self._put(diagnosed(span))
+
+    def of_ended_task(self, task: Span, job_end: Mapping[str, Value | None]) -> None:
+        """The worker saw it fail."""
+        command = self._spans.get(task.text(journal_only.RAISED_FOR) or "")
+        task = diagnosed(failing_as(command, onto=task.without(attr.HANDLED)) if command else task)
+        task, own = task.with_attributes(job_end), Failure.of(task.attributes)
+        failure = reconsidered(own, Facts.of(task.attributes))
+        if command and failure is not own:
+            self._put(with_failure(command, failure))
+        if task.flag(journal_only.IS_INFERRED):  # So that the reader can judge the link between the two.
+            then = f"The task then raised {raised_in(Facts.of(task.attributes))}"
+            failure = replace(failure, evidence=(*failure.evidence, then))
+        self._put(with_failure(task, failure))
+
+    def of_killed_task(
+        self, task: Span, job_end: Mapping[str, Value | None], worker: JournalState
+    ) -> UnsavedIncident | None:
+        below = [
+            span
+            for span in self._spans.values()
+            if span.text(attr.TASK_ID) == task.span_id or span.parent_id == task.span_id
+        ]
+        cut = [span for span in below if attr.CLOSED_BY in span.attributes and span.span_id != task.span_id]
+        saving = {s.span_id for s in worker.drafts() if s.text(attr.INCIDENT_ID) and not s.flag(attr.HANDLED)}
+        commands = [span for span in below if span.type == kinds.SUBPROCESS]
+        unsaved = None
+        if failed := next((span for span in commands if span.span_id in saving), None):
+            task = failing_as(failed, onto=task)
+            task = task.with_attributes({attr.EVIDENCE: (*task.texts(attr.EVIDENCE), _KILLED_IN_SAVING)})
+        else:
+            running = (span for span in commands if attr.CLOSED_BY in span.attributes)
+            failed = max(running, key=lambda span: span.integer(attr.MEMORY_PEAK) or 0, default=None)
+            task = diagnosed(task.with_attributes(job_end))  # The task's figures are the ones that tell.
+            if failed:
+                program = failed.text(attr.PROGRAM) or failed.name
+                task = with_failure(task, replace(Failure.of(task.attributes), program=program))
+                failed = failing_as(task, onto=failed)
+            if task.text(attr.CAUSE) != causes.CANCELLED and not task.flag(journal_only.SAVES_NOTHING):
+                run, reads = RunFolder(worker.path.parent.parent), worker.files_read.get(task.span_id, ())
+                linked, export = with_incident(failed or task, task, run, task.end_ns or 0)
+                task, failed = failing_as(linked, onto=task), failed and linked
+                unsaved = UnsavedIncident(task, failed, export.ended(export.start_ns), reads)
+                self._put(unsaved.export)
+        for span in cut:
+            is_other = span.type == kinds.SUBPROCESS and (failed is None or span.span_id != failed.span_id)
+            self._put(failing_as(task, onto=span).with_attributes({attr.SECONDARY: is_other or None}))
+        self._put(task)
+        return unsaved
+
+    def of_stages(self) -> None:
+        """Where a signal ended one of the programs seen inside a command."""
+        stages: dict[tuple[str | None, str], list[Span]] = {}
+        for span in self._spans.values():
+            if span.type == kinds.STAGE:
+                stages.setdefault((span.parent_id, span.name), []).append(span)
+        for (parent_id, name), alike in stages.items():
+            command = self._spans.get(parent_id or "")
+            if (
+                command
+                and len(alike) == 1
+                and command.text(attr.FAILED_PROGRAM) == name
+                and (signal := command.text(attr.SIGNAL))
+            ):
+                self._put(replace(alike[0].with_attributes({attr.SIGNAL: signal}), error=command.error))
+
+    def _put(self, span: Span) -> None:
+        self._spans[span.span_id] = span

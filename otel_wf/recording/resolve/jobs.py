@@ -1,0 +1,177 @@
+"""Makes one job's spans from what its leader, its scheduler and its workers have said."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import causes
+from otel_wf.conventions import spans as kinds
+from otel_wf.diagnosis.exit_status import signal_in
+from otel_wf.diagnosis.failure import Failure
+from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.resolve.clock import shifted
+from otel_wf.recording.resolve.failures import (
+    UnsavedIncident,
+    WorkerFailures,
+    diagnosed,
+    failing_as,
+    for_recording,
+)
+from otel_wf.recording.span import Span, Value, derived_span_id
+from otel_wf.units import NS_PER_S
+
+_END_LOST = "the worker's last records did not arrive"
+_LAST_READING = "the worker was ended, so these are its last readings"
+_LAST_RELAYED = _LAST_READING + "; it reported through the job store, so up to a minute is missing"
+
+
+class Execution(NamedTuple):
+    """One worker's run of a job. A job that the scheduler requeued has several."""
+
+    journal: JournalState
+    offset_ns: int = 0
+
+
+@dataclass
+class Resolved:
+    spans: list[Span] = field(default_factory=list)
+    unsaved: list[UnsavedIncident] = field(default_factory=list)
+
+
+def resolve_job(job: Span, executions: Sequence[Execution], *, running: bool = False) -> Resolved:
+    """With ``running``, what the last worker has not ended stays open."""
+    executions = sorted(executions, key=lambda e: (e.journal.started_ns or 0) + e.offset_ns)
+    job, resolved = with_worker_facts(job, executions), Resolved()
+    if len(executions) > 1 and attr.BATCH_REQUEUES not in job.attributes:
+        job = job.with_attributes({attr.BATCH_REQUEUES: len(executions) - 1})
+    tasks: list[Span] = []
+    for number, execution in enumerate(executions, 1):
+        is_last = number == len(executions)
+        own = _resolve_execution(job, execution, requeued=not is_last, running=running and is_last)
+        resolved.unsaved += own.unsaved
+        for span in own.spans:
+            (tasks if span.type == kinds.TASK else resolved.spans).append(
+                span.with_attributes({attr.RETRIED: True}) if number > 1 and span.type == kinds.TASK else span
+            )
+    tasks.sort(key=lambda span: span.start_ns)
+    tasks[:1] = [
+        first.with_attributes({attr.QUEUE_DURATION: job.number(attr.QUEUE_DURATION)}) for first in tasks[:1]
+    ]
+    if job.end_ns is None or running:
+        stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
+        resolved.spans += [*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})]
+    else:
+        job = _concluded(job.with_attributes({attr.JOB_TASKS: len(tasks) if executions else None}), tasks)
+        resolved.spans += [*tasks, *_queue_span(job), job]
+    return resolved
+
+
+def resolve_without_job(worker: JournalState, *, running: bool = False) -> Resolved:
+    """With no scheduler's word on it, a worker that is gone in the middle of a task was killed."""
+    was_killed = any(span.type == kinds.TASK and span.end_ns is None for span in worker.drafts())
+    facts = {**worker.job_facts, attr.CLOSED_BY: "sender"}
+    job = Span(
+        "", "", None, "", worker.last_ns, worker.last_ns, facts, error=causes.UNKNOWN if was_killed else None
+    )
+    job = job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED if was_killed else None})
+    return _resolve_execution(job, Execution(worker), requeued=False, running=running)
+
+
+def final_before_its_job(execution: Execution) -> list[Span]:
+    """What no later fact can change, and so is sent at once: all but tasks and what may have failed them."""
+    worker = execution.journal
+    spans = {key: span for key, span in worker.finals.items() if span.type != kinds.TASK}
+    WorkerFailures(spans).of_stages()
+    waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
+    for span in spans.values():
+        if (
+            span.type == kinds.SUBPROCESS
+            and span.failed
+            and not (span.flag(attr.HANDLED) or Failure.of(span.attributes).is_crash)
+        ):
+            waiting.add(span.span_id)
+    final = (span for span in spans.values() if waiting.isdisjoint((span.span_id, span.parent_id)))
+    return [for_recording(shifted(span, execution.offset_ns)) for span in final]
+
+
+def with_worker_facts(job: Span, executions: Sequence[Execution]) -> Span:
+    """What the leader has from the scheduler wins over what the worker read in its environment."""
+    started = [e for e in executions if e.journal.started_ns is not None]
+    if not started:
+        return job
+    first_ns = min((e.journal.started_ns or 0) + e.offset_ns for e in started)
+    facts = {**started[-1].journal.job_facts, attr.QUEUE_DURATION: max(0, first_ns - job.start_ns) / NS_PER_S}
+    if len(started) > 1:  # The host and log are those of the last execution.
+        job = job.with_attributes(
+            {k: v for k, v in facts.items() if k == attr.HOST or k.startswith("wf.worker.")}
+        )
+    return for_recording(job.with_attributes({**facts, **job.attributes}).without(attr.PID))
+
+
+def facts_for_tasks(job: Span, prefixes: tuple[str, ...] = ("wf.batch.", "wf.worker.")) -> dict[str, Value]:
+    """What a job's tasks repeat of it: where the scheduler put it, and its logs."""
+    return {name: value for name, value in job.attributes.items() if name.startswith(prefixes)}
+
+
+def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, running: bool) -> Resolved:
+    worker, resolved = execution.journal, Resolved()
+    # For a requeued execution, the node and the final state are those of a later one.
+    facts = facts_for_tasks(job, ("wf.batch.requeue",)) if requeued else facts_for_tasks(job)
+    services = tuple(link for link in job.links if link.type == kinds.USES_SERVICE)
+    # On the leader's host the job's end is the worker's. Elsewhere it may be noticed much later.
+    is_local = attr.BATCH_JOB_ID not in job.attributes and attr.CLOSED_BY not in job.attributes
+    end_ns = job.end_ns if is_local and job.end_ns and not requeued else worker.last_ns + execution.offset_ns
+    cut_short = requeued or (job.failed and not worker.complete)
+    spans: dict[str, Span] = {}
+    for span in (*worker.finals.values(), *worker.drafts()):
+        span = shifted(span, execution.offset_ns)
+        if span.type == kinds.TASK:
+            span = replace(span.with_attributes(facts), links=span.links + services)
+        is_open = span.end_ns is None and not running
+        spans[span.span_id] = _closed_for_worker(span, job, end_ns, cut_short=cut_short) if is_open else span
+    failures = WorkerFailures(spans)
+    job_end = {name: job.attributes.get(name) for name in (attr.JOB_EXIT_CODE, attr.JOB_EXIT_REASON)}
+    job_end = {attr.JOB_EXIT_REASON: kinds.REQUEUED} if requeued else job_end
+    for task in [span for span in spans.values() if span.type == kinds.TASK and span.failed]:
+        if attr.CLOSED_BY not in task.attributes:
+            failures.of_ended_task(task, job_end)
+            continue
+        killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
+        resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
+    failures.of_stages()
+    resolved.spans = list(map(for_recording, spans.values()))
+    return resolved
+
+
+def _closed_for_worker(span: Span, job: Span, end_ns: int, *, cut_short: bool) -> Span:
+    relayed = job.text(attr.WORKER_CHANNEL) == "job_store"
+    note = _END_LOST if not cut_short else _LAST_RELAYED if relayed else _LAST_READING
+    changes: dict[str, Value | None] = {attr.CLOSED_BY: "leader", attr.USAGE_NOTE: note}
+    if span.type == kinds.TASK:
+        changes[attr.PIPELINE_TASK_RESULT] = "failure" if cut_short else "success"
+    return span.with_attributes(changes).ended(end_ns, "killed" if cut_short else None)
+
+
+def _concluded(job: Span, tasks: Sequence[Span]) -> Span:
+    job = job.without(attr.JOB_STANDS_IN)
+    if not job.failed:
+        return job
+    if tasks and tasks[-1].failed:
+        return failing_as(tasks[-1], onto=job)
+    facts = {attr.JOB_STANDS_IN: True, attr.SIGNAL: signal_in(job.integer(attr.JOB_EXIT_CODE))}
+    return diagnosed(job.without(attr.CAUSE).with_attributes(facts))
+
+
+def _queue_span(job: Span) -> list[Span]:
+    queue_s = job.number(attr.QUEUE_DURATION)
+    if queue_s is None and not job.failed:
+        return []  # Its journal is late, so when it started is not known.
+    facts = {name: job.attributes.get(name) for name in (attr.BATCH_PARTITION, attr.BATCH_PENDING_REASON)}
+    queue = replace(
+        job.child(kinds.QUEUE, "queue", job.start_ns, facts), span_id=derived_span_id(job.span_id)
+    )
+    end_ns = job.end_ns if queue_s is None else job.start_ns + round(queue_s * NS_PER_S)
+    return [queue.ended(min(end_ns or 0, job.end_ns or 0))]
