@@ -10,8 +10,7 @@ import time
 
 from otel_wf.capture.usage import procfs
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
+from otel_wf.conventions import attributes as attr, causes
 from otel_wf.leader import session as sessions
 from otel_wf.leader.history import JobHistory
 from otel_wf.recording import journal

@@ -9,8 +9,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 
-from grafana import cluster, failures, resources, runs
-from grafana import queries as q
+from grafana import cluster, failures, queries as q, resources, runs
 from grafana.panels import SOURCE, Panel
 from otel_wf.conventions import metrics
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from grafana import queries as q
 from grafana.panels import COUNT, Column, Panel, distribution, graph, grid
-from otel_wf.conventions import causes
-from otel_wf.conventions import metrics as m
+from otel_wf.conventions import causes, metrics as m
 from otel_wf.conventions.spans import FAILED, QUEUED, RUNNING
 from otel_wf.units import format_duration
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from grafana import queries as q
 from grafana.panels import TIME, Column, Panel, graph, grid, number, ranking
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics as m
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, metrics as m, spans as kinds
 
 _GROUP = (q.WORKFLOW, q.RUN, q.STEP, q.PROGRAM, q.CAUSE)
 

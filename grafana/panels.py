@@ -8,8 +8,7 @@ from itertools import pairwise
 from string import ascii_uppercase
 
 from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, table, timeseries
-from grafana_foundation_sdk.models import common as common_model
-from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models import common as common_model, dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana import queries as q

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
+from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.conventions.metrics import Metric
 
 _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes", "1": "_ratio"}

@@ -1,7 +1,5 @@
 """Turns the instrumentation on and off. ``otel_wf.pth`` calls ``activate`` when Python starts."""
 
-from __future__ import annotations
-
 from otel_wf import engines
 from otel_wf.guard import guard
 

@@ -6,8 +6,6 @@ slow a job's own C threads on several. There our thread keeps its arena, and a l
 raised by as much.
 """
 
-from __future__ import annotations
-
 import resource
 import threading
 from collections.abc import Iterator

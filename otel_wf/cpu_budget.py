@@ -1,7 +1,5 @@
 """Keeps a recurring chore to a share of one core."""
 
-from __future__ import annotations
-
 import time
 from types import TracebackType
 

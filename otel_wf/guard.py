@@ -1,7 +1,5 @@
 """The one guard behind "never harm the run": our own failures are contained, logged once and counted."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import Counter

@@ -1,7 +1,5 @@
 """Reads a job's files without a trace: their access times stay as they are."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

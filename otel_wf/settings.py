@@ -1,7 +1,5 @@
 """Every setting, read once. A bad value gets one warning and the safest meaning."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field

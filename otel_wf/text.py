@@ -1,7 +1,5 @@
 """Keeps users' text harmless wherever it is shown."""
 
-from __future__ import annotations
-
 import re
 import signal
 

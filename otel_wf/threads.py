@@ -1,7 +1,5 @@
 """Lets our threads live beside a job's signals and forks."""
 
-from __future__ import annotations
-
 import _thread
 import os
 import signal

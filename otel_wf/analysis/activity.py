@@ -1,14 +1,11 @@
 """What a run's open spans say is happening now."""
 
-from __future__ import annotations
-
 import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord

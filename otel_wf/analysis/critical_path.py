@@ -1,7 +1,5 @@
 """The chain of jobs that decided when the run ended: each one's last-finishing predecessor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

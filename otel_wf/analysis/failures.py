@@ -1,7 +1,5 @@
 """A run's root failures, grouped over retries and shards."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,9 +7,7 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import own_lines

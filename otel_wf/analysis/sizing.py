@@ -1,7 +1,5 @@
 """What to request for each step, from the tasks of one or more runs."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,8 +15,7 @@ from otel_wf.analysis.sizing_points import (
     memory_points,
     time_points,
 )
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
 from otel_wf.text import counted

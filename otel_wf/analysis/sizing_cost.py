@@ -1,7 +1,5 @@
 """What a request costs, when a task that outgrows it loses the attempt and is retried with double."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from itertools import accumulate

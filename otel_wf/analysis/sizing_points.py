@@ -1,12 +1,9 @@
 """What each task says about its step's needs: an exact figure, a lower bound, or nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from otel_wf.analysis.sizing_fit import Point
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.recording.records import TaskRecord
 
 PEAK_MEMORY, PEAK_RSS = "peak_memory_bytes", "peak_rss_bytes"

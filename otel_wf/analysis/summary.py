@@ -1,7 +1,5 @@
 """Totals and spreads of a set of tasks. What was not measured is left out and counted, never taken as 0."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections import Counter

@@ -1,7 +1,5 @@
 """Picks and orders the rows of ``otel-wf tasks`` by their public columns."""
 
-from __future__ import annotations
-
 import difflib
 import operator
 import re

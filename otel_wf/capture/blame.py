@@ -1,7 +1,5 @@
 """Decides which failed command, if any, a task's exception is about."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess
@@ -15,17 +13,9 @@ from otel_wf.diagnosis.facts import Facts
 
 # A job raises these for its own bugs. Others are how wrappers report a tool's failure.
 _OWN_FAULTS = (
-    ArithmeticError,
-    AttributeError,
-    ImportError,
-    LookupError,
-    MemoryError,
-    NameError,
-    OSError,
-    TypeError,
-    ValueError,
-    KeyboardInterrupt,
-)
+    ArithmeticError, AttributeError, ImportError, LookupError, MemoryError, NameError, OSError, TypeError,
+    ValueError, KeyboardInterrupt,
+)  # fmt: skip
 
 
 def blamed(error: BaseException, failed: Sequence[Command], last_success: Command | None) -> Command | None:

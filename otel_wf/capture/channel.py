@@ -1,7 +1,5 @@
 """The two ways from a worker to the leader: a file in the run's folder, or the engine's store."""
 
-from __future__ import annotations
-
 import os
 import threading
 from pathlib import Path

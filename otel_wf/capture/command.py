@@ -12,9 +12,7 @@ from otel_wf.capture.streams import PipeTail, StreamEnd
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.capture.usage.totals import Totals
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.incidents.start import note_start
 from otel_wf.quiet_files import file_tail
 from otel_wf.recording import journal

@@ -1,7 +1,5 @@
 """Notices containers that a job starts through the Docker SDK."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shlex

@@ -1,7 +1,5 @@
 """An exception as span attributes."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterator
 

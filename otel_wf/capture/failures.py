@@ -1,7 +1,5 @@
 """What becomes of a task's failed commands, and of its own failure."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import sys
@@ -15,8 +13,7 @@ from otel_wf.capture.kept_inputs import KeptInputs
 from otel_wf.capture.saving import save_command, save_policy, save_task, tidy_up
 from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.usage import system
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes, journal_only
+from otel_wf.conventions import attributes as attr, causes, journal_only
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
@@ -108,12 +105,9 @@ class Failures:
         )
         if command in self._undecided:
             limits = [each.timeout for each in chain_of(error) if isinstance(each, subprocess.TimeoutExpired)]
-            command.span = command.span.with_attributes(
-                {
-                    attr.TOOL_TIME_LIMIT: limits[0] if limits and (command.returncode or 0) < 0 else None,
-                    attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON),
-                }
-            )
+            limit_s = limits[0] if limits and (command.returncode or 0) < 0 else None
+            facts = {attr.TOOL_TIME_LIMIT: limit_s, attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON)}
+            command.span = command.span.with_attributes(facts)
             task.worker.write(journal.Draft(span))  # The process may be killed during the copy.
             if attr.INCIDENT_ID not in command.span.attributes:
                 self._save(command, exception[attr.EXCEPTION_STACKTRACE])

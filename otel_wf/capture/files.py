@@ -3,11 +3,9 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.span import Span, Value, known
 from otel_wf.units import MIB, NS_PER_S
@@ -20,16 +18,9 @@ _MOST_SPANS = 100
 _MOST_NAMES = 50
 
 
-class StoredRead(NamedTuple):
-    file_id: str
-    path: str | None  # None for a stream.
-    size_bytes: int | None
-    mtime_ns: int | None  # Of the local copy, as it arrived.
-
-
 class TaskFiles:
     def __init__(self, task: Span, worker: Worker) -> None:
-        self.reads: list[StoredRead] = []
+        self.reads: list[journal.FileRead] = []
         self.stored_as: dict[str, str] = {}  # The IDs of the files read, by their resolved local path.
         self.staged: list[str] = []
         self.staged_empty: list[str] = []
@@ -83,11 +74,11 @@ class TaskFiles:
         if notable and self._spans < _MOST_SPANS:
             self._spans += 1
             shown = self._worker.redactor.text(file_id)
-            details = {
+            details: dict[str, Value | None] = {
                 attr.TRANSFER_DIRECTION: direction,
                 attr.TRANSFER_SIZE: size_bytes,
-                attr.TRANSFER_FILE: shown,
             }
+            details[attr.TRANSFER_FILE] = shown
             span = self._task.child(kinds.TRANSFER, f"{direction} file", start_ns, details)
             self._worker.write(journal.Final(span.ended(end_ns, type(error).__name__ if error else None)))
 
@@ -123,8 +114,8 @@ class TaskFiles:
         if path is not None and os.path.exists(path):
             self.stored_as[os.path.realpath(path)] = file_id
             mtime_ns = os.stat(path).st_mtime_ns
-        self.reads.append(StoredRead(file_id, path, size_bytes, mtime_ns))
-        self._worker.write(journal.FileRead(self._task.span_id, file_id, path, size_bytes))
+        self.reads.append(journal.FileRead(self._task.span_id, file_id, path, size_bytes, mtime_ns))
+        self._worker.write(self.reads[-1])
 
 
 def _files_in(path: str) -> Iterator[str]:

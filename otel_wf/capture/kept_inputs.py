@@ -1,7 +1,5 @@
 """Sets a failed command's inputs aside, in case the job removes them before it raises the failure."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Callable

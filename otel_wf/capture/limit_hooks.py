@@ -1,7 +1,5 @@
 """Leaves a job all the address space that it allows itself, whatever our threads have reserved."""
 
-from __future__ import annotations
-
 import resource
 
 from otel_wf import address_space
@@ -14,15 +12,10 @@ _asked_for: dict[tuple[int, ...], tuple[int, ...]] = {}  # By the limits that we
 def set_limit(call: Call) -> None:
     task = current_task()
     # A fork is mostly about to run a program, which has none of our threads.
-    if (
-        call.args[:1] != (resource.RLIMIT_AS,)
-        or not address_space.taken_bytes
-        or task is None
-        or task.in_fork
-    ):
+    if call.args[:1] != (resource.RLIMIT_AS,) or task is None or task.in_fork:
         return
     asked = call.args[1]
-    if isinstance(asked, tuple | list) and all(isinstance(limit, int) for limit in asked):
+    if address_space.taken_bytes and isinstance(asked, tuple | list) and all(type(n) is int for n in asked):
         highest = getattr(resource.getrlimit, "__wrapped__", resource.getrlimit)(resource.RLIMIT_AS)[1]
         raised = tuple(_raised(limit, highest) for limit in asked)
         _asked_for[raised] = tuple(asked)

@@ -1,7 +1,5 @@
 """Turns a failed command or task into an incident."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import stat
@@ -62,10 +60,7 @@ def tidy_up(task: TaskScope) -> None:
 
 def save_command(command: Command, kept: Mapping[str, Kept], exception: str | None) -> Span:
     task, stages, error = command.task, command.pipeline(), command.spawn_error
-    launches, code = (
-        tuple(redacted_launch(stage.launch(), task.worker.redactor) for stage in stages),
-        command.returncode,
-    )
+    launches = tuple(redacted_launch(stage.launch(), task.worker.redactor) for stage in stages)
     names = culprit_of(Facts.of(command.span.attributes))[0]
     span, export = _with_incident(task, command.span)
     search_path = None if command.container else command.environment.get("PATH", os.defpath)
@@ -78,11 +73,10 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
 
     incident = replace(
         with_programs(
-            incident_of(span, task.span, this_host()),
-            tuple(Program(program_name(n)) for n in names),
+            incident_of(span, task.span, this_host()), tuple(Program(program_name(n)) for n in names)
         ),
         launches=launches,
-        exit_status=None if code is None else shell_status(code),
+        exit_status=None if command.returncode is None else shell_status(command.returncode),
         stderr_tail=command.stderr_text,
         stderr_path=command.tool.stderr_path if command.tool else None,
         exception=exception,
@@ -148,9 +142,7 @@ def _save(task: TaskScope, span: Span, export: Span, incident: Incident, find: F
     with Watchdog(system.excluded_from_usage) as watchdog:
         worker.write(journal.Draft(span), journal.Draft(export))  # The process may be killed during the copy.
         worker.channel.hurry()
-        saver = IncidentSaver(
-            place, task.span, policy, worker.redactor, worker.store.read if worker.store else None
-        )
+        saver = IncidentSaver(place, task.span, policy, worker.redactor, worker.store)
         incident = saver.save(incident, find, watchdog)
         if place != run and worker.store:
             incident = _relayed(task, worker.store, incident, place.incidents / incident.id, watchdog)
@@ -177,11 +169,9 @@ def _relayed(task: TaskScope, store: Store, incident: Incident, home: Path, watc
     try:
         watchdog.run(upload)
     except (Stopped, NoRoom) as reason:
+        left = {entry for entry in incident.inputs if entry.stored and entry.stored not in uploaded}
         inputs = (
-            replace(e, state="listed", stored=None, sha256=None)
-            if e.stored and e.stored not in uploaded
-            else e
-            for e in incident.inputs
+            replace(e, state="listed", stored=None, sha256=None) if e in left else e for e in incident.inputs
         )
         incident = replace(incident, inputs=tuple(inputs), notes=(*incident.notes, not_copied(str(reason))))
     files = {**uploaded, MANIFEST_FILE: store.upload([manifest_bytes(incident)])}

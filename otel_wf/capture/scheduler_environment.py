@@ -1,7 +1,5 @@
 """What a scheduler tells a job through its environment."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from otel_wf.conventions import attributes as attr

@@ -1,7 +1,5 @@
 """What a task's commands need to know of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 from otel_wf.capture.files import TaskFiles

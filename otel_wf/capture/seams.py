@@ -18,25 +18,14 @@ SEAMS = (
     Seam("os", "remove", _COMMANDS + "remove", "removed inputs, and disk peaks between samples"),
     Seam("os", "unlink", _COMMANDS + "remove", "removed inputs, and disk peaks between samples"),
     Seam("os", "closerange", _COMMANDS + "close_range", "safe closing of descriptors"),
-    Seam("os", "kill", _COMMANDS + "kill", "telling a command that its job stopped from one that was killed"),
-    Seam(
-        "os", "killpg", _COMMANDS + "kill", "telling a command that its job stopped from one that was killed"
-    ),
+    Seam("os", "kill", _COMMANDS + "kill", "knowing what the job itself stopped"),
+    Seam("os", "killpg", _COMMANDS + "kill", "knowing what the job itself stopped"),
     Seam("resource", "setrlimit", _LIMITS + "set_limit", "room for a job that limits its address space"),
     Seam("resource", "getrlimit", _LIMITS + "get_limit", "room for a job that limits its address space"),
     Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),
     Seam("docker.models.containers", "Container.wait", _DOCKER + "wait", "the end of detached containers"),
-    Seam(
-        "opentelemetry.trace", "get_current_span", _USER + "current_span", "a job's own spans under its task"
-    ),
-    Seam(
-        "opentelemetry.trace", "ProxyTracer.start_span", _USER + "start_span", "recording a job's own spans"
-    ),
-    Seam(
-        "opentelemetry.trace",
-        "ProxyTracer.start_as_current_span",
-        _USER + "start_span",
-        "recording a job's own spans",
-    ),
+    Seam("opentelemetry.trace", "get_current_span", _USER + "current_span", "nesting a job's spans"),
+    Seam("opentelemetry.trace", "ProxyTracer.start_span", _USER + "start_span", "a job's spans"),
+    Seam("opentelemetry.trace", "ProxyTracer.start_as_current_span", _USER + "start_span", "a job's spans"),
 )
 PATCHES = Patches(SEAMS)

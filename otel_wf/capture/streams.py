@@ -1,7 +1,5 @@
 """Where a command's standard streams lead, and the end of its stderr. Its descriptors are never touched."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import stat
@@ -37,9 +35,7 @@ class StreamEnd(NamedTuple):
 
     def for_launch(self) -> Stream:
         return (
-            Stream(self.kind, self.path, self.offset, self.append)
-            if self.kind == "file"
-            else Stream(self.kind)
+            Stream("file", self.path, self.offset, self.append) if self.kind == "file" else Stream(self.kind)
         )
 
 

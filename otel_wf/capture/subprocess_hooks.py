@@ -1,7 +1,5 @@
 """Notices commands as the standard library starts them and waits for them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -16,8 +14,7 @@ from otel_wf.capture import streams
 from otel_wf.capture.command import Command
 from otel_wf.capture.task import Task, current_task, running
 from otel_wf.capture.traceparent import traceparent_for
-from otel_wf.capture.usage import reaping
-from otel_wf.capture.usage import system as machine
+from otel_wf.capture.usage import reaping, system as machine
 from otel_wf.capture.usage.totals import cpu_of, max_rss_bytes
 from otel_wf.guard import reraise_if_from_job
 from otel_wf.hooks import Call, Steps
@@ -200,12 +197,8 @@ def remove(call: Call) -> None:
 
 
 def kill(call: Call) -> None:
-    if (
-        len(call.args) == 2
-        and isinstance(call.args[0], int)
-        and call.args[1]
-        and (command := _unreaped(abs(call.args[0])))
-    ):
+    pid, number = call.args if len(call.args) == 2 else (None, None)
+    if isinstance(pid, int) and number and (command := _unreaped(abs(pid))):
         command.signalled_by_job = True
 
 

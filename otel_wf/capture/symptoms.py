@@ -1,7 +1,5 @@
 """Gathers, on the failing host, the facts from which a cause is told."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -10,8 +8,7 @@ from collections.abc import Callable, Mapping
 
 from otel_wf.capture.command import Command
 from otel_wf.capture.scope import TaskScope
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
@@ -75,12 +72,8 @@ def of_command(command: Command, own: Mapping[str, Kept]) -> Span:
             journal_only.WORKER_RSS: command.worker_memory.rss_bytes if task.owns_process else None,
         }
     )
-    places = [
-        command.cwd,
-        command.stdout.path,
-        command.environment.get("TMPDIR"),
-        *named_paths(command.launch()),
-    ]
+    places = [command.cwd, command.stdout.path, command.environment.get("TMPDIR")]
+    places += named_paths(command.launch())
     return span.with_attributes(of_surroundings(task, span, *places))
 
 
@@ -115,11 +108,8 @@ def _empty_inputs(command: Command) -> list[str]:
     if command.tool and command.task.scratch:  # A runner makes empty files for a tool to write to.
         return list(stored.values())
     own = [path for path, state in command.start.own.files.items() if not state.size_bytes]
-    return [
-        stored.get(path, path)
-        for path in dict.fromkeys((*own, *files.staged_empty, *stored))
-        if path in named
-    ][:_MOST_EMPTY]
+    empty = dict.fromkeys((*own, *files.staged_empty, *stored))
+    return [stored.get(path, path) for path in empty if path in named][:_MOST_EMPTY]
 
 
 def _fullest(places: list[str]) -> str | None:

@@ -17,8 +17,7 @@ from otel_wf.capture.seams import PATCHES
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.sampler import Sampler
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.guard import guard
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned

@@ -1,7 +1,5 @@
 """What an engine knows about a command that it runs for the user, as CWL and WDL runners do."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Gives a command a TRACEPARENT that names its span, unless the job has set one of its own."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ No global provider is ever set, so the job stays free to set its own. Until it d
 journal. The SDK is imported only for a job that opens a span.
 """
 
-from __future__ import annotations
-
 import os
 from functools import cache
 from typing import Any

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING
 from otel_wf import guard as guards
 from otel_wf.capture.channel import FileChannel, RelayChannel
 from otel_wf.capture.scheduler_environment import scheduler_facts
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import Assignment, pid_namespace
 from otel_wf.recording.span import Span, Value, known, new_span_id
@@ -98,15 +96,8 @@ class Worker:
             attr.PIPELINE_TASK_RUN_ID: span_id,
             attr.PID: self.pid,
         }
-        return Span(
-            job.trace_id,
-            span_id,
-            job.span_id,
-            name,
-            time.time_ns(),
-            None,
-            known({**own, **self.facts, **attributes}),
-        )
+        facts = known({**own, **self.facts, **attributes})
+        return Span(job.trace_id, span_id, job.span_id, name, time.time_ns(), attributes=facts)
 
     def close(self, facts: Mapping[str, Value | None] | None = None) -> None:
         if os.getpid() == self.pid:  # A fork that unwinds this far has not finished the job.

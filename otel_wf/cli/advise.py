@@ -1,7 +1,3 @@
-"""``otel-wf advise``"""
-
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +10,7 @@ from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
 from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, rounded_up
 from otel_wf.analysis.task_query import fits
-from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_table, warn
+from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json, warn
 from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
@@ -202,7 +198,4 @@ def _hours(hours: float | None) -> str | None:
 
 
 def _print_columns(rows: Sequence[dict[str, str | None]], left: Sequence[str]) -> None:
-    """A column that is empty in every row is left out."""
-    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    cells = ([row[heading] or "-" for heading in headings] for row in rows)
-    print_table(headings, cells, [heading for heading in headings if heading not in left])
+    print_filled(list(rows[0]), [list(row.values()) for row in rows], rows[0].keys() - left)

@@ -1,7 +1,5 @@
 """Arguments and output that the commands share."""
 
-from __future__ import annotations
-
 import json
 import shutil
 import sys
@@ -67,3 +65,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Co
 
 def local_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS_PER_S).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def print_filled(
+    headers: Sequence[str], rows: Sequence[Sequence[str | None]], right: Collection[str]
+) -> None:
+    """As ``print_table``, with a dash for None and without the columns that have nothing else."""
+    used = [index for index in range(len(headers)) if any(row[index] is not None for row in rows)]
+    print_table([headers[i] for i in used], ([row[i] or "-" for i in used] for row in rows), right)

@@ -1,7 +1,3 @@
-"""``otel-wf import``"""
-
-from __future__ import annotations
-
 from pathlib import Path
 from typing import BinaryIO
 

@@ -1,7 +1,5 @@
 """The ``otel-wf`` command. Each subcommand is the ``command`` of a module that loads when it is used."""
 
-from __future__ import annotations
-
 import io
 import sys
 from importlib import import_module

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 import shlex
 import sys
@@ -65,7 +63,7 @@ def command(
     if gdb + shell + no_run > 1:
         raise UserError("choose one of --gdb, --shell and --no-run")
     with _opened(name, folder) as (incident, home):
-        found_gdb = debugger.find_gdb() if gdb and incident.launches else None
+        tool = debugger.find_gdb() if gdb and incident.launches else None
         swaps = programs.choose_swaps(incident, swap)
         plan = plan_replay(incident, home)
         layout = lay_out(plan, home, free_folder(incident, folder))
@@ -95,11 +93,7 @@ def command(
             warn(f"redacted, and not set here: {' '.join(unset)}")
         _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
         sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
-    outcome = (
-        debugger.debug(found_gdb, plan, launches, layout, how)
-        if found_gdb
-        else run_script(run, how, incident)
-    )
+    outcome = debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, incident)
     _say(verdict(incident, outcome, layout.lacks))
     sys.exit(outcome.status)
 

@@ -1,7 +1,3 @@
-"""``otel-wf report``"""
-
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

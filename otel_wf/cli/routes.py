@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import shlex
 from dataclasses import asdict
 from pathlib import Path

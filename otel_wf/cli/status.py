@@ -1,5 +1,3 @@
-"""``otel-wf status``"""
-
 from __future__ import annotations
 
 import shlex
@@ -17,8 +15,8 @@ from otel_wf.cli.common import (
     json_option,
     local_time,
     opened_run,
+    print_filled,
     print_json,
-    print_table,
     run_argument,
 )
 from otel_wf.conventions import spans as kinds
@@ -51,7 +49,7 @@ class _Snapshot:
         failed = recording.tasks(failed_only=True)
         # A live run moves on between two readings, so what is listed is counted from the lists.
         counts = Counter({kinds.RUNNING: len(running), kinds.QUEUED: len(queued), kinds.FAILED: len(failed)})
-        counts[kinds.SUCCEEDED] = recording.task_counts()[kinds.SUCCEEDED]
+        counts[kinds.SUCCEEDED] = recording.succeeded_tasks()
         return _Snapshot(recording.info, recording.state(), counts, running, queued, failed, time.time_ns())
 
     def since_s(self, time_ns: float | None) -> float | None:
@@ -74,11 +72,8 @@ def command(run: str | None, in_full: bool, as_json: bool) -> None:
         running = "Running when last seen" if now.state.ended_ns else "Running"
         _print_section(running, _RUNNING, [_running_row(now, item) for item in now.running], limit)
         _print_section("Queued", _QUEUED, _queued_rows(now), limit)
-        groups = (
-            sorted(root_failures(recording), key=lambda group: -(group.latest_ns or 0))
-            if now.failed or now.state.status == kinds.FAILED
-            else []
-        )
+        failures = root_failures(recording) if now.failed or now.state.status == kinds.FAILED else []
+        groups = sorted(failures, key=lambda group: -(group.latest_ns or 0))
         _print_section("Failed attempts", _FAILED, list(map(_failed_row, groups)), limit)
         if groups:
             echo(f"\n`otel-wf why {shlex.quote(run or now.info.id)}` explains the failures.")
@@ -87,7 +82,6 @@ def command(run: str | None, in_full: bool, as_json: bool) -> None:
 _RUNNING = ("TASK", "HOST", "BATCH ID", "TIME", "MEMORY", "OF", "LAST SEEN", "COMMAND")
 _QUEUED = ("STEP", "JOBS", "LONGEST WAIT", "PARTITION", "REASON")
 _FAILED = ("STEP", "ATTEMPTS", "CAUSE", "LATEST", "HOST", "INCIDENT")
-_ALWAYS = ("TASK", "STEP", "MEMORY")  # Other columns are left out when they are empty.
 _NUMBERS = ("TIME", "MEMORY", "OF", "LAST SEEN", "JOBS", "LONGEST WAIT", "ATTEMPTS")
 
 
@@ -112,62 +106,51 @@ def _print_headline(now: _Snapshot, recording: Recording) -> None:
         echo("It has recorded no tasks" + ("." if state.ended_ns else " yet."))
 
 
-def _print_section(title: str, headings: Sequence[str], rows: list[list[str]], limit: int | None) -> None:
+def _print_section(
+    title: str, headings: Sequence[str], rows: list[list[str | None]], limit: int | None
+) -> None:
     if not rows:
         return
     echo(f"\n{title}", bold=True)
     shown = rows[:limit]
-    used = [
-        index
-        for index in range(len(headings))
-        if headings[index] in _ALWAYS or any(row[index] != "-" for row in shown)
-    ]
-    print_table([headings[i] for i in used], ([row[i] for i in used] for row in shown), _NUMBERS)
+    print_filled(headings, shown, _NUMBERS)
     if len(shown) < len(rows):
         echo(f"... and {len(rows) - len(shown):,} more; --all lists them.")
 
 
-def _running_row(now: _Snapshot, item: OpenTask) -> list[str]:
+def _running_row(now: _Snapshot, item: OpenTask) -> list[str | None]:
     task, seen_s = item.task, item.last_seen_s
     memory, request = task.usage.last_memory_bytes, task.request.memory_bytes
     # With no leader to close it, a task may be long gone, so only the time that was seen counts.
     elapsed_s = task.duration_s if now.state.ended_ns else now.since_s(task.start_ns)
     return [
         one_line(task.name, _LONGEST_NAME),
-        task.host or "-",
-        task.batch_id or "-",
-        "-" if elapsed_s is None else format_duration(elapsed_s),
+        task.host,
+        task.batch_id,
+        None if elapsed_s is None else format_duration(elapsed_s),
         "-" if memory is None else format_size(memory),
-        "-" if request is None else format_size(request),
-        "-" if seen_s is None else f"{format_duration(now.since_s(seen_s * NS_PER_S))} ago",
-        item.command or "-",
+        None if request is None else format_size(request),
+        None if seen_s is None else f"{format_duration(now.since_s(seen_s * NS_PER_S))} ago",
+        item.command,
     ]
 
 
-def _queued_rows(now: _Snapshot) -> list[list[str]]:
+def _queued_rows(now: _Snapshot) -> list[list[str | None]]:
     groups: dict[tuple[str, str | None, str | None], list[TaskRecord]] = {}
     for item in now.queued:
         groups.setdefault((item.task.step, item.task.partition, item.pending_reason), []).append(item.task)
-    return [
-        [
-            one_line(step, _LONGEST_NAME),
-            f"{len(tasks):,}",
-            format_duration(now.since_s(tasks[0].issued_ns)),
-            partition or "-",
-            reason or "-",
-        ]
-        for (step, partition, reason), tasks in groups.items()
-    ]
+    waits = {key: format_duration(now.since_s(tasks[0].issued_ns)) for key, tasks in groups.items()}
+    return [[one_line(k[0], _LONGEST_NAME), f"{len(groups[k]):,}", wait, *k[1:]] for k, wait in waits.items()]
 
 
-def _failed_row(group: FailureGroup) -> list[str]:
+def _failed_row(group: FailureGroup) -> list[str | None]:
     return [
         one_line(group.step, _LONGEST_NAME),
         f"{group.count:,}",
         group.failure.headline,
-        local_time(group.latest_ns) if group.latest_ns else "-",
-        group.host or "-",
-        group.failure.incident or "-",
+        local_time(group.latest_ns) if group.latest_ns else None,
+        group.host,
+        group.failure.incident,
     ]
 
 

@@ -1,7 +1,3 @@
-"""``otel-wf tasks``"""
-
-from __future__ import annotations
-
 import codecs
 import csv
 import sys

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import click
 
 from otel_wf.analysis.failures import FailureGroup, root_failures

@@ -3,8 +3,6 @@
 All series also carry the workflow and the run, because Prometheus does not make labels of a resource.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

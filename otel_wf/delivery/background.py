@@ -1,7 +1,5 @@
 """The leader's sending thread. Nothing waits for it, except a few seconds at the run's end."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Chooses the transport for an endpoint. Each loads its client library only when it is chosen."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from otel_wf.delivery.endpoint import Endpoint

@@ -1,7 +1,5 @@
 """An OTLP endpoint, from what a person has typed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field

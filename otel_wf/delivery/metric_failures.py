@@ -4,13 +4,9 @@ A counter cannot alert on a run's first failure: ``increase()`` needs an earlier
 has a gauge with the time of its latest failure, which one sample is enough to judge.
 """
 
-from __future__ import annotations
-
 import time
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_labels import Vocabulary, label
 from otel_wf.delivery.metric_series import Labels, SeriesStore
 from otel_wf.diagnosis.failure import Failure, rerun_command

@@ -1,7 +1,5 @@
 """Keeps label values short, printable and few."""
 
-from __future__ import annotations
-
 import hashlib
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Series as OTLP messages."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest

@@ -1,13 +1,10 @@
 """A bounded store of one run's series."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
+from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.conventions.metrics import Metric
 from otel_wf.recording.span import Span
 

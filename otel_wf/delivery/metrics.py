@@ -1,15 +1,11 @@
 """A run's cumulative metrics, made from its spans."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_labels import Vocabulary, label
 from otel_wf.delivery.metric_otlp import metrics_request

@@ -1,7 +1,5 @@
 """OTLP over HTTP."""
 
-from __future__ import annotations
-
 import gzip
 import time
 import zlib

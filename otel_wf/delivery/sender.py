@@ -1,7 +1,5 @@
 """Sends one endpoint what it has not had. The recording is the queue, and a small file marks the place."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from pathlib import Path

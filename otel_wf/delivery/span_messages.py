@@ -1,14 +1,11 @@
 """Spans as OTLP protobuf, cut to what back ends accept. The recording keeps the whole text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.otlp_json import SCOPE, STATUS_ERROR, span_kind
 from otel_wf.recording.span import Attributes, Span, Value
 from otel_wf.text import valid_unicode

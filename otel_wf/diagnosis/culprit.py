@@ -1,7 +1,5 @@
 """Tells which program of a command line failed, and of what signal."""
 
-from __future__ import annotations
-
 import re
 import signal
 from collections.abc import Sequence
@@ -89,16 +87,10 @@ def _shell_if_at_fault(facts: Facts) -> Sequence[str]:
     shell = command_line.unwrapped(facts.arguments)
     script = command_line.script_of(shell)
     last, after_or = command_line.last_command(script) if script else ([], False)
-    exits = (
-        last == ["exit", str(facts.exit_code)]
-        and not after_or
-        and not re.search(r"\bset +-\w*e", script or "")
-    )
-    return (
-        shell[:1]
-        if exits or (facts.signal in CRASH_SIGNALS and last and command_line.is_built_in(last))
-        else ()
-    )
+    may_be_skipped = after_or or re.search(r"\bset +-\w*e", script or "")
+    exits = last == ["exit", str(facts.exit_code)] and not may_be_skipped
+    crashed = facts.signal in CRASH_SIGNALS and last and command_line.is_built_in(last)
+    return shell[:1] if exits or crashed else ()
 
 
 def _program_in(text: str, observed: str | None) -> str:

@@ -1,7 +1,5 @@
 """The one place where an exit status and a signal are turned into each other."""
 
-from __future__ import annotations
-
 import signal
 
 from otel_wf.conventions.causes import CRASH_SIGNALS

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
+from otel_wf.conventions import attributes as attr, causes
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What a cause's rule returns, and the phrases that rules share."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence

@@ -1,12 +1,9 @@
 """From a failed span's facts to its cause. A cause is one rule; the first that fits wins."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.culprit import with_culprit
 from otel_wf.diagnosis.exit_status import NOT_FOUND
 from otel_wf.diagnosis.facts import Facts
@@ -126,11 +123,8 @@ def _disk_full(facts: Facts) -> Diagnosis | None:
         return None
     where = facts.fullest_file_system
     evidence = [said, where and f"The fullest file system that it used: {where}"]
-    return Diagnosis(
-        causes.DISK_FULL,
-        evidence,
-        "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir).",
-    )
+    advice = "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir)."
+    return Diagnosis(causes.DISK_FULL, evidence, advice)
 
 
 def _not_found(facts: Facts) -> Diagnosis | None:
@@ -189,11 +183,8 @@ def _service_failed(facts: Facts) -> Diagnosis | None:
     never_ready = facts.service_was_ready is False
     if not never_ready and facts.closed_by is not None:
         return None  # It was serving when the run was stopped or its worker killed.
-    evidence = [
-        f"The service {'never became ready' if never_ready else 'failed'}.",
-        raised_in(facts),
-        _died(facts),
-    ]
+    what = "never became ready" if never_ready else "failed"
+    evidence = [f"The service {what}.", raised_in(facts), _died(facts)]
     return Diagnosis(
         causes.SERVICE_FAILED, evidence, "Look at its start() and check(); its clients cannot run."
     )
@@ -214,11 +205,8 @@ def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
 def _killed(facts: Facts) -> Diagnosis | None:
     if facts.signal in (None, "SIGPIPE") and not _vanished(facts):
         return None
-    evidence = [
-        _died(facts) or _vanished(facts),
-        "Nothing shows that memory was the reason.",
-        memory_evidence(facts),
-    ]
+    how = _died(facts) or _vanished(facts)
+    evidence = [how, "Nothing shows that memory was the reason.", memory_evidence(facts)]
     return Diagnosis(
         causes.KILLED, evidence, "See the node's and the scheduler's logs for who sent the signal."
     )

@@ -1,13 +1,10 @@
 """Causes that only the scheduler can show. They come first, so each spares what a worker knows better."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import replace
 
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_advice, memory_evidence
@@ -111,11 +108,8 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
     said = (facts.job_exit_reason, facts.batch_state, facts.batch_reason)
     # Where Slurm polls, only the log says why, and that may be on the node's own disk.
     polled = facts.batch_exit == "0:9" and facts.batch_state == "FAILED"
-    if not (
-        logged
-        or {"MEMLIMIT", "OUT_OF_MEMORY", "OutOfMemory"}.intersection(said)
-        or (polled and peak and request and peak > request)
-    ):
+    is_named = logged or {"MEMLIMIT", "OUT_OF_MEMORY", "OutOfMemory"}.intersection(said)
+    if not is_named and not (polled and peak and request and peak > request):
         return None
     highest = replace(facts, peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
     evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]

@@ -1,7 +1,5 @@
 """A run's store of input files, each kept once under its SHA-256. A file shows there only when whole."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterable, Iterator

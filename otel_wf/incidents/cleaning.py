@@ -1,7 +1,5 @@
 """Removes old runs, or only their incidents, and tells how much that frees."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Copies that keep a file's holes and leave the run the room that it needs."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Facts about the failing host and its programs."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """Finds a failure's input files, and a way to each as it was when the command started."""
 
-from __future__ import annotations
-
 import glob
 import itertools
 import os
@@ -11,13 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from otel_wf.incidents.manifest import InputFile, InputState
 from otel_wf.incidents.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.incidents.start import FileState, Start
 from otel_wf.quiet_files import as_script, small_content
+from otel_wf.recording.journal import FileRead
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell import command_line
 from otel_wf.shell.followed_paths import FollowedPaths, follow_paths
@@ -34,17 +33,6 @@ from otel_wf.shell.named_paths import (
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
 _MOST_IN_OWN_FOLDER = 2000
-
-
-class StoredFile(Protocol):
-    """A file that the task read from the engine's store."""
-
-    @property
-    def file_id(self) -> str: ...
-    @property
-    def path(self) -> str | None: ...
-    @property
-    def size_bytes(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -82,7 +70,7 @@ class InputFinder:
         self,
         scratch: str | None,
         start: Start,
-        reads: Sequence[StoredFile],
+        reads: Sequence[FileRead],
         kept: Mapping[str, Kept],
         step: Callable[[], None] = lambda: None,
         own_only: bool = False,
@@ -244,12 +232,8 @@ class InputFinder:
         is_newer = status and min(status.st_mtime_ns, status.st_ctime_ns) > self._start.stamp_ns
         content = Wanted(InputFile(path, "missing"), path if seen else None)
         at_failure = kept and (kept.state or ((target := _status(kept.copy or "")) and FileState.of(target)))
-        if (
-            kept
-            and at_failure
-            and (seen is None or seen[:2] != at_failure[:2])
-            and (kept.data is not None or kept.copy)
-        ):
+        was_set_aside = kept is not None and (kept.data is not None or kept.copy)
+        if kept and was_set_aside and at_failure and (seen is None or seen[:2] != at_failure[:2]):
             seen, is_newer = at_failure, at_failure.mtime_ns > self._start.stamp_ns
             content = replace(content, readable=kept.copy, data=kept.data)
         was_kept = at_failure is not None and at_failure.mtime_ns <= self._start.stamp_ns
@@ -279,11 +263,8 @@ class InputFinder:
             return
         most = _MOST_IN_OWN_FOLDER if own else _MOST_IN_FOREIGN_FOLDER
         is_anything = top == os.path.expanduser("~") or is_within(self._scratch or os.getcwd(), top)
-        entries = (
-            None
-            if is_anything and not own
-            else list(itertools.islice(self._listings.entries_below(top), most + 1))
-        )
+        below = itertools.islice(self._listings.entries_below(top), most + 1)
+        entries = None if is_anything and not own else list(below)
         if entries is None or len(entries) > most:
             if top != "/":
                 self._partial_folders[top] = None
@@ -308,12 +289,8 @@ class InputFinder:
         folder = os.path.dirname(path)
         if self._in_scratch(path) or folder == "/" or path.startswith(SYSTEM_FOLDERS) or glob.has_magic(path):
             return False
-        if (
-            path in self._wanted
-            or path in self._skipped
-            or os.path.lexists(path)
-            or not os.path.isdir(folder)
-        ):
+        is_known = path in self._wanted or path in self._skipped
+        if is_known or os.path.lexists(path) or not os.path.isdir(folder):
             return False
         return all(file in self._wanted or file in self._outputs for file in self._listings.extending(path))
 
@@ -361,9 +338,10 @@ def _status(path: str) -> os.stat_result | None:
     return status if stat.S_ISREG(status.st_mode) else None
 
 
-def _store_has_original(read: StoredFile, then: FileState | None, changed: str | None) -> bool:
-    arrived_ns = getattr(read, "mtime_ns", None)
-    if then is not None and (then.size_bytes != read.size_bytes or arrived_ns not in (None, then.mtime_ns)):
+def _store_has_original(read: FileRead, then: FileState | None, changed: str | None) -> bool:
+    if then is not None and (
+        then.size_bytes != read.size_bytes or read.mtime_ns not in (None, then.mtime_ns)
+    ):
         return False  # The job itself had changed it before the command ran.
     # A change made through a link has reached the stored file too.
     return changed is None or not (os.path.islink(changed) or os.stat(changed).st_nlink > 1)

@@ -1,14 +1,10 @@
 """Completes incidents as their spans are recorded: killed workers', relayed ones, and their causes."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.guard import guard
 from otel_wf.incidents.blobs import remove_work
@@ -86,11 +82,7 @@ class IncidentKeeper:
         """Copies the cause into the manifest, so that an incident is whole wherever it is moved."""
         if span.type == kinds.TASK and attr.CLOSED_BY in span.attributes:
             remove_work(self._run, span.span_id)
-        name = (
-            span.text(attr.INCIDENT_ID)
-            if span.failed and span.type in (kinds.TASK, kinds.SUBPROCESS)
-            else None
-        )
+        name = span.failed and span.type in (kinds.TASK, kinds.SUBPROCESS) and span.text(attr.INCIDENT_ID)
         if name and (self._run.incidents / name / MANIFEST_FILE).exists():
             with guard("noting an incident's cause"):
                 before = read_manifest(self._run.incidents / name)
@@ -120,11 +112,9 @@ class IncidentKeeper:
         self._save(Span("", incident.id, None, "", 0), bare, lambda *_: (bare, found))
 
     def _save(self, task: Span, incident: Incident, find: Find) -> Incident:
-        read = self._store.read if self._store else None
+        saver = IncidentSaver(self._run, task, self._policy, Redactor(os.environ), self._store)
         try:
             with Watchdog() as watchdog:
-                return IncidentSaver(self._run, task, self._policy, Redactor(os.environ), read).save(
-                    incident, find, watchdog
-                )
+                return saver.save(incident, find, watchdog)
         finally:
             remove_work(self._run, task.span_id)

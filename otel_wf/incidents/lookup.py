@@ -1,7 +1,5 @@
 """Finds incidents among the recorded runs."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.errors import UserError
 from otel_wf.incidents.keeper import IncidentKeeper, rebuilt

@@ -81,9 +81,7 @@ class Incident:
     task_name: str
     time_ns: int
     host: Host
-    cause: str = (
-        causes.UNKNOWN
-    )  # This, the signal and the program's name are the ``Failure``'s, once resolved.
+    cause: str = causes.UNKNOWN  # This, the signal and the program's name are the ``Failure``'s.
     scratch: str | None = None  # The task's own folder, which the engine has removed since.
     job_id: str | None = None  # The ID under which the job store holds the job.
     job_store: str | None = None
@@ -118,13 +116,8 @@ class Incident:
     def explained_by(self, failure: Failure) -> Incident:
         known = {program.name: program for program in self.suspects}
         program = known.get(failure.program, Program(failure.program)) if failure.program else None
-        return replace(
-            self,
-            cause=failure.cause,
-            signal=failure.signal,
-            program=program,
-            candidates=() if program else self.suspects,
-        )
+        others = () if program else self.suspects
+        return replace(self, cause=failure.cause, signal=failure.signal, program=program, candidates=others)
 
 
 def manifest_bytes(incident: Incident) -> bytes:

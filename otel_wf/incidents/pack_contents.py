@@ -1,7 +1,5 @@
 """Chooses what goes into a pack, which leaves its owner's hands."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 from dataclasses import replace
@@ -52,17 +50,7 @@ def _only_listed(incident: Incident, home: Path) -> set[str]:
         named.update(named_paths(launch), followed.named, followed.programs, followed.scripts)
         named.update(path_words(launch.environment.values()))
     patterns = [path for path in named if "*" in path or "?" in path]
-    listed = {
-        p
-        for path in stored
-        if is_list(text := text_of(path) or "")
-        for p in paths_listed_in(text, path)
-        if p != path
-    }
-    return {
-        entry.path
-        for entry in incident.inputs
-        if entry.path in listed
-        and entry.path not in named
-        and not any(fnmatch.fnmatch(entry.path, each) for each in patterns)
-    }
+    lists = {path: text for path in stored if is_list(text := text_of(path) or "")}
+    listed = {p for path, text in lists.items() for p in paths_listed_in(text, path) if p != path}
+    unnamed = listed.intersection(entry.path for entry in incident.inputs) - named
+    return {path for path in unnamed if not any(fnmatch.fnmatch(path, each) for each in patterns)}

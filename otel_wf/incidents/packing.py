@@ -1,7 +1,5 @@
 """Makes one archive of an incident, which replays with nothing but a shell."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

@@ -1,7 +1,5 @@
 """Where a command's words and variables lead: scripts, pipes, index files and folders' contents."""
 
-from __future__ import annotations
-
 import bisect
 import fnmatch
 import glob
@@ -73,14 +71,8 @@ class Folders:
         if glob.has_magic(token) and not is_file:
             return self._matching(token)
         beside = self.extending(os.path.splitext(token)[0]) if is_file else ()
-        return [
-            *self.extending(token),
-            *(
-                path
-                for path in beside
-                if os.path.splitext(path)[0] == os.path.splitext(token)[0] and path.endswith(_INDEX_ENDINGS)
-            ),
-        ]
+        indexes = [os.path.splitext(token)[0] + ending for ending in _INDEX_ENDINGS]
+        return [*self.extending(token), *(path for path in beside if path in indexes)]
 
     def _matching(self, pattern: str) -> list[str]:
         """As glob, which would change the folders' access times."""

@@ -1,7 +1,5 @@
 """Saves an incident: its manifest, and its inputs within the limits."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import hashlib
@@ -23,6 +21,7 @@ from otel_wf.quiet_files import SMALL_BYTES, open_quietly, small_content
 from otel_wf.recording.files import CannotRecord, make_folder
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span
+from otel_wf.recording.store import Store
 from otel_wf.recording.usage import Usage
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file, learn_from_file
@@ -33,9 +32,6 @@ from otel_wf.shell.launch import Launch
 MOST_COPIES_ALIKE = 20
 _MOST_LISTED_ALIKE = 200
 _UNFINISHED = "The process was killed while it saved this, so inputs are at most listed."
-ReadStored = Callable[
-    [str], contextlib.AbstractContextManager[IO[bytes]]
-]  # A file of the engine's store, by ID.
 # Given the function to call at each step, and whether to keep to the task's own folder.
 Find = Callable[[Callable[[], None], bool], tuple[Incident, Found]]
 
@@ -56,7 +52,7 @@ def incident_of(failed: Span, task: Span, host: Host) -> Incident:
         trace_id=failed.trace_id,
         span_id=failed.span_id,
         exception=failed.text(attr.EXCEPTION_STACKTRACE),
-        usage=Usage.of(failed),
+        usage=Usage.of(failed.attributes),
     )
 
 
@@ -75,13 +71,13 @@ class IncidentSaver:
         task: Span,
         policy: SavePolicy,
         redactor: Redactor,
-        read_stored: ReadStored | None,
+        store: Store | None,
     ) -> None:
         self._run = run
         self._task = task
         self._policy = policy
         self._redactor = redactor
-        self._read_stored = read_stored
+        self._engines_store = store
         self._left_bytes = policy.limit_bytes
         self._reasons: dict[str, None] = {}  # Why some inputs were not copied.
 
@@ -182,9 +178,9 @@ class IncidentSaver:
                             return replace(entry, sha256=digest)
                         file.seek(0)
                     return self._store_content(entry, file, disk_bytes(status), blobs, step)
-            if wanted.file_id is None or self._read_stored is None:
+            if wanted.file_id is None or self._engines_store is None:
                 return replace(entry, state="missing") if wanted.file_id else entry
-            with self._read_stored(wanted.file_id) as stream:
+            with self._engines_store.read(wanted.file_id) as stream:
                 return self._store_content(entry, stream, entry.size_bytes or 0, blobs, step)
         except NoRoom as reason:
             self._reasons[str(reason)] = None
@@ -227,10 +223,8 @@ def room_of(task: Span) -> Room:
 
 def redacted_launch(launch: Launch, redactor: Redactor) -> Launch:
     environment, inside = redactor.environment(launch.environment), launch.container
-    argv, inside = (
-        redactor.arguments(launch.argv),
-        inside and replace(inside, command=redactor.arguments(inside.command)),
-    )
+    argv = redactor.arguments(launch.argv)
+    inside = inside and replace(inside, command=redactor.arguments(inside.command))
     return replace(launch, argv=argv, environment=environment, container=inside)
 
 

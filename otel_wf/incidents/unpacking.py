@@ -1,7 +1,5 @@
 """Opens a pack, which may have come from anyone."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import shutil

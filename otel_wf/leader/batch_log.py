@@ -1,7 +1,5 @@
 """The end of a cluster job's log, where a job that failed before its first task has said why."""
 
-from __future__ import annotations
-
 import os
 
 from otel_wf.conventions import attributes as attr

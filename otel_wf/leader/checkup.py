@@ -1,7 +1,5 @@
 """Checks, before a long run, of what any engine's leader will need."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

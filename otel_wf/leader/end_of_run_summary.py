@@ -1,7 +1,5 @@
 """The few lines with which a run ends."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 
@@ -29,11 +27,8 @@ def conclude_at_exit(session: Session) -> RunnerExit:
 def end_of_run_summary(session: Session) -> str:
     run, succeeded = session.info.id, session.status == kinds.SUCCEEDED
     lines = [f"run {run} {session.status}; trace {session.run.trace_id}"]
-    groups = (
-        root_failures(Recording(session.folder))
-        if session.failed_jobs or session.requeued_jobs or not succeeded
-        else []
-    )
+    had_trouble = session.failed_jobs or session.requeued_jobs or not succeeded
+    groups = root_failures(Recording(session.folder)) if had_trouble else []
     standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
     for group in standing[:_MOST_FAILURES]:
         lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")

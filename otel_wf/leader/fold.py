@@ -1,14 +1,11 @@
 """Folds the journals of the leader's own jobs into the recording, as the run goes on."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.guard import guard
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
@@ -63,9 +60,7 @@ class Fold:
         self._keeper = keeper
         self._recorded = recorded
         self._executions: dict[str, dict[str, Execution]] = {}
-        self._early: dict[
-            str, set[str]
-        ] = {}  # By job: its crashes, which are recorded but still explain its tasks.
+        self._early: dict[str, set[str]] = {}  # By job: crashes that are recorded, but still explain tasks.
         self._batch = _Batch()
         self._settled: set[str] = set()  # In the batch, and so still among the open spans.
 
@@ -191,10 +186,7 @@ class Fold:
 
     def unsettled_remote_jobs(self) -> bool:
         """Whether a moment's patience at the end of the run could bring more of a journal."""
+        remote = filter(None, map(self._open.get, self.on_other_host.intersection(list(self.finished))))
         return any(
-            job_id in self.on_other_host
-            and not self._has_whole_journal(job_id)
-            and attr.CLOSED_BY not in job.attributes
-            for job_id in list(self.finished)
-            if (job := self._open.get(job_id))
+            attr.CLOSED_BY not in j.attributes and not self._has_whole_journal(j.span_id) for j in remote
         )

@@ -1,7 +1,5 @@
 """Which job waited for which, and which attempt a job is on. It forgets what the engine has finished with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,13 +1,10 @@
 """What an engine's leader says of its jobs and services. Each call is quick, and safe in any thread."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, replace
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.recording.assignment import Assignment

@@ -1,7 +1,5 @@
 """Delivers a run from outside its leader: afterwards, elsewhere, or as a leaderless run's sender."""
 
-from __future__ import annotations
-
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.endpoint import Endpoint
 from otel_wf.delivery.metrics import RunMetrics

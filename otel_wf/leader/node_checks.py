@@ -1,7 +1,5 @@
 """What a node of each partition sees of the things that a worker needs."""
 
-from __future__ import annotations
-
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -73,35 +71,21 @@ def _checks(seen: Probe, partition: str, needs: Needs) -> list[Check]:
     logs_are = (
         "the node's own, so a failed job's log stays there" if has_logs else "missing, so no job can start"
     )
-    table = [
-        (
-            ("job store", has_store, f"{needs.job_store} is shared"),
-            (FAILED, f"{needs.job_store} is not shared. Put the job store where every node can write."),
-        ),
-        (
-            ("log folder", shares_logs, f"{needs.log_folder} is shared"),
-            (
-                WARNING if has_logs else FAILED,
-                f"{needs.log_folder} is {logs_are}. Set --batchLogsDir to a shared folder.",
-            ),
-        ),
-        (
-            ("run folder", has_run_folder, f"{needs.run_folder} is shared"),
-            (
-                WARNING,
-                f"{needs.run_folder} is not shared, so records go through the job store.",
-            ),
-        ),
-        (
-            ("worker", has_worker, f"{needs.worker_program} runs"),
-            (FAILED, f"{needs.worker_program} does not run. Install it on a shared disk, and on PATH."),
-        ),
-        (
-            ("otel-wf", has_otel_wf, "Python loads it"),
-            (FAILED, "Python does not load it, so tasks there will not be recorded. Install it there too."),
-        ),
-    ]
+    store, logs, runs, worker = needs.job_store, needs.log_folder, needs.run_folder, needs.worker_program
+
+    def check(name: str, passed: bool, well: str, ill: str, *, fatal: bool = True) -> Check:
+        status = OK if passed else FAILED if fatal else WARNING
+        return Check(name, status, well if passed else ill, partition, seen.node)
+
+    no_store = f"{store} is not shared. Put the job store where every node can write."
+    no_logs = f"{logs} is {logs_are}. Set --batchLogsDir to a shared folder."
+    no_runs = f"{runs} is not shared, so records go through the job store."
+    no_worker = f"{worker} does not run. Install it on a shared disk, and on PATH."
+    no_otel_wf = "Python does not load it, so tasks there will not be recorded. Install it there too."
     return [
-        Check(name, *((OK, well) if passed else ill), partition, seen.node)
-        for (name, passed, well), ill in table[0 if needs.job_store else 1 :]
+        *([check("job store", has_store, f"{store} is shared", no_store)] if store else []),
+        check("log folder", shares_logs, f"{logs} is shared", no_logs, fatal=not has_logs),
+        check("run folder", has_run_folder, f"{runs} is shared", no_runs, fatal=False),
+        check("worker", has_worker, f"{worker} runs", no_worker),
+        check("otel-wf", has_otel_wf, "Python loads it", no_otel_wf),
     ]

@@ -1,7 +1,5 @@
 """The leader's own open spans, in a journal so that they can be closed if it is killed."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable
 

@@ -1,7 +1,5 @@
 """One start of a leader: its run span, and the thread that folds journals and makes metrics."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
@@ -12,9 +10,7 @@ from pathlib import Path
 
 from otel_wf import guard as guards
 from otel_wf.capture.exceptions import exception_facts
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.cpu_budget import CpuBudget
 from otel_wf.delivery.background import BackgroundDelivery
 from otel_wf.delivery.metrics import RunMetrics
@@ -160,11 +156,8 @@ class Session:
             time.time_ns(),
             attributes=known({**own, **self.info.span_attributes(), **facts}),
         )
-        return (
-            run.with_link(SpanRef(earlier[-1].trace_id, earlier[-1].span_id), kinds.RESTART_OF)
-            if earlier
-            else run
-        )
+        last = earlier[-1] if earlier else None
+        return run.with_link(SpanRef(last.trace_id, last.span_id), kinds.RESTART_OF) if last else run
 
     def _ended_run(self) -> Span:
         error, result = self._error, "success"

@@ -1,7 +1,5 @@
 """Folds the journals that no living leader tracks: late ones, a dead leader's, and a leaderless run's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from otel_wf.incidents.keeper import IncidentKeeper

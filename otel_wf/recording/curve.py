@@ -1,7 +1,5 @@
 """A task's curve, bounded however long the task runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from otel_wf.recording.usage import CurvePoint

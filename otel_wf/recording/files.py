@@ -1,7 +1,5 @@
 """Writing and reading files in ways that are safe on NFS and Lustre: no locks, one writer each."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

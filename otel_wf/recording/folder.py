@@ -1,7 +1,5 @@
 """A run's folder: where each file lives, and how a run is found. docs/architecture.md has the format."""
 
-from __future__ import annotations
-
 import json
 import os
 import time

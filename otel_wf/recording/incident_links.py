@@ -1,11 +1,8 @@
 """How a failed span leads to its incident."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span, derived_span_id
@@ -19,12 +16,7 @@ def with_incident(failed: Span, task: Span, run: RunFolder, start_ns: int) -> tu
     """The failed command or task with the way to its incident, and the open span of saving it."""
     span_id = export_span_id(failed.span_id)
     folder = run.incidents / span_id[:8]
-    facts = {
-        attr.INCIDENT_ID: folder.name,
-        attr.INCIDENT_URI: folder.as_uri(),
-        attr.INCIDENT_REPLAY: rerun_command(
-            str(folder), task.text(attr.JOB_STORE), replays=failed.type == kinds.SUBPROCESS
-        ),
-    }
+    rerun = rerun_command(str(folder), task.text(attr.JOB_STORE), replays=failed.type == kinds.SUBPROCESS)
+    facts = {attr.INCIDENT_ID: folder.name, attr.INCIDENT_URI: folder.as_uri(), attr.INCIDENT_REPLAY: rerun}
     export = replace(task.child(kinds.EXPORT, "export inputs", start_ns, facts), span_id=span_id)
     return failed.with_attributes(facts).with_link(export.ref, kinds.EXPORTED_BY), export

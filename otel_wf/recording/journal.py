@@ -45,6 +45,7 @@ class FileRead(NamedTuple):
     file_id: str
     path: str | None
     size_bytes: int | None
+    mtime_ns: int | None = None  # Of the local copy, as it arrived.
 
 
 class RelayedFile(NamedTuple):

@@ -6,8 +6,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines

@@ -1,7 +1,5 @@
 """A small file for each start of a leader, rewritten as a sign of life."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -4,15 +4,12 @@ The spelling is fixed, so readers can pick lines by their bytes and parse only t
 imitate such a mark, because its quotes are escaped.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import sys
 from typing import Any
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Attributes, Event, Link, Span, Value
 from otel_wf.text import valid_unicode
 

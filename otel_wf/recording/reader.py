@@ -1,23 +1,19 @@
 """Reads a run: its recording, and what ``resolve`` makes of the journals. It changes nothing."""
 
-from __future__ import annotations
-
 import json
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import otlp_json, writer
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, read_leader_states
-from otel_wf.recording.records import TaskRecord, status_of
+from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
 from otel_wf.recording.run_facts import gather, recorded_spans
 from otel_wf.recording.span import Span
@@ -77,17 +73,14 @@ class Recording:
         """What is queued or running now."""
         return [span for span in self._unrecorded.values() if span.end_ns is None]
 
-    def task_counts(self) -> Counter[str]:
-        """How many of ``tasks`` have each status, without parsing them."""
-        unrecorded = self._unrecorded.values()
-        statuses = {
-            s.span_id: status_of(s) for s in unrecorded if s.type == kinds.TASK or s.flag(attr.JOB_STANDS_IN)
+    def succeeded_tasks(self) -> int:
+        """How many of ``tasks`` have succeeded, without parsing them."""
+        found = {
+            s.span_id for s in self._unrecorded.values() if s.type == kinds.TASK and s.end_ns and not s.failed
         }
-        for _, _, span_id, line in self._best_lines(with_ids=True):
-            statuses.pop(span_id, None)
-            if _is_task(line):
-                statuses[span_id] = kinds.FAILED if otlp_json.FAILED_MARK in line else kinds.SUCCEEDED
-        return Counter(statuses.values())
+        lines = self._best_lines(with_ids=True)
+        found.update(key for *_, key, line in lines if _is_task(line) and otlp_json.FAILED_MARK not in line)
+        return len(found)
 
     def curves(self, task_ids: Collection[str] | None = None) -> dict[str, list[CurvePoint]]:
         found = {key: thinned(curve) for state in self.journals for key, curve in state.curves.items()}
@@ -120,13 +113,8 @@ class Recording:
         """The run's notes, and the damage met in what has been read so far."""
         damage = {path: len(lines) for path, lines in self._damaged.items()}
         damage.update({state.path: state.damaged_lines for state in self.journals if state.damaged_lines})
-        return [
-            *self.info.notes,
-            *(
-                f"{counted(n, 'damaged line')} in {path} left out; totals may be low."
-                for path, n in damage.items()
-            ),
-        ]
+        places = (f"{counted(count, 'damaged line')} in {path}" for path, count in damage.items())
+        return [*self.info.notes, *(f"{place} left out; totals may be low." for place in places)]
 
     @cached_property
     def facts(self) -> RunFacts:

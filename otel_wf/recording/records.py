@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
@@ -96,8 +95,8 @@ class TaskRecord:
             batch_id=span.text(attr.BATCH_JOB_ID),
             partition=span.text(attr.BATCH_PARTITION),
             route=span.text(attr.BATCH_ROUTE),
-            request=Request.of(span),
-            usage=Usage.of(span),
+            request=Request.of(span.attributes),
+            usage=Usage.of(span.attributes),
             cause=failure.cause if failure else None,
             program=failure.program if failure else None,
             signal=failure.signal if failure else None,
@@ -114,28 +113,12 @@ def status_of(span: Span) -> str:
 
 
 _FIRST_COLUMNS = (
-    "name",
-    "step",
-    "attempt",
-    "status",
-    "host",
-    "batch_id",
-    "partition",
-    "duration_s",
-    "queue_s",
+    "name", "step", "attempt", "status", "host", "batch_id", "partition", "duration_s", "queue_s",
     "cores_used",
-)
+)  # fmt: skip
 _USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
 _REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
 _LAST_COLUMNS = (
-    "cause",
-    "program",
-    "signal",
-    "exit_code",
-    "incident",
-    "batch_system",
-    "internal",
-    "job_id",
-    "trace_id",
+    "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
     "id",
-)
+)  # fmt: skip

@@ -1,7 +1,5 @@
 """The OTLP resource of a run's telemetry."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from urllib.parse import unquote
 

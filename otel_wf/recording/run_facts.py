@@ -1,12 +1,8 @@
 """Gathers what ``resolve`` needs, from a run's folder and this host's processes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import otlp_json
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder

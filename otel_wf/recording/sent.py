@@ -1,7 +1,5 @@
 """How much of a recording has reached an endpoint."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """An engine's store, as a way between a worker and the leader."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import IO, Protocol

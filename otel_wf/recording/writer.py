@@ -1,7 +1,5 @@
 """Appends finished spans and curves to a recording."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -3,8 +3,6 @@
 A secret becomes ``[redacted:NAME]``, where NAME is the variable from which a replay takes it back.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter, deque

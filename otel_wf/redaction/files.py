@@ -1,7 +1,5 @@
 """Tells the files that hold a secret, by their name or their content."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether a name, such as a variable's or an option's, says that its value is a secret."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Literal

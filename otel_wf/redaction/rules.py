@@ -1,7 +1,5 @@
 """Finds where secrets stand in commands and text: by their own form, or by what stands before them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The environment values that an incident keeps. All others may be secrets, whatever their names."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Replays under gdb."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Rewrites what the host's shell reads: arguments, variables and scripts."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Lays an incident's inputs out in a folder of their own. They are copies: a command may change them."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import shlex
@@ -24,7 +22,7 @@ from otel_wf.shell.named_paths import is_within
 from otel_wf.units import format_size
 
 RUN_SCRIPT = "run.sh"
-_MOST_LACKS_NAMED = 20
+_MOST_LACKS = 20
 _SCRIPTS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
 
 
@@ -38,11 +36,7 @@ class Layout:
     def write_protected(self, name: str, plan: ReplayPlan, lines: Iterable[str]) -> Path:
         """A script that runs ``lines``, which must end it, with the user's real files protected."""
         path = self.folder / name
-        lines = (
-            *protecting(plan, lines, sys.executable),
-            *map(lacking, self.lacks[:_MOST_LACKS_NAMED]),
-            START,
-        )
+        lines = [*protecting(plan, lines, sys.executable), *map(lacking, self.lacks[:_MOST_LACKS]), START]
         text = "\n".join(("#!/bin/sh", f"{ROOT_VARIABLE}={shlex.quote(self.root)}", *lines, ""))
         path.write_bytes(os.fsencode(text))
         path.chmod(0o700)
@@ -81,11 +75,8 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
     modules = set(_modules_beside_scripts(incident)) - {*incident.outputs, *incident.absent_folders}
     for path in (*modules, *plan.installed):
         place = Path(root + path)
-        if (
-            os.path.exists(path)
-            and not os.path.lexists(place)
-            and place.resolve().is_relative_to(mirror.resolve())
-        ):
+        is_free = not os.path.lexists(place) and place.resolve().is_relative_to(mirror.resolve())
+        if is_free and os.path.exists(path):
             place.parent.mkdir(parents=True, exist_ok=True)
             if path not in modules:
                 place.symlink_to(path)  # A program finds what belongs to it beside its real place.

@@ -1,7 +1,5 @@
 """Runs a replay's script, and compares how it ends with how the run's command did."""
 
-from __future__ import annotations
-
 import os
 import re
 import signal
@@ -73,13 +71,8 @@ def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outc
     is_named = (
         relayed is not None and str(signal.strsignal(signal.Signals[relayed])) in said[-_REPORT_CHARACTERS:]
     )
-    relays = is_named or (
-        relayed is not None
-        and (
-            incident.signal is not None
-            or (incident.exit_status != status and command_line.runs_others(launch.argv))
-        )
-    )
+    is_new = incident.exit_status != status and command_line.runs_others(launch.argv)
+    relays = relayed is not None and (is_named or is_new or incident.signal is not None)
     name = culprit_of(Facts(arguments=words, exit_code=status, stderr=said, relays_signals=relays))[1]
     refusals = (words for words in _WRITE_REFUSED if words not in (incident.stderr_tail or ""))
     is_as_in_the_run = status in (incident.exit_status, NOT_RUNNABLE if incident.start_error else None)

@@ -1,7 +1,5 @@
 """The script with which a pack replays itself, with nothing but a shell."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import time

@@ -1,7 +1,5 @@
 """What a replay lays out and runs. Text has ``ROOT`` where the mirror's root goes."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import re

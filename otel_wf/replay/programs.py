@@ -1,7 +1,5 @@
 """Compares the failed program with the one at hand, and swaps in another."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess
@@ -123,11 +121,8 @@ def _swap_in_container(launch: Launch, word: str, link: Path) -> Launch:
             raise UserError(f"--swap: cannot find {word} in {line.image}. {answer.stderr.strip()[-500:]}")
         target = answer.stdout.splitlines()[-1]
         # Docker refuses two mounts with one target, and CWL mounts each input by itself.
-        others = (
-            each
-            for each in line.options
-            if [mount.target for mount in mounts_of(each, "/", line.is_docker)] != [target]
-        )
+        targets = {each: [m.target for m in mounts_of(each, "/", line.is_docker)] for each in line.options}
+        others = (each for each in line.options if targets[each] != [target])
         line = line._replace(options=tuple(others))
         return with_options(line, bind(line, Mount(str(link), target, read_only=True)))
 

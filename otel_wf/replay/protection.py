@@ -1,7 +1,5 @@
 """Keeps a replay from writing outside its folder, since rewriting cannot find every path."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ The folder mirrors the failing host's tree, so a path is rewritten by putting th
 A root never needs quoting, which makes that right in any shell string, mount or list.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Writes a plan as POSIX shell. A replay and a pack run the same text, so they cannot drift apart."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The advice of ``otel-wf advise``, for the steps that the page lists."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from otel_wf.analysis.sizing import StepAdvice, advise

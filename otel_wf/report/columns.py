@@ -1,7 +1,5 @@
 """Every task of the run, as columns for the page's timeline, charts and table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 

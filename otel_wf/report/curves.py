@@ -1,7 +1,5 @@
 """A task's curve in few bytes: each series as whole steps of its own highest value, so peaks are kept."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from otel_wf.recording.curve import thinned

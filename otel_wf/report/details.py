@@ -4,14 +4,11 @@ This is the part of a report that gives way when a run is large. The tasks most 
 first and stay whole, the others get coarser curves, and what does not fit the budget is left out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from otel_wf.analysis.summary import by_step
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import MOST_POINTS
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
@@ -103,12 +100,8 @@ def _by_interest(tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord]) ->
 
     def rank(number: int) -> tuple[bool, ...]:
         task = tasks[number]
-        return (
-            task.status != kinds.FAILED,
-            task.id not in notable,
-            task.status != kinds.RUNNING,
-            task.internal,
-        )
+        status = task.status
+        return status != kinds.FAILED, task.id not in notable, status != kinds.RUNNING, task.internal
 
     return sorted(range(len(tasks)), key=rank)
 

@@ -1,7 +1,5 @@
 """Data as the page carries it: compressed, and in letters that cannot end a script element."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import json

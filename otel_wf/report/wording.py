@@ -1,7 +1,5 @@
 """Figures as the page words them. A lower bound always says that it is one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -31,11 +29,8 @@ def hours_in(hours: float | None, unit: str) -> str:
 
 def cpu_time(seconds: float | None) -> str:
     """Clusters count CPU time in hours, never in days."""
-    return (
-        f"{amount(seconds / S_PER_HOUR)} h"
-        if seconds and seconds >= 10 * S_PER_HOUR
-        else format_duration(seconds)
-    )
+    is_long = seconds is not None and seconds >= 10 * S_PER_HOUR
+    return f"{amount((seconds or 0) / S_PER_HOUR)} h" if is_long else format_duration(seconds)
 
 
 def formula(line: Line) -> str:

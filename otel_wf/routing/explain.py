@@ -1,7 +1,5 @@
 """Where a file's rules would have sent the tasks of a past run."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +29,7 @@ def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placeme
         # The engine's own bookkeeping is not submitted, unless it has a job on the cluster.
         if not task.flag(attr.INTERNAL) or attr.BATCH_JOB_ID in task.attributes:
             step = task.text(attr.STEP) or task.name
-            demand = Demand.of(step, task.text(attr.REQUEST_HINT), Request.of(task))
+            demand = Demand.of(step, task.text(attr.REQUEST_HINT), Request.of(task.attributes))
             partitions[demand].append(task.text(attr.BATCH_PARTITION))
     winners = {demand: first_match(rules, demand) for demand in partitions}
     rows = []

@@ -1,7 +1,5 @@
 """Reads a rules file. Whatever is wrong with it is a ``BadRoutes`` that names the place and the fix."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

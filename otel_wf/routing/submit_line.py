@@ -1,7 +1,5 @@
 """Puts a rule into a scheduler's submit options. Each value stays one argument: no shell is involved."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from otel_wf.routing.rules import GPU, Accelerator, Rule

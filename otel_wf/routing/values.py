@@ -1,7 +1,5 @@
 """The values in a rules file. Each reader raises ``UserError`` with the fix."""
 
-from __future__ import annotations
-
 import math
 import re
 from difflib import get_close_matches

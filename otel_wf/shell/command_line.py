@@ -1,7 +1,5 @@
 """Which programs a command line runs, looking through shells and wrappers. Nothing is executed."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

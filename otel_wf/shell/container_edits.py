@@ -1,7 +1,5 @@
 """Changes the container runtimes' commands in a command line, also inside shell strings."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex
@@ -63,11 +61,8 @@ def _edit_script(script: str, edit: Edit, outside: Callable[[str], str]) -> str:
     source, pieces, done = os.fsencode(script), [], 0
     for command in simple_commands(script) if any(runtime in script for runtime in RUNTIMES) else ():
         words = [word.value for word in command.words]
-        edited = (
-            edit_containers(words, edit, outside)
-            if any(name in word for word in words for name in RUNTIMES)
-            else None
-        )
+        names_a_runtime = any(name in word for word in words for name in RUNTIMES)
+        edited = edit_containers(words, edit, outside) if names_a_runtime else None
         if edited and edited != tuple(map(outside, words)) and command.words[0].start >= done:
             written = [os.fsdecode(source[word.start : word.end]) for word in command.words]
             spelling = dict(zip(map(outside, words), map(outside, written), strict=True))

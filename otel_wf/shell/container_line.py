@@ -1,7 +1,5 @@
 """Reads the image, mounts and inner command from a container runtime's command line."""
 
-from __future__ import annotations
-
 import csv
 import os
 import re
@@ -49,12 +47,8 @@ class ContainerLine(NamedTuple):
         return next((option.value for option in reversed(self.options) if option.flag in flags), None)
 
     def words(self) -> tuple[str, ...]:
-        return (
-            *self.head,
-            *(word for each in self.options for word in each.words),
-            self.image,
-            *self.command,
-        )
+        options = (word for each in self.options for word in each.words)
+        return (*self.head, *options, self.image, *self.command)
 
 
 def split_line(words: Sequence[str]) -> ContainerLine | None:

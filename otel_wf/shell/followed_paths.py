@@ -4,8 +4,6 @@ This is for a failure's export and its replay. It is a guess: branches count as 
 program would compute is unknown.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence

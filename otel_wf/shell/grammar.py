@@ -1,7 +1,5 @@
 """Reads a shell script with tree-sitter-bash. Import this only when a command has failed."""
 
-from __future__ import annotations
-
 import codecs
 import os
 import re
@@ -18,6 +16,8 @@ _MOST_BYTES = 200_000
 _DEEPEST = 100
 _IN_ANOTHER_SHELL = ("subshell", "command_substitution", "process_substitution")
 _NO_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "subshell", "comment")
+_HAVE_WORDS = ("command", "file_redirect", "test_command", "heredoc_redirect")
+_STAND_ALONE = (*_NO_WORDS, "process_substitution", "pipeline", "command", "list")
 
 
 class Word(NamedTuple):
@@ -76,12 +76,7 @@ class _Reader:
                 self._text(variable), list(map(self._value, node.children_by_field_name("value")))
             )
         for child in _children(node) if depth < _DEEPEST else ():
-            is_word = kind in (
-                "command",
-                "file_redirect",
-                "test_command",
-                "heredoc_redirect",
-            ) and child.type not in (*_NO_WORDS, "process_substitution", "pipeline", "command", "list")
+            is_word = kind in _HAVE_WORDS and child.type not in _STAND_ALONE
             yield from self.events(child, depth + 1, fills_a_word or is_word)
         if kind == "command" and field("name"):
             self._latest = words = [

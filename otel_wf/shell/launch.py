@@ -1,7 +1,5 @@
 """How a command was started: all that is needed to start it again."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,7 +1,5 @@
 """The paths that a command line may name. Nothing on disk is looked at."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Sequence

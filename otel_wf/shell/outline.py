@@ -1,7 +1,5 @@
 """Splits a script of plain words and operators, so that naming a healthy command's span loads no grammar."""
 
-from __future__ import annotations
-
 import re
 import shlex
 

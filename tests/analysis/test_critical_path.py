@@ -1,6 +1,5 @@
 from otel_wf.analysis.critical_path import critical_path
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Link, Span
 from tests.support.synthetic import at, synthetic_run, task_span

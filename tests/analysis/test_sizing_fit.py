@@ -4,8 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from otel_wf.analysis.sizing_cost import held
 from otel_wf.analysis.sizing_fit import Point, fit_line

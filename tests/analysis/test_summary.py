@@ -1,8 +1,7 @@
 import pytest
 
 from otel_wf.analysis.summary import Spread, Total, summarise
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import task_span

@@ -5,8 +5,7 @@ import re
 import pytest
 import requests
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
+from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.otlp_json import encode_line
@@ -54,7 +53,7 @@ def test_spans_outlive_a_killed_collector_and_a_restart_of_jaeger(stack, recordi
 
 def test_a_runs_last_metrics_wait_for_prometheus(stack, recording):
     stack.wait_for_end(recording.info.id)
-    assert Viewer(stack).number("runs", "Tasks succeeded") == recording.task_counts()["succeeded"]
+    assert Viewer(stack).number("runs", "Tasks succeeded") == recording.succeeded_tasks()
 
 
 def test_a_write_that_prometheus_refuses_is_counted_and_holds_nothing_up(stack, recording):

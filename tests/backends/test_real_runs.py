@@ -6,9 +6,7 @@ from collections import Counter
 
 import pytest
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import metrics
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from tests.backends.dashboards import BOARDS, PANELS, Viewer
 from tests.backends.stack import running_stack
 from tests.support.workspace import Workspace, wait_for

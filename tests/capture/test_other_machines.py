@@ -28,7 +28,7 @@ def nvmlDeviceGetProcessUtilization(device, since):
 
 def test_only_the_tasks_own_gpu_use_counts(workspace):
     workspace.write("pynvml.py", NVML)
-    usage = Usage.of(Ran(workspace, "def task_gpu(): time.sleep(3)").passed("gpu"))
+    usage = Usage.of(Ran(workspace, "def task_gpu(): time.sleep(3)").passed("gpu").attributes)
     assert (usage.gpu_peak_memory_bytes, usage.gpu_percent) == (2 * GIB, 40)
 
 
@@ -41,7 +41,7 @@ def test_without_proc_psutil_gives_cpu_and_memory_and_io_is_null(workspace):
         "def task_mac(): subprocess.run(holding(200, 1.5), check=True)",
         env={"PYTHONPATH": workspace.path / "site"},
     )
-    task, command = Usage.of(ran.passed("mac")), Usage.of(ran.command("mac"))
+    task, command = Usage.of(ran.passed("mac").attributes), Usage.of(ran.command("mac").attributes)
     assert command.peak_memory_bytes == pytest.approx(205 * MIB, abs=10 * MIB)
     assert task.peak_memory_bytes > command.peak_memory_bytes and task.cpu_s > command.cpu_s > 0
     assert task.read_bytes is None and command.written_bytes is None and "no /proc" in task.note

@@ -88,7 +88,7 @@ def ran():
 
 
 def used(ran, name):
-    return Usage.of(ran.passed(name))
+    return Usage.of(ran.passed(name).attributes)
 
 
 def above_idle_mib(ran, name):
@@ -101,9 +101,11 @@ def about_mib(expected):
 
 def test_the_stages_of_a_pipe_add_up_and_are_shown_one_by_one(ran):
     assert above_idle_mib(ran, "pipe") == about_mib(500)
-    stages = sorted(Usage.of(stage).peak_memory_bytes / MIB for stage in ran.below("pipe", "stage"))
+    stages = sorted(
+        Usage.of(stage.attributes).peak_memory_bytes / MIB for stage in ran.below("pipe", "stage")
+    )
     assert stages == [about_mib(205), about_mib(305)]
-    assert Usage.of(ran.command("pipe")).peak_memory_bytes / MIB == about_mib(510)
+    assert Usage.of(ran.command("pipe").attributes).peak_memory_bytes / MIB == about_mib(510)
 
 
 def test_a_chained_task_inherits_nothing(ran):
@@ -128,7 +130,7 @@ def test_a_spike_between_samples_is_caught(ran, name, mib):
 
 
 def test_a_small_child_of_a_large_parent_is_small_or_unknown(ran):
-    sleep, true = map(Usage.of, ran.below("small_child_of_large_parent"))
+    sleep, true = (Usage.of(s.attributes) for s in ran.below("small_child_of_large_parent"))
     assert 0 < sleep.peak_memory_bytes < 10 * MIB
     assert true.peak_memory_bytes < 10 * MIB if true.peak_memory_bytes else "first sample" in true.note
     assert above_idle_mib(ran, "small_child_of_large_parent") == about_mib(300)
@@ -138,11 +140,11 @@ def test_cpu_covers_the_worker_and_its_commands(ran):
     usage = used(ran, "cpu")
     assert usage.cpu_s == pytest.approx(1.5, rel=0.03)
     assert usage.cpu_s == pytest.approx(usage.cpu_user_s + usage.cpu_system_s)
-    assert Usage.of(ran.command("cpu")).cpu_s == pytest.approx(1.0, rel=0.03)
+    assert Usage.of(ran.command("cpu").attributes).cpu_s == pytest.approx(1.0, rel=0.03)
 
 
 def test_a_20_ms_command_counts(ran):
-    burner, copier = map(Usage.of, ran.below("brief"))
+    burner, copier = (Usage.of(s.attributes) for s in ran.below("brief"))
     assert 0.02 <= burner.cpu_s < 0.03
     assert (copier.read_bytes, copier.written_bytes) == pytest.approx((20 * MIB, 20 * MIB), rel=0.03)
 
@@ -173,8 +175,8 @@ def test_a_daemon_counts_while_it_can_be_recognised(ran):
 def test_a_curve_holds_the_peak_and_ends_at_the_totals(ran):
     task = ran.tasks["pipe"]
     curve = ran.workspace.recording().curves([task.span_id])[task.span_id]
-    assert max(point.memory_bytes for point in curve) == Usage.of(task).peak_memory_bytes
-    assert curve[-1].cpu_s == Usage.of(task).cpu_s
+    assert max(point.memory_bytes for point in curve) == Usage.of(task.attributes).peak_memory_bytes
+    assert curve[-1].cpu_s == Usage.of(task.attributes).cpu_s
 
 
 def test_what_cannot_be_measured_is_null(ran):

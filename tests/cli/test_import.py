@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.importing.importer import SPANS_A_TRACE
 from tests.support.synthetic import synthetic_run
 

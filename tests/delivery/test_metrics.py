@@ -6,12 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes, metrics
+from otel_wf.conventions import attributes as attr, causes, metrics
 from otel_wf.delivery.metrics import MAX_STEPS, RunMetrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.span import Span, known, new_span_id

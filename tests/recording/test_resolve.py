@@ -13,8 +13,7 @@ from dataclasses import replace
 import pytest
 
 from otel_wf.analysis.failures import root_failures
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import journal_only
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.open_spans import OpenSpans
@@ -117,7 +116,7 @@ def answers(folder):
         for name, value in span.without(attr.EXPORT_FILES, attr.EXPORT_SIZE).attributes.items()
     }
     failures = sorted((group.step, group.failure.headline, group.count) for group in root_failures(recording))
-    return spans, facts, failures, recording.task_counts()
+    return spans, facts, failures, recording.succeeded_tasks()
 
 
 def files_in(folder):

@@ -4,8 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from otel_wf.incidents.manifest import Host, Incident, InputFile
 from otel_wf.replay.plan import plan_replay

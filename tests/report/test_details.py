@@ -1,5 +1,4 @@
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.report.commands import ShownCommand, command_rows
 from otel_wf.report.curves import curve_series

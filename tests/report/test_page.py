@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from otel_wf.analysis.sizing import advise
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.report.html import write_report
 from otel_wf.units import GIB, format_duration, format_size

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 import tomlkit
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from otel_wf.routing.file import MOST_BYTES, BadRoutes, load_rules, parse_rules
 from otel_wf.routing.rules import Demand, Rule, from_text, to_text

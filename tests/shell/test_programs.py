@@ -1,8 +1,7 @@
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from otel_wf.shell.command_line import programs, stages
 from otel_wf.shell.followed_paths import follow_paths

@@ -10,9 +10,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import append

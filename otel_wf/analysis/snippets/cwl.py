@@ -1,7 +1,5 @@
 """A file for the --overrides option of toil-cwl-runner and cwltool."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Snippets for WDL, Toil's Python API, Nextflow and Snakemake, and the table of all formats."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

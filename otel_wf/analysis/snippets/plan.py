@@ -1,7 +1,5 @@
 """What every snippet is written from."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context

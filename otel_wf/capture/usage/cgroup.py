@@ -1,7 +1,5 @@
 """The peak and the OOM kills of the job's own memory cgroup."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

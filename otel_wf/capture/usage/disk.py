@@ -1,7 +1,5 @@
 """The most that a task's scratch folder has held."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator

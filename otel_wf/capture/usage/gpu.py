@@ -1,7 +1,5 @@
 """GPU use of a task's own processes, through NVML (the ``gpu`` extra)."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finds a task's processes that are not below it: daemons, and containers that a Docker daemon runs."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

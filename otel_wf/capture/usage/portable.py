@@ -1,7 +1,5 @@
 """Reads processes through psutil, where /proc is missing or lists no children. Same functions as procfs."""
 
-from __future__ import annotations
-
 import psutil
 
 from otel_wf.capture.usage.process import Memory, Process, Share

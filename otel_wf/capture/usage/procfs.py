@@ -1,7 +1,5 @@
 """Reads processes from Linux's /proc, at a tenth of psutil's cost."""
 
-from __future__ import annotations
-
 import os
 import re
 
@@ -52,11 +50,8 @@ def read_process(pid: int, before: Process | None = None) -> Process | None:
     faults = int(fields[7]) + int(fields[9])
     exited = fields[0] in b"ZX" and threads == 1
     # Memory cannot have grown without a page fault, and this is the dearest file to read.
-    still = (
-        before
-        and before.faults == faults
-        and before.memory.rss_bytes <= int(fields[21]) * _PAGE_BYTES + 2**20
-    )
+    rss_bytes = int(fields[21]) * _PAGE_BYTES
+    still = before and before.faults == faults and before.memory.rss_bytes <= rss_bytes + 2**20
     memory = Memory() if exited else before.memory if before and still else read_memory(pid)
     io = read_io(pid)
     if io is None:  # Only root may read an exited process, or another user's.

@@ -1,7 +1,5 @@
 """Waits for a child as ``os.waitpid`` does, and keeps the usage that the kernel hands over only then."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """The thread that samples a task: dense after each start, sparser later, and never above its budget."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """This process's own totals, less what otel-wf itself has cost, and the way to read other processes."""
 
-from __future__ import annotations
-
 import os
 import resource
 import threading
@@ -18,18 +16,7 @@ if HAS_PROCFS:
 else:
     from otel_wf.capture.usage.portable import read_arguments, read_memory, read_process, read_share
 
-__all__ = [
-    "HAS_PROCFS",
-    "excluded_from_usage",
-    "high_water_bytes",
-    "note_written",
-    "own_totals",
-    "read_arguments",
-    "read_memory",
-    "read_process",
-    "read_share",
-    "totals_are_clean",
-]
+__all__ = ["read_arguments", "read_memory", "read_process", "read_share"]  # Passed on from either.
 
 _ours = Totals()
 _journal_bytes = 0

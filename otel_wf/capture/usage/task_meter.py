@@ -137,11 +137,8 @@ class TaskMeter:
             used = self._totals.as_usage()
             memory_bytes, self._unsampled_bytes = max(highest, self._unsampled_bytes) or None, 0
             disk_bytes = self.disk.take_recent_bytes()
-            self._points.append(
-                CurvePoint(
-                    round(now_s, 3), memory_bytes, disk_bytes, used.cpu_s, used.read_bytes, used.written_bytes
-                )
-            )
+            totals_now = used.cpu_s, used.read_bytes, used.written_bytes
+            self._points.append(CurvePoint(round(now_s, 3), memory_bytes, disk_bytes, *totals_now))
 
     def command_ended(self, command: CommandMeter, max_rss: int | None, worker_bytes: int) -> None:
         """``max_rss`` is the kernel's mark for its largest process; ``worker_bytes`` was held all along."""

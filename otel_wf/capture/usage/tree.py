@@ -1,7 +1,5 @@
 """Follows all of a task's processes, also those that leave its tree."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterable

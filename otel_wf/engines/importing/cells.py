@@ -1,7 +1,5 @@
 """Reads a table's cells as numbers, sizes, durations and times. An empty cell is ``None``, never 0."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
@@ -69,11 +67,8 @@ class Cells:
             return None
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
-        return round(
-            self._quantity(
-                column, partial(parse_size, cell, kilo), "a size, like 1500000000 or 1.5 GB", _LARGEST
-            )
-        )
+        parse = partial(parse_size, cell, kilo)
+        return round(self._quantity(column, parse, "a size, like 1500000000 or 1.5 GB", _LARGEST))
 
     def seconds(self, column: str, *, bare_ms: bool = False) -> float | None:
         """From ``2m 3s``, ``0:02:03`` or a bare number."""

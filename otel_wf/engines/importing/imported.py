@@ -1,7 +1,5 @@
 """What a trace file holds, whichever engine wrote it."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Reads a trace file and records it as a run."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import time
@@ -10,8 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import BinaryIO
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.importing import nextflow, own_table
 from otel_wf.engines.importing.imported import ImportedRun, ImportedTask
 from otel_wf.engines.importing.source import read_text
@@ -32,10 +29,8 @@ _SPANS_A_WRITE = 1000
 def read_run(file: BinaryIO, decimal_mark: str | None = None) -> ImportedRun:
     table = read_table(read_text(file), own_table.COLUMNS | nextflow.COLUMNS)
     columns = set(table.columns)
-    ours, theirs = (
-        columns & own_table.COLUMNS - nextflow.COLUMNS,
-        columns & nextflow.COLUMNS - own_table.COLUMNS,
-    )
+    ours = columns & own_table.COLUMNS - nextflow.COLUMNS
+    theirs = columns & nextflow.COLUMNS - own_table.COLUMNS
     if "step" in columns and not {"task_id", "hash"} <= columns:
         trace = own_table.read_own_table(table, decimal_mark)
     elif len(ours) > len(theirs) or not (theirs or "name" in columns):

@@ -1,12 +1,9 @@
 """Nextflow's trace file, as `-with-trace` writes it, with or without `trace.raw`."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
+from otel_wf.conventions import attributes as attr, causes
 from otel_wf.engines.importing.cells import Cells
 from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
 from otel_wf.engines.importing.table import Table

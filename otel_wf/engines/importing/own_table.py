@@ -1,14 +1,11 @@
 """A table with the columns of ``otel-wf tasks``. Only ``step`` is required."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from dataclasses import fields
 from typing import Any
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.importing.cells import Cells
 from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
 from otel_wf.engines.importing.table import Table

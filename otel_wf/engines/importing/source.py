@@ -1,7 +1,5 @@
 """A trace file's text, however it was saved."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

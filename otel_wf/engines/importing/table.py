@@ -1,7 +1,5 @@
 """Finds the header, the separator and the rows in a table's text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

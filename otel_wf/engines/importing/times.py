@@ -1,7 +1,5 @@
 """Reads a column of times. One that cannot be trusted is left unknown: only the timeline needs it."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Names and requests, read from Snakemake's jobs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from otel_wf.conventions import attributes as attr

@@ -1,7 +1,5 @@
 """Carries jobs' assignments to the Snakemake process that is started for them."""
 
-from __future__ import annotations
-
 import base64
 import json
 import os

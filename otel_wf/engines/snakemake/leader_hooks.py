@@ -11,8 +11,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.handover import Handover, with_handovers
 from otel_wf.guard import warn_once
@@ -41,7 +40,7 @@ class SnakemakeRun:
 
     def handovers(self, job: Any) -> dict[str, Handover]:
         return {
-            span.name: Handover(self.session.jobs.assignment(span), Request.of(span).attributes())
+            span.name: Handover(self.session.jobs.assignment(span), Request.of(span.attributes).attributes())
             for span in self._spans_of(job)
         }
 

@@ -8,9 +8,7 @@ _SCHEDULER = "snakemake.scheduling.job_scheduler"
 _EXECUTORS = "snakemake_interface_executor_plugins.executors."
 
 SEAMS = (
-    Seam(
-        "snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "recording where Snakemake was started"
-    ),
+    Seam("snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "the starting folder"),
     Seam(_SCHEDULER, "JobScheduler.schedule", _LEADER + "lead", "the run's span"),
     Seam("snakemake.workflow", "Workflow.execute", _LEADER + "execute", "a failure after the last job"),
     Seam(_SCHEDULER, "JobScheduler.exit_gracefully", _LEADER + "stop", "ending a copy at SIGTERM"),

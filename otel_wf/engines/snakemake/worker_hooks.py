@@ -1,7 +1,5 @@
 """Turns the running of a rule into a task, in Snakemake's main process or in one started for the job."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -1,7 +1,5 @@
 """``otel_wf.task``: a block of Python as a task."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys
@@ -17,8 +15,7 @@ from typing import Any, TypeVar, cast
 from otel_wf import engines
 from otel_wf.capture.task import Task
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
 from otel_wf.engines.standalone.slurm_job import SlurmJob, slurm_job_in
 from otel_wf.errors import UserError
@@ -88,12 +85,9 @@ class task:
         if inspect.isasyncgenfunction(function):
             warn_once("decorator", "otel_wf.task cannot decorate an async generator; use `with` inside it.")
             return function
-        is_generator, is_coroutine = (
-            inspect.isgeneratorfunction(function),
-            inspect.iscoroutinefunction(function),
-        )
+        covered = generator if inspect.isgeneratorfunction(function) else plain
         return cast(
-            Function, wraps(function)(generator if is_generator else coroutine if is_coroutine else plain)
+            Function, wraps(function)(coroutine if inspect.iscoroutinefunction(function) else covered)
         )
 
 

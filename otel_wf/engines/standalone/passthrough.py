@@ -1,7 +1,5 @@
 """Runs a command so that, to its caller, it seems to have been run directly."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import os

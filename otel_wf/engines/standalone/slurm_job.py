@@ -1,7 +1,5 @@
 """What Slurm's variables say of the job that this process is part of."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

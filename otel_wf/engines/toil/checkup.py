@@ -1,7 +1,5 @@
 """What `otel-wf doctor` needs to know of Toil."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import re

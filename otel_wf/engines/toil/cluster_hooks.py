@@ -1,7 +1,5 @@
 """Routes the leader's jobs as they are submitted, and tells the session what the scheduler made of them."""
 
-from __future__ import annotations
-
 import copy
 import os
 import shlex
@@ -13,7 +11,7 @@ from otel_wf import engines
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
-from otel_wf.engines.toil.cluster_seams import ROUTE_JOB
+from otel_wf.engines.toil.seams import ROUTE_JOB
 from otel_wf.errors import StopRun
 from otel_wf.guard import say, warn_once
 from otel_wf.hooks import Call, Steps, patch_object

@@ -4,8 +4,6 @@ The environment will not do: some batch systems drop it, and the leader's own ov
 a pickled ``nullcontext``, so a worker without otel-wf is not disturbed. ``otel_wf.pth`` knows its start.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """Names CWL jobs after their steps, and gives a tool's command the standard's idea of success."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -59,11 +57,8 @@ def execute(call: Call) -> Steps:
         task.worker.redactor.learn(value, "OTEL_WF_SECRET_CWL", however_short=True)
     for mapper in filter(None, (job.pathmapper, job.generatemapper)):
         for _, entry in mapper.items():
-            if (
-                entry.type.endswith(("File", "Directory"))
-                and os.path.isabs(entry.resolved)
-                and "Create" not in entry.type
-            ):
+            is_given = entry.type.endswith(("File", "Directory")) and "Create" not in entry.type
+            if is_given and os.path.isabs(entry.resolved):
                 task.files.note_staged(entry.resolved)
 
     def succeeded(code: int) -> bool:
@@ -81,12 +76,7 @@ def collect_outputs(call: Call) -> Steps:
     """The links to the inputs are gone by the time the job raises, so a missing output is saved here."""
     yield
     task = current_task()
-    if (
-        task is not None
-        and call.error is not None
-        and (command := task.last_command)
-        and command.tool is task.tool
-    ):
+    if task and call.error is not None and (command := task.last_command) and command.tool is task.tool:
         made = _files_in(call.args[0])
         complaint = task.worker.redactor.text(str(call.error))
         task.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})

@@ -14,13 +14,8 @@ FACTS_STAMP = "otel_wf_facts"
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
 _TOILS_JOBS = (
-    "ResolveIndirect",
-    "EncapsulatedJob",
-    "ImportsJob",
-    "WorkerImportJob",
-    "CombineImportsJob",
-    "Job",
-)
+    "ResolveIndirect", "EncapsulatedJob", "ImportsJob", "WorkerImportJob", "CombineImportsJob", "Job",
+)  # fmt: skip
 
 
 class Names(NamedTuple):

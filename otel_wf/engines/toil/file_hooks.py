@@ -1,7 +1,5 @@
 """Notices what a task reads from and writes to Toil's file store."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

@@ -1,7 +1,5 @@
 """Route hints: a name on a job, from Python, CWL or WDL, that a rule in OTEL_WF_ROUTES can match."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Toil's job store as a way between a worker and the leader."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -1,13 +1,10 @@
 """Turns what Toil's leader does with jobs and services into calls on a session."""
 
-from __future__ import annotations
-
 import os
 import time
 from typing import Any
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of
 from otel_wf.engines.toil.job_store import intercepting

@@ -1,7 +1,5 @@
 """The start and end of a Toil leader."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys

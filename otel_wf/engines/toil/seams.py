@@ -1,7 +1,5 @@
 """Every place where Toil, cwltool and miniwdl are patched, and what each is for."""
 
-from otel_wf.engines.toil.cluster_seams import ISSUE_BATCH_JOB
-from otel_wf.engines.toil.cluster_seams import SEAMS as CLUSTER_SEAMS
 from otel_wf.hooks import Patches, Seam
 
 SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
@@ -12,6 +10,19 @@ _WORKER = "otel_wf.engines.toil.worker_hooks:"
 _FILES = "otel_wf.engines.toil.file_hooks:"
 _CWL = "otel_wf.engines.toil.cwl_hooks:"
 _WDL = "otel_wf.engines.toil.wdl_hooks:"
+_CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
+_HINTS = "otel_wf.engines.toil.hints:"
+_CHAINS = "otel_wf.engines.toil.chaining:"
+_SUBMIT_THREADS = (
+    ("toil.batchSystems.slurm", "SlurmBatchSystem.GridEngineThread"),
+    ("toil.batchSystems.gridengine", "GridEngineBatchSystem.GridEngineThread"),
+    ("toil.batchSystems.lsf", "LSFBatchSystem.GridEngineThread"),
+    ("toil.batchSystems.torque", "TorqueBatchSystem.GridEngineThread"),
+)
+_PROMISED = ("PromisedRequirementFunctionWrappingJob", "PromisedRequirementJobFunctionWrappingJob")
+ISSUE_BATCH_JOB = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
+ROUTE_JOB = Seam(*ISSUE_BATCH_JOB, _CLUSTER + "issue", "routing", per_object=True)
+_PADDING = (_WORKER + "note_padding", "plain commands")
 _FILE_STORES = (
     ("toil.fileStores.nonCachingFileStore", "NonCachingFileStore"),
     ("toil.fileStores.cachingFileStore", "CachingFileStore"),
@@ -24,29 +35,13 @@ _TRANSFERS = {
 }
 
 ISSUE_JOB = Seam(*ISSUE_BATCH_JOB, _LEADER + "issue_job", "job spans", per_object=True)
-READ_LOGS = Seam(
-    "toil.jobStores.abstractJobStore",
-    "AbstractJobStore.read_logs",
-    _LEADER + "read_logs",
-    "records from workers that cannot see the run's folder",
-    per_object=True,
-)
+_LOGS = ("toil.jobStores.abstractJobStore", "AbstractJobStore.read_logs")
+READ_LOGS = Seam(*_LOGS, _LEADER + "read_logs", "workers that cannot see the run's folder", per_object=True)
 # cwltool sets this one on each job, so no class has it.
-COLLECT_OUTPUTS = Seam(
-    "cwltool.job",
-    "JobBase.collect_outputs",
-    _CWL + "collect_outputs",
-    "missing CWL outputs",
-    optional=True,
-    per_object=True,
-)
-PREPARE_MOUNTS = Seam(
-    "WDL.runtime.backend.docker_swarm",
-    "SwarmContainer.prepare_mounts",
-    _WDL + "start_service",
-    "WDL commands under Docker",
-    per_object=True,
-)
+_OUTPUTS = ("cwltool.job", "JobBase.collect_outputs")
+COLLECT_OUTPUTS = Seam(*_OUTPUTS, _CWL + "collect_outputs", "missing outputs", optional=True, per_object=True)
+_MOUNTS = ("WDL.runtime.backend.docker_swarm", "SwarmContainer.prepare_mounts")
+PREPARE_MOUNTS = Seam(*_MOUNTS, _WDL + "start_service", "WDL commands under Docker", per_object=True)
 
 SEAMS: tuple[Seam, ...] = (
     Seam("toil.common", "Toil.start", _RUN + "start", "the end of the run"),
@@ -55,14 +50,10 @@ SEAMS: tuple[Seam, ...] = (
     Seam("toil.common", "Config.setOptions", _RUN + "set_options", "keeping credentials out of --setEnv"),
     Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
     Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),
-    Seam(
-        "toil.job", "JobDescription.setupJobAfterFailure", _LEADER + "count_failure", "failures that exit 0"
-    ),
+    Seam("toil.job", "JobDescription.setupJobAfterFailure", _LEADER + "count_failure", "exit 0 failures"),
     Seam("toil.leader", "Leader._makeJobSuccessorReadyToRun", _LEADER + "add_edge", "links to earlier jobs"),
     Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
-    Seam(
-        "toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "ready events"
-    ),
+    Seam("toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "readiness"),
     Seam("toil.serviceManager", "ServiceManager.kill_services", _LEADER + "stop_services", "stop events"),
     Seam("toil.worker", "workerScript", _WORKER + "work", "all that workers record"),
     Seam("toil.job", "Job._runner", _WORKER + "run_body", "task spans"),
@@ -77,15 +68,28 @@ SEAMS: tuple[Seam, ...] = (
     Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
     Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),
     # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
-    Seam("toil.lib.interpreter", "add_injections", _WORKER + "note_padding", "plain commands", optional=True),
-    Seam(
-        "toil.wdl.wdltoil",
-        "WDLTaskJob.add_injections",
-        _WORKER + "note_padding",
-        "plain commands",
-        optional=True,
+    Seam("toil.lib.interpreter", "add_injections", *_PADDING, optional=True),
+    Seam("toil.wdl.wdltoil", "WDLTaskJob.add_injections", *_PADDING, optional=True),
+    *(ISSUE_JOB, ROUTE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
+    Seam("toil.common", "Toil.__enter__", _CLUSTER + "enter", "routing"),
+    Seam("toil.common", "Config.setOptions", _CLUSTER + "load_routes", "routing"),
+    Seam("toil.common", "Toil.createBatchSystem", _CLUSTER + "attach", "routing and the scheduler's facts"),
+    *(
+        Seam(module, f"{thread}.{method}", _CLUSTER + hook, purpose)
+        for module, thread in _SUBMIT_THREADS
+        for method, hook, purpose in (
+            ("prepareSubmission", "prepare", "routing and the scheduler's facts"),
+            ("submitJob", "submit", "the scheduler's job IDs and refusals"),
+        )
     ),
-    *(ISSUE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
-    *CLUSTER_SEAMS,
+    Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_route", "routes for chained jobs"),
+    *(
+        Seam("toil.job", f"{job}.run", _HINTS + "pass_on", "hints with promised requests")
+        for job in _PROMISED
+    ),
+    Seam("cwltool.process", "Process.__init__", _HINTS + "read_override", "hints in CWL overrides"),
+    Seam("cwltool.workflow", "WorkflowStep.__init__", _HINTS + "read_override", "hints in CWL overrides"),
+    Seam("toil.cwl.cwltoil", "CWLJob.__init__", _HINTS + "stamp_cwl", "CWL route hints"),
+    Seam("toil.wdl.wdltoil", "WDLTaskJob.__init__", _HINTS + "stamp_wdl", "WDL route hints"),
 )
 PATCHES = Patches(SEAMS)

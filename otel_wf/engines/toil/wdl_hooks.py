@@ -1,7 +1,5 @@
 """Makes a subprocess span of a WDL task's command."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

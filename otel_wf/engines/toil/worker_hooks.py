@@ -1,7 +1,5 @@
 """Turns what a Toil worker does into tasks."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

@@ -1,7 +1,5 @@
 """Runs a scheduler's own programs."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Checks routing rules against the cluster that they are for."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -3,8 +3,6 @@
 The answer is the job's exit status, a bit for each test, since the node may share no folder at all.
 """
 
-from __future__ import annotations
-
 import re
 import subprocess
 import tempfile

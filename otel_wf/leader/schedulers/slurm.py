@@ -1,7 +1,5 @@
 """What Slurm's controller (squeue) and its accounting (sacct) say of jobs."""
 
-from __future__ import annotations
-
 import os
 import pwd
 import re

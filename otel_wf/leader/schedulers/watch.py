@@ -1,7 +1,5 @@
 """Follows submitted jobs from a thread, and puts the scheduler's last word on each before it is recorded."""
 
-from __future__ import annotations
-
 import re
 import threading
 import time

@@ -1,7 +1,5 @@
 """Puts a worker's spans on the leader's clock when the node's own is plainly wrong."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from otel_wf.conventions import attributes as attr

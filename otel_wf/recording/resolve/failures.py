@@ -1,14 +1,10 @@
 """Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes, journal_only
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import diagnose, raised_in, reconsidered
@@ -19,7 +15,15 @@ from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span, Value
 
 _STDERR_CHARACTERS = 2000
-_SHARED = (attr.CAUSE, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL, attr.HOST_CPU)
+_SHARED = (
+    "wf.failure.",
+    "wf.incident.",
+    attr.CAUSE,
+    attr.SIGNAL,
+    attr.EXIT_CODE,
+    attr.STDERR_TAIL,
+    attr.HOST_CPU,
+)
 _KILLED_IN_SAVING = "Its worker was then killed, while the inputs were being saved."
 
 
@@ -45,11 +49,7 @@ def diagnosed(span: Span) -> Span:
 
 def failing_as(failed: Span, *, onto: Span) -> Span:
     """A span that fails for the same reason as another, and leads to the same incident."""
-    shared = {
-        name: value
-        for name, value in failed.attributes.items()
-        if name.startswith(("wf.failure.", "wf.incident.")) or name in _SHARED
-    }
+    shared = {name: value for name, value in failed.attributes.items() if name.startswith(_SHARED)}
     links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
     return replace(onto.with_attributes(shared), error=failed.error, links=onto.links + links)
 
@@ -86,11 +86,7 @@ class WorkerFailures:
     def of_killed_task(
         self, task: Span, job_end: Mapping[str, Value | None], worker: JournalState
     ) -> UnsavedIncident | None:
-        below = [
-            span
-            for span in self._spans.values()
-            if span.text(attr.TASK_ID) == task.span_id or span.parent_id == task.span_id
-        ]
+        below = [s for s in self._spans.values() if task.span_id in (s.text(attr.TASK_ID), s.parent_id)]
         cut = [span for span in below if attr.CLOSED_BY in span.attributes and span.span_id != task.span_id]
         saving = {s.span_id for s in worker.drafts() if s.text(attr.INCIDENT_ID) and not s.flag(attr.HANDLED)}
         commands = [span for span in below if span.type == kinds.SUBPROCESS]
@@ -126,12 +122,8 @@ class WorkerFailures:
                 stages.setdefault((span.parent_id, span.name), []).append(span)
         for (parent_id, name), alike in stages.items():
             command = self._spans.get(parent_id or "")
-            if (
-                command
-                and len(alike) == 1
-                and command.text(attr.FAILED_PROGRAM) == name
-                and (signal := command.text(attr.SIGNAL))
-            ):
+            signal = command and command.text(attr.FAILED_PROGRAM) == name and command.text(attr.SIGNAL)
+            if command and signal and len(alike) == 1:
                 self._put(replace(alike[0].with_attributes({attr.SIGNAL: signal}), error=command.error))
 
     def _put(self, span: Span) -> None:

@@ -1,14 +1,10 @@
 """Makes one job's spans from what its leader, its scheduler and its workers have said."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.journal_state import JournalState
@@ -87,11 +83,8 @@ def final_before_its_job(execution: Execution) -> list[Span]:
     WorkerFailures(spans).of_stages()
     waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
     for span in spans.values():
-        if (
-            span.type == kinds.SUBPROCESS
-            and span.failed
-            and not (span.flag(attr.HANDLED) or Failure.of(span.attributes).is_crash)
-        ):
+        is_open = span.failed and not (span.flag(attr.HANDLED) or Failure.of(span.attributes).is_crash)
+        if span.type == kinds.SUBPROCESS and is_open:
             waiting.add(span.span_id)
     final = (span for span in spans.values() if waiting.isdisjoint((span.span_id, span.parent_id)))
     return [for_recording(shifted(span, execution.offset_ns)) for span in final]

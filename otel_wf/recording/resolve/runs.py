@@ -1,14 +1,10 @@
 """Resolves all that a run's journals hold, against what is recorded already."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.conventions import causes
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed
@@ -73,12 +69,8 @@ def resolve(facts: RunFacts) -> Iterator[Resolution]:
             may_be_alive = any(facts.workers[worker] for worker in workers)
             has_ended = span.end_ns is not None and attr.CLOSED_BY not in span.attributes
             # The cause of a killed cluster job is not known until its leader has asked the scheduler.
-            awaits_scheduler = (
-                is_tracked
-                and span.failed
-                and attr.BATCH_JOB_ID in span.attributes
-                and not any(w.complete for w in workers)
-            )
+            was_killed = span.failed and not any(worker.complete for worker in workers)
+            awaits_scheduler = is_tracked and was_killed and attr.BATCH_JOB_ID in span.attributes
             running = awaits_scheduler or (not has_ended and (may_be_alive or is_tracked))
             job = span if running else _with_last_word(left_by(leader, span) if leader else span, workers)
             executions = [Execution(worker, clock.offset_ns(job, worker)) for worker in workers]

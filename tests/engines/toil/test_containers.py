@@ -28,8 +28,8 @@ def test_a_wdl_workflow_is_traced_and_measured_under_docker(docker):
     assert (command.name, command.text(attr.CONTAINER_IMAGE)) == ("wc | dd | sleep", IMAGE)
     assert (command.integer(attr.EXIT_CODE), command.failed) == (3, False)
     assert "_toil_" not in " ".join(command.texts(attr.COMMAND_ARGS))
-    assert Usage.of(command).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
-    assert task.usage.peak_memory_bytes > Usage.of(command).peak_memory_bytes
+    assert Usage.of(command.attributes).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    assert task.usage.peak_memory_bytes > Usage.of(command.attributes).peak_memory_bytes
     assert sorted(stage.name for stage in workspace.spans("stage") if stage.name != "bash") == ["dd", "sleep"]
 
 
@@ -51,8 +51,8 @@ def test_docker_by_sdk_and_by_command_line_is_measured_through_the_daemon(docker
     for command in (by_sdk, by_line):
         assert (command.name, command.text(attr.CONTAINER_IMAGE)) == ("dd | sleep", IMAGE)
         assert command.integer(attr.EXIT_CODE) == 0
-        assert Usage.of(command).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
-    for usage in (Usage.of(unseen), workspace.recording().tasks()[-1].usage):
+        assert Usage.of(command.attributes).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    for usage in (Usage.of(unseen.attributes), workspace.recording().tasks()[-1].usage):
         assert (usage.cpu_s, usage.peak_memory_bytes) == (None, None) and "not seen" in usage.note
 
 
@@ -78,5 +78,5 @@ def test_apptainer_is_measured_through_the_process_tree(workspace, apptainer):
     (command,) = workspace.spans("subprocess")
     assert (command.text(attr.STEP), command.text(attr.CONTAINER_RUNTIME)) == ("hold", "singularity")
     (stage,) = [span for span in workspace.spans("stage") if span.name == "dd"]
-    assert Usage.of(stage).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
-    assert Usage.of(command).peak_memory_bytes > Usage.of(stage).peak_memory_bytes
+    assert Usage.of(stage.attributes).peak_memory_bytes == pytest.approx(200 * MIB, abs=10 * MIB)
+    assert Usage.of(command.attributes).peak_memory_bytes > Usage.of(stage.attributes).peak_memory_bytes

@@ -1,7 +1,5 @@
 """What a service's ``start`` returned, which is how its clients find it."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import pickle

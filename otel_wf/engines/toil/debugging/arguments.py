@@ -1,7 +1,5 @@
 """Reaches every value that a job holds, whatever it is wrapped in, by the road it came: a pickle."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Callable

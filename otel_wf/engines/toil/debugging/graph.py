@@ -1,7 +1,5 @@
 """Finds a job among those of a store, and the services that it may use."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any

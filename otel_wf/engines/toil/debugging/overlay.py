@@ -1,7 +1,5 @@
 """A job store that reads from another, of any kind, and keeps every change to itself."""
 
-from __future__ import annotations
-
 import copy
 import os
 import pickle

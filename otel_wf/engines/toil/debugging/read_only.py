@@ -1,7 +1,5 @@
 """Makes a folder read-only for this process and all that it starts, in a mount namespace of its own."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from pathlib import Path

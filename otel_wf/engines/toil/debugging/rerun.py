@@ -1,7 +1,5 @@
 """Does what a worker does for one job, but commits nothing, chains nothing and keeps its folder."""
 
-from __future__ import annotations
-
 import logging
 import os
 import pdb

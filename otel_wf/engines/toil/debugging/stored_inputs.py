@@ -1,7 +1,5 @@
 """Lays out the stored files that a job's arguments refer to, under readable names."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

@@ -1,7 +1,5 @@
 """The Toil workflow behind ``otel-wf demo``. It knows nothing of otel-wf."""
 
-from __future__ import annotations
-
 import os
 import random
 import shlex
