@@ -38,34 +38,30 @@ tests:
       - {eval_time: 50m, alertname: WorkflowSubprocessFailed, exp_alerts: *crashed}
       - {eval_time: 60m, alertname: WorkflowRunSilent}
 
-  - name: a failure during an outage of an hour fires when the run gets through again
-    interval: 1m
-    input_series:
-      - {series: *crash, values: _x70 1200x20}
-      - {series: *heartbeat, values: 0+60x9 _x60 4200+60x20}
-      - {series: *running, values: 1x9 _x60 1x20}
-    alert_rule_test:
-      - {eval_time: 70m, alertname: WorkflowSubprocessFailed, exp_alerts: *crashed}
-      - {eval_time: 86m, alertname: WorkflowSubprocessFailed}
-
-  - name: a late send of an ended run fires nothing
+  - name: a failure that was long over when it was sent fires nothing
     interval: 1m
     input_series:
       - {series: *crash, values: _x70 1200}
-      - {series: *heartbeat, values: 0+60x9 _x60 4200}
-      - {series: *running, values: 1x9 _x60 0}
     promql_expr_test:
       - {eval_time: 70m, expr: ALERTS}
-      - {eval_time: 90m, expr: ALERTS}
 
-  - name: a restart does not repeat old failures
+  - name: a second send, which gives the failure's own time, does not end its alert early
     interval: 1m
     input_series:
-      - {series: *crash, values: _x20 1200x1 _x48 1200x10}
-      - {series: *heartbeat, values: 0+60x21 _x48 4200+60x10}
-      - {series: *running, values: 1x20 0 _x48 1x10}
-    promql_expr_test:
-      - {eval_time: 70m, expr: ALERTS}
+      - {series: *crash, values: _x70 4200 1200}
+    alert_rule_test:
+      - {eval_time: 80m, alertname: WorkflowSubprocessFailed, exp_alerts: *crashed}
+
+  - name: a failed run
+    interval: 1m
+    input_series:
+      - {series: 'wf_failure_latest_seconds{wf_span_type="run", wf_run_id="r", wf_workflow_name="exome", wf_trace_id="ab12", error_type="workflow_error"}', values: "0"}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: WorkflowRunFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, wf_span_type: run, wf_run_id: r, wf_workflow_name: exome, wf_trace_id: ab12, error_type: workflow_error}
+            exp_annotations: {summary: exome has failed (workflow_error), trace: *trace, why: *why}
 
   - name: each cause of a failed task has one alert
     interval: 1m
@@ -152,7 +148,7 @@ tests:
         alertname: WorkflowTelemetryDropped
         exp_alerts: &dropped
           - exp_labels: {severity: warning, wf_run_id: r, wf_workflow_name: exome}
-            exp_annotations: {summary: "Spans of exome were refused, or otel-wf failed to record something", status: *status}
+            exp_annotations: {summary: "Spans of exome were rejected for good, or otel-wf failed to record something", status: *status}
       - {eval_time: 16m, alertname: WorkflowTelemetryDropped}
       - {eval_time: 30m, alertname: WorkflowTelemetryDropped, exp_alerts: *dropped}
 

@@ -2,19 +2,9 @@
 groups:
   - name: otel-wf-failures
     rules:
-      # A failure is news for 15 minutes. One sample is enough, and it may be the run's last.
-      # The second half is for a run that could not reach us for longer: what failed since we last heard from
-      # it is news as well.
+      # A failure is news for 15 minutes from when it first got through. One sample is enough.
       - record: wf:failure:news
-        expr: |
-          last_over_time(wf_failure_latest_seconds[15m]) > time() - 15 * 60
-          or
-          (
-            last_over_time(wf_failure_latest_seconds[15m])
-              > on (wf_run_id) group_left ()
-            max by (wf_run_id) (last_over_time(wf_run_heartbeat_seconds[1d] offset 15m))
-            and on (wf_run_id) max_over_time(wf_run_status{wf_status="running"}[15m]) == 1
-          )
+        expr: max_over_time(wf_failure_latest_seconds[15m]) > time() - 15 * 60
 
       # A task that failed because its command did is told of once, as the command.
       - record: wf:task_failure:news
@@ -76,6 +66,14 @@ groups:
           why: *why
           replay: *replay
 
+      - alert: WorkflowRunFailed
+        expr: wf:failure:news{wf_span_type="run"}
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.wf_workflow_name }} has failed ({{ $labels.error_type }})"
+          trace: *trace
+          why: *why
+
   - name: otel-wf-progress
     rules:
       - alert: WorkflowMemoryNearRequest
@@ -116,7 +114,7 @@ groups:
         expr: wf:telemetry_lost:sum > (wf:telemetry_lost:sum offset 15m or 0 * wf:telemetry_lost:sum)
         labels: {severity: warning}
         annotations:
-          summary: Spans of {{ $labels.wf_workflow_name }} were refused, or otel-wf failed to record something
+          summary: Spans of {{ $labels.wf_workflow_name }} were rejected for good, or otel-wf failed to record something
           status: *status
 
       # The collector has no such series until its first failure.

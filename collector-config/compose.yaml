@@ -54,7 +54,11 @@ services:
       WF_LISTEN_HOST: 0.0.0.0
       WF_DATA_DIR: /data
     ports: ["127.0.0.1:16686:16686"]
-    volumes: ["./jaeger.yaml:/etc/otel-wf/jaeger.yaml:ro,z", "jaeger:/data"]
+    working_dir: /etc/otel-wf
+    volumes:
+      - ./jaeger.yaml:/etc/otel-wf/jaeger.yaml:ro,z
+      - ./jaeger-ui.json:/etc/otel-wf/jaeger-ui.json:ro,z
+      - jaeger:/data
     depends_on: *owned
 
   prometheus:
@@ -75,10 +79,16 @@ services:
   alertmanager:
     <<: *server
     image: prom/alertmanager:v0.28.1
-    command:
-      - --config.file=/etc/otel-wf/alertmanager.yml
-      - --storage.path=/alertmanager
-      - --cluster.listen-address=
+    # In a container, 127.0.0.1 would be the container itself.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        sed 's#//127.0.0.1:#//host.docker.internal:#' "$$0" > on-the-host.yml
+        exec alertmanager --config.file=on-the-host.yml "$$@"
+    command: [/etc/otel-wf/alertmanager.yml, --storage.path=., --cluster.listen-address=]
+    working_dir: /alertmanager
+    extra_hosts: ["host.docker.internal:host-gateway"]
     volumes: ["./alertmanager.yml:/etc/otel-wf/alertmanager.yml:ro,z", "alertmanager:/alertmanager"]
 
   grafana:

@@ -24,6 +24,8 @@ extensions:
     enable_tracing: false  # Or it sends traces of its own queries to port 4317.
     storage:
       traces: runs
+    ui:
+      config_file: jaeger-ui.json  # Without it, a search reaches back two days.
     http:
       endpoint: ${env:WF_LISTEN_HOST:-127.0.0.1}:16686
     grpc:

@@ -1,4 +1,4 @@
-"""What the four dashboards share: variables, links and their JSON form."""
+"""What the dashboards share: variables, links and their JSON form."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
 
-from grafana import cluster, failures, queries as q, resources, runs
+from grafana import cluster, failures, queries as q, resources, runs, tasks
 from grafana.panels import SOURCE, Panel
 from otel_wf.conventions import metrics
 
@@ -20,7 +20,7 @@ TRACE_URL = "http://localhost:16686/trace/"
 
 def rendered() -> dict[str, str]:
     """Each dashboard's JSON by file name."""
-    boards = {"runs": runs, "resources": resources, "failures": failures, "cluster": cluster}
+    boards = {"runs": runs, "resources": resources, "tasks": tasks, "failures": failures, "cluster": cluster}
     return {
         f"{name}.json": _as_json(_board(name, str(module.__doc__), module.panels()))
         for name, module in boards.items()
@@ -39,6 +39,7 @@ def _board(name: str, about: str, panels: list[Panel]) -> dashboard.Dashboard:
     with_steps = "|".join(map(q.prometheus_name, (metrics.TASK_FINISHED, metrics.JOB_ACTIVE)))
     of_workflow = f'{q.WORKFLOW}=~"$workflow"'
     board.with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    board.with_variable(dashboard.DatasourceVariable("traces").label("Traces").type("jaeger"))
     board.with_variable(_choice("workflow", heartbeat, q.WORKFLOW))
     board.with_variable(_choice("run", f"{heartbeat}{{{of_workflow}}}", q.RUN))
     board.with_variable(
@@ -51,6 +52,8 @@ def _board(name: str, about: str, panels: list[Panel]) -> dashboard.Dashboard:
         .default_value(TRACE_URL)
         .current(model.VariableOption(text=TRACE_URL, value=TRACE_URL))
     )
+    if name == "tasks":
+        board.with_variable(dashboard.TextBoxVariable("trace").label("Trace"))
     for number, panel in enumerate(panels, 1):
         board.with_panel(panel.id(number))
     return board

@@ -25,10 +25,13 @@ def panels() -> list[Panel]:
         *(
             graph(
                 f"Jobs {status}",
-                "By partition.",
-                {_BY_PARTITION: q.summed(q.now(m.JOB_ACTIVE, q.where(m.STATUS, status)), q.PARTITION)},
+                "The most at one time in each interval, by partition.",
+                {
+                    _BY_PARTITION: q.at_most(
+                        q.summed(q.now(m.JOB_ACTIVE, q.where(m.STATUS, status)), q.PARTITION)
+                    )
+                },
                 COUNT,
-                stacked=True,
                 width=8,
             )
             for status in (QUEUED, RUNNING)
@@ -36,7 +39,7 @@ def panels() -> list[Panel]:
         graph(
             "Longest wait",
             "How long the oldest queued job has waited.",
-            {_BY_PARTITION: q.highest(q.now(m.QUEUE_WAIT), q.PARTITION)},
+            {_BY_PARTITION: q.at_most(q.highest(q.now(m.QUEUE_WAIT), q.PARTITION))},
             "s",
             width=8,
         ),

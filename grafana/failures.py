@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from grafana import queries as q
-from grafana.panels import TIME, Column, Panel, graph, grid, number, ranking
+from grafana.panels import COUNT, TIME, Column, Panel, graph, grid, number, ranking
 from otel_wf.conventions import attributes as attr, metrics as m, spans as kinds
 
 _GROUP = (q.WORKFLOW, q.RUN, q.STEP, q.PROGRAM, q.CAUSE)
@@ -20,10 +20,14 @@ def panels() -> list[Panel]:
         ranking("Failed tasks by cause", m.TASK_FAILURES, q.CAUSE),
         graph(
             "Failures over time",
-            "Failures in a minute.",
-            {"tasks": q.per_minute(m.TASK_FAILURES), "commands": q.per_minute(m.SUBPROCESS_FAILURES)},
-            "cpm",
+            "Failures in each interval. A dot leads to a failure's trace.",
+            {
+                name: q.summed(q.gain(q.now(counter, zero=True)))
+                for name, counter in {"tasks": m.TASK_FAILURES, "commands": m.SUBPROCESS_FAILURES}.items()
+            },
+            COUNT,
             width=24,
+            exemplars=True,
         ),
     ]
 
@@ -38,11 +42,12 @@ def _incidents() -> Panel:
         for kind in (kinds.SUBPROCESS, kinds.TASK)
     )
     alike = f"on ({', '.join(_GROUP)})"
-    latest = f"({commands} or {alike} {tasks})"
+    latest = f"topk by ({', '.join(_GROUP)}) (1, {commands} or {alike} {tasks})"
     counts = " or ".join(q.summed(q.last(each), *_GROUP) for each in (m.SUBPROCESS_FAILURES, m.TASK_FAILURES))
     return grid(
         "Recent incidents",
-        "Failures that are alike share a row, which leads to the first. `otel-wf incidents` lists them all.",
+        "Failures that are alike share a row, which leads to the one that raised their latest alert.\n"
+        " `otel-wf incidents` lists them all.",
         Column("Latest", f"1000 * ({latest} > 0)", TIME),
         *_GROUP,
         Column("Count", f"({counts}) and {alike} {latest}"),

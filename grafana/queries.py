@@ -6,6 +6,8 @@ from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.conventions.metrics import Metric
 
 _UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes", "1": "_ratio"}
+# Grafana rounds a graph's end down, by a quarter of an hour at seven days. So each point looks ahead.
+_AHEAD = "offset -$__interval"
 
 
 def label(name: str) -> str:
@@ -16,6 +18,8 @@ WORKFLOW, RUN, STEP = label(attr.WORKFLOW), label(attr.RUN_ID), label(attr.STEP)
 PARTITION, NODE = label(attr.BATCH_PARTITION), label(attr.BATCH_NODE)
 PROGRAM, CAUSE = label(attr.FAILED_PROGRAM), label(attr.CAUSE)
 STATUS, TRACE = label(metrics.STATUS), label(metrics.TRACE_ID)
+TASK, SAMPLE = label(attr.TASK_ID), label(attr.LABEL)
+HOST, BATCH_ID = label(attr.HOST), label(attr.BATCH_JOB_ID)
 REPLAY, ACCELERATORS = label(attr.INCIDENT_REPLAY), label(attr.REQUEST_ACCELERATORS)
 
 
@@ -59,11 +63,43 @@ def with_status(status: str) -> str:
     return where(metrics.STATUS, status, zero=True)
 
 
-def per_minute(counter: Metric, *matchers: str) -> str:
-    """Summed before the rate is taken, since rate() would miss each new series' first count."""
-    per_run = summed(now(counter, *matchers, zero=True), RUN)
-    return f"60 * sum(rate(({per_run})[$__rate_interval:15s]))"
+def up_to(bound: float) -> str:
+    """Prometheus 3 spells a scraped bucket's bound as Go does a float: 1.0, or 6.7108864e+07."""
+    digits, exponent = f"{bound:.15e}".split("e")
+    forms = (f"{bound}(\\\\.0)?", digits.rstrip("0").rstrip(".").replace(".", "\\\\.") + f"e\\\\{exponent}")
+    return f'le=~"{"|".join(forms)}"'
 
 
-def per_second(counter: Metric, *matchers: str) -> str:
-    return summed(f"rate({now(counter, *matchers)}[$__rate_interval])", STEP)
+def at_most(query: str) -> str:
+    """The highest that a level was in each interval."""
+    return f"max_over_time(({query})[$__interval:15s] {_AHEAD})"
+
+
+def at_end(series: str) -> str:
+    return f"last_over_time({series}[$__interval] {_AHEAD})"
+
+
+def gain(series: str) -> str:
+    """How much a total rose in each interval. increase() would miss a new series' first count."""
+    # In a run that was reporting, or had not begun, a series that was not there yet stood at 0.
+    was_known = f"({now(metrics.RUN_HEARTBEAT)} or {at_end(now(metrics.RUN_START))} > time())"
+    zero = f"(0 * {at_end(series)} and on ({RUN}) {was_known})"
+    return f"clamp_min({at_end(series)} - ({series} or {zero} or {_at_first(series)}), 0)"
+
+
+def per_second(series: str, *by: str) -> str:
+    """Over the part of an interval in which a run went on. rate() would spread a short run over it all."""
+    heard = now(metrics.RUN_HEARTBEAT)
+    first_to_last = f"scalar(max({at_end(heard)}) - min({heard} or {_at_first(heard)}))"
+    seconds = f"clamp_max({summed(gain(now(metrics.RUN_DURATION)))}, {first_to_last})"
+    return f"{summed(gain(series), *by)} / on () group_left () ({seconds} > 0)"
+
+
+def mean_of_ended(histogram: Metric) -> str:
+    """By step. The count is taken from the buckets, since Grafana finds exemplars by a query's series."""
+    count = summed(highest(gain(now(histogram, part="_bucket")), RUN, STEP), STEP)
+    return f"{summed(gain(now(histogram, part='_sum')), STEP)} / ({count} > 0)"
+
+
+def _at_first(series: str) -> str:
+    return f"min_over_time({series}[$__interval] {_AHEAD})"

@@ -8,7 +8,7 @@ from otel_wf.conventions import metrics as m
 from otel_wf.units import GIB, format_duration, format_size
 
 _HOUR_S = 3600
-_GIB_HOURS, _SHARE = "suffix: GiB·h", "percentunit"
+_GIB_HOURS, _SHARE = "suffix:GiB·h", "percentunit"
 _BY_STEP = f"{{{{{q.STEP}}}}}"
 
 
@@ -83,29 +83,40 @@ def _distributions() -> list[Panel]:
 
 
 def _live() -> list[Panel]:
+    dots = "The mean of those that ended in each interval. A dot is a single task, and leads to its trace."
     return [
         graph(
-            "Cores in use", "CPU time a second.", {_BY_STEP: q.per_second(m.CPU_TIME)}, "short", stacked=True
-        ),
-        graph(
-            "Memory in use",
-            "What running tasks hold, with each task's shared pages counted once.",
-            {_BY_STEP: q.summed(q.now(m.MEMORY_USAGE), q.STEP)},
-            "bytes",
+            "Cores in use",
+            "The mean in each interval, while a run went on.",
+            {_BY_STEP: q.per_second(q.now(m.CPU_TIME), q.STEP)},
+            "short",
             stacked=True,
         ),
         graph(
+            "Memory in use",
+            "The most that a step's running tasks held together in each interval.",
+            {_BY_STEP: q.at_most(q.summed(q.now(m.MEMORY_USAGE), q.STEP))},
+            "bytes",
+        ),
+        graph(
             "Memory against the request",
-            "In each step, the peak of the task that is closest to its request.",
-            {_BY_STEP: q.highest(q.now(m.MEMORY_UTILIZATION), q.STEP)},
+            "In each step, the peak of the task that came closest to its request.",
+            {_BY_STEP: q.at_most(q.highest(q.now(m.MEMORY_UTILIZATION), q.STEP))},
             _SHARE,
         ),
         graph(
             "IO",
             "Bytes a second that the tasks' processes read and write, cached or not.",
-            {f"{_BY_STEP} {way}": q.per_second(m.IO, q.where(m.DIRECTION, way)) for way in (m.READ, m.WRITE)},
+            {
+                f"{_BY_STEP} {way}": q.per_second(q.now(m.IO, q.where(m.DIRECTION, way)), q.STEP)
+                for way in (m.READ, m.WRITE)
+            },
             "binBps",
         ),
+        graph(
+            "Peak memory of tasks", dots, {_BY_STEP: q.mean_of_ended(m.MEMORY_PEAK)}, "bytes", exemplars=True
+        ),
+        graph("Duration of tasks", dots, {_BY_STEP: q.mean_of_ended(m.TASK_DURATION)}, "s", exemplars=True),
     ]
 
 

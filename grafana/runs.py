@@ -41,19 +41,15 @@ def panels() -> list[Panel]:
         ),
         graph(
             "Jobs",
-            "Jobs by state.",
-            {status: _active(status) for status in (RUNNING, QUEUED)},
+            "The most at one time in each interval.",
+            {status: q.at_most(_active(status)) for status in (RUNNING, QUEUED)},
             COUNT,
-            stacked=True,
             width=8,
         ),
         graph(
             "Progress",
-            "Task attempts that have ended. A run leaves this graph five minutes after its end.",
-            {
-                status: q.summed(q.now(m.TASK_FINISHED, q.with_status(status), zero=True))
-                for status in (SUCCEEDED, FAILED)
-            },
+            "Task attempts that have ended. A run leaves this graph at its end.",
+            {status: q.summed(q.at_end(_ended(status))) for status in (SUCCEEDED, FAILED)},
             COUNT,
             stacked=True,
             width=8,
@@ -61,7 +57,7 @@ def panels() -> list[Panel]:
         graph(
             "Throughput",
             "Task attempts that end in a minute.",
-            {status: q.per_minute(m.TASK_FINISHED, q.with_status(status)) for status in (SUCCEEDED, FAILED)},
+            {status: f"60 * {q.per_second(_ended(status))}" for status in (SUCCEEDED, FAILED)},
             "cpm",
             width=8,
         ),
@@ -91,6 +87,10 @@ def _runs(status: str, pick: Callable[[m.Metric, str], str]) -> str:
 
 def _active(status: str) -> str:
     return q.summed(q.now(m.JOB_ACTIVE, q.with_status(status), zero=True))
+
+
+def _ended(status: str) -> str:
+    return q.now(m.TASK_FINISHED, q.with_status(status), zero=True)
 
 
 def _finished(status: str, *by: str) -> str:

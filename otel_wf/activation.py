@@ -11,15 +11,17 @@ def activate() -> None:
             patches.apply()
 
 
-def instrument(endpoint: str | None = None) -> None:
+def instrument(endpoint: str | None = None, *, tracer_provider: object = None) -> None:
     """Record the workflows that this process starts from now on.
 
     ``endpoint`` takes the same values as ``TOIL_OTEL_ENDPOINT``. It defaults to that variable, then to
-    ``OTEL_WF_ENDPOINT``, then to ``"local"``.
+    ``OTEL_WF_ENDPOINT``, then to ``"local"``. With the SDK's ``tracer_provider``, spans go to its
+    processors and not to the endpoint.
     """
     from otel_wf.settings import LOCAL, read_settings
 
     engines.endpoint_from_code = endpoint or read_settings().endpoint or LOCAL
+    engines.tracer_provider = tracer_provider
     activate()
 
 
@@ -28,19 +30,19 @@ def uninstrument() -> None:
     from otel_wf.leader.runner_exit import conclude_all
 
     conclude_all()
-    engines.endpoint_from_code = None
+    engines.endpoint_from_code = engines.tracer_provider = None
     for patches in engines.patches():
         patches.undo()
 
 
 class Instrumentor:
-    """The entry point that ``opentelemetry-instrument`` loads. It records only if an endpoint is set."""
+    """The entry point that ``opentelemetry-instrument`` loads. It needs an endpoint or a provider."""
 
     def instrumentation_dependencies(self) -> tuple[str, ...]:
         return ()
 
-    def instrument(self, **_: object) -> None:
-        activate()
+    def instrument(self, tracer_provider: object = None, **_: object) -> None:
+        activate() if tracer_provider is None else instrument(tracer_provider=tracer_provider)
 
     def uninstrument(self, **_: object) -> None:
         uninstrument()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from otel_wf.errors import UserError
 from otel_wf.units import GIB, parse_size
@@ -32,8 +33,10 @@ class Settings:
     routes: Path | None
     metric_interval_s: float
     traceparent: str | None
+    tracestate: str | None
     otel: Mapping[str, str] = field(repr=False)  # The standard OTEL_* variables, credentials included.
     problems: tuple[str, ...]
+    tracer_provider: Any = None  # A program's own, which takes the spans in the endpoint's place.
 
     @property
     def sends(self) -> bool:
@@ -78,6 +81,7 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         routes=_absolute(values["OTEL_WF_ROUTES"]) if "OTEL_WF_ROUTES" in values else None,
         metric_interval_s=int(interval_ms) / 1000,
         traceparent=source.get("TRACEPARENT"),
+        tracestate=source.get("TRACESTATE"),
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
         problems=tuple(problems),
     )

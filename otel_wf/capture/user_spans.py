@@ -26,8 +26,9 @@ def current_span(call: Call) -> Steps:
     task = current_task()
     if task is not None and call.result is trace.INVALID_SPAN and call.argument("context") is None:
         ids = int(task.span.trace_id, 16), int(task.span.span_id, 16)
+        state = trace.TraceState.from_header([os.environ.get("TRACESTATE", "")])
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-        call.result = trace.NonRecordingSpan(trace.SpanContext(*ids, is_remote=False, trace_flags=sampled))
+        call.result = trace.NonRecordingSpan(trace.SpanContext(*ids, False, sampled, state))
 
 
 def start_span(call: Call) -> None:

@@ -1,5 +1,6 @@
 """The ``otel-wf`` command. Each subcommand is the ``command`` of a module that loads when it is used."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -63,5 +64,6 @@ def main() -> None:
     Set TOIL_OTEL_ENDPOINT=local, or to an OTLP address, and run Toil as always. RUN is a run's ID, a
     unique prefix of it, or its path, and defaults to the latest run in OTEL_WF_DIR (.otel-wf).
     """
+    gc.set_threshold(100_000)  # Commands make millions of small objects, and next to no cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a name.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,8 +3,9 @@ import time
 import click
 
 from otel_wf.cli.common import echo, run_argument, warn
-from otel_wf.delivery.endpoint import parse_endpoint
-from otel_wf.delivery.transport import Refused
+from otel_wf.delivery.claim import Claimed
+from otel_wf.delivery.endpoint import SIGNALS, Signal
+from otel_wf.delivery.refusal import Refused
 from otel_wf.errors import UserError
 from otel_wf.guard import warn_once
 from otel_wf.leader.late_send import LateSender
@@ -13,7 +14,7 @@ from otel_wf.settings import Settings, read_settings
 from otel_wf.text import counted
 
 _FOLLOW_EVERY_S = 2.0
-_RETRY_PAUSES_S = (1.0, 2.0)
+_RETRY_PAUSES_S = (0.2, 1.0, 2.0)
 _LONGEST_PAUSE_S = 30.0
 
 
@@ -29,52 +30,65 @@ def command(run: str | None, endpoint: str | None, follow: bool) -> None:
     if not settings.sends:
         raise UserError("no endpoint to send to. Give --endpoint, such as http://localhost:4318.")
     folder = find_run(settings.directory, run)
-    late = LateSender(folder, parse_endpoint(settings.endpoint or "", settings.otel), settings)
+    late = LateSender(folder, settings)
     if follow:
         _follow(late, settings)
-    _send_all(late)
-    sender = late.sender
-    echo(f"Sent {counted(sender.sent_spans, 'span')} of run {folder.path.name} to {sender.endpoint}.")
-    if not sender.takes_metrics:
-        warn("no metrics were sent: the endpoint takes none, or OTEL_METRICS_EXPORTER is none.")
-    if sender.damaged_lines:
-        warn(f"{counted(sender.damaged_lines, 'damaged line')} of the recording could not be sent.")
-    if sender.rejected_spans:
-        raise UserError(f"the endpoint rejected {counted(sender.rejected_spans, 'span')}; its log says why.")
+    late.close_what_was_left()
+    sender, spans = late.sender, late.sender.backlogs.get("traces")
+    refusals = {s: refusal for s in SIGNALS if s in sender.places and (refusal := _send_all(late, s))}
+    not_taken = [s for s, refusal in refusals.items() if refusal.kind == "unsupported" and s != "traces"]
+    problems = [str(refusal) for signal, refusal in reversed(refusals.items()) if signal not in not_taken]
+    if spans is None:
+        warn("no spans were sent: OTEL_TRACES_EXPORTER is none.")
+    else:
+        echo(f"Sent {counted(spans.sent, 'span')} of run {folder.path.name} to {sender.places['traces']}.")
+    if not_taken:
+        warn(f"the endpoint takes no {' or '.join(not_taken)}, so none were sent.")
+    if spans and spans.damaged_lines:
+        warn(f"{counted(spans.damaged_lines, 'damaged line')} of the recording could not be sent.")
+    kept = ["Nothing is lost: send again later."] if problems else []
+    if lines := [*dict.fromkeys(problems), *kept, *sender.shortfalls()]:
+        raise UserError("\n".join(lines))
 
 
-def _send_all(late: LateSender) -> None:
-    for pause_s in (*_RETRY_PAUSES_S, None):
+def _send_all(late: LateSender, signal: Signal) -> Refused | None:
+    """It goes on for as long as some requests get through."""
+    backlog, pauses_s, has_waited = late.sender.backlogs.get(signal), iter(_RETRY_PAUSES_S), False
+    while True:
+        sent = backlog and backlog.sent
         try:
-            late.send_spans()
-            late.send_metrics()
-            return
+            late.send(signal)
+            return None
+        except Claimed as claim:
+            if not has_waited:
+                warn(f"{claim}; waiting for it.")
+            has_waited, pause_s = True, claim.retry_after_s or 0
         except Refused as refusal:
-            if (
-                pause_s is None
-                or refusal.kind != "passing"
-                or (refusal.retry_after_s or 0) > _LONGEST_PAUSE_S
-            ):
-                sent = counted(late.sender.sent_spans, "span")
-                raise UserError(
-                    f"{refusal}\n{sent} went through. Nothing is lost: send again later."
-                ) from None
-            time.sleep(max(pause_s, refusal.retry_after_s or 0))
+            pauses_s = iter(_RETRY_PAUSES_S) if backlog and backlog.sent != sent else pauses_s
+            usual_s, asked_s = next(pauses_s, None), refusal.retry_after_s or 0
+            if usual_s is None or refusal.kind != "passing" or asked_s > _LONGEST_PAUSE_S:
+                return refusal
+            pause_s = max(usual_s, asked_s)
+        time.sleep(pause_s)
 
 
 def _follow(late: LateSender, settings: Settings) -> None:
-    has_leader, metrics_due_s = late.has_leader(), 0.0
+    has_leader = late.has_leader()
+    due_s = {signal: 0.0 for signal in SIGNALS if signal in late.sender.places}
     try:
         while not has_leader or late.leader_is_running():
-            pause_s = _FOLLOW_EVERY_S
-            try:
-                late.send_spans()
-                if time.monotonic() >= metrics_due_s:
-                    metrics_due_s = time.monotonic() + settings.metric_interval_s
-                    late.send_metrics()
-            except Refused as refusal:
-                warn_once("endpoint", f"{refusal}. Still trying.")
-                pause_s = max(5 * pause_s, refusal.retry_after_s or 0)
-            time.sleep(pause_s)
+            late.close_what_was_left()
+            for signal in [signal for signal, at_s in due_s.items() if at_s <= time.monotonic()]:
+                pause_s = settings.metric_interval_s if signal == "metrics" else 0
+                try:
+                    late.send(signal, again=False)
+                except Refused as refusal:
+                    pause_s = max(pause_s, 5 * _FOLLOW_EVERY_S, refusal.retry_after_s or 0)
+                    if not isinstance(refusal, Claimed) and (
+                        refusal.kind != "unsupported" or signal == "traces"
+                    ):
+                        warn_once("endpoint", f"{refusal}. Still trying.")
+                due_s[signal] = time.monotonic() + pause_s
+            time.sleep(_FOLLOW_EVERY_S)
     except KeyboardInterrupt:
         pass  # The way to end it. One last round follows.

@@ -15,6 +15,7 @@ WORKFLOW = "wf.workflow.name"
 STEP = "wf.step.name"
 INTERNAL = "wf.step.internal"
 TASK_NAME = "wf.task.name"
+LABEL = "wf.task.label"
 TASK_ID = "wf.task.id"
 TASK_CACHED = "wf.task.cached"
 UNTIMED = "wf.task.untimed"
@@ -71,6 +72,7 @@ BATCH_CANCELLED_BY = "wf.batch.cancelled_by"
 BATCH_NAMESPACE = "wf.batch.namespace"
 REQUEUE_HISTORY = "wf.batch.requeue.history"
 WORKER_LOG_PATH = "wf.worker.log.path"
+LOG_SOURCE = "wf.log.source"
 WORKER_CHANNEL = "wf.worker.channel"
 
 CPU_TIME = "wf.usage.cpu.time"
@@ -155,5 +157,5 @@ FREE_TEXT = {
     INCIDENT_URI, JOB_STORE, SEARCH_PATH, TASK_FOLDER, WORKER_LOG_PATH, WORKING_DIRECTORY, BATCH_REJECTION,
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
-    TRANSFER_FILE,
+    TRANSFER_FILE, LABEL,
 }  # fmt: skip

@@ -102,6 +102,21 @@ ACCELERATOR_TIME = Metric(
 )
 GPU_TIME = Metric("wf.task.gpu.time", "counter", "s", "How long ended tasks kept a GPU busy", _PLACED)
 
+_LISTED = (attr.STEP, attr.TASK_ID)
+_PLACE = (attr.HOST, attr.BATCH_JOB_ID, attr.BATCH_PARTITION)
+LISTED_END = Metric(
+    "wf.task.listed.end",
+    "gauge",
+    "s",
+    "When a listed task ended; the labels describe it",
+    (*_LISTED, attr.LABEL, *_PLACE, STATUS, attr.CAUSE, TRACE_ID, attr.INCIDENT_REPLAY),
+)
+LISTED_DURATION = Metric("wf.task.listed.duration", "gauge", "s", "How long a listed task ran", _LISTED)
+LISTED_PEAK = Metric("wf.task.listed.memory.peak", "gauge", "By", "A listed task's peak memory", _LISTED)
+LISTED_REQUEST = Metric(
+    "wf.task.listed.memory.request", "gauge", "By", "What a listed task asked for", _LISTED
+)
+
 TASK_FAILURES = Metric("wf.task.failures", "counter", "{task}", "Failed task attempts", _FAILURE)
 SUBPROCESS_FAILURES = Metric(
     "wf.subprocess.failures", "counter", "{process}", "Failed commands that no job dealt with", _FAILURE
@@ -113,12 +128,14 @@ FAILURE_LATEST = Metric(
     "wf.failure.latest",
     "gauge",
     "s",
-    "When a failure of this kind was last reported; the labels lead to the first",
+    "When a failure of this kind was last news; the labels lead to the one that raised its alert",
     (attr.SPAN_TYPE, *_FAILURE, TRACE_ID, attr.INCIDENT_ID, attr.INCIDENT_REPLAY),
 )
 
 OWN_ERRORS = Metric("wf.telemetry.errors", "level", "{error}", "Faults in otel-wf that the sender knows of")
-DROPPED_SPANS = Metric("wf.telemetry.dropped", "level", "{span}", "Spans that were left out or refused")
+DROPPED_SPANS = Metric(
+    "wf.telemetry.dropped", "level", "{span}", "Spans that were left out, or rejected for good"
+)
 UNSENT = Metric("wf.telemetry.unsent", "level", "By", "Recorded spans that are not delivered yet")
 
 ALL = tuple(value for value in list(globals().values()) if isinstance(value, Metric))

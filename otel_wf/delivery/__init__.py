@@ -1,1 +1,1 @@
-"""Turns a recording into metrics, and sends both signals over OTLP."""
+"""Turns a recording into traces, metrics and logs, and sends them with the official OTLP exporters."""

@@ -1,91 +1,90 @@
-"""The leader's sending thread. Nothing waits for it, except a few seconds at the run's end."""
+"""Sends beside a run, with a thread for each signal, so that none waits behind another's backlog."""
 
 import threading
-from typing import Any
+import time
+from functools import partial
 
-from otel_wf.delivery.endpoint import parse_endpoint
+from otel_wf.delivery.claim import Claimed
+from otel_wf.delivery.endpoint import Signal
+from otel_wf.delivery.metrics import Snapshot
+from otel_wf.delivery.refusal import Refused
 from otel_wf.delivery.sender import Sender
-from otel_wf.delivery.transport import Refused
-from otel_wf.guard import guard, warn_once
+from otel_wf.guard import guard, say, warn_once
 from otel_wf.recording.folder import RunFolder
 from otel_wf.settings import Settings
-from otel_wf.text import counted
 from otel_wf.threads import Thread
 
 _EVERY_S = 3.0
 _LONGEST_BACKOFF_S = 60.0
 _LONGEST_RETRY_AFTER_S = 3600.0
+_SET_ASIDE_S = 60.0
+_REFUSALS_IN_A_ROW = 8
 PATIENCE_AT_END_S = 3.5
 _KEPT = "The run goes on and is recorded; `otel-wf send` delivers what is missing."
 
 
 class BackgroundDelivery:
+    """Nothing waits for it, except a few seconds at the run's end. Making it may raise ``UserError``."""
+
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
-        self._sender: Sender | None = None
-        self._metrics: Any = None  # They are cumulative, so only the newest matters.
-        self._sent_metrics: Any = None
+        self.sender = Sender(folder, settings)
+        self._offered: Snapshot | None = None  # They are cumulative, so only the newest matters.
+        self._delivered: Snapshot | None = None
+        self._not_taken: set[Signal] = set()
         self._ending = threading.Event()
-        with guard("preparing to send"):
-            self._sender = sender = Sender(
-                folder, parse_endpoint(settings.endpoint or "", settings.otel), settings
-            )
-            self._thread = Thread(lambda: self._work(sender))
+        self._threads = {signal: Thread(partial(self._work, signal)) for signal in self.sender.places}
 
-    @property
-    def rejected_spans(self) -> int:
-        return self._sender.rejected_spans if self._sender else 0
-
-    def unsent_bytes(self) -> int:
-        return self._sender.unsent_bytes() if self._sender else 0
-
-    def offer_metrics(self, request: Any) -> None:
-        self._metrics = request
+    def offer_metrics(self, snapshot: Snapshot) -> None:
+        self._offered = snapshot
 
     def is_behind(self) -> bool:
-        return self._sender is not None and bool(
-            self.unsent_bytes() or self._metrics is not self._sent_metrics
-        )
+        behind = {signal: backlog.is_behind() for signal, backlog in self.sender.backlogs.items()}
+        behind["metrics"] = "metrics" in self.sender.places and self._offered is not self._delivered
+        return any(is_so for signal, is_so in behind.items() if signal not in self._not_taken)
 
-    def finish(self) -> None:
-        if self._sender is None:
-            return
+    def finish(self, *, quietly: bool = False) -> None:
+        """``quietly`` is for where stderr is a command's own: only warnings go there."""
         self._ending.set()
-        if not self._thread.join(PATIENCE_AT_END_S):
-            self._warn(f"{self._sender.endpoint} is slow or does not answer, so the run ends without waiting")
-        if self.rejected_spans:
-            self._warn(
-                f"{self._sender.endpoint} rejected {counted(self.rejected_spans, 'span')}; see its log", ""
-            )
+        deadline_s = time.monotonic() + PATIENCE_AT_END_S
+        for signal, thread in self._threads.items():
+            if not thread.join(max(0, deadline_s - time.monotonic())):
+                _warn(f"{self.sender.places[signal]} is slow or does not answer, so the run does not wait")
+        for shortfall in self.sender.shortfalls():
+            warn_once("endpoint", f"{shortfall}.")
+        if self._not_taken and not quietly and not self.is_behind():
+            say(f"the endpoint takes no {' or '.join(sorted(self._not_taken))}, so none were sent")
 
-    def _work(self, sender: Sender) -> None:
-        pause_s, backoff_s, last = 0.1, _EVERY_S, False
+    def _work(self, signal: Signal) -> None:
+        pause_s, backoff_s, again_s, last = 0.1, _EVERY_S, 0.0, False
         while not last:
             last = self._ending.wait(pause_s)
-            pause_s = _EVERY_S
+            pause_s, again = _EVERY_S, last or time.monotonic() >= again_s
+            again_s = time.monotonic() + _SET_ASIDE_S if again else again_s
             with guard("sending"):
-                refusals = [self._send_spans(sender), self._send_metrics(sender)]
-                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S) if refusals[0] else _EVERY_S
-                asked_s = max(refusal.retry_after_s or 0 if refusal else 0 for refusal in refusals)
-                pause_s = max(backoff_s, min(asked_s, _LONGEST_RETRY_AFTER_S))
+                refusal = self._try(signal, again=again)
+                pause_s = (
+                    max(backoff_s, min(refusal.retry_after_s or 0, _LONGEST_RETRY_AFTER_S))
+                    if refusal
+                    else pause_s
+                )
+                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S) if refusal else _EVERY_S
 
-    def _send_spans(self, sender: Sender) -> Refused | None:
+    def _try(self, signal: Signal, *, again: bool) -> Refused | None:
         try:
-            sender.send_spans()
+            if signal != "metrics":
+                self.sender.backlogs[signal].send(again=again, patience=_REFUSALS_IN_A_ROW)
+            elif (snapshot := self._offered) is not None and snapshot is not self._delivered:
+                self.sender.send_metrics(snapshot)
+                self._delivered = snapshot
         except Refused as refusal:
-            self._warn(str(refusal))
+            if refusal.kind == "unsupported" and signal != "traces":
+                self._not_taken.add(signal)  # As Jaeger does not. A proxy that is restarting says the same.
+            elif not isinstance(refusal, Claimed):
+                _warn(str(refusal))
             return refusal
+        self._not_taken.discard(signal)
         return None
 
-    def _send_metrics(self, sender: Sender) -> Refused | None:
-        request = self._metrics
-        try:
-            if request is not self._sent_metrics:
-                sender.send_metrics(request)
-                self._sent_metrics = request
-        except Refused as refusal:
-            self._warn(str(refusal))
-            return refusal
-        return None
 
-    def _warn(self, cause: str, consolation: str = _KEPT) -> None:
-        warn_once("endpoint", f"{cause}{'' if cause.endswith('?') else '.'} {consolation}".strip())
+def _warn(cause: str) -> None:
+    warn_once("endpoint", f"{cause}{'' if cause.endswith('?') else '.'} {_KEPT}")

@@ -1,14 +1,19 @@
 """An OTLP endpoint, from what a person has typed."""
 
+import contextlib
+import ipaddress
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from otel_wf.errors import UserError
 
+Signal = Literal["traces", "metrics", "logs"]
+SIGNALS: tuple[Signal, ...] = ("metrics", "traces", "logs")  # Metrics first, since alerts wait for them.
 GRPC_PORT, HTTP_PORT = 4317, 4318
-_FORMS = "Use local, http(s)://host:4318 or grpc(s)://host:4317."
+_FORMS = "Use local, http(s)://host:4318, grpc(s)://host:4317 or otlp."
 
 
 class BadEndpoint(UserError):
@@ -23,10 +28,21 @@ class Endpoint:
     path: str = ""  # What precedes /v1/traces.
     query: str = field(default="", repr=False)
     login: tuple[str, str] | None = field(default=None, repr=False)
+    has_whole_path: bool = False  # As a variable for one signal gives it.
 
     @property
     def is_grpc(self) -> bool:
         return self.scheme.startswith("grpc")
+
+    @property
+    def is_loopback(self) -> bool:
+        """A proxy would take it for its own machine."""
+        with contextlib.suppress(ValueError):
+            return ipaddress.ip_address(self.host).is_loopback
+        return self.host.rpartition(".")[2] == "localhost"
+
+    def url(self, signal: Signal) -> str:
+        return str(self) if self.has_whole_path else f"{self}/v1/{signal}"
 
     @property
     def address(self) -> str:
@@ -37,7 +53,36 @@ class Endpoint:
         return f"{self.scheme}://{self.address}{self.path}"
 
 
-def parse_endpoint(typed: str, otel: Mapping[str, str]) -> Endpoint:
+def setting(otel: Mapping[str, str], signal: Signal, name: str) -> str | None:
+    return otel.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}") or otel.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def endpoints_of(typed: str, otel: Mapping[str, str]) -> dict[Signal, Endpoint]:
+    """Of the signals that are not turned off."""
+    wanted = (s for s in SIGNALS if otel.get(f"OTEL_{s.upper()}_EXPORTER", "").lower() != "none")
+    is_standard = typed.strip().lower() == "otlp"
+    return {
+        signal: _standard(otel, signal) if is_standard else parse_endpoint(typed, otel) for signal in wanted
+    }
+
+
+def _standard(otel: Mapping[str, str], signal: Signal) -> Endpoint:
+    is_grpc, typed = setting(otel, signal, "PROTOCOL") == "grpc", setting(otel, signal, "ENDPOINT")
+    if (
+        typed
+        and is_grpc
+        and "://" not in typed
+        and (setting(otel, signal, "INSECURE") or "").lower() != "true"
+    ):
+        typed = f"grpcs://{typed}"
+    endpoint = parse_endpoint(typed or "localhost", otel, signal)
+    own = otel.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
+    if own and not endpoint.is_grpc and not (path := urlsplit(own).path).endswith(f"/v1/{signal}"):
+        return replace(endpoint, path=path if "://" in own else endpoint.path, has_whole_path=True)
+    return endpoint
+
+
+def parse_endpoint(typed: str, otel: Mapping[str, str], signal: Signal = "traces") -> Endpoint:
     text = typed.strip().strip("'\"").strip()
     shown = re.sub(r"[^/]*@|\?.*", "", text)
     if re.match(r"(?i)(?:https?|grpcs?)(?::/?|//)(?!/)\D", text):
@@ -52,7 +97,7 @@ def parse_endpoint(typed: str, otel: Mapping[str, str]) -> Endpoint:
         raise BadEndpoint(f"the endpoint {shown!r} names no host. {_FORMS} To turn otel-wf off, unset it.")
     if parts.scheme not in ("", "http", "https", "grpc", "grpcs"):
         raise BadEndpoint(f"the endpoint {shown!r} has the scheme {parts.scheme}. {_FORMS}")
-    protocol = otel.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or otel.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    protocol = setting(otel, signal, "PROTOCOL")
     scheme = parts.scheme or ("grpc" if port == GRPC_PORT and not protocol else "http")
     if protocol == "grpc":
         scheme = scheme.replace("http", "grpc")
@@ -61,7 +106,7 @@ def parse_endpoint(typed: str, otel: Mapping[str, str]) -> Endpoint:
         scheme,
         parts.hostname,
         port or (443 if parts.scheme == "https" else usual[scheme]),
-        re.sub(r"/v1(?:/traces|/metrics)?$", "", parts.path.rstrip("/")),
+        re.sub(r"/v1(?:/traces|/metrics|/logs)?$", "", parts.path.rstrip("/")),
         parts.query,
         (unquote(parts.username), unquote(parts.password or "")) if parts.username else None,
     )

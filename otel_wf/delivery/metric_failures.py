@@ -1,30 +1,46 @@
 """Failures in groups, for counting and for alerts.
 
 A counter cannot alert on a run's first failure: ``increase()`` needs an earlier sample. So each group also
-has a gauge with the time of its latest failure, which one sample is enough to judge.
+has a gauge with the time when its latest failure was news, which one sample is enough to judge.
 """
 
 import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from otel_wf.delivery.metric_labels import Vocabulary, label
+from otel_wf.conventions import attributes as attr, causes, metrics, spans as kinds
+from otel_wf.delivery.metric_labels import Vocabulary, label, replay_label
 from otel_wf.delivery.metric_series import Labels, SeriesStore
-from otel_wf.diagnosis.failure import Failure, rerun_command
+from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
-from otel_wf.text import one_line
 from otel_wf.units import NS_PER_S
 
 MAX_GROUPS = 200
 MAX_CAUSES = 32
-MAX_REPLAY_CHARACTERS = 500
+_ALERT_LASTS_NS = 15 * 60 * NS_PER_S  # As in alerts.yml.
+
+
+@dataclass
+class _Group:
+    ways: Labels = ()  # To the failure that raised the group's latest alert.
+    count: int = 0
+    ended_ns: int = 0
+    news_ns: int = 0
+    start: int = -1  # Of the run, in which that failure came.
 
 
 class FailureGroups:
-    def __init__(self, store: SeriesStore) -> None:
-        self._store = store
+    """``alerted`` is how many of each group an endpoint has been told of. None: all that has ended so far."""
+
+    def __init__(
+        self, store: SeriesStore, alerted: Mapping[str, int] | None, sends_text: Callable[[], bool]
+    ) -> None:
+        self.alerted = dict(alerted or {})
+        self.starts = 0
+        self._store, self._sends_text = store, sends_text
         self._causes = Vocabulary(MAX_CAUSES)
-        self._first: dict[Labels, Labels] = {}
-        self._watching_since_ns = time.time_ns()
+        self._groups: dict[Labels, _Group] = {}
+        self._history_until_ns = time.time_ns() if alerted is None else 0
 
     def cause_of(self, span: Span) -> str:
         return self._causes.name(Failure.of(span.attributes).cause)
@@ -38,31 +54,52 @@ class FailureGroups:
         if not span.flag(attr.SECONDARY):
             self._store.add(metrics.NODE_FAILURES, (label(node), self.cause_of(span)), 1, span)
 
+    def add_run(self, span: Span) -> None:
+        self._note((kinds.RUN, "", "", self.cause_of(span)), span)
+
+    def publish(self, now_ns: int) -> dict[str, int]:
+        """A failure is news until an endpoint has had it, however long that takes. Returns the counts."""
+        for key, group in self._groups.items():
+            if group.count > self.alerted.get(_name(key), 0):
+                group.news_ns = now_ns
+        latest = {(*key, *group.ways): group.news_ns / NS_PER_S for key, group in self._groups.items()}
+        self._store.replace(metrics.FAILURE_LATEST, latest)
+        return {_name(key): group.count for key, group in self._groups.items()}
+
     def _add(self, kind: str, counter: metrics.Metric, span: Span) -> None:
         program = Failure.of(span.attributes).program or span.text(attr.PROGRAM)
         cause = self.cause_of(span)
-        group: Labels = (kind, label(span.text(attr.STEP) or span.name), label(program), cause)
-        if group not in self._first and len(self._first) >= MAX_GROUPS:
-            group = (kind, metrics.OTHER, metrics.OTHER, cause)
-        self._store.add(counter, group[1:], 1, span)
-        if not span.flag(attr.SECONDARY):
-            first = self._first.setdefault(group, _ways_to(span))
-            self._store.raise_to(metrics.FAILURE_LATEST, (*group, *first), self._reported_ns(span) / NS_PER_S)
+        key: Labels = (kind, label(span.text(attr.STEP) or span.name), label(program), cause)
+        if key not in self._groups and len(self._groups) >= MAX_GROUPS:
+            key = (kind, metrics.OTHER, metrics.OTHER, cause)
+        self._store.add(counter, key[1:], 1, span)
+        self._note(key, span)
 
-    def _reported_ns(self, span: Span) -> int:
-        """News counts from its arrival, which saving large inputs can delay. History keeps its own time."""
-        if span.flag(attr.UNTIMED):
-            return 0  # An import made its times up.
-        ended_ns = span.end_ns or span.start_ns
-        return time.time_ns() if ended_ns >= self._watching_since_ns else ended_ns
+    def _note(self, key: Labels, span: Span) -> None:
+        if span.flag(attr.SECONDARY) or _was_stopped_on_purpose(span):
+            return
+        group = self._groups.setdefault(key, _Group())
+        ended_ns = 0 if span.flag(attr.UNTIMED) else span.end_ns or span.start_ns  # An import made those up.
+        if group.start != self.starts or ended_ns - group.ended_ns > _ALERT_LASTS_NS:
+            incident = span.text(attr.INCIDENT_ID)
+            group.ways = (
+                span.trace_id,
+                label(incident) if incident else "",
+                replay_label(span, self._sends_text()),
+            )
+        group.count, group.start = group.count + 1, self.starts
+        group.ended_ns, group.news_ns = max(group.ended_ns, ended_ns), max(group.news_ns, ended_ns)
+        if ended_ns < self._history_until_ns and self.alerted.get(_name(key), 0) == group.count - 1:
+            self.alerted[_name(key)] = group.count
 
 
-def _ways_to(span: Span) -> Labels:
-    incident = span.text(attr.INCIDENT_ID)
-    if not incident:
-        return span.trace_id, "", ""
-    replay = span.text(attr.INCIDENT_REPLAY) or ""
-    # A command that was cut or altered would not work. The short form does, in the run's folder.
-    if not replay or one_line(replay, MAX_REPLAY_CHARACTERS) != replay:
-        replay = str(rerun_command(label(incident)))
-    return span.trace_id, label(incident), replay
+def _name(key: Labels) -> str:
+    return "\t".join(key)
+
+
+def _was_stopped_on_purpose(span: Span) -> bool:
+    """With its run. A job that somebody cancelled, or that was preempted, still raises its task's alert."""
+    with_the_run = span.text(attr.JOB_EXIT_REASON) in (kinds.RUN_STOPPED, kinds.LEADER_DIED)
+    is_interrupted = span.text(attr.EXCEPTION_TYPE) == "KeyboardInterrupt"
+    is_cancelled = span.text(attr.CAUSE) == causes.CANCELLED
+    return is_cancelled and (with_the_run or is_interrupted or span.type in (kinds.RUN, kinds.SUBPROCESS))

@@ -3,11 +3,14 @@
 import hashlib
 from functools import lru_cache
 
-from otel_wf.conventions import metrics
-from otel_wf.text import for_terminal
+from otel_wf.conventions import attributes as attr, metrics
+from otel_wf.diagnosis.failure import rerun_command
+from otel_wf.recording.span import Span
+from otel_wf.text import for_terminal, one_line
 
 # With the limits on series, this keeps a request under gRPC's usual 4 MiB.
 MAX_LABEL_BYTES = 100
+MAX_REPLAY_CHARACTERS = 300
 
 
 @lru_cache(maxsize=1024)
@@ -43,3 +46,11 @@ class Vocabulary:
         """
         undecided = self._limit // 2 <= len(self._names) < self._limit and label(text) not in self._names
         return None if undecided else self.name(text)
+
+
+def replay_label(span: Span, sends_text: bool) -> str:
+    """The long form holds a path, and would not work if cut. The short one works in the run's folder."""
+    incident, replay = span.text(attr.INCIDENT_ID), span.text(attr.INCIDENT_REPLAY) or ""
+    if incident and not (sends_text and replay and one_line(replay, MAX_REPLAY_CHARACTERS) == replay):
+        return str(rerun_command(label(incident)))
+    return replay

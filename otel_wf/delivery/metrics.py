@@ -1,33 +1,54 @@
 """A run's cumulative metrics, made from its spans."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.sdk.metrics.export import MetricsData
+from opentelemetry.sdk.resources import Resource
 
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_labels import Vocabulary, label
-from otel_wf.delivery.metric_otlp import metrics_request
 from otel_wf.delivery.metric_series import Labels, SeriesStore
-from otel_wf.recording.folder import RunInfo
+from otel_wf.delivery.metric_tasks import ListedTasks
+from otel_wf.delivery.sdk_metrics import metrics_data
+from otel_wf.recording import otlp_decoding, otlp_json
+from otel_wf.recording.files import whole_lines
+from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.records import TaskRecord, status_of
 from otel_wf.recording.span import Span
+from otel_wf.recording.writer import SPANS
 from otel_wf.units import NS_PER_S
 
 MAX_STEPS = 150
+_COUNTED = (kinds.TASK, kinds.JOB, kinds.RUN, kinds.MARKER)
+_MARKS = (otlp_json.FAILED_MARK, *(otlp_json.attribute_mark(attr.SPAN_TYPE, kind) for kind in _COUNTED))
 _NS_PER_MS = 10**6
 # A task that succeeded before this is no longer news of memory running short.
 _RECENT_NS = 300 * NS_PER_S
 
 
+class Snapshot(NamedTuple):
+    data: MetricsData
+    failure_counts: dict[str, int]
+
+
 class RunMetrics:
     """Not thread-safe: call ``add`` and ``snapshot`` from one thread, or under one lock."""
 
-    def __init__(self, info: RunInfo) -> None:
-        self._info = info
+    def __init__(
+        self,
+        info: RunInfo,
+        resource: Resource,
+        alerted: Mapping[str, int] | None,
+        sends_text: Callable[[], bool],
+    ) -> None:
+        self._info, self._resource = info, resource
         self._store = SeriesStore()
-        self._failures = FailureGroups(self._store)
+        self._failures = FailureGroups(self._store, alerted, sends_text)
+        self._listed = ListedTasks(self._store, sends_text)
+        self._counted_bytes: dict[str, int] = {}
         self._steps = Vocabulary(MAX_STEPS)
         self._active_steps = Vocabulary(MAX_STEPS)
         self._memory_shares: dict[str, float] = {}  # Of tasks that succeeded since the last snapshot.
@@ -43,13 +64,32 @@ class RunMetrics:
             if span.failed:
                 self._failures.add_subprocess(span)
             return
-        if kind not in (kinds.TASK, kinds.JOB, kinds.RUN, kinds.MARKER):
+        if kind not in _COUNTED:
             return
+        self._failures.starts += kind == kinds.MARKER and attr.TASK_ID not in span.attributes
+        if kind == kinds.RUN and span.failed:
+            self._failures.add_run(span)
         self._note_extent(span)
         if kind == kinds.TASK or span.flag(attr.JOB_STANDS_IN):
             self._add_task(span)
         if _is_job(span):
             self._add_job(span)
+
+    def add_recorded(self, folder: RunFolder) -> None:
+        """What has been recorded since the last call."""
+        for path in folder.files(SPANS):
+            for line in whole_lines(path, self._counted_bytes.setdefault(path.name, 0)):
+                self._counted_bytes[path.name] += len(line)
+                if any(mark in line for mark in _MARKS) and (span := otlp_decoding.decode_line(line)):
+                    self.add(span)
+
+    def note_delivered(self, snapshot: Snapshot) -> bool:
+        """Whether it held news of a failure. Another thread may call this."""
+        before, self._failures.alerted = (
+            self._failures.alerted,
+            {**self._failures.alerted, **snapshot.failure_counts},
+        )
+        return before != self._failures.alerted
 
     def snapshot(
         self,
@@ -59,7 +99,7 @@ class RunMetrics:
         own_errors: int = 0,
         dropped_spans: int = 0,
         unsent_bytes: int = 0,
-    ) -> ExportMetricsServiceRequest:
+    ) -> Snapshot:
         """The totals so far and what goes on now, stamped now."""
         # Prometheus refuses a second value for one millisecond, and a run's last is the one that matters.
         now_ns = self._stamped_ns = max(time.time_ns(), self._stamped_ns + _NS_PER_MS)
@@ -79,7 +119,9 @@ class RunMetrics:
         store.add(metrics.OWN_ERRORS, (), own_errors)
         store.add(metrics.DROPPED_SPANS, (), dropped_spans)
         store.add(metrics.UNSENT, (), unsent_bytes)
-        return metrics_request(self._info, store, now_ns)
+        self._listed.publish(everything=status != kinds.RUNNING)
+        failure_counts = self._failures.publish(now_ns)
+        return Snapshot(metrics_data(self._info, self._resource, store, now_ns), failure_counts)
 
     def _note_extent(self, span: Span) -> None:
         if self._traced is None or span.type == kinds.MARKER:
@@ -100,6 +142,7 @@ class RunMetrics:
         for metric, labels, amount in _consumed(task, step):
             store.add(metric, labels, amount, span)
         self._raise_maxima(task, step)
+        self._listed.add(span, task, step)
         if task.duration_s is not None:
             self._add_held(task, placed, task.duration_s)
         if span.failed:

@@ -1,73 +1,91 @@
-"""OTLP over HTTP."""
+"""The official HTTP exporter, with a session through which its answers are seen."""
 
-import gzip
 import time
-import zlib
-from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import requests
+from google.protobuf.message import DecodeError
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_wf.delivery.endpoint import GRPC_PORT, HTTP_PORT, Endpoint
-from otel_wf.delivery.transport import Options, Refused, Signal
-from otel_wf.version import __version__
+from otel_wf.delivery.endpoint import GRPC_PORT, HTTP_PORT, Endpoint, Signal
+from otel_wf.delivery.exporters import Options, logged_to_us, official_exporter
+from otel_wf.delivery.refusal import WANTS_CREDENTIALS, Receipt, Refused
+from otel_wf.text import one_line
 
-_PASSING = (429, 502, 503, 504)
-_COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}
+_PASSING = (408, 429, 502, 503, 504)
 
 
-class HttpTransport:
-    def __init__(self, endpoint: Endpoint, otel: Mapping[str, str]) -> None:
-        self._endpoint = endpoint
-        self._otel = otel
-        self._session = requests.Session()
+class HttpExporter:
+    def __init__(self, signal: Signal, endpoint: Endpoint, options: Options) -> None:
+        self._session = _Session(signal, endpoint)
+        self._official = official_exporter("http", signal)(
+            endpoint.url(signal) + (f"?{endpoint.query}" if endpoint.query else ""),
+            certificate_file=options.authority,
+            client_key_file=options.client_key,
+            client_certificate_file=options.client_certificate,
+            headers=options.headers,
+            timeout=options.timeout_s,
+            compression=next(
+                (c for c in Compression if c.value == options.compression), Compression.NoCompression
+            ),
+            session=self._session,
+        )
 
-    def post(self, signal: Signal, body: bytes) -> bytes:
-        endpoint = self._endpoint
-        options, url = Options.read(self._otel, signal, endpoint), f"{endpoint}/v1/{signal}"
-        headers = {
-            "content-type": "application/x-protobuf",
-            "user-agent": f"otel-wf/{__version__}",
-            **options.headers,
-        }
-        if options.compression in _COMPRESSORS:
-            body = _COMPRESSORS[options.compression](body)  # type: ignore[operator]
-            headers["content-encoding"] = options.compression
-        certificate = options.client_certificate
+    def export(self, data: Any) -> Receipt:
+        self._session.answer = Refused("the exporter could not encode a request", "content")
+        with logged_to_us(type(self._official).__module__):
+            self._official.export(data)
+        if isinstance(answer := self._session.answer, Refused):
+            raise answer
+        return answer
+
+
+class _Session(requests.Session):
+    """It raises a refusal, so that the exporter gives up at once. The recording is the queue."""
+
+    answer: Receipt | Refused
+
+    def __init__(self, signal: Signal, endpoint: Endpoint) -> None:
+        super().__init__()
+        self._signal, self._endpoint = signal, endpoint
+
+    def request(self, *args: Any, **kwargs: Any) -> requests.Response:
+        kwargs["verify"] = self.verify  # Or REQUESTS_CA_BUNDLE would win over the authority that was given.
+        if self._endpoint.is_loopback:
+            kwargs["proxies"] = {"no_proxy": self._endpoint.host}
         try:
-            reply = self._session.post(
-                url,
-                body,
-                params=endpoint.query,
-                headers=headers,
-                timeout=options.timeout_s,
-                verify=options.authority or True,
-                cert=(certificate, options.client_key) if certificate and options.client_key else certificate,
-                allow_redirects=False,  # A redirect makes a GET, whose 200 would pass for a receipt.
-            )
+            reply = super().request(*args, **kwargs)
         except (OSError, ValueError) as error:
-            raise self._unreachable(error, options) from None
-        status = reply.status_code
-        if 200 <= status < 300 and "html" not in reply.headers.get("content-type", ""):
-            return reply.content
-        answered = f"{url} answered {status}"
-        if status in _PASSING:
-            raise Refused(
-                f"{answered} (busy or down)", "passing", _retry_after_s(reply.headers.get("retry-after"))
-            )
-        if status in (401, 403):
-            raise Refused(f"{answered}: it wants other credentials; set OTEL_EXPORTER_OTLP_HEADERS")
-        if status == 413:
-            raise Refused(f"{answered}: it takes only smaller requests; raise its size limit", "content")
-        if status == 415 or "grpc" in reply.headers.get("content-type", ""):
-            raise Refused(f"{answered}. {self._use_grpc()}")
-        if status in (404, 405, 501) or status < 400:
-            raise Refused(
-                f"{answered}: it takes no OTLP {signal}; the usual port is {HTTP_PORT}", "unsupported"
-            )
-        raise Refused(answered, "content" if status == 400 else "lasting")
+            self.answer = self._unreachable(error)
+            raise self.answer from None
+        self.answer = self._refusal(reply) or _receipt(reply.content)
+        if isinstance(self.answer, Refused):
+            raise self.answer
+        return reply
 
-    def _unreachable(self, error: Exception, options: Options) -> Refused:
+    def _refusal(self, reply: requests.Response) -> Refused | None:
+        status, kind = reply.status_code, reply.headers.get("content-type", "")
+        if 200 <= status < 300 and "html" not in kind:  # The exporter would take a login page for a receipt.
+            return None
+        answered = f"{self._endpoint.url(self._signal)} answered {status}"
+        if status in _PASSING:
+            pause_s = _retry_after_s(reply.headers.get("retry-after", ""))
+            return Refused(f"{answered} (busy or down)", "passing", pause_s)
+        if status in (401, 403, 407):
+            return Refused(f"{answered}: {WANTS_CREDENTIALS}")
+        if status == 413:
+            return Refused(f"{answered}: it takes only smaller requests; raise its size limit", "content")
+        if status == 415 or "grpc" in kind:
+            return Refused(f"{answered}. {self._use_grpc()}")
+        if status in (404, 405, 501) or status < 400:
+            unsupported = f"it takes no OTLP {self._signal}; the usual port is {HTTP_PORT}"
+            return Refused(f"{answered}: {unsupported}", "unsupported")
+        return Refused(answered, "content")
+
+    def _unreachable(self, error: Exception) -> Refused:
         """The error's own text is not shown, since it may quote a header."""
         endpoint, text = self._endpoint, repr(error)
         if isinstance(error, requests.exceptions.SSLError):
@@ -75,34 +93,37 @@ class HttpTransport:
                 f"TLS with {endpoint} failed; check the scheme, and OTEL_EXPORTER_OTLP_CERTIFICATE"
             )
         if isinstance(error, requests.Timeout):
-            return Refused(f"{endpoint} did not answer within {options.timeout_s:g} s", "passing")
+            return Refused(f"{endpoint} did not answer in time", "passing")
         if isinstance(error, ValueError):
-            return Refused(
-                "OTEL_EXPORTER_OTLP_HEADERS or the endpoint holds a character that HTTP does not allow"
-            )
+            return Refused("OTEL_EXPORTER_OTLP_HEADERS or the endpoint holds a character that HTTP forbids")
         if not isinstance(error, requests.RequestException):
-            return Refused(
-                "the file in OTEL_EXPORTER_OTLP_CERTIFICATE, _CLIENT_CERTIFICATE or _CLIENT_KEY is missing"
-            )
+            return Refused("the file in OTEL_EXPORTER_OTLP_CERTIFICATE or its _CLIENT_ variables is missing")
         if "refused" in text:
             hint = f". {self._use_grpc()}" if endpoint.port == GRPC_PORT else ""
             return Refused(f"{endpoint} refused the connection; is the collector running?{hint}", "passing")
         if "NameResolution" in text:
             return Refused(f"the host name of {endpoint} is unknown", "passing")
         if "Connection aborted" in text:
-            return Refused(
-                f"{endpoint} closed the connection without an HTTP answer. {self._use_grpc()}", "passing"
-            )
+            return Refused(f"{endpoint} hung up without an HTTP answer. {self._use_grpc()}", "passing")
         return Refused(f"{endpoint} cannot be reached", "passing")
 
     def _use_grpc(self) -> str:
         return f"If that is a gRPC port, use grpc://{self._endpoint.address}, or port {HTTP_PORT} for HTTP"
 
 
-def _retry_after_s(header: str | None) -> float | None:
-    try:
-        if header and header.strip().isdigit():
-            return float(header)
-        return parsedate_to_datetime(header).timestamp() - time.time() if header else None
-    except (TypeError, ValueError):
-        return None
+def _receipt(body: bytes) -> Receipt:
+    """The three signals' answers have the same fields."""
+    with suppress(DecodeError):  # Some gateways answer in JSON.
+        partial = ExportTraceServiceResponse.FromString(body).partial_success
+        return Receipt(partial.rejected_spans, one_line(partial.error_message, 300))
+    return Receipt()
+
+
+def _retry_after_s(header: str) -> float | None:
+    with suppress(TypeError, ValueError):
+        return (
+            float(header)
+            if header.strip().isdigit()
+            else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    return None

@@ -8,13 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from otel_wf.hooks import Patches
     from otel_wf.settings import Settings
 
 # Each has a PATCHES table. Importing one must not import its engine.
 _SEAM_TABLES = ("otel_wf.engines.toil.seams", "otel_wf.engines.snakemake.seams")
 
-endpoint_from_code: str | None = None  # Set by otel_wf.instrument().
+endpoint_from_code: str | None = None  # Set by otel_wf.instrument(), as is the next.
+tracer_provider: object = None
 
 
 def patches() -> list[Patches]:
@@ -22,14 +25,14 @@ def patches() -> list[Patches]:
     return [import_module(name).PATCHES for name in (_SEAM_TABLES[:1] if is_toil_worker else _SEAM_TABLES)]
 
 
-def current_settings() -> Settings:
+def current_settings(environ: Mapping[str, str] | None = None) -> Settings:
+    from dataclasses import replace
+
     from otel_wf.settings import read_settings
 
-    return read_settings(endpoint=endpoint_from_code)
+    return replace(read_settings(environ, endpoint=endpoint_from_code), tracer_provider=tracer_provider)
 
 
 def settings_beyond_toil() -> Settings:
     """For the other engines, to which TOIL_OTEL_ENDPOINT does not speak."""
-    from otel_wf.settings import read_settings
-
-    return read_settings({**os.environ, "TOIL_OTEL_ENDPOINT": ""}, endpoint=endpoint_from_code)
+    return current_settings({**os.environ, "TOIL_OTEL_ENDPOINT": ""})

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_wf.delivery.connect import open_transport
-from otel_wf.delivery.endpoint import parse_endpoint
-from otel_wf.delivery.transport import Refused, Signal
+from opentelemetry.sdk.metrics.export import MetricsData
+
+from otel_wf.delivery.connect import open_exporter
+from otel_wf.delivery.endpoint import endpoints_of
+from otel_wf.delivery.refusal import Refused
 from otel_wf.errors import UserError
 from otel_wf.leader.schedulers.partitions import check_rules
 from otel_wf.routing.file import load_rules
@@ -26,7 +28,6 @@ ACTIVATION_TEST = (
     *("env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c"),
     "import sys; sys.exit('otel_wf.activation' not in sys.modules)",
 )
-_SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,27 @@ def check_endpoint(settings: Settings) -> Iterator[Check]:
     elif not settings.sends:
         yield Check("endpoint", OK, "local: runs are recorded, and nothing is sent")
     else:
-        yield from (_check_signal(settings.endpoint, settings, signal) for signal in _SIGNALS)
+        yield from _check_signals(settings.endpoint, settings)
 
 
-def _check_signal(typed: str, settings: Settings, signal: Signal) -> Check:
-    if signal == "metrics" and settings.otel.get("OTEL_METRICS_EXPORTER") == "none":
-        return Check(signal, OK, "turned off by OTEL_METRICS_EXPORTER")
-    try:
-        endpoint = parse_endpoint(typed, settings.otel)
-        open_transport(endpoint, settings.otel).post(signal, b"")  # An empty request leaves nothing there.
-    except UserError as error:
-        if signal == "metrics" and isinstance(error, Refused) and error.kind == "unsupported":
-            return Check(signal, WARNING, f"{endpoint} takes no metrics. Dashboards need a collector.")
-        return Check(signal, FAILED, str(error))
-    return Check(signal, OK, f"{endpoint} takes them")
+def _check_signals(typed: str, settings: Settings) -> Iterator[Check]:
+    for signal in ("traces", "metrics", "logs"):
+        try:
+            if (endpoint := endpoints_of(typed, settings.otel).get(signal)) is None:
+                yield Check(signal, OK, f"turned off by OTEL_{signal.upper()}_EXPORTER")
+                continue
+            # An empty request leaves nothing there.
+            open_exporter(signal, endpoint, settings.otel).export(
+                MetricsData([]) if signal == "metrics" else []
+            )
+            yield Check(signal, OK, f"{endpoint} takes them")
+        except UserError as error:
+            if signal == "traces" or not isinstance(error, Refused) or error.kind != "unsupported":
+                yield Check(signal, FAILED, str(error))
+            elif signal == "metrics":
+                yield Check(signal, WARNING, f"{endpoint} takes no metrics. Dashboards need a collector.")
+            else:
+                yield Check(signal, OK, f"{endpoint} takes none. A failed span has the end of its stderr.")
 
 
 def check_folder(directory: Path) -> Check:

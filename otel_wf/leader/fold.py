@@ -9,6 +9,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.guard import guard
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.worker_logs import with_kept_log
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
@@ -151,6 +152,7 @@ class Fold:
                 span, executions = with_worker_facts(span, executions), []
             resolved = resolve_job(span, executions)
             spans = self._keeper.with_saved(resolved.spans, resolved.unsaved)
+            spans = with_kept_log(self._writer.folder, spans, [worker for worker, _ in executions])
             self._batch.spans += (each for each in spans if each.span_id not in early)
             for worker, _ in executions:
                 self._batch.curves.update(worker.curves)

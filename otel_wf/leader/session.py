@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
+from otel_wf.analysis.failures import root_failures
 from otel_wf.capture.exceptions import exception_facts
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.cpu_budget import CpuBudget
-from otel_wf.delivery.background import BackgroundDelivery
-from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.incidents.watchdog import copies_stopped
@@ -39,6 +39,9 @@ from otel_wf.redaction import Redactor
 from otel_wf.settings import Settings
 from otel_wf.text import counted
 from otel_wf.threads import Thread
+
+if TYPE_CHECKING:
+    from otel_wf.delivery.background import BackgroundDelivery
 
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _LAST_LOOK_S = 1.0
@@ -72,7 +75,6 @@ class Session:
         self._open = OpenSpans(self.folder, self._writer.id)
         self._open.put(self.run)
         self._keeper = IncidentKeeper(self.folder, settings.export, store)
-        self._metrics = RunMetrics(self.info)
         self._fold = Fold(self._writer, self._open, self._keeper, self._recorded)
         self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)
         self._worker_errors = self._ended_ns = 0
@@ -82,7 +84,13 @@ class Session:
         if self.is_restart:
             with guard("closing the earlier start's spans"):
                 fold_strays(self._writer, self._keeper, self._other_journals(), alone=False)
-        self.delivery = BackgroundDelivery(self.folder, settings) if settings.sends else None
+        self.folder.keep_trace_state(settings)
+        self.delivery: BackgroundDelivery | None = None
+        if settings.sends or settings.tracer_provider is not None:
+            with guard("preparing to send"):
+                from otel_wf.delivery import background  # A run that is only recorded loads no SDK.
+
+                self.delivery = background.BackgroundDelivery(self.folder, settings)
         self._stop = threading.Event()
         self._threads = Thread(self._work), Thread(self._keep_beating)
 
@@ -168,13 +176,16 @@ class Session:
             result = "failure"
             if self._runner_failed or not self.failed_jobs:
                 facts.update(exception_facts(error, Redactor(os.environ)))
+            else:
+                roots = (group.failure.cause for group in root_failures(Recording(self.folder)))
+                facts[attr.CAUSE] = next(roots, causes.UNKNOWN)
         run = self.run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
         return run.ended(self._ended_ns, type(error).__name__ if error else None)
 
     def _work(self) -> None:
         with guard("starting the recording"):
-            for span in Recording(self.folder).recorded() if self.is_restart else ():
-                self._metrics.add(span)
+            if self.delivery is not None:
+                self.delivery.sender.metrics.add_recorded(self.folder)
             marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
             self._fold.record(marker.ended(marker.start_ns))
         metrics_due_s = pause_s = 0.0
@@ -212,22 +223,25 @@ class Session:
             self.failed_jobs += span.failed
             self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))
             self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
-        with guard("making metrics"):
-            self._metrics.add(span)
+        if self.delivery is not None:
+            with guard("making metrics"):
+                self.delivery.sender.metrics.add(span)
 
     def _own_errors(self) -> int:
         return guards.contained.total() + self._worker_errors
 
     def _publish_metrics(self, status: str) -> None:
         if self.delivery is not None:
-            request = self._metrics.snapshot(
+            sender = self.delivery.sender
+            rejected = sender.backlogs["traces"].rejected.rejected if "traces" in sender.backlogs else 0
+            snapshot = sender.metrics.snapshot(
                 self._fold.unrecorded(),
                 status=status,
                 own_errors=self._own_errors(),
-                dropped_spans=self._fold.dropped_spans + self.delivery.rejected_spans,
-                unsent_bytes=self.delivery.unsent_bytes(),
+                dropped_spans=self._fold.dropped_spans + rejected,
+                unsent_bytes=sender.unsent_bytes(),
             )
-            self.delivery.offer_metrics(request)
+            self.delivery.offer_metrics(snapshot)
 
 
 def _is_interruption(error: BaseException | None) -> bool:

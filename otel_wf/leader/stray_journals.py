@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from otel_wf.incidents.keeper import IncidentKeeper
+from otel_wf.leader.worker_logs import with_kept_log
 from otel_wf.recording.resolve.runs import resolve
 from otel_wf.recording.run_facts import gather
 from otel_wf.recording.span import Span
@@ -22,7 +23,9 @@ def fold_strays(
         journals = [journal for each in final for journal in each.journals]
         for journal in journals:
             keeper.collect_relayed(journal)
-        new = [span for each in final for span in keeper.with_saved(each.new, each.unsaved)]
+        new = []
+        for each in final:
+            new += with_kept_log(writer.folder, keeper.with_saved(each.new, each.unsaved), each.journals)
         if alone:
             writer.add_spans(new)
         if alone or not new or writer.add_closing(number, new):

@@ -13,7 +13,7 @@ from otel_wf.guard import warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.resource import resource_for
-from otel_wf.recording.span import Value, new_span_id
+from otel_wf.recording.span import SpanRef, Value, new_span_id
 from otel_wf.settings import DEFAULT_DIRECTORY, Settings
 
 FORMAT_VERSION = 1
@@ -54,6 +54,19 @@ class RunFolder:
     @property
     def blobs(self) -> Path:
         return self.path / "blobs"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    def keep_trace_state(self, settings: Settings) -> None:
+        """TRACESTATE belongs on every span of the caller's trace, also when they are sent later."""
+        if settings.tracestate and (caller := SpanRef.from_traceparent(settings.traceparent)):
+            replace_file(self.file("tracestate", caller.trace_id, ""), os.fsencode(settings.tracestate))
+
+    def trace_states(self) -> dict[str, str]:
+        """By the trace's ID."""
+        return {path.name[-32:]: os.fsdecode(path.read_bytes()) for path in self.files("tracestate", "")}
 
     @property
     def keeps_text(self) -> bool:
@@ -135,7 +148,7 @@ def start_run(
     )
     if not settings.send_text:
         replace_file(folder.path / _KEEPS_TEXT_FILE, b"", only_if_new=True)
-    if settings.sends:
+    if settings.sends and settings.otel.get("OTEL_TRACES_EXPORTER", "").lower() != "none":
         replace_file(folder.path / TO_BE_SENT_FILE, b"", only_if_new=True)
     return folder
 

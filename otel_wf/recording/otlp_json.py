@@ -6,11 +6,10 @@ imitate such a mark, because its quotes are escaped.
 
 import json
 import math
-import sys
 from typing import Any
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.span import Attributes, Event, Link, Span, Value
+from otel_wf.recording.span import Attributes, Span, Value
 from otel_wf.text import valid_unicode
 
 SCOPE = "otel_wf"
@@ -33,16 +32,14 @@ def span_id_of(line: bytes) -> str:
     return line[start : start + 16].decode("ascii", "replace")
 
 
-def span_kind(span: Span) -> int:
-    return _KIND_CLIENT if span.type == kinds.SUBPROCESS else _KIND_INTERNAL  # As the CLI convention asks.
-
-
 def encode_line(span: Span, resource: Attributes) -> bytes:
     body: dict[str, Any] = {"traceId": span.trace_id, "spanId": span.span_id}
     if span.parent_id:
         body["parentSpanId"] = span.parent_id
     body["name"] = valid_unicode(span.name)
-    body["kind"] = span_kind(span)
+    body["kind"] = (
+        _KIND_CLIENT if span.type == kinds.SUBPROCESS else _KIND_INTERNAL
+    )  # As the CLI convention asks.
     if span.error is not None:
         body["status"] = {"code": STATUS_ERROR, "message": valid_unicode(span.error)}
     body["startTimeUnixNano"] = str(span.start_ns)
@@ -61,37 +58,6 @@ def encode_line(span: Span, resource: Attributes) -> bytes:
     scoped = [{"scope": {"name": SCOPE}, "spans": [body]}]
     line = {"resourceSpans": [{"resource": {"attributes": _key_values(resource)}, "scopeSpans": scoped}]}
     return _compact(line).encode() + b"\n"
-
-
-def decode_line(line: bytes) -> Span | None:
-    """The span on a line, or None if the line is damaged."""
-    try:
-        body = json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
-        status = body.get("status", {})
-        return Span(
-            checked_id(body["traceId"], 16),
-            checked_id(body["spanId"], 8),
-            checked_id(body["parentSpanId"], 8) if "parentSpanId" in body else None,
-            body["name"],
-            int(body["startTimeUnixNano"]),
-            int(body["endTimeUnixNano"]),
-            _attributes(body["attributes"]),
-            tuple(
-                Link(
-                    checked_id(link["traceId"], 16),
-                    checked_id(link["spanId"], 8),
-                    link["attributes"][0]["value"]["stringValue"],
-                )
-                for link in body.get("links", ())
-            ),
-            tuple(
-                Event(event["name"], int(event["timeUnixNano"]), _attributes(event["attributes"]))
-                for event in body.get("events", ())
-            ),
-            status.get("message", "") if status.get("code") == STATUS_ERROR else None,
-        )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
 
 
 def checked_id(text: str, size_bytes: int) -> str:
@@ -114,18 +80,3 @@ def _any_value(value: Value) -> dict[str, Any]:
     if isinstance(value, float):
         return {"doubleValue": value if math.isfinite(value) else json.dumps(value)}
     return {"arrayValue": {"values": [_any_value(item) for item in value]}}
-
-
-def _attributes(key_values: list[dict[str, Any]]) -> dict[str, Value]:
-    return {sys.intern(pair["key"]): _plain(pair["value"]) for pair in key_values}
-
-
-def _plain(value: dict[str, Any]) -> Any:
-    ((kind, content),) = value.items()
-    if kind in ("stringValue", "boolValue"):
-        return content
-    if kind == "intValue":
-        return int(content)
-    if kind == "doubleValue":
-        return float(content)
-    return tuple(_plain(item) for item in content["values"])

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording import otlp_json, writer
+from otel_wf.recording import otlp_decoding, otlp_json, writer
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
@@ -152,7 +152,7 @@ class Recording:
             unrecorded.pop(span_id, None)  # It has been folded meanwhile.
             if not picks(line):
                 continue
-            span = otlp_json.decode_line(line)
+            span = otlp_decoding.decode_line(line)
             if span is None:
                 self._damaged.setdefault(path, set()).add(number)
             elif span.span_id not in seen:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
-from otel_wf.recording import otlp_json
+from otel_wf.recording import otlp_decoding, otlp_json
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import export_span_id
@@ -45,7 +45,7 @@ def recorded_spans(folder: RunFolder, span_ids: Collection[str] | None = None) -
     for path in folder.files(SPANS):
         for line in whole_lines(path):
             wanted = span_ids is None or otlp_json.span_id_of(line) in span_ids
-            if wanted and (span := otlp_json.decode_line(line)):
+            if wanted and (span := otlp_decoding.decode_line(line)):
                 yield span
 
 

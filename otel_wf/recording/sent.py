@@ -1,28 +1,61 @@
 """How much of a recording has reached an endpoint."""
 
 import json
-from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from otel_wf.recording.files import replace_file
 from otel_wf.recording.folder import TO_BE_SENT_FILE, RunFolder
 from otel_wf.recording.writer import SPANS
 
 
-def read_mark(path: Path) -> dict[str, int]:
-    """The acknowledged bytes of each spans file. With no readable mark, everything is sent: at least once."""
-    try:
-        return {name: int(offset) for name, offset in json.loads(path.read_bytes())["sent_bytes"].items()}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        return {}
+class Mark:
+    """For each spans file: how far it has been offered, and the stretches before that which were refused."""
 
+    def __init__(self, path: Path, endpoint: str = "") -> None:
+        self.path, self._endpoint = path, endpoint
+        self.sent_bytes: dict[str, int] = {}
+        self.refused: dict[str, list[tuple[int, int]]] = {}
+        self._is_saved = True
+        self.read()
 
-def unsent_bytes(folder: RunFolder, mark: Mapping[str, int]) -> int:
-    return sum(max(0, path.stat().st_size - mark.get(path.name, 0)) for path in folder.files(SPANS))
+    def read(self) -> None:
+        """With no readable mark, everything is sent: at least once."""
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            found = json.loads(self.path.read_bytes())
+            for name, offset in found["sent_bytes"].items():
+                self.sent_bytes[name] = max(self.sent_bytes.get(name, 0), int(offset))
+            refused = {name: [(int(a), int(b)) for a, b in each] for name, each in found["refused"].items()}
+            self.refused = refused if self._is_saved else self.refused
+
+    def write(self) -> None:
+        self._is_saved = False
+        content = {"endpoint": self._endpoint, "sent_bytes": self.sent_bytes, "refused": self.refused}
+        self._is_saved = replace_file(self.path, json.dumps(content).encode())
+
+    def passed(self, name: str, start: int, end: int) -> None:
+        self.sent_bytes[name] = max(self.sent_bytes.get(name, 0), end)
+        if start < end and self.refused.get(name):
+            parts = (part for a, b in self.refused[name] for part in ((a, min(b, start)), (max(a, end), b)))
+            self.refused[name] = [(a, b) for a, b in parts if a < b]
+
+    def set_aside(self, name: str, start: int, end: int) -> None:
+        self.passed(name, start, end)
+        joined: list[tuple[int, int]] = []
+        for a, b in sorted([*self.refused.get(name, ()), (start, end)]):
+            joined.append((joined.pop()[0] if joined and joined[-1][1] == a else a, b))
+        self.refused[name] = joined
+
+    def unsent_bytes(self, folder: RunFolder) -> int:
+        new = (
+            max(0, path.stat().st_size - self.sent_bytes.get(path.name, 0)) for path in folder.files(SPANS)
+        )
+        return sum(new) + sum(end - start for each in list(self.refused.values()) for start, end in each)
 
 
 def is_undelivered(folder: RunFolder) -> bool:
     """It was meant for an endpoint, and none has all of it."""
-    marks = [read_mark(path) for path in folder.files("sent", ".json")]
+    marks = [Mark(path) for path in folder.files("sent", ".json")]
     if not marks and not (folder.path / TO_BE_SENT_FILE).exists():
         return False
-    return bool(folder.journal_names()) or all(unsent_bytes(folder, mark) for mark in marks or [{}])
+    return bool(folder.journal_names()) or all(mark.unsent_bytes(folder) for mark in marks)

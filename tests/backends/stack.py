@@ -42,7 +42,7 @@ class Stack:
             ports.add(free_port())
         self.port = {**dict(zip(PORTS, ports, strict=True)), "webhook": self._webhook.server_port}
         moved = {str(usual): str(self.port[name]) for name, usual in PORTS.items()}
-        for path in CONFIG.glob("*.y*ml"):
+        for path in (*CONFIG.glob("*.y*ml"), *CONFIG.glob("*.json")):
             text = re.sub(rf"\b({'|'.join(moved)})\b", lambda match: moved[match[0]], path.read_text())
             (folder / path.name).write_text(text)
         self.jaeger = Jaeger(self.port["jaeger_otlp"], None, self.port["jaeger"])
@@ -51,7 +51,7 @@ class Stack:
     def url(self, name):
         return f"http://127.0.0.1:{self.port[name]}"
 
-    def start(self, *names, gateway=None):
+    def start(self, *names, gateway=None, logs_url=None):
         """gateway is the folder with its certificate, key and tokens."""
         for name in names:
             command, ports = self._command(name)
@@ -59,8 +59,13 @@ class Stack:
             if gateway and name == "collector":
                 command += ["--config", self.folder / "gateway.yaml"]
                 env["WF_GATEWAY_DIR"] = str(gateway)
+            if logs_url and name == "collector":
+                command += ["--config", self.folder / "logs.yaml"]
+                env["WF_LOGS_URL"] = logs_url
             exits = contextlib.ExitStack()
-            server = serving(command, *map(self.port.get, ports), log=self.folder / f"{name}.log", env=env)
+            server = serving(
+                command, *map(self.port.get, ports), log=self.folder / f"{name}.log", env=env, cwd=self.folder
+            )
             self._running[name] = exits, exits.enter_context(server)
             if name == "prometheus":
                 wait_for(lambda: requests.get(self.url("prometheus") + "/-/ready", timeout=30).ok, name)
@@ -115,6 +120,7 @@ class Stack:
                 f"--storage.tsdb.path={folder}/data/prometheus",
                 "--web.enable-remote-write-receiver",
                 "--enable-feature=exemplar-storage",
+                "--storage.tsdb.retention.time=30d",
                 listen,
             ], (name,)
         return [
@@ -128,9 +134,11 @@ class Stack:
 
 class Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.alerts += json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.alerts += body["alerts"] if self.path == "/alerts" else [body]
         self.send_response(200)
         self.end_headers()
+        self.wfile.write(b"ok")  # As Slack answers.
 
     def log_message(self, *arguments):
         pass

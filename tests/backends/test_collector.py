@@ -1,16 +1,18 @@
 """The collector on its own, fed made-up runs: its queues, and what only a cluster would report."""
 
 import re
+import time
 
 import pytest
 import requests
 
 from otel_wf.conventions import attributes as attr, metrics
-from otel_wf.delivery.metrics import RunMetrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.otlp_json import encode_line
+from otel_wf.recording.span import Span
 from tests.backends.dashboards import Viewer
 from tests.backends.stack import CONFIG, running_stack
+from tests.support.metrics import metrics_of, request_of
 from tests.support.synthetic import synthetic_run
 from tests.support.workspace import wait_for
 
@@ -31,7 +33,7 @@ def recording(tmp_path_factory):
 def stack(tmp_path_factory, recording):
     """The collector took spans while Jaeger was down and was killed; then metrics while Prometheus was."""
     with running_stack(tmp_path_factory.mktemp("stack"), "collector") as stack:
-        run = RunMetrics(recording.info)
+        run = metrics_of(recording.info)
         for span in recording.spans():
             if span.text(attr.STEP) == "align":
                 span = span.with_attributes({attr.REQUEST_ACCELERATORS: "gpu:1", attr.GPU_UTILIZATION: 25.0})
@@ -39,7 +41,7 @@ def stack(tmp_path_factory, recording):
             post(stack, "traces", encode_line(span, recording.info.resource))
         stack.stop("collector", kill=True)
         stack.start("jaeger", "collector")
-        post(stack, "metrics", run.snapshot([], status="succeeded"))
+        post(stack, "metrics", request_of(run, status="succeeded"))
         stack.start("prometheus")
         yield stack
 
@@ -51,6 +53,29 @@ def test_spans_outlive_a_killed_collector_and_a_restart_of_jaeger(stack, recordi
     assert stack.wait_for_trace(recording).keys() == arrived.keys()
 
 
+def test_a_search_in_jaeger_reaches_the_start_of_a_long_run(stack, recording):
+    old = Span(
+        "cd" * 16,
+        "cd" * 8,
+        None,
+        "start old",
+        time.time_ns() - 6 * 86400 * 10**9,
+        attributes={attr.RUN_ID: "old"},
+    )
+    post(stack, "traces", encode_line(old, recording.info.resource))
+    page = requests.get(stack.url("jaeger"), timeout=60).text
+    days = int(re.search(r'"maxLookback": ?\{[^}]*"value": ?"(\d+)d"', page)[1])
+    search = {
+        "service": "toil",
+        "tags": '{"wf.run.id": "old"}',
+        "start": round((time.time() - days * 86400) * 1e6),
+    }
+    found = wait_for(
+        lambda: requests.get(stack.url("jaeger") + "/api/traces", search, timeout=60).json()["data"], "it"
+    )
+    assert found[0]["traceID"] == old.trace_id
+
+
 def test_a_runs_last_metrics_wait_for_prometheus(stack, recording):
     stack.wait_for_end(recording.info.id)
     assert Viewer(stack).number("runs", "Tasks succeeded") == recording.succeeded_tasks()
@@ -58,13 +83,13 @@ def test_a_runs_last_metrics_wait_for_prometheus(stack, recording):
 
 def test_a_write_that_prometheus_refuses_is_counted_and_holds_nothing_up(stack, recording):
     stack.wait_for_end(recording.info.id)
-    ancient = RunMetrics(RunInfo("ancient", "w", "toil")).snapshot([], status="failed")
+    ancient = request_of(metrics_of(RunInfo("ancient", "w", "toil")), status="failed")
     ancient.resource_metrics[0].scope_metrics[0].metrics[0].gauge.data_points[0].time_unix_nano = 10**18
     post(stack, "metrics", ancient)
     post(
         stack,
         "metrics",
-        RunMetrics(RunInfo("next", "w", "toil")).snapshot([], status="failed"),
+        request_of(metrics_of(RunInfo("next", "w", "toil")), status="failed"),
     )
     stack.wait_for_end("next")
     wait_for(lambda: stack.query("wf:collector_dropped:sum > 0"), "the refusal to be counted")

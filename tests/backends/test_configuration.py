@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.backends.dashboards import BOARDS, PANELS
+from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS
 from tests.backends.stack import CONFIG, ROOT
 from tests.support.servers import RIG, need_root, program
 
@@ -55,7 +55,7 @@ def test_compose_mounts_every_file_and_sets_every_variable_that_a_server_reads(s
         mounts = {v["target"]: Path(v["source"]) for v in service["volumes"] if v["type"] == "bind"}
         assert all(source.exists() for source in mounts.values())
         named = re.findall(
-            r"/etc/otel-wf/[\w.]+", json.dumps([service.get("command"), service.get("environment")])
+            r"/etc/otel-wf/[\w.-]+", json.dumps([service.get("command"), service.get("environment")])
         )
         assert set(named) <= mounts.keys()
         files = [path for source in mounts.values() for path in (source, *source.glob("*")) if path.is_file()]
@@ -80,10 +80,16 @@ def test_the_committed_dashboards_are_current():
 
 def test_dashboards_import_into_any_grafana_and_link_to_each_other():
     uids = {board["uid"] for board in BOARDS.values()}
-    assert uids == {"otel-wf-runs", "otel-wf-resources", "otel-wf-failures", "otel-wf-cluster"}
+    assert uids == {
+        "otel-wf-runs",
+        "otel-wf-resources",
+        "otel-wf-failures",
+        "otel-wf-cluster",
+        "otel-wf-tasks",
+    }
     for board in BOARDS.values():
         text = json.dumps(board)
-        assert set(re.findall(r'"uid": "([^"]+)"', text)) == {board["uid"], "${datasource}"}
+        assert set(re.findall(r'"uid": "([^"]+)"', text)) <= {board["uid"], "${datasource}", "${traces}"}
         assert set(re.findall(r"/d/([\w-]+)", text)) <= uids
         assert board["links"][0]["tags"] == board["tags"]
         declared = {variable["name"] for variable in board["templating"]["list"]}
@@ -94,7 +100,9 @@ def test_dashboards_import_into_any_grafana_and_link_to_each_other():
 
 def test_every_panel_has_a_description_a_unit_and_a_place_of_its_own():
     for key, panel in PANELS.items():
-        assert panel["description"] and '"unit"' in json.dumps(panel["fieldConfig"]), key
+        assert panel["description"] and (
+            key not in OF_METRICS or '"unit"' in json.dumps(panel["fieldConfig"])
+        ), key
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"])
         assert panel["gridPos"]["x"] + panel["gridPos"]["w"] <= 24, key
     for board in BOARDS.values():

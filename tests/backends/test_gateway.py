@@ -35,7 +35,11 @@ def stack(tmp_path_factory, secrets):
 
 def sender(secrets, token):
     header = token and f"Authorization=Bearer%20{token}"
-    return {"OTEL_EXPORTER_OTLP_CERTIFICATE": secrets / "cert.pem", "OTEL_EXPORTER_OTLP_HEADERS": header}
+    return {
+        "REQUESTS_CA_BUNDLE": requests.certs.where(),
+        "OTEL_EXPORTER_OTLP_CERTIFICATE": secrets / "cert.pem",
+        "OTEL_EXPORTER_OTLP_HEADERS": header,
+    }
 
 
 @pytest.mark.parametrize("signal", ["traces", "metrics"])

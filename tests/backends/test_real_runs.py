@@ -1,14 +1,18 @@
 """Real Toil workflows through the real collector into Jaeger, Prometheus and Alertmanager."""
 
 import math
+import os
+import re
+import signal
 import time
 from collections import Counter
 
 import pytest
 
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from tests.backends.dashboards import BOARDS, PANELS, Viewer
+from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS, Viewer
 from tests.backends.stack import running_stack
+from tests.support.servers import free_port
 from tests.support.workspace import Workspace, wait_for
 
 # A job waits in hold() until the test lets it go, so the test sees it running however slow the machine is.
@@ -129,8 +133,7 @@ def failing(stack, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def viewer(stack, failing):
-    # Half a minute on, a rate over 15 second steps has two points however short the run was.
-    return Viewer(stack, later_s=30, run=failing.recording().info.id)
+    return Viewer(stack, run=failing.recording().info.id)
 
 
 def alerts_of(stack, run_id):
@@ -171,7 +174,7 @@ def test_every_variable_offers_choices(viewer, failing):
         assert all(expected[name] <= offered[name] for name in expected), offered
 
 
-@pytest.mark.parametrize("key", sorted(PANELS.keys() - NEED_AN_ACCELERATOR), ids=": ".join)
+@pytest.mark.parametrize("key", sorted(OF_METRICS - NEED_AN_ACCELERATOR), ids=": ".join)
 def test_every_query_of_a_panel_returns_data(viewer, key):
     for target in PANELS[key]["targets"]:
         values = [value for _, values in viewer.series(target) for value in values]
@@ -218,10 +221,26 @@ def test_the_incident_table_leads_to_the_replay_and_the_trace(viewer, failing):
 
 def test_an_exemplar_points_at_a_span_in_jaeger(stack, failing):
     recording = failing.recording()
-    query = f'wf_task_duration_seconds_bucket{{wf_run_id="{recording.info.id}"}}'
-    found = stack.api("query_exemplars", query=query)
-    span_ids = {exemplar["labels"]["span_id"] for series in found for exemplar in series["exemplars"]}
-    assert span_ids == {task.id for task in recording.tasks()} <= stack.wait_for_trace(recording).keys()
+    viewer, in_jaeger = Viewer(stack, run=recording.info.id), stack.wait_for_trace(recording).keys()
+    for board, title, tasks in [
+        ("resources", "Duration of tasks", recording.tasks()),
+        ("resources", "Peak memory of tasks", recording.tasks()),
+        ("failures", "Failures over time", recording.tasks(failed_only=True)),
+    ]:
+        span_ids = {exemplar["labels"]["span_id"] for exemplar in viewer.exemplars(board, title)}
+        assert span_ids == {task.id for task in tasks} <= in_jaeger
+
+
+def test_the_task_table_has_the_failed_task_with_its_replay(viewer, failing):
+    rows = {row["Step"]: row for row in viewer.table("tasks", "Tasks")}
+    for task in failing.json("tasks"):
+        shown = [
+            rows[task["step"]][name] or None for name in ("Sample", "Host", "Peak memory", "Request", "Cause")
+        ]
+        assert shown == [
+            task[name] for name in ("name", "host", "peak_memory_bytes", "requested_memory_bytes", "cause")
+        ]
+    failing.run("sh", "-c", rows["align"]["Replay"], status=128 + 11)
 
 
 def test_counters_stay_right_across_a_restart_and_a_second_send(stack, workspace):
@@ -267,13 +286,56 @@ def test_a_killed_worker_and_an_exception_have_their_own_alerts(stack, workspace
     workspace.toil(NO_COMMAND_TO_BLAME, env={"TOIL_OTEL_ENDPOINT": stack.url("http")}, status="fail")
     run_id = workspace.recording().info.id
     stack.wait_for_end(run_id)
-    assert sorted(alerts_of(stack, run_id)) == ["WorkflowJobLost", "WorkflowTaskFailed"]
+    assert sorted(alerts_of(stack, run_id)) == ["WorkflowJobLost", "WorkflowRunFailed", "WorkflowTaskFailed"]
+
+
+@pytest.mark.parametrize("stop", [os.kill, os.killpg])
+def test_a_run_that_is_stopped_by_sigterm_raises_no_alert(stack, workspace, stop):
+    command = workspace.toil_command(
+        "def root(job): subprocess.run('touch $0; sleep 600'.replace('$0', os.environ['BEGUN']), shell=True, check=True)"
+    )
+    env = {"TOIL_OTEL_ENDPOINT": stack.url("http"), "BEGUN": workspace.path / "begun"}
+    with workspace.start(*command, env=env, start_new_session=True) as leader:
+        wait_for((workspace.path / "begun").exists, "the command")
+        stop(leader.pid, signal.SIGTERM)
+        leader.communicate()
+    run_id = workspace.recording().info.id
+    stack.wait_for_end(run_id)
+    assert {task.cause for task in workspace.recording().tasks()} == {"cancelled"}
+    assert stack.query(f'wf_failure_latest_seconds{{wf_run_id="{run_id}"}}') == []
+
+
+def test_a_failure_while_the_collector_was_down_alerts_when_it_is_sent_however_late(stack, workspace):
+    down = {"TOIL_OTEL_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    workspace.toil("def root(job): subprocess.run(['ls', '/no/such'], check=True)", env=down, status="fail")
+    for path in workspace.recording().folder.files("spans"):  # As if it had been two days ago.
+        earlier = re.sub(
+            rb'(?<=UnixNano":")\d+', lambda ns: b"%d" % (int(ns[0]) - 2 * 86400 * 10**9), path.read_bytes()
+        )
+        path.write_bytes(earlier)
+    workspace.cli("send", "--endpoint", stack.url("http"))
+    assert sorted(alerts_of(stack, workspace.recording().info.id)) == [
+        "WorkflowRunFailed",
+        "WorkflowSubprocessFailed",
+    ]
+
+
+def test_logs_pass_through_the_collector_when_it_has_a_store_for_them(stack, failing, receiver, tmp_path):
+    assert "takes no logs" in (failing.path / "leader.log").read_text()
+    with running_stack(tmp_path, "collector", logs_url=receiver.url) as other:
+        failing.cli("send", "--endpoint", f"grpc://127.0.0.1:{other.port['grpc']}")
+        (record,) = wait_for(lambda: receiver.logs, "the job's log")
+    (job,) = (span for span in failing.spans(kinds.JOB) if span.failed)
+    assert (record.trace_id.hex(), record.span_id.hex()) == job.ref and "SIGSEGV" in record.body.string_value
 
 
 def test_one_failure_reaches_the_webhook_and_a_healthy_run_fires_nothing(stack, healthy, failing):
     info = failing.recording().info
     (crash,) = (span for span in failing.spans(kinds.SUBPROCESS) if span.failed)
-    alert, *_ = wait_for(lambda: [a for a in stack.alerts if info.id in a["labels"].values()], "the webhook")
+    wanted = {info.id, "subprocess"}
+    alert, *_ = wait_for(
+        lambda: [a for a in stack.alerts if wanted <= {*a["labels"].values()}], "the webhook"
+    )
     labels, annotations = alert["labels"], alert["annotations"]
     assert (alert["status"], labels["alertname"]) == ("firing", "WorkflowSubprocessFailed")
     assert annotations["summary"] == (
@@ -282,5 +344,6 @@ def test_one_failure_reaches_the_webhook_and_a_healthy_run_fires_nothing(stack, 
     assert annotations["trace"].endswith(f"/trace/{crash.trace_id}")
     failing.run("sh", "-c", annotations["replay"], status=128 + 11)
     assert "SIGSEGV" in failing.run("sh", "-c", annotations["why"], status=None).stdout
-    assert alerts_of(stack, info.id) == ["WorkflowSubprocessFailed"]
+    assert sorted(alerts_of(stack, info.id)) == ["WorkflowRunFailed", "WorkflowSubprocessFailed"]
+    assert failing.spans(kinds.RUN)[0].text(attr.CAUSE) == "crash"
     assert alerts_of(stack, healthy.recording().info.id) == []

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from otel_wf.cli.main import main
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording import otlp_json
+from otel_wf.recording import otlp_decoding
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 
 
@@ -68,9 +68,9 @@ def test_it_does_not_parse_the_tasks_that_succeeded(tmp_path, monkeypatch, leade
     run, parsed, decode = (
         synthetic_run(tmp_path, 300, leader=leader, curve_points=2),
         [],
-        otlp_json.decode_line,
+        otlp_decoding.decode_line,
     )
-    monkeypatch.setattr(otlp_json, "decode_line", lambda line: parsed.append(line) or decode(line))
+    monkeypatch.setattr(otlp_decoding, "decode_line", lambda line: parsed.append(line) or decode(line))
     status(run)
     assert 0 < len(parsed) <= 3 * sum(attempt.status == kinds.FAILED for attempt in run.attempts)
 

@@ -9,8 +9,10 @@ def statuses(workspace, status=0, **env):
 
 def test_a_sound_set_up_passes_and_leaves_nothing(workspace, receiver):
     found = statuses(workspace, TOIL_OTEL_ENDPOINT=receiver.url)
-    assert found == dict.fromkeys(["activation", "toil", "seams", "traces", "metrics", "recording"], "ok")
-    assert [path for path, _, _ in receiver.requests] == ["/v1/traces", "/v1/metrics"]
+    assert found == dict.fromkeys(
+        ["activation", "toil", "seams", "traces", "metrics", "logs", "recording"], "ok"
+    )
+    assert [path for path, _, _ in receiver.requests] == ["/v1/traces", "/v1/metrics", "/v1/logs"]
     assert not receiver.spans
     assert not (workspace.path / ".otel-wf").exists()
 
@@ -29,7 +31,7 @@ def test_all_faults_are_shown_together_and_no_password(workspace):
     }
     said = workspace.cli("doctor", env=env, status=1).stdout
     failed = [line.split()[1] for line in said.splitlines() if line.startswith("failed")]
-    assert failed == ["traces", "metrics", "recording", "routes"]
+    assert failed == ["traces", "metrics", "logs", "recording", "routes"]
     assert "hunter22" not in said
 
 

@@ -10,11 +10,13 @@ from hypothesis import given, settings, strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from otel_wf.conventions import attributes as attr, causes, metrics
-from otel_wf.delivery.metrics import MAX_STEPS, RunMetrics
+from otel_wf.delivery.metric_tasks import MOST
+from otel_wf.delivery.metrics import MAX_STEPS
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.span import Span, known, new_span_id
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import GIB, MIB, NS_PER_S
+from tests.support.metrics import metrics_of, request_of
 from tests.support.synthetic import synthetic_run
 
 INFO = RunInfo("run-1", "exome", "toil", {attr.SERVICE_NAME: "toil"})
@@ -36,7 +38,7 @@ def span(
 
 
 def fed(*spans):
-    run = RunMetrics(INFO)
+    run = metrics_of(INFO)
     for each in spans:
         run.add(each)
     return run
@@ -44,7 +46,7 @@ def fed(*spans):
 
 class Snapshot:
     def __init__(self, run, *open_spans, status="running", **figures):
-        self.request = run.snapshot(open_spans, status=status, **figures)
+        self.request = request_of(run, open_spans, status=status, **figures)
         self.metrics = {each.name: each for each in self.request.resource_metrics[0].scope_metrics[0].metrics}
 
     def points(self, metric, *values):
@@ -220,6 +222,47 @@ def test_a_failure_whose_span_was_held_back_counts_from_its_arrival():
     assert Snapshot(run).total(metrics.FAILURE_LATEST) >= arrived_s
 
 
+def news_of(run):
+    """How old the alert's sample is, and where it leads."""
+    ((labels, point),) = Snapshot(run).points(metrics.FAILURE_LATEST)
+    return round((time.time() - point.as_double) / 3600), labels[attr.INCIDENT_ID]
+
+
+def crash(incident, hours_ago):
+    return span("subprocess", cause="crash", ago_s=hours_ago * 3600, more={attr.INCIDENT_ID: incident})
+
+
+def test_a_failure_of_a_watched_run_is_news_until_it_has_been_delivered():
+    run = metrics_of(INFO, alerted={})
+    run.add(crash("i1", 30))
+    assert news_of(run) == (0, "i1")
+    snapshot = run.snapshot([], status="failed")
+    assert run.note_delivered(snapshot) and not run.note_delivered(snapshot)
+    later = metrics_of(INFO, alerted=snapshot.failure_counts)
+    later.add(crash("i1", 30))
+    assert news_of(later) == (30, "i1")
+    later.add(crash("i2", 2))
+    assert news_of(later) == (0, "i2")
+
+
+def test_an_alert_leads_to_the_failure_that_raised_it():
+    run = fed(crash("monday", 48), crash("today", 0), crash("and_the_next", 0))
+    assert news_of(run) == (0, "today")
+    run.add(span("marker"))
+    run.add(crash("after_the_restart", 0))
+    assert news_of(run) == (0, "after_the_restart")
+
+
+def test_every_failed_and_record_task_is_listed_when_the_first_places_are_taken():
+    ordinary = [span("task", peak_memory_bytes=100) for _ in range(2 * MOST["first"])]
+    large, failed = span("task", peak_memory_bytes=200), span("task", cause="crash")
+    listed = [
+        labels[attr.TASK_ID]
+        for labels, _ in Snapshot(fed(*ordinary, large, failed)).points(metrics.LISTED_END)
+    ]
+    assert listed == [each.span_id for each in (*ordinary[: MOST["first"]], large, failed)]
+
+
 def test_a_job_is_a_row_only_if_it_stands_in_for_a_task():
     lost = span("job", cause="node_lost", more={attr.JOB_STANDS_IN: True, attr.BATCH_NODE: "n7"})
     snapshot = Snapshot(fed(lost, span("job", cause="crash"), span("task", cause="crash")))
@@ -244,7 +287,7 @@ def spans_with_new_names(numbers):
     for number in numbers:
         name = "é" * 200 + str(number)
         labels = attr.FAILED_PROGRAM, attr.BATCH_PARTITION, attr.BATCH_NODE, attr.INCIDENT_ID
-        more = {**dict.fromkeys(labels, name), attr.INCIDENT_REPLAY: "r" * 500, attr.QUEUE_DURATION: 1}
+        more = {**dict.fromkeys(labels, name), attr.INCIDENT_REPLAY: "r" * 300, attr.QUEUE_DURATION: 1}
         request = Request(cores=1, memory_bytes=GIB, accelerators=name)
         usage = {"cpu_s": 1, "peak_memory_bytes": 1, "read_bytes": 1, "written_bytes": 1, "gpu_percent": 1}
         cause = all_causes[number % len(all_causes)]
@@ -253,7 +296,7 @@ def spans_with_new_names(numbers):
 
 
 def test_ten_thousand_long_names_fit_one_grpc_message_and_lose_no_count():
-    run = RunMetrics(RunInfo("r" * 200, "w" * 200, "toil"))
+    run = metrics_of(RunInfo("r" * 200, "w" * 200, "toil"))
     for each in spans_with_new_names(range(10_000)):
         run.add(each)
     snapshot = Snapshot(run, *(span("job", "é" * 200 + str(number), open=True) for number in range(10_000)))
@@ -288,7 +331,7 @@ def test_memory_stays_flat():
 @settings(max_examples=50)
 @given(st.text(st.characters(), max_size=300) | st.sampled_from(["\udcff", "a\nb", "\x1b[2J"]), st.floats())
 def test_any_name_and_figure_can_be_sent(name, figure):
-    run = RunMetrics(RunInfo("r", name, "toil", {name: name}))
+    run = metrics_of(RunInfo("r", name, "toil", {name: name}))
     run.add(span("task", name, cause=name or "crash", cpu_s=figure, more={attr.INCIDENT_ID: name}))
     snapshot = Snapshot(run)
     assert ExportMetricsServiceRequest.FromString(snapshot.request.SerializeToString()) == snapshot.request

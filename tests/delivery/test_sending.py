@@ -1,12 +1,19 @@
 """An endpoint that misbehaves costs one warning, and nothing is lost or sent twice."""
 
+import contextlib
+import itertools
+import random
 import time
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.delivery import background
+from otel_wf.delivery import background, backlog
+from otel_wf.delivery.refusal import Refused
+from otel_wf.delivery.sender import Sender
+from otel_wf.settings import read_settings
+from tests.support.grpc_receiver import grpc_receiver
 from tests.support.jaeger import running_jaeger
 from tests.support.leader import run_jobs, start_session
 from tests.support.receiver import Receiver
@@ -99,21 +106,124 @@ def test_one_refused_span_does_not_block_the_rest(workspace, receiver, capsys, s
     run_jobs(session, 5)
     session.finish(None)
     assert len(receiver.spans) == len(recorded_ids(workspace)) - 1
-    assert "rejected 1 span" in warnings(capsys)[0]
+    assert "`otel-wf send` offers again" in warnings(capsys)[0]
+    assert f"answered {status}" in workspace.cli("send", "--endpoint", receiver.url, status=1).stderr
+    assert "no endpoint has had" in workspace.cli("clean", "run", status=1).stderr
+    receiver.answer = lambda path, body: 200
+    assert "Sent 1 span " in workspace.cli("send", "--endpoint", receiver.url).stdout
+    assert receiver.span_ids == recorded_ids(workspace)
 
 
-def test_a_partial_success_is_reported_and_never_sent_again(workspace, receiver, capsys):
-    reply = ExportTraceServiceResponse(partial_success={"rejected_spans": 1}).SerializeToString()
-    receiver.answer = lambda path, body: (200, {}, reply)
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_endpoint_that_refuses_all_for_a_while_loses_nothing(workspace, receiver, status):
+    session = start_session(workspace.path, receiver.url)
+    wait_for(lambda: receiver.spans, "the marker")
+    receiver.answer = lambda path, body: status if body else 200
+    run_jobs(session, 10)
+    session.finish(None)
+    workspace.cli("send", "--endpoint", receiver.url, status=1)
+    receiver.answer = lambda path, body: 200
+    assert "Sent 41 spans" in workspace.cli("send", "--endpoint", receiver.url).stdout
+    assert receiver.span_ids == recorded_ids(workspace)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_under_any_mix_of_refusals_each_span_arrives_once(workspace, receiver, seed, monkeypatch):
+    monkeypatch.setattr(backlog, "_BATCH_BYTES", 9000)
+    folder, dice = run(workspace, "local", jobs=20).folder, random.Random(seed)
+    receiver.answer = lambda path, body: dice.choice([200, 200, 400, 400, 413, 429, 500, 503])
+    settings = read_settings({"OTEL_WF_ENDPOINT": receiver.url})
+    while (spans := Sender(folder, settings).backlogs["traces"]).is_behind():
+        with contextlib.suppress(Refused):
+            spans.send(again=dice.random() < 0.5, patience=2)
+    assert receiver.span_ids == recorded_ids(workspace)
+
+
+@pytest.mark.parametrize("code", ["RESOURCE_EXHAUSTED", "INVALID_ARGUMENT", "INTERNAL"])
+def test_what_grpc_refuses_stays_pending(workspace, code):
+    run(workspace, "local", jobs=10)
+    with grpc_receiver() as receiver:
+        receiver.refusal = lambda request: code
+        said = workspace.cli("send", "--endpoint", receiver.url, status=1).stderr
+        assert code in said and "Failed to export" not in said
+        receiver.refusal = lambda request: None
+        workspace.cli("send", "--endpoint", receiver.url)
+    assert sorted(receiver.span_ids) == recorded_ids(workspace)
+
+
+def test_two_sends_at_once_deliver_once(workspace, receiver):
+    run(workspace, "local", jobs=50)
+    receiver.answer = lambda path, body: time.sleep(1) or 200
+    for each in [workspace.start("otel-wf", "send", "--endpoint", receiver.url) for _ in range(3)]:
+        assert each.communicate() and each.returncode == 0
+    assert receiver.span_ids == recorded_ids(workspace)
+    assert not list(workspace.path.glob(".otel-wf/run/claim-*"))
+
+
+def test_the_claim_of_a_killed_send_holds_nothing_up(workspace, receiver):
+    run(workspace, "local")
+    receiver.answer = lambda path, body: None if path.endswith("traces") else 200
+    with workspace.start("otel-wf", "send", "--endpoint", receiver.url) as killed:
+        wait_for(lambda: list(workspace.path.glob(".otel-wf/run/claim-*")), "its claim")
+        killed.kill()
+    receiver.answer = lambda path, body: 200
+    assert "Sent 14 spans" in workspace.cli("send", "--endpoint", receiver.url).stdout
+
+
+def test_send_goes_on_when_every_second_request_is_throttled(workspace, receiver):
+    run(workspace, "local", jobs=2500)
+    answers = itertools.cycle([429, 200])
+    receiver.answer = lambda path, body: next(answers)
+    workspace.cli("send", "--endpoint", receiver.url)
+    assert len(receiver.traces) > 3 and receiver.span_ids == recorded_ids(workspace)
+    assert receiver.requests[0][0] == "/v1/metrics"
+
+
+def test_a_partial_success_is_reported_with_its_reason_and_never_sent_again(workspace, receiver, capsys):
+    reply = ExportTraceServiceResponse(partial_success={"rejected_spans": 1, "error_message": "too old"})
+    receiver.answer = lambda path, body: (200, {}, reply.SerializeToString())
     run(workspace, receiver.url)
-    assert "rejected" in warnings(capsys)[0] and receiver.span_ids == recorded_ids(workspace)
+    assert "for good: too old" in warnings(capsys)[0] and receiver.span_ids == recorded_ids(workspace)
+    assert "too old" in workspace.cli("send", "--endpoint", receiver.url + "/other", status=1).stderr
 
 
-def test_an_endpoint_without_metrics_is_asked_once_and_gets_all_spans(workspace, receiver, capsys):
+def test_an_endpoint_without_metrics_costs_one_line_and_gets_all_spans(workspace, receiver, capsys):
     receiver.answer = lambda path, body: 404 if path.endswith("metrics") else 200
     run(workspace, receiver.url, OTEL_METRIC_EXPORT_INTERVAL="1")
-    assert [status for _, _, status in receiver.requests].count(404) == 1
-    assert receiver.span_ids == recorded_ids(workspace) and not warnings(capsys)
+    assert capsys.readouterr().err == "otel-wf: the endpoint takes no metrics, so none were sent\n"
+    assert receiver.span_ids == recorded_ids(workspace)
+
+
+def test_metrics_go_on_after_a_404(workspace, receiver, capsys):
+    answers = iter([404])
+    receiver.answer = lambda path, body: next(answers, 200) if path.endswith("metrics") else 200
+    session = start_session(workspace.path, receiver.url)
+    wait_for(lambda: receiver.metrics, "the next metrics")
+    session.finish(None)
+    assert not capsys.readouterr().err
+
+
+def test_the_last_metrics_do_not_wait_for_spans_while_that_request_hangs(workspace, receiver):
+    receiver.answer = lambda path, body: None if path.endswith("traces") else 200
+    run(workspace, receiver.url)
+    sent = receiver.metrics[-1].resource_metrics[0].scope_metrics[0].metrics
+    points = next(each.gauge.data_points for each in sent if each.name == "wf.run.status")
+    assert [point.attributes[-1].value.string_value for point in points if point.as_double] == ["succeeded"]
+
+
+def test_a_proxy_does_not_capture_a_loopback_endpoint(workspace, receiver):
+    run(workspace, "local")
+    proxy = f"http://127.0.0.1:{free_port()}"
+    env = {"no_proxy": None, "NO_PROXY": None, "http_proxy": proxy, "https_proxy": proxy, "all_proxy": proxy}
+    with grpc_receiver() as other:
+        for endpoint in (receiver.url.replace("127.0.0.1", "localhost"), other.url):
+            assert "Sent 14 spans" in workspace.cli("send", "--endpoint", endpoint, env=env).stdout
+
+
+def test_sending_leaves_a_seeded_programs_numbers_alone(workspace, receiver):
+    state = random.getstate()
+    run(workspace, receiver.url)
+    assert receiver.spans and random.getstate() == state
 
 
 def test_the_standard_settings_apply(workspace, receiver):
@@ -125,6 +235,7 @@ def test_the_standard_settings_apply(workspace, receiver):
         OTEL_SERVICE_NAME="cactus",
         OTEL_RESOURCE_ATTRIBUTES="site=north%20lab",
         TRACEPARENT=f"00-{'c' * 32}-{'d' * 16}-01",
+        TRACESTATE="lims=42",
     )
     headers = receiver.requests[0][1]
     assert [headers[name] for name in ("authorization", "x-team", "content-encoding")] == [
@@ -135,6 +246,8 @@ def test_the_standard_settings_apply(workspace, receiver):
     resource = {a.key: a.value.string_value for a in receiver.traces[0].resource_spans[0].resource.attributes}
     assert (resource["service.name"], resource["site"]) == ("cactus", "north lab")
     assert {span.trace_id.hex() for span in receiver.spans} == {"c" * 32}
+    assert {span.trace_state for span in receiver.spans} == {"lims=42"}
+    assert resource["telemetry.sdk.name"] == "opentelemetry"
     assert workspace.spans("run")[0].parent_id == "d" * 16
 
 

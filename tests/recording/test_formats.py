@@ -3,15 +3,18 @@
 import base64
 import json
 import math
+from pathlib import Path
 
 from google.protobuf import json_format
 from hypothesis import given, strategies as st
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_wf.delivery.span_messages import traces_request
-from otel_wf.recording import journal, otlp_json
+from otel_wf.delivery.sdk_records import readable_spans, sdk_resource
+from otel_wf.recording import journal, otlp_decoding, otlp_json
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import append
+from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Event, Link, Span
 from otel_wf.recording.usage import CurvePoint
@@ -75,7 +78,7 @@ def test_order_repeats_and_torn_lines_do_not_change_what_a_journal_says(tmp_path
 @given(spans(st.text(max_size=12) | st.just('"status":{"code":2'), tuple))
 def test_the_recording_keeps_any_span_and_text_cannot_fake_a_mark(span):
     line = otlp_json.encode_line(span, {})
-    assert otlp_json.decode_line(line) == span
+    assert otlp_decoding.decode_line(line) == span
     assert (otlp_json.FAILED_MARK in line, otlp_json.span_id_of(line)) == (span.failed, span.span_id)
 
 
@@ -87,8 +90,13 @@ def test_a_recorded_line_is_the_otlp_that_is_sent(span):
         for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
             holder[key] = base64.b64encode(bytes.fromhex(holder[key])).decode()
     parsed = json_format.ParseDict(fields, ExportTraceServiceRequest())
-    sent = traces_request([otlp_json.decode_line(otlp_json.encode_line(span, {}))], {}, send_text=True)
-    assert parsed.resource_spans[0].scope_spans[0].spans == sent.resource_spans[0].scope_spans[0].spans
+    read = [otlp_decoding.decode_line(otlp_json.encode_line(span, {}))]
+    request = encode_spans(readable_spans(read, sdk_resource({}), RunFolder(Path("/none")), send_text=True))
+    (sent,), (written,) = (each.resource_spans[0].scope_spans[0].spans for each in (request, parsed))
+    for each in (sent, *sent.links):
+        each.ClearField("flags")
+    written.status.SetInParent()
+    assert written == sent
 
 
 def test_a_five_day_curve_stays_bounded_and_keeps_its_peaks(tmp_path):

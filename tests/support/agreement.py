@@ -7,10 +7,11 @@ import tempfile
 from pathlib import Path
 
 from click.testing import CliRunner
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
-from otel_wf.delivery.span_messages import traces_request
+from otel_wf.delivery.sdk_records import readable_spans, sdk_resource
 from otel_wf.errors import UserError
 from otel_wf.recording.folder import list_runs
 from otel_wf.recording.reader import Recording
@@ -47,7 +48,8 @@ def _assert_agree(recording):
     )
     spans = [span for span in recording.spans(failed_only=True) if not span.flag(attr.SECONDARY)]
     sent = {}
-    for message in traces_request(spans, {}, send_text=True).resource_spans[0].scope_spans[0].spans:
+    request = encode_spans(readable_spans(spans, sdk_resource({}), recording.folder, send_text=True))
+    for message in (span for each in request.resource_spans for span in each.scope_spans[0].spans):
         values = {pair.key: pair.value.string_value for pair in message.attributes}
         sent[message.span_id.hex()] = tuple(map(values.get, (attr.CAUSE, attr.FAILED_PROGRAM, attr.SIGNAL)))
     for span in (span for span in spans if span.span_id in rows):

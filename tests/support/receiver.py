@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -20,6 +21,7 @@ class Receiver(ThreadingHTTPServer):
         self.requests = []  # (path, headers, status)
         self.traces = []
         self.metrics = []
+        self.logs = []  # The records.
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -52,6 +54,11 @@ class Handler(BaseHTTPRequestHandler):
             self.server.traces.append(ExportTraceServiceRequest.FromString(body))
         elif status == 200 and self.path.endswith("/v1/metrics"):
             self.server.metrics.append(ExportMetricsServiceRequest.FromString(body))
+        elif status == 200 and self.path.endswith("/v1/logs"):
+            sent = ExportLogsServiceRequest.FromString(body).resource_logs
+            self.server.logs += (
+                record for each in sent for scope in each.scope_logs for record in scope.log_records
+            )
         self.send_response(status)
         for name, value in {"Content-Length": str(len(reply)), **headers}.items():
             self.send_header(name, value)

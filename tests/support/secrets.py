@@ -20,6 +20,8 @@ def assert_nowhere(workspace, secrets, receiver=None):
             places[pack] = b"".join(
                 archive.extractfile(member).read() for member in archive if member.isfile()
             )
-    for number, request in enumerate([*receiver.traces, *receiver.metrics] if receiver else ()):
+    for number, request in enumerate(
+        [*receiver.traces, *receiver.metrics, *receiver.logs] if receiver else ()
+    ):
         places[f"request {number}"] = request.SerializeToString()
     assert not [(place, secret) for place in places for secret in secrets if secret.encode() in places[place]]

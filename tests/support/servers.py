@@ -40,11 +40,11 @@ def listening(port):
 
 
 @contextlib.contextmanager
-def serving(command, *ports, log, env=None):
+def serving(command, *ports, log, env=None, cwd=None):
     """Run a server until the block ends. It is ready when all its ports answer."""
     with open(log, "ab") as output:
         process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, env={**os.environ, **(env or {})}
+            list(map(str, command)), stdout=output, stderr=output, env={**os.environ, **(env or {})}, cwd=cwd
         )
     try:
         wait_for(lambda: process.poll() is not None or all(map(listening, ports)), f"{command[0]} to start")

@@ -81,6 +81,7 @@ def _run_span(trace: ImportedRun, info: RunInfo) -> Span:
         attr.SPAN_TYPE: kinds.RUN,
         **info.span_attributes(),
         attr.ENGINE: trace.engine,
+        attr.CAUSE: next((task.cause for task in trace.tasks if task.job_id not in finished), None),
         attr.UNTIMED: None if extents else True,
         attr.PIPELINE_NAME: info.workflow,
         attr.PIPELINE_RUN_ID: info.id,

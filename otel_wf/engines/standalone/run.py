@@ -50,13 +50,15 @@ class StandaloneRun:
         self.settings = settings
         self.folder = start_run(settings, run_id, workflow, ENGINE)
         self.info = self.folder.info()
+        if not name:
+            self.folder.keep_trace_state(settings)
         self.caller = SpanRef.from_traceparent(settings.traceparent)
         # Nobody counts the tasks of a shared run, and together they could overflow the caller's trace.
         self._room_in_callers_trace = 0 if name else _MOST_IN_CALLERS_TRACE
         # One host's appends are whole, however many of its processes make them. Two hosts' are not.
         host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
         self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
-        self._sender_pid = os.getpid() if settings.sends and not name else None
+        self._sender_pid = os.getpid() if (settings.sends or settings.tracer_provider) and not name else None
         self._first_to_send = threading.Lock()
         if name and settings.sends and is_new:
             say(f"run {name} is recorded but not sent. To send it as it goes: otel-wf send {name} --follow")
@@ -89,17 +91,15 @@ class StandaloneRun:
     def _start_sending(self) -> None:
         from otel_wf.delivery.background import BackgroundDelivery
 
-        atexit.register(self._finish_sending, BackgroundDelivery(self.folder, self.settings))
+        with guard("preparing to send"):
+            atexit.register(self._finish_sending, BackgroundDelivery(self.folder, self.settings))
 
     def _finish_sending(self, delivery: BackgroundDelivery) -> None:
-        from otel_wf.delivery.metrics import RunMetrics
         from otel_wf.recording.reader import Recording
 
         if self._sender_pid != os.getpid():
             return
         with guard("making metrics"):
-            recording, metrics = Recording(self.folder), RunMetrics(self.info)
-            for span in recording.recorded():
-                metrics.add(span)
-            delivery.offer_metrics(metrics.snapshot((), status=recording.state().status))
-        delivery.finish()
+            (metrics := delivery.sender.metrics).add_recorded(self.folder)
+            delivery.offer_metrics(metrics.snapshot((), status=Recording(self.folder).state().status))
+        delivery.finish(quietly=True)

@@ -1,6 +1,7 @@
 """The start and end of a Toil leader."""
 
 import os
+import re
 import socket
 import sys
 from pathlib import PurePath
@@ -20,6 +21,7 @@ from otel_wf.leader.session import Session
 from otel_wf.redaction.names import is_exporter_credential
 from otel_wf.settings import ENDPOINT_VARIABLES, Settings
 
+_ENDPOINT = "|".join((*ENDPOINT_VARIABLES, r"OTEL_EXPORTER_OTLP\w*_ENDPOINT"))
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.
 _ending: dict[int, tuple[Session, RunnerExit]] = {}  # By the Toil object that has not been left yet.
 
@@ -86,7 +88,7 @@ def lead(call: Call) -> None:
 
 def _without_credentials(environment: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: without_credentials(value) if name in ENDPOINT_VARIABLES and value else value
+        name: without_credentials(value) if re.fullmatch(_ENDPOINT, name) and value else value
         for name, value in environment.items()
         if not is_exporter_credential(name)
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_wf.capture.task import Task, current_task
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import (
     CWL_TOOL_JOB,
@@ -21,6 +21,7 @@ from otel_wf.engines.toil.descriptions import (
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.guard import guard
 from otel_wf.hooks import Call, Steps
+from otel_wf.quiet_files import TAIL_BYTES, file_tail, tail_text
 
 _ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "galaxy", "spython")
 _RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli_subprocess", "_run"))
@@ -46,13 +47,15 @@ def work(call: Call) -> Steps:
 
 
 def _note_crash(record: logging.LogRecord) -> bool:
-    """Toil logs, and swallows, what goes wrong outside a job's body: in loading it, or committing it."""
+    """Toil logs, and swallows, what goes wrong: also in loading a job, or in committing it."""
     error = sys.exc_info()[1]
     if _worker is not None and record.levelno == logging.CRITICAL and error is not None:
         with guard("noting a worker's crash"):
             from otel_wf.capture.exceptions import exception_facts
 
-            _worker.note(exception_facts(error, _worker.redactor))
+            log = tail_text(file_tail(_worker.log_path) or b"") + record.getMessage()[-TAIL_BYTES:] + "\n"
+            facts = exception_facts(error, _worker.redactor)
+            _worker.note({**facts, journal_only.WORKER_LOG: _worker.redactor.text(log)})
     return True
 
 
