@@ -25,6 +25,17 @@ groups:
           why: &why otel-wf why {{ $labels.wf_run_id }}
           replay: &replay "{{ $labels.wf_incident_replay }}"
 
+      - alert: WorkflowHiddenCrash
+        expr: wf:failure:news{wf_span_type="hidden"}
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.wf_failure_program }} died ({{ $labels.error_type }}) in step {{ $labels.wf_step_name }}
+            of {{ $labels.wf_workflow_name }}, and its task went on with what it had written
+          trace: *trace
+          why: *why
+          replay: *replay
+
       - alert: WorkflowJobOutOfMemory
         expr: wf:failure:news{wf_span_type="task", error_type="out_of_memory"}
         labels: {severity: warning}

@@ -56,6 +56,11 @@ def fits(text: str, pattern: str) -> bool:
     return text == pattern or fnmatchcase(text, pattern)
 
 
+def has_label(label: str | None, pattern: str) -> bool:
+    """A task of nested scatters has a part from each."""
+    return label is not None and any(fits(part, pattern) for part in (label, *label.split(",")))
+
+
 def condition(text: str) -> Callable[[Row], bool]:
     """From ``memory>4G`` or ``host=node1*``. What was not measured meets no comparison but ``=null``."""
     match = re.fullmatch(r"\s*(\w+)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", text, re.DOTALL)

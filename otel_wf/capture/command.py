@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +30,8 @@ from otel_wf.units import MIB
 MOST_IN_TASKS_TRACE = 1000
 _TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
 SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
+_HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"
 _INHERIT = StreamEnd("inherit")
 
 
@@ -51,6 +55,8 @@ class Command:
         self.words = self.container.command if self.container else self.argv
         self.mentions = (*self.argv, self.stdin.path or "")
         self.signalled_by_job = False
+        self.interrupted_by: int | None = None  # The ID of the exception that ended a wait for it.
+        self.lost_its_reader = False  # It, or a stage of it, died of SIGPIPE.
         self.pid: int | None = None
         self.returncode: int | None = None
         self.spawn_error: BaseException | None = None
@@ -59,7 +65,8 @@ class Command:
         self.stdin_data: bytes | str | None = None
         self.stderr_data: bytes | None = None
         self.stderr_pipe: PipeTail | None = None
-        self.stderr_text: str | None = None  # Set if it fails.
+        self.stderr_text: str | None = None  # Set if it fails, as is the next.
+        self.log_path: str | None = None
         self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
         self.meter = CommandMeter(self._daemon_container(container_name))
         self._end_ns: int | None = None
@@ -139,6 +146,17 @@ class Command:
             self.release_stdin()
         return succeeded
 
+    def may_hide_a_crash(self) -> bool:
+        """A quick look, since it is taken at every command that passes."""
+        signals = (-each.returncode for each in self.meter.exits.ended if not self.is_engines(each.arguments))
+        if any(number > 0 and number not in _HARMLESS for number in signals):
+            return True
+        is_plain_sh = os.path.basename(self.words[0]) in ("sh", "dash", "ash") if self.words else False
+        if not is_plain_sh or "|" not in self.words[-1]:
+            return False
+        with system.excluded_from_usage():
+            return bool(re.search(_SHS_REPORT, self.stderr_tail() or b""))
+
     def look_without_waiting(self) -> None:
         """The job has not waited for it, and must still be able to."""
         if self.has_exited:
@@ -154,7 +172,7 @@ class Command:
         self.exited(code)
 
     def stderr_tail(self) -> bytes | None:
-        if self.tool and self.tool.stderr_path and (written := file_tail(self.tool.stderr_path)):
+        if self.tool and self.tool.stderr_path and (written := file_tail(self.tool.stderr_path)) is not None:
             return written
         if self.stderr_data is not None:
             return self.stderr_data
@@ -210,10 +228,13 @@ class Command:
         sources = (mount.source for mount in self.container.mounts)
         return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
 
+    def is_engines(self, stage: Sequence[str]) -> bool:
+        return bool(self.tool and self.meter.container and stage == _TOILS_MONITOR)
+
     def stage_records(self) -> list[journal.Final]:
         spans = []
         for stage in list(self.meter.stages.values()):
-            if self.tool and self.meter.container and stage.arguments == _TOILS_MONITOR:
+            if self.is_engines(stage.arguments):
                 continue
             shown = self.task.worker.redactor.arguments(stage.arguments)
             program = program_name(shown[0])

@@ -1,20 +1,23 @@
 """What becomes of a task's failed commands, and of its own failure."""
 
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from otel_wf.capture import blame, symptoms
+from otel_wf.capture.child_commands import failed_in_children, left_to_the_task
 from otel_wf.capture.command import Command
 from otel_wf.capture.exceptions import chain_of, exception_facts
 from otel_wf.capture.kept_inputs import KeptInputs
+from otel_wf.capture.lost_stages import is_stopped_on_purpose
 from otel_wf.capture.saving import save_command, save_policy, save_task, tidy_up
 from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.usage import system
 from otel_wf.conventions import attributes as attr, causes, journal_only
 from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.guard import guard
@@ -24,12 +27,11 @@ from otel_wf.units import MIB, NS_PER_S
 
 # A non-zero exit may yet fail the task, so the last few are remembered, and the very last with their inputs.
 _MOST_SUSPECTS = 64
-_MOST_WITH_INPUTS = 3
+_MOST_WITH_INPUTS = 2  # Beside the one that has just failed.
 _STDIN_S = 30
+_NAME_THEIR_COMMAND = subprocess.SubprocessError | OSError | KeyboardInterrupt
 # What a healthy job may have to wait for, when it removes the inputs of a failure that it has dealt with.
 _MOST_ON_SUSPICION_BYTES = 256 * MIB
-_LIMIT_SIGNALS = ("SIGKILL", "SIGXCPU", "SIGXFSZ")
-_SENDS_SIGNALS = r"(?:^|[\s/;&|(])(?:timeout|p?kill|killall)\s(?![^;&|]*\$\$)"
 
 
 class Failures:
@@ -40,25 +42,41 @@ class Failures:
         self._saves = save_policy(task).mode != "off"
         self._suspects: list[Command] = []
         self._undecided: set[Command] = set()  # Those of them that the job may yet deal with.
+        self._hiding: set[Command] = set()  # Those of these whose status hides that a stage died.
         self._kept: dict[Command, KeptInputs] = {}
 
     def command_failed(self, command: Command, beside: Sequence[Command]) -> None:
         kept = KeptInputs(command)
-        command.span = symptoms.of_command(command, kept.files)
+        command.span = symptoms.of_command(command, kept.files, beside)
         signal = culprit_of(Facts.of(command.span.attributes))[1]
-        if command.tool is not None or signal in causes.CRASH_SIGNALS:
+        command.lost_its_reader = signal == "SIGPIPE"
+        is_told = signal in (command.span.text(attr.SIGNAL), relayed_signal(command.returncode))
+        is_limit = signal in causes.LIMIT_SIGNALS and not is_stopped_on_purpose(command, beside)
+        if self._task.in_fork:
+            command.span = left_to_the_task(command)
+        self._suspect(command)
+        if command.interrupted_by is None and (command.tool or (signal in causes.CRASH_SIGNALS and is_told)):
             self._save(command)
             self._write_final(command, handled=False)
-        elif signal == "SIGPIPE" or self._task.in_fork:
-            return self._write_final(command, handled=True)
+        elif self._task.in_fork:
+            handled = command.span.with_attributes({attr.HANDLED: True})
+            self._task.worker.write(journal.Draft(handled))
         else:
-            if signal in _LIMIT_SIGNALS and not _is_stopped_on_purpose(command, beside):
+            if is_limit or signal in causes.CRASH_SIGNALS:
                 self._save(command)
+                self._hiding.update([] if is_told else [command])
             elif self._saves:
                 self._kept[command] = kept
             self._undecided.add(command)
             self._task.worker.write(journal.Draft(command.span.with_attributes({attr.HANDLED: True})))
-        return self._suspect(command)
+
+    def look_for_hidden_crash(self, command: Command, beside: Sequence[Command]) -> None:
+        """In a command that has passed. Its task goes on as the engine sees it."""
+        span = symptoms.of_command(command, {}, beside)
+        if culprit_of(Facts.of(span.attributes))[1] in (*causes.CRASH_SIGNALS, *causes.LIMIT_SIGNALS):
+            command.span = replace(span.with_attributes({attr.HIDDEN: True}), error="failed")
+            self._save(command)
+            self._task.worker.channel.hurry()
 
     def before_removal(self, paths: Iterable[str], last_success: Command | None) -> None:
         """The job is about to remove these, perhaps in cleaning up while its exception rises."""
@@ -80,6 +98,10 @@ class Failures:
     def conclude(self, span: Span, error: BaseException | None, last_success: Command | None) -> Span:
         """The task's final span."""
         raised_for = None if error is None else blame.blamed(error, self._suspects, last_success)
+        if error is not None and raised_for is None and self._task.has_children:
+            raised_for = blame.blamed(error, list(failed_in_children(self._task)), last_success)
+            if raised_for is not None and attr.INCIDENT_ID not in raised_for.span.attributes:
+                self._undecided.add(raised_for)
         for command in self._suspects:
             if command is not raised_for:
                 self._dismiss(command)
@@ -94,12 +116,14 @@ class Failures:
         span = span.with_attributes({**exception, attr.TASK_FILES: files or None})
         span = span.with_event("exception", span.end_ns or 0, exception)
         if command is None:
-            span = span.with_attributes(symptoms.of_surroundings(task, span, task.scratch))
+            span = span.with_attributes(
+                symptoms.of_task(task, span, next(filter(blame.complained, reversed(self._suspects)), None))
+            )
             if self._saves and diagnose(Facts.of(span.attributes)).cause != causes.CANCELLED:
                 with guard("saving a failure's inputs"):
                     span = save_task(task, span)
             return span
-        is_inferred = command.tool is None and not isinstance(error, subprocess.SubprocessError | OSError)
+        is_inferred = command.tool is None and not isinstance(error, _NAME_THEIR_COMMAND)
         span = span.with_attributes(
             {journal_only.RAISED_FOR: command.span.span_id, journal_only.IS_INFERRED: is_inferred}
         )
@@ -107,9 +131,14 @@ class Failures:
             limits = [each.timeout for each in chain_of(error) if isinstance(each, subprocess.TimeoutExpired)]
             limit_s = limits[0] if limits and (command.returncode or 0) < 0 else None
             facts = {attr.TOOL_TIME_LIMIT: limit_s, attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON)}
-            command.span = command.span.with_attributes(facts)
+            is_stopped = command.interrupted_by is not None
+            command.span = command.span.with_attributes(
+                {**facts, journal_only.INTERRUPTED: is_stopped or None}
+            )
+            # Ctrl-C needs no incident, but on a node it cannot be told from a scheduler's warning.
+            is_wanted = not is_stopped or task.worker.assignment.scheduled or facts[attr.JOB_EXIT_REASON]
             task.worker.write(journal.Draft(span))  # The process may be killed during the copy.
-            if attr.INCIDENT_ID not in command.span.attributes:
+            if is_wanted:
                 self._save(command, exception[attr.EXCEPTION_STACKTRACE])
             self._write_final(command, handled=False)
         return span
@@ -126,7 +155,7 @@ class Failures:
             self._dismiss(least)
 
     def _save(self, command: Command, exception: str | None = None) -> None:
-        if self._saves:
+        if self._saves and attr.INCIDENT_ID not in command.span.attributes:
             kept = self._kept.get(command)
             with guard("saving a failure's inputs"):
                 command.span = save_command(command, kept.files if kept else {}, exception)
@@ -143,11 +172,5 @@ class Failures:
             kept.release()
         if command in self._undecided:
             self._undecided.remove(command)
-            self._write_final(command, handled=True)
-
-
-def _is_stopped_on_purpose(command: Command, beside: Sequence[Command]) -> bool:
-    """By the job: through Python, or by a ``kill`` or ``timeout`` in this command or in one beside it."""
-    at_the_time = (each for each in beside if (each.span.end_ns or sys.maxsize) > command.span.start_ns)
-    lines = (" ".join(each.argv) for each in (command, *at_the_time))
-    return command.signalled_by_job or any(re.search(_SENDS_SIGNALS, line) for line in lines)
+            command.span = command.span.with_attributes({attr.HIDDEN: command in self._hiding or None})
+            self._write_final(command, handled=command not in self._hiding)

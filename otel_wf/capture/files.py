@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.span import Span, Value, known
+from otel_wf.recording.span import Span, Value, file_key, known
 from otel_wf.units import MIB, NS_PER_S
 
 READ, WRITE = "read", "write"
@@ -24,12 +24,14 @@ class TaskFiles:
         self.stored_as: dict[str, str] = {}  # The IDs of the files read, by their resolved local path.
         self.staged: list[str] = []
         self.staged_empty: list[str] = []
+        self.makers: dict[str, str] = {}  # The tasks that wrote its inputs, where the engine says.
         # False where the engine does not say what a task's inputs are: then their size is unknown, not 0.
         self.engine_reports_inputs = False
         self._task = task
         self._worker = worker
         self._input_sizes: dict[str, int | None] = {}
         self._written: list[str] = []
+        self._written_keys: list[str] = []
         self._written_empty: list[str] = []
         self._counts = {READ: 0, WRITE: 0}
         self._sizes = {READ: 0, WRITE: 0}
@@ -68,6 +70,7 @@ class TaskFiles:
                 self._note_read(file_id, path, size_bytes)
             else:
                 self._written.append(path or file_id)
+                self._written_keys += [file_key(file_id)] if len(self._written_keys) < _MOST_NAMES else []
                 if size_bytes == 0:
                     self._written_empty.append(file_id)
         notable = (size_bytes or 0) >= _SPAN_FROM_BYTES or end_ns - start_ns >= _SPAN_FROM_NS or error
@@ -104,6 +107,7 @@ class TaskFiles:
                 attr.TRANSFER_READ_SIZE: self._sizes[READ],
                 attr.TRANSFER_WRITES: self._counts[WRITE],
                 attr.TRANSFER_WRITE_SIZE: self._sizes[WRITE],
+                attr.TASK_OUTPUT_KEYS: self._written_keys or None,
                 attr.TASK_OUTPUTS_EMPTY: self._written_empty[:_MOST_NAMES] or None,
             }
         )

@@ -63,6 +63,7 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
     launches = tuple(redacted_launch(stage.launch(), task.worker.redactor) for stage in stages)
     names = culprit_of(Facts.of(command.span.attributes))[0]
     span, export = _with_incident(task, command.span)
+    command.span = span  # Now, since a signal's exception may come as soon as the copy ends.
     search_path = None if command.container else command.environment.get("PATH", os.defpath)
     no_folder = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.isdir(command.cwd)
     no_folder = no_folder and os.fsdecode(getattr(error, "filename", None) or "") != command.argv[0]
@@ -78,7 +79,7 @@ def save_command(command: Command, kept: Mapping[str, Kept], exception: str | No
         launches=launches,
         exit_status=None if command.returncode is None else shell_status(command.returncode),
         stderr_tail=command.stderr_text,
-        stderr_path=command.tool.stderr_path if command.tool else None,
+        stderr_path=(command.tool and command.tool.stderr_path) or command.log_path,
         exception=exception,
         absent_folders=(command.cwd,) if no_folder else (),
         unsaved_streams=("stdin",) if _stdin_is_lost(stages[0], launches[0]) else (),

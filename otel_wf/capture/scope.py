@@ -1,9 +1,10 @@
 """What a task's commands need to know of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from otel_wf.capture.files import TaskFiles
 from otel_wf.capture.tool import Tool
+from otel_wf.capture.usage.cgroup import CgroupMeter
 from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.capture.worker import Worker
 from otel_wf.recording.span import Span
@@ -28,8 +29,15 @@ class TaskScope:
         self.files = TaskFiles(span, worker)
         self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
         self.commands_begun = 0
-        self.in_fork = False
+        self.in_fork = False  # Or in another child process, whose commands are the task's too.
+        self.has_children = False
+        # Whether another task may have written to the same stderr since that time.
+        self.has_neighbours: Callable[[int], bool] = lambda since_ns: False
+        self.own_words: Sequence[str] = ()  # Names of files that no other task has.
         # The IDs and sizes of stored files that the task was given. Asked only if it fails.
         self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
         first = not (worker.tasks_begun or worker.shares_history)
-        self.meter = TaskMeter(scratch, worker.log_path, first_task=first, commands_only=not owns_process)
+        cgroup = CgroupMeter(worker.cgroup if owns_process else None, first_task=first)
+        self.meter = TaskMeter(
+            scratch, worker.log_path, cgroup, first_task=first, commands_only=not owns_process
+        )

@@ -3,6 +3,7 @@
 from otel_wf.hooks import Patches, Seam
 
 _COMMANDS = "otel_wf.capture.subprocess_hooks:"
+_CHILDREN = "otel_wf.capture.child_processes:pass_task_on"
 _DOCKER = "otel_wf.capture.docker_hooks:"
 _LIMITS = "otel_wf.capture.limit_hooks:"
 _USER = "otel_wf.capture.user_spans:"
@@ -20,6 +21,8 @@ SEAMS = (
     Seam("os", "closerange", _COMMANDS + "close_range", "safe closing of descriptors"),
     Seam("os", "kill", _COMMANDS + "kill", "knowing what the job itself stopped"),
     Seam("os", "killpg", _COMMANDS + "kill", "knowing what the job itself stopped"),
+    Seam("multiprocessing.spawn", "get_preparation_data", _CHILDREN, "the commands of spawned pools"),
+    Seam("joblib.externals.loky.backend.spawn", "get_preparation_data", _CHILDREN, "joblib's", optional=True),
     Seam("resource", "setrlimit", _LIMITS + "set_limit", "room for a job that limits its address space"),
     Seam("resource", "getrlimit", _LIMITS + "get_limit", "room for a job that limits its address space"),
     Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),

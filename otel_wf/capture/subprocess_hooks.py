@@ -107,7 +107,7 @@ def wait(call: Call) -> Steps:
         if was_open and call.error and call.instance.returncode is None:
             # A signal's exception may have come after we reaped the child and before Popen was told.
             call.instance.returncode = command.returncode
-        _after_waiting(command, call.instance)
+        _after_waiting(command, call.instance, call.error)
 
 
 def poll(call: Call) -> None:
@@ -132,7 +132,7 @@ def communicate(call: Call) -> Steps:
         said = call.result[0 if command.stderr.kind == "stdout" else 1] or b""
         said = said[-TAIL_BYTES:]
         command.stderr_data = said.encode(errors="replace") if isinstance(said, str) else said
-    _after_waiting(command, call.instance)
+    _after_waiting(command, call.instance, call.error)
 
 
 def waitpid(call: Call) -> Steps:
@@ -198,8 +198,10 @@ def remove(call: Call) -> None:
 
 def kill(call: Call) -> None:
     pid, number = call.args if len(call.args) == 2 else (None, None)
-    if isinstance(pid, int) and number and (command := _unreaped(abs(pid))):
-        command.signalled_by_job = True
+    for command in (c for task in running for c in list(task.commands.values())) if number else ():
+        inside = (stage.process.pid for stage in list(command.meter.stages.values()))
+        if isinstance(pid, int) and not command.has_exited and abs(pid) in (command.pid, *inside):
+            command.signalled_by_job = True
 
 
 def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
@@ -215,6 +217,8 @@ def close_range(call: Call) -> Steps:
         for task in running:
             if not task.in_fork:
                 paused.enter_context(task.sampler.paused())
+                for command in list(task.commands.values()):
+                    command.meter.exits.collect(release=True)
         yield
 
 
@@ -228,8 +232,10 @@ def _open_command(popen: Any) -> Command | None:
     return command if command is not None and command.span.span_id in task_of(command).commands else None
 
 
-def _after_waiting(command: Command, popen: Any) -> None:
+def _after_waiting(command: Command, popen: Any, error: BaseException | None) -> None:
     command.waiters -= 1
+    if isinstance(error, KeyboardInterrupt):
+        command.interrupted_by = id(error)
     if popen.returncode is None or command.waiters:
         return
     task_of(command).abandon(command)  # Not Popen's status: it says 0 for a child that something else reaped.

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 CallerRule = Callable[[str, str], bool | None]
 
 running: list[Task] = []
+_last_end_ns = 0
 _lock = threading.RLock()
 _here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
 
@@ -47,7 +48,10 @@ def current_task() -> Task | None:
 
 
 class Task(TaskScope):
-    """Begins when it is made. ``end`` must follow. The standard library is patched only in between."""
+    """Begins when it is made. ``end`` must follow. The standard library is patched only in between.
+
+    With ``joins``, this is a child process of a task that has begun, and that its own process will end.
+    """
 
     def __init__(
         self,
@@ -58,13 +62,17 @@ class Task(TaskScope):
         owns_process: bool = True,
         propagate: bool = True,
         is_users: CallerRule = lambda module, function: True,
+        joins: bool = False,
     ) -> None:
         saves_nothing = worker.assignment.export[0] == "off" or None
         span = span.with_attributes({attr.TASK_FOLDER: scratch, journal_only.SAVES_NOTHING: saves_nothing})
         worker.remember_environment()
-        worker.write(journal.Draft(span))
-        worker.channel.hurry()
+        if not joins:
+            worker.write(journal.Draft(span))
+            worker.channel.hurry()
         super().__init__(worker, span, scratch, owns_process, propagate)
+        self.in_fork = joins
+        self.has_neighbours = _have_tasks_overlapped
         worker.tasks_begun += 1
         self.is_users = is_users
         self.commands: dict[str, Command] = {}  # The open ones, by span ID.
@@ -72,10 +80,10 @@ class Task(TaskScope):
         self.last_command: Command | None = None  # The latest that succeeded.
         self._provisional: list[Command] = []  # Tools that exited well. The engine may yet miss an output.
         self._failures: Failures | None = None
-        self.sets_traceparent = propagate and owns_process and not running
-        if scratch and (span.number(attr.REQUEST_CORES) or 2) <= 1:
+        self.sets_traceparent = propagate and owns_process and not running and not joins
+        if scratch and not joins and (span.number(attr.REQUEST_CORES) or 2) <= 1:
             address_space.take_none()
-        self.sampler = Sampler(self.meter, self._report)
+        self.sampler = Sampler(self.meter, self._report, runs=not joins)
         variables = {TRACEPARENT: span.ref.traceparent}
         if scratch:  # So that a workflow that it starts is not recorded among its files.
             variables[PARENT_VARIABLE] = worker.assignment.folder
@@ -117,16 +125,17 @@ class Task(TaskScope):
     def finish(self, command: Command) -> None:
         """The job knows the command's status, or never will."""
         if self.commands.pop(command.span.span_id, None) is None:
-            return
+            return None
         self.unreaped.pop(command.pid or 0, None)
-        if command.close():
-            self.last_command = command
-            self._provisional += [command] if command.tool else []
-            self.worker.write(
-                *command.stage_records(), (journal.Draft if command.tool else journal.Final)(command.span)
-            )
-        else:
-            self._command_failed(command, {})
+        if not command.close():
+            return self._command_failed(command, {})
+        if command.may_hide_a_crash():
+            with system.excluded_from_usage():
+                self._load_failures().look_for_hidden_crash(command, self._beside())
+        self.last_command = command
+        self._provisional += [command] if command.tool else []
+        record = journal.Draft if command.tool else journal.Final
+        return self.worker.write(*command.stage_records(), record(command.span))
 
     def abandon(self, command: Command) -> None:
         command.look_without_waiting()
@@ -135,6 +144,7 @@ class Task(TaskScope):
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         """The engine has found fault with a tool that exited well."""
         self._provisional.remove(command)
+        command.span = command.span.without(attr.HIDDEN)
         self._command_failed(command, facts)
 
     def before_removal(self, paths: Iterable[str]) -> None:
@@ -151,7 +161,8 @@ class Task(TaskScope):
         self._failures = None
 
     def end(self, error: BaseException | None = None) -> None:
-        end_ns = time.time_ns()
+        global _last_end_ns
+        end_ns = _last_end_ns = time.time_ns()
         with _lock:
             running.remove(self)
             if not running:
@@ -169,7 +180,12 @@ class Task(TaskScope):
             self.meter.finish()
         for command in list(self.commands.values()):
             with guard("closing a command"):
-                self.abandon(command)
+                if self._was_cut_off(command, error):
+                    command.look_without_waiting()
+                    command.close()
+                    self._command_failed(self.commands.pop(command.span.span_id), {})
+                else:
+                    self.abandon(command)
         result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
         span = self.span.with_attributes({**self.usage().attributes(), **self.files.attributes(), **result})
         span = span.ended(end_ns, None if error is None else type(error).__name__)
@@ -185,8 +201,16 @@ class Task(TaskScope):
         command.span = replace(command.span.with_attributes(facts), error="failed")
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
-            beside = [*self.commands.values(), *filter(None, [self.last_command])]
-            self._load_failures().command_failed(command, beside)
+            self._load_failures().command_failed(command, self._beside())
+
+    def _was_cut_off(self, command: Command, error: BaseException | None) -> bool:
+        """The job was waiting for it when a signal, such as a scheduler's warning, ended the task."""
+        if isinstance(error, KeyboardInterrupt) and len(self.commands) == 1:
+            command.interrupted_by = id(error)
+        return error is not None and command.interrupted_by is not None and not command.has_exited
+
+    def _beside(self) -> list[Command]:
+        return [*self.commands.values(), *filter(None, [self.last_command])]
 
     def _load_failures(self) -> Failures:
         """At the first failure, so that a healthy task pays nothing for it."""
@@ -219,6 +243,15 @@ class Task(TaskScope):
             self._failures.release_old_stdin()
 
 
+def _have_tasks_overlapped(since_ns: int) -> bool:
+    return len(running) > 1 or (bool(running) and _last_end_ns > since_ns)
+
+
+def _before_fork() -> None:
+    for task in running:
+        task.has_children = True
+
+
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
@@ -226,4 +259,4 @@ def _after_fork() -> None:
         task.continue_in_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -10,6 +10,7 @@ class Tool(NamedTuple):
     succeeded: Callable[[int], bool]  # Given Popen's return code.
     time_limit_s: float | None = None
     stderr_path: str | None = None  # Where a wrapper inside the command sends it.
+    logs: Sequence[str] = ()  # Absolute paths of the files that the user has declared as its logs.
     script: str | None = None  # The user's own text, where the command only names a file that holds it.
     outputs: Sequence[str] = ()  # Absolute paths that it should make, so a replay needs their folders.
     originals: Mapping[str, str] = {}  # Arguments that the engine has padded, and what the user wrote.

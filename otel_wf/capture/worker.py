@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from otel_wf import guard as guards
 from otel_wf.capture.channel import FileChannel, RelayChannel
 from otel_wf.capture.scheduler_environment import scheduler_facts
+from otel_wf.capture.usage.cgroup import own_cgroup
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import Assignment, pid_namespace
@@ -24,9 +25,12 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    """``store`` is the way to a leader whose folder this host cannot see."""
+    """``store`` is the way to a leader whose folder this host cannot see.
 
-    def __init__(self, assignment: Assignment, store: Store | None = None) -> None:
+    ``joins`` names the journal of the worker whose child process this is.
+    """
+
+    def __init__(self, assignment: Assignment, store: Store | None = None, joins: str | None = None) -> None:
         self.assignment = assignment
         self.store = store
         self._redactor: Redactor | None = None
@@ -37,7 +41,7 @@ class Worker:
         self.shares_history = False  # The process has done other work, whose peaks are not this job's.
         self._records = 0
         self._errors_before = guards.contained.total()
-        name = assignment.new_journal_name()
+        self.journal_name = name = joins or assignment.new_journal_name()
         self.channel: FileChannel | RelayChannel
         if store is None or assignment.sees_folder():
             self.channel = FileChannel(Path(assignment.folder, "journals", name))
@@ -48,11 +52,12 @@ class Worker:
             attr.HOST: socket.gethostname(),
             attr.WORKER_CHANNEL: self.channel.name,
         }
+        # Beside the leader, the scheduler's job and its cgroup are the leader's.
+        self.cgroup = own_cgroup(os.environ) if assignment.scheduled else None
         if assignment.scheduled:
             self.facts.update(scheduler_facts(os.environ))
-        self.write(
-            journal.Hello({**self.facts, attr.PID: self.pid, journal_only.PID_NAMESPACE: pid_namespace()})
-        )
+        if joins is None:
+            self.note({**self.facts, attr.PID: self.pid, journal_only.PID_NAMESPACE: pid_namespace()})
 
     @property
     def redactor(self) -> Redactor:

@@ -5,6 +5,7 @@ import subprocess
 
 import click
 
+from otel_wf.capture.streams import StreamEnd, describe
 from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
@@ -47,15 +48,28 @@ def command(
         recorded(step, label, run, inputs, request, step) as task,
     ):
         if task is not None:
-            task.tool = Tool(_succeeded)
+            task.tool, task.has_neighbours = Tool(_succeeded), _has_neighbours
         try:
-            returncode = passthrough.run(words, lambda: _copy_no_inputs(task))
+            returncode = passthrough.run(words, lambda: _copy_no_inputs(task), lambda tail: _keep(task, tail))
         except OSError as error:
             say(f"cannot run {words[0]}: {error.strerror}")
             returncode = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
         if not _succeeded(returncode):
             raise subprocess.CalledProcessError(returncode, words[0])
     exit_like(returncode)
+
+
+def _keep(task: Task | None, stderr_tail: bytes) -> None:
+    for each in task.commands.values() if task else ():
+        each.stderr_data = stderr_tail
+        each.stderr = StreamEnd("inherit")
+        each.stdout = describe(None, 1)
+
+
+def _has_neighbours(since_ns: int) -> bool:
+    from otel_wf.engines.standalone.neighbours import shares_stderr
+
+    return shares_stderr()
 
 
 def _copy_no_inputs(task: Task | None) -> None:

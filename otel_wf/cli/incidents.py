@@ -10,6 +10,7 @@ from otel_wf.errors import UserError
 from otel_wf.incidents.lookup import incidents_of
 from otel_wf.incidents.manifest import Incident
 from otel_wf.recording.folder import find_run, list_runs
+from otel_wf.recording.records import titled
 from otel_wf.settings import read_settings
 from otel_wf.units import NS_PER_S, format_size
 
@@ -45,6 +46,7 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
         "run": incident.run_id,
         "step": incident.step,
         "task": incident.task_name,
+        "label": incident.label,
         "time": incident.time_ns / NS_PER_S,
         "cause": incident.cause,
         "program": incident.program.name if incident.program else None,
@@ -70,7 +72,7 @@ def _cells(incident: Incident) -> list[str]:
     return [
         incident.id,
         local_time(incident.time_ns),
-        incident.task_name,
+        titled(incident.task_name, incident.label),
         failure.headline,
         f"{count} ({format_size(sum(sizes))})",
         inside or _command_of(incident) or "(the job's own code)",

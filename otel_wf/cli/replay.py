@@ -9,18 +9,21 @@ from pathlib import Path
 import click
 
 from otel_wf.cli.common import warn
+from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.errors import UserError
 from otel_wf.incidents.lookup import find_incident, with_inputs
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.incidents.unpacking import unpacked
+from otel_wf.recording.records import titled
 from otel_wf.replay import debugger, programs, script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, free_folder, lay_out
 from otel_wf.replay.outcome import hand_over, run_script, verdict
 from otel_wf.replay.plan import ReplayPlan, plan_replay
 from otel_wf.replay.protection import UNPROTECTED
+from otel_wf.replay.stage_statuses import with_reports
 from otel_wf.settings import read_settings
-from otel_wf.text import counted, for_terminal, one_line
+from otel_wf.text import counted, for_terminal
 
 _MOST_NOTES = 20
 
@@ -67,8 +70,8 @@ def command(
         swaps = programs.choose_swaps(incident, swap)
         plan = plan_replay(incident, home)
         layout = lay_out(plan, home, free_folder(incident, folder))
-    inputs = counted(len(incident.inputs), "input")
-    _say(f"Incident {incident.id} ({incident.task_name}): {inputs} in {layout.folder}/work")
+    inputs, task = counted(len(incident.inputs), "input"), titled(incident.task_name, incident.label)
+    _say(f"Incident {incident.id} of {task}: {inputs} in {layout.folder}/work")
     notes = [*incident.notes, *layout.notes]
     for note in notes[:_MOST_NOTES]:
         warn(note)
@@ -87,12 +90,16 @@ def command(
         launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
         _say(f"{fixed} takes the place of {program}.")
     run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(launches, incident.stderr_path))
-    _say("$ " + one_line(" | ".join(shlex.join(launch.argv) for launch in incident.launches), 600))
+    _say(f"$ {script.for_pasting(launches, layout.root)}")
     if shell or no_run:
         if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
             warn(f"redacted, and not set here: {' '.join(unset)}")
         _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
         sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
+    is_hidden = incident.signal is not None and relayed_signal(incident.exit_status) != incident.signal
+    if (incident.candidates or is_hidden) and not tool:
+        lines = script.run_lines(list(map(with_reports, launches)), incident.stderr_path)
+        run = layout.write_protected("stages.sh", plan, lines)
     outcome = debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, incident)
     _say(verdict(incident, outcome, layout.lacks))
     sys.exit(outcome.status)

@@ -72,7 +72,7 @@ def command(run: str | None, in_full: bool, as_json: bool) -> None:
         running = "Running when last seen" if now.state.ended_ns else "Running"
         _print_section(running, _RUNNING, [_running_row(now, item) for item in now.running], limit)
         _print_section("Queued", _QUEUED, _queued_rows(now), limit)
-        failures = root_failures(recording) if now.failed or now.state.status == kinds.FAILED else []
+        failures = root_failures(recording)
         groups = sorted(failures, key=lambda group: -(group.latest_ns or 0))
         _print_section("Failed attempts", _FAILED, list(map(_failed_row, groups)), limit)
         if groups:
@@ -124,7 +124,7 @@ def _running_row(now: _Snapshot, item: OpenTask) -> list[str | None]:
     # With no leader to close it, a task may be long gone, so only the time that was seen counts.
     elapsed_s = task.duration_s if now.state.ended_ns else now.since_s(task.start_ns)
     return [
-        one_line(task.name, _LONGEST_NAME),
+        one_line(task.title, _LONGEST_NAME),
         task.host,
         task.batch_id,
         None if elapsed_s is None else format_duration(elapsed_s),

@@ -12,6 +12,7 @@ from otel_wf.analysis.task_query import (
     column_named,
     condition,
     fits,
+    has_label,
     is_numeric,
     ordering,
     plain,
@@ -36,6 +37,7 @@ from otel_wf.units import NS_PER_S, format_duration, format_size
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")
 _HEADINGS = {
     "name": "NAME",
+    "label": "LABEL",
     "attempt": "TRY",
     "status": "STATUS",
     "host": "HOST",
@@ -57,6 +59,7 @@ _LONGEST_NAME = 60
 @click.command()
 @run_argument
 @click.option("--step", "steps", multiple=True, metavar="PATTERN", help="Only these steps, like 'align*'.")
+@click.option("--label", "labels", multiple=True, metavar="PATTERN", help="Only these samples, like 'NA12*'.")
 @click.option("--status", "statuses", multiple=True, type=click.Choice(kinds.STATUSES, case_sensitive=False))
 @click.option("--where", multiple=True, metavar="CONDITION", help="Like 'memory>4G' or 'host=node1*'.")
 @click.option("--sort", metavar="COLUMNS", help="Like step,-memory, where a minus means largest first.")
@@ -68,6 +71,7 @@ _LONGEST_NAME = 60
 def command(
     run: str | None,
     steps: tuple[str, ...],
+    labels: tuple[str, ...],
     statuses: tuple[str, ...],
     where: tuple[str, ...],
     sort: str | None,
@@ -94,6 +98,7 @@ def command(
             for task in tasks
             if (not statuses or task.status in statuses)
             and (not steps or any(fits(task.step, pattern) for pattern in steps))
+            and (not labels or any(has_label(task.label, pattern) for pattern in labels))
         )
         matching: list[Row] = [row for row in picked if all(holds(row) for holds in conditions)]
         rows = ordered(matching)[:limit]
@@ -103,7 +108,7 @@ def command(
             _print_separated(rows, chosen or COLUMNS, "\t" if as_tsv else ",")
         elif matching:
             _print_readable(rows, chosen, len(matching))
-        elif steps or statuses or where:
+        elif steps or labels or statuses or where:
             echo(f"No task of run {recording.info.id} matches.")
         else:
             echo(f"Run {recording.info.id} has recorded no tasks.")

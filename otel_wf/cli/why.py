@@ -30,7 +30,17 @@ def command(run: str | None, as_json: bool) -> None:
 
 
 def _as_object(group: FailureGroup) -> dict[str, object]:
-    of_failure = ("cause", "program", "signal", "exit_code", "incident", "evidence", "advice")
+    of_failure = (
+        "cause",
+        "reason",
+        "hidden",
+        "program",
+        "signal",
+        "exit_code",
+        "incident",
+        "evidence",
+        "advice",
+    )
     return {
         **{
             name: getattr(group, name)
@@ -38,14 +48,17 @@ def _as_object(group: FailureGroup) -> dict[str, object]:
         },
         **{name: getattr(group.failure, name) for name in of_failure},
         "commands": group.commands,
-        "tasks": list(group.tasks),
+        "tasks": [task.name for task in group.tasks],
+        "labels": [task.label for task in group.tasks if task.label],
     }
 
 
 def _show(group: FailureGroup, *, first: bool) -> None:
     echo(("" if first else "\n") + group.headline, bold=True)
     recovered = f", {group.recovered:,} made good by a retry" if group.recovered else ""
-    echo(f"  {counted(group.count, 'failed attempt')}{recovered}: {', '.join(group.tasks)}")
+    count = counted(group.count, "command" if group.failure.hidden else "failed attempt")
+    names = ", ".join(task.title for task in group.tasks)
+    echo(f"  {count}{recovered}: {names}")
     place = [group.host and f"host {group.host}", group.batch_id and f"batch job {group.batch_id}"]
     echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
     for line in group.failure.evidence:

@@ -22,6 +22,7 @@ UNTIMED = "wf.task.untimed"
 TASK_DURATION = "wf.task.duration"
 TASK_FOLDER = "wf.task.folder"
 TASK_FILES = "wf.task.files"
+TASK_OUTPUT_KEYS = "wf.task.outputs.keys"
 TASK_OUTPUTS_EMPTY = "wf.task.outputs.empty"
 JOB_ID = "wf.job.id"
 JOB_SPAN_ID = "wf.job.span_id"
@@ -110,9 +111,13 @@ EVIDENCE = "wf.failure.evidence"
 ADVICE = "wf.failure.advice"
 HANDLED = "wf.failure.handled"
 SECONDARY = "wf.failure.secondary"
+HIDDEN = "wf.failure.hidden"
+REASON = "wf.failure.reason"
 FAILED_PROGRAM = "wf.failure.program"
 CANDIDATES = "wf.failure.candidates"
 EMPTY_INPUTS = "wf.failure.empty_inputs"
+TRUNCATED_INPUTS = "wf.failure.truncated_inputs"
+INPUT_MAKERS = "wf.failure.input_makers"
 SEARCH_PATH = "wf.failure.search_path"
 FILE_SYSTEM = "wf.failure.file_system"
 MISSING_OUTPUT = "wf.failure.missing_output"
@@ -157,5 +162,5 @@ FREE_TEXT = {
     INCIDENT_URI, JOB_STORE, SEARCH_PATH, TASK_FOLDER, WORKER_LOG_PATH, WORKING_DIRECTORY, BATCH_REJECTION,
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
-    TRANSFER_FILE, LABEL,
+    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS,
 }  # fmt: skip

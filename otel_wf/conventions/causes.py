@@ -21,3 +21,4 @@ UNKNOWN = "unknown"
 
 # Signals that mean a fault in the program itself.
 CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGSYS", "SIGTRAP")
+LIMIT_SIGNALS = ("SIGKILL", "SIGXCPU", "SIGXFSZ")

@@ -4,6 +4,24 @@ LAUNCH_ARGS = "wf.process.launch_args"  # A container's whole command line.
 LAUNCHER = "otel_wf.launcher"  # The program that was started: for a container, its runtime.
 RELAYS_SIGNALS = "otel_wf.relays_signals"  # It runs other programs, and may report their signal as 128+N.
 PROGRAMS_SEEN = "otel_wf.programs_seen"  # Inside a command, each as "PID program".
+STAGE_ENDS = "otel_wf.stage_ends"  # Those of them whose end was seen, each as "status program".
+LOST_STAGES = "otel_wf.lost_stages"  # Those that died of a signal that the job neither sent nor expected.
+STAGE_LOGS = (
+    "otel_wf.stage_logs"  # The end of each log that one program had to itself, after a line with its name.
+)
+STDERR_SEEN = "otel_wf.stderr_seen"  # All of its stderr could be read, so an empty tail means silence.
+STDERR_SHARED = "otel_wf.stderr_shared"  # Other tasks wrote to the same stream meanwhile.
+FAULTY_PROGRAM = "otel_wf.faulty_program"  # A file that the system cannot start.
+PROGRAM_FAULT = "otel_wf.program_fault"  # Why not.
+HEAP_OPTIONS = "otel_wf.heap_options"  # The heap flags in its environment.
+LAUNCH = (
+    "otel_wf.launch"  # Of a command that failed in a child process, for the task to save if it is raised.
+)
+INTERRUPTED = "otel_wf.interrupted"  # A signal to its worker ended the wait for it.
+LET_PASS = "otel_wf.let_pass"  # The last failed command that a task's exception is not about.
+PLACE = "otel_wf.place"  # Where in the workflow's document an exception arose.
+EXPRESSION = "otel_wf.expression"  # A CWL expression that failed.
+EXPRESSION_INPUTS = "otel_wf.expression_inputs"  # The values that it names.
 WORKER_RSS = "otel_wf.worker_rss"  # What the worker held beside its command.
 WORKER_LOG = "otel_wf.worker_log"  # The end of a failed worker's log.
 RAISED_FOR = "otel_wf.raised_for"  # The span of the command that a task's exception is about.

@@ -15,6 +15,7 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.units import NS_PER_S
 
+HIDDEN = "hidden"  # In place of a span's type, for a crash that its command's status hid.
 MAX_GROUPS = 200
 MAX_CAUSES = 32
 _ALERT_LASTS_NS = 15 * 60 * NS_PER_S  # As in alerts.yml.
@@ -47,7 +48,8 @@ class FailureGroups:
 
     def add_subprocess(self, span: Span) -> None:
         if not span.flag(attr.HANDLED) and not span.flag(attr.SECONDARY):
-            self._add(kinds.SUBPROCESS, metrics.SUBPROCESS_FAILURES, span)
+            kind = HIDDEN if span.flag(attr.HIDDEN) else kinds.SUBPROCESS
+            self._add(kind, metrics.SUBPROCESS_FAILURES, span)
 
     def add_task(self, span: Span, node: str | None) -> None:
         self._add(kinds.TASK, metrics.TASK_FAILURES, span)

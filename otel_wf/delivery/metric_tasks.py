@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr, metrics
+from otel_wf.conventions import metrics
 from otel_wf.delivery.metric_labels import label, replay_label
 from otel_wf.delivery.metric_series import Labels, SeriesStore, is_amount
 from otel_wf.recording.records import TaskRecord
@@ -45,7 +45,7 @@ class ListedTasks:
             return
         self._counts[reason] += 1
         sends_text = self._sends_text()
-        sample = (sends_text and span.text(attr.LABEL)) or task.name
+        sample = (task.label if sends_text else task.label and step) or task.name
         texts = (sample, task.host, task.batch_id, task.partition, task.status, task.cause, task.trace_id)
         labels = (
             step,

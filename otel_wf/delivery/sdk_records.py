@@ -1,6 +1,7 @@
 """Recorded spans as the SDK's spans and log records, cut to what back ends accept."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
@@ -16,6 +17,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.quiet_files import small_content
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.otlp_json import SCOPE
+from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Attributes, Link, Span, Value
 from otel_wf.text import valid_unicode
 from otel_wf.version import __version__
@@ -86,7 +88,7 @@ def _logs_of(span: Span, run: RunFolder) -> dict[str, str]:
 def _readable(
     span: Span, resource: Resource, state: trace.TraceState | None, send_text: bool
 ) -> ReadableSpan:
-    status = _UNSET
+    status, span = _UNSET, span if send_text else _without_label(span)
     if span.error is not None:  # A job's own span has its exception's text there.
         message = _cut(span.error) if send_text or span.type != kinds.USER else ""
         status = trace.Status(trace.StatusCode.ERROR, message)
@@ -107,6 +109,15 @@ def _readable(
         end_time=span.end_ns,
         instrumentation_scope=OUR_SCOPE,
     )
+
+
+def _without_label(span: Span) -> Span:
+    """Snakemake's and exec's names for a task hold its label."""
+    name, step = span.text(attr.TASK_NAME), span.text(attr.STEP) or ""
+    if name is None or attr.LABEL not in span.attributes or title_of(span) != name:
+        return span
+    plain = span.with_attributes({attr.TASK_NAME: step}).without(attr.JOB_ID)
+    return replace(plain, name=span.name.replace(name, step))
 
 
 @lru_cache(maxsize=1024)  # The jobs of a scatter wait for the same ones.

@@ -9,14 +9,18 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_ends
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import DAEMON_RUNTIMES
+from otel_wf.shell.grammar import simple_commands
 from otel_wf.text import signal_name
 from otel_wf.units import parse_duration
 
 _DOCKERS_OWN_FAILURE = 125
 _MOST_LINE_CHARACTERS = 300  # The patterns below take quadratic time in a line's length.
 _TIMED_OUT = 124
+_MOST_RAISED_LINES = 12
+_CANNOT_LOAD = r"(?m)^(\S+): (?:error while loading shared libraries|symbol lookup error)"
 # "sh: line 1:  4242 Segmentation fault   (core dumped) | tool x", then one such line for each stage.
 _JOB_REPORT = (
     r"(?m)^(?:\S+: (?:[^\n:]*\d+: )?)? *(\d+) (\S.*?)(?: {2,}(?:\(.*?\) +)?(?:\| )?| (?:\(.*?\) )?\| )(\S.*)$"
@@ -27,14 +31,18 @@ _NOT_FOUND = r"(?m)^.*?([^\s:'‘]+)['’]?: (?:command not found|not found|No s
 def with_culprit(facts: Facts) -> Facts:
     """A command's facts with the program that failed, its signal and the limit that it met."""
     if facts.kind != kinds.SUBPROCESS:
-        return facts
+        return replace(facts, said=_raised(facts))
     words, name = culprit_of(facts)
     programs = tuple(dict.fromkeys(map(command_line.program_name, words)))
     timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
     timed_out = timeout is not None and facts.exit_code == _TIMED_OUT
+    program = programs[0] if len(programs) == 1 else None
+    said, last_line = quoted_lines(facts, program)
     return replace(
         facts,
-        program=programs[0] if len(programs) == 1 else None,
+        program=program,
+        said=said or _raised(facts),
+        last_line=last_line,
         candidates=programs if len(programs) > 1 else (),
         signal=name,
         tool_time_limit_s=parse_duration(timeout[1], bare="s")
@@ -51,10 +59,18 @@ def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
     name = facts.signal or (relayed_signal(facts.exit_code) if facts.relays_signals else None)
     if facts.launcher and (facts.exception_type or _runtime_failed(facts)):
         return [facts.launcher], name
+    if facts.faulty_program:
+        return [facts.faulty_program], None
+    if facts.exit_code == NOT_FOUND and (loading := re.findall(_CANNOT_LOAD, stderr)):
+        return loading[-1:], None
     if facts.exit_code == NOT_FOUND and (missing := re.findall(_NOT_FOUND, stderr)):
         return missing[-1:], None
     if killed := re.search(r"(?m)^xargs: (.+): terminated by signal (\d+)$", stderr):
         return [killed[1]], signal_name(int(killed[2]))
+    for stage, status in stage_ends(facts):
+        ended_by = signal_name(-status) if status < 0 else None
+        if stage in facts.lost_stages and ended_by and name in (None, ended_by, "SIGPIPE"):
+            return [stage], ended_by
     seen = dict(each.split(" ", 1) for each in facts.programs_seen)
     reports = re.findall(_JOB_REPORT, stderr)
     for candidate in [name] if name else CRASH_SIGNALS:
@@ -62,8 +78,7 @@ def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
         for pid, status, text in reversed(reports):
             if status.startswith(wording):
                 return [_program_in(text, seen.get(pid))], candidate
-    programs = command_line.programs(facts.arguments)
-    if name and len(programs) > 1:
+    if name and len(command_line.programs(facts.arguments)) > 1:
         # In another language, the stages that did not die are those whose status repeats or has a number.
         statuses = [status for _, status, _ in reports]
         odd = [
@@ -71,7 +86,27 @@ def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
         ]
         if len(odd) == 1:
             return [_program_in(odd[0][2], seen.get(odd[0][0]))], name
-    return _shell_if_at_fault(facts) or programs, name
+    if name is None and (reported := signal_reported_by_sh(facts)):
+        name = reported
+    return failed_stages(facts, name), name
+
+
+def signal_reported_by_sh(facts: Facts) -> str | None:
+    """dash and busybox name the signal of any stage of a pipe, but not the stage. bash says nothing."""
+    shell = command_line.unwrapped(facts.arguments)
+    script = command_line.script_of(shell) or ""
+    if not script or command_line.program_name(shell[0]) not in ("sh", "dash", "ash"):
+        return None
+    if not any(each.is_piped and not each.is_forgiven for each in simple_commands(script)):
+        return None
+    lines = {line.removesuffix(" (core dumped)") for line in (facts.stderr or "").splitlines()}
+    wordings = {str(signal.strsignal(signal.Signals[name])): name for name in CRASH_SIGNALS}
+    return next((name for text, name in wordings.items() if text in lines and text not in script), None)
+
+
+def _raised(facts: Facts) -> list[str]:
+    kind = facts.exception_type
+    return f"{kind}: {facts.exception_message or ''}".splitlines()[:_MOST_RAISED_LINES] if kind else []
 
 
 def _runtime_failed(facts: Facts) -> bool:
@@ -80,17 +115,6 @@ def _runtime_failed(facts: Facts) -> bool:
         return facts.exit_code == _DOCKERS_OWN_FAILURE
     # Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
     return facts.runtime is not None and bool(re.search(r"FATAL: {3}|ERROR {2}:", facts.stderr or ""))
-
-
-def _shell_if_at_fault(facts: Facts) -> Sequence[str]:
-    """It ends with an ``exit`` of this status, or died itself: for a child's signal it would give 128+N."""
-    shell = command_line.unwrapped(facts.arguments)
-    script = command_line.script_of(shell)
-    last, after_or = command_line.last_command(script) if script else ([], False)
-    may_be_skipped = after_or or re.search(r"\bset +-\w*e", script or "")
-    exits = last == ["exit", str(facts.exit_code)] and not may_be_skipped
-    crashed = facts.signal in CRASH_SIGNALS and last and command_line.is_built_in(last)
-    return shell[:1] if exits or crashed else ()
 
 
 def _program_in(text: str, observed: str | None) -> str:

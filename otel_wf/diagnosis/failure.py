@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from otel_wf.conventions import attributes as attr, causes
+
+SAID = "It said: "
+_TELLING_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Failure:
     secondary: bool = False  # It failed only because something else did.
     incident: str | None = None
     replays: bool = False  # The incident holds a command.
+    reason: str | None = None  # Finer than the cause, where the evidence gives one.
+    hidden: bool = False  # A stage died, and its command passed all the same.
 
     @property
     def is_crash(self) -> bool:
@@ -31,8 +37,9 @@ class Failure:
     @property
     def headline(self) -> str:
         ending = self.signal or (None if self.exit_code is None else f"exit {self.exit_code}")
-        details = ", ".join(filter(None, (self.program, ending)))
-        return f"{self.cause} ({details})" if details else self.cause
+        details = ", ".join(filter(None, (self.program, ending, self.reason)))
+        cause = f"hidden {self.cause}" if self.hidden else self.cause
+        return f"{cause} ({details})" if details else cause
 
     @property
     def span_status(self) -> str:
@@ -44,15 +51,25 @@ class Failure:
     def likeness(self) -> tuple[object, ...]:
         """Failures of one step that agree in this are shown as one."""
         exception = self.exception_type if self.cause == causes.EXCEPTION else None
-        return self.cause, exception, self.program, self.signal, self.exit_code
+        said = next((line for line in self.evidence if line.startswith(SAID)), "")
+        wording = re.findall(r"(?<!\S)[a-z]+(?!\S)", said)[:_TELLING_WORDS]  # No names, paths or numbers.
+        return (
+            *wording,
+            self.cause,
+            exception,
+            self.program,
+            self.signal,
+            self.exit_code,
+            self.reason,
+            self.hidden,
+        )
 
-    def next_commands(self, incident: str, job_store: str | None, *, said_why: bool) -> list[str]:
+    def next_commands(self, incident: str, job_store: str | None) -> list[str]:
         """``incident`` is the ID or the path by which the user's shell will find it."""
         if self.incident is None or self.cause == causes.NODE_LOST:  # Then the step was not at fault.
             return []
         crashed = self.cause in (causes.CRASH, causes.ILLEGAL_INSTRUCTION)
-        may_hide_a_crash = bool(self.candidates) and not (said_why or self.signal)
-        debug = crashed or may_hide_a_crash if self.replays else self.exception_type is not None
+        debug = crashed if self.replays else self.exception_type is not None
         commands = [rerun_command(incident, job_store, replays=self.replays, debug=debug)]
         if crashed and self.replays:
             commands.append(shlex.join(["otel-wf", "pack", incident, "-o", f"{self.incident}.tar.gz"]))
@@ -68,6 +85,7 @@ class Failure:
             attr.CANDIDATES: self.candidates or None,
             attr.SIGNAL: self.signal,
             attr.SECONDARY: self.secondary or None,
+            attr.REASON: self.reason,
         }
 
     @staticmethod
@@ -85,6 +103,8 @@ class Failure:
             get(attr.SECONDARY, False),
             get(attr.INCIDENT_ID),
             get(attr.INCIDENT_REPLAY, "").startswith("otel-wf replay"),
+            get(attr.REASON),
+            get(attr.HIDDEN, False),
         )
 
 

@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from otel_wf.conventions import spans as kinds
 from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failure import SAID
+from otel_wf.diagnosis.stderr import faults_in
 from otel_wf.text import one_line
 from otel_wf.units import GIB, MIB, format_size
-
-_WRAPPERS_REPORT = (
-    r"(?:\S+: [^:]*\d+:)? +\d+ .*(?: {2,}|\| )\S"  # Bash lists a pipe's stages.
-    r"|Command (?:exited with|terminated by)|\t[A-Z][^\t]*: |[\d.]+user |\d+inputs\+"  # GNU time.
-)
 
 
 class Diagnosis(NamedTuple):
@@ -34,15 +31,27 @@ def who(facts: Facts) -> str:
     return facts.program or ("The command" if facts.kind == kinds.SUBPROCESS else "The worker")
 
 
-def own_lines(facts: Facts) -> list[str]:
-    """The program's own stderr, without what a shell or `time` added."""
-    lines = (facts.stderr or "").splitlines()
-    return [line for line in lines if line.strip() and not re.match(_WRAPPERS_REPORT, line)]
+def quoted(line: str) -> str:
+    """The folders that Toil stages files in are long, and gone by now."""
+    return SAID + one_line(re.sub(r"""/[^\s'"]*/toilwf-[^\s'"]*/""", "…/", line), 400)
 
 
-def last_line(facts: Facts) -> str | None:
-    lines = own_lines(facts)
-    return f"Its stderr ends: {one_line(lines[-1])}" if lines else None
+def quotes(facts: Facts) -> list[str]:
+    """What the command said of its failure."""
+    lines = list(map(quoted, facts.said))
+    lines += [f"Its stderr ends: {one_line(facts.last_line)}"] if facts.last_line else []
+    if not lines and faults_in(facts.stderr).has_usage:
+        return ["It printed its usage text, so an argument is wrong or missing."]
+    if not lines and facts.stderr_shared:
+        return ["Other tasks wrote to the same stderr, so none of it is quoted. A replay shows its own."]
+    return lines
+
+
+def disk_evidence(facts: Facts) -> str | None:
+    used, asked = facts.peak_disk_bytes or 0, facts.requested_disk_bytes
+    if not asked or used <= asked:
+        return None
+    return f"The task used {format_size(used)} of disk, more than the {format_size(asked)} that it asked for."
 
 
 def memory_evidence(facts: Facts) -> str | None:

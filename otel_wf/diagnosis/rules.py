@@ -5,40 +5,54 @@ from dataclasses import replace
 
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.culprit import with_culprit
-from otel_wf.diagnosis.exit_status import NOT_FOUND
+from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import (
     CauseRule,
     Diagnosis,
-    last_line,
     memory_advice,
     memory_evidence,
-    own_lines,
+    quoted,
+    quotes,
     who,
 )
+from otel_wf.diagnosis.reasons import ALLOCATION_WORDS, NO_MATCH, reason_for
 from otel_wf.diagnosis.scheduler_rules import SCHEDULER_RULES
+from otel_wf.diagnosis.speakers import SHELLS_LINE
+from otel_wf.shell.command_line import program_name
+from otel_wf.shell.suspects import suspects
 from otel_wf.text import one_line
 from otel_wf.units import format_duration
 
 _ALLOCATION_ERROR = r"bad_alloc|java\.lang\.OutOfMemoryError|MemoryError(?::|$)"
-# These also stand in warnings and usage texts, so they count only as a program's last words.
-_ALLOCATION_WORDS = (
-    r"(?i)cannot allocate (?:memory|vector)|out of memory|memory exhausted|failed to allocate"
-    r"|memory allocation (?:of \d+ bytes )?failed|(?:m|c|re)alloc(?:\(\))?:? failed"
-)
 _BROKEN_PIPE = (
     "A stage got SIGPIPE because a later one, such as head, stopped reading. That is mostly harmless, but "
-    "pipefail makes it a failure."
+    "pipefail makes it a failure. Write `set +o pipefail` before that pipe."
 )
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
+_UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
+_REMAKE = "Do not trust this task's outputs. Put `set -o pipefail` before the pipe, and make them again."
+_HAVE_REASONS = (
+    *(causes.EXIT_STATUS, causes.EXCEPTION, causes.OUT_OF_MEMORY, causes.COMMAND_NOT_FOUND),
+    *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
+)
 _NEAR_THE_REQUEST = 0.9
+_XARGS_LOST_ONE = 125
 _TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy service when another job fails.
 
 
 def diagnose(facts: Facts) -> Failure:
     facts = with_culprit(facts)
-    return _failure(facts, next(filter(None, (rule(facts) for rule in _RULES))))
+    failure = _failure(facts, next(filter(None, (rule(facts) for rule in _RULES))))
+    is_open = failure.cause in _HAVE_REASONS and not any(rule(facts) for rule in _LEADER_RULES)
+    if is_open and (found := reason_for(facts)):
+        meaning = ["That is how grep says that no line matched."] if found[0] == NO_MATCH else []
+        evidence = (*failure.evidence[:1], *meaning, *failure.evidence[1:])
+        failure = replace(failure, reason=found[0], advice=found[1], evidence=evidence)
+    if facts.hidden:
+        return replace(failure, hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
+    return failure
 
 
 def reconsidered(failure: Failure, facts: Facts) -> Failure:
@@ -62,20 +76,19 @@ def _failure(facts: Facts, found: Diagnosis) -> Failure:
     )
 
 
-def _said(facts: Facts, pattern: str, *, last: int = 0) -> str | None:
-    """The latest line of stderr or the exception that matches and is no warning, among the ``last`` few."""
-    kind = facts.exception_type
-    raised = f"{kind}: {facts.exception_message or ''}".splitlines() if kind else []
-    lines = [*own_lines(facts), *raised][-last:]
-    fitting = (
-        line for line in reversed(lines) if re.search(pattern, line) and not re.search(r"(?i)\bwarn", line)
-    )
-    return next((f"It said: {one_line(line)}" for line in fitting), None)
+def _said(facts: Facts, pattern: str) -> str | None:
+    """The latest of the lines that state the fault to match."""
+    fitting = (line for line in reversed(facts.said) if re.search(pattern, line))
+    return next((quoted(line) for line in fitting), None)
 
 
 def _died(facts: Facts) -> str | None:
     signal, code = facts.signal, facts.exit_code
-    reported = "" if code is None else f", reported as exit status {code}"
+    reported = (
+        ""
+        if relayed_signal(code) != signal and code != _XARGS_LOST_ONE
+        else f", reported as exit status {code}"
+    )
     return signal and f"{who(facts)} died of {signal}{reported}."
 
 
@@ -88,8 +101,8 @@ def _vanished(facts: Facts) -> str | None:
 def _workflow_error(facts: Facts) -> Diagnosis | None:
     if facts.kind != kinds.RUN:
         return None
-    evidence = ["The workflow's own program failed, outside any job.", raised_in(facts)]
-    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Read the end of its output.")
+    evidence = ["The workflow's own program failed, outside any job.", *_raised(facts)]
+    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Put that right, and run it again.")
 
 
 def _torn_down(facts: Facts) -> Diagnosis | None:
@@ -110,7 +123,7 @@ def _time_limit(facts: Facts) -> Diagnosis | None:
 
 def _missing_output(facts: Facts) -> Diagnosis | None:
     complaint = facts.missing_output
-    if complaint is None:
+    if complaint is None or facts.lost_stages:
         return None
     made = ", ".join(facts.outputs_made) or "nothing"
     evidence = [f"{who(facts)} succeeded, but: {one_line(complaint, 400)}", f"It made: {made}"]
@@ -129,13 +142,16 @@ def _disk_full(facts: Facts) -> Diagnosis | None:
 
 def _not_found(facts: Facts) -> Diagnosis | None:
     message, program = facts.exception_message or "", facts.program
+    if facts.program_fault and (facts.exit_code == NOT_FOUND or facts.exception_type == "FileNotFoundError"):
+        return Diagnosis(causes.COMMAND_NOT_FOUND, [facts.program_fault, *quotes(facts)[:1]], "")
     at_spawn = facts.exception_type == "FileNotFoundError" and program and program in message
-    if not at_spawn and facts.exit_code != NOT_FOUND:
+    in_a_pipe = program and _said(
+        facts, rf"{SHELLS_LINE}(?:\S*/)?{re.escape(program)}: (?:command )?not found$"
+    )
+    if not at_spawn and not in_a_pipe and facts.exit_code != NOT_FOUND:
         return None
     if library := _said(facts, "error while loading shared libraries"):
-        return Diagnosis(
-            causes.COMMAND_NOT_FOUND, [library], "Load the module that has it, or set LD_LIBRARY_PATH."
-        )
+        return Diagnosis(causes.COMMAND_NOT_FOUND, [library], "Load the module that it needs.")
     said = _said(facts, "not found|No such file")
     if said is None and facts.stderr:
         return None  # A program may exit 127 for reasons of its own.
@@ -156,7 +172,7 @@ def _illegal_instruction(facts: Facts) -> Diagnosis | None:
 def _out_of_memory(facts: Facts) -> Diagnosis | None:
     sign = _said(facts, _ALLOCATION_ERROR)
     if facts.signal in (None, "SIGABRT", "SIGKILL"):  # A segfault after such words is still a bug.
-        sign = sign or _said(facts, _ALLOCATION_WORDS, last=2)
+        sign = sign or _said(facts, ALLOCATION_WORDS)
     if facts.signal == "SIGKILL" or _vanished(facts):
         peak, request = facts.peak_rss_bytes or 0, facts.requested_memory_bytes
         if kills := facts.oom_kills:
@@ -174,7 +190,7 @@ def _crash(facts: Facts) -> Diagnosis | None:
     advice = "Replay it under gdb to see where, and pack it for the tool's author."
     if facts.kind != kinds.SUBPROCESS:
         advice = "The job's own process crashed, most likely in a compiled module. Run the job again alone."
-    return Diagnosis(causes.CRASH, [_died(facts), last_line(facts)], advice)
+    return Diagnosis(causes.CRASH, [_died(facts), *quotes(facts)], advice)
 
 
 def _service_failed(facts: Facts) -> Diagnosis | None:
@@ -192,7 +208,7 @@ def _service_failed(facts: Facts) -> Diagnosis | None:
 
 def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
     reason = facts.job_exit_reason
-    if facts.exception_type == "KeyboardInterrupt":
+    if facts.interrupted or facts.exception_type == "KeyboardInterrupt":
         reason = kinds.RUN_STOPPED
     if reason not in (kinds.RUN_STOPPED, kinds.LEADER_DIED):
         return None
@@ -217,9 +233,21 @@ def _exit_status(facts: Facts) -> Diagnosis | None:
     if code is None and facts.signal is None:
         return None
     counts = ", which its definition counts as a failure" if code == 0 else ""
-    evidence = [_died(facts) or f"{who(facts)} exited with status {code}{counts}.", last_line(facts)]
-    advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else "Read its stderr, or replay it."
+    evidence = [_died(facts) or f"{who(facts)} exited with status {code}{counts}."]
+    if code and _is_a_pipes_status(facts):
+        evidence = [f"{who(facts)} failed, and the command exited with status {code}."]
+    evidence += filter(None, (facts.program_fault, *quotes(facts)))
+    advice = (
+        "A replay tells which stage fails first." if facts.candidates else "Read its stderr, or replay it."
+    )
+    advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else advice
     return Diagnosis(causes.EXIT_STATUS, evidence, advice)
+
+
+def _is_a_pipes_status(facts: Facts) -> bool:
+    """Then it may be a later stage's."""
+    stages = [program_name(each.program) for each in suspects(facts.arguments)]
+    return facts.program in stages[:-1] and facts.signal is None and "|" in " ".join(facts.arguments)
 
 
 def raised_in(facts: Facts) -> str | None:
@@ -227,19 +255,43 @@ def raised_in(facts: Facts) -> str | None:
     return kind and one_line(f"{kind}: {facts.exception_message or ''}", 400)
 
 
-def _exception(facts: Facts) -> Diagnosis | None:
-    raised = raised_in(facts)
-    if raised is None:
-        return None
-    places = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
-    where = "Raised at {}:{}, in {}.".format(*places[-1]) if places else None
-    message = facts.exception_message or ""
-    # A long message may bury the error that matters, as one about a CWL expression does.
+def _raised(facts: Facts) -> list[str | None]:
+    message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # CWL's, on each line.
+    raised = raised_in(replace(facts, exception_message=message)) or ""
+    frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
+    if facts.kind == kinds.RUN:  # Where an engine raises it is of no use to its user.
+        frames = [frame for frame in frames if not re.search(r"/lib/python|/bin/toil", frame[0])]
+    place = facts.place or ("{}:{}, in {}".format(*frames[-1]) if frames else None)
+    # A long message may bury the error that matters.
     buried = [line for line in re.findall(r"\b\w+Error: .*", message) if one_line(line) not in raised]
-    advice = _BROKEN_PIPE if "exit status 141" in message else "Run the job again under a debugger."
+    return [raised, one_line(buried[-1]) if buried else None, place and f"Raised at {place}."]
+
+
+def _expression(facts: Facts) -> Diagnosis | None:
+    message = facts.exception_message or ""
+    if facts.expression is None or "Expression evaluation error" not in message + (facts.stack_trace or ""):
+        return None
+    errors = re.findall(r"\b\w*Error: .*", message) or message.strip().splitlines()[-1:]
+    if "stdout was: 'undefined'" in message:
+        errors = []
+    evidence = [
+        f"This expression failed: {one_line(facts.expression, 400)}",
+        facts.expression_inputs and f"It was given {one_line(facts.expression_inputs, 400)}",
+        quoted(errors[-1]) if errors else "Its value is undefined.",
+    ]
+    return Diagnosis(
+        causes.EXCEPTION, evidence, "Make the expression handle that value, or supply the input."
+    )
+
+
+def _exception(facts: Facts) -> Diagnosis | None:
+    if facts.exception_type is None:
+        return None
+    advice = "Put that line right, or its input." if facts.place else "Run the job again under a debugger."
     if facts.kind == kinds.SUBPROCESS:
         advice = "The command could not be started. Check its folder, its permissions and its image."
-    return Diagnosis(causes.EXCEPTION, [raised, one_line(buried[-1]) if buried else None, where], advice)
+    let_pass = facts.let_pass and f"Earlier, the job went on after {facts.let_pass}"
+    return Diagnosis(causes.EXCEPTION, [facts.program_fault, *_raised(facts), let_pass], advice)
 
 
 def _unknown(facts: Facts) -> Diagnosis:
@@ -266,6 +318,7 @@ _RULES: tuple[CauseRule, ...] = (
     _stopped_with_the_run,
     _killed,
     _exit_status,
+    _expression,
     _exception,
     _unknown,
 )

@@ -109,7 +109,9 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
     # Where Slurm polls, only the log says why, and that may be on the node's own disk.
     polled = facts.batch_exit == "0:9" and facts.batch_state == "FAILED"
     is_named = logged or {"MEMLIMIT", "OUT_OF_MEMORY", "OutOfMemory"}.intersection(said)
-    if not is_named and not (polled and peak and request and peak > request):
+    # Under cgroups Slurm's peak includes page cache, and the kernel's count of kills is the better witness.
+    is_denied = facts.oom_kills == 0
+    if not is_named and not (polled and peak and request and peak > request and not is_denied):
         return None
     highest = replace(facts, peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
     evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]
@@ -174,7 +176,7 @@ def _log_dir_missing(facts: Facts) -> Diagnosis | None:
         return None
     evidence = [
         f"Slurm could not open the job's log on {_node(facts)}, so the job never began: {path}",
-        f"The folder {os.path.dirname(path)} is missing there, or cannot be written.",
+        f"The folder {os.path.dirname(path)} cannot be written there, or is missing and was not made.",
         _verdict(facts),
     ]
     return Diagnosis(

@@ -53,6 +53,7 @@ class Found(NamedTuple):
     absent_folders: Sequence[str] = ()
     partial_folders: Sequence[str] = ()
     pipes: Sequence[str] = ()
+    read_only_folders: Sequence[str] = ()
 
 
 class Kept(NamedTuple):
@@ -95,6 +96,7 @@ class InputFinder:
         self._needed_folders: set[str] = set()
         self._made_folders: set[str] = set()
         self._cwd_is_gone = False
+        self._cwds: set[str] = set()
         self._partial_folders: dict[str, None] = {}
         self._pipes: dict[str, None] = {}
 
@@ -113,6 +115,12 @@ class InputFinder:
             sorted(set(filter(None, map(self._outermost_absent, needed)))),
             list(self._partial_folders),
             list(self._pipes),
+            sorted(
+                filter(
+                    self._is_read_only,
+                    {*self._folders, *self._cwds, *map(os.path.dirname, (*self._wanted, *self._outputs))},
+                )
+            ),
         )
 
     def add_data(self, path: str, data: bytes) -> None:
@@ -129,6 +137,7 @@ class InputFinder:
     def add_command(self, launch: Launch) -> None:
         streams = list(filter(None, (launch.stdout.path, launch.stderr.path)))
         self._skipped.update(streams)
+        self._cwds.add(launch.cwd)
         self._present_folders.update([launch.cwd], map(os.path.dirname, (*streams, *self._reads)))
         self._cwd_is_gone |= not os.path.isdir(launch.cwd)
         tokens = list(filter(self._may_look_at, named_paths(launch)))
@@ -157,8 +166,11 @@ class InputFinder:
         for token in tokens:
             for relative in self._listings.relatives(token, is_file=token in self._wanted):
                 self._add(relative)
+        # An engine stages a file that it has read as a link, by which the command knows it.
+        staged = {self._real_path(path) for path in self._wanted}
         for path in (*self._reads, *self._kept):
-            self._add(path)
+            if self._may_look_at(path) and (path in self._kept or self._real_path(path) not in staged):
+                self._add(path)
         folders = (path for path in tokens if os.path.isdir(path) and self._start.existed(path))
         for folder in (*folders, *filter(self._in_scratch, [launch.cwd])):
             self._add_folder(folder)
@@ -312,6 +324,9 @@ class InputFinder:
         return as_script(
             kept.data if kept and kept.data is not None else small_content((kept and kept.copy) or path)
         )
+
+    def _is_read_only(self, folder: str) -> bool:
+        return self._may_look_at(folder) and os.path.isdir(folder) and not os.access(folder, os.W_OK)
 
     def _leads_out(self, path: str) -> bool:
         return os.path.islink(path) or (path in self._kept and self._kept[path].state is None)

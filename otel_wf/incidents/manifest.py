@@ -105,6 +105,8 @@ class Incident:
     partial_folders: tuple[str, ...] = ()  # Folders that it names, of which only named files are saved.
     unsaved_streams: tuple[str, ...] = ()  # Pipes that it was given to read: "stdin", or a path.
     start_error: str | None = None  # Why it could not be started.
+    label: str | None = None
+    read_only_folders: tuple[str, ...] = ()  # Those of its folders in which the job could make no file.
     inputs_known: bool = True  # False if the search for them was cut short.
     notes: tuple[str, ...] = ()
     format: int = FORMAT_VERSION
@@ -158,7 +160,7 @@ def _checked(incident: Incident) -> Incident:
     mounts = [mount for launch in launches if launch.container for mount in launch.container.mounts]
     paths = [
         *(incident.scratch, incident.stderr_path, *incident.folders, *incident.outputs),
-        *(*incident.absent_folders, *incident.partial_folders),
+        *(*incident.absent_folders, *incident.partial_folders, *incident.read_only_folders),
         *(
             path
             for each in launches

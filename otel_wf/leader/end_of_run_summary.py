@@ -27,12 +27,15 @@ def conclude_at_exit(session: Session) -> RunnerExit:
 def end_of_run_summary(session: Session) -> str:
     run, succeeded = session.info.id, session.status == kinds.SUCCEEDED
     lines = [f"run {run} {session.status}; trace {session.run.trace_id}"]
-    had_trouble = session.failed_jobs or session.requeued_jobs or not succeeded
+    had_trouble = session.failed_jobs or session.requeued_jobs or session.hidden_crashes or not succeeded
     groups = root_failures(Recording(session.folder)) if had_trouble else []
-    standing = [] if succeeded else [group for group in groups if group.recovered < group.count]
+    standing = [g for g in groups if g.failure.hidden or (not succeeded and g.recovered < g.count)]
     for group in standing[:_MOST_FAILURES]:
-        lines.append(f"{group.headline}, {counted(group.count, 'attempt')}")
-        lines += [f"  {line}" for line in (*group.failure.evidence[:3], group.failure.advice) if line]
+        labels = ", ".join(task.label for task in group.tasks[:3] if task.label)
+        lines.append(
+            f"{group.headline}, {counted(group.count, 'attempt')}" + (f": {labels}" if labels else "")
+        )
+        lines += [f"  {line}" for line in (*group.failure.evidence[:5], group.failure.advice) if line]
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")

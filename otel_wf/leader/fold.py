@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.guard import guard
+from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.worker_logs import with_kept_log
@@ -63,6 +63,7 @@ class Fold:
         self._executions: dict[str, dict[str, Execution]] = {}
         self._early: dict[str, set[str]] = {}  # By job: crashes that are recorded, but still explain tasks.
         self._batch = _Batch()
+        self._places_heard_from: set[str | None] = set()
         self._settled: set[str] = set()  # In the batch, and so still among the open spans.
 
     def step(self, *, last: bool = False) -> None:
@@ -147,6 +148,7 @@ class Fold:
         if span.type != kinds.JOB:
             self._batch.spans.append(resolve_leaders_span(span))
         else:
+            self._warn_if_silent(span, bool(executions))
             if end_is_late and not span.failed:
                 # Its worker was not killed. The journal stays, and is folded as a stray when its end shows.
                 span, executions = with_worker_facts(span, executions), []
@@ -158,6 +160,18 @@ class Fold:
                 self._batch.curves.update(worker.curves)
                 self._batch.journals.append(worker.path)
         self._settled.add(span_id)
+
+    def _warn_if_silent(self, job: Span, has_journal: bool) -> None:
+        """NFS may hide one journal for a while, but not all that a partition's jobs have written."""
+        place = job.text(attr.BATCH_PARTITION) or job.text(attr.BATCH_SYSTEM)
+        if has_journal:
+            self._places_heard_from.add(place)
+        elif not job.failed and attr.CLOSED_BY not in job.attributes and place not in self._places_heard_from:
+            warn_once(
+                "silent worker",
+                f"{job.name} passed on {job.text(attr.BATCH_NODE) or place}, but its worker recorded "
+                "nothing. Install otel-wf in the Python environment that workers use.",
+            )
 
     def _write(self) -> None:
         """If the disk is full, keep the batch and try again at the next step."""

@@ -63,7 +63,7 @@ class Session:
         self.folder = start_run(settings, run_id, workflow, engine)
         self.info = self.folder.info()
         self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
-        self.failed_jobs = self.requeued_jobs = 0
+        self.failed_jobs = self.requeued_jobs = self.hidden_crashes = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
@@ -177,7 +177,9 @@ class Session:
             if self._runner_failed or not self.failed_jobs:
                 facts.update(exception_facts(error, Redactor(os.environ)))
             else:
-                roots = (group.failure.cause for group in root_failures(Recording(self.folder)))
+                roots = (
+                    g.failure.cause for g in root_failures(Recording(self.folder)) if not g.failure.hidden
+                )
                 facts[attr.CAUSE] = next(roots, causes.UNKNOWN)
         run = self.run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
         return run.ended(self._ended_ns, type(error).__name__ if error else None)
@@ -219,6 +221,7 @@ class Session:
 
     def _recorded(self, span: Span) -> None:
         self.jobs.count_recorded(span)
+        self.hidden_crashes += span.flag(attr.HIDDEN)
         if span.type == kinds.JOB:
             self.failed_jobs += span.failed
             self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))

@@ -44,6 +44,12 @@ class TaskRecord:
     signal: str | None
     exit_code: int | None
     incident: str | None
+    label: str | None = None
+    reason: str | None = None
+
+    @property
+    def title(self) -> str:
+        return titled(self.name, self.label)
 
     @property
     def cores_used(self) -> float | None:
@@ -102,7 +108,19 @@ class TaskRecord:
             signal=failure.signal if failure else None,
             exit_code=span.integer(attr.EXIT_CODE),
             incident=failure.incident if failure else None,
+            label=span.text(attr.LABEL),
+            reason=failure.reason if failure else None,
         )
+
+
+def titled(name: str, label: str | None) -> str:
+    """A task's name as people read it. Snakemake's and exec's names hold their label already."""
+    is_in_name = label is None or name.endswith(("]", f".{label}"))
+    return name if is_in_name else f"{name} ({label})"
+
+
+def title_of(span: Span) -> str:
+    return titled(span.text(attr.TASK_NAME) or span.name, span.text(attr.LABEL))
 
 
 def status_of(span: Span) -> str:
@@ -120,5 +138,5 @@ _USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not i
 _REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
 _LAST_COLUMNS = (
     "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
-    "id",
+    "id", "label", "reason",
 )  # fmt: skip

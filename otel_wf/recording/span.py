@@ -29,6 +29,11 @@ def derived_span_id(span_id: str, purpose: str = "") -> str:
     return hashlib.sha256((span_id + purpose).encode()).hexdigest()[:16]
 
 
+def file_key(file_id: str) -> str:
+    """Stands for a stored file on the span of the task that wrote it, in a tenth of the room."""
+    return derived_span_id(ascii(file_id))[:12]
+
+
 def known(attributes: Mapping[str, Value | None]) -> dict[str, Value]:
     """Leave out what is unknown: a missing attribute is how a span says null."""
     return {name: value for name, value in attributes.items() if value is not None}
@@ -141,4 +146,4 @@ class Span:
         return Span(self.trace_id, new_span_id(), self.span_id, name, start_ns, None, own)
 
 
-_INHERITED = (attr.RUN_ID, attr.WORKFLOW, attr.STEP, attr.TASK_NAME, attr.TASK_ID)
+_INHERITED = (attr.RUN_ID, attr.WORKFLOW, attr.STEP, attr.TASK_NAME, attr.LABEL, attr.TASK_ID)

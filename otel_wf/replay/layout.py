@@ -84,6 +84,9 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
                 shutil.copytree(path, place, ignore_dangling_symlinks=True)
             else:
                 shutil.copy2(path, place)
+    for path in incident.read_only_folders:
+        if os.path.isdir(root + path):
+            os.chmod(root + path, 0o555)
     (folder / "work").symlink_to("root" + plan.workdir)
     notes = [
         *(f"The replay lacks {what}." for what in plan.lacks),

@@ -18,6 +18,7 @@ from otel_wf.incidents.manifest import Incident
 from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.replay.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
 from otel_wf.replay.script import NO_VERDICT
+from otel_wf.replay.stage_statuses import StageEnd, first_to_fail
 from otel_wf.shell import command_line
 from otel_wf.text import one_line
 
@@ -35,6 +36,7 @@ class Outcome(NamedTuple):
     refused_write: bool = False
     was_run: bool = True
     new_complaint: str | None = None  # Of a missing file, which the run did not miss.
+    first_to_fail: StageEnd | None = None
 
 
 @contextmanager
@@ -82,7 +84,7 @@ def run_script(script: Path, options: Sequence[str], incident: Incident) -> Outc
     was_run = not (status == REFUSED_STATUS and REFUSAL.encode() in tail)
     has_missed = incident.stderr_tail is None or re.search(_MISSES_A_FILE, incident.stderr_tail)
     missed = None if has_missed else re.search(_MISSES_A_FILE, said)
-    return Outcome(status, name, None, refused, was_run, missed[0] if missed else None)
+    return Outcome(status, name, None, refused, was_run, missed[0] if missed else None, first_to_fail(said))
 
 
 def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
@@ -101,7 +103,11 @@ def verdict(incident: Incident, outcome: Outcome, lacks: Sequence[str]) -> str:
         return f"Inconclusive: it misses a file that the run had ({one_line(outcome.new_complaint)})."
     if lacks and passed:
         return f"Inconclusive: it exited 0, but the replay lacked {lacked}."
-    return _compared(incident, outcome) + (f" The replay lacked {lacked}." if lacks else "")
+    sentences = [_compared(incident, outcome), f"The replay lacked {lacked}." if lacks else ""]
+    if stage := outcome.first_to_fail:
+        how = relayed_signal(stage.status) or f"exit {stage.status}"
+        sentences.insert(1, f"The stage that failed first is {stage.program} ({how}).")
+    return " ".join(filter(None, sentences))
 
 
 def _compared(incident: Incident, outcome: Outcome) -> str:
@@ -118,6 +124,14 @@ def _compared(incident: Incident, outcome: Outcome) -> str:
     limits = " A replay has none of the job's limits." if incident.cause in _LIMITS else ""
     if incident.cause == causes.MISSING_OUTPUT and outcome.status == status:
         return f"It ended as in the run ({now}), where an output was then missing. See what it made."
+    if incident.exit_status == 0 and incident.signal and outcome.status == 0:
+        stage = outcome.first_to_fail
+        is_again = (outcome.signal or (stage and relayed_signal(stage.status))) == incident.signal
+        return (
+            f"The same hidden failure as in the run: {then}."
+            if is_again
+            else f"No stage was seen to fail; the run had {then}."
+        )
     if outcome.status == 0 and not outcome.signal:
         return f"It did not fail this time; the run had {then}.{limits}"
     if outcome.signal == incident.signal and (outcome.signal or outcome.status == status):

@@ -51,6 +51,7 @@ def pack_script(plan: ReplayPlan) -> Iterator[str]:
         here, place = shlex.quote(path), mirrored(path)
         yield f"[ ! -e {here} ] || {{ mkdir -p {mirrored(os.path.dirname(path))} && ln -s {here} {place}; }}"
     yield "set +e"
+    yield from (f"chmod 555 {mirrored(path)}" for path in incident.read_only_folders)
     if plan.launches:
         yield f"({START})"  # In a subshell, so that the trap stays.
     else:

@@ -40,6 +40,16 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
     return sorted({name for text in texts for name in re.findall(_SECRET, text)})
 
 
+def for_pasting(launches: Sequence[Launch], root: str) -> str:
+    """The command with the paths that the replay uses, and without its environment."""
+    stages = (
+        " ".join((*map(quoted, each.argv), *_redirections(each, is_last=each is launches[-1])))
+        for each in launches
+    )
+    line = f"cd {mirrored(launches[-1].cwd)} && " + " | ".join(stages).replace(" </dev/null", "")
+    return line.replace(f'"${ROOT_VARIABLE}"', root)
+
+
 def lacking(what: str) -> str:
     """A line that adds to what ``run_lines`` says after the command."""
     return f'export {_LACKS}="${{{_LACKS}:+${_LACKS}; }}"{shlex.quote(for_terminal(what))}'

@@ -8,7 +8,7 @@ from otel_wf.report.packing import rounded
 from otel_wf.text import one_line
 
 _MANY_TASKS = 20_000
-_TEXTS = ("name", "status", "host", "batch_id", "partition", "cause")
+_TEXTS = ("status", "host", "batch_id", "partition", "cause")
 _FIGURES = {
     "attempt": "attempt",
     "duration": "duration_s",
@@ -35,6 +35,7 @@ def task_columns(
 
     digits = 5 if len(tasks) > _MANY_TASKS else 15
     return {
+        "name": [one_line(task.title) for task in tasks],
         **{name: [text and one_line(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
         **{
             name: [rounded(value, digits) for value in map(attrgetter(field), tasks)]

@@ -60,14 +60,6 @@ def programs(argv: Sequence[str], *, quickly: bool = False) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def last_command(script: str) -> tuple[list[str], bool]:
-    """Its words, and whether it runs only if the one before has failed."""
-    from otel_wf.shell.grammar import simple_commands
-
-    commands = simple_commands(script)
-    return ([word.value for word in commands[-1].words], commands[-1].after_or) if commands else ([], False)
-
-
 def is_built_in(words: Sequence[str]) -> bool:
     """Or has a name that only the shell knows, and so is nothing that could be named."""
     return words[0] in _BUILT_IN or words[0].startswith("-") or bool(re.match(r"[$`][^/]*$", words[0]))
@@ -96,6 +88,10 @@ def program_name(word: str) -> str:
     """A whole command line passed by mistake as the program must not become a name, arguments and all."""
     is_line = re.match(r"[\w.+-]+ +\S", word) and not word.startswith(".")
     return os.path.basename(word.split()[0] if is_line else re.split(r" +[-/]", word)[0])
+
+
+def is_shell_or_wrapper(argv: Sequence[str]) -> bool:
+    return bool(argv) and os.path.basename(argv[0]) in (*SHELLS, *_WRAPPERS)
 
 
 def runs_others(argv: Sequence[str]) -> bool:

@@ -14,12 +14,16 @@ RUNTIMES = (*DAEMON_RUNTIMES, "singularity", "apptainer")
 # Most of Docker's options take a value and most of Singularity's do not, so each lists its exceptions.
 _DOCKER_SWITCHES = (
     "--rm --interactive --tty --detach --privileged --read-only --init --quiet --publish-all "
-    "--no-healthcheck --oom-kill-disable --sig-proxy"
+    "--no-healthcheck --oom-kill-disable --sig-proxy --replace --env-host --http-proxy --no-hosts "
+    "--rmi --rootfs --read-only-tmpfs --tls-verify --passwd --unsetenv-all --disable-content-trust "
+    "--use-api-socket"
 )
 _DOCKER_GLOBAL_VALUED = ("-H", "--host", "-c", "--context", "--config", "-l", "--log-level")
 _SINGULARITY_VALUED = (
     "-B --bind --mount -H --home --pwd --cwd -W --workdir -S --scratch -o --overlay --env --env-file --app "
-    "--add-caps --drop-caps --network --network-args --hostname --dns --security --cpus --memory --no-mount"
+    "--add-caps --drop-caps --network --network-args --hostname --dns --security --cpus --memory --no-mount "
+    "--cpuset-cpus --cpuset-mems --cpu-shares --memory-swap --memory-reservation --pids-limit --blkio-weight "
+    "--blkio-weight-device --apply-cgroups --fusemount --pem-path --authfile --docker-host --netns-path"
 )
 
 
@@ -122,7 +126,10 @@ def _split_options(words: list[str], is_docker: bool) -> tuple[list[Option], lis
     while words and words[0].startswith("-"):
         word = words.pop(0)
         flag, equals, value = word.partition("=")
-        if len(flag) > 2 and flag[1] != "-" and takes_value(flag[:2]):  # As in -v/data:/data.
+        switches = re.match(r"-[itdPq]+(?=[a-z])", flag) if is_docker and takes_value(flag) else None
+        if switches:  # As in -itv /data:/data.
+            words[:0] = [switches[0], "-" + word[switches.end() :]]
+        elif len(flag) > 2 and flag[1] != "-" and takes_value(flag[:2]):  # As in -v/data:/data.
             options.append(Option(word[:2], word[2:], (word,)))
         elif takes_value(flag) and not equals and words:
             options.append(Option(flag, words[0], (word, words.pop(0))))

@@ -29,6 +29,7 @@ class FollowedPaths:
 
     named: dict[str, str] = field(default_factory=dict)  # Arguments and what is read, each with its word.
     written: set[str] = field(default_factory=set)  # After ``>``.
+    logs: dict[str, Redirection] = field(default_factory=dict)  # Where stderr goes.
     made: set[str] = field(default_factory=set)  # By mkdir.
     entered: set[str] = field(default_factory=set)  # By cd, or written to under a name that is unknown.
     programs: set[str] = field(default_factory=set)  # Given by a path, or maybe on a PATH that a script set.
@@ -103,7 +104,12 @@ class _Reader:
                     event.name, [v for value in event.values for v in _expanded(value, variables)], variables
                 )
             elif isinstance(event, Redirection):
-                self._redirect(event.operator, _expanded(event.target, variables), variables["PWD"][0])
+                targets, cwd = _expanded(event.target, variables), variables["PWD"][0]
+                self._redirect(event.operator, targets, cwd)
+                for path in (_absolute(cwd, each) for each in targets if event.of_stderr and _is_known(each)):
+                    first = self.followed.logs.setdefault(path, event)
+                    if first.program != event.program:
+                        self.followed.logs[path] = first._replace(program=None)
             elif event.begins:
                 outer_folders.append(variables["PWD"])
             else:

@@ -30,6 +30,11 @@ class SimpleCommand(NamedTuple):
     words: list[Word]
     fills_a_word: bool  # It is in another command's ``$(...)``, so its status is lost.
     after_or: bool
+    start: int  # In the script's bytes, with the variables that are set for it.
+    pipe: int  # Where its pipe starts. A lone command is its own.
+    statement: int  # Where the script's outermost statement that holds it starts.
+    is_forgiven: bool  # Its failure cannot end the script, as in ``tool || true`` or ``while tool``.
+    is_piped: bool
 
 
 class Assignment(NamedTuple):
@@ -40,6 +45,8 @@ class Assignment(NamedTuple):
 class Redirection(NamedTuple):
     operator: str
     target: str
+    of_stderr: bool = False
+    program: str | None = None  # If it is that of one simple command.
 
 
 class Subshell(NamedTuple):
@@ -83,16 +90,48 @@ class _Reader:
                 self._word(child) for child in node.named_children if child.type not in _NO_WORDS
             ]
             whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
+            above = list(_ancestors(node))
+            pipes = [each for each in above if each.type == "pipeline"]
             yield SimpleCommand(
-                words, fills_a_word, bool(whole.prev_sibling and whole.prev_sibling.type == "||")
+                words,
+                fills_a_word,
+                bool(whole.prev_sibling and whole.prev_sibling.type == "||"),
+                node.start_byte,
+                (pipes[-1] if pipes else node).start_byte,
+                [node, *above][-2].start_byte,
+                any(map(self._is_forgiven, (node, *above))),
+                bool(pipes),
             )
         elif kind == "variable_assignment" and (name := field("name")):
             yield Assignment(self._text(name), [self._value(value) if (value := field("value")) else ""])
         elif kind == "file_redirect" and (targets := node.children_by_field_name("destination")):
-            yield Redirection(next(c.type for c in node.children if not c.is_named), self._value(targets[0]))
+            operator, target = next(c.type for c in node.children if not c.is_named), self._value(targets[0])
+            yield Redirection(operator, target, self._takes_stderr(node), self._redirected_program(node))
             self._latest += map(self._word, targets[1:])  # The grammar puts a command's later words here.
         if kind in _IN_ANOTHER_SHELL:
             yield Subshell(False)
+
+    def _is_forgiven(self, node: Node) -> bool:
+        following, parent = node.next_sibling, node.parent
+        if following and following.type == "||" and (other := following.next_sibling):
+            return not re.search(r"\b(?:exit|return|false|die|fail\w*)\b", self._text(other))
+        is_loop = parent is not None and parent.type == "while_statement"
+        return parent is not None and is_loop and node in parent.children_by_field_name("condition")
+
+    def _takes_stderr(self, redirect: Node) -> bool:
+        text, later = self._text(redirect), redirect.next_named_sibling
+        if re.match(r"\d?>& *[\d-]$", text):
+            return False
+        is_joined = later is not None and self._text(later).replace(" ", "") == "2>&1"
+        return bool(re.match(r"2>|&>|>&", text)) or (is_joined and bool(re.match(r"1?>", text)))
+
+    def _redirected_program(self, redirect: Node) -> str | None:
+        """The grammar gives a last command's redirections to its whole pipe or list."""
+        body = redirect.parent and (redirect.parent.child_by_field_name("body") or redirect.parent)
+        while body is not None and body.type in ("pipeline", "list"):
+            body = body.named_children[-1]
+        is_simple = body is not None and body.type == "command" and self._latest
+        return self._latest[0].value if is_simple else None
 
     def _word(self, node: Node) -> Word:
         return Word(self._value(node), node.start_byte, node.end_byte)
@@ -111,6 +150,15 @@ class _Reader:
 
     def _text(self, node: Node) -> str:
         return os.fsdecode(self._source[node.start_byte : node.end_byte])
+
+
+def _ancestors(node: Node) -> Iterator[Node]:
+    above = node.parent
+    for _ in range(_DEEPEST):
+        if above is None:
+            return
+        yield above
+        above = above.parent
 
 
 def _children(node: Node) -> list[Node]:

@@ -5,7 +5,7 @@ import pytest
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.phrases import own_lines
+from otel_wf.diagnosis.stderr import own_lines
 from tests.support.servers import program
 from tests.support.tasks import Ran
 
@@ -198,7 +198,7 @@ def test_a_pipes_report_is_read_however_bash_pads_the_pid(pid):
         f"bad record\nbash: line 1: {pid:5} Broken pipe             yes\n"
         f"     {pid + 1:5} Segmentation fault      | tool x\n"
     )
-    assert own_lines(Facts(stderr=said)) == ["bad record"]
+    assert own_lines(said) == ["bad record"]
     assert culprit_of(
         Facts(arguments=["bash", "-c", "yes | tool x"], exit_code=139, stderr=said, relays_signals=True)
     ) == (["tool"], "SIGSEGV")

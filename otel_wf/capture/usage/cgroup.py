@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from otel_wf.capture.usage import procfs
 
-_JOB_ID_VARIABLES = ("SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID", "JOB_ID")
+_JOB_ID_VARIABLES = ("SLURM_JOB_SLUID", "SLURM_JOB_ID", "LSB_JOBID", "PBS_JOBID", "JOB_ID")
 _ONE_JOB_A_CONTAINER = ("KUBERNETES_SERVICE_HOST", "AWS_BATCH_JOB_ID")
 
 
@@ -21,6 +21,11 @@ def job_cgroup(membership: str, environ: Mapping[str, str], root: str = "/sys/fs
     if any(name in environ for name in _ONE_JOB_A_CONTAINER):
         return base + path if os.path.isdir(base + path) else base
     return None
+
+
+def own_cgroup(environ: Mapping[str, str]) -> str | None:
+    membership = procfs.read("/proc/self/cgroup")
+    return job_cgroup(membership.decode(), environ) if membership else None
 
 
 class CgroupMeter:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.memory import Holding, Peak
 from otel_wf.capture.usage.process import Process
+from otel_wf.capture.usage.stage_exits import StageExits
 from otel_wf.capture.usage.totals import UNKNOWN_TOTALS, Totals
 from otel_wf.recording.usage import Usage
+from otel_wf.shell.command_line import is_shell_or_wrapper
 
 _MOST_STAGES = 64
 TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"
@@ -46,6 +48,7 @@ class CommandMeter:
         self.peak = Peak()
         self.file_bytes = 0
         self.stages: dict[tuple[int, float], Stage] = {}
+        self.exits = StageExits()
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
@@ -59,7 +62,8 @@ class CommandMeter:
         self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
         for process in tree[1:]:
             if not process.forked:
-                self._observe_stage(process, now_ns)
+                self._observe_stage(process, tree, now_ns)
+        self.exits.collect()
 
     def usage(self, *, running: bool = False) -> Usage:
         note = TOO_BRIEF if self.peak.peak_bytes is None and not running else None
@@ -74,7 +78,7 @@ class CommandMeter:
             note=note,
         )
 
-    def _observe_stage(self, process: Process, now_ns: int) -> None:
+    def _observe_stage(self, process: Process, tree: Sequence[Process], now_ns: int) -> None:
         key = (process.pid, process.started)
         stage = self.stages.get(key)
         if process.exited:
@@ -88,6 +92,10 @@ class CommandMeter:
             start_ns = now_ns - round((age_s - process.started) * 1e9)
             arguments = system.read_arguments(process.pid) or (process.name,)
             self.stages[key] = Stage(arguments, start_ns, now_ns, process)
+            # Any other parent has started its child by itself, and sees how it ends.
+            parent = next(each for each in tree if process.pid in each.children)
+            if is_shell_or_wrapper(system.read_arguments(parent.pid)):
+                self.exits.watch(process.pid, tree[0].pid, arguments)
 
     def _make_room(self, now_ns: int) -> bool:
         """A script may run thousands of programs. The briefest make way."""

@@ -52,9 +52,19 @@ class GpuMeter:
         self._nvml = pynvml
         try:
             pynvml.nvmlInit()
-            return [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError:
             return []  # No driver on this node.
+        # The count includes devices that the job's cgroup denies it.
+        cards = filter(None, (self._ask("nvmlDeviceGetHandleByIndex", index) for index in range(count)))
+        return [device for card in cards for device in self._instances(card) or [card]]
+
+    def _instances(self, card: Any) -> list[Any]:
+        """Under MIG only they tell a process's memory, and nothing tells its utilization."""
+        indices = range(self._ask("nvmlDeviceGetMaxMigDeviceCount", card) or 0)
+        return list(
+            filter(None, (self._ask("nvmlDeviceGetMigDeviceHandleByIndex", card, i) for i in indices))
+        )
 
     def _ask(self, function: str, *arguments: Any) -> Any:
         try:

@@ -26,7 +26,7 @@ def report_interval_s(elapsed_s: float) -> float:
 
 
 class Sampler:
-    def __init__(self, meter: TaskMeter, report: Callable[[], None]) -> None:
+    def __init__(self, meter: TaskMeter, report: Callable[[], None], *, runs: bool = True) -> None:
         self._meter = meter
         self._report = report
         self._budget = CpuBudget(share=0.005, allowance_s=0.3)
@@ -34,7 +34,7 @@ class Sampler:
         self._busy = threading.Lock()
         self._stopped = False
         self._dense_since = self._due = time.monotonic()
-        self._thread = Thread(self._run)
+        self._thread = Thread(self._run) if runs else None
 
     def look_soon(self) -> None:
         self._dense_since = now = time.monotonic()
@@ -53,7 +53,8 @@ class Sampler:
     def stop(self) -> None:
         self._stopped = self._meter.disk.stopped = True
         self._wake.set()
-        self._thread.join(1)
+        if self._thread is not None:
+            self._thread.join(1)
 
     def _run(self) -> None:
         reported_s, reported_bytes = -1.0, 0

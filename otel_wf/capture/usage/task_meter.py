@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from otel_wf.capture.usage import procfs, system
-from otel_wf.capture.usage.cgroup import CgroupMeter, job_cgroup
+from otel_wf.capture.usage.cgroup import CgroupMeter
 from otel_wf.capture.usage.disk import DiskMeter
 from otel_wf.capture.usage.memory import Peak, Sharing
 from otel_wf.capture.usage.totals import Totals, max_rss_bytes
@@ -36,7 +36,13 @@ class TaskMeter:
     """With ``commands_only``, the task shares its process with others and has only its commands' usage."""
 
     def __init__(
-        self, scratch: str | None, worker_log: str | None, *, first_task: bool, commands_only: bool
+        self,
+        scratch: str | None,
+        worker_log: str | None,
+        cgroup: CgroupMeter,
+        *,
+        first_task: bool,
+        commands_only: bool,
     ) -> None:
         self.commands: list[CommandMeter] = []
         self.disk = DiskMeter(scratch)
@@ -49,9 +55,7 @@ class TaskMeter:
         self._container_note: str | None = None
         self._container_unseen = False
         self._gpu: GpuMeter | None = None
-        membership = None if commands_only else procfs.read("/proc/self/cgroup")
-        folder = job_cgroup(membership.decode(), os.environ) if membership else None
-        self._cgroup = CgroupMeter(folder, first_task=first_task)
+        self._cgroup = cgroup
         self._tree = ProcessTree(with_worker=not commands_only)
         self._sharing = Sharing(os.getpid())
         self._points: list[CurvePoint] = []
@@ -145,6 +149,7 @@ class TaskMeter:
         with self.lock:
             if command in self.commands:
                 self.commands.remove(command)
+            command.exits.collect(release=True)
             if command.container:
                 if not self._container_unseen:
                     self._container_note, self._container_unseen = command.usage().note, command.pid is None

@@ -25,6 +25,7 @@ def facts_of(job: Any) -> dict[str, Value | None]:
     return {
         attr.STEP: job.rule.name,
         attr.TASK_NAME: name_of(job),
+        attr.LABEL: ",".join(map(str, job.wildcards_dict.values())) or None,
         attr.JOB_ID: name_of(job),
         attr.INTERNAL: job.is_norun or None,
     }

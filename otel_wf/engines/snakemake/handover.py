@@ -20,6 +20,7 @@ _MOST_IN_A_GROUP = 500  # The command is one argument of a shell, and Linux limi
 class Handover(NamedTuple):
     assignment: Assignment
     request: Attributes  # The main process's. A new one fills in defaults that were never asked for.
+    shares_stderr: bool  # With jobs that other processes run meanwhile.
 
 
 def with_handovers(command: str, python: str, handovers: Mapping[str, Handover]) -> str:
@@ -37,6 +38,6 @@ def given_handovers() -> dict[str, Handover]:
         return {}
     unpacked = json.loads(zlib.decompress(base64.urlsafe_b64decode(os.environ[_VARIABLE])))
     return {
-        name: Handover(Assignment(*fields[: len(Assignment._fields)]), request)
-        for name, (fields, request) in unpacked.items()
+        name: Handover(Assignment(*fields[: len(Assignment._fields)]), *rest)
+        for name, (fields, *rest) in unpacked.items()
     }

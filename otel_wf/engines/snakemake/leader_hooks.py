@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 from otel_wf import engines
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
-from otel_wf.engines.snakemake.handover import Handover, with_handovers
+from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
 from otel_wf.guard import warn_once
 from otel_wf.hooks import Call, Steps
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.recording.journal_state import JournalState, owner_of
+from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
 from otel_wf.settings import PARENT_VARIABLE, Settings
@@ -35,14 +36,23 @@ class JobsFailed(Exception):
 @dataclass
 class SnakemakeRun:
     session: Session
+    shares_stderr: bool  # Jobs run side by side on this host.
+    last_end_ns: int = 0
     open_jobs: dict[str, Span] = field(default_factory=dict)  # By name, as is the next.
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
 
     def handovers(self, job: Any) -> dict[str, Handover]:
         return {
-            span.name: Handover(self.session.jobs.assignment(span), Request.of(span.attributes).attributes())
+            span.name: Handover(
+                self.session.jobs.assignment(span),
+                Request.of(span.attributes).attributes(),
+                self.shares_stderr,
+            )
             for span in self._spans_of(job)
         }
+
+    def has_overlap(self, since_ns: int) -> bool:
+        return len(self.open_jobs) > 1 or self.last_end_ns > since_ns
 
     def annotate(self, job: Any, facts: Mapping[str, Value | None]) -> None:
         for span in self._spans_of(job):
@@ -58,20 +68,36 @@ class SnakemakeRun:
         self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
 
     def finish(self, job: Any, *, failed: bool) -> None:
-        # A group fails as a whole. If one of its tasks failed, that is the root failure.
-        facts = {attr.SECONDARY: (failed and job.is_group() and self._has_failed_task(job)) or None}
+        roots = self._roots_in_group(job) if failed and job.is_group() else set()
+        self.last_end_ns = time.time_ns()
         for span in self._spans_of(job):
+            facts = {attr.SECONDARY: (bool(roots) and span.name not in roots) or None}
             del self.open_jobs[span.name]
             self.last_attempts[span.name] = (end_ns := time.time_ns(), span.ref)
             log = batch_log_facts(self.session.jobs.get(span.span_id) or span) if failed else {}
             self.session.jobs.finish(span.span_id, end_ns, {**facts, **log}, failed=failed)
 
-    def _has_failed_task(self, job: Any) -> bool:
+    def _roots_in_group(self, job: Any) -> set[str]:
+        """A group fails as a whole. Of two failed rules that a pipe joins, the writer is at fault."""
         folder, owners = self.session.folder, {span.span_id for span in self._spans_of(job)}
-        journals = (
-            JournalState(folder.journals / n).read() for n in folder.journal_names() if owner_of(n) in owners
+        names = (name for name in folder.journal_names() if owner_of(name) in owners)
+        resolved = (
+            resolve_without_job(JournalState(folder.journals / n).read(), running=True) for n in names
         )
-        return any(span.failed for journal in journals for span in journal.finals.values())
+        tasks = [span for each in resolved for span in each.spans if span.type == kinds.TASK and span.failed]
+        first_ns = min((task.end_ns or 0 for task in tasks), default=0)
+
+        def was_stopped(task: Span) -> bool:
+            """By its reader's leaving, or by Snakemake once another had failed."""
+            signal, said = task.text(attr.SIGNAL), " ".join(task.texts(attr.EVIDENCE)).lower()
+            is_late = (task.end_ns or 0) > first_ns
+            return (
+                signal == "SIGPIPE" or "broken pipe" in said or (is_late and signal in ("SIGKILL", "SIGTERM"))
+            )
+
+        failed = {task.name for task in tasks if not was_stopped(task)} or {task.name for task in tasks}
+        writers = {name_of(m): set(map(name_of, m.dag.dependencies.get(m, ()))) for m in members(job)}
+        return {name for name in failed if failed.isdisjoint(writers.get(name, ()))}
 
     def _spans_of(self, job: Any) -> list[Span]:
         return list(filter(None, map(self.open_jobs.get, map(name_of, members(job)))))
@@ -79,6 +105,7 @@ class SnakemakeRun:
 
 active: SnakemakeRun | None = None
 _settings: Settings | None = None
+_unrecorded: str | None = None  # The name of a workflow that is loaded, until it has a run.
 _ending: list[tuple[Session, RunnerExit]] = []
 
 
@@ -88,8 +115,27 @@ def start(call: Call) -> None:
     _settings = engines.settings_beyond_toil()
 
 
+def load(call: Call) -> None:
+    global _unrecorded
+    is_real = not (call.instance.output_settings.dryrun or given_handovers())
+    places = (call.argument("snakefile"), "Snakefile")
+    _unrecorded = _workflow_name(os.path.abspath(next(filter(None, places)))) if is_real else None
+
+
+def report(call: Call) -> Steps:
+    """Snakemake reads its rules and makes its graph before it has a scheduler."""
+    global _unrecorded
+    workflow, _unrecorded = _unrecorded, None
+    yield
+    if workflow is not None and _settings is not None and _settings.endpoint is not None:
+        from otel_wf.leader.failed_start import record_failed_start
+
+        record_failed_start(_settings, workflow, "snakemake", call.argument("ex"))
+
+
 def lead(call: Call) -> Steps:
-    global active
+    global active, _unrecorded
+    _unrecorded = None
     scheduler, settings = call.instance, _settings or engines.settings_beyond_toil()
     workflow = scheduler.workflow
     if settings.endpoint is None or not workflow.is_main_process or workflow.dryrun or workflow.touch:
@@ -109,8 +155,10 @@ def lead(call: Call) -> Steps:
         attr.HOST: socket.gethostname(),
     }
     conclude_all()
-    session = Session(settings, os.urandom(6).hex(), _workflow_name(workflow), "snakemake", facts)
-    active = SnakemakeRun(session)
+    session = Session(
+        settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts
+    )
+    active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
     outer = {name: value for name, value in os.environ.items() if name == PARENT_VARIABLE}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)
     yield
@@ -174,8 +222,8 @@ def fail_job(call: Call) -> None:
         active.finish(call.argument("job"), failed=True)
 
 
-def _workflow_name(workflow: Any) -> str:
+def _workflow_name(snakefile: Any) -> str:
     """Most are called Snakefile and many lie in workflow/, so then the folder above names them."""
-    path = PurePath(workflow.main_snakefile)
+    path = PurePath(snakefile)
     names = (path.stem, path.parent.name, path.parent.parent.name)
     return next((name for name in names if name.lower() not in ("snakefile", "workflow", "")), "workflow")

@@ -9,6 +9,13 @@ _EXECUTORS = "snakemake_interface_executor_plugins.executors."
 
 SEAMS = (
     Seam("snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "the starting folder"),
+    Seam("snakemake.api", "SnakemakeApi.workflow", _LEADER + "load", "runs that fail before their first job"),
+    Seam(
+        "snakemake.api",
+        "SnakemakeApi.print_exception",
+        _LEADER + "report",
+        "runs that fail before their first job",
+    ),
     Seam(_SCHEDULER, "JobScheduler.schedule", _LEADER + "lead", "the run's span"),
     Seam("snakemake.workflow", "Workflow.execute", _LEADER + "execute", "a failure after the last job"),
     Seam(_SCHEDULER, "JobScheduler.exit_gracefully", _LEADER + "stop", "ending a copy at SIGTERM"),

@@ -41,14 +41,15 @@ def run_rule(call: Call) -> Steps:
     worker.shares_history = shared = run is not None or len(handovers) > 1
     span = worker.task_span(name, job.rule.name, {**facts_of(job), **handovers[name].request})
     task = Task(worker, span, owns_process=not shared, is_users=_is_users)
+    task.has_neighbours = run.has_overlap if run else lambda _: shared or handovers[name].shares_stderr
+    of_its_own = (file for file in job.input if any(value in file for value in job.wildcards_dict.values()))
+    task.own_words = [str(file) for file in (*job.output, *of_its_own)]
     with guard("sizing a rule's inputs"):
         _declare_inputs(task, job)
     if not job.is_run:  # A run: block may handle a command's failure.
         good = (0, -signal.SIGTERM) if job.is_service else (0,)  # That is how a service is told to stop.
-        log = next((_path(job, file) for file in job.log), None)
-        task.tool = Tool(
-            good.__contains__, stderr_path=log, outputs=[_path(job, f) for f in (*job.output, *job.log)]
-        )
+        logs = [_path(job, file) for file in job.log]
+        task.tool = Tool(good.__contains__, logs=logs, outputs=[*(_path(job, f) for f in job.output), *logs])
     yield
     error = _cause_of(call.error)
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
@@ -111,6 +112,8 @@ def _declare_inputs(task: Task, job: Any) -> None:
         return  # How much comes through a pipe is not known.
     for file in job.input:
         task.files.note_staged(os.path.abspath(file))
+    for maker, files in list(job.dag.dependencies.get(job, {}).items()):
+        task.files.makers.update(dict.fromkeys(map(os.path.abspath, files), name_of(maker)))
 
 
 def _missing_outputs(job: Any) -> list[str]:

@@ -164,7 +164,10 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
     worker.shares_history = True  # Even `exec` may not be the first command in its job's cgroup.
     label = slurm_job.array_index if label is None else label
     name = worker.redactor.text(step if label is None else f"{step}.{label}")
-    span = worker.task_span(name, step, {**slurm_job.request.attributes(), **request.attributes()})
+    shown = None if label is None else worker.redactor.text(str(label))
+    span = worker.task_span(
+        name, step, {attr.LABEL: shown, **slurm_job.request.attributes(), **request.attributes()}
+    )
     span = replace(span, parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
     if run.caller and not parent:
         span = span.with_link(run.caller, kinds.PART_OF)

@@ -9,10 +9,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from otel_wf.capture.usage import procfs
 from otel_wf.diagnosis.exit_status import shell_status
+from otel_wf.engines.standalone.stderr_relay import StderrRelay
 
 _FORWARDED = frozenset(
     signal.Signals[f"SIG{name}"]
@@ -32,19 +33,34 @@ class Passthrough:
         self._prctl = getattr(ctypes.CDLL(None), "prctl", None)
         _undo_locale_coercion()
 
-    def run(self, words: Sequence[str], on_interrupt: Callable[[], None]) -> int:
-        """The status, as Popen gives it. Raises OSError if the command cannot be started."""
+    def run(
+        self, words: Sequence[str], on_interrupt: Callable[[], None], on_end: Callable[[bytes], None]
+    ) -> int:
+        """The status, as Popen gives it. Raises OSError if the command cannot be started.
+
+        ``on_end`` is given the end of its stderr, where that went through here.
+        """
         early = signal.sigpending() & _FORWARDED
-        process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._set_up_child)
-        while process.poll() is None:
+        relay = StderrRelay.if_unnoticed()
+        streams: dict[str, Any] = relay.streams if relay else {}
+        process = subprocess.Popen(
+            _as_execvp(words), close_fds=False, preexec_fn=self._set_up_child, **streams
+        )
+        if relay:
+            relay.start()
+        while not _has_exited(process):
             number, from_terminal = _next_signal()
+            if relay and number == signal.SIGWINCH:
+                relay.resize()
             if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
                 on_interrupt()
             # A terminal signals its whole foreground group, so the command has had that one.
             if number != signal.SIGCHLD and (not from_terminal or number in early):
                 os.kill(process.pid, number)
             early.discard(number)
-        return process.returncode
+        if relay:
+            on_end(relay.finish())
+        return process.wait()
 
     def _set_up_child(self) -> None:
         if self._prctl is not None:  # SIGKILL cannot be forwarded, so the kernel is asked to.
@@ -63,6 +79,13 @@ def exit_like(returncode: int) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-returncode})
         signal.raise_signal(-returncode)
     sys.exit(shell_status(returncode))
+
+
+def _has_exited(process: subprocess.Popen[bytes]) -> bool:
+    """It is reaped only when all that it wrote has been passed on."""
+    if not hasattr(os, "waitid"):
+        return process.poll() is not None
+    return os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def _next_signal() -> tuple[int, bool]:

@@ -1,5 +1,6 @@
 """Names CWL jobs after their steps, and gives a tool's command the standard's idea of success."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from typing import Any
 
 from otel_wf.capture.task import current_task
 from otel_wf.capture.tool import Tool
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
 from otel_wf.engines.toil.seams import COLLECT_OUTPUTS
 from otel_wf.engines.toil.worker_hooks import unpadded
@@ -80,6 +81,30 @@ def collect_outputs(call: Call) -> Steps:
         made = _files_in(call.args[0])
         complaint = task.worker.redactor.text(str(call.error))
         task.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})
+
+
+def evaluate(call: Call) -> Steps:
+    yield
+    if isinstance(call.error, Exception) and (task := current_task()) is not None:
+        text, inputs = call.argument("ex"), call.argument("jobinput")
+        names = re.findall(r"""\binputs(?:\.|\[['"])(\w+)""", text)
+        given = {f"inputs.{name}": inputs.get(name) for name in names}
+        given.update({"self": call.argument("context")} if re.search(r"\bself\b", text) else {})
+        shown = ", ".join(
+            f"{name} = {json.dumps(_brief(value), default=str)}" for name, value in given.items()
+        )
+        facts = {journal_only.EXPRESSION: text, journal_only.EXPRESSION_INPUTS: shown}
+        task.annotate({name: task.worker.redactor.text(each) for name, each in facts.items() if each})
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, dict):
+        return (
+            f"{value['class']} {value.get('basename')}"
+            if "class" in value
+            else {k: _brief(v) for k, v in value.items()}
+        )
+    return list(map(_brief, value[:10])) if isinstance(value, list) else value
 
 
 def _tools_within(tool: Any) -> Iterator[Any]:

@@ -11,6 +11,7 @@ CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 # Set on a CWL job's description when the job is made, since Toil's own name for it may lack the step.
 NAME_STAMP = "otel_wf_name"
 FACTS_STAMP = "otel_wf_facts"
+LABEL_STAMP = "otel_wf_label"
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
 _TOILS_JOBS = (
@@ -68,6 +69,7 @@ def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
     return {
         attr.STEP: names.step,
         attr.TASK_NAME: names.task,
+        attr.LABEL: getattr(description, LABEL_STAMP, None),
         attr.INTERNAL: names.internal or None,
         attr.JOB_ID: identity_of(description),
         attr.JOB_STORE: job_store,

@@ -16,6 +16,7 @@ from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.end_of_run_summary import conclude_at_exit
+from otel_wf.leader.failed_start import record_failed_start
 from otel_wf.leader.runner_exit import RunnerExit, conclude_all
 from otel_wf.leader.session import Session
 from otel_wf.redaction.names import is_exporter_credential
@@ -23,11 +24,33 @@ from otel_wf.settings import ENDPOINT_VARIABLES, Settings
 
 _ENDPOINT = "|".join((*ENDPOINT_VARIABLES, r"OTEL_EXPORTER_OTLP\w*_ENDPOINT"))
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.
+_unrecorded: str | None = None  # The name of a workflow whose options are read, until it has a run.
 _ending: dict[int, tuple[Session, RunnerExit]] = {}  # By the Toil object that has not been left yet.
+
+
+class RunnerFailed(Exception):
+    """A runner has only returned its status."""
+
+
+def run_runner(call: Call) -> Steps:
+    """toil-cwl-runner and toil-wdl-runner read and check their documents before there is a leader."""
+    global _unrecorded
+    _unrecorded = None
+    yield
+    _note_failed_start(call.error or (RunnerFailed("See the end of its output.") if call.result else None))
+
+
+def _note_failed_start(error: BaseException | None) -> None:
+    global _unrecorded
+    if _unrecorded is not None and error is not None and getattr(error, "code", True):
+        workflow, _unrecorded = _unrecorded, None
+        record_failed_start(engines.current_settings(), workflow, "toil", error)
 
 
 def set_options(call: Call) -> Steps:
     """--setEnv values are saved in the job store, and shown on the submit line."""
+    global _unrecorded
+    _unrecorded = _workflow_name(call.argument("options"))
     yield
     if engines.current_settings().endpoint is not None and call.instance.environment:
         call.instance.environment = _without_credentials(call.instance.environment)
@@ -64,9 +87,14 @@ def leave(call: Call) -> Steps:
         error = call.args[1] or call.error
         session.end_run(None if isinstance(error, SystemExit) and not error.code else error)
         runner_exit.watch()
+    elif call.args[1] is not None:
+        yield
+        _note_failed_start(call.args[1])
 
 
 def lead(call: Call) -> None:
+    global _unrecorded
+    _unrecorded = None
     if _starting is None:
         return
     from toil.version import baseVersion

@@ -12,6 +12,7 @@ _CWL = "otel_wf.engines.toil.cwl_hooks:"
 _WDL = "otel_wf.engines.toil.wdl_hooks:"
 _CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
 _HINTS = "otel_wf.engines.toil.hints:"
+_LABELS = "otel_wf.engines.toil.labels:"
 _CHAINS = "otel_wf.engines.toil.chaining:"
 _SUBMIT_THREADS = (
     ("toil.batchSystems.slurm", "SlurmBatchSystem.GridEngineThread"),
@@ -65,6 +66,17 @@ SEAMS: tuple[Seam, ...] = (
     ),
     Seam("cwltool.workflow", "WorkflowStep.__init__", _CWL + "name_tools", "CWL step names"),
     Seam("toil.cwl.cwltoil", "CWLJob.__init__", _CWL + "name_job", "CWL step names"),
+    Seam("toil.cwl.cwltoil", "main", _RUN + "run_runner", "runs that fail before their first job"),
+    Seam("toil.wdl.wdltoil", "main", _RUN + "run_runner", "runs that fail before their first job"),
+    Seam("toil.cwl.cwltoil", "CWLScatter.run", _LABELS + "scatter", "labels"),
+    Seam("toil.cwl.cwltoil", "makeJob", _LABELS + "make_cwl_shard", "labels"),
+    Seam("toil.cwl.cwltoil", "CWLNamedJob.__init__", _LABELS + "label_job", "labels"),
+    Seam("toil.cwl.cwltoil", "CWLScatter.__init__", _LABELS + "label_job", "labels"),
+    Seam("toil.cwl.cwltoil", "CWLLoop.__init__", _LABELS + "label_job", "labels", optional=True),
+    Seam("toil.wdl.wdltoil", "WDLScatterJob.run", _LABELS + "scatter", "labels"),
+    Seam("toil.wdl.wdltoil", "WDLSectionJob.create_subgraph", _LABELS + "make_wdl_shard", "labels"),
+    Seam("toil.wdl.wdltoil", "WDLBaseJob.__init__", _LABELS + "label_job", "labels"),
+    Seam("cwl_utils.expression", "do_eval", _CWL + "evaluate", "the text of a failed CWL expression"),
     Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
     Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),
     # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.

@@ -100,11 +100,10 @@ def parse_squeue(output: str) -> dict[str, JobStatus]:
     for cells in (line.split("|") for line in output.splitlines()):
         if len(cells) >= len(_SQUEUE.split()):
             reason, wait_status, restarts = (cell.strip() for cell in cells[9:12])
-            code = _number(wait_status)
             found[cells[0].strip()] = replace(
                 _status(cells),
                 reason=None if reason in ("None", "") else reason,
-                exit=None if code is None else f"0:{code & 127}" if code & 127 else f"{code >> 8 & 255}:0",
+                exit=_exit(wait_status),
                 requeues=_number(restarts) or 0,
             )
     return found
@@ -142,6 +141,13 @@ def _status(cells: list[str]) -> JobStatus:
         accelerators=_accelerators(resources) if node else None,
         cancelled_by=_user(canceller),
     )
+
+
+def _exit(text: str) -> str | None:
+    """From Slurm 23.02 it is "status:signal" already. Before, it is a raw wait status."""
+    if (code := _number(text)) is None:
+        return text if ":" in text else None
+    return f"0:{code & 127}" if code & 127 else f"{code >> 8 & 255}:0"
 
 
 def _accelerators(resources: str) -> str | None:

@@ -20,7 +20,7 @@ _LAST_QUERY_S, _LAST_LOOK_S = 5.0, 15.0
 # Reasons that waiting does not cure.
 _STUCK = (
     r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
-    r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held"
+    r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held|QOSMin|MaxMemPerLimit"
 )
 
 

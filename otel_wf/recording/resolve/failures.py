@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
+from otel_wf.diagnosis.phrases import disk_evidence, who
 from otel_wf.diagnosis.rules import diagnose, raised_in, reconsidered
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import with_incident
@@ -37,7 +38,7 @@ class UnsavedIncident(NamedTuple):
 
 
 def with_failure(span: Span, failure: Failure) -> Span:
-    return replace(span.with_attributes(failure.attributes()), error=failure.span_status)
+    return replace(span.without(attr.REASON).with_attributes(failure.attributes()), error=failure.span_status)
 
 
 def diagnosed(span: Span) -> Span:
@@ -77,10 +78,16 @@ class WorkerFailures:
         task, own = task.with_attributes(job_end), Failure.of(task.attributes)
         failure = reconsidered(own, Facts.of(task.attributes))
         if command and failure is not own:
+            failure = replace(
+                failure,
+                evidence=(*failure.evidence, f"{who(Facts.of(command.attributes))} was running then."),
+            )
             self._put(with_failure(command, failure))
         if task.flag(journal_only.IS_INFERRED):  # So that the reader can judge the link between the two.
             then = f"The task then raised {raised_in(Facts.of(task.attributes))}"
             failure = replace(failure, evidence=(*failure.evidence, then))
+        if disk := disk_evidence(Facts.of(task.attributes)):
+            failure = replace(failure, evidence=(*failure.evidence, disk))
         self._put(with_failure(task, failure))
 
     def of_killed_task(
@@ -88,7 +95,11 @@ class WorkerFailures:
     ) -> UnsavedIncident | None:
         below = [s for s in self._spans.values() if task.span_id in (s.text(attr.TASK_ID), s.parent_id)]
         cut = [span for span in below if attr.CLOSED_BY in span.attributes and span.span_id != task.span_id]
-        saving = {s.span_id for s in worker.drafts() if s.text(attr.INCIDENT_ID) and not s.flag(attr.HANDLED)}
+        saving = {
+            s.span_id
+            for s in worker.drafts()
+            if s.text(attr.INCIDENT_ID) and not (s.flag(attr.HANDLED) or s.flag(attr.HIDDEN))
+        }
         commands = [span for span in below if span.type == kinds.SUBPROCESS]
         unsaved = None
         if failed := next((span for span in commands if span.span_id in saving), None):
@@ -113,6 +124,11 @@ class WorkerFailures:
             self._put(failing_as(task, onto=span).with_attributes({attr.SECONDARY: is_other or None}))
         self._put(task)
         return unsaved
+
+    def as_secondary(self) -> None:
+        """The leader knows that another job's failure caused these."""
+        for span in [span for span in self._spans.values() if span.failed and not span.flag(attr.HANDLED)]:
+            self._put(span.with_attributes({attr.SECONDARY: True}))
 
     def of_stages(self) -> None:
         """Where a signal ended one of the programs seen inside a command."""

@@ -83,7 +83,8 @@ def final_before_its_job(execution: Execution) -> list[Span]:
     WorkerFailures(spans).of_stages()
     waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
     for span in spans.values():
-        is_open = span.failed and not (span.flag(attr.HANDLED) or Failure.of(span.attributes).is_crash)
+        is_settled = span.flag(attr.HANDLED) or span.flag(attr.HIDDEN) or Failure.of(span.attributes).is_crash
+        is_open = span.failed and not is_settled
         if span.type == kinds.SUBPROCESS and is_open:
             waiting.add(span.span_id)
     final = (span for span in spans.values() if waiting.isdisjoint((span.span_id, span.parent_id)))
@@ -135,6 +136,8 @@ def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, runni
         killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
         resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
     failures.of_stages()
+    if job.flag(attr.SECONDARY):
+        failures.as_secondary()
     resolved.spans = list(map(for_recording, spans.values()))
     return resolved
 
@@ -155,7 +158,7 @@ def _concluded(job: Span, tasks: Sequence[Span]) -> Span:
     if tasks and tasks[-1].failed:
         return failing_as(tasks[-1], onto=job)
     facts = {attr.JOB_STANDS_IN: True, attr.SIGNAL: signal_in(job.integer(attr.JOB_EXIT_CODE))}
-    return diagnosed(job.without(attr.CAUSE).with_attributes(facts))
+    return for_recording(diagnosed(job.without(attr.CAUSE).with_attributes(facts)))
 
 
 def _queue_span(job: Span) -> list[Span]:

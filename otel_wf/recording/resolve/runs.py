@@ -7,7 +7,7 @@ from typing import NamedTuple
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
-from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed
+from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed, for_recording
 from otel_wf.recording.resolve.jobs import Execution, Resolved, resolve_job, resolve_without_job
 from otel_wf.recording.span import Span
 
@@ -81,7 +81,7 @@ def resolve(facts: RunFacts) -> Iterator[Resolution]:
 def resolve_leaders_span(span: Span) -> Span:
     """A run's or a service's. A run that failed only through its jobs has no cause of its own."""
     has_cause = span.type == kinds.SERVICE or attr.EXCEPTION_TYPE in span.attributes
-    return diagnosed(span) if has_cause else span
+    return for_recording(diagnosed(span)) if has_cause else span
 
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:

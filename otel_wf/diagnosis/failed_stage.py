@@ -1,0 +1,179 @@
+"""Among the programs of a shell string: which failed first, and what it said."""
+
+import re
+import signal
+from collections.abc import Sequence
+from itertools import pairwise
+
+from otel_wf.conventions.causes import CRASH_SIGNALS
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.speakers import NEVER_SILENT, SHELLS_LINE, SURE, is_signed, speakers
+from otel_wf.diagnosis.stderr import Faults, Statement, faults_in
+from otel_wf.shell import command_line
+from otel_wf.shell.command_line import program_name
+from otel_wf.shell.grammar import SimpleCommand, simple_commands
+from otel_wf.shell.suspects import Suspect, stops_at_a_failure, suspects, values
+
+GREPS = ("grep", "egrep", "fgrep", "zgrep")
+_SAY_NO_SILENTLY = (*GREPS, "cmp", "diff")
+_READER_LEFT = r"(?i)broken ?pipe"
+_ABOUT_STDIN = r'"-"|\bstdin\b|standard input|(?:from|open|read) -(?::|$)'
+_STOPS_READING = r"head\b|[ez]?grep .*-\w*[qml]|sed .*\dq|[gm]?awk .*\bexit"
+_MOST_QUOTED = 3
+
+
+def stage_ends(facts: Facts) -> list[tuple[str, int]]:
+    """The programs whose end was seen, each with its status as Popen would give it."""
+    return [(name, int(status)) for status, name in (each.split(" ", 1) for each in facts.stage_ends)]
+
+
+def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
+    """One program where the run shows which, and otherwise all that it may have been."""
+    found = suspects(facts.arguments)
+    if _is_shells_own_failure(facts, found):
+        return [command_line.unwrapped(facts.arguments)[0]]
+    commands = simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
+    if facts.signal in CRASH_SIGNALS and commands and not commands[-1].is_piped:
+        return _programs(suspects(values(commands[-1])))  # The shell had become its last program.
+    ends = stage_ends(facts)
+    names = [program_name(each.program) for each in found]
+    passed = {name for name, status in ends if status == 0 and names.count(name) == 1}
+    passed -= {name for name, status in ends if status}
+    left = [each for each, name in zip(found, names, strict=True) if name not in passed] or found
+    if signal_name == "SIGPIPE":
+        return _cut_off(found) or _programs(left)
+    if signal_name is None:
+        return _by_their_words(facts, left) or _by_their_statuses(facts, left) or _programs(left)
+    return _programs(left)
+
+
+def quoted_lines(facts: Facts, culprit: str | None) -> tuple[list[str], str | None]:
+    """The lines that state the fault, and the last line if that is none of them."""
+    faults, found = _faults_of(facts, culprit), suspects(facts.arguments)
+    statements = [each for each in faults.statements if not re.search(_READER_LEFT, each.text)]
+    own = [s for s in statements if culprit in [program_name(word) for word in speakers(s, found)]]
+    if own and len(_programs(found)) > 1:
+        statements, faults = own, faults._replace(after=None)
+    statements = statements or list(faults.statements)
+    endings = [each for each in statements if each.language]
+    if endings and not re.search(r"CalledProcessError|exit (?:status|code)", endings[-1].text):
+        is_caused = endings[-1].text.startswith("Caused by") or "was the direct cause" in (facts.stderr or "")
+        last = statements.index(endings[-1])
+        return [each.text for each in statements[max(0, last - is_caused) : last + 1]], None
+    texts = list(dict.fromkeys(each.text for each in statements))
+    return texts[: _MOST_QUOTED - 1] + texts[_MOST_QUOTED - 1 :][-1:], faults.after
+
+
+def _faults_of(facts: Facts, culprit: str | None) -> Faults:
+    own = (faults_in(text) for name, text in _stage_logs(facts) if name == culprit)
+    return next((each for each in own if each.statements), None) or _faults(facts)
+
+
+def _faults(facts: Facts) -> Faults:
+    """Without the complaints of programs whose failure the script lets pass."""
+    commands = simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
+    names = {
+        is_forgiven: {program_name(values(c)[0]) for c in commands if c.is_forgiven == is_forgiven}
+        for is_forgiven in (True, False)
+    }
+    forgiven, lines = names[True] - names[False], (facts.stderr or "").split("\n")
+    return faults_in("\n".join(line for line in lines if not any(is_signed(line, name) for name in forgiven)))
+
+
+def _stage_logs(facts: Facts) -> list[tuple[str, str]]:
+    return [each.partition("\n")[::2] for each in facts.stage_logs]
+
+
+def _programs(found: Sequence[Suspect]) -> list[str]:
+    return list(dict.fromkeys(each.program for each in found))
+
+
+def _complaints(faults: Faults) -> list[Statement]:
+    """A stage whose reader has left says so, but has not failed first."""
+    return [each for each in faults.statements if not re.search(_READER_LEFT, each.text)]
+
+
+def _by_their_words(facts: Facts, found: Sequence[Suspect]) -> list[str]:
+    logged = {name for name, text in _stage_logs(facts) if _complaints(faults_in(text))}
+    by_log = [each for each in found if program_name(each.program) in logged]
+    faults = _faults(facts)
+    said = [(each, who) for each in _complaints(faults) if (who := speakers(each, found))]
+    unlogged = [(s, who) for s, who in said if not any(s.text in text for _, text in _stage_logs(facts))]
+    if by_log and not unlogged:
+        return [next(each.program for each in by_log if each.pipe == by_log[-1].pipe)]
+    if not said:
+        return speakers(Statement(faults.after), found) if faults.after else []
+    # The script ended in the pipe of the last to speak. Within that, the first to speak failed first.
+    pipes = {each.pipe for each in found if each.program in said[-1][1]}
+    last = [each for each in found if each.pipe in pipes]
+    said = [(each, who) for each, _ in said if (who := speakers(each, last))]
+    first, who = said[0]
+    if len(who) > 1:  # A library's line comes just before that of the program that called it.
+        who = next((later for _, later in said if len(later) == 1 and later[0] in who), who)
+    if faults.before and len(who) == 1 and re.search(_ABOUT_STDIN, first.text):
+        earlier = _programs(last)[: _programs(last).index(who[0])]
+        return [word for word in earlier if program_name(word) not in NEVER_SILENT] + who
+    return who
+
+
+def _by_their_statuses(facts: Facts, found: Sequence[Suspect]) -> list[str]:
+    """For a command that said nothing: only a program that can fail in silence has."""
+    failed = {name for name, status in stage_ends(facts) if status not in (0, -signal.SIGPIPE)}
+    cleared = NEVER_SILENT if facts.stderr_seen else SURE
+    words = _programs(found)
+    silent = [w for w in words if program_name(w) not in cleared or program_name(w) in failed]
+    said_no = [w for w in words if program_name(w) in _SAY_NO_SILENTLY and facts.exit_code == 1]
+    left = [word for word in words if word in silent or word in said_no]
+    return left[:1] if left and program_name(left[0]) in failed else left
+
+
+def _cut_off(found: Sequence[Suspect]) -> list[str]:
+    """With pipefail, the status is that of the stage just before the one that stopped reading."""
+    pairs = pairwise(found)
+    cut = [
+        a
+        for a, b in pairs
+        if a.pipe == b.pipe and re.match(_STOPS_READING, " ".join((program_name(b.program), *b.words[1:])))
+    ]
+    return _programs(cut)
+
+
+def _is_shells_own_failure(facts: Facts, found: Sequence[Suspect]) -> bool:
+    shell = command_line.unwrapped(facts.arguments)
+    commands = simple_commands(command_line.script_of(shell) or "")
+    if not commands:
+        return False
+    if (
+        facts.signal is not None
+    ):  # For a child's signal it would give 128+N, unless it has become its last program.
+        return command_line.is_built_in(values(commands[-1]))
+    exits = [index for index, each in enumerate(commands) if values(each) == ["exit", str(facts.exit_code)]]
+    if len(commands) - 1 in exits and _stands_alone(commands, shell):
+        return True
+    faults = _faults(facts)
+    echoed = [" ".join(values(each)[1:]) for each in commands if values(each)[0] in ("echo", "printf")]
+    complaints = [each for each in _complaints(faults) if not _is_echoed(each.text, echoed)]
+    if complaints:
+        about = re.match(rf"{SHELLS_LINE}(.*?)(?::|$)", complaints[0].text)
+        return bool(about and about[1] not in _programs(found) and facts.exit_code in (1, 2, 127))
+    if not exits:
+        return False
+    passed = {name for name, status in stage_ends(facts) if status == 0}
+    cleared = passed | (NEVER_SILENT if facts.stderr_seen else SURE)
+    before_or = [commands[i - 1] for i in exits if i and commands[i].after_or]
+    if any(not command_line.is_built_in(values(each)) for each in before_or):
+        return False  # As in `tool || exit 1`.
+    is_its_line = any(_is_echoed(line, echoed) for line in (facts.stderr or "").splitlines()[-1:])
+    others = {program_name(each.program) for each in found} - cleared
+    return is_its_line or not others or facts.exit_code not in (1, 2)
+
+
+def _stands_alone(commands: Sequence[SimpleCommand], shell: Sequence[str]) -> bool:
+    """Whether the last command runs, whatever the others have done."""
+    is_whole_statement = len(commands) == 1 or commands[-2].statement != commands[-1].statement
+    return is_whole_statement and not stops_at_a_failure(shell)
+
+
+def _is_echoed(line: str, echoed: Sequence[str]) -> bool:
+    starts = (re.split(r"[$%`\\]", text)[0].strip() for text in echoed)
+    return any(len(start) > 3 and line.startswith(start) for start in starts)

@@ -1,0 +1,188 @@
+"""Why a tool failed, from the lines that state its fault. A reason is one row; the first that fits wins."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failed_stage import GREPS
+from otel_wf.diagnosis.phrases import memory_advice
+from otel_wf.diagnosis.stderr import own_lines
+from otel_wf.units import MIB, format_size, parse_size
+
+TRUNCATED_INPUT, NO_MATCH = "truncated_input", "no_match"
+ALLOCATION_WORDS = (
+    r"(?i)(?:can ?not|couldn't|could not|unable to|failed to) allocate|out of memory|memory exhausted"
+    r"|memory allocation (?:of \d+ bytes )?failed|(?:m|c|re)alloc(?:\(\))?:? failed"
+    r"|CU\w+_ALLOC_FAILED|OOM when allocating"
+)
+_HEAPS_SHARE = 0.75  # Of the request. The runtime needs the rest for itself.
+_HEAP_FLAG = r"(-Xmx|--max[-_]old[-_]space[-_]size=)(\d+)([kKmMgGtT]?)"
+_LAST_LINES = 12
+
+
+class Reason(NamedTuple):
+    name: str
+    said: str  # Its groups fill the advice in.
+    advice: str | Callable[[Facts], str]
+    unless: str = "$^"  # Anywhere in the last lines.
+
+
+def _raise_the_heap(facts: Facts) -> str:
+    flags = re.findall(_HEAP_FLAG, " ".join((*facts.arguments, facts.heap_options or "")))
+    is_node, request = any("JavaScript" in line for line in facts.said), facts.requested_memory_bytes or 0
+    spelling = "--max-old-space-size={}" if is_node else "-Xmx{}m"
+    had = parse_size(flags[-1][1] + (flags[-1][2] or ("m" if is_node else "")), kilo=1024) if flags else 0
+    wanted = max(2 * (had or max(facts.peak_rss_bytes or 0, 512 * MIB)), int(_HEAPS_SHARE * request))
+    flag = spelling.format(math.ceil(wanted / MIB))
+    change = f"Raise {''.join(flags[-1])} to {flag}" if flags else f"Give it a larger heap, with {flag}"
+    if not request:
+        return f"{change}."
+    if wanted <= _HEAPS_SHARE * request:
+        return f"{change}. That fits the memory request, which can stay."
+    return f"{change}, and ask for {format_size(math.ceil(wanted / _HEAPS_SHARE))} to hold it."
+
+
+def _allow_the_allocation(facts: Facts) -> str:
+    if limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", " ".join(facts.arguments)):
+        return f"Raise or remove `{limit[0]}`, under which it ran."
+    return f"{memory_advice(facts)} If it asked for an absurd size, suspect its input instead."
+
+
+_REASONS = (
+    Reason(
+        "bad_interpreter",
+        r"Windows line ends|\\r.?: (?:command not found|No such|not found)|(?:\^M|\r): bad interpreter"
+        r"|\$'[^']*\\r'|\r: (?:invalid option|not found)",
+        r"Save the script with Unix line ends: sed -i 's/\r$//' SCRIPT.",
+    ),
+    Reason(
+        "bad_interpreter",
+        r"names the interpreter (.+), which|(\S+): bad interpreter",
+        "Point the script's first line at an interpreter that the node has, in place of {}.",
+    ),
+    Reason(
+        "not_executable",
+        r"^(.+) may not be executed",
+        "Allow it with chmod +x {}, or start it through its interpreter.",
+    ),
+    Reason(
+        "missing_library",
+        r"version .((?:GLIBC|CXXABI)\w*_[\d.]+). not found",
+        "It was built for a newer system, with {}. Build it on this one, or run it in a container.",
+    ),
+    Reason(
+        "missing_library",
+        r"([^\s:]+): cannot open shared object file|Error loading shared library ([^\s:]+)"
+        r"|no (\S+) in java\.library",
+        "Load the module that has {}, or add its folder to LD_LIBRARY_PATH.",
+    ),
+    Reason(
+        "missing_module",
+        r"No module named '?([\w.]+)|install the ([\w:]+) module|(\S+) in @INC(?! \(you may)"
+        r"|no package called .([\w.]+)|Cannot find (?:module|package) '([^./][^']*)'"
+        r"|(?:ClassNotFoundException|NoClassDefFoundError): ([\w./$]+)",
+        "Install {} for the interpreter that the job uses, or activate the environment that has it.",
+    ),
+    Reason(
+        "gpu_memory",
+        r"(?i)(?:CUDA|HIP|GPU)\W+(?:error\W+)?out.of.memory|cudaErrorMemoryAllocation|CU\w+_ALLOC_FAILED"
+        r"|OOM when allocating tensor.*GPU",
+        "The GPU's memory ran out, not the node's. Use a smaller batch or a larger GPU; the memory request "
+        "can stay.",
+    ),
+    Reason("heap_limit", r"Java heap space|GC overhead limit|JavaScript heap out of memory", _raise_the_heap),
+    Reason(
+        "allocation_failed", f"{ALLOCATION_WORDS}|bad_alloc|MemoryError", _allow_the_allocation, "OutOfMemory"
+    ),
+    Reason(
+        "open_files",
+        r"(?i)too many open files|EMFILE",
+        "Raise the limit before the command, with ulimit -n $(ulimit -Hn), or give it fewer files at once.",
+    ),
+    Reason(
+        "stale_handle",
+        r"(?i)stale (?:NFS )?file handle",
+        "Another host replaced or removed a file while it was open. Run it again, and keep other jobs off "
+        "that file.",
+    ),
+    Reason(
+        "quota",
+        r"(?i)disk quota exceeded",
+        "Your quota of bytes or files is spent, though the disk may have room. Delete files there, or write "
+        "elsewhere.",
+    ),
+    Reason(
+        "image_pull",
+        r"(?i)pull access denied|manifest (?:for \S+ not found|unknown)|toomanyrequests|no such image"
+        r"|unable to (?:find image|handle docker://)|failed to (?:pull|resolve reference)|ImageNotFound"
+        r"|(?:docker|podman|singularity|apptainer)\W+pull\b.*non-zero",
+        "Check the image's name and tag, and pull it once from a host that reaches its registry.",
+    ),
+    Reason(
+        "missing_index",
+        r"fail to locate the index",
+        "Make it with `bwa index REFERENCE`, and give its files to the task beside the reference.",
+    ),
+    Reason(
+        "missing_index",
+        r"(?i)(?:could not|couldn't|cannot|can't|failed to|unable to) (?:load|open|find|locate|read)\b"
+        r".{0,20}\bindex\b(?!\.)|only works for indexed|(?:is|are) not indexed|(?:requires?|without) an index"
+        r"|\bindex(?: file)? .{0,80}(?:not found|does not exist|is required|is missing)"
+        r"|\.(?:[bfc]r?ai|tbi|csi|dict)\b.{0,20}(?:does not exist|no such file)"
+        r"|no such file.{0,200}\.(?:[bf]ai|tbi)\b",
+        "Index the file (samtools index or faidx, bcftools index, tabix), and give the index to the task "
+        "beside it.",
+        unless=r"fai_build3?\w*\] (?:Failed to open|Different|Format)",
+    ),
+    Reason(
+        "unsorted_input",
+        r"(?i)unsorted (?:positions|input|file)|not (?:(?:coordinate|position|properly)[- ])?sorted"
+        r"|out.of.order|blocks not continuous|not in sorted order|: disorder:|must be (?:\w+ )?sorted"
+        r"|Coordinate sorted, require grouped|NO_COOR reads not in a single block",
+        "Sort the input first, in the order that the tool expects (samtools sort, bcftools sort, or sort).",
+    ),
+    Reason(
+        TRUNCATED_INPUT,
+        r"(?i)unexpected end of (?:file|input|zlib|gzip|stream)|EOF marker|premature (?:end|EOF)|short read"
+        r"|\btruncated\b|ended before the end-of-stream|Unexpected EOF in archive|file ends unexpectedly",
+        "An input ends too early. Make or fetch it again; running only this task again will not help.",
+        unless=r"sam_parse|parse_cigar|aux_parse|[Pp]arse error|[Ss]yntax ?[Ee]rror",
+    ),
+    Reason(
+        "missing_input",
+        r"(?i)no such file|FileNotFoundException|NoSuchFileException|ENOENT|Missing input files"
+        r"|(?:file|input|path)\b.{0,200}(?:does(?: not|n't) exist|not found)|unable to access jarfile"
+        r"|Missing required (?:secondary|input)|could not find .{0,300} at any of|^SystemExit: .*required",
+        "Check the path, and that the file is an input of this task or step, so that it is there in time.",
+        unless=r"(?i)(?:cannot|can't|could not|failed to|unable to) (?:create|write|touch)|for writing|: cd: "
+        r"|output (?:file|dir|fo)|open\(.*, *['\"][wax]b?['\"]|FileOutputStream|Cannot run program",
+    ),
+)
+
+
+def reason_for(facts: Facts) -> tuple[str, str] | None:
+    """Its name, and the next step."""
+    ending = "\n".join(own_lines(facts.stderr)[-_LAST_LINES:] or (facts.stack_trace or "").splitlines()[-4:])
+    lines = list(filter(None, (facts.program_fault, *facts.said)))
+    for reason in _REASONS:
+        found = next(filter(None, (re.search(reason.said, line) for line in lines)), None)
+        if found and not re.search(reason.unless, ending) and not _is_about_an_output(reason, found, facts):
+            filled = next(filter(None, found.groups()), "")
+            advice = reason.advice(facts) if callable(reason.advice) else reason.advice.format(filled)
+            return reason.name, advice
+    if facts.program in GREPS and facts.exit_code == 1 and not facts.said:
+        return (
+            NO_MATCH,
+            "If finding nothing is fine here, write { grep ... || test $? = 1; }. Otherwise check its input.",
+        )
+    return None
+
+
+def _is_about_an_output(reason: Reason, found: re.Match[str], facts: Facts) -> bool:
+    """A missing folder for an output gives the same words as a missing input."""
+    outputs = re.findall(
+        r"(?:>|\s-o|\s--out\S*?|\btee)[ =]+['\"]?([^\s'\";|&]+/[^\s'\";|&]+)", " ".join(facts.arguments)
+    )
+    return reason.name == "missing_input" and any(path in found.string for path in outputs)

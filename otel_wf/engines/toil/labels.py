@@ -1,0 +1,104 @@
+"""Labels the jobs of a CWL or WDL scatter with what tells them apart. Their own jobs inherit the label."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from otel_wf.capture.task import current_task
+from otel_wf.conventions import attributes as attr
+from otel_wf.engines.toil.descriptions import LABEL_STAMP
+from otel_wf.hooks import Call, Steps
+from otel_wf.text import one_line
+
+_MOST_FIELDS = 20
+_LONGEST = 100
+_NAMES_A_SAMPLE = r"(?i)sample|name|(?:^|[_.])id$"
+
+
+class _Shard(NamedTuple):
+    fields: dict[str, str]
+    descriptions: list[Any]
+
+
+_shards: list[_Shard] | None = None  # Of the scatter that is running.
+_cwl_keys: list[str] = []
+_making: _Shard | None = None
+
+
+def label_job(call: Call) -> Steps:
+    yield
+    if call.error is None and (task := current_task()) is not None:
+        setattr(call.instance.description, LABEL_STAMP, task.span.text(attr.LABEL))
+        if _making is not None:
+            _making.descriptions.append(call.instance.description)
+
+
+def scatter(call: Call) -> Steps:
+    global _shards
+    if (task := current_task()) is None:
+        return
+    keys = call.instance.step.tool["scatter"] if hasattr(call.instance, "step") else []
+    _cwl_keys[:] = [re.split(r"[#/]", key)[-1] for key in ([keys] if isinstance(keys, str) else keys)]
+    shards: list[_Shard] = []
+    _shards = shards
+    yield
+    _shards, outer = None, task.span.text(attr.LABEL)
+    for shard, own in zip(shards, telling_apart([shard.fields for shard in shards]), strict=True):
+        label = one_line(task.worker.redactor.text(",".join(filter(None, (outer, own)))), _LONGEST)
+        for description in shard.descriptions:
+            setattr(description, LABEL_STAMP, label or None)
+
+
+def make_cwl_shard(call: Call) -> Steps:
+    if _shards is not None:
+        yield from _make({key: call.argument("jobobj").get(key) for key in _cwl_keys})
+
+
+def make_wdl_shard(call: Call) -> Steps:
+    if _shards is not None and (index := call.argument("subscript")) is not None:
+        node, known = call.instance._scatter, call.argument("environment")
+        value = call.argument("local_environment").get(node.variable)
+        counted = re.fullmatch(r"range\(length\(([\w.]+)\)\)", str(node.expr))
+        if counted and (array := known.get(counted[1])) is not None:  # The index stands for that element.
+            value = array.value[index]
+        yield from _make({node.variable: None if value is None else value.json})
+
+
+def telling_apart(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """For each row, the values of as few fields as tell it from the others."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    ranked = sorted(names, key=lambda name: not re.search(_NAMES_A_SAMPLE, name))
+    chosen: list[str] = []
+
+    def distinct(fields: Sequence[str]) -> int:
+        return len({tuple(map(row.get, fields)) for row in rows})
+
+    while ranked:
+        best = max(ranked, key=lambda name: distinct([*chosen, name]))
+        if chosen and distinct([*chosen, best]) == distinct(chosen):
+            break
+        chosen.append(best)
+    return [",".join(row[name] for name in names if name in chosen and name in row) for row in rows]
+
+
+def _make(values: Mapping[str, Any]) -> Steps:
+    global _making
+    _making = _Shard(dict(islice(_fields(values, ""), _MOST_FIELDS)), [])
+    if _shards is not None:
+        _shards.append(_making)
+    yield
+    _making = None
+
+
+def _fields(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping) and value.get("class") in ("File", "Directory"):
+        yield name, value.get("basename") or os.path.basename(unquote(value.get("location", "")))
+    elif isinstance(value, Mapping | list):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _fields(inner, f"{name}.{key}")
+    elif value is not None:
+        is_path = isinstance(value, str) and re.match(r"/|[a-z][a-z0-9]+:\S*(?:/|%2F)", value)
+        yield name, os.path.basename(unquote(value).rstrip("/")) if is_path else str(value)
