@@ -52,6 +52,18 @@ tests:
     alert_rule_test:
       - {eval_time: 80m, alertname: WorkflowSubprocessFailed, exp_alerts: *crashed}
 
+  - name: a crash that its command's status hid
+    interval: 1m
+    input_series:
+      - {series: 'wf_failure_latest_seconds{wf_span_type="hidden", wf_run_id="r", wf_workflow_name="exome", wf_step_name="align", wf_failure_program="bwa", wf_trace_id="ab12", error_type="crash"}', values: "0"}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: WorkflowSubprocessFailed}
+      - eval_time: 1m
+        alertname: WorkflowHiddenCrash
+        exp_alerts:
+          - exp_labels: {severity: critical, wf_span_type: hidden, wf_run_id: r, wf_workflow_name: exome, wf_step_name: align, wf_failure_program: bwa, wf_trace_id: ab12, error_type: crash}
+            exp_annotations: {summary: "bwa died (crash) in step align of exome, and its task went on with what it had written", trace: *trace, why: *why, replay: ""}
+
   - name: a failed run
     interval: 1m
     input_series:

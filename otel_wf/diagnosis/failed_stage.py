@@ -35,6 +35,8 @@ def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
     commands = simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
     if facts.signal in CRASH_SIGNALS and commands and not commands[-1].is_piped:
         return _programs(suspects(values(commands[-1])))  # The shell had become its last program.
+    if _is_launched_java(facts, found):
+        return ["java"]
     ends = stage_ends(facts)
     names = [program_name(each.program) for each in found]
     passed = {name for name, status in ends if status == 0 and names.count(name) == 1}
@@ -127,6 +129,16 @@ def _by_their_statuses(facts: Facts, found: Sequence[Suspect]) -> list[str]:
     return left[:1] if left and program_name(left[0]) in failed else left
 
 
+def _is_launched_java(facts: Facts, found: Sequence[Suspect]) -> bool:
+    """Many tools are a small script around a JVM."""
+    is_seen = any(program_name(each.partition(" ")[2]) == "java" for each in facts.programs_seen)
+    return (
+        is_seen
+        and len(found) == 1
+        and any(each.language == "java" for each in _faults(facts).statements[-1:])
+    )
+
+
 def _cut_off(found: Sequence[Suspect]) -> list[str]:
     """With pipefail, the status is that of the stage just before the one that stopped reading."""
     pairs = pairwise(found)
@@ -154,7 +166,11 @@ def _is_shells_own_failure(facts: Facts, found: Sequence[Suspect]) -> bool:
     echoed = [" ".join(values(each)[1:]) for each in commands if values(each)[0] in ("echo", "printf")]
     complaints = [each for each in _complaints(faults) if not _is_echoed(each.text, echoed)]
     if complaints:
-        about = re.match(rf"{SHELLS_LINE}(.*?)(?::|$)", complaints[0].text)
+        sourced = [
+            values(each)[1] for each in commands if values(each)[0] in (".", "source") and each.words[1:]
+        ]
+        start = "|".join((SHELLS_LINE, *(rf"{re.escape(name)}: line \d+: " for name in sourced)))
+        about = re.match(rf"(?:{start})(.*?)(?::|$)", complaints[0].text)
         return bool(about and about[1] not in _programs(found) and facts.exit_code in (1, 2, 127))
     if not exits:
         return False

@@ -14,8 +14,8 @@ SURE = frozenset(
 _HTSLIB = frozenset({"samtools", "bcftools", "tabix", "bgzip"})
 # These never fail in silence, and begin what they say with their name.
 SIGNING = SURE | frozenset(
-    "awk basename bgzip bzcat bzip2 chmod comm cp dd egrep find gawk grep gunzip gzip join jq ln ls mawk mktemp mv "  # noqa: SIM905
-    "paste sed split tar unzip xz xzcat zcat zgrep zstd zstdcat".split()
+    "awk basename bgzip bzcat bzip2 chmod comm cp dd egrep find gawk grep gunzip gzip join jq ln ls mawk "  # noqa: SIM905
+    "mktemp mv paste sed split tar unzip xz xzcat zcat zgrep zstd zstdcat".split()
 )
 NEVER_SILENT = SIGNING | _HTSLIB | {"bwa"}
 _SIGNS_AS = {

@@ -21,7 +21,7 @@ _TRAILER = (
     r"|BEGIN failed|Compilation failed in require|Execution of .* aborted|.* had compilation errors"
     r"|Try .*--help|Try `|Run .*(?:--help|last_trace)|Node\.js v|note: run with|[-*=#^ }]+$"
     r"|\[main\] (?:Version|CMD|Real time)|terminate called|The above exception was|Require stack:|- /"
-    r"|(?i:.{0,60}(?:elapsed|total|wall|run) ?time\b|.{0,40}\b(?:exiting|aborting|cleaning up)\W*$)"
+    r"|(?i:.{0,60}(?:elapsed|total|wall|run) ?time\b|[^:]{0,40}\b(?:exiting|aborting|cleaning up)\W*$)"
     r"|Runtime\.totalMemory|tar: (?:Exiting with|Error is not rec|Child returned)|\++ \S"
 )
 _USAGE = r"(?i)\s*(?:usage|program|about|synopsis)\s*:"

@@ -62,6 +62,8 @@ def programs(argv: Sequence[str], *, quickly: bool = False) -> list[str]:
 
 def is_built_in(words: Sequence[str]) -> bool:
     """Or has a name that only the shell knows, and so is nothing that could be named."""
+    if list(words) == ["exec"]:  # It only redirects.
+        return True
     return words[0] in _BUILT_IN or words[0].startswith("-") or bool(re.match(r"[$`][^/]*$", words[0]))
 
 

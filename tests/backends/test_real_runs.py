@@ -289,6 +289,14 @@ def test_a_killed_worker_and_an_exception_have_their_own_alerts(stack, workspace
     assert sorted(alerts_of(stack, run_id)) == ["WorkflowJobLost", "WorkflowRunFailed", "WorkflowTaskFailed"]
 
 
+def test_a_hidden_crash_in_a_run_that_passes_has_its_own_alert(stack, workspace):
+    body = """def root(job): subprocess.run(["bash", "-c", "sh -c 'sleep 1; kill -SEGV $$' | sort"], check=True)"""
+    workspace.toil(body, env={"TOIL_OTEL_ENDPOINT": stack.url("http")})
+    run_id = workspace.recording().info.id
+    stack.wait_for_end(run_id)
+    assert sorted(alerts_of(stack, run_id)) == ["WorkflowHiddenCrash"]
+
+
 @pytest.mark.parametrize("stop", [os.kill, os.killpg])
 def test_a_run_that_is_stopped_by_sigterm_raises_no_alert(stack, workspace, stop):
     command = workspace.toil_command(

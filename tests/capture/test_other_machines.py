@@ -16,12 +16,19 @@ from types import SimpleNamespace as Record
 
 class NVMLError(Exception): pass
 def nvmlInit(): pass
-def nvmlDeviceGetCount(): return 2
-def nvmlDeviceGetHandleByIndex(index): return index
+def nvmlDeviceGetCount(): return 3
+def nvmlDeviceGetHandleByIndex(index):
+    if index == 0: raise NVMLError  # Another job's.
+    return ["whole", "divided"][index - 1]
+def nvmlDeviceGetMaxMigDeviceCount(card): return 7 if card == "divided" else 0
+def nvmlDeviceGetMigDeviceHandleByIndex(card, index):
+    if index != 3: raise NVMLError
+    return "instance"
 def nvmlDeviceGetComputeRunningProcesses(device):
+    if device == "divided": raise NVMLError
     return [Record(pid=os.getpid(), usedGpuMemory=2**30), Record(pid=1, usedGpuMemory=2**35)]
 def nvmlDeviceGetProcessUtilization(device, since):
-    if device: raise NVMLError
+    if device != "whole": raise NVMLError
     return [Record(pid=pid, smUtil=use, timeStamp=since + 1) for pid, use in ((os.getpid(), 40), (1, 55))]
 """
 
@@ -50,6 +57,11 @@ def test_without_proc_psutil_gives_cpu_and_memory_and_io_is_null(workspace):
 @pytest.mark.parametrize(
     ("membership", "environ", "expected"),
     [
+        (
+            "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_batch/user/task_0",
+            {"SLURM_JOB_ID": "77", "SLURM_JOB_SLUID": "sEKNKTV3WPV500"},
+            "/c/system.slice/slurmstepd.scope/sEKNKTV3WPV500",
+        ),
         (
             "0::/system.slice/slurmstepd.scope/job_77/step_batch/user/task_0",
             {"SLURM_JOB_ID": "77"},

@@ -26,6 +26,9 @@ def eats(job):
 def dawdles(job):
     time.sleep(300)
 
+def follows(job):
+    subprocess.run(["tail", "-f", job.fileStore.getLocalTempFile()], check=True)
+
 def stay_once(job, name):
     if mark(name) == 1:
         time.sleep(300)
@@ -39,7 +42,7 @@ def has_no_path(job): pass
 def is_held(job): pass
 
 def root(job):
-    for step in (loses_node, moves_on, is_requeued, is_cancelled, dawdles, eats, crashes, has_no_log,
+    for step in (loses_node, moves_on, is_requeued, is_cancelled, dawdles, follows, eats, crashes, has_no_log,
                  has_no_path, is_held):
         job.addChildJobFn(step)
 """
@@ -49,6 +52,7 @@ route = [
     {step = "moves_on", partition = "gpu", args = ["--requeue", "--time=30"]},
     {step = "is_requeued", partition = "short", args = ["--requeue"]},
     {step = "dawdles", partition = "short", args = ["--time=1"]},
+    {step = "follows", partition = "short", args = ["--time=1"]},
     {step = "has_no_log", partition = "isolated"},
     {step = "has_no_path", partition = "short", args = ["--export=NONE"]},
     {step = "is_held", partition = "short", args = ["--time=2:00:00"]},
@@ -104,6 +108,7 @@ def test_each_failure_is_named_in_why_and_on_its_span(run):
         "crashes": "crash",
         "eats": "out_of_memory",
         "dawdles": "time_limit",
+        "follows": "time_limit",
         "is_cancelled": "cancelled",
         "is_held": "cancelled",
         "loses_node": "node_lost",
@@ -185,3 +190,21 @@ def test_a_refusal_is_told_at_once_and_jobs_stopped_with_the_run_are_no_fault_of
     assert why["greedy"]["cause"] == "submit_rejected"
     assert "Memory specification can not be satisfied" in told(why["greedy"])
     assert why["bystander"]["evidence"] == ["The run was stopped before this job had finished."]
+
+
+def test_a_tool_that_runs_at_the_time_limit_is_named_and_replays(run):
+    entry = run.why["follows"]
+    assert entry["program"] == "tail" and entry["commands"] == [f"otel-wf replay {entry['incident']}"]
+    (command,) = [span for span in run.workspace.spans("subprocess") if span.name == "tail"]
+    assert (command.text(attr.CAUSE), command.flag(attr.HANDLED)) == ("time_limit", False)
+    assert "tail -f /" in run.workspace.cli("replay", entry["incident"], "--no-run").stderr
+
+
+def test_a_leader_in_a_slurm_job_keeps_the_figures_of_the_workers_beside_it(slurm):
+    workspace = slurm.workspace()
+    body = "def root(job): subprocess.run('head -c 50M /dev/zero | gzip > /dev/null', shell=True)"
+    line = " ".join(map(str, workspace.toil_command(body)))
+    workspace.run("sbatch", "--wait", "--partition=short", "--mem=500M", "--wrap", line)
+    (task,) = workspace.json("tasks")
+    assert task["cpu_s"] > 0.1 and task["read_bytes"] > 10**8 and task["peak_memory_bytes"] > 10**7
+    assert (task["batch_id"], task["cgroup_peak_bytes"], task["usage_note"]) == (None, None, None)

@@ -7,6 +7,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import reconsidered
+from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.schedulers.slurm import merged, parse_sacct, parse_squeue
 from otel_wf.leader.schedulers.watch import pause_s
 from otel_wf.recording.resolve.failures import diagnosed
@@ -80,3 +81,29 @@ def test_a_gpu_list_from_the_users_shell_is_not_an_assignment():
     environment = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0"}
     assert attr.BATCH_ACCELERATORS not in scheduler_facts(environment)
     assert scheduler_facts({**environment, "SLURM_JOB_GPUS": "2,3"})[attr.BATCH_ACCELERATORS] == "gpu:2"
+
+
+@pytest.mark.parametrize(
+    ("printed", "exit"), [("53", "0:53"), ("0:53", "0:53"), ("768", "3:0"), ("3:0", "3:0")]
+)
+def test_squeues_exit_code_is_read_as_any_version_prints_it(printed, exit):
+    assert parse_squeue(f"7|FAILED|long|n1|1|2|3|1:00|cpu=1|None|{printed}|0|")["7"].exit == exit
+
+
+def test_page_cache_in_slurms_peak_makes_no_kill_one_for_memory():
+    facts = {attr.SIGNAL: "SIGKILL", attr.REQUEST_MEMORY: 2**30}
+    assert diagnosed(failed("job", status("FAILED", "0:9"), **facts)).text(attr.CAUSE) == "out_of_memory"
+    assert (
+        diagnosed(failed("job", status("FAILED", "0:9"), **facts, **{attr.OOM_KILLS: 0})).text(attr.CAUSE)
+        == "killed"
+    )
+
+
+def test_lsfs_verdict_is_found_in_stdout_beside_a_stderr(tmp_path):
+    (tmp_path / "err").write_text("User defined signal 2\n")
+    (tmp_path / "out").write_text(
+        "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + "usage\n" * 23
+    )
+    paths = {attr.BATCH_STDERR_PATH: str(tmp_path / "err"), attr.BATCH_STDOUT_PATH: str(tmp_path / "out")}
+    job = Span("t", "s", None, "a", 0, 1, {attr.SPAN_TYPE: "job", **paths}, error="failed")
+    assert diagnosed(job.with_attributes(batch_log_facts(job))).text(attr.CAUSE) == "time_limit"

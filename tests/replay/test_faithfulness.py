@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.incidents.crashing import fingerprint
+from tests.support.containers import nobodys_workspace, public_folder
 
 TOOL = '#!/bin/sh\nif grep -q BAD "$@"; then echo partial; exit 7; fi\n'
 SAME = "The same failure as in the run: exit 7."
@@ -193,3 +194,18 @@ def test_the_same_status_for_want_of_an_unsaved_file_is_not_the_same_failure(wor
     with (workspace.path / "log").open("w") as log:
         name = record(workspace, "make", status=2, stderr=log)
     assert "Inconclusive: it misses a file that the run had" in replays(workspace, name, status=2)[0]
+
+
+def test_a_folder_that_could_not_be_written_cannot_be_in_the_replay():
+    folder = public_folder()
+    workspace = nobodys_workspace(folder)
+    workspace.run("sh", "-c", "mkdir ref && echo '>c' > ref/g.fa && chmod 555 ref")
+    workspace.cli("exec", "--", "cp", "ref/g.fa", "ref/g.fa.copy", status=1)
+    (incident,) = workspace.json("incidents")
+    assert "The same failure" in workspace.cli("replay", incident["id"], status=1).stderr
+    workspace.cli("pack", incident["id"], "-o", "pack.tar.gz")
+    assert (
+        "denied"
+        in workspace.run("sh", "-c", "tar xf pack.tar.gz && sh incident-*/replay.sh", status=1).stderr
+    )
+    shutil.rmtree(folder)

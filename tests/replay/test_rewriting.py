@@ -143,3 +143,21 @@ def test_the_usual_substitutions_do_not_hide_a_container():
     script = "docker run -u $(id -u):$(id -g) -v $(pwd):/data image tool $(pwd)"
     container, _ = parse_container(["sh", "-c", script], "/job")
     assert (container.mounts, container.command) == ((Mount("/job", "/data"),), ("tool", "$(pwd)"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "podman run --replace --env-host -v /a:/b image tool",
+        "apptainer exec --cpuset-cpus 0-3 --memory-swap 1G -B /a:/b image tool",
+        "docker run -itv /a:/b image tool",
+        "docker run -itv/a:/b image tool",
+    ],
+)
+def test_options_with_and_without_a_value_are_told_apart(line):
+    container = parse_container(line.split(), "/")[0]
+    assert (container.image, container.command, container.mounts) == (
+        "image",
+        ("tool",),
+        (Mount("/a", "/b"),),
+    )

@@ -1,0 +1,175 @@
+"""Labels, inputs that another task spoilt, expressions, and runs that fail before their first job."""
+
+import json
+import sys
+
+import pytest
+
+from otel_wf.engines.toil.labels import telling_apart
+from tests.support.containers import IMAGE
+from tests.support.workspace import BIN, QUICK
+
+
+def tool(script, **inputs):
+    bound = {name: {"type": kind, "inputBinding": {}} for name, kind in inputs.items()}
+    made = {"made": {"type": "File?", "outputBinding": {"glob": "r.gz"}}}
+    return {
+        "class": "CommandLineTool",
+        "baseCommand": ["bash", "-c", script],
+        "inputs": bound,
+        "outputs": made,
+    }
+
+
+def flow(steps, **inputs):
+    steps = {name: {"in": {}, "out": [], **step} for name, step in steps.items()}
+    return {"class": "Workflow", "inputs": inputs, "outputs": {}, "steps": steps}
+
+
+def run_cwl(workspace, document, *arguments, **how):
+    features = ("ScatterFeature", "SubworkflowFeature", "InlineJavascript")
+    whole = {
+        "cwlVersion": "v1.2",
+        "requirements": {f"{name}Requirement": {} for name in features},
+        **document,
+    }
+    path = workspace.write("flow.cwl", json.dumps(whole))
+    return workspace.run("toil-cwl-runner", *QUICK, path, *arguments, **{"status": "fail", **how})
+
+
+def test_tasks_in_a_scattered_subworkflow_have_their_sample(workspace, receiver):
+    inner = flow({"align": {"in": {"s": "s"}, "run": tool("test $0 = liver", s="string")}}, s="string")
+    samples = {"type": "string[]", "default": ["liver", "kidney", "spleen"]}
+    document = flow({"each": {"scatter": "s", "in": {"s": "samples"}, "run": inner}}, samples=samples)
+    done = run_cwl(workspace, document, env={"TOIL_OTEL_ENDPOINT": receiver.url, "OTEL_WF_SEND_TEXT": "0"})
+    (entry,) = workspace.json("why")
+    assert (
+        sorted(entry["labels"]) == ["kidney", "spleen"] and "kidney" in done.stderr.split("otel-wf: run")[-1]
+    )
+    (row,) = workspace.json("tasks", "--label", "kid*", "--step", "each.align")
+    assert (row["label"], row["status"]) == ("kidney", "failed")
+    assert all("each.align (kidney)" in workspace.cli(name).stdout for name in ("why", "incidents"))
+    assert receiver.spans and "kidney" not in str((receiver.traces, receiver.metrics, receiver.logs))
+
+
+def test_wdl_labels_and_a_failed_expression(docker):
+    workspace = docker.workspace()
+    document = f"""\
+    version 1.0
+    task count {{
+      input {{ File reads }}
+      command <<< cat ~{{reads}} >>>
+      output {{ Int n = read_int(stdout()) }}
+      runtime {{ docker: "{IMAGE}" }}
+    }}
+    workflow flow {{
+      input {{ Array[File] files }}
+      scatter (i in range(length(files))) {{ call count {{ input: reads = files[i] }} }}
+    }}
+    """
+    workspace.write("flow.wdl", document), workspace.write("a.fq", "1"), workspace.write("b.fq", "NA")
+    inputs = json.dumps({"flow.files": ["a.fq", "b.fq"]})
+    workspace.run("toil-wdl-runner", "flow.wdl", inputs, "--container=docker", *QUICK, status="fail")
+    (entry,) = workspace.json("why")
+    assert entry["labels"] == ["b.fq"] and "flow.wdl, line 5" in " ".join(entry["evidence"])
+    workspace.run("toil-wdl-runner", "flow.wdl", inputs.replace("a.fq", "c.fq"), *QUICK, status="fail")
+    (entry,) = workspace.json("why")
+    assert (entry["cause"], entry["reason"]) == ("workflow_error", "missing_input"), entry
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels"),
+    [
+        ([{"r.lane": "1", "r.sample": "a"}, {"r.lane": "2", "r.sample": "b"}], ["a", "b"]),
+        ([{"s": s, "ref": "hg38", "chr": c} for s in "ab" for c in "XY"], ["a,X", "a,Y", "b,X", "b,Y"]),
+        ([{"ref": "hg38", "sample": "a"}], ["a"]),
+    ],
+)
+def test_a_label_is_as_little_as_tells_the_siblings_apart(rows, labels):
+    assert telling_apart(rows) == labels
+
+
+def test_a_truncated_input_leads_to_the_task_or_the_path_that_it_came_from(workspace):
+    workspace.run("sh", "-c", "seq 9999 | gzip | head -c 99 > mine.gz")
+    killed = "sh -c 'seq 99999 | gzip | head -c 900; sleep 0.5; kill -KILL $$' | cat > r.gz"
+    steps = {
+        "align": {"out": ["made"], "run": tool(killed)},
+        "count": {"in": {"f": "align/made"}, "run": tool("gzip -t $0", f="File?")},
+        "check": {"in": {"f": "reads"}, "run": tool("set -e\ngzip -t $0", f="File")},
+    }
+    done = run_cwl(workspace, flow(steps, reads="File"), "--reads", "mine.gz")
+    why = {entry["step"]: entry for entry in workspace.json("why")}
+    assert why["count"]["evidence"][-1].endswith(
+        "the task align wrote it, and there sh was killed by SIGKILL."
+    )
+    assert why["check"]["evidence"][-1] == f"The input {workspace.path}/mine.gz is truncated."
+    assert why["align"]["hidden"] and "align: hidden killed" in done.stderr
+    (incident,) = [each for each in workspace.json("incidents") if each["step"] == "check"]
+    assert incident["inputs"] == 1
+    printed = (
+        workspace.cli("replay", incident["id"], "--no-run").stderr.split("$ ", 1)[1].split("\nTo run")[0]
+    )
+    assert "unexpected end of file" in workspace.run("sh", "-c", printed, status=1).stderr
+
+
+def test_a_hidden_crash_shows_at_the_end_of_a_run_that_passes(workspace):
+    done = run_cwl(workspace, tool("sh -c 'sleep 0.5; kill -SEGV $$' | cat"), status=0)
+    assert "succeeded" in done.stderr and "flow: hidden crash (sh, SIGSEGV)" in done.stderr
+    assert [task["status"] for task in workspace.json("tasks")] == ["succeeded"]
+    workspace.cli("report", "-o", "report.html")
+    assert "hidden crash" in (workspace.path / "report.html").read_text()
+
+
+def test_a_failed_expression_shows_itself_its_input_and_its_error(workspace):
+    run_cwl(workspace, {**tool("true", f="File?"), "arguments": ["$(inputs.f.basename.trim())"]})
+    (entry,) = workspace.json("why")
+    assert entry["evidence"] == [
+        "This expression failed: $(inputs.f.basename.trim())",
+        "It was given inputs.f = null",
+        "It said: TypeError: Cannot read properties of null (reading 'basename')",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "reason", "words"),
+    [
+        ({"type": "File", "secondaryFiles": [".fai"]}, ["--ref", "r.fa"], "missing_input", "r.fa.fai"),
+        ("File", ["--ref", "absent.fa"], "missing_input", "absent.fa"),
+        ("File", [], "missing_input", "--ref"),
+        ("Flie", ["--ref", "r.fa"], None, "Flie"),
+    ],
+)
+def test_a_cwl_run_that_fails_before_its_first_job_is_explained(workspace, kind, arguments, reason, words):
+    workspace.write("r.fa", ">c")
+    run_cwl(workspace, {**tool("true"), "inputs": {"ref": kind}}, *arguments)
+    (entry,) = workspace.json("why")
+    assert (entry["cause"], entry["reason"]) == ("workflow_error", reason) and words in str(entry["evidence"])
+
+
+def test_a_python_workflow_that_cannot_import_its_input_is_explained(workspace):
+    script = "from toil.common import Toil\nfrom toil.job import Job\nwith Toil(Job.Runner.getDefaultOptions('js')) as t: t.importFile('absent.fq')"
+    workspace.run(sys.executable, workspace.write("flow.py", script), status=1)
+    (entry,) = workspace.json("why")
+    assert entry["cause"] == "workflow_error" and "absent.fq" in str(entry["evidence"])
+
+
+def test_asking_for_help_is_no_run(workspace):
+    run_cwl(workspace, tool("true"), "--help", status=0)
+    assert not (workspace.path / ".otel-wf").exists()
+
+
+def test_a_failed_task_that_took_more_disk_than_it_asked_for_is_told_so(workspace):
+    body = "def root(job): subprocess.run('head -c 30M /dev/zero > big; exit 3', shell=True, check=True)"
+    workspace.toil(body, status="fail")
+    assert workspace.json("why")[0]["evidence"][-1].endswith(
+        "of disk, more than the 9.5 MiB that it asked for."
+    )
+
+
+def test_a_worker_without_otel_wf_is_warned_of(workspace):
+    worker = f'#!/bin/sh\nunset TOIL_OTEL_ENDPOINT\nexec {BIN}/_toil_worker "$1" "$2" "$3"\n'
+    workspace.write("bin/_toil_worker", worker).chmod(0o755)
+    done = workspace.toil(
+        "def root(job): pass", env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"}
+    )
+    assert "Install otel-wf in the Python environment that workers use" in done.stderr
