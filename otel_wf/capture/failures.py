@@ -16,7 +16,7 @@ from otel_wf.capture.saving import save_command, save_policy, save_task, tidy_up
 from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.usage import system
 from otel_wf.conventions import attributes as attr, causes, journal_only
-from otel_wf.diagnosis.culprit import culprit_of
+from otel_wf.diagnosis.culprit import culprit_of, signal_reported_by_sh
 from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
@@ -73,7 +73,7 @@ class Failures:
     def look_for_hidden_crash(self, command: Command, beside: Sequence[Command]) -> None:
         """In a command that has passed. Its task goes on as the engine sees it."""
         span = symptoms.of_command(command, {}, beside)
-        if culprit_of(Facts.of(span.attributes))[1] in (*causes.CRASH_SIGNALS, *causes.LIMIT_SIGNALS):
+        if (facts := Facts.of(span.attributes)).lost_stages or signal_reported_by_sh(facts):
             command.span = replace(span.with_attributes({attr.HIDDEN: True}), error="failed")
             self._save(command)
             self._task.worker.channel.hurry()

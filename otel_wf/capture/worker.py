@@ -52,8 +52,7 @@ class Worker:
             attr.HOST: socket.gethostname(),
             attr.WORKER_CHANNEL: self.channel.name,
         }
-        # Beside the leader, the scheduler's job and its cgroup are the leader's.
-        self.cgroup = own_cgroup(os.environ) if assignment.scheduled else None
+        self.cgroup = own_cgroup(os.environ)
         if assignment.scheduled:
             self.facts.update(scheduler_facts(os.environ))
         if joins is None:

@@ -104,7 +104,9 @@ def _by_their_words(facts: Facts, found: Sequence[Suspect]) -> list[str]:
     if by_log and not unlogged:
         return [next(each.program for each in by_log if each.pipe == by_log[-1].pipe)]
     if not said:
-        return speakers(Statement(faults.after), found) if faults.after else []
+        # A plain last line is progress if a well-known tool wrote it, and grep may have failed in silence.
+        who = speakers(Statement(faults.after), found) if faults.after and not _say_no(facts, found) else []
+        return [word for word in who if program_name(word) not in NEVER_SILENT - {"awk", "gawk", "mawk"}]
     # The script ended in the pipe of the last to speak. Within that, the first to speak failed first.
     pipes = {each.pipe for each in found if each.program in said[-1][1]}
     last = [each for each in found if each.pipe in pipes]
@@ -124,9 +126,12 @@ def _by_their_statuses(facts: Facts, found: Sequence[Suspect]) -> list[str]:
     cleared = NEVER_SILENT if facts.stderr_seen else SURE
     words = _programs(found)
     silent = [w for w in words if program_name(w) not in cleared or program_name(w) in failed]
-    said_no = [w for w in words if program_name(w) in _SAY_NO_SILENTLY and facts.exit_code == 1]
-    left = [word for word in words if word in silent or word in said_no]
+    left = [word for word in words if word in silent or word in _say_no(facts, found)]
     return left[:1] if left and program_name(left[0]) in failed else left
+
+
+def _say_no(facts: Facts, found: Sequence[Suspect]) -> list[str]:
+    return [w for w in _programs(found) if program_name(w) in _SAY_NO_SILENTLY and facts.exit_code == 1]
 
 
 def _is_launched_java(facts: Facts, found: Sequence[Suspect]) -> bool:

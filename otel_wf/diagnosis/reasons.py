@@ -152,7 +152,7 @@ _REASONS = (
     ),
     Reason(
         "missing_input",
-        r"(?i)no such file|FileNotFoundException|NoSuchFileException|ENOENT|Missing input files"
+        r"(?i)no such file|FileNotFoundException|NoSuchFileException|Could not find file|ENOENT|Missing input files"
         r"|(?:file|input|path)\b.{0,200}(?:does(?: not|n't) exist|not found)|unable to access jarfile"
         r"|Missing required (?:secondary|input)|could not find .{0,300} at any of|^SystemExit: .*required",
         "Check the path, and that the file is an input of this task or step, so that it is there in time.",

@@ -14,6 +14,9 @@ _WRAPPERS_REPORT = (
     r"|(?:Segmentation fault|Aborted|Killed|Bus error|Illegal instruction)(?: \(core dumped\))?$"
     r"|Command (?:exited with|terminated by)|\t[A-Z][^\t]*: |[\d.]+user |\d+inputs\+"  # GNU time.
     r"|(?:real|user|sys)\s+[\d.m]+s?$|CACTUS-LOGGED-MEMORY"
+    # The engine's own lines, in a stream that its commands inherit.
+    r"|\[\d{4}-\d\d-\d\dT\S+\] \[\S+\] \[[DIWEC]\] \[(?:toil|cwltool|miniwdl)"
+    r"|(?:Select jobs to execute|Execute \d+ jobs)\.\.\.$|Waiting for (?:more resources|running jobs)"
 )
 # What follows an error and adds nothing: stack frames, hints and last words.
 _TRAILER = (
@@ -62,7 +65,7 @@ class Faults(NamedTuple):
 
 
 def own_lines(stderr: str | None) -> list[str]:
-    """What the programs wrote, without what a shell or `time` added. Of a progress bar, its last state."""
+    """Without what a shell, `time` or the engine added. Of a progress bar, only its last state."""
     lines = re.sub(_COLOUR, "", stderr or "").split("\n")
     shown = (re.sub(r"^.*\r(?=\w|\[)", "", line[-20_000:].rstrip())[:_MOST_LINE_CHARACTERS] for line in lines)
     return [line for line in shown if line and not re.match(_WRAPPERS_REPORT, line)]

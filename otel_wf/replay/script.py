@@ -3,10 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from otel_wf.redaction import placeholder
 from otel_wf.replay.rewriting import ROOT
-from otel_wf.shell.launch import Launch
+from otel_wf.shell.launch import Launch, Stream
 from otel_wf.text import for_terminal
 
 ROOT_VARIABLE = "otel_wf_root"
@@ -42,6 +43,7 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
 
 def for_pasting(launches: Sequence[Launch], root: str) -> str:
     """The command with the paths that the replay uses, and without its environment."""
+    launches = [replace(each, stderr=Stream()) for each in launches]  # Who pastes it wants to see that.
     stages = (
         " ".join((*map(quoted, each.argv), *_redirections(each, is_last=each is launches[-1])))
         for each in launches

@@ -72,6 +72,9 @@ def _in_script(script: str, depth: int) -> str:
                     + os.fsencode(shlex.quote(new))
                     + text[word.end - command.start :]
                 )
+        if text != source[command.start : end] and not command.is_piped:  # Its own programs report.
+            source = source[: command.start] + text + source[end:]
+            continue
         name = re.sub(r"[^\w.+-]", "_", command_line.program_name(command_line.unwrapped(words)[0]))
         report = f'echo "otel-wf: {name} (in pipe {depth}{command.pipe}) ended with status $otel_wf_end" >&9'
         tail = f' || {{ otel_wf_end=$?; {report}; (exit "$otel_wf_end"); }}; }}'

@@ -29,15 +29,16 @@ def own_cgroup(environ: Mapping[str, str]) -> str | None:
 
 
 class CgroupMeter:
-    def __init__(self, folder: str | None, *, first_task: bool) -> None:
-        self._folder = folder
+    def __init__(self, folder: str | None, *, first_task: bool, is_shared: bool = False) -> None:
+        """The peak of a shared one is no task's, but its count of kills still tells why one was killed."""
+        self._folder, self._is_shared = folder, is_shared
         # The kernel's peak covers the whole job, so a later task can claim it only if it rose.
         self._earlier_peak_bytes = 0 if first_task else self._peak() or 0
         self._earlier_kills = self._kills()
 
     def peak_bytes(self) -> int | None:
         peak = self._peak()
-        return peak if peak and peak > self._earlier_peak_bytes else None
+        return peak if peak and not self._is_shared and peak > self._earlier_peak_bytes else None
 
     def oom_kills(self) -> int | None:
         kills = self._kills()

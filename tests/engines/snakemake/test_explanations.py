@@ -15,7 +15,7 @@ def why_of(workspace, rules, **env):
 def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspace, receiver):
     rules = """
     rule all:
-        input: "heap", "filtered", "liver.n", "calls", "uses"
+        input: "heap", "filtered", "tonsil.n", "calls", "uses"
     rule heap:
         output: "heap"
         shell: "sleep 1; perl -e 'die qq(Out of memory!)' || (touch said; exit 1)"
@@ -43,10 +43,10 @@ def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspa
         "grep",
         "no_match",
     )
-    assert "ValueError" in why["count"]["evidence"][1] and why["count"]["labels"] == ["liver"]
+    assert "ValueError" in why["count"]["evidence"][1] and why["count"]["labels"] == ["tonsil"]
     assert "KeyError: 7" in why["call"]["evidence"][1]
     assert why["uses"]["evidence"][-1].endswith("empty.gz is empty; the task hollow wrote it.")
-    assert receiver.spans and "liver" not in str((receiver.traces, receiver.metrics, receiver.logs))
+    assert receiver.spans and "tonsil" not in str((receiver.traces, receiver.metrics, receiver.logs))
 
 
 @pytest.mark.parametrize(
