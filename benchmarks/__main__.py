@@ -5,7 +5,15 @@ from benchmarks import overhead, scale
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (overhead.jobs, overhead.commands, overhead.watching, overhead.start, scale.scale)
+    for benchmark in (
+        overhead.jobs,
+        overhead.commands,
+        overhead.watching,
+        overhead.start,
+        scale.released,
+        scale.importing,
+        scale.scale,
+    )
 }
 
 parser = argparse.ArgumentParser(

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.workspace import Workspace
 
@@ -21,16 +22,28 @@ def as_users_run_it(folder: str | Path) -> Workspace:
     return workspace
 
 
+class Cost(NamedTuple):
+    cpu_s: float
+    peak_mib: int
+
+
 def cpu_s(workspace: Workspace, *command: object, env: Mapping[str, object] | None = None) -> float:
+    return cost(workspace, *command, env=env).cpu_s
+
+
+def cost(workspace: Workspace, *command: object, env: Mapping[str, object] | None = None) -> Cost:
     """Of the command and all that it waits for."""
-    with tempfile.TemporaryFile() as log:
-        process = workspace.start(*command, env=env, stdout=subprocess.DEVNULL, stderr=log)
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile() as peak:
+        # Through time, since a child's peak starts from that of its parent.
+        process = workspace.start(
+            "/usr/bin/time", "-f%M", "-o", peak.name, *command, env=env, stdout=subprocess.DEVNULL, stderr=log
+        )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
-    return usage.ru_utime + usage.ru_stime
+        return Cost(usage.ru_utime + usage.ru_stime, int(peak.read()) // 1024)
 
 
 def in_turns(sides: Sides, rounds: int) -> Timings:

@@ -1,56 +1,180 @@
-"""The leader and the commands at 100,000 tasks, against the same at 10,000."""
+"""The recording and its readers at 10,000 to 1,000,000 tasks, and against the release of format 1."""
 
+import random
+import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from benchmarks.measure import as_users_run_it, compare, cpu_s, in_turns, show
-from tests.support.receiver import Receiver
+from benchmarks.measure import Cost, as_users_run_it, at_once, compare, cost, show
+from otel_wf.recording import stored
+from otel_wf.recording.folder import create_run, find_run
+from otel_wf.recording.leader_state import read_leader_states, write_leader_state
+from otel_wf.recording.span import Span, Value
+from otel_wf.recording.writer import RecordingWriter
 from tests.support.workspace import Workspace
 
-SMALL, LARGE = 10_000, 100_000
-PARSE = """
-import glob, json
-for path in glob.glob(".otel-wf/*/*.jsonl"):
-    for line in open(path, "rb"):
-        json.loads(line)
+FORMAT_1 = "0da1ca3"
+ROOT = Path(__file__).parent.parent
+CLI = (sys.executable, "-m", "otel_wf")
+READERS = {
+    "tasks, the largest ten": ("tasks", "--sort", "-memory", "--limit", "10"),
+    "advise": ("advise",),
+    "report": ("report", "-o", "report.html"),
+}
+TWENTY_JOBS = """
+def root(job):
+    for number in range(19):
+        job.addChildJobFn(count, number)
+
+def count(job, number):
+    subprocess.run(f"seq {number}00000 | gzip | wc -c", shell=True, check=True)
 """
 
 
+def released(folder: str, rounds: int) -> None:
+    old, new = sides = _old_and_new(folder)
+    _both(sides, lambda side: side.toil(TWENTY_JOBS, env={"OTEL_WF_DIR": side.path / "real"}))
+    _show_bytes("20 real jobs", new.path / "real", old.path / "real")
+    _both(sides, lambda side: side.run(sys.executable, "-m", "benchmarks.generated_run", 100_000))
+    _show_bytes("100,000 generated jobs", new.path / ".otel-wf", old.path / ".otel-wf")
+    for name, words in {**READERS, "send": ("send", "--endpoint")}.items():
+        taken = at_once(
+            {"new": lambda w=words: _cli(new, w).cpu_s, "old": lambda w=words: _cli(old, w).cpu_s}, rounds
+        )
+        compare(f"{name}, at 100,000 / {FORMAT_1}", taken["new"], taken["old"])
+
+
+def importing(folder: str, rounds: int) -> None:
+    sides, dice = _old_and_new(folder), random.Random(1)
+    for name, (header, row) in {"table": _TABLE, "Nextflow trace": _TRACE}.items():
+        with (path := Path(folder, "rows.tsv")).open("w") as file:
+            file.writelines([header + "\n", *(row(number, dice) + "\n" for number in range(500_000))])
+        old, new = _both(sides, lambda side: _cli(side, ("import", path)))
+        _show_costs(f"import of a {name} / {FORMAT_1}", new, old)
+
+
 def scale(folder: str, rounds: int) -> None:
-    runs = {count: as_users_run_it(folder) for count in (SMALL, LARGE)}
-    leader = {}
-    for count, workspace in runs.items():
-        env = {"PYTHONPATH": Path(__file__).parent.parent}
-        done = workspace.run(sys.executable, "-m", "benchmarks.generated_run", count, env=env)
-        leader[count] = list(map(float, done.stdout.split()))
-    (small_s, small_bytes), (large_s, large_bytes) = leader.values()
-    show("folding: 100,000 / 10,000", large_s / small_s, f"{large_s:.1f} s against {small_s:.1f} s")
-    detail = f"{large_bytes / 2**20:.0f} MiB against {small_bytes / 2**20:.0f} MiB"
-    show("our memory in the leader: 100,000 / 10,000", large_bytes / small_bytes, detail)
-    files = [path for path in (runs[LARGE].path / ".otel-wf").rglob("*") if path.is_file()]
-    show(
-        "files left by 100,000 jobs", len(files), f"{sum(path.stat().st_size for path in files) / 1e6:.0f} MB"
+    runs = {10_000: as_users_run_it(folder)}
+    runs[10_000].run(sys.executable, "-m", "benchmarks.generated_run", 10_000, env={"PYTHONPATH": ROOT})
+    for count in (100_000, 1_000_000):
+        _repeat(runs[10_000], runs.setdefault(count, as_users_run_it(folder)), count // 10_000)
+    for name in ("status", "why"):
+        taken = at_once({str(n): lambda w=w, c=name: _cli(w, (c,)).cpu_s for n, w in runs.items()}, rounds)
+        compare(f"{name}: 1,000,000 / 10,000", taken["1000000"], taken["10000"])
+    others = {
+        "send": ("send", "--endpoint"),
+        **READERS,
+        "tasks --json": ("tasks", "--json"),
+        "tasks": ("tasks",),
+    }
+    others["tasks --parquet"] = ("tasks", "--parquet", "tasks.parquet")
+
+    def measure(name: str) -> None:
+        _show_costs(
+            f"{name}: 1,000,000 / 100,000", *(_cli(runs[n], others[name]) for n in (1_000_000, 100_000))
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(measure, others))
+
+
+def _old_and_new(folder: str) -> tuple[Workspace, Workspace]:
+    old, new = as_users_run_it(folder), as_users_run_it(folder)
+    (source := old.path / "source").mkdir()
+    archive = subprocess.check_output(["git", "archive", FORMAT_1, "otel_wf", "benchmarks"], cwd=ROOT)
+    subprocess.run(["tar", "x"], cwd=source, input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
+    old.env["PYTHONPATH"], new.env["PYTHONPATH"] = str(source), str(ROOT)
+    return old, new
+
+
+def _both(sides, work):
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(work, sides))
+
+
+def _cli(workspace: Workspace, words: tuple[object, ...]) -> Cost:
+    if words[0] != "send":
+        return cost(workspace, *CLI, *words)
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Sink) as sink:  # A new port has had nothing.
+        threading.Thread(target=sink.serve_forever, daemon=True).start()
+        return cost(workspace, *CLI, *words, f"http://127.0.0.1:{sink.server_port}")
+
+
+class _Sink(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *arguments: object) -> None:
+        pass
+
+
+def _repeat(source: Workspace, target: Workspace, times: int) -> None:
+    """The source's jobs over and over, each time with other IDs and names, and later."""
+    original = find_run(source.path / ".otel-wf", None)
+    writer = RecordingWriter(create_run(target.path / ".otel-wf", original.info()))
+    spans, curves = list(stored.recorded_spans(original)), stored.curves(original, None, stored.ignore_damage)
+    for turn in range(times):
+        writer.add_spans(
+            _again(span, turn) for span in spans if not turn or span.type not in ("run", "marker")
+        )
+        writer.add_curves({f"{turn:02x}{key[2:]}": points for key, points in curves.items()})
+    for name, state in read_leader_states(original).items():
+        write_leader_state(writer.folder, name, state)
+
+
+def _again(span: Span, turn: int) -> Span:
+    def new(old: str) -> str:
+        return f"{turn:02x}{old[2:]}"
+
+    own = span.attributes
+    changed: dict[str, Value] = {
+        k: new(own[k]) for k in ("wf.task.id", "wf.job.span_id", "wf.job.id") if k in own
+    }
+    changed.update({k: f"{own[k]}{turn}" for k in ("wf.task.name", "wf.batch.job.id") if k in own})
+    links, later_ns = tuple(link._replace(span_id=new(link.span_id)) for link in span.links), turn * 10**12
+    moved = replace(span, start_ns=span.start_ns + later_ns, end_ns=span.end_ns + later_ns, links=links)
+    return replace(
+        moved,
+        span_id=new(span.span_id),
+        parent_id=span.parent_id and new(span.parent_id),
+        attributes={**own, **changed},
     )
-    for name, measure in {"sending": _send_s, "tasks": _tasks_s, "report": _report_s}.items():
-        taken = in_turns({str(count): lambda w=w, m=measure: m(w) for count, w in runs.items()}, rounds)
-        compare(f"{name}: 100,000 / 10,000", taken[str(LARGE)], taken[str(SMALL)])
-    show("the report of 100,000 tasks, MB", (runs[LARGE].path / "report.html").stat().st_size / 1e6, "")
-    sides = {name: lambda name=name: cpu_s(runs[LARGE], "otel-wf", name) for name in ("why", "status")}
-    taken = in_turns({**sides, "parse": lambda: cpu_s(runs[LARGE], sys.executable, "-c", PARSE)}, rounds)
-    for name in sides:
-        compare(f"{name} at 100,000 / parsing the recording", taken[name], taken["parse"])
 
 
-def _send_s(workspace: Workspace) -> float:
-    receiver = Receiver()  # A new port is a new endpoint, which has had nothing.
-    taken_s = cpu_s(workspace, "otel-wf", "send", "--endpoint", receiver.url)
-    receiver.close()
-    return taken_s
+def _show_bytes(what: str, new: Path, old: Path) -> None:
+    ours, theirs = (sum(p.stat().st_size for p in top.rglob("*") if p.is_file()) for top in (new, old))
+    show(f"bytes of {what} / {FORMAT_1}", ours / theirs, f"{ours:,} against {theirs:,}")
 
 
-def _tasks_s(workspace: Workspace) -> float:
-    return cpu_s(workspace, "otel-wf", "tasks", "--json")
+def _show_costs(what: str, one: Cost, other: Cost) -> None:
+    show(f"{what}, CPU", one.cpu_s / other.cpu_s, f"{one.cpu_s:.1f} s against {other.cpu_s:.1f} s")
+    show(f"{what}, memory", one.peak_mib / other.peak_mib, f"{one.peak_mib} MiB against {other.peak_mib} MiB")
 
 
-def _report_s(workspace: Workspace) -> float:
-    return cpu_s(workspace, "otel-wf", "report", "-o", "report.html")
+_TABLE = (
+    "step\tname\tstatus\tstart_time\tduration_s\tcpu_s\tpeak_memory_bytes\tinput_bytes\trequested_memory_bytes",
+    lambda n, dice: (
+        f"step{n % 20}\tsample{n}\t{'succeeded' if n % 1000 else 'failed'}\t{1_700_000_000 + n}\t"
+        f"{dice.uniform(1, 9000):.2f}\t{dice.uniform(1, 30000):.2f}\t"
+        f"{dice.randrange(2**33)}\t{dice.randrange(2**35)}\t{2**34}"
+    ),
+)
+_TRACE = (
+    "task_id\thash\tnative_id\tname\tstatus\texit\tsubmit\tduration\trealtime\t%cpu\tpeak_rss\tpeak_vmem\trchar\twchar",
+    lambda n, dice: (
+        f"{n + 1}\t{n % 256:02x}/{n:06x}\t{4000000 + n}\tSAREK:STEP{n % 20} (sample{n})\t"
+        + ("COMPLETED\t0" if n % 1000 else "FAILED\t137")
+        + f"\t2025-01-{1 + n // 86400:02} {n // 3600 % 24:02}:{n // 60 % 60:02}:{n % 60:02}.{n % 1000:03}\t"
+        + "".join(f"{dice.randrange(low, low + 29)}m {dice.randrange(60)}s\t" for low in (30, 1))
+        + f"{dice.uniform(1, 800):.1f}%\t"
+        + "\t".join(f"{dice.uniform(1, 999):.1f} {dice.choice(['MB', 'GB'])}" for _ in range(4))
+    ),
+)

@@ -23,43 +23,57 @@ class CriticalPath:
         return max(0.0, self.length_s - self.running_s - self.queued_s)
 
 
-def critical_path(tasks: Sequence[TaskRecord], jobs: Iterable[Span]) -> CriticalPath | None:
-    """None if it is unknown: no task has times, or there are several jobs and no links between them."""
-    tasks_of: dict[str, list[TaskRecord]] = {}
-    ended_ns: dict[str, int] = {}
-    for task in tasks:
-        if (seen_ns := last_seen_ns(task)) is not None:
-            job_id = task.job_span_id or task.id
-            tasks_of.setdefault(job_id, []).append(task)
-            ended_ns[job_id] = max(seen_ns, ended_ns.get(job_id, seen_ns))
-    waited_for = {
-        job.span_id: earlier
-        for job in jobs
-        if (earlier := [link.span_id for link in job.links if link.type in _WAITS])
-    }
-    # A service ends after its clients because of them, so it decides nothing.
-    ends = [job_id for job_id, members in tasks_of.items() if not members[0].service]
-    if not ends or (len(tasks_of) > 1 and not waited_for):
-        return None
+class JobEnds:
+    """Takes tasks one at a time. Jobs are known by their ID's hash, which is half the size."""
 
-    chain: dict[str, None] = {}
-    while ends:
-        last = max(ends, key=ended_ns.__getitem__)
-        chain[last] = None
-        ends = [job_id for job_id in waited_for.get(last, ()) if job_id in ended_ns and job_id not in chain]
-    path = [
-        task
-        for job_id in reversed(chain)
-        for task in sorted(tasks_of[job_id], key=lambda task: last_seen_ns(task) or 0)
-    ]
-    began_ns = path[0].issued_ns or path[0].start_ns or ended_ns[last]
-    return CriticalPath(
-        tasks=tuple(path),
-        length_s=(ended_ns[next(iter(chain))] - began_ns) / NS_PER_S,
-        running_s=sum(task.duration_s or 0.0 for task in path),
-        queued_s=sum(task.queue_s or 0.0 for task in path),
-        broken=min(ended_ns.values()) < began_ns,
-    )
+    def __init__(self) -> None:
+        self._ended_ns: dict[int, int] = {}
+        self._services: set[int] = set()
+
+    def add(self, task: TaskRecord) -> None:
+        if (seen_ns := last_seen_ns(task)) is not None:
+            job = job_of(task)
+            self._ended_ns[job] = max(seen_ns, self._ended_ns.get(job, seen_ns))
+            if task.service:
+                self._services.add(job)
+
+    def chain(self, jobs: Iterable[Span]) -> list[int]:
+        """First to last. Empty if no task has times, or there are several jobs and no links between them."""
+        ended_ns, has_links = self._ended_ns, False
+        waited_for: dict[int, int] = {}
+        for job in jobs:
+            earlier = [hash(link.span_id) for link in job.links if link.type in _WAITS]
+            has_links |= bool(earlier)
+            if known := [each for each in earlier if each in ended_ns]:
+                waited_for[hash(job.span_id)] = max(known, key=ended_ns.__getitem__)
+        # A service ends after its clients because of them, so it decides nothing.
+        last = max(
+            (job for job in ended_ns if job not in self._services), key=ended_ns.__getitem__, default=None
+        )
+        chain: dict[int, None] = {}
+        while last is not None and last not in chain and (has_links or len(ended_ns) == 1):
+            chain[last], last = None, waited_for.get(last)
+        return list(reversed(chain))
+
+    def path(self, chain: Sequence[int], tasks: Iterable[TaskRecord]) -> CriticalPath | None:
+        """``tasks`` must include those of the chain's jobs."""
+        place = {job: number for number, job in enumerate(chain)}
+        members = (task for task in tasks if job_of(task) in place and last_seen_ns(task) is not None)
+        path = sorted(members, key=lambda task: (place[job_of(task)], last_seen_ns(task)))
+        if not path:
+            return None
+        began_ns = path[0].issued_ns or path[0].start_ns or self._ended_ns[chain[0]]
+        return CriticalPath(
+            tasks=tuple(path),
+            length_s=(self._ended_ns[chain[-1]] - began_ns) / NS_PER_S,
+            running_s=sum(task.duration_s or 0.0 for task in path),
+            queued_s=sum(task.queue_s or 0.0 for task in path),
+            broken=min(self._ended_ns.values()) < began_ns,
+        )
+
+
+def job_of(task: TaskRecord) -> int:
+    return hash(task.job_span_id or task.id)
 
 
 def last_seen_ns(task: TaskRecord) -> int | None:

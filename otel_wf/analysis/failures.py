@@ -1,5 +1,6 @@
 """A run's root failures, grouped over retries and shards."""
 
+import os
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,6 @@ from otel_wf.analysis.input_origins import InputOrigins
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.recording.otlp_json import attribute_mark
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import title_of, titled
 from otel_wf.recording.span import Span
@@ -50,10 +50,12 @@ class FailureGroup:
 def root_failures(recording: Recording, *, by_path: bool = False) -> list[FailureGroup]:
     """Those that still stand come first, then by time. ``by_path``: commands name incidents so."""
     failed = [span for span in recording.task_spans(failed_only=True) if not span.flag(attr.SECONDARY)]
-    runs = sorted(recording.spans(kinds.RUN), key=lambda span: span.start_ns)
+    runs = sorted(recording.notable_spans(kinds.RUN), key=lambda span: span.start_ns)
     failed += [run for run in runs[-1:] if run.text(attr.CAUSE) == causes.WORKFLOW_ERROR]
     hidden = hidden_crashes(recording)
-    retried = recording.spans(kinds.TASK, marks=[attribute_mark(attr.RETRIED, True)]) if failed else ()
+    retried = (
+        (span for span in recording.notable_spans(kinds.TASK) if span.flag(attr.RETRIED)) if failed else ()
+    )
     recovered = {span.text(attr.JOB_ID) for span in retried if span.end_ns and not span.failed} - {None}
     groups: dict[tuple[object, ...], list[Span]] = {}
     for span in sorted((*failed, *hidden), key=lambda span: span.end_ns or 0):
@@ -68,9 +70,7 @@ def root_failures(recording: Recording, *, by_path: bool = False) -> list[Failur
 
 
 def hidden_crashes(recording: Recording) -> list[Span]:
-    return list(
-        recording.spans(kinds.SUBPROCESS, failed_only=True, marks=[attribute_mark(attr.HIDDEN, True)])
-    )
+    return [span for span in recording.spans(kinds.SUBPROCESS, failed_only=True) if span.flag(attr.HIDDEN)]
 
 
 def _example(spans: list[Span], recovered: set[str | None]) -> Span:
@@ -93,11 +93,21 @@ def _group(
         batch_id=facts.batch_id,
         host=facts.host or facts.batch_node,
         trace_id=example.trace_id,
-        commands=tuple(failure.next_commands(str(incidents / (failure.incident or "")), facts.job_store)),
+        commands=tuple(
+            failure.next_commands(str(incidents / (failure.incident or "")), _if_kept(facts.job_store))
+        ),
         tasks=tuple(
             FailedTask(
                 s.text(attr.TASK_NAME) or s.name, s.text(attr.LABEL), s.text(attr.TASK_ID) or s.span_id
             )
             for s in named
         ),
+    )
+
+
+def _if_kept(job_store: str | None) -> str | None:
+    """Toil may have deleted it. Where this host does not see the folder above, that is not known."""
+    path = Path((job_store or "").removeprefix("file:"))
+    return (
+        None if path.is_absolute() and os.path.isdir(path.parent) and not os.path.exists(path) else job_store
     )

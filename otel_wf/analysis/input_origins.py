@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.recording.otlp_json import attribute_mark
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Span, file_key
@@ -20,11 +19,12 @@ class InputOrigins:
     def __init__(self, recording: Recording, examples: Sequence[Span], hidden: Sequence[Span]) -> None:
         self._hidden = {span.text(attr.TASK_ID): span for span in hidden}
         inputs = [(span, name) for span in examples for name, _ in _bad_inputs(span)]
-        marks = {file_key(name).encode() for _, name in inputs}
-        marks.update(attribute_mark(attr.TASK_NAME, n) for pair in inputs if (n := _makers_name(*pair)))
-        marks.update([attribute_mark(attr.TASK_OUTPUTS_EMPTY)] if inputs else [])
-        found = recording.spans(kinds.TASK, marks=marks) if marks else ()
-        self._tasks = sorted((span for span in found if not span.failed), key=lambda span: -span.start_ns)
+        words = {
+            text for pair in inputs for text in (file_key(pair[1]), pair[1], _makers_name(*pair)) if text
+        }
+        found = recording.spans(kinds.TASK, words=[os.fsencode(word) for word in words]) if words else ()
+        makers = (span for span in found if not span.failed and not words.isdisjoint(_clues(span)))
+        self._tasks = sorted(makers, key=lambda span: -span.start_ns)
 
     def evidence(self, span: Span) -> Iterator[str]:
         for name, fault in _bad_inputs(span):
@@ -37,16 +37,12 @@ class InputOrigins:
             yield f"The input {shown} is {fault}{origin}."
 
     def _maker(self, failed: Span, name: str) -> Span | None:
-        maker, key = _makers_name(failed, name), file_key(name)
-        for task in self._tasks:
-            is_named = maker is not None and task.text(attr.TASK_NAME) == maker
-            if (
-                is_named
-                or key in task.texts(attr.TASK_OUTPUT_KEYS)
-                or name in task.texts(attr.TASK_OUTPUTS_EMPTY)
-            ):
-                return task
-        return None
+        words = {_makers_name(failed, name), file_key(name), name}
+        return next((task for task in self._tasks if not words.isdisjoint(_clues(task))), None)
+
+
+def _clues(task: Span) -> tuple[str, ...]:
+    return task.name, *task.texts(attr.TASK_OUTPUT_KEYS), *task.texts(attr.TASK_OUTPUTS_EMPTY)
 
 
 def _bad_inputs(span: Span) -> list[tuple[str, str]]:

@@ -4,7 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
+from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_cost import held, retries_needed
 from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, Line, Point, fit_line
 from otel_wf.analysis.sizing_points import (
@@ -13,6 +15,7 @@ from otel_wf.analysis.sizing_points import (
     disk_points,
     memory_figure,
     memory_points,
+    peak_of,
     time_points,
 )
 from otel_wf.conventions import causes, spans as kinds
@@ -83,13 +86,30 @@ class StepAdvice:
         )
 
 
+class Observations:
+    """Tasks by step. With ``internal``, the engine's own too."""
+
+    def __init__(self, *, internal: bool = False) -> None:
+        self.steps: dict[str, list[Observed]] = defaultdict(list)
+        self._internal = internal
+
+    def add(self, task: TaskRecord, run: str = "") -> None:
+        if task.status != kinds.QUEUED and (self._internal or not task.internal):
+            self.steps[task.step].append(Observed.of(task, run))
+
+    def advice(self, steps: Iterable[str], *, retries: bool = True) -> list[StepAdvice]:
+        """In the order of each step's first task. Without ``retries``, memory covers every task seen."""
+        for members in self.steps.values():
+            members.sort(key=attrgetter("order"))
+        ordered = sorted(filter(self.steps.get, steps), key=lambda step: self.steps[step][0].order)
+        return [_advise_step(step, self.steps[step], retries) for step in ordered]
+
+
 def advise(tasks: Iterable[TaskRecord], *, retries: bool = True, internal: bool = False) -> list[StepAdvice]:
-    """Steps in the order of their first task. Without ``retries``, memory covers every task seen."""
-    steps: dict[str, list[TaskRecord]] = defaultdict(list)
+    observations = Observations(internal=internal)
     for task in tasks:
-        if task.status != kinds.QUEUED and (internal or not task.internal):
-            steps[task.step].append(task)
-    return [_advise_step(step, members, retries) for step, members in steps.items()]
+        observations.add(task)
+    return observations.advice(observations.steps, retries=retries)
 
 
 def size_range(advice: StepAdvice) -> str:
@@ -97,7 +117,7 @@ def size_range(advice: StepAdvice) -> str:
     return smallest if smallest == largest else f"{smallest} to {largest}"
 
 
-def _advise_step(step: str, tasks: list[TaskRecord], retries: bool) -> StepAdvice:
+def _advise_step(step: str, tasks: list[Observed], retries: bool) -> StepAdvice:
     figure = memory_figure(tasks)
     memory = _fit(memory_points(tasks, figure), None if retries else _MEMORY_HEADROOM)
     disk = _fit(disk_points(tasks), _DISK_HEADROOM, MIB)
@@ -146,7 +166,7 @@ def _at(line: Line, point: Point, largest: int | None) -> float:
     return line.at((largest or 0) if point.input_bytes is None else point.input_bytes)
 
 
-def _cores(tasks: Sequence[TaskRecord]) -> float | None:
+def _cores(tasks: Sequence[Observed]) -> float | None:
     """Enough for nine tenths of the step's running time. Too few cores slow a task, but do not kill it."""
     measured = [task for task in tasks if task.cores_used is not None]
     measured = [task for task in measured if task.status == kinds.SUCCEEDED] or measured
@@ -163,7 +183,7 @@ def _cores(tasks: Sequence[TaskRecord]) -> float | None:
     return max(1, math.ceil(used - 0.1))  # A helper thread's tenth does not earn a core.
 
 
-def _saved_core_hours(tasks: Sequence[TaskRecord], cores: float | None) -> float | None:
+def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float | None:
     saved = [
         (task.request.cores - cores) * task.duration_s
         for task in tasks
@@ -172,26 +192,23 @@ def _saved_core_hours(tasks: Sequence[TaskRecord], cores: float | None) -> float
     return sum(saved) / _HOUR if saved else None
 
 
-def _saved_gb_hours(
-    tasks: Sequence[TaskRecord], figure: str, line: Line, largest: int | None
-) -> float | None:
+def _saved_gb_hours(tasks: Sequence[Observed], figure: str, line: Line, largest: int | None) -> float | None:
     """What the finished tasks held, with their attempts that ran out of memory, less what they would have."""
-    finished = {task.job_id for task in tasks if task.job_id and task.status == kinds.SUCCEEDED}
+    finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
     saved = []
     for task in tasks:
         if task.request.memory_bytes is None or task.duration_s is None:
             continue
-        if task.cause == causes.OUT_OF_MEMORY and task.job_id in finished:
+        if task.cause == causes.OUT_OF_MEMORY and task.job in finished:
             saved.append(task.request.memory_bytes * task.duration_s)
-        elif task.status == kinds.SUCCEEDED:
-            for point in memory_points([task], figure):
-                instead = held(_at(line, point, largest), point.value)
-                saved.append((task.request.memory_bytes - instead) * task.duration_s)
+        elif task.status == kinds.SUCCEEDED and (need := peak_of(task, figure)):
+            instead = held(line.at((largest or 0) if task.input_bytes is None else task.input_bytes), need)
+            saved.append((task.request.memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None
 
 
 def _memory_notes(
-    tasks: Sequence[TaskRecord], memory: Fit | None, figure: str, doublings: Sequence[int]
+    tasks: Sequence[Observed], memory: Fit | None, figure: str, doublings: Sequence[int]
 ) -> Iterable[str]:
     if memory is None:
         yield "No peak memory was measured, so there is no advice on memory."
@@ -219,8 +236,8 @@ def _memory_notes(
         )
     elif all(point.lower_bound for point in memory.points):
         yield "No task was measured to its end, so the peaks are only lower bounds."
-    finished = {task.job_id for task in tasks if task.job_id and task.status == kinds.SUCCEEDED}
-    if not killed and any(task.cause == causes.KILLED and task.job_id not in finished for task in tasks):
+    finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
+    if not killed and any(task.cause == causes.KILLED and task.job not in finished for task in tasks):
         yield "A task was killed for no known reason. If that was memory, the request is too low."
     if failed := sum(map(bool, doublings)):
         yield (
@@ -228,13 +245,13 @@ def _memory_notes(
             "wastes less than giving every task that much; --no-retries covers them all."
         )
     if figure == PEAK_MEMORY:
-        rss = max(task.usage.peak_rss_bytes or 0 for task in tasks)
+        rss = max(task.peak_rss_bytes or 0 for task in tasks)
         if rss > max(memory.line.at(max(sizes, default=0)), *(point.value for point in memory.points)):
             yield f"A scheduler that polls would count up to {format_size(rss)}: {FIGURES['peak_rss_bytes']}."
 
 
 def _other_notes(
-    tasks: Sequence[TaskRecord], cores: float | None, disk: Fit | None, walltime: Fit | None
+    tasks: Sequence[Observed], cores: float | None, disk: Fit | None, walltime: Fit | None
 ) -> Iterable[str]:
     asked = max(task.request.cores or 0 for task in tasks)
     if cores is not None and cores < asked and cores > 1:

@@ -10,6 +10,8 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+import msgspec
+
 from otel_wf.analysis.sizing_cost import DRIFT, NextNeed
 
 FEWEST_FOR_SLOPE = 3  # Any two points lie on a line.
@@ -24,8 +26,7 @@ _GROWTHS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 
 _MOST_POINTS = 200  # Enough to choose a slope. The height is then set from all.
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
+class Point(msgspec.Struct, frozen=True, gc=False):
     """What one task needed: bytes or seconds."""
 
     input_bytes: int | None

@@ -1,10 +1,11 @@
 """What each task says about its step's needs: an exact figure, a lower bound, or nothing."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_fit import Point
 from otel_wf.conventions import causes, spans as kinds
-from otel_wf.recording.records import TaskRecord
 
 PEAK_MEMORY, PEAK_RSS = "peak_memory_bytes", "peak_rss_bytes"
 FIGURES = {
@@ -15,30 +16,33 @@ _AT_LIMIT = 0.9
 _MAY_POLL = ("slurm", "lsf", "grid_engine", "gridengine", "torque", "htcondor")
 
 
-def memory_figure(tasks: Sequence[TaskRecord]) -> str:
+def memory_figure(tasks: Sequence[Observed]) -> str:
     """The figure that the scheduler enforces. Never the cgroup's peak: its page cache is given back."""
     polled = any(
-        task.usage.peak_rss_bytes
-        and task.usage.cgroup_peak_bytes is None
-        and (task.batch_system in _MAY_POLL if task.batch_system else task.partition)
+        task.peak_rss_bytes
+        and not task.has_cgroup
+        and (task.batch_system in _MAY_POLL if task.batch_system else task.has_partition)
         for task in tasks
     )
     # Nextflow measures nothing else.
     only_rss = all(
-        task.usage.peak_memory_bytes is None
-        or (task.batch_system is None and task.usage.peak_memory_bytes == task.usage.peak_rss_bytes)
+        task.peak_memory_bytes is None
+        or (task.batch_system is None and task.peak_memory_bytes == task.peak_rss_bytes)
         for task in tasks
     )
     return PEAK_RSS if polled or only_rss else PEAK_MEMORY
 
 
-def memory_points(tasks: Sequence[TaskRecord], figure: str) -> list[Point]:
-    def peak(task: TaskRecord) -> int | None:
-        # The summed RSS is only sampled, so it can miss a spike that the other figure caught.
-        rss = task.usage.peak_rss_bytes if figure == PEAK_RSS else None
-        return max(task.usage.peak_memory_bytes or 0, rss or 0) or None  # No process runs in 0 bytes.
+def peak_of(task: Observed, figure: str) -> int | None:
+    # The summed RSS is only sampled, so it can miss a spike that the other figure caught.
+    rss = task.peak_rss_bytes if figure == PEAK_RSS else None
+    return max(task.peak_memory_bytes or 0, rss or 0) or None  # No process runs in 0 bytes.
 
-    def outgrown(task: TaskRecord) -> float | None:
+
+def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:
+    peak = partial(peak_of, figure=figure)
+
+    def outgrown(task: Observed) -> float | None:
         used, limit = peak(task) or 0, task.request.memory_bytes or 0
         # A trace from another engine seldom says why a task died. Dying at the limit is reason enough here.
         at_limit = task.cause in (causes.KILLED, causes.UNKNOWN) and used >= _AT_LIMIT * limit > 0
@@ -47,15 +51,15 @@ def memory_points(tasks: Sequence[TaskRecord], figure: str) -> list[Point]:
     return _points(tasks, peak, outgrown)
 
 
-def disk_points(tasks: Sequence[TaskRecord]) -> list[Point]:
+def disk_points(tasks: Sequence[Observed]) -> list[Point]:
     return _points(
         tasks,
-        lambda task: task.usage.peak_disk_bytes,
-        lambda task: task.usage.peak_disk_bytes if task.cause == causes.DISK_FULL else None,
+        lambda task: task.peak_disk_bytes,
+        lambda task: task.peak_disk_bytes if task.cause == causes.DISK_FULL else None,
     )
 
 
-def time_points(tasks: Sequence[TaskRecord]) -> list[Point]:
+def time_points(tasks: Sequence[Observed]) -> list[Point]:
     return _points(
         tasks,
         lambda task: task.duration_s,
@@ -64,18 +68,18 @@ def time_points(tasks: Sequence[TaskRecord]) -> list[Point]:
 
 
 def _points(
-    tasks: Sequence[TaskRecord],
-    used: Callable[[TaskRecord], float | None],
-    outgrown: Callable[[TaskRecord], float | None],  # What it was killed for needing more than.
+    tasks: Sequence[Observed],
+    used: Callable[[Observed], float | None],
+    outgrown: Callable[[Observed], float | None],  # What it was killed for needing more than.
 ) -> list[Point]:
     """An attempt that did not finish counts only until another shows what that task needs."""
     finished_jobs = set()
-    most_by_input: dict[tuple[str, int | None], float] = {}
-    if any(task.status != kinds.SUCCEEDED for task in tasks):
+    most_by_input: dict[tuple[int, int | None], float] = {}
+    if in_doubt := {task.name for task in tasks if task.status != kinds.SUCCEEDED}:
         for task in tasks:
-            if task.status == kinds.SUCCEEDED and (value := used(task)) is not None:
-                finished_jobs.add((task.job_id, task.name))
-                key = (task.name, task.usage.input_bytes)
+            if task.name in in_doubt and task.status == kinds.SUCCEEDED and (value := used(task)) is not None:
+                finished_jobs.add((task.job, task.name))
+                key = (task.name, task.input_bytes)
                 most_by_input[key] = max(value, most_by_input.get(key, 0))
     points = []
     for task in tasks:
@@ -84,10 +88,10 @@ def _points(
         if (value := limit or used(task)) is None:
             continue
         if unfinished and (
-            (task.job_id and (task.job_id, task.name) in finished_jobs)
-            or most_by_input.get((task.name, task.usage.input_bytes), -1) > value
+            (task.job and (task.job, task.name) in finished_jobs)
+            or most_by_input.get((task.name, task.input_bytes), -1) > value
         ):
             continue
-        lower_bound = unfinished or bool(task.usage.partial)
-        points.append(Point(task.usage.input_bytes, value, task.duration_s, lower_bound, bool(limit)))
+        lower_bound = unfinished or bool(task.partial)
+        points.append(Point(task.input_bytes, value, task.duration_s, lower_bound, bool(limit)))
     return points

@@ -2,16 +2,17 @@
 
 import math
 import statistics
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import TaskRecord
 
 S_PER_HOUR = 3600
 GB = 10**9
-Figure = Callable[[TaskRecord], float | None]
 
 
 @dataclass(frozen=True)
@@ -59,71 +60,106 @@ class Summary:
     gb_hours: Allocation | None  # Used is the peak for the task's whole time: the least that would do.
 
 
-def summarise(tasks: Sequence[TaskRecord]) -> Summary:
-    started = [task for task in tasks if has_started(task)]
-    return Summary(
-        tasks=len(tasks),
-        statuses=Counter(task.status for task in tasks),
-        started=len(started),
-        cpu_s=_total(started, lambda task: task.usage.cpu_s),
-        read_bytes=_total(started, lambda task: task.usage.read_bytes),
-        written_bytes=_total(started, lambda task: task.usage.written_bytes),
-        duration_s=_spread(started, lambda task: task.duration_s),
-        queue_s=_spread(tasks, lambda task: task.queue_s),
-        cores_used=_spread(started, lambda task: task.cores_used),
-        peak_memory_bytes=_spread(started, lambda task: task.usage.peak_memory_bytes),
-        core_hours=_allocation(
-            started, lambda task: task.request.cores, lambda task: task.cores_used, S_PER_HOUR
-        ),
-        gb_hours=_allocation(
-            started,
-            lambda task: task.request.memory_bytes,
-            lambda task: task.usage.peak_memory_bytes,
-            S_PER_HOUR * GB,
-        ),
-    )
+class Figures:
+    """Takes tasks one at a time, and keeps only their numbers."""
+
+    def __init__(self) -> None:
+        self.statuses: Counter[str] = Counter()
+        self.first_order: float = math.inf
+        self.is_internal = True  # All its tasks are.
+        self._started = 0
+        self._columns: dict[str, _Column] = defaultdict(_Column)
+
+    @property
+    def task_s(self) -> float:
+        return self._columns["duration"].total
+
+    def add(self, task: TaskRecord) -> None:
+        self.statuses[task.status] += 1
+        self.first_order, self.is_internal = (
+            min(self.first_order, task.order),
+            self.is_internal and task.internal,
+        )
+        usage, duration_s, cores = task.usage, task.duration_s, task.cores_used
+        figures = {"queue": task.queue_s}
+        if has_started(task):
+            self._started += 1
+            figures.update(cpu=usage.cpu_s, read=usage.read_bytes, written=usage.written_bytes)
+            figures.update(duration=duration_s, cores=cores, memory=usage.peak_memory_bytes)
+            for name, asked in (("cores", task.request.cores), ("memory", task.request.memory_bytes)):
+                if (
+                    asked
+                    and duration_s is not None
+                    and (used := figures[name]) is not None
+                    and math.isfinite(used)
+                ):
+                    figures[f"{name} asked"], figures[f"{name} used"] = asked * duration_s, used * duration_s
+        is_whole, is_partial = task.status == kinds.SUCCEEDED, bool(usage.partial)
+        for name, value in figures.items():
+            if value is not None and math.isfinite(value):
+                column = self._columns[name]
+                (column.of_succeeded if is_whole else column.of_others).append(value)
+                if is_partial:
+                    column.highest_partial = max(column.highest_partial, value)
+
+    @staticmethod
+    def summary(parts: Sequence["Figures"]) -> Summary:
+        started = sum(part._started for part in parts)
+
+        def column(name: str) -> _Column:
+            whole = _Column()
+            for own in (part._columns[name] for part in parts):
+                whole.of_succeeded += own.of_succeeded
+                whole.of_others += own.of_others
+                whole.highest_partial = max(whole.highest_partial, own.highest_partial)
+            return whole
+
+        def allocation(name: str, unit: int) -> Allocation | None:
+            asked, used = column(f"{name} asked"), column(f"{name} used")
+            return (
+                Allocation(asked.total / unit, used.total / unit, used.count, used.has_partial)
+                if used.count
+                else None
+            )
+
+        statuses = sum((part.statuses for part in parts), Counter[str]())
+        cpu_s, read, written = (column(name).as_total(started) for name in ("cpu", "read", "written"))
+        duration, queue, cores, memory = (
+            column(n).as_spread() for n in ("duration", "queue", "cores", "memory")
+        )
+        hours = allocation("cores", S_PER_HOUR), allocation("memory", S_PER_HOUR * GB)
+        return Summary(
+            statuses.total(), statuses, started, cpu_s, read, written, duration, queue, cores, memory, *hours
+        )
 
 
-def by_step(tasks: Iterable[TaskRecord]) -> dict[str, list[TaskRecord]]:
-    """Steps in the order in which they first appear."""
-    steps: dict[str, list[TaskRecord]] = {}
-    for task in tasks:
-        steps.setdefault(task.step, []).append(task)
-    return steps
+class _Column:
+    def __init__(self) -> None:
+        self.of_succeeded, self.of_others = array("d"), array("d")
+        self.highest_partial = -math.inf
+
+    @property
+    def count(self) -> int:
+        return len(self.of_succeeded) + len(self.of_others)
+
+    @property
+    def total(self) -> float:
+        return math.fsum(chain(self.of_succeeded, self.of_others))
+
+    @property
+    def has_partial(self) -> bool:
+        return self.highest_partial > -math.inf
+
+    def as_total(self, started: int) -> Total:
+        return Total(self.total if self.count else None, self.count < started or self.has_partial)
+
+    def as_spread(self) -> Spread:
+        highest = max(chain(self.of_succeeded, self.of_others), default=None)
+        median = statistics.median(self.of_succeeded) if self.of_succeeded else None
+        return Spread(median, highest, highest == self.highest_partial)
 
 
 def has_started(task: TaskRecord) -> bool:
     """An imported task may have no times at all, and has run all the same."""
     never_ran = task.start_ns is None and task.issued_ns is not None and task.duration_s is None
     return task.status != kinds.QUEUED and not never_ran
-
-
-def _measured(tasks: Iterable[TaskRecord], figure: Figure) -> list[tuple[float, TaskRecord]]:
-    return [(value, task) for task in tasks if (value := figure(task)) is not None and math.isfinite(value)]
-
-
-def _total(tasks: Sequence[TaskRecord], figure: Figure) -> Total:
-    measured = _measured(tasks, figure)
-    at_least = len(measured) < len(tasks) or any(task.usage.partial for _, task in measured)
-    return Total(math.fsum(value for value, _ in measured) if measured else None, at_least)
-
-
-def _spread(tasks: Sequence[TaskRecord], figure: Figure) -> Spread:
-    measured = _measured(tasks, figure)
-    if not measured:
-        return Spread(None, None, False)
-    whole = [value for value, task in measured if task.status == kinds.SUCCEEDED]
-    highest, holder = max(measured, key=lambda pair: pair[0])
-    return Spread(statistics.median(whole) if whole else None, highest, bool(holder.usage.partial))
-
-
-def _allocation(tasks: Sequence[TaskRecord], request: Figure, level: Figure, unit: int) -> Allocation | None:
-    known = [
-        (asked * task.duration_s, used * task.duration_s, bool(task.usage.partial))
-        for used, task in _measured(tasks, level)
-        if task.duration_s is not None and (asked := request(task))
-    ]
-    if not known:
-        return None
-    asked_column, used_column, partial = zip(*known, strict=True)
-    return Allocation(math.fsum(asked_column) / unit, math.fsum(used_column) / unit, len(known), any(partial))

@@ -1,19 +1,19 @@
 """Picks and orders the rows of ``otel-wf tasks`` by their public columns."""
 
 import difflib
+import marshal
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from otel_wf.errors import UserError
-from otel_wf.recording.records import Cell, TaskRecord
-from otel_wf.recording.span import Span
+from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 from otel_wf.units import parse_duration, parse_size
 
 Row = Mapping[str, Cell]
-COLUMNS = tuple(TaskRecord.of(Span("", "", None, "", 0)).row())
+_HELD_WHOLE = 5000
 SHORT_NAMES = {
     "time": "duration_s",
     "queue": "queue_s",
@@ -61,7 +61,7 @@ def has_label(label: str | None, pattern: str) -> bool:
     return label is not None and any(fits(part, pattern) for part in (label, *label.split(",")))
 
 
-def condition(text: str) -> Callable[[Row], bool]:
+def condition(text: str) -> Callable[[TaskRecord], bool]:
     """From ``memory>4G`` or ``host=node1*``. What was not measured meets no comparison but ``=null``."""
     match = re.fullmatch(r"\s*(\w+)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", text, re.DOTALL)
     if not match:
@@ -78,19 +78,54 @@ def condition(text: str) -> Callable[[Row], bool]:
     return lambda row: row[column] is not None and fits(plain(row[column]), value) == wanted
 
 
-def ordering(text: str) -> Callable[[Sequence[Row]], list[Row]]:
-    """From ``step,-memory``, where a minus means largest first. What was not measured comes last."""
-    keys = [(column_named(key.strip().removeprefix("-")), key.strip()[:1] == "-") for key in text.split(",")]
+def ordering(text: str | None) -> list[tuple[str, bool]]:
+    """From ``step,-memory``: each column, and whether its largest comes first."""
+    keys = (key.strip() for key in text.split(",")) if text else ()
+    return [(column_named(key.removeprefix("-")), key.startswith("-")) for key in keys]
 
-    def ordered(rows: Sequence[Row]) -> list[Row]:
-        result = list(rows)
-        for column, descending in reversed(keys):
-            known = [row for row in result if row[column] is not None]
-            known.sort(key=_sort_key(column), reverse=descending)
-            result = known + [row for row in result if row[column] is None]
-        return result
 
-    return ordered
+class SortedRows:
+    """Only the sort keys stay as objects, so a million rows fit. What was not measured comes last."""
+
+    def __init__(
+        self,
+        tasks: Iterable[TaskRecord],
+        keys: Sequence[tuple[str, bool]],
+        columns: Sequence[str],
+        limit: int | None,
+    ) -> None:
+        self.matching = 0  # Also those beyond the limit.
+        self._keys, self._columns, self._limit = keys, columns, limit
+        self._entries: list[tuple[Any, ...]] = []
+        getters, key_getters = [COLUMNS[name] for name in columns], [COLUMNS[name] for name, _ in keys]
+        for self.matching, task in enumerate(tasks, 1):
+            cells = (
+                task
+                if limit is not None and limit <= _HELD_WHOLE
+                else marshal.dumps([get(task) for get in getters])
+            )
+            self._entries.append((cells, task.order, *(get(task) for get in key_getters)))
+            if limit is not None and len(self._entries) > limit + _HELD_WHOLE:
+                self._sort()
+        self._sort()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Row]:
+        for cells, *_ in self._entries:
+            values = (
+                marshal.loads(cells) if isinstance(cells, bytes) else map(cells.__getitem__, self._columns)
+            )
+            yield dict(zip(self._columns, values, strict=True))
+
+    def _sort(self) -> None:
+        self._entries.sort(key=operator.itemgetter(1))
+        for index, (column, descending) in reversed(list(enumerate(self._keys, 2))):
+            known = [entry for entry in self._entries if entry[index] is not None]
+            known.sort(key=_sort_key(column, index), reverse=descending)
+            self._entries = known + [entry for entry in self._entries if entry[index] is None]
+        self._entries = self._entries[: self._limit]
 
 
 def plain(cell: Cell) -> str:
@@ -98,10 +133,10 @@ def plain(cell: Cell) -> str:
     return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
-def _sort_key(column: str) -> Callable[[Row], Any]:
+def _sort_key(column: str, index: int) -> Callable[[Any], Any]:
     if is_numeric(column):
-        return operator.itemgetter(column)
-    return lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(20), plain(row[column]))  # 2 before 10.
+        return operator.itemgetter(index)
+    return lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(20), plain(row[index]))  # 2 before 10.
 
 
 def _number(column: str, text: str) -> float:

@@ -32,6 +32,8 @@ def stream_log(command: Command) -> Log:
     is_inherited = end.kind == "inherit" and command.stderr_data is None
     if tail and is_inherited and not (command.tool and command.tool.stderr_path):
         written_bytes = command.meter.totals.written_bytes
+        if not written_bytes and not command.container:
+            return Log("")
         has_grown_more = not (command.task.scratch or command.container) and len(tail) > written_bytes
         if has_grown_more or command.task.has_neighbours(command.span.start_ns):
             return _own_part(command, Log(tail_text(tail)))

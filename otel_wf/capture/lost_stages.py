@@ -66,7 +66,9 @@ def _is_lost(
     is_expected = any("PIPESTATUS" in text for text in scripts) or (
         written and all(c.is_forgiven for c in written)
     )
-    return is_fault and not is_expected
+    text = "\n".join(scripts)
+    is_seen = "pipefail" in text and ("$?" in text or bool(written and all(c.is_tested for c in written)))
+    return is_fault and not is_expected and not is_seen
 
 
 def _scripts(command: Command) -> list[str]:

@@ -1,11 +1,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import click
 
-from otel_wf.analysis.sizing import Fit, advise, size_range
+from otel_wf.analysis.sizing import Fit, Observations, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
 from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, rounded_up
@@ -60,18 +59,15 @@ def command(
     if scale is not None and not 0 < scale <= _LARGEST_SCALE:
         raise UserError(f"--scale must be above 0 and at most {_LARGEST_SCALE:,}, like 10")
     size = None if input_size is None else parse_size(input_size)
-    tasks, cwl_steps = _read(runs)
-    if steps:
-        wanted = {step for step in {task.step for task in tasks} if any(fits(step, p) for p in steps)}
-        if not wanted:
-            raise UserError(
-                f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them."
-            )
-        tasks = [task for task in tasks if task.step in wanted]
+    seen = Observations(internal=bool(steps))
+    cwl_steps = _read(runs, seen)
+    wanted = [step for step in seen.steps if not steps or any(fits(step, pattern) for pattern in steps)]
+    if steps and not wanted:
+        raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
     if retries is None:
         retries = FORMATS[language].retries if language else True
     plans = []
-    for advice in advise(tasks, retries=retries, internal=bool(steps)):
+    for advice in seen.advice(wanted, retries=retries):
         if scale is not None and advice.largest_input_bytes is not None:
             plans.append(
                 RequestPlan(advice, math.ceil(scale * advice.largest_input_bytes), cwl_steps.get(advice.step))
@@ -88,8 +84,7 @@ def command(
         _print_readable(plans)
 
 
-def _read(runs: Sequence[str]) -> tuple[list[TaskRecord], dict[str, CwlStep]]:
-    tasks: list[TaskRecord] = []
+def _read(runs: Sequence[str], seen: Observations) -> dict[str, CwlStep]:
     cwl_steps: dict[str, CwlStep] = {}
     workflows: dict[str, str] = {}
     for run in runs or (None,):
@@ -97,18 +92,14 @@ def _read(runs: Sequence[str]) -> tuple[list[TaskRecord], dict[str, CwlStep]]:
             if (place := str(recording.folder.path.resolve())) in workflows:
                 continue
             workflows[place] = recording.info.workflow
-            found = []
             for span in recording.task_spans():
-                found.append(task := TaskRecord.of(span))
+                seen.add(task := TaskRecord.of(span), place)
                 if attr.CWL_TOOL in span.attributes or attr.CWL_STEP in span.attributes:
                     uris = span.text(attr.CWL_STEP), span.text(attr.CWL_TOOL)
                     cwl_steps[task.step] = CwlStep(*uris, span.texts(attr.CWL_INPUTS))
-            found.sort(key=lambda task: task.start_ns or task.issued_ns or 0)
-            # Two runs may use one job ID, and a success in one does not explain a failure in the other.
-            tasks += (replace(t, job_id=t.job_id and place + t.job_id) for t in found) if tasks else found
     if len(names := sorted(set(workflows.values()))) > 1:
         warn(f"steps of the same name are pooled across these workflows: {', '.join(names)}")
-    return tasks, cwl_steps
+    return cwl_steps
 
 
 def _as_object(plan: RequestPlan) -> dict[str, object]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import chain
 
 import click
 from rich.cells import cell_len
@@ -50,10 +51,14 @@ def print_json(rows: Iterable[Mapping[str, object]]) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
     """Aligned columns, those named in ``right`` to the right. On a terminal the last is cut to fit."""
-    cells = [list(headers), *([one_line(cell, 2000) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines, widths = [], [0] * len(headers)
+    for cells in chain([headers], rows):
+        row = [one_line(cell, 2000) for cell in cells]
+        widths = list(map(max, widths, map(cell_len, row)))
+        lines.append("\0".join(row))  # A list for each of a million rows would take a gigabyte.
     room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
-    for number, row in enumerate(cells):
+    for number, line in enumerate(lines):
+        row = line.split("\0")
         if sys.stdout.isatty():
             row[-1] = one_line(row[-1], max(room, 30))
         padded = []

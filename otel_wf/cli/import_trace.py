@@ -24,17 +24,17 @@ def command(file: BinaryIO, workflow: str | None, decimal_mark: str | None, as_j
     compressed with gzip, or be - for standard input. The limits are 256 MiB and 1,000,000 lines.
     """
     source = str(getattr(file, "name", "<stdin>"))
+    workflow = workflow or Path(source.strip("<>").removesuffix(".gz")).stem
     try:
         trace = read_run(file, decimal_mark)
+        folder, by_step = record(trace, workflow, read_settings())
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from error
-    workflow = workflow or Path(source.strip("<>").removesuffix(".gz")).stem
-    folder = record(trace, workflow, read_settings())
-    run_id, count = folder.path.name, len(trace.tasks)
+    run_id, count = folder.path.name, by_step.total()
     if as_json:
         print_json([{"id": run_id, "workflow": workflow, "tasks": count, "path": str(folder.path)}])
     else:
-        steps = counted(len({task.step for task in trace.tasks}), "step")
+        steps = counted(len(by_step), "step")
         echo(f"Imported {counted(count, 'task')} of {steps} as run {run_id}.")
         echo("Next: otel-wf tasks, otel-wf advise, otel-wf report -o report.html")
     for note in trace.notes:

@@ -44,8 +44,8 @@ def command(run: str | None, endpoint: str | None, follow: bool) -> None:
         echo(f"Sent {counted(spans.sent, 'span')} of run {folder.path.name} to {sender.places['traces']}.")
     if not_taken:
         warn(f"the endpoint takes no {' or '.join(not_taken)}, so none were sent.")
-    if spans and spans.damaged_lines:
-        warn(f"{counted(spans.damaged_lines, 'damaged line')} of the recording could not be sent.")
+    if spans and spans.damaged:
+        warn(f"{counted(len(spans.damaged), 'damaged part')} of the recording could not be sent.")
     kept = ["Nothing is lost: send again later."] if problems else []
     if lines := [*dict.fromkeys(problems), *kept, *sender.shortfalls()]:
         raise UserError("\n".join(lines))

@@ -7,8 +7,8 @@ import click
 
 from otel_wf.analysis.activity import dead_leader_notice
 from otel_wf.analysis.task_query import (
-    COLUMNS,
     Row,
+    SortedRows,
     column_named,
     condition,
     fits,
@@ -29,7 +29,7 @@ from otel_wf.cli.common import (
 )
 from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
-from otel_wf.recording.records import Cell
+from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 from otel_wf.text import counted, for_spreadsheet, for_terminal, one_line
 from otel_wf.units import NS_PER_S, format_duration, format_size
 
@@ -68,6 +68,7 @@ _LONGEST_NAME = 60
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print every column, in bytes and seconds.")
 @click.option("--tsv", "as_tsv", is_flag=True, help="The same, separated by tabs.")
+@click.option("--parquet", metavar="FILE", help="Write every column to a Parquet file, with its type.")
 def command(
     run: str | None,
     steps: tuple[str, ...],
@@ -80,34 +81,41 @@ def command(
     as_json: bool,
     as_csv: bool,
     as_tsv: bool,
+    parquet: str | None,
 ) -> None:
     """List each task attempt with what it used.
 
     Columns have the names that --json prints, or these short ones: time, queue, cpu, cores, memory, disk,
     read, written, input, start.
     """
-    if as_json + as_csv + as_tsv > 1:
-        raise UserError("choose one of --json, --csv and --tsv")
-    conditions = [condition(text) for text in where]
-    ordered = ordering(sort) if sort else list
+    if as_json + as_csv + as_tsv + bool(parquet) > 1:
+        raise UserError("choose one of --json, --csv, --tsv and --parquet")
+    conditions, keys = [condition(text) for text in where], ordering(sort)
     chosen = [column_named(name) for name in columns.split(",")] if columns else None
+    is_readable = not (as_json or as_csv or as_tsv or parquet)
+    needed = (
+        [*(chosen or _HEADINGS), "usage_partial"] if is_readable else list(dict.fromkeys(chosen or COLUMNS))
+    )
     with opened_run(run) as recording:
-        tasks = recording.tasks(failed_only=statuses == (kinds.FAILED,))
         picked = (
-            task.row()
-            for task in tasks
+            task
+            for task in map(TaskRecord.of, recording.task_spans(failed_only=statuses == (kinds.FAILED,)))
             if (not statuses or task.status in statuses)
             and (not steps or any(fits(task.step, pattern) for pattern in steps))
             and (not labels or any(has_label(task.label, pattern) for pattern in labels))
+            and (not conditions or all(holds(task) for holds in conditions))
         )
-        matching: list[Row] = [row for row in picked if all(holds(row) for holds in conditions)]
-        rows = ordered(matching)[:limit]
+        rows = SortedRows(picked, keys, needed, limit)
         if as_json:
-            print_json(({name: row[name] for name in chosen} for row in rows) if chosen else rows)
+            print_json(rows)
+        elif parquet:
+            from otel_wf.cli.parquet import write_parquet  # pyarrow takes long to load.
+
+            write_parquet(rows, needed, parquet, recording.folder)
         elif as_csv or as_tsv:
-            _print_separated(rows, chosen or COLUMNS, "\t" if as_tsv else ",")
-        elif matching:
-            _print_readable(rows, chosen, len(matching))
+            _print_separated(rows, chosen or needed, "\t" if as_tsv else ",")
+        elif rows.matching:
+            _print_readable(rows, chosen)
         elif steps or labels or statuses or where:
             echo(f"No task of run {recording.info.id} matches.")
         else:
@@ -116,7 +124,7 @@ def command(
             warn(notice)
 
 
-def _print_separated(rows: Sequence[Row], columns: Sequence[str], separator: str) -> None:
+def _print_separated(rows: SortedRows, columns: Sequence[str], separator: str) -> None:
     writer = csv.writer(
         codecs.getwriter("utf-8")(sys.stdout.buffer), delimiter=separator, lineterminator="\n"
     )
@@ -131,16 +139,20 @@ def _separated_cell(cell: Cell) -> str:
     return for_terminal(for_spreadsheet(cell)).replace("\t", "\\t").replace("\n", "\\n")
 
 
-def _print_readable(rows: Sequence[Row], chosen: Sequence[str] | None, matching: int) -> None:
-    columns = chosen or [
-        name for name in _HEADINGS if name in _ALWAYS or any(row[name] is not None for row in rows)
-    ]
+def _print_readable(rows: SortedRows, chosen: Sequence[str] | None) -> None:
+    filled, has_bounds = set(_ALWAYS), False
+    for row in rows:
+        filled.update(name for name, cell in row.items() if cell is not None)
+        has_bounds |= bool(row["usage_partial"]) and any(
+            n.startswith(_GROWING) and row[n] is not None for n in row
+        )
+    columns = chosen or [name for name in _HEADINGS if name in filled]
     headings = [name.upper() if chosen else _HEADINGS[name] for name in columns]
-    cells = [[_readable_cell(row, name, whole=bool(chosen)) for name in columns] for row in rows]
+    cells = ([_readable_cell(row, name, whole=bool(chosen)) for name in columns] for row in rows)
     print_table(headings, cells, [h for h, name in zip(headings, columns, strict=True) if is_numeric(name)])
-    if len(rows) < matching:
-        warn(f"{len(rows):,} of {counted(matching, 'task')} shown.")
-    if any(cell.startswith("≥") for row in cells for cell in row):
+    if len(rows) < rows.matching:
+        warn(f"{len(rows):,} of {counted(rows.matching, 'task')} shown.")
+    if has_bounds:
         warn("≥ marks the last reading of a task that is running or was killed.")
 
 

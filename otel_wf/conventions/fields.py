@@ -19,12 +19,17 @@ class FromAttributes:
 
     @classmethod
     def of(cls: type[Record], given: Mapping[str, Any]) -> Record:
-        return cls(**{each: given[name] for each, name in _names(cls) if name in given})
+        return cls(*map(given.get, *_columns(cls)))
 
     def attributes(self) -> dict[str, Any]:
         return {name: got for each, name in _names(type(self)) if (got := getattr(self, each)) is not None}
 
 
+_columns: Any = cache(
+    lambda kind: tuple(
+        zip(*((each.metadata.get("name"), each.default) for each in fields(kind)), strict=True)
+    )
+)
 _names: Any = cache(
     lambda kind: [(each.name, each.metadata["name"]) for each in fields(kind) if each.metadata]
 )

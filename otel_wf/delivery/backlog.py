@@ -4,37 +4,40 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from otel_wf.delivery.claim import claimed
 from otel_wf.delivery.refusal import Receipt, Refused
 from otel_wf.guard import guard
-from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.otlp_decoding import decode_line
+from otel_wf.recording.selection import Selection
 from otel_wf.recording.sent import Mark
 from otel_wf.recording.span import Span
-from otel_wf.recording.writer import SPANS
+from otel_wf.recording.stored import read_spans, span_files
 
-_BATCH_BYTES = 2**21  # Of JSON. As protobuf it is well under gRPC's usual 4 MiB.
+_BATCH_BYTES = 2**20  # Of MessagePack. As protobuf it is well under gRPC's usual 4 MiB.
+_FIXED_BYTES = 100
 
 
-class _Line(NamedTuple):
+class _Placed(NamedTuple):
     start: int
     end: int
     span: Span
 
 
 class Backlog:
-    """Only lines that hold ``wanted`` are sent, at most ``most_spans`` in one request."""
+    """Only ``wanted`` spans are sent, at most ``most_spans`` in one request."""
 
     def __init__(
         self,
         run: RunFolder,
         mark: Mark,
         export: Callable[[Sequence[Span]], Receipt],
-        wanted: bytes = b"",
+        wanted: Selection = Selection(),  # noqa: B008
         most_spans: int = 10**6,
     ) -> None:
-        self.sent = self.damaged_lines = 0
+        self.sent = 0
+        self.damaged: set[tuple[object, ...]] = set()  # Where each damaged part begins.
         self.rejected = Receipt()  # In partial successes: how many in all, and the latest reason.
         self.refusal: Refused | None = None  # Of the latest span that was set aside.
         self.mark = mark
@@ -50,66 +53,69 @@ class Backlog:
             return
         with claimed(self.mark.path) as renew:
             self.mark.read()  # Another sender may have got further.
-            paths, self._patience = self._run.files(SPANS), patience
+            paths, self._patience = span_files(self._run, self._wanted), patience
             stretches = [(path, self.mark.sent_bytes.get(path.name, 0), None) for path in paths]
             earlier = [(path, *each) for path in paths for each in self.mark.refused.get(path.name, ())]
             for path, start, end in (*stretches, *(earlier if again else ())):
-                for lines, reached in self._batches(path, start, end):
-                    self._send_lines(path, lines, patience, renew)
+                for batch, reached in self._batches(path, start, end):
+                    self._send_batch(path, batch, patience, renew)
                     self.mark.passed(path.name, reached, reached)
             self._save()
 
     def _has_new(self) -> bool:
         """Steps over what is not wanted, so that a healthy run's logs cost no claim and no mark."""
-        for path in self._run.files(SPANS):
+        for path in span_files(self._run, self._wanted):
             offset = self.mark.sent_bytes.get(path.name, 0)
-            for line in whole_lines(path, offset) if path.stat().st_size > offset else ():
-                if self._wanted in line:
+            for _, end, span in (
+                read_spans(path, self._wanted, offset) if path.stat().st_size > offset else ()
+            ):
+                if span is not None:
                     return True
-                self.mark.sent_bytes[path.name] = offset = offset + len(line)
+                self.mark.sent_bytes[path.name] = end
         return False
 
-    def _batches(self, path: Path, start: int, end: int | None) -> Iterator[tuple[list[_Line], int]]:
-        lines: list[_Line] = []
-        offset = first = start
-        for line in whole_lines(path, start):
-            if end is not None and offset >= end:
+    def _batches(self, path: Path, first: int, last: int | None) -> Iterator[tuple[list[_Placed], int]]:
+        batch: list[_Placed] = []
+        size_bytes, reached = 0, first
+        for start, end, span in read_spans(path, self._wanted, first, lambda *place: self.damaged.add(place)):
+            if last is not None and start >= last:
                 break
-            if self._wanted in line and line.strip():
-                span = decode_line(line)
-                self.damaged_lines += span is None
-                lines += [] if span is None else [_Line(offset, offset + len(line), span)]
-            offset += len(line)
-            if lines and (offset - first >= _BATCH_BYTES or len(lines) >= self._most_spans):
-                yield lines, offset
-                lines, first = [], offset
-        if offset > first:
-            yield lines, offset
+            reached = end
+            if span is not None:
+                batch.append(_Placed(start, end, span))
+                size_bytes += (
+                    len(msgspec.msgpack.encode((span.attributes, span.links, span.events))) + _FIXED_BYTES
+                )
+            if size_bytes >= _BATCH_BYTES or len(batch) >= self._most_spans:
+                yield batch, reached
+                batch, size_bytes, first = [], 0, reached
+        if reached > first:
+            yield batch, reached
 
-    def _send_lines(self, path: Path, lines: list[_Line], patience: int, renew: Callable[[], None]) -> None:
+    def _send_batch(self, path: Path, batch: list[_Placed], patience: int, renew: Callable[[], None]) -> None:
         """A refused request is halved, down to the single spans that are set aside."""
-        if not lines:
+        if not batch:
             return
         try:
-            receipt = self._export([line.span for line in lines])
+            receipt = self._export([each.span for each in batch])
         except Refused as refusal:
             if refusal.kind != "content":
                 raise
-            if len(lines) > 1:
-                for half in (lines[: len(lines) // 2], lines[len(lines) // 2 :]):
-                    self._send_lines(path, half, patience, renew)
+            if len(batch) > 1:
+                for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+                    self._send_batch(path, half, patience, renew)
                 return
             self.refusal, self._patience = refusal, self._patience - 1
-            self.mark.set_aside(path.name, lines[0].start, lines[0].end)
+            self.mark.set_aside(path.name, batch[0].start, batch[0].end)
             self._save()
             if not self._patience:
                 raise
         else:
             self._patience = patience
-            self.sent += len(lines) - min(receipt.rejected, len(lines))
+            self.sent += len(batch) - min(receipt.rejected, len(batch))
             if receipt.rejected:
                 self.rejected = Receipt(self.rejected.rejected + receipt.rejected, receipt.reason)
-            self.mark.passed(path.name, lines[0].start, lines[-1].end)
+            self.mark.passed(path.name, batch[0].start, batch[-1].end)
             self._save()
         renew()
 

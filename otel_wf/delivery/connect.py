@@ -6,7 +6,7 @@ from typing import Any
 from otel_wf.delivery.endpoint import Endpoint, Signal
 from otel_wf.delivery.exporters import Exporter, Options
 from otel_wf.delivery.refusal import Receipt, Refused
-from otel_wf.recording.otlp_json import SCOPE
+from otel_wf.delivery.sdk_records import OUR_SCOPE
 
 _SPANS_A_FLUSH = 256  # A batch processor drops what overflows its queue.
 
@@ -26,7 +26,7 @@ class ProviderExporter:
     """Hands spans to the processors of a program's provider. Starting them anew would change their IDs."""
 
     def __init__(self, tracer_provider: Any) -> None:
-        self._processor = getattr(tracer_provider.get_tracer(SCOPE), "span_processor", None)
+        self._processor = getattr(tracer_provider.get_tracer(OUR_SCOPE.name), "span_processor", None)
 
     def export(self, data: Sequence[Any]) -> Receipt:
         if self._processor is None:

@@ -13,17 +13,16 @@ from otel_wf.delivery.metric_labels import Vocabulary, label
 from otel_wf.delivery.metric_series import Labels, SeriesStore
 from otel_wf.delivery.metric_tasks import ListedTasks
 from otel_wf.delivery.sdk_metrics import metrics_data
-from otel_wf.recording import otlp_decoding, otlp_json
-from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.records import TaskRecord, status_of
+from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
-from otel_wf.recording.writer import SPANS
+from otel_wf.recording.stored import is_routine, read_spans, span_files
 from otel_wf.units import NS_PER_S
 
 MAX_STEPS = 150
 _COUNTED = (kinds.TASK, kinds.JOB, kinds.RUN, kinds.MARKER)
-_MARKS = (otlp_json.FAILED_MARK, *(otlp_json.attribute_mark(attr.SPAN_TYPE, kind) for kind in _COUNTED))
+
 _NS_PER_MS = 10**6
 # A task that succeeded before this is no longer news of memory running short.
 _RECENT_NS = 300 * NS_PER_S
@@ -77,10 +76,11 @@ class RunMetrics:
 
     def add_recorded(self, folder: RunFolder) -> None:
         """What has been recorded since the last call."""
-        for path in folder.files(SPANS):
-            for line in whole_lines(path, self._counted_bytes.setdefault(path.name, 0)):
-                self._counted_bytes[path.name] += len(line)
-                if any(mark in line for mark in _MARKS) and (span := otlp_decoding.decode_line(line)):
+        for path in span_files(folder):
+            wanted = Selection(_COUNTED if is_routine(path) else (*_COUNTED, kinds.SUBPROCESS))
+            for _, end, span in read_spans(path, wanted, self._counted_bytes.get(path.name, 0)):
+                self._counted_bytes[path.name] = end
+                if span is not None:
                     self.add(span)
 
     def note_delivered(self, snapshot: Snapshot) -> bool:

@@ -16,13 +16,12 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.quiet_files import small_content
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.otlp_json import SCOPE
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Attributes, Link, Span, Value
 from otel_wf.text import valid_unicode
 from otel_wf.version import __version__
 
-OUR_SCOPE = InstrumentationScope(SCOPE, __version__)
+OUR_SCOPE = InstrumentationScope("otel_wf", __version__)
 _MOST_TEXT_BYTES = 2048  # Tempo's limit for an attribute.
 _SURELY_SHORT = _MOST_TEXT_BYTES // 4
 _MOST_LIST_BYTES = 8192

@@ -13,12 +13,13 @@ from otel_wf.delivery.sdk_records import log_records, readable_spans, sdk_resour
 from otel_wf.guard import guard
 from otel_wf.recording.alerted import read_alerted, write_alerted
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.otlp_json import FAILED_MARK
+from otel_wf.recording.selection import Selection
 from otel_wf.recording.sent import Mark
 from otel_wf.recording.span import Span
 from otel_wf.settings import Settings
 from otel_wf.text import counted
 
+_HAVE_LOGS = Selection(failed_only=True, notable_only=True)
 _LOGS_A_REQUEST = 100  # A job's may take 32 KiB.
 
 
@@ -47,7 +48,7 @@ class Sender:
             self.backlogs["traces"] = Backlog(folder, self._mark("sent", "traces"), self._export_spans)
         if "logs" in self.places:
             mark = self._mark("logged", "logs")
-            self.backlogs["logs"] = Backlog(folder, mark, self._export_logs, FAILED_MARK, _LOGS_A_REQUEST)
+            self.backlogs["logs"] = Backlog(folder, mark, self._export_logs, _HAVE_LOGS, _LOGS_A_REQUEST)
         self.metrics = RunMetrics(self._info, self._resource, read_alerted(folder), self._sends_text)
 
     def unsent_bytes(self) -> int:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.speakers import NEVER_SILENT, SHELLS_LINE, SURE, is_signed, speakers
+from otel_wf.diagnosis.speakers import NEVER_SILENT, SHELLS_LINE, SURE, is_surely_by, speakers
 from otel_wf.diagnosis.stderr import Faults, Statement, faults_in
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
@@ -16,6 +16,7 @@ from otel_wf.shell.suspects import Suspect, stops_at_a_failure, suspects, values
 
 GREPS = ("grep", "egrep", "fgrep", "zgrep")
 _SAY_NO_SILENTLY = (*GREPS, "cmp", "diff")
+_CHECKS = ("[", "test", "read", "let", "false")
 _READER_LEFT = r"(?i)broken ?pipe"
 _ABOUT_STDIN = r'"-"|\bstdin\b|standard input|(?:from|open|read) -(?::|$)'
 _STOPS_READING = r"head\b|[ez]?grep .*-\w*[qml]|sed .*\dq|[gm]?awk .*\bexit"
@@ -32,7 +33,7 @@ def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
     found = suspects(facts.arguments)
     if _is_shells_own_failure(facts, found):
         return [command_line.unwrapped(facts.arguments)[0]]
-    commands = simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
+    commands = _commands(facts)
     if facts.signal in CRASH_SIGNALS and commands and not commands[-1].is_piped:
         return _programs(suspects(values(commands[-1])))  # The shell had become its last program.
     if _is_launched_java(facts, found):
@@ -44,6 +45,9 @@ def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
     left = [each for each, name in zip(found, names, strict=True) if name not in passed] or found
     if signal_name == "SIGPIPE":
         return _cut_off(found) or _programs(left)
+    if signal_name is None and not _complaints(_faults(facts)) and _has_silent_check(facts):
+        silent = [word for word in _by_their_statuses(facts, left) if program_name(word) not in passed]
+        return list(dict.fromkeys([*silent, command_line.unwrapped(facts.arguments)[0]]))
     if signal_name is None:
         return _by_their_words(facts, left) or _by_their_statuses(facts, left) or _programs(left)
     return _programs(left)
@@ -71,15 +75,29 @@ def _faults_of(facts: Facts, culprit: str | None) -> Faults:
     return next((each for each in own if each.statements), None) or _faults(facts)
 
 
+def _commands(facts: Facts) -> list[SimpleCommand]:
+    return simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
+
+
 def _faults(facts: Facts) -> Faults:
-    """Without the complaints of programs whose failure the script lets pass."""
-    commands = simple_commands(command_line.script_of(command_line.unwrapped(facts.arguments)) or "")
-    names = {
-        is_forgiven: {program_name(values(c)[0]) for c in commands if c.is_forgiven == is_forgiven}
-        for is_forgiven in (True, False)
-    }
-    forgiven, lines = names[True] - names[False], (facts.stderr or "").split("\n")
-    return faults_in("\n".join(line for line in lines if not any(is_signed(line, name) for name in forgiven)))
+    """Without what may be the complaints of programs whose failure the script lets pass."""
+    faults, deciding = faults_in(facts.stderr), suspects(facts.arguments)
+    left = list(faults.statements)
+    for forgiven in (s for c in _commands(facts) if c.is_forgiven for s in suspects(values(c))):
+        name = program_name(forgiven.program)
+        its = [each for each in left if is_surely_by(each, name)]
+        if any(program_name(each.program) == name for each in deciding):  # Then only the first can be.
+            its = [] if any(is_surely_by(each, name) for each in faults.earlier) else its[:1]
+        left = [each for each in left if not any(each is one for one in its)]
+    return faults._replace(statements=left)
+
+
+def _has_silent_check(facts: Facts) -> bool:
+    """Whether the shell itself may have said no, as with ``[ -s out.bam ]``."""
+    commands, stops = _commands(facts), stops_at_a_failure(command_line.unwrapped(facts.arguments))
+    checks = (c for c in commands if values(c)[0] in _CHECKS and not (c.is_tested or c.fills_a_word))
+    last = [c for c in commands if c.statement == commands[-1].statement and values(c)[0] in _CHECKS]
+    return facts.exit_code == 1 and bool(last or (stops and any(checks)))
 
 
 def _stage_logs(facts: Facts) -> list[tuple[str, str]]:
@@ -123,6 +141,7 @@ def _by_their_words(facts: Facts, found: Sequence[Suspect]) -> list[str]:
 def _by_their_statuses(facts: Facts, found: Sequence[Suspect]) -> list[str]:
     """For a command that said nothing: only a program that can fail in silence has."""
     failed = {name for name, status in stage_ends(facts) if status not in (0, -signal.SIGPIPE)}
+    failed -= {program_name(values(each)[0]) for each in _commands(facts) if each.is_tested}
     cleared = NEVER_SILENT if facts.stderr_seen else SURE
     words = _programs(found)
     silent = [w for w in words if program_name(w) not in cleared or program_name(w) in failed]
@@ -157,7 +176,7 @@ def _cut_off(found: Sequence[Suspect]) -> list[str]:
 
 def _is_shells_own_failure(facts: Facts, found: Sequence[Suspect]) -> bool:
     shell = command_line.unwrapped(facts.arguments)
-    commands = simple_commands(command_line.script_of(shell) or "")
+    commands = _commands(facts)
     if not commands:
         return False
     if (

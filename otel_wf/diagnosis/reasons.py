@@ -152,12 +152,14 @@ _REASONS = (
     ),
     Reason(
         "missing_input",
-        r"(?i)no such file|FileNotFoundException|NoSuchFileException|Could not find file|ENOENT|Missing input files"
+        r"(?i)no such file|FileNotFoundException|NoSuchFileException|ENOENT|Missing input files"
         r"|(?:file|input|path)\b.{0,200}(?:does(?: not|n't) exist|not found)|unable to access jarfile"
-        r"|Missing required (?:secondary|input)|could not find .{0,300} at any of|^SystemExit: .*required",
+        r"|Missing required (?:secondary|input)|could not find (?:file|.{0,300} at any of)|"
+        r"^SystemExit: .*required",
         "Check the path, and that the file is an input of this task or step, so that it is there in time.",
         unless=r"(?i)(?:cannot|can't|could not|failed to|unable to) (?:create|write|touch)|for writing|: cd: "
-        r"|output (?:file|dir|fo)|open\(.*, *['\"][wax]b?['\"]|FileOutputStream|Cannot run program",
+        r"|output (?:file|dir|fo)|open\(.*, *['\"][wax]b?['\"]|FileOutputStream|Cannot run program"
+        r"|in _execute_child|In file\(.*\"[wa]",
     ),
 )
 
@@ -185,4 +187,5 @@ def _is_about_an_output(reason: Reason, found: re.Match[str], facts: Facts) -> b
     outputs = re.findall(
         r"(?:>|\s-o|\s--out\S*?|\btee)[ =]+['\"]?([^\s'\";|&]+/[^\s'\";|&]+)", " ".join(facts.arguments)
     )
+    outputs += re.findall(r"""open\(\W+([^'"\\]+)\W+[wax]b?\\?['"]""", " ".join(facts.arguments))
     return reason.name == "missing_input" and any(path in found.string for path in outputs)

@@ -32,7 +32,7 @@ _BROKEN_PIPE = (
 )
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
 _UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
-_REMAKE = "Do not trust this task's outputs. Put `set -o pipefail` before the pipe, and make them again."
+_REMAKE = "Do not trust this task's outputs. Begin its script with `set -eo pipefail`, and make them again."
 _HAVE_REASONS = (
     *(causes.EXIT_STATUS, causes.EXCEPTION, causes.OUT_OF_MEMORY, causes.COMMAND_NOT_FOUND),
     *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
@@ -259,6 +259,7 @@ def _raised(facts: Facts) -> list[str | None]:
     message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # CWL's, on each line.
     raised = raised_in(replace(facts, exception_message=message)) or ""
     frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
+    frames = [frame for frame in frames if "/otel_wf/" not in frame[0]]
     if facts.kind == kinds.RUN:  # Where an engine raises it is of no use to its user.
         frames = [frame for frame in frames if not re.search(r"/lib/python|/bin/toil", frame[0])]
     place = facts.place or ("{}:{}, in {}".format(*frames[-1]) if frames else None)

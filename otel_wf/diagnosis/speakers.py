@@ -47,7 +47,7 @@ def speakers(statement: Statement, suspects: Sequence[Suspect]) -> list[str]:
     if statement.language:
         fitting = [word for word in words if re.fullmatch(_RUNS[statement.language], program_name(word))]
         return fitting or [word for word in words if program_name(word) not in NEVER_SILENT]
-    if signed := [word for word in words if is_signed(text, program_name(word))]:
+    if signed := [word for word in words if _is_signed(text, program_name(word))]:
         return signed
     phrases = re.findall(r"[A-Za-z]+(?: [A-Za-z]+){2}", text)
     if quoting := [each.program for each in suspects if any(p in " ".join(each.words) for p in phrases)]:
@@ -61,7 +61,15 @@ def speakers(statement: Statement, suspects: Sequence[Suspect]) -> list[str]:
     return list(dict.fromkeys(named)) or fitting
 
 
-def is_signed(text: str, name: str) -> bool:
+def is_surely_by(statement: Statement, name: str) -> bool:
+    if statement.language:
+        return bool(re.fullmatch(_RUNS[statement.language], name))
+    return _is_signed(statement.text, name) or (
+        name in _HTSLIB and bool(re.match(_HTSLIBS_LINE, statement.text))
+    )
+
+
+def _is_signed(text: str, name: str) -> bool:
     names = f"{re.escape(name)}|{_SIGNS_AS.get(name, '$^')}"
     signature = rf"(?:{SHELLS_LINE})?(?:\S*/)?\[?(?:{names})(?:\]| [\w-]+[:\]]|:)"
     return bool(re.match(signature, text) or re.match(_TAGS.get(name, "$^"), text))

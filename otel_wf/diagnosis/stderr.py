@@ -46,7 +46,7 @@ _MARKED = (
 _SIGNED = r"\[|\S+(?: \w+)?: |(?i:.*\b(?:error|fatal)\b)|.* line \d+"
 _COMPLAINT = (
     r"(?i)\b(?:error|fatal|fail(?:s|ed|ure)?|can ?not|can't|could ?n[o']t|unable to|no such|not found|denied"
-    r"|invalid|illegal|unrecogni[sz]ed|unexpected|unknown|unbound|missing|corrupt\w*|truncated|malformed"
+    r"|invalid|illegal|unrecogni[sz]ed|unexpected|unknown|undefined|unbound|missing|corrupt\w*|truncated|malformed"
     r"|(?:is|are|does|was|were) not|not (?:in|an?|sorted)|exceed\w*|exhausted|out of|too (?:many|long|large)"
     r"|no space|stale file|bad|requires?|assertion|mismatch\w*|different|only works|broken pipe)\b"
 )
@@ -62,6 +62,7 @@ class Faults(NamedTuple):
     before: str | None = None  # The plain line just before that run.
     after: str | None = None  # The last line, if it is plain and follows it.
     has_usage: bool = False
+    earlier: Sequence[Statement] = ()  # Those of the runs before.
 
 
 def own_lines(stderr: str | None) -> list[str]:
@@ -75,6 +76,7 @@ def own_lines(stderr: str | None) -> list[str]:
 def faults_in(stderr: str | None) -> Faults:
     run: list[Statement] = []
     plain: list[str] = []
+    earlier: list[Statement] = []
     before = None
     for item in _items(lines := own_lines(stderr)):
         if item is None:
@@ -85,11 +87,12 @@ def faults_in(stderr: str | None) -> Faults:
             # A report that merely has such words as "failed" in it is no part of the error that follows.
             is_a_start = re.match(_MARKED, item.text) and not any(re.match(_SIGNED, s.text) for s in run)
             if len(plain) > _MOST_LINES_BETWEEN or not run or is_a_start:
+                earlier += run
                 run, before = [], plain[-1] if plain else None
             run, plain = [*run, item], []
     is_survived = len(plain) > _MOST_LINES_AFTER and not (run and run[-1].language)
     has_usage = any(re.match(_USAGE, line) for line in lines)
-    return Faults(() if is_survived else run, before, plain[-1] if plain else None, has_usage)
+    return Faults(() if is_survived else run, before, plain[-1] if plain else None, has_usage, earlier)
 
 
 def _items(lines: Sequence[str]) -> Iterator[Statement | str | None]:

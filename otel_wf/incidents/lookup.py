@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.errors import UserError
 from otel_wf.incidents.keeper import IncidentKeeper, rebuilt
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.recording.folder import INFO_FILE, RunFolder, list_runs
-from otel_wf.recording.otlp_json import attribute_mark
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.failures import UnsavedIncident
 from otel_wf.settings import SavePolicy
@@ -39,9 +38,7 @@ def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = 
     if not folders and not run.journal_names():
         return
     recording = Recording(run)
-    failed = recording.spans(
-        kinds.SUBPROCESS, kinds.TASK, failed_only=True, marks=[attribute_mark(attr.INCIDENT_ID)]
-    )
+    failed = recording.spans(kinds.SUBPROCESS, kinds.TASK, failed_only=True)
     failures = {
         failure.incident: failure for span in failed if not (failure := Failure.of(span.attributes)).secondary
     }

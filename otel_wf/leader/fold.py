@@ -10,7 +10,6 @@ from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.worker_logs import with_kept_log
-from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.jobs import (
@@ -179,15 +178,13 @@ class Fold:
         with guard("writing the recording"):
             self._writer.add_curves(batch.curves)
             batch.curves = {}
-            written = len(batch.spans)
+            written: list[Span] = []
             try:
-                self._writer.add_spans(batch.spans)
-            except CannotRecord as error:
-                written = error.lines_written
-                raise
+                self._writer.add_spans(batch.spans, written)
             finally:
-                spans, batch.spans = batch.spans[:written], batch.spans[written:]
-                for span in spans:
+                safe = set(map(id, written))
+                batch.spans = [span for span in batch.spans if id(span) not in safe]
+                for span in written:
                     self._keeper.note_recorded(span)
                     self._recorded(span)
         if len(batch.spans) > _MOST_UNWRITTEN_SPANS:

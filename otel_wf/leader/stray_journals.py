@@ -7,7 +7,7 @@ from otel_wf.leader.worker_logs import with_kept_log
 from otel_wf.recording.resolve.runs import resolve
 from otel_wf.recording.run_facts import gather
 from otel_wf.recording.span import Span
-from otel_wf.recording.writer import CORRECTIONS, RecordingWriter
+from otel_wf.recording.writer import RecordingWriter
 
 
 def fold_strays(
@@ -32,7 +32,7 @@ def fold_strays(
             break
     corrections = [span for each in final for span in each.corrections]
     writer.add_curves({task_id: curve for journal in journals for task_id, curve in journal.curves.items()})
-    writer.add_spans(corrections, CORRECTIONS)
+    writer.add_corrections(corrections)
     for span in (*new, *corrections):
         keeper.note_recorded(span)
     unsettled = {span.span_id for each in resolutions if not each.is_final for span in each.new}

@@ -13,8 +13,7 @@ from otel_wf.guard import reraise_if_from_job
 class CannotRecord(UserError):
     """The recording folder is read-only, full or gone."""
 
-    def __init__(self, path: str | Path, error: OSError, lines_written: int = 0) -> None:
-        self.lines_written = lines_written
+    def __init__(self, path: str | Path, error: OSError) -> None:
         super().__init__(
             f"cannot write {path}: {error.strerror}. The workflow goes on, but telemetry is lost until "
             "that is mended. Set OTEL_WF_DIR to a writable folder with free space."
@@ -39,26 +38,24 @@ def share_like(descriptor: int, folder: str | Path) -> None:
         os.fchmod(descriptor, stat.S_IMODE(os.fstat(descriptor).st_mode) | stat.S_IRGRP)
 
 
-def append(path: str | Path, lines: bytes) -> None:
-    """Append whole lines. No descriptor is kept: a job may close it, and NFS flushes on close."""
-    unwritten = lines
+def append(path: str | Path, content: bytes, *, as_lines: bool = True) -> None:
+    """No descriptor is kept: a job may close it, and NFS flushes on close."""
+    unwritten = content
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             size = os.fstat(descriptor).st_size
             if not size:
                 share_like(descriptor, os.path.dirname(path))
-            elif os.pread(descriptor, 1, size - 1) != b"\n":
-                unwritten = b"\n" + lines  # Keep a torn line from spoiling this one.
+            elif as_lines and os.pread(descriptor, 1, size - 1) != b"\n":
+                unwritten = b"\n" + content  # Keep a torn line from spoiling this one.
             while unwritten:
                 unwritten = unwritten[os.write(descriptor, unwritten) :]
         finally:
             os.close(descriptor)
     except OSError as error:
         reraise_if_from_job(error)
-        # A line that lacks only its end is completed by the next append.
-        written = lines.count(b"\n") - unwritten.lstrip(b"\n").count(b"\n")
-        raise CannotRecord(path, error, written) from error
+        raise CannotRecord(path, error) from error
 
 
 def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> bool:

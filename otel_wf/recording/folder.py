@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr
@@ -16,7 +16,9 @@ from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import SpanRef, Value, new_span_id
 from otel_wf.settings import DEFAULT_DIRECTORY, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FRAMES_SUFFIX = ".rec"
+_RECORD_SUFFIXES = (".jsonl", FRAMES_SUFFIX)  # By format.
 INFO_FILE = "run.json"
 IMPORT_PREFIX = "import-"  # Of the ID of a run that was imported.
 _KEEPS_TEXT_FILE = "no-text"
@@ -79,13 +81,27 @@ class RunFolder:
         except FileNotFoundError:
             return []
 
-    def file(self, kind: str, writer: str, suffix: str = ".jsonl") -> Path:
+    def file(self, kind: str, writer: str, suffix: str) -> Path:
         """Each writer has files of its own, so two hosts never append to one."""
         return self.path / f"{kind}-{writer}{suffix}"
 
-    def files(self, kind: str, suffix: str = ".jsonl") -> list[Path]:
+    def files(self, kind: str, suffix: str) -> list[Path]:
         """All writers' files of one kind, oldest first."""
         return sorted(self.path.glob(f"{kind}-*{suffix}"))
+
+    def records(self, kind: str) -> list[Path]:
+        """The same for spans or curves, in any format."""
+        return [path for path in self.files(kind, "") if path.suffix in _RECORD_SUFFIXES]
+
+    def raise_format(self) -> None:
+        """Before adding to an older run, so that an older release refuses it rather than show a part."""
+        if (info := self.info()).format < FORMAT_VERSION:
+            self.describe(replace(info, format=FORMAT_VERSION))
+
+    def describe(self, info: RunInfo, *, only_if_new: bool = False) -> None:
+        replace_file(
+            self.path / INFO_FILE, json.dumps(asdict(info), indent=1).encode(), only_if_new=only_if_new
+        )
 
     def info(self) -> RunInfo:
         """The run's description. If that is damaged, a stand-in says so and the rest stays readable."""
@@ -131,7 +147,7 @@ def create_run(directory: Path, info: RunInfo) -> RunFolder:
     # A folder that was there before may be a project's own, so only the run's part of it is ignored.
     for place in (directory, folder.path) if ours else (folder.path,):
         replace_file(place / ".gitignore", b"*\n", only_if_new=True)
-    replace_file(folder.path / INFO_FILE, json.dumps(asdict(info), indent=1).encode(), only_if_new=True)
+    folder.describe(info, only_if_new=True)
     return folder
 
 
@@ -195,4 +211,6 @@ def _latest(runs: list[RunFolder]) -> RunFolder:
 
 
 def _is_run(path: Path) -> bool:
-    return os.path.isfile(path / INFO_FILE) or (os.path.isdir(path) and any(path.glob("spans-*.jsonl")))
+    return os.path.isfile(path / INFO_FILE) or (
+        os.path.isdir(path) and bool(RunFolder(path).records("spans"))
+    )

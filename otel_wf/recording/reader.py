@@ -1,26 +1,27 @@
 """Reads a run: its recording, and what ``resolve`` makes of the journals. It changes nothing."""
 
-import json
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording import otlp_decoding, otlp_json, writer
+from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
-from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, read_leader_states
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
-from otel_wf.recording.run_facts import gather, recorded_spans
+from otel_wf.recording.run_facts import gather
+from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.text import counted
 
-_TYPE_MARK = otlp_json.attribute_mark(attr.SPAN_TYPE) + b'"value":{"stringValue":"'
+_TASKS = Selection([kinds.TASK])
 
 
 @dataclass(frozen=True)
@@ -41,56 +42,50 @@ class Recording:
         self.info = folder.info()
         self._damaged: dict[Path, set[int]] = {}
 
-    def spans(self, *types: str, failed_only: bool = False, marks: Collection[bytes] = ()) -> Iterator[Span]:
+    def spans(self, *types: str, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
         """Each span of these types once, open ones included. No type means all.
 
-        Only lines that can match are parsed. ``marks`` narrows them further, to those that hold one of
-        these ``attribute_mark``s.
+        ``failed_only`` leaves out commands that the job dealt with. Spans with none of ``words`` may be too.
         """
-        wanted = {name.encode() for name in types}
+        return self._select(Selection(types, failed_only, notable_only=failed_only, words=words))
 
-        def picks(line: bytes) -> bool:
-            if failed_only and otlp_json.FAILED_MARK not in line:
-                return False
-            if wanted and (found := _type_of(line)) is not None and found not in wanted:
-                return False
-            return not marks or any(mark in line for mark in marks)
-
-        return self._select(picks)
+    def notable_spans(self, *types: str) -> Iterator[Span]:
+        """Quick however large the run is."""
+        return self._select(Selection(types, notable_only=True))
 
     def tasks(self, *, failed_only: bool = False) -> list[TaskRecord]:
         """In the order in which they started."""
-        records = [TaskRecord.of(span) for span in self.task_spans(failed_only=failed_only)]
-        return sorted(records, key=lambda task: task.start_ns or task.issued_ns or 0)
+        return sorted(map(TaskRecord.of, self.task_spans(failed_only=failed_only)), key=attrgetter("order"))
 
     def task_spans(self, *, failed_only: bool = False) -> Iterator[Span]:
         """The spans behind ``tasks``: tasks, and jobs that stand in for one."""
-        return self._select(
-            lambda line: _is_task(line) and (not failed_only or otlp_json.FAILED_MARK in line)
-        )
+        jobs = {span.span_id: span for span in (*self.open_spans(), *self.notable_spans(kinds.JOB))}
+        for span in jobs.values():
+            if span.type == kinds.JOB and span.flag(attr.JOB_STANDS_IN) and (span.failed or not failed_only):
+                yield span
+        yield from self.spans(kinds.TASK, failed_only=failed_only)
 
     def open_spans(self) -> list[Span]:
         """What is queued or running now."""
         return [span for span in self._unrecorded.values() if span.end_ns is None]
 
     def succeeded_tasks(self) -> int:
-        """How many of ``tasks`` have succeeded, without parsing them."""
-        found = {
-            s.span_id for s in self._unrecorded.values() if s.type == kinds.TASK and s.end_ns and not s.failed
-        }
-        lines = self._best_lines(with_ids=True)
-        found.update(key for *_, key, line in lines if _is_task(line) and otlp_json.FAILED_MARK not in line)
-        return len(found)
+        """How many of ``tasks`` have succeeded. Routine ones are not read, since their files keep a tally."""
+        found: set[str] = set()
+        routine = 0
+        for path in stored.span_files(self.folder):
+            if stored.is_routine(path):
+                routine += frames.tally(path, self._note_damage).total
+            else:
+                found.update(stored.succeeded_task_ids(path, self._note_damage))
+        for span in (*self._corrections.values(), *self._unrecorded.values()):
+            has_succeeded = span.type == kinds.TASK and span.end_ns is not None and not span.failed
+            (found.add if has_succeeded else found.discard)(span.span_id)
+        return routine + len(found)
 
     def curves(self, task_ids: Collection[str] | None = None) -> dict[str, list[CurvePoint]]:
         found = {key: thinned(curve) for state in self.journals for key, curve in state.curves.items()}
-        for path, number, line in self._lines(writer.CURVES):
-            if task_ids is None or line[9:25].decode("ascii", "replace") in task_ids:
-                try:
-                    curve = json.loads(line)
-                    found[curve["task"]] = [CurvePoint(*point) for point in curve["points"]]
-                except (ValueError, TypeError, KeyError):
-                    self._damaged.setdefault(path, set()).add(number)
+        found.update(stored.curves(self.folder, task_ids, self._note_damage))
         return {key: curve for key, curve in found.items() if task_ids is None or key in task_ids}
 
     def state(self) -> RunState:
@@ -100,8 +95,8 @@ class Recording:
             status = kinds.FAILED if dead else last.status
             ended_ns = None if status == kinds.RUNNING else last.beat_ns
             return RunState(status, leaders[0].started_ns, ended_ns, last.trace_id, last, dead)
-        tasks = self.tasks()
-        started_ns = min((task.start_ns for task in tasks if task.start_ns), default=self.info.created_ns)
+        tasks = sorted(map(TaskRecord.of, self._outermost_tasks()), key=attrgetter("order"))
+        started_ns = min([self.info.created_ns or time.time_ns(), *(t.start_ns for t in tasks if t.start_ns)])
         trace_id = tasks[0].trace_id if tasks else None
         if not tasks or any(self.facts.workers.values()):
             return RunState(kinds.RUNNING if tasks else kinds.QUEUED, started_ns, None, trace_id, None, False)
@@ -113,12 +108,12 @@ class Recording:
         """The run's notes, and the damage met in what has been read so far."""
         damage = {path: len(lines) for path, lines in self._damaged.items()}
         damage.update({state.path: state.damaged_lines for state in self.journals if state.damaged_lines})
-        places = (f"{counted(count, 'damaged line')} in {path}" for path, count in damage.items())
+        places = (f"{counted(count, 'damaged part')} in {path}" for path, count in damage.items())
         return [*self.info.notes, *(f"{place} left out; totals may be low." for place in places)]
 
     @cached_property
     def facts(self) -> RunFacts:
-        return gather(self.folder, self.folder.journal_names())
+        return gather(self.folder, self.folder.journal_names(), quickly=True)
 
     @cached_property
     def resolutions(self) -> list[Resolution]:
@@ -130,61 +125,41 @@ class Recording:
         return [*(leader.journal for leader in self.facts.leaders), *self.facts.workers]
 
     def recorded(self, span_ids: Collection[str] | None = None) -> Iterator[Span]:
-        return recorded_spans(self.folder, span_ids)
+        return stored.recorded_spans(self.folder, span_ids)
 
     @cached_property
     def _unrecorded(self) -> dict[str, Span]:
         return {span.span_id: span for each in self.resolutions for span in each.new}
 
-    def _best_lines(self, *, with_ids: bool) -> Iterator[tuple[Path, int, str, bytes]]:
-        """The recorded spans, each as corrected. The ID may be left empty unless it is asked for."""
-        better = {
-            s.span_id: otlp_json.encode_line(s, {}) for each in self.resolutions for s in each.corrections
-        }
-        better = {otlp_json.span_id_of(line): line for _, _, line in self._lines(writer.CORRECTIONS)} | better
-        for path, number, line in self._lines(writer.SPANS):
-            span_id = otlp_json.span_id_of(line) if better or with_ids else ""
-            yield path, number, span_id, better.get(span_id, line)
+    @cached_property
+    def _corrections(self) -> dict[str, Span]:
+        paths = self.folder.records(stored.CORRECTIONS)
+        written = (
+            span for path in paths for span in stored.spans_in(path, Selection(), 0, self._note_damage)
+        )
+        unwritten = (span for each in self.resolutions for span in each.corrections)
+        return {span.span_id: span for span in (*unwritten, *written)}
 
-    def _select(self, picks: Callable[[bytes], bool]) -> Iterator[Span]:
-        unrecorded, seen = dict(self._unrecorded), set()
-        for path, number, span_id, line in self._best_lines(with_ids=bool(unrecorded)):
-            unrecorded.pop(span_id, None)  # It has been folded meanwhile.
-            if not picks(line):
-                continue
-            span = otlp_decoding.decode_line(line)
-            if span is None:
-                self._damaged.setdefault(path, set()).add(number)
-            elif span.span_id not in seen:
-                seen.add(span.span_id)
-                yield span
-        yield from (span for span in unrecorded.values() if picks(otlp_json.encode_line(span, {})))
+    def _select(self, wanted: Selection) -> Iterator[Span]:
+        unrecorded, seen = dict(self._unrecorded), set(self._corrections)
+        yield from filter(wanted.has, self._corrections.values())
+        for path in stored.span_files(self.folder, wanted):
+            # Writers that race may both record a span, but then never both in a routine file.
+            remember = not stored.is_routine(path)
+            for span in stored.spans_in(path, wanted, 0, self._note_damage):
+                if span.span_id not in seen:
+                    unrecorded.pop(span.span_id, None)  # It has been folded meanwhile.
+                    if remember:
+                        seen.add(span.span_id)
+                    yield span
+        yield from filter(wanted.has, unrecorded.values())
 
-    def _lines(self, kind: str) -> Iterator[tuple[Path, int, bytes]]:
-        for path in self.folder.files(kind):
-            read_bytes = number = 0
-            size_bytes = path.stat().st_size
-            for number, line in enumerate(whole_lines(path), 1):
-                read_bytes += len(line)
-                if line.startswith(b'{"') and line.endswith(b"]}\n"):
-                    yield path, number, line
-                elif line.strip():
-                    self._damaged.setdefault(path, set()).add(number)
-            if read_bytes < size_bytes == path.stat().st_size:
-                self._damaged.setdefault(path, set()).add(number + 1)
+    def _outermost_tasks(self) -> Iterator[Span]:
+        """Enough to tell when a run without a leader began and ended, and whether all went well."""
+        yield from (span for span in self._unrecorded.values() if span.type == kinds.TASK)
+        for path in stored.span_files(self.folder):
+            found = stored.outermost_tasks(path) if stored.is_routine(path) else stored.spans_in(path, _TASKS)
+            yield from (self._corrections.get(span.span_id, span) for span in found)
 
-
-_STANDS_IN = otlp_json.attribute_mark(attr.JOB_STANDS_IN, True)
-
-
-def _type_of(line: bytes) -> bytes | None:
-    start = line.find(_TYPE_MARK)
-    if start < 0:
-        return None
-    start += len(_TYPE_MARK)
-    return line[start : line.find(b'"', start)]
-
-
-def _is_task(line: bytes) -> bool:
-    found = _type_of(line)
-    return found in (b"task", None) or (found == b"job" and _STANDS_IN in line)
+    def _note_damage(self, path: Path, offset: int) -> None:
+        self._damaged.setdefault(path, set()).add(offset)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+
+import msgspec
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
@@ -13,8 +18,7 @@ from otel_wf.units import NS_PER_S
 Cell = str | int | float | bool | None
 
 
-@dataclass(frozen=True, slots=True)
-class TaskRecord:
+class TaskRecord(msgspec.Struct, frozen=True, gc=False):
     """One attempt at a task. A job that has run no task, or failed outside one, counts as one too."""
 
     id: str  # Its span's ID.
@@ -46,6 +50,12 @@ class TaskRecord:
     incident: str | None
     label: str | None = None
     reason: str | None = None
+    row_number: int = 0  # In the table that it was imported from.
+
+    @property
+    def order(self) -> int:
+        """By start. Imported tasks that have none keep their table's order."""
+        return (self.start_ns or self.issued_ns or 0) << 60 | self.row_number
 
     @property
     def title(self) -> str:
@@ -56,60 +66,57 @@ class TaskRecord:
         cpu_s = self.usage.cpu_s
         return cpu_s / self.duration_s if cpu_s is not None and self.duration_s else None
 
+    def __getitem__(self, column: str) -> Cell:
+        """One of the public columns of ``otel-wf tasks``."""
+        return COLUMNS[column](self)
+
     def row(self) -> dict[str, Cell]:
-        """The public columns of ``otel-wf tasks``."""
-        usage = {field: getattr(self.usage, field) for field in _USAGE_COLUMNS}
-        request = {f"requested_{field}": getattr(self.request, field) for field in _REQUEST_COLUMNS}
-        return {
-            **{field: getattr(self, field) for field in _FIRST_COLUMNS},
-            **usage,
-            **request,
-            "usage_partial": bool(self.usage.partial),
-            "usage_note": self.usage.note,
-            "start_time": None if self.start_ns is None else self.start_ns / NS_PER_S,
-            **{field: getattr(self, field) for field in _LAST_COLUMNS},
-        }
+        return {column: cell_of(self) for column, cell_of in COLUMNS.items()}
 
     @staticmethod
     def of(span: Span) -> TaskRecord:
         """From a task span, or from the span of a job that stands in for one."""
-        is_task, failure = span.type == kinds.TASK, Failure.of(span.attributes) if span.failed else None
-        queue_s = span.number(attr.QUEUE_DURATION)
-        duration_s = span.duration_s
-        if (last_seen := span.number(attr.LAST_SEEN)) is not None and duration_s is None:
+        get: Callable[..., Any] = span.attributes.get  # Spelled out, since it runs a million times.
+        is_task, failure = (
+            get(attr.SPAN_TYPE) == kinds.TASK,
+            Failure.of(span.attributes) if span.failed else None,
+        )
+        queue_s, duration_s = get(attr.QUEUE_DURATION), span.duration_s
+        if duration_s is None and (last_seen := get(attr.LAST_SEEN)) is not None:
             duration_s = max(0.0, last_seen - span.start_ns / NS_PER_S)
-        timed = is_task and not span.flag(attr.UNTIMED)
-        issued_ns = None if queue_s is None else span.start_ns - round(queue_s * NS_PER_S)
+        timed = is_task and not get(attr.UNTIMED)
+        issued_ns = None if queue_s is None or not timed else span.start_ns - round(queue_s * NS_PER_S)
         return TaskRecord(
             id=span.span_id,
             trace_id=span.trace_id,
-            job_span_id=span.text(attr.JOB_SPAN_ID) if is_task else span.span_id,
-            job_id=span.text(attr.JOB_ID),
-            name=span.text(attr.TASK_NAME) or span.name,
-            step=span.text(attr.STEP) or span.name,
-            attempt=span.integer(attr.JOB_ATTEMPT) or 1,
+            job_span_id=get(attr.JOB_SPAN_ID) if is_task else span.span_id,
+            job_id=get(attr.JOB_ID),
+            name=get(attr.TASK_NAME) or span.name,
+            step=get(attr.STEP) or span.name,
+            attempt=get(attr.JOB_ATTEMPT) or 1,
             status=status_of(span),
-            internal=span.flag(attr.INTERNAL),
-            service=span.flag(attr.IS_SERVICE),
+            internal=get(attr.INTERNAL, False),
+            service=get(attr.IS_SERVICE, False),
             start_ns=span.start_ns if timed else None,
             end_ns=span.end_ns if timed or not is_task else None,
-            issued_ns=(issued_ns if timed else None) if is_task else span.start_ns,
-            duration_s=duration_s if timed else span.number(attr.TASK_DURATION),
-            queue_s=queue_s if is_task or not span.integer(attr.JOB_TASKS) else None,
-            host=span.text(attr.HOST) or span.text(attr.BATCH_NODE),
-            batch_system=span.text(attr.BATCH_SYSTEM),
-            batch_id=span.text(attr.BATCH_JOB_ID),
-            partition=span.text(attr.BATCH_PARTITION),
-            route=span.text(attr.BATCH_ROUTE),
+            issued_ns=issued_ns if is_task else span.start_ns,
+            duration_s=duration_s if timed else get(attr.TASK_DURATION),
+            queue_s=queue_s if is_task or not get(attr.JOB_TASKS) else None,
+            host=get(attr.HOST) or get(attr.BATCH_NODE),
+            batch_system=get(attr.BATCH_SYSTEM),
+            batch_id=get(attr.BATCH_JOB_ID),
+            partition=get(attr.BATCH_PARTITION),
+            route=get(attr.BATCH_ROUTE),
             request=Request.of(span.attributes),
             usage=Usage.of(span.attributes),
             cause=failure.cause if failure else None,
             program=failure.program if failure else None,
             signal=failure.signal if failure else None,
-            exit_code=span.integer(attr.EXIT_CODE),
+            exit_code=get(attr.EXIT_CODE),
             incident=failure.incident if failure else None,
-            label=span.text(attr.LABEL),
+            label=get(attr.LABEL),
             reason=failure.reason if failure else None,
+            row_number=get(attr.TASK_ROW, 0),
         )
 
 
@@ -140,3 +147,12 @@ _LAST_COLUMNS = (
     "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
     "id", "label", "reason",
 )  # fmt: skip
+COLUMNS: dict[str, Callable[[TaskRecord], Cell]] = {
+    **{name: attrgetter(name) for name in _FIRST_COLUMNS},
+    **{name: attrgetter(f"usage.{name}") for name in _USAGE_COLUMNS},
+    **{f"requested_{name}": attrgetter(f"request.{name}") for name in _REQUEST_COLUMNS},
+    "usage_partial": lambda task: bool(task.usage.partial),
+    "usage_note": attrgetter("usage.note"),
+    "start_time": lambda task: None if task.start_ns is None else task.start_ns / NS_PER_S,
+    **{name: attrgetter(name) for name in _LAST_COLUMNS},
+}

@@ -1,21 +1,26 @@
 """Gathers what ``resolve`` needs, from a run's folder and this host's processes."""
 
-from collections.abc import Collection, Iterable, Iterator
+import time
+from collections.abc import Iterable, Sequence
 
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
-from otel_wf.recording import otlp_decoding, otlp_json
-from otel_wf.recording.files import whole_lines
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import export_span_id
 from otel_wf.recording.journal_state import LEADER, JournalState, owner_of
 from otel_wf.recording.leader_state import is_alive, read_leader_states
 from otel_wf.recording.resolve.runs import LeaderFacts, RunFacts
-from otel_wf.recording.span import Span, derived_span_id
-from otel_wf.recording.writer import SPANS
+from otel_wf.recording.span import derived_span_id
+from otel_wf.recording.stored import recorded_spans
+from otel_wf.units import NS_PER_S
+
+_SLACK_NS = 600 * NS_PER_S
 
 
-def gather(folder: RunFolder, journal_names: Iterable[str]) -> RunFacts:
-    """The recording is read last, since a journal is removed only after it has been folded."""
+def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = False) -> RunFacts:
+    """The recording is read last, since a journal is removed only after it has been folded.
+
+    ``quickly`` trusts the hosts' clocks to tell how far back to look, which a writer must not.
+    """
     journals = [JournalState(folder.journals / name).read() for name in journal_names]
     states, leaders, workers = read_leader_states(folder) if journals else {}, [], {}
     for journal in journals:
@@ -35,18 +40,18 @@ def gather(folder: RunFolder, journal_names: Iterable[str]) -> RunFacts:
     jobs = {*drafts, *(owner_of(journal.path.name) for journal in workers)}
     finals = (span_id for journal in journals for span_id in journal.finals)
     ids = {*jobs, *finals, *map(derived_span_id, jobs), *map(export_span_id, drafts)}
-    return RunFacts(
-        leaders, workers, {span.span_id: span for span in (recorded_spans(folder, ids) if ids else ())}
-    )
+    since_ns = _recorded_since_ns(leaders, workers) if quickly else 0
+    recorded = recorded_spans(folder, ids, since_ns) if ids else ()
+    return RunFacts(leaders, workers, {span.span_id: span for span in recorded})
 
 
-def recorded_spans(folder: RunFolder, span_ids: Collection[str] | None = None) -> Iterator[Span]:
-    """As first written, which is how they are sent. All, or those with these IDs."""
-    for path in folder.files(SPANS):
-        for line in whole_lines(path):
-            wanted = span_ids is None or otlp_json.span_id_of(line) in span_ids
-            if wanted and (span := otlp_decoding.decode_line(line)):
-                yield span
+def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[JournalState]) -> int:
+    """Nothing was recorded before its journal began, nor long ago if a living leader has it open."""
+    tracked = {span.span_id for each in leaders if each.is_alive for span in each.journal.drafts()}
+    others = [each.journal for each in leaders if not each.is_alive]
+    others += (each for each in workers if owner_of(each.path.name) not in tracked)
+    began_ns = (min(each.started_ns, each.written_ns) for each in others if each.started_ns)
+    return max(0, min(began_ns, default=time.time_ns()) - _SLACK_NS)
 
 
 def _worker_is_alive(journal: JournalState) -> bool:

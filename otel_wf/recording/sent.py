@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.folder import TO_BE_SENT_FILE, RunFolder
-from otel_wf.recording.writer import SPANS
+from otel_wf.recording.stored import span_files
 
 
 class Mark:
@@ -47,9 +47,7 @@ class Mark:
         self.refused[name] = joined
 
     def unsent_bytes(self, folder: RunFolder) -> int:
-        new = (
-            max(0, path.stat().st_size - self.sent_bytes.get(path.name, 0)) for path in folder.files(SPANS)
-        )
+        new = (max(0, path.stat().st_size - self.sent_bytes.get(path.name, 0)) for path in span_files(folder))
         return sum(new) + sum(end - start for each in list(self.refused.values()) for start, end in each)
 
 

@@ -29,6 +29,12 @@ def derived_span_id(span_id: str, purpose: str = "") -> str:
     return hashlib.sha256((span_id + purpose).encode()).hexdigest()[:16]
 
 
+def checked_id(text: str, size_bytes: int) -> str:
+    if len(bytes.fromhex(text)) != size_bytes:
+        raise ValueError(f"not an ID of {size_bytes} bytes")
+    return text
+
+
 def file_key(file_id: str) -> str:
     """Stands for a stored file on the span of the task that wrote it, in a tenth of the room."""
     return derived_span_id(ascii(file_id))[:12]

@@ -1,49 +1,62 @@
 """Appends finished spans and curves to a recording."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 
+from otel_wf.recording import frames
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import append, replace_file
-from otel_wf.recording.folder import RunFolder, new_writer_id
-from otel_wf.recording.otlp_json import encode_line
+from otel_wf.recording.folder import FRAMES_SUFFIX, RunFolder, new_writer_id
+from otel_wf.recording.format_2 import curves_frame, spans_frame
+from otel_wf.recording.selection import is_notable
 from otel_wf.recording.span import Span
+from otel_wf.recording.stored import CORRECTIONS, CURVES, ROUTINE, SPANS
 from otel_wf.recording.usage import CurvePoint
 
-SPANS = "spans"
-# A worker's own end of a span that had been closed on its behalf. Readers prefer it. It is not sent,
-# because a back end would show the span twice.
-CORRECTIONS = "corrections"
 _CLOSING = "closed"
-CURVES = "curves"
+_MOST_A_FRAME = 500  # That many are lost to one damaged byte. More would hardly be smaller.
 
 
 class RecordingWriter:
     def __init__(self, folder: RunFolder, writer_id: str | None = None) -> None:
         self.folder = folder
         self.id = writer_id or new_writer_id()
-        self._resource = folder.info().resource
+        self._has_written = False
 
-    def add_spans(self, spans: Iterable[Span], kind: str = SPANS) -> None:
-        self._append(kind, b"".join(encode_line(span, self._resource) for span in spans))
+    def add_spans(self, spans: Iterable[Span], written: list[Span] | None = None) -> None:
+        """``written`` gains each span that is safe, so that a caller can go on after a full disk."""
+        waiting = iter(spans)
+        while batch := list(islice(waiting, _MOST_A_FRAME)):
+            parts: dict[str, list[Span]] = {}
+            for span in batch:
+                parts.setdefault(self.id if is_notable(span) else f"{self.id}-{ROUTINE}", []).append(span)
+            for name, part in parts.items():
+                path = self._file(SPANS, name)
+                append(path, spans_frame(part, frames.tally(path)), as_lines=False)
+                if written is not None:
+                    written += part
+
+    def add_corrections(self, spans: Sequence[Span]) -> None:
+        if spans:
+            append(self._file(CORRECTIONS, self.id), spans_frame(spans), as_lines=False)
 
     def next_closing(self) -> int:
-        return len(self.folder.files(f"{SPANS}-{_CLOSING}"))
+        return len(self.folder.records(f"{SPANS}-{_CLOSING}"))
 
-    def add_closing(self, number: int, spans: Iterable[Span]) -> bool:
+    def add_closing(self, number: int, spans: Sequence[Span]) -> bool:
         """False if another writer has made this closing first. Taking a file's name needs no lock."""
-        path = self.folder.file(SPANS, f"{_CLOSING}-{number:06}")
-        return replace_file(
-            path, b"".join(encode_line(span, self._resource) for span in spans), only_if_new=True
-        )
+        parts = (spans[first : first + _MOST_A_FRAME] for first in range(0, len(spans), _MOST_A_FRAME))
+        path = self._file(SPANS, f"{_CLOSING}-{number:06}")
+        return replace_file(path, b"".join(map(spans_frame, parts)), only_if_new=True)
 
     def add_curves(self, curves: Mapping[str, Sequence[CurvePoint]]) -> None:
-        lines = (
-            json.dumps({"task": task_id, "points": thinned(points)}, separators=(",", ":")) + "\n"
-            for task_id, points in curves.items()
-        )
-        self._append(CURVES, "".join(lines).encode())
+        waiting = ((task_id, thinned(points)) for task_id, points in curves.items())
+        while batch := dict(islice(waiting, _MOST_A_FRAME)):
+            append(self._file(CURVES, self.id), curves_frame(batch), as_lines=False)
 
-    def _append(self, kind: str, lines: bytes) -> None:
-        if lines:
-            append(self.folder.file(kind, self.id), lines)
+    def _file(self, kind: str, name: str) -> Path:
+        if not self._has_written:
+            self.folder.raise_format()
+            self._has_written = True
+        return self.folder.file(kind, name, FRAMES_SUFFIX)

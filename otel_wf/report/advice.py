@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from otel_wf.analysis.sizing import StepAdvice, advise
+from otel_wf.analysis.sizing import Observations, StepAdvice
 from otel_wf.analysis.sizing_points import FIGURES, PEAK_RSS
-from otel_wf.recording.records import TaskRecord
 from otel_wf.report.overview import Overview
 
 
-def listed_advice(tasks: Sequence[TaskRecord], overview: Overview) -> list[StepAdvice]:
-    listed = {row.label for row in overview.step_rows if row.number is not None}
-    return advise(task for task in tasks if task.step in listed)
+def listed_advice(observations: Observations, overview: Overview) -> list[StepAdvice]:
+    return observations.advice(row.label for row in overview.step_rows if row.number is not None)
 
 
 def lines_to_draw(advice: Sequence[StepAdvice], step_numbers: Mapping[str, int]) -> list[dict[str, object]]:

@@ -1,6 +1,7 @@
 """Every task of the run, as columns for the page's timeline, charts and table."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from operator import attrgetter
 
 from otel_wf.recording.records import Cell, TaskRecord
@@ -33,12 +34,15 @@ def task_columns(
     def ms(time_ns: int | None) -> int | None:
         return None if time_ns is None else (time_ns - origin_ns) // 10**6
 
+    shown, short = lru_cache(4096)(one_line), lru_cache(4096)(rounded)  # Most columns repeat a few values.
     digits = 5 if len(tasks) > _MANY_TASKS else 15
     return {
         "name": [one_line(task.title) for task in tasks],
-        **{name: [text and one_line(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
+        **{name: [text and shown(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
         **{
-            name: [rounded(value, digits) for value in map(attrgetter(field), tasks)]
+            name: [
+                value if value is None else short(value, digits) for value in map(attrgetter(field), tasks)
+            ]
             for name, field in _FIGURES.items()
         },
         "step": [step_numbers[task.step] for task in tasks],

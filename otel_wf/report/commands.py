@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from otel_wf.analysis.activity import command_line
@@ -45,10 +45,11 @@ class ShownCommand:
         )
 
 
-def commands_by_task(spans: Iterable[Span]) -> dict[str, list[ShownCommand]]:
+def commands_by_task(spans: Iterable[Span], task_ids: Container[str]) -> dict[str, list[ShownCommand]]:
     found: dict[str, list[ShownCommand]] = {}
     for span in spans:
-        found.setdefault(span.text(attr.TASK_ID) or span.parent_id or "", []).append(ShownCommand.of(span))
+        if (task_id := span.text(attr.TASK_ID) or span.parent_id or "") in task_ids:
+            found.setdefault(task_id, []).append(ShownCommand.of(span))
     return found
 
 

@@ -4,10 +4,9 @@ This is the part of a report that gives way when a run is large. The tasks most 
 first and stay whole, the others get coarser curves, and what does not fit the budget is left out.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from otel_wf.analysis.summary import by_step
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import MOST_POINTS
 from otel_wf.recording.reader import Recording
@@ -19,10 +18,9 @@ from otel_wf.report.curves import curve_series
 from otel_wf.report.packing import packed, rounded
 from otel_wf.text import for_terminal
 
-WHOLE_TASKS = 1000
+WHOLE_TASKS, MOST_DETAILED = 1000, 5000
 _CHUNK_TASKS = 250
 _COARSE_POINTS = 1_500_000  # Shared among all other tasks.
-_CURVE_READINGS = 16  # All curves of a large run at once would take gigabytes.
 _LONGEST_TEXT = 4000
 _FURTHER_COLUMNS = (
     *("cpu_s", "cpu_user_s", "cpu_system_s", "mean_memory_bytes", "last_memory_bytes", "peak_rss_bytes"),
@@ -63,13 +61,21 @@ class Details:
 def pack_details(
     recording: Recording, tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord], budget_bytes: int
 ) -> Details:
-    commands = commands_by_task(recording.spans(kinds.SUBPROCESS, kinds.STAGE))
-    texts = {span.span_id: _failure_texts(span) for span in recording.task_spans(failed_only=True)}
+    order = _by_interest(tasks, critical)[:MOST_DETAILED]
+    ids = {tasks[number].id for number in order}
+    commands, curves = (
+        commands_by_task(recording.spans(kinds.SUBPROCESS, kinds.STAGE), ids),
+        recording.curves(ids),
+    )
+    failed = (span for span in recording.task_spans(failed_only=True) if span.span_id in ids)
+    texts = {span.span_id: _failure_texts(span) for span in failed}
     coarse = _coarse_fidelity(len(tasks))
     chunks: list[str] = []
     chunk_of: list[int | None] = [None] * len(tasks)
     whole = 0
-    for members, curves in _with_curves(recording, tasks, _by_interest(tasks, critical)):
+    for members in (
+        sorted(order[first : first + _CHUNK_TASKS]) for first in range(0, len(order), _CHUNK_TASKS)
+    ):
         for fidelity in (_WHOLE, coarse) if len(chunks) * _CHUNK_TASKS < WHOLE_TASKS else (coarse,):
             chunk = packed([_detail(tasks[n], fidelity, curves, commands, texts) for n in members])
             if len(chunk) <= budget_bytes:
@@ -94,7 +100,10 @@ def _coarse_fidelity(tasks: int) -> _Fidelity:
 
 def _by_interest(tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord]) -> list[int]:
     notable = {task.id for task in critical}
-    for members in by_step(tasks).values():
+    steps: dict[str, list[TaskRecord]] = {}
+    for task in tasks:
+        steps.setdefault(task.step, []).append(task)
+    for members in steps.values():
         notable.add(max(members, key=lambda task: task.usage.peak_memory_bytes or 0).id)
         notable.add(max(members, key=lambda task: task.duration_s or 0).id)
 
@@ -104,17 +113,6 @@ def _by_interest(tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord]) ->
         return status != kinds.FAILED, task.id not in notable, status != kinds.RUNNING, task.internal
 
     return sorted(range(len(tasks)), key=rank)
-
-
-def _with_curves(
-    recording: Recording, tasks: Sequence[TaskRecord], order: Sequence[int]
-) -> Iterator[tuple[list[int], dict[str, list[CurvePoint]]]]:
-    batch_size = _CHUNK_TASKS * max(8, len(order) // _CHUNK_TASKS // _CURVE_READINGS + 1)
-    for first in range(0, len(order), batch_size):
-        batch = order[first : first + batch_size]
-        curves = recording.curves({tasks[number].id for number in batch})
-        for start in range(0, len(batch), _CHUNK_TASKS):
-            yield sorted(batch[start : start + _CHUNK_TASKS]), curves
 
 
 def _detail(

@@ -18,6 +18,7 @@ from otel_wf.report.columns import task_columns
 from otel_wf.report.details import pack_details
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
+from otel_wf.report.survey import MOST_LISTED, survey
 from otel_wf.report.wording import FILTERS
 from otel_wf.text import one_line, valid_unicode
 
@@ -27,9 +28,15 @@ _ASSETS = resources.files("otel_wf.report") / "assets"
 _SCRIPTS = ("format", "page", "charts", "lanes", "timeline", "spread", "sizing", "table", "task", "main")
 
 
-def write_report(recording: Recording, path: Path | str, *, budget_bytes: int = SIZE_BUDGET_BYTES) -> None:
-    """Curves and commands give way to keep within the budget. Tasks, failures and totals never do."""
-    page = _render(recording, budget_bytes)
+def write_report(
+    recording: Recording,
+    path: Path | str,
+    *,
+    budget_bytes: int = SIZE_BUDGET_BYTES,
+    most_listed: int = MOST_LISTED,
+) -> None:
+    """Curves and commands give way to keep within the budget. Failures and totals never do."""
+    page = _render(recording, budget_bytes, most_listed)
     try:
         # It shows commands and stderr, so it is as private as the recording.
         with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
@@ -39,13 +46,13 @@ def write_report(recording: Recording, path: Path | str, *, budget_bytes: int = 
         raise UserError(f"cannot write {path}: {error.strerror}. Choose another file with -o.") from error
 
 
-def _render(recording: Recording, budget_bytes: int) -> str:
+def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
     state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
-    tasks = recording.tasks()
-    overview = Overview.of(recording, state, tasks)
+    found = survey(recording, most_listed)
+    tasks, overview = found.listed, Overview.of(recording, state, found)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
-    advice = listed_advice(tasks, overview)
+    advice = listed_advice(found.observations, overview)
     data = packed(
         {
             "originMs": state.started_ns // 10**6,
@@ -62,6 +69,7 @@ def _render(recording: Recording, budget_bytes: int) -> str:
         "run": overview,
         "failures": root_failures(recording),
         "advice": advice,
+        "listed": len(tasks),
         "number_of": number_of,
         "style": _asset("report.css"),
         "script": script,

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otel_wf.analysis.activity import dead_leader_notice
-from otel_wf.analysis.critical_path import CriticalPath, critical_path
-from otel_wf.analysis.summary import Summary, by_step, summarise
-from otel_wf.conventions import spans as kinds
+from otel_wf.analysis.critical_path import CriticalPath
+from otel_wf.analysis.summary import Figures, Summary
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.reader import Recording, RunState
-from otel_wf.recording.records import TaskRecord
+from otel_wf.report.survey import Survey
 from otel_wf.text import counted
 from otel_wf.units import NS_PER_S
 
@@ -41,35 +39,31 @@ class Overview:
     time_unit: str  # Of core-hours and GB-hours, which in a run of seconds would all read as nearly 0.
 
     @staticmethod
-    def of(recording: Recording, state: RunState, tasks: Sequence[TaskRecord]) -> Overview:
+    def of(recording: Recording, state: RunState, tasks: Survey) -> Overview:
         now_ns = time.time_ns()
-        timed = any(task.start_ns or task.issued_ns for task in tasks) if tasks else state.leader is not None
-        steps = by_step(tasks)
-        numbers = {step: number for number, step in enumerate(steps)}
-        task_s = sum(task.duration_s or 0 for task in tasks)
+        timed = tasks.is_timed if tasks.steps else state.leader is not None
+        numbers = {step: number for number, step in enumerate(tasks.steps)}
+        task_s = sum(figures.task_s for figures in tasks.steps.values())
         return Overview(
             info=recording.info,
             state=state,
             written_ns=now_ns,
             dead_leader=dead_leader_notice(recording),
             wall_s=((state.ended_ns or now_ns) - state.started_ns) / NS_PER_S if timed else None,
-            total=summarise(tasks),
+            total=Figures.summary(list(tasks.steps.values())),
             step_numbers=numbers,
-            step_rows=_step_rows(steps, numbers),
-            path=critical_path(tasks, recording.spans(kinds.JOB)),
+            step_rows=_step_rows(tasks.steps, numbers),
+            path=tasks.path,
             time_unit="seconds" if 0 < task_s < _BRIEF_RUN_S else "hours",
         )
 
 
-def _step_rows(steps: dict[str, list[TaskRecord]], numbers: dict[str, int]) -> list[StepRow]:
-    internal = [step for step, tasks in steps.items() if all(task.internal for task in tasks)]
-    costliest = sorted(
-        steps.keys() - set(internal),
-        key=lambda step: (-sum(task.duration_s or 0 for task in steps[step]), numbers[step]),
-    )
+def _step_rows(steps: dict[str, Figures], numbers: dict[str, int]) -> list[StepRow]:
+    internal = [step for step, figures in steps.items() if figures.is_internal]
+    costliest = sorted(steps.keys() - set(internal), key=lambda step: (-steps[step].task_s, numbers[step]))
     listed, rest = sorted(costliest[:MOST_STEP_ROWS], key=numbers.__getitem__), costliest[MOST_STEP_ROWS:]
-    rows = [StepRow(step, numbers[step], summarise(steps[step])) for step in listed]
+    rows = [StepRow(step, numbers[step], Figures.summary([steps[step]])) for step in listed]
     for label, names in ((counted(len(rest), "shorter step"), rest), ("The engine's own jobs", internal)):
         if names:
-            rows.append(StepRow(label, None, summarise([task for name in names for task in steps[name]])))
+            rows.append(StepRow(label, None, Figures.summary([steps[name] for name in names])))
     return rows

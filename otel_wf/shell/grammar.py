@@ -1,17 +1,19 @@
-"""Reads a shell script with tree-sitter-bash. Import this only when a command has failed."""
+"""Reads a shell script with tree-sitter-bash. That loads at the first script, since few runs need it."""
+
+from __future__ import annotations
 
 import codecs
 import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import tree_sitter
-import tree_sitter_bash
-from tree_sitter import Node
+from otel_wf.threads import no_fork
 
-_LANGUAGE = tree_sitter.Language(tree_sitter_bash.language())
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
 _MOST_BYTES = 200_000
 _DEEPEST = 100
 _IN_ANOTHER_SHELL = ("subshell", "command_substitution", "process_substitution")
@@ -35,6 +37,7 @@ class SimpleCommand(NamedTuple):
     statement: int  # Where the script's outermost statement that holds it starts.
     is_forgiven: bool  # Its failure cannot end the script, as in ``tool || true`` or ``while tool``.
     is_piped: bool
+    is_tested: bool  # It is a condition, or ``||`` or ``&&`` follows it.
 
 
 class Assignment(NamedTuple):
@@ -59,9 +62,16 @@ Event = SimpleCommand | Assignment | Redirection | Subshell
 @lru_cache(maxsize=32)
 def events_in(script: str) -> tuple[Event, ...]:
     """In the order in which they would happen if every branch were taken. What cannot be read is skipped."""
+    if not script:
+        return ()
+    with no_fork:
+        import tree_sitter
+        import tree_sitter_bash
+
+    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
     source = os.fsencode(script)[:_MOST_BYTES]
     # The grammar stops at a NUL or at bytes that are not UTF-8. Words are cut from the true source.
-    tree = tree_sitter.Parser(_LANGUAGE).parse(re.sub(rb"[\0\x80-\xff]", b"_", source))
+    tree = parser.parse(re.sub(rb"[\0\x80-\xff]", b"_", source))
     return tuple(_Reader(source).events(tree.root_node, 0, False))
 
 
@@ -85,10 +95,10 @@ class _Reader:
         for child in _children(node) if depth < _DEEPEST else ():
             is_word = kind in _HAVE_WORDS and child.type not in _STAND_ALONE
             yield from self.events(child, depth + 1, fills_a_word or is_word)
-        if kind == "command" and field("name"):
-            self._latest = words = [
-                self._word(child) for child in node.named_children if child.type not in _NO_WORDS
-            ]
+        is_check = kind == "test_command" or (kind == "compound_statement" and self._text(node)[:2] == "((")
+        if is_check or (kind == "command" and field("name")):
+            named = (self._word(child) for child in node.named_children if child.type not in _NO_WORDS)
+            self._latest = words = [Word("[", node.start_byte, node.end_byte)] if is_check else list(named)
             whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
             above = list(_ancestors(node))
             pipes = [each for each in above if each.type == "pipeline"]
@@ -101,6 +111,7 @@ class _Reader:
                 [node, *above][-2].start_byte,
                 any(map(self._is_forgiven, (node, *above))),
                 bool(pipes),
+                any(map(_is_tested, (node, *above))),
             )
         elif kind == "variable_assignment" and (name := field("name")):
             yield Assignment(self._text(name), [self._value(value) if (value := field("value")) else ""])
@@ -150,6 +161,13 @@ class _Reader:
 
     def _text(self, node: Node) -> str:
         return os.fsdecode(self._source[node.start_byte : node.end_byte])
+
+
+def _is_tested(node: Node) -> bool:
+    following = node.next_sibling
+    while following is not None and following.type == ";":
+        following = following.next_sibling
+    return following is not None and following.type in ("||", "&&", "then", "do_group")
 
 
 def _ancestors(node: Node) -> Iterator[Node]:

@@ -1,4 +1,4 @@
-from otel_wf.analysis.critical_path import critical_path
+from otel_wf.analysis.critical_path import JobEnds
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Link, Span
@@ -12,6 +12,13 @@ def task(name, start_s, end_s, *, job=None, queue_s=None, **more):
 
 def job(name, *earlier, link=kinds.DEPENDS_ON):
     return Span("t", name, None, name, 0, links=tuple(Link("t", other, link) for other in earlier))
+
+
+def critical_path(tasks, jobs):
+    ends = JobEnds()
+    for each in tasks:
+        ends.add(each)
+    return ends.path(ends.chain(jobs), tasks)
 
 
 def names(path):

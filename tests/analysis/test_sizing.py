@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec import structs
 
 from otel_wf.analysis.sizing import advise
 from otel_wf.recording.records import TaskRecord
@@ -14,7 +13,7 @@ HOUR = 3600
 def task(peak=G, *, asked=8 * G, cores=4, usage=None, **facts):
     used = Usage(**{"peak_memory_bytes": peak, "cpu_s": HOUR, **(usage or {})})
     span = task_span("align", 0, HOUR, usage=used, request=Request(cores, asked))
-    return replace(TaskRecord.of(span), **facts)
+    return structs.replace(TaskRecord.of(span), **facts)
 
 
 def killed(peak=G, asked=2 * G, cause="out_of_memory", **facts):

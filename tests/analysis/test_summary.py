@@ -1,6 +1,6 @@
 import pytest
 
-from otel_wf.analysis.summary import Spread, Total, summarise
+from otel_wf.analysis.summary import Figures, Spread, Total
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
@@ -11,7 +11,10 @@ ASKED = Request(cores=4, memory_bytes=10 * GB)
 
 
 def summary_of(*spans):
-    return summarise([TaskRecord.of(span) for span in spans])
+    parts = [Figures(), Figures()]
+    for number, span in enumerate(spans):
+        parts[number % 2].add(TaskRecord.of(span))
+    return Figures.summary(parts)
 
 
 def test_hours_asked_for_and_used():

@@ -5,10 +5,11 @@ import time
 
 import pytest
 import requests
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from otel_wf.conventions import attributes as attr, metrics
+from otel_wf.delivery.sdk_records import readable_spans, sdk_resource
 from otel_wf.recording.folder import RunInfo
-from otel_wf.recording.otlp_json import encode_line
 from otel_wf.recording.span import Span
 from tests.backends.dashboards import Viewer
 from tests.backends.stack import CONFIG, running_stack
@@ -17,11 +18,14 @@ from tests.support.synthetic import synthetic_run
 from tests.support.workspace import wait_for
 
 
-def post(stack, signal, body):
-    """A line of the recording, or a protobuf message."""
-    headers = {"Content-Type": "application/json" if signal == "traces" else "application/x-protobuf"}
-    body = body if signal == "traces" else body.SerializeToString()
-    requests.post(f"{stack.url('http')}/v1/{signal}", body, headers=headers, timeout=60).raise_for_status()
+def post(stack, signal, message):
+    headers, url = {"Content-Type": "application/x-protobuf"}, f"{stack.url('http')}/v1/{signal}"
+    requests.post(url, message.SerializeToString(), headers=headers, timeout=60).raise_for_status()
+
+
+def encoded(span, recording):
+    resource = sdk_resource(recording.info.resource)
+    return encode_spans(readable_spans([span], resource, recording.folder, send_text=True))
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +42,7 @@ def stack(tmp_path_factory, recording):
             if span.text(attr.STEP) == "align":
                 span = span.with_attributes({attr.REQUEST_ACCELERATORS: "gpu:1", attr.GPU_UTILIZATION: 25.0})
             run.add(span.with_attributes({attr.INCIDENT_ID: "i1"}))
-            post(stack, "traces", encode_line(span, recording.info.resource))
+            post(stack, "traces", encoded(span, recording))
         stack.stop("collector", kill=True)
         stack.start("jaeger", "collector")
         post(stack, "metrics", request_of(run, status="succeeded"))
@@ -60,9 +64,10 @@ def test_a_search_in_jaeger_reaches_the_start_of_a_long_run(stack, recording):
         None,
         "start old",
         time.time_ns() - 6 * 86400 * 10**9,
+        time.time_ns() - 6 * 86400 * 10**9,
         attributes={attr.RUN_ID: "old"},
     )
-    post(stack, "traces", encode_line(old, recording.info.resource))
+    post(stack, "traces", encoded(old, recording))
     page = requests.get(stack.url("jaeger"), timeout=60).text
     days = int(re.search(r'"maxLookback": ?\{[^}]*"value": ?"(\d+)d"', page)[1])
     search = {

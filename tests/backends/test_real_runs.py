@@ -2,14 +2,17 @@
 
 import math
 import os
-import re
 import signal
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
+from otel_wf.recording.format_2 import spans_frame
+from otel_wf.recording.selection import Selection
+from otel_wf.recording.stored import spans_in
 from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS, Viewer
 from tests.backends.stack import running_stack
 from tests.support.servers import free_port
@@ -316,11 +319,11 @@ def test_a_run_that_is_stopped_by_sigterm_raises_no_alert(stack, workspace, stop
 def test_a_failure_while_the_collector_was_down_alerts_when_it_is_sent_however_late(stack, workspace):
     down = {"TOIL_OTEL_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     workspace.toil("def root(job): subprocess.run(['ls', '/no/such'], check=True)", env=down, status="fail")
-    for path in workspace.recording().folder.files("spans"):  # As if it had been two days ago.
-        earlier = re.sub(
-            rb'(?<=UnixNano":")\d+', lambda ns: b"%d" % (int(ns[0]) - 2 * 86400 * 10**9), path.read_bytes()
+    for path in workspace.recording().folder.records("spans"):  # As if it had been two days ago.
+        ago_ns, spans = 2 * 86400 * 10**9, spans_in(path, Selection())
+        path.write_bytes(
+            spans_frame([replace(s, start_ns=s.start_ns - ago_ns, end_ns=s.end_ns - ago_ns) for s in spans])
         )
-        path.write_bytes(earlier)
     workspace.cli("send", "--endpoint", stack.url("http"))
     assert sorted(alerts_of(stack, workspace.recording().info.id)) == [
         "WorkflowRunFailed",

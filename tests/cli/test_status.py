@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from otel_wf.cli.main import main
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording import otlp_decoding
+from otel_wf.recording import format_2
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 
 
@@ -66,13 +66,15 @@ def test_it_says_when_the_leader_is_dead(tmp_path):
 @pytest.mark.parametrize("leader", ["alive", "ended"])
 def test_it_does_not_parse_the_tasks_that_succeeded(tmp_path, monkeypatch, leader):
     run, parsed, decode = (
-        synthetic_run(tmp_path, 300, leader=leader, curve_points=2),
+        synthetic_run(tmp_path, 1000, leader=leader, curve_points=2),
         [],
-        otlp_decoding.decode_line,
+        format_2._decode_body,
     )
-    monkeypatch.setattr(otlp_decoding, "decode_line", lambda line: parsed.append(line) or decode(line))
+    monkeypatch.setattr(format_2, "_decode_body", lambda line: parsed.append(line) or decode(line))
     status(run)
-    assert 0 < len(parsed) <= 3 * sum(attempt.status == kinds.FAILED for attempt in run.attempts)
+    assert parsed and not any(
+        b"\xa7success" in bytes(raw) and b"wf.job.retry" not in bytes(raw) for raw in parsed
+    )
 
 
 def test_an_empty_run_says_so(tmp_path):
@@ -87,8 +89,8 @@ def test_escape_codes_are_shown_not_obeyed(tmp_path):
 
 def test_damage_is_reported_and_the_rest_is_counted(tmp_path):
     run = synthetic_run(tmp_path, 30)
-    with run.folder.files("spans")[0].open("ab") as file:
+    with run.folder.records("spans")[-1].open("ab") as file:
         file.write(b"not a span\n")
     result = status(run, "--json")
     assert sum(json.loads(result.stdout)[0]["counts"].values()) == 30
-    assert "1 damaged line" in result.stderr
+    assert "1 damaged part" in result.stderr

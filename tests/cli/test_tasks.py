@@ -1,12 +1,17 @@
 import csv
 import io
 import json
+import re
+from pathlib import Path
 
+import duckdb
 import pytest
 from click.testing import CliRunner
+from pyarrow import parquet
 
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
+from otel_wf.recording.format_2 import spans_frame
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import GIB
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
@@ -129,14 +134,13 @@ def test_an_empty_run_and_an_empty_match_say_so(tmp_path, small):
 
 
 def test_a_damaged_run_shows_what_is_readable(tmp_path):
-    run = handmade_run(tmp_path, *(task_span(name, n, 9) for n, name in enumerate("abcd")))
-    (path,) = run.folder.files("spans")
-    a, b, c, d = path.read_bytes().splitlines(keepends=True)
-    path.write_bytes(a + b[:40] + b"\xff\0" + b[60:] + c + d[:-30])
+    run = handmade_run(tmp_path)
+    a, b, c, d = (spans_frame([task_span(name, n, 9)]) for n, name in enumerate("abcd"))
+    (run.folder.path / "spans-1-routine.rec").write_bytes(a + b[:40] + b"\xff\0" + b[60:] + c + d[:-30])
     (run.folder.path / "run.json").write_text("{")
     result = tasks(run, "--json")
     assert [row["name"] for row in json.loads(result.stdout)] == ["a", "c"]
-    assert "2 damaged lines" in result.stderr and "run.json is missing or damaged" in result.stderr
+    assert "2 damaged parts" in result.stderr and "run.json is missing or damaged" in result.stderr
 
 
 def test_the_rows_of_a_dead_leader_come_with_a_warning(tmp_path):
@@ -165,3 +169,23 @@ def test_a_name_outside_the_locale_stops_no_command(workspace, command):
         *command.split(), env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     ).stdout
     assert "größe-样本" in said or "gr\\xf6\\xdfe" in said
+
+
+def test_parquet_has_types_and_nulls_and_answers_the_manuals_query(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tasks(small, "--parquet", "tasks.parquet")
+    expected = json.loads(tasks(small, "--json").stdout)
+    table = parquet.read_table("tasks.parquet")
+    kinds = {
+        name: str(table.schema.field(name).type)
+        for name in ("peak_memory_bytes", "cpu_s", "internal", "start_time")
+    }
+    assert list(kinds.values()) == ["int64", "double", "bool", "timestamp[us, tz=UTC]"]
+    assert table.drop_columns("start_time").to_pylist() == [
+        {k: v for k, v in row.items() if k != "start_time"} for row in expected
+    ]
+    (query,) = re.findall(r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/report.md").read_text())
+    assert {row[0] for row in duckdb.sql(query).fetchall()} == {
+        row["step"] for row in expected if row["status"] == "succeeded"
+    }
+    assert Path("tasks.parquet").stat().st_mode & 0o077 == 0

@@ -22,6 +22,7 @@ def task_ok_head(): bash("yes | (sleep 0.5; head -1)")
 def task_ok_helper(): bash("sleep 9 | cat & sleep 0.5; kill -9 $(jobs -p); wait")
 def task_ok_timeout(): bash("timeout -s KILL 0.5 sleep 9 | cat")
 def task_ok_fallback(): bash(DIES.format("ILL") + " || echo portable build")
+def task_ok_tested(): bash("set -o pipefail; if " + DIES.format("ILL") + " | cat; then :; else echo portable; fi")
 def task_ok_words(): subprocess.run("echo 'Segmentation fault' >&2 | cat", shell=True, stderr=subprocess.PIPE)
 def task_ok_descriptors():
     before = os.listdir("/proc/self/fd")
@@ -51,6 +52,16 @@ def task_probe():
     if version.returncode:
         version = "unknown"
     raise RuntimeError("sample NA1 failed QC")
+
+def task_own_status():
+    subprocess.run(["ls", "/absent"], capture_output=True)
+    status = "FAIL"
+    if status != "PASS":
+        raise ValueError("sample failed QC")
+
+def task_bug_in_fallback():
+    try: subprocess.run(["ls", "/absent"], check=True)
+    except subprocess.CalledProcessError: int("cpu")
 
 def task_optional_tool():
     try: subprocess.run(["no-such-profiler"])
@@ -82,7 +93,7 @@ def test_a_stage_that_dies_unseen_is_reported_and_replays(ran, why, step, signal
 
 def test_signals_that_a_job_sends_or_expects_raise_nothing(ran, why):
     healthy = [name for name in ran.tasks if name.startswith("ok_")]
-    assert len(healthy) == 7 and why.keys().isdisjoint(healthy)
+    assert len(healthy) == 8 and why.keys().isdisjoint(healthy)
     assert all(ran.passed(name) and not ran.below(name, "export") for name in healthy)
 
 
@@ -104,7 +115,26 @@ def test_a_pools_command_has_its_span_stderr_and_replay(ran, why, kind):
     assert "The same failure" in ran.workspace.cli("replay", why[kind]["incident"], status=2).stderr
 
 
-@pytest.mark.parametrize("step", ["probe", "optional_tool"])
+@pytest.mark.parametrize("step", ["probe", "optional_tool", "own_status", "bug_in_fallback"])
 def test_a_failure_that_the_job_let_pass_is_only_mentioned(why, step):
     assert (why[step]["cause"], why[step]["program"]) == ("exception", None)
     assert why[step]["evidence"][-1].startswith("Earlier, the job went on")
+
+
+@pytest.mark.parametrize(
+    ("script", "suspects"),
+    [
+        ("set -e; grep -q a f; test -s result", ["grep", "bash"]),
+        ("set -e; i=0; mkdir d; ((i++)); echo done", ["bash"]),
+        ("sort f && [ -s result ]", ["bash"]),
+        ("set -e; python -c 'import cupy' || echo CPU; diff f /dev/null", ["diff"]),
+        ("set -e; python -c 'import cupy' || echo CPU; python -c 'exit(\"too few reads\")'", ["python"]),
+        ("set -e; cat absent || cat f; python -c 'exit(2)'", ["python"]),
+    ],
+)
+def test_neither_a_program_that_passed_nor_a_handled_error_is_blamed(workspace, script, suspects):
+    workspace.write("f", "a")
+    workspace.cli("exec", "--", "bash", "-c", script, status="fail")
+    (task,) = workspace.spans("task")
+    assert list(task.texts(attr.CANDIDATES) or [task.text(attr.FAILED_PROGRAM)]) == suspects
+    assert task.text(attr.REASON) is None

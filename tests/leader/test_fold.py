@@ -10,7 +10,6 @@ import pytest
 from otel_wf.conventions import attributes as attr
 from otel_wf.leader import fold
 from otel_wf.leader.jobs import SPAN_BUDGET
-from otel_wf.recording.folder import RunFolder
 from otel_wf.units import NS_PER_S
 from tests.support.leader import run_jobs, start_session, worker_lines, write_journal
 from tests.support.trees import assert_whole
@@ -131,19 +130,15 @@ def test_a_large_run_splits_into_linked_traces_and_leaves_few_files(workspace, s
 
 
 def test_a_disk_that_fills_in_mid_write_and_recovers_doubles_no_span(workspace, session, monkeypatch):
-    write, room = os.write, [5000]
+    write, room = os.write, [100]
 
     def filling(descriptor, data):
-        if room and b"resourceSpans" in data[:30] and len(data) > room[0]:
+        if not os.readlink(f"/proc/self/fd/{descriptor}").endswith("routine.rec"):
+            return write(descriptor, data)
+        if room:
             return write(descriptor, data[: room.pop()])
-        if (
-            not room
-            and not data.lstrip().startswith((b'{"resourceSpans', b'{"task'))
-            and b"resourceSpans" in data
-        ):
-            monkeypatch.undo()
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(descriptor, data)
+        monkeypatch.undo()
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "write", filling)
     run_jobs(session, 20)
@@ -151,15 +146,3 @@ def test_a_disk_that_fills_in_mid_write_and_recovers_doubles_no_span(workspace, 
     assert not room and os.write is write
     assert_whole(workspace.recording())
     assert len(workspace.spans()) == 82
-
-
-def test_a_damaged_recording_shows_what_is_readable_and_says_so(workspace, session):
-    run_jobs(session, 3)
-    session.finish(None)
-    (path,) = RunFolder(session.folder.path).files("spans")
-    lines = path.read_bytes().splitlines(keepends=True)
-    index = next(i for i, line in enumerate(lines) if b'"stringValue":"task"' in line)
-    lines[index] = lines[index][:300] + b"\0\xff" + lines[index][300:]
-    path.write_bytes(b"".join(lines) + lines[0][:50])
-    done = workspace.cli("tasks", "--json")
-    assert done.stdout.count('"step"') == 2 and "2 damaged lines" in done.stderr

@@ -1,23 +1,21 @@
-"""Properties of the journal, the recording's lines and curves."""
+"""Properties of the journal, the recording's frames and curves."""
 
-import base64
-import json
 import math
-from pathlib import Path
 
-from google.protobuf import json_format
 from hypothesis import given, strategies as st
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_wf.delivery.sdk_records import readable_spans, sdk_resource
-from otel_wf.recording import journal, otlp_decoding, otlp_json
+from otel_wf.recording import frames, journal
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import append
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.format_2 import spans_frame
 from otel_wf.recording.journal_state import JournalState
+from otel_wf.recording.reader import Recording
+from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Event, Link, Span
+from otel_wf.recording.stored import read_spans, spans_in
 from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.writer import RecordingWriter
 
 names = st.binary(max_size=12).map(lambda raw: raw.decode(errors="surrogateescape"))
 times = st.integers(1, 2**62)
@@ -75,28 +73,40 @@ def test_order_repeats_and_torn_lines_do_not_change_what_a_journal_says(tmp_path
     assert state.finals == {span.span_id: span for span in ended} and not state.drafts()
 
 
-@given(spans(st.text(max_size=12) | st.just('"status":{"code":2'), tuple))
-def test_the_recording_keeps_any_span_and_text_cannot_fake_a_mark(span):
-    line = otlp_json.encode_line(span, {})
-    assert otlp_decoding.decode_line(line) == span
-    assert (otlp_json.FAILED_MARK in line, otlp_json.span_id_of(line)) == (span.failed, span.span_id)
+@given(st.lists(spans(st.text(max_size=12), tuple), min_size=1, max_size=4), st.data())
+def test_the_recording_keeps_any_span_and_can_be_read_from_any_of_them(tmp_path_factory, written, data):
+    path = tmp_path_factory.mktemp("frames") / "spans-1.rec"
+    path.write_bytes(spans_frame(written[:2]) + spans_frame(written[2:]))
+    placed = [each for each in read_spans(path, Selection()) if each[2]]
+    first = data.draw(st.integers(0, len(written) - 1))
+    assert list(spans_in(path, Selection(), placed[first][0])) == written[first:]
+    assert list(spans_in(path, Selection(), placed[first][1])) == written[first + 1 :]
 
 
-@given(spans(names))
-def test_a_recorded_line_is_the_otlp_that_is_sent(span):
-    fields = json.loads(otlp_json.encode_line(span, {"service.name": "toil"}))
-    body = fields["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
-    for holder in (body, *body.get("links", ())):  # OTLP JSON has hex where protobuf's JSON has base64.
-        for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
-            holder[key] = base64.b64encode(bytes.fromhex(holder[key])).decode()
-    parsed = json_format.ParseDict(fields, ExportTraceServiceRequest())
-    read = [otlp_decoding.decode_line(otlp_json.encode_line(span, {}))]
-    request = encode_spans(readable_spans(read, sdk_resource({}), RunFolder(Path("/none")), send_text=True))
-    (sent,), (written,) = (each.resource_spans[0].scope_spans[0].spans for each in (request, parsed))
-    for each in (sent, *sent.links):
-        each.ClearField("flags")
-    written.status.SetInParent()
-    assert written == sent
+def test_what_messagepack_lacks_becomes_text(tmp_path):
+    odd = Span("a" * 32, "b" * 16, None, "caf\udce9", 1, 2, {"large": 2**70, "names": ["\udcff"]})
+    (path := tmp_path / "spans-1.rec").write_bytes(spans_frame([odd]))
+    (read,) = spans_in(path, Selection())
+    assert (read.name, read.attributes) == ("caf\\xe9", {"large": str(2**70), "names": ("\\xff",)})
+
+
+@given(st.data())
+def test_damage_costs_only_its_frame_and_the_tally_goes_on_after_a_torn_one(tmp_path_factory, data):
+    folder = create_run(tmp_path_factory.mktemp("runs"), RunInfo("r", "flow", "test"))
+    writer, damaged = RecordingWriter(folder), []
+    tasks = [Span("a" * 32, f"{n:016x}", None, "t", 1, 2, {"wf.span.type": "task"}) for n in range(4)]
+    writer.add_spans(tasks[:1]), writer.add_spans(tasks[1:2])
+    (path,) = folder.records("spans")
+    content = bytearray(path.read_bytes())
+    at = data.draw(st.integers(next(frames.backwards(path)).start + 1, len(content) - 1))
+    content[at] ^= 1
+    path.write_bytes(content[: data.draw(st.sampled_from([at, None]))])
+    writer.add_spans(tasks[2:])
+    assert list(spans_in(path, Selection(), 0, lambda *place: damaged.append(place))) == [
+        tasks[0],
+        *tasks[2:],
+    ]
+    assert len(damaged) == 1 and Recording(folder).succeeded_tasks() == 3
 
 
 def test_a_five_day_curve_stays_bounded_and_keeps_its_peaks(tmp_path):

@@ -45,3 +45,26 @@ def test_a_later_format_is_refused_with_the_way_out(format_1):
     (info,) = format_1.path.glob(".otel-wf/*/run.json")
     info.write_text(json.dumps({**json.loads(info.read_text()), "format": 99}))
     assert "Upgrade otel-wf" in format_1.cli("tasks", status=1).stderr
+
+
+def test_a_writer_that_adds_to_format_1_makes_it_a_run_that_older_releases_refuse(format_1, receiver):
+    before = format_1.json("tasks")
+    format_1.cli("send", "--endpoint", receiver.url)  # It folds the late journal.
+    folder = format_1.recording().folder
+    assert {path.suffix for path in folder.records("spans")} == {".jsonl", ".rec"}
+    assert folder.info().format == 2 and format_1.json("tasks") == before
+    assert format_1.json("status")[0]["counts"] == {"succeeded": 3, "failed": 1, "running": 0, "queued": 0}
+
+
+def test_format_2_shows_its_tasks_curves_and_failure_and_is_sent_whole(workspace, receiver):
+    workspace.run("tar", "xzf", FORMATS / "recording-2.tar.gz")
+    assert [(row["name"], row["status"]) for row in workspace.json("tasks")] == [
+        ("split", "succeeded"),
+        ("check", "failed"),
+    ]
+    (entry,) = workspace.json("why")
+    assert entry["signal"] == "SIGSEGV" and len(workspace.recording().curves()) == 2
+    workspace.cli("send", "--endpoint", receiver.url)
+    assert_whole(workspace.recording())
+    assert receiver.span_ids == sorted(span.span_id for span in workspace.spans())
+    workspace.cli("replay", entry["incident"], status=139)

@@ -218,12 +218,12 @@ def test_a_live_run_shows_what_is_queued_and_running(page_of, tmp_path):
 
 def test_a_dead_leader_and_damage_are_said_first(page_of, tmp_path):
     run = synthetic_run(tmp_path, 60, leader="dead")
-    with run.folder.files("curves")[0].open("ab") as file:
+    with run.folder.records("curves")[0].open("ab") as file:
         file.write(b"torn")
     page = page_of(run.recording())
     assert text_of(page, "#outcome") == "Leader died"
     first, second = page.locator("main > .notice:visible").all_inner_texts()
-    assert "The leader is dead" in first and "1 damaged line" in second
+    assert "The leader is dead" in first and "1 damaged part" in second
 
 
 def test_what_an_imported_run_lacks_is_not_shown_as_zero(page_of, workspace):

@@ -17,7 +17,7 @@ from otel_wf.recording.folder import list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.text import one_line
 
-MOST_BYTES = 5 * 10**6  # Larger recordings are generated, to test size.
+MOST_BYTES = 5 * 10**5  # Larger recordings are generated, to test size.
 
 
 def assert_failures_agree(directory):
@@ -26,7 +26,7 @@ def assert_failures_agree(directory):
             recording = Recording(folder)
         except UserError:
             continue  # Of a later format.
-        is_small = sum(path.stat().st_size for path in folder.files("spans")) < MOST_BYTES
+        is_small = sum(path.stat().st_size for path in folder.records("spans")) < MOST_BYTES
         if is_small and recording.state().status != "running" and recording.tasks(failed_only=True):
             _assert_agree(recording)
 

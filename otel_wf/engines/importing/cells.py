@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 
 from otel_wf.engines.importing.table import Table, TableLine
 from otel_wf.engines.importing.times import Clock
@@ -16,6 +17,9 @@ _LARGEST = 2**63 - 1
 _LONGEST_S = 10**9
 _PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
+_BEYOND_DOUBT = re.compile(r"(?![1-9]\d{0,2}\.\d{3}$)[0-9]{1,9}(?:\.[0-9]{1,20})?").fullmatch
+_MOST_KNOWN = 100_000
+_ENOUGH_PROOF = 1000
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -33,6 +37,7 @@ class Cells:
         self._numeric = [name for name in numeric if name in self._index]
         self._chosen_mark = decimal_mark
         self._marks: dict[str, set[str]] = {}
+        self._known: dict[tuple[str, str], float] = {}  # Sizes and durations are rounded, and so repeat.
         self._clocks: dict[str, Clock] = {}
 
     def verbatim(self, column: str) -> str:
@@ -40,16 +45,22 @@ class Cells:
         return "" if index is None else self.row.cells[index]
 
     def text(self, column: str) -> str | None:
-        cell = self.verbatim(column)
-        return None if not cell or cell.lower() in _UNKNOWN else cell
+        if (index := self._index.get(column)) is None:
+            return None
+        cell = self.row.cells[index]
+        return None if cell.lower() in _UNKNOWN else cell
 
     def number(self, column: str) -> float | None:
-        cell = self.text(column)
-        return None if cell is None else float(self._decimal(column, cell.rstrip("% \xa0"), "a number"))
+        if (cell := self.text(column)) is None:
+            return None
+        cell = cell.rstrip("% \xa0")
+        return float(cell if _BEYOND_DOUBT(cell) else self._decimal(column, cell, "a number"))
 
     def integer(self, column: str) -> int | None:
         if (cell := self.text(column)) is None:
             return None
+        if cell.isdecimal() and len(cell) < 19:
+            return int(cell)
         value = self._decimal(column, cell.removeprefix("-"), "a whole number", whole=True)
         if value % 1:
             raise self.error(column, "is not a whole number")
@@ -67,6 +78,8 @@ class Cells:
             return None
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
+        if (column, cell) in self._known:
+            return round(self._known[column, cell])
         parse = partial(parse_size, cell, kilo)
         return round(self._quantity(column, parse, "a size, like 1500000000 or 1.5 GB", _LARGEST))
 
@@ -74,6 +87,10 @@ class Cells:
         """From ``2m 3s``, ``0:02:03`` or a bare number."""
         if (cell := self.text(column)) is None:
             return None
+        if _BEYOND_DOUBT(cell):
+            return float(cell) / 1000 if bare_ms else float(cell)
+        if (column, cell) in self._known:
+            return self._known[column, cell]
         parse = partial(parse_duration, cell, "ms" if bare_ms else "s")
         return self._quantity(column, parse, "a duration, like 2m 3s", _LONGEST_S)
 
@@ -88,13 +105,15 @@ class Cells:
             ) from None
         if value > most:
             raise self.error(column, "is too large")
+        if len(self._known) < _MOST_KNOWN:
+            self._known[column, self.verbatim(column)] = value
         return value
 
     def time_ns(self, column: str) -> int | None:
         if (cell := self.text(column)) is None:
             return None
         if column not in self._clocks:
-            self._clocks[column] = Clock(column, [row.cells[self._index[column]] for row in self.table.rows])
+            self._clocks[column] = Clock(column, (row.cells[self._index[column]] for row in self.table.rows))
         return self._clocks[column].read(cell, self.row.line)
 
     def notes(self) -> list[str]:
@@ -138,12 +157,13 @@ class Cells:
     def _marks_in(self, column: str) -> set[str]:
         """The decimal marks that the column's numbers prove."""
         if column not in self._marks:
-            marks = self._marks[column] = set()
-            for row in self.table.rows:
-                for number in re.findall(r"\d+(?:[.,]\d+)+", row.cells[self._index[column]][:100]):
-                    grouped = _GROUPED.fullmatch(number)
-                    if not grouped:
-                        marks.add("," if "," in number else ".")
-                    elif not _AMBIGUOUS.fullmatch(number):
-                        marks.add("," if grouped[1] == "." else ".")
+            cells = (row.cells[self._index[column]][:100] for row in self.table.rows)
+            numbers = (number for cell in cells for number in re.findall(r"\d+(?:[.,]\d+)+", cell))
+            self._marks[column] = set(islice(filter(None, map(_mark_proved_by, numbers)), _ENOUGH_PROOF))
         return self._marks[column]
+
+
+def _mark_proved_by(number: str) -> str | None:
+    if not (grouped := _GROUPED.fullmatch(number)):
+        return "," if "," in number else "."
+    return None if _AMBIGUOUS.fullmatch(number) else "," if grouped[1] == "." else "."

@@ -3,9 +3,8 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import replace
-from itertools import islice
 from typing import BinaryIO
 
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -23,87 +22,76 @@ from otel_wf.settings import Settings
 from otel_wf.units import NS_PER_S
 
 SPANS_A_TRACE = 2000  # Back ends refuse or crawl on larger traces.
-_SPANS_A_WRITE = 1000
 
 
 def read_run(file: BinaryIO, decimal_mark: str | None = None) -> ImportedRun:
     table = read_table(read_text(file), own_table.COLUMNS | nextflow.COLUMNS)
     columns = set(table.columns)
+    if not table.rows:
+        raise UserError("it has a header but no tasks.")
     ours = columns & own_table.COLUMNS - nextflow.COLUMNS
     theirs = columns & nextflow.COLUMNS - own_table.COLUMNS
     if "step" in columns and not {"task_id", "hash"} <= columns:
-        trace = own_table.read_own_table(table, decimal_mark)
-    elif len(ours) > len(theirs) or not (theirs or "name" in columns):
+        return own_table.read_own_table(table, decimal_mark)
+    if len(ours) > len(theirs) or not (theirs or "name" in columns):
         raise UserError("the table has no column called step. Add one that says which step each task is of.")
-    else:
-        trace = nextflow.read_nextflow(table, decimal_mark)
-    if not trace.tasks:
-        raise UserError(f"it has a header but no {'finished ' if table.rows else ''}tasks.")
-    return trace
+    return nextflow.read_nextflow(table, decimal_mark)
 
 
-def record(trace: ImportedRun, workflow: str, settings: Settings) -> RunFolder:
-    """A new run. If it cannot be written whole, nothing of it is left."""
+def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
+    """A new run, and its count of tasks by step. If it cannot be written whole, nothing of it is left."""
     run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    made = settings.directory / run_id if settings.directory.exists() else settings.directory
     try:
-        folder = start_run(replace(settings, endpoint=None), run_id, workflow, trace.engine, trace.notes)
-        info = folder.info()
-        run = _run_span(trace, info)
-        writer = RecordingWriter(folder)
-        spans = _task_spans(trace, run, info)
-        while batch := list(islice(spans, _SPANS_A_WRITE)):
-            writer.add_spans(batch)
-        writer.add_spans([run])
+        folder = start_run(replace(settings, endpoint=None), run_id, workflow, trace.engine)
+        writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
+        writer.add_spans(map(spans.of_task, trace.tasks))
+        if not spans.steps:
+            raise UserError("it has a header but no finished tasks.")
+        writer.add_spans([run := spans.of_run()])
+        folder.describe(replace(info, notes=tuple(trace.notes)))
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED
         write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
     except BaseException as error:
         shutil.rmtree(settings.directory / run_id, ignore_errors=True)
+        if made == settings.directory and os.path.isdir(made) and os.listdir(made) == [".gitignore"]:
+            shutil.rmtree(made, ignore_errors=True)
         if isinstance(error, CannotRecord):
             raise UserError(
                 f"cannot write a run in {settings.directory}: {getattr(error.__cause__, 'strerror', error)}. "
                 "Set OTEL_WF_DIR to a writable folder with free space."
             ) from error
         raise
-    return folder
+    return folder, spans.steps
 
 
-def _extent(task: ImportedTask) -> tuple[int, int] | None:
-    if task.start_ns is None or task.duration_s is None:
-        return None
-    return task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
+class _Spans:
+    """Makes each task's span, and then that of the run. A retry must come after the attempt before it."""
 
+    def __init__(self, info: RunInfo) -> None:
+        self.steps: Counter[str] = Counter()
+        self._info, self._run = info, SpanRef(new_trace_id(), new_span_id())
+        self._count = 0
+        self._extent: tuple[int, int] | None = None
+        self._failures: dict[tuple[str | None, int], SpanRef] = {}
+        self._unfinished: dict[str | None, str | None] = {}  # By job, the cause.
 
-def _run_span(trace: ImportedRun, info: RunInfo) -> Span:
-    extents = [extent for task in trace.tasks if (extent := _extent(task))]
-    finished = {task.job_id for task in trace.tasks if not task.failed or task.attributes.get(attr.HANDLED)}
-    failed = any(task.job_id not in finished for task in trace.tasks)
-    attributes = {
-        attr.SPAN_TYPE: kinds.RUN,
-        **info.span_attributes(),
-        attr.ENGINE: trace.engine,
-        attr.CAUSE: next((task.cause for task in trace.tasks if task.job_id not in finished), None),
-        attr.UNTIMED: None if extents else True,
-        attr.PIPELINE_NAME: info.workflow,
-        attr.PIPELINE_RUN_ID: info.id,
-        attr.PIPELINE_RESULT: "failure" if failed else "success",
-    }
-    start_ns = min((start for start, _ in extents), default=info.created_ns)
-    run = Span(new_trace_id(), new_span_id(), None, info.workflow, start_ns, None, known(attributes))
-    return run.ended(max((end for _, end in extents), default=start_ns), "a task failed" if failed else None)
-
-
-def _task_spans(trace: ImportedRun, run: Span, info: RunInfo) -> Iterator[Span]:
-    failures: dict[tuple[str | None, int], SpanRef] = {}
-    for number, task in enumerate(trace.tasks, 1):
-        extent, span_id, attempt = _extent(task), new_span_id(), task.attempt or 1
+    def of_task(self, task: ImportedTask) -> Span:
+        span_id, attempt, extent = new_span_id(), task.attempt or 1, None
+        if task.start_ns is not None and task.duration_s is not None:
+            extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
+            first_ns, last_ns = self._extent or extent
+            self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
         attributes = {
             attr.SPAN_TYPE: kinds.TASK,
-            **info.span_attributes(),
+            **self._info.span_attributes(),
             attr.STEP: task.step,
             attr.TASK_NAME: task.name,
             attr.TASK_ID: span_id,
+            attr.TASK_ROW: task.row,
             attr.JOB_ID: task.job_id,
             attr.JOB_ATTEMPT: attempt,
+            attr.RETRIED: attempt > 1 or None,
             attr.UNTIMED: None if extent else True,
             attr.TASK_DURATION: None if extent else task.duration_s,
             attr.EXIT_CODE: task.exit_code,
@@ -116,20 +104,43 @@ def _task_spans(trace: ImportedRun, run: Span, info: RunInfo) -> Iterator[Span]:
             **task.usage.attributes(),
             **task.attributes,
         }
-        inside = number < SPANS_A_TRACE
-        links = [] if inside else [Link(*run.ref, kinds.PART_OF)]
-        if retried := failures.pop((task.job_id, attempt - 1), None):
+        self.steps[task.step] += 1
+        self._count += 1
+        inside = self._count < SPANS_A_TRACE
+        links = [] if inside else [Link(*self._run, kinds.PART_OF)]
+        if retried := self._failures.pop((task.job_id, attempt - 1), None):
             links.append(Link(*retried, kinds.RETRY_OF))
+        untimed_ns = self._extent[0] if self._extent else self._info.created_ns
         span = Span(
-            run.trace_id if inside else new_trace_id(),
+            self._run.trace_id if inside else new_trace_id(),
             span_id,
-            run.span_id if inside else None,
+            self._run.span_id if inside else None,
             task.name,
-            *(extent or (run.start_ns, run.start_ns)),
+            *(extent or (untimed_ns, untimed_ns)),
             attributes=known(attributes),
             links=tuple(links),
             error=task.cause if task.failed else None,
         )
         if task.failed:
-            failures[task.job_id, attempt] = span.ref
-        yield span
+            self._failures[task.job_id, attempt] = span.ref
+        if task.failed and not task.attributes.get(attr.HANDLED):
+            self._unfinished.setdefault(task.job_id, task.cause)
+        else:
+            self._unfinished.pop(task.job_id, None)
+        return span
+
+    def of_run(self) -> Span:
+        info, failed = self._info, bool(self._unfinished)
+        attributes = {
+            attr.SPAN_TYPE: kinds.RUN,
+            **info.span_attributes(),
+            attr.ENGINE: info.engine,
+            attr.CAUSE: next(iter(self._unfinished.values()), None),
+            attr.UNTIMED: None if self._extent else True,
+            attr.PIPELINE_NAME: info.workflow,
+            attr.PIPELINE_RUN_ID: info.id,
+            attr.PIPELINE_RESULT: "failure" if failed else "success",
+        }
+        start_ns, end_ns = self._extent or (info.created_ns, info.created_ns)
+        run = Span(*self._run, None, info.workflow, start_ns, None, known(attributes))
+        return run.ended(end_ns, "a task failed" if failed else None)

@@ -1,7 +1,10 @@
 """Nextflow's trace file, as `-with-trace` writes it, with or without `trace.raw`."""
 
 import re
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from otel_wf.conventions import attributes as attr, causes
 from otel_wf.engines.importing.cells import Cells
@@ -26,28 +29,58 @@ COLUMNS = frozenset(_NUMERIC) | {
 }
 _FAILED = {"COMPLETED": False, "CACHED": False, "FAILED": True, "ABORTED": True}
 _UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
+_TAG = re.compile(r"\s\(.*", re.DOTALL)
+_MOST_IDS, _MOST_ROWS = 2**40, 2**20
 _NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
 
 
 def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
     if not {"name", "process"} & set(table.columns):
         raise UserError("this Nextflow trace has neither name nor process. Add one to trace.fields.")
-    cells = Cells(table, _NUMERIC, decimal_mark)
-    numbered = []
+    notes: list[str] = []
+    return ImportedRun(ENGINE, _tasks(Cells(table, _NUMERIC, decimal_mark), notes), notes)
+
+
+def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
+    table, counts = cells.table, Counter[str]()
+    failed = set()  # By step and name, which is all that ties a retry to its task.
     for cells.row in table.rows:
+        if _FAILED.get((cells.text("status") or "").upper(), cells.text("exit") not in (None, "0")):
+            failed.add(_names(cells))
+    are_named = "name" in table.columns or "tag" in table.columns
+    tasks = with_jobs(
+        _finished(cells), (lambda task: (task.step, task.name) in failed) if are_named else None
+    )
+    tried: list[ImportedTask] = []
+    for task in tasks:
+        counts["all"] += 1
+        counts["timed"] += task.duration_s is not None
+        counts["cached"] += bool(task.attributes[attr.TASK_CACHED])
+        if task.failed or task.attempt != 1:
+            tried.append(task)
+        else:
+            yield task
+    needs = {task.job_id: task.usage.peak_memory_bytes for task in tried if not task.failed}
+    yield from (_with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tried)
+    notes += (*_notes(table, counts), *cells.notes())
+
+
+def _finished(cells: Cells) -> Iterator[ImportedTask]:
+    """A retry has a later ID, whatever order the rows were sorted into."""
+    for number, row in enumerate(cells.table.rows, 1):
+        cells.row = row
         if (cells.text("status") or "").upper() not in _UNFINISHED:
-            numbered.append((cells.integer("task_id") or 0, _task(cells)))
-    # A retry has a later ID, whatever order the rows were sorted into.
-    tasks = [task for _, task in sorted(numbered, key=lambda pair: pair[0])]
-    tasks = with_jobs(tasks, infer_attempts="name" in table.columns or "tag" in table.columns)
-    needs = {task.job_id: task.usage.peak_memory_bytes for task in tasks if not task.failed}
-    tasks = [_with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tasks]
-    return ImportedRun(ENGINE, tasks, (*_notes(table, tasks), *cells.notes()))
+            yield _task(cells, (cells.integer("task_id") or 0) % _MOST_IDS * _MOST_ROWS + number)
 
 
-def _task(cells: Cells) -> ImportedTask:
+def _names(cells: Cells) -> tuple[str, str]:
     name, tag = cells.text("name"), cells.text("tag")
-    step = cells.text("process") or re.sub(r"\s\(.*", "", name or "", flags=re.DOTALL)
+    step = cells.text("process") or _TAG.sub("", name or "")
+    return step, valid_unicode(name or (f"{step} ({tag})" if tag else step))
+
+
+def _task(cells: Cells, row: int) -> ImportedTask:
+    step, name = _names(cells)
     if not step:
         raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
     exit_code = cells.integer("exit")
@@ -59,7 +92,8 @@ def _task(cells: Cells) -> ImportedTask:
     cached, aborted = status == "CACHED", status == "ABORTED"
     ignored = (cells.text("error_action") or "").upper() == "IGNORE"
     return ImportedTask(
-        name=valid_unicode(name or (f"{step} ({tag})" if tag else step)),
+        row=row,
+        name=name,
         step=step,
         failed=_FAILED[status],
         attempt=cells.integer("attempt"),
@@ -135,19 +169,19 @@ def _with_memory_cause(task: ImportedTask, need_bytes: int | None) -> ImportedTa
     )
 
 
-def _notes(table: Table, tasks: list[ImportedTask]) -> list[str]:
+def _notes(table: Table, counts: Counter[str]) -> list[str]:
     notes = []
     if not set(_INPUT_SIZES) & set(table.columns):
         notes.append(
             "Nextflow records no input size, and bytes read are not one, so advice cannot follow it. "
             "Add an input_bytes column to the trace to get that."
         )
-    if "duration" in table.columns and all(task.duration_s is None for task in tasks):
+    if "duration" in table.columns and not counts["timed"]:
         notes.append("Running times are unknown: duration includes queueing. Add realtime to trace.fields.")
-    if cached := sum(bool(task.attributes[attr.TASK_CACHED]) for task in tasks):
+    if cached := counts["cached"]:
         notes.append(
             f"{counted(cached, 'cached task')}: usage is from an earlier run, so not on the timeline."
         )
-    if unfinished := len(table.rows) - len(tasks):
+    if unfinished := len(table.rows) - counts["all"]:
         notes.append(f"{counted(unfinished, 'unfinished task')} left out.")
     return notes

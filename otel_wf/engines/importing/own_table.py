@@ -2,8 +2,10 @@
 
 import difflib
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import fields
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.importing.cells import Cells
@@ -22,6 +24,8 @@ _TEXTS = {
     "partition": attr.BATCH_PARTITION,
     "route": attr.BATCH_ROUTE,
     "program": attr.FAILED_PROGRAM,
+    "label": attr.LABEL,
+    "reason": attr.REASON,
 }
 _FLAGS = {"internal": attr.INTERNAL, "service": attr.IS_SERVICE}
 _NUMERIC = (*_USAGE, *_REQUEST.keys() - {"requested_accelerators"}, "duration_s", "queue_s", "cores_used")
@@ -37,34 +41,53 @@ _STATUSES = {
 }
 
 
+class _Present(NamedTuple):
+    """The columns that a table has, some with their readers."""
+
+    usage: list[tuple[str, Callable[[str], Any]]]
+    request: list[tuple[str, Callable[[str], Any]]]
+    texts: list[str]
+    flags: list[str]
+
+
 def read_own_table(table: Table, decimal_mark: str | None) -> ImportedRun:
-    cells = Cells(table, _NUMERIC, decimal_mark)
-    usage = [column for column in _USAGE if column in table.columns]
-    tasks = []
+    notes: list[str] = []
+    return ImportedRun(ENGINE, with_jobs(_tasks(Cells(table, _NUMERIC, decimal_mark), notes), None), notes)
+
+
+def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
+    table, count = cells.table, 0
+    present = _Present(
+        [(column, _reader(cells, column)) for column in _USAGE if column in table.columns],
+        [(column, _reader(cells, column)) for column in _REQUEST if column in table.columns],
+        [column for column in _TEXTS if column in table.columns],
+        [column for column in _FLAGS if column in table.columns],
+    )
     for cells.row in table.rows:
         status = _STATUSES.get((cells.text("status") or kinds.SUCCEEDED).lower())
         if status is None:
             raise cells.error("status", f"is not one of {', '.join(kinds.STATUSES)}")
         if status in (kinds.SUCCEEDED, kinds.FAILED):
-            tasks.append(with_cause(_task(cells, usage, failed=status == kinds.FAILED)))
-    notes = cells.notes()
-    if unfinished := len(table.rows) - len(tasks):
+            count += 1
+            yield with_cause(_task(cells, present, count, failed=status == kinds.FAILED))
+    notes += cells.notes()
+    if unfinished := len(table.rows) - count:
         notes.append(f"{counted(unfinished, 'running or queued task')} left out.")
     if unknown := [column for column in table.columns if column and column not in COLUMNS]:
         notes.append(f"Columns not read: {', '.join(map(_with_guess, unknown[:10]))}.")
-    return ImportedRun(ENGINE, with_jobs(tasks, infer_attempts=False), tuple(notes))
 
 
-def _task(cells: Cells, usage_columns: list[str], *, failed: bool) -> ImportedTask:
+def _task(cells: Cells, present: _Present, row: int, *, failed: bool) -> ImportedTask:
     step = _unguarded(cells.verbatim("step"))
     if not step:
         raise cells.error("step", "is empty, and every row needs a step")
     duration_s = cells.seconds("duration_s")
-    usage = {column: _value(cells, column) for column in usage_columns}
+    usage = {column: read(column) for column, read in present.usage}
     if usage.get("cpu_s") is None and duration_s is not None and (cores := cells.number("cores_used")):
         usage["cpu_s"] = cores * duration_s
     cause, signal = _text(cells, "cause"), _text(cells, "signal")
     return ImportedTask(
+        row=row,
         name=_unguarded(cells.verbatim("name")) or step,
         step=step,
         failed=failed,
@@ -72,28 +95,28 @@ def _task(cells: Cells, usage_columns: list[str], *, failed: bool) -> ImportedTa
         job_id=_text(cells, "job_id"),
         start_ns=cells.time_ns("start_time"),
         duration_s=duration_s,
-        request=Request(**{field: _value(cells, column) for column, field in _REQUEST.items()}),
+        request=Request(**{_REQUEST[column]: read(column) for column, read in present.request}),
         usage=Usage(**usage, partial=cells.flag("usage_partial") or None, note=_text(cells, "usage_note")),
         exit_code=cells.integer("exit_code"),
         signal=signal and signal.upper(),
         cause=cause and cause.lower().replace(" ", "_"),
         attributes={
             attr.QUEUE_DURATION: cells.seconds("queue_s"),
-            **{name: _text(cells, column) for column, name in _TEXTS.items()},
-            **{name: cells.flag(column) or None for column, name in _FLAGS.items()},
+            **{_TEXTS[column]: _text(cells, column) for column in present.texts},
+            **{_FLAGS[column]: cells.flag(column) or None for column in present.flags},
         },
     )
 
 
-def _value(cells: Cells, column: str) -> Any:
+def _reader(cells: Cells, column: str) -> Callable[[str], Any]:
     """A column's name ends in its unit."""
     if column.endswith("_bytes"):
-        return cells.size(column)
+        return cells.size
     if column.endswith("_s"):
-        return cells.seconds(column)
+        return cells.seconds
     if column.endswith(("_cores", "_percent")):
-        return cells.number(column)
-    return cells.integer(column) if column == "oom_kills" else _text(cells, column)
+        return cells.number
+    return cells.integer if column == "oom_kills" else partial(_text, cells)
 
 
 def _text(cells: Cells, column: str) -> str | None:

@@ -36,7 +36,9 @@ def read_text(file: BinaryIO) -> str:
     for start, problem in _NOT_TABLES.items():
         if content[:200].lstrip().lower().startswith(start.lower()):
             raise UserError(f"this {problem}.")
-    text = saved_text(content).replace("\r\n", "\n").replace("\r", "\n")
+    text = saved_text(content)
+    del content  # Each step may make a copy of what can be 256 MiB.
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(f"line {line} holds a NUL byte, so the file is damaged or is not text.")

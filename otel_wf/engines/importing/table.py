@@ -1,12 +1,14 @@
 """Finds the header, the separator and the rows in a table's text."""
 
 import csv
-import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from array import array
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import lru_cache
+from itertools import chain, islice, pairwise, takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 from otel_wf.errors import UserError
@@ -26,32 +28,62 @@ class TableLine(NamedTuple):
     cells: list[str]
 
 
+class Rows:
+    """Each as one string, which takes a fifth of the room of its cells."""
+
+    def __init__(self) -> None:
+        self._lines, self._texts = array("L"), list[str]()
+
+    def append(self, line: int, cells: list[str]) -> None:
+        self._lines.append(line)
+        self._texts.append("\0".join(cells))
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __iter__(self) -> Iterator[TableLine]:
+        return (
+            TableLine(line, text.split("\0")) for line, text in zip(self._lines, self._texts, strict=True)
+        )
+
+
 @dataclass(frozen=True)
 class Table:
     columns: tuple[str, ...]
     separator: str
-    rows: list[TableLine]
+    rows: Rows = field(default_factory=Rows)
     notes: list[str] = field(default_factory=list)
 
 
 def read_table(text: str, known: Collection[str]) -> Table:
     """The header is the line that names most of the ``known`` columns."""
-    lines = text.split("\n")
-    index, separator, columns = _header(lines, known)
+    top = list(islice(_lines(text), HEADER_WITHIN))
+    index, separator, columns = _header(top, known)
     if twice := next((name for name in columns if name in known and columns.count(name) > 1), None):
         raise UserError(f"line {index + 1} names the column {twice} twice. Remove or rename one.")
-    body = lines[index + 1 :]
-    rows = _quoted_rows(body, index + 2, separator)
-    if "step" not in columns and not (rows and all(len(row.cells) == len(columns) for row in _filled(rows))):
-        plain = list(_unquoted_rows(body, index + 2, separator, columns))
-        rows = rows if rows and '"' in lines[index] else plain
-    elif rows is None:
-        rows = list(_unquoted_rows(body, index + 2, separator, columns))
-    table = Table(columns, separator, [])
-    filled = list(_filled(rows))
-    for row in filled:
-        _add(table, row, last=row is filled[-1], torn=bool(lines[-1]))
+
+    def body() -> Iterator[str]:
+        return islice(_lines(text), index + 1, None)
+
+    try:
+        widths = {len(row.cells) for row in _filled(_quoted_rows(body(), 0, separator))}
+        is_csv = "step" in columns or widths <= {len(columns)} or '"' in top[index]
+    except csv.Error:
+        is_csv = False
+    rows = (
+        _quoted_rows(body(), index + 2, separator)
+        if is_csv
+        else _unquoted_rows(body(), index + 2, separator, columns)
+    )
+    table = Table(columns, separator)
+    for row, following in pairwise(chain(_filled(rows), [None])):
+        if row is not None:
+            _add(table, row, last=following is None, torn=not text.endswith("\n"))
     return table
+
+
+def _lines(text: str) -> Iterator[str]:
+    return map(itemgetter(0), re.finditer(r"(?m)^.*", text))
 
 
 def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[str, ...]]:
@@ -60,8 +92,10 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[s
         line = line[:_LONGEST_HEADER]
         others = re.findall(r"[^\w%\"]+", line)[:10]
         for separator in dict.fromkeys(["\t", ",", ";", "|", _ALIGNED, *others]):
-            rows = _quoted_rows([line], 0, separator)
-            columns = tuple(map(_column, rows[0].cells if rows else _split(line, separator)))
+            try:
+                columns = tuple(map(_column, next(_quoted_rows([line], 0, separator)).cells))
+            except csv.Error:
+                columns = tuple(map(_column, _split(line, separator)))
             count = sum(name in known for name in columns)
             share = count / max(1, sum(map(bool, columns)))
             # Split at its spaces, any sentence with "step" in it would pass.
@@ -78,6 +112,7 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[s
     return best
 
 
+@lru_cache(maxsize=4096)
 def _column(heading: str) -> str:
     name = unicodedata.normalize("NFKC", heading).strip().lstrip("#").strip(" \"'").lower()
     return re.sub(r"[\s-]+", "_", name).replace("%_", "%")
@@ -87,24 +122,22 @@ def _split(line: str, separator: str) -> list[str]:
     return re.split(" {2,}", line.strip()) if separator == _ALIGNED else line.split(separator)
 
 
-def _quoted_rows(lines: list[str], first: int, separator: str) -> list[TableLine] | None:
-    """None if these lines are not CSV."""
+def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[TableLine]:
+    """Raises csv.Error if these lines are not CSV."""
     if len(separator) > 1:
-        return None
-    text = io.StringIO("\n".join(line.rstrip(" ") if line.endswith('" ') else line for line in lines))
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=separator != " ", strict=True)
-    rows, line = [], first
-    try:
-        for cells in reader:
-            rows.append(TableLine(line, cells))
-            line = first + reader.line_num
-    except csv.Error:
-        return None
-    return rows
+        raise csv.Error
+    ended = ((line.rstrip(" ") if line.endswith('" ') else line) + "\n" for line in lines)
+    reader, line = (
+        csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True),
+        first,
+    )
+    for cells in reader:
+        yield TableLine(line, cells)
+        line = first + reader.line_num
 
 
 def _unquoted_rows(
-    lines: list[str], first: int, separator: str, columns: tuple[str, ...]
+    lines: Iterable[str], first: int, separator: str, columns: tuple[str, ...]
 ) -> Iterator[TableLine]:
     script = next((columns.index(name) for name in _SCRIPTS if name in columns), None)
     before = columns[: min((columns.index(name) for name in _SCRIPTS if name in columns), default=0)]
@@ -156,7 +189,7 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: in
     return TableLine(row.line, whole)
 
 
-def _filled(rows: list[TableLine]) -> Iterator[TableLine]:
+def _filled(rows: Iterable[TableLine]) -> Iterator[TableLine]:
     """Without blank rows and ruled lines."""
     return (row for row in rows if any(cell.strip().strip("-=:+`") for cell in row.cells))
 
@@ -169,10 +202,15 @@ def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
 
 
 def _add(table: Table, row: TableLine, *, last: bool, torn: bool) -> None:
-    cells, width = [cell.strip() for cell in row.cells], len(table.columns)
+    cells, width = list(map(str.strip, row.cells)), len(table.columns)
     if cells[0].startswith("#") and not any(cells[1:]):
         return
-    if width > 1 and _column(cells[0]) == table.columns[0] and tuple(map(_column, cells)) == table.columns:
+    if (
+        width > 1
+        and not cells[0].isdigit()
+        and _column(cells[0]) == table.columns[0]
+        and tuple(map(_column, cells)) == table.columns
+    ):
         return  # Several files were joined.
     if last and table.rows and _is_totals(cells, table.columns):
         table.notes.append(f"Line {row.line} was taken for a row of totals and left out.")
@@ -191,4 +229,4 @@ def _add(table: Table, row: TableLine, *, last: bool, torn: bool) -> None:
                 else "Complete or remove that line."
             )
         )
-    table.rows.append(TableLine(row.line, cells[:width] + [""] * len(missing)))
+    table.rows.append(row.line, cells[:width] + [""] * len(missing))

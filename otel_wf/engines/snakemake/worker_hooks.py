@@ -10,7 +10,7 @@ from otel_wf.capture.exceptions import chain_of, exception_facts
 from otel_wf.capture.task import Task
 from otel_wf.capture.tool import Tool
 from otel_wf.capture.worker import Worker
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
@@ -52,6 +52,8 @@ def run_rule(call: Call) -> Steps:
         task.tool = Tool(good.__contains__, logs=logs, outputs=[*(_path(job, f) for f in job.output), *logs])
     yield
     error = _cause_of(call.error)
+    if line := getattr(call.error, "lineno", None):  # The traceback's is one of the compiled Snakefile.
+        task.annotate({journal_only.PLACE: f"{getattr(call.error, 'filename', '')}, line {line}"})
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
         error = None
     if error is None and _missing_outputs(job):

@@ -1,6 +1,5 @@
 """Nextflow is not run here. Version 24.10.5 wrote nextflow-raw-all-fields.txt; the rest are made up."""
 
-import io
 from datetime import datetime
 from pathlib import Path
 
@@ -8,15 +7,15 @@ import pytest
 from hypothesis import given, strategies as st
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.importing.importer import read_run
 from otel_wf.errors import UserError
 from otel_wf.units import GIB, KIB, MIB, NS_PER_S
+from tests.support.importing import imported
 
 SAMPLE = (Path(__file__).parent / "nextflow-trace.txt").read_text()
 
 
 def read(text):
-    return read_run(io.BytesIO(text.replace("→", "\t").encode()))
+    return imported(text.replace("→", "\t").encode())
 
 
 def test_the_default_trace_gives_each_figure_in_our_units():

@@ -10,13 +10,14 @@ from otel_wf.engines.importing.importer import read_run
 from otel_wf.errors import UserError
 from otel_wf.text import for_spreadsheet
 from otel_wf.units import NS_PER_S
+from tests.support.importing import imported
 
 PLAIN = "step,status,duration_s,peak_memory_bytes\ntrié,succeeded,1234.5,1500000\nsort,failed,2.125,2048\n"
 GERMAN = PLAIN.replace(",", ";").replace(".", ",")
 
 
 def read(content, mark=None):
-    return read_run(io.BytesIO(content.encode() if isinstance(content, str) else content), mark)
+    return imported(content.encode() if isinstance(content, str) else content, mark)
 
 
 def figures(content):

@@ -1,0 +1,91 @@
+"""Spans and curves as MessagePack, in frames. docs/architecture.md describes the format."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording import frames
+from otel_wf.recording.selection import Selection, StoredSpan
+from otel_wf.recording.span import Event, Link, Scalar, Span
+from otel_wf.recording.usage import CurvePoint
+from otel_wf.text import valid_unicode
+
+_Attributes = dict[str, Scalar | tuple[Scalar, ...]]
+_Events = tuple[tuple[str, int, _Attributes], ...]
+_Body = tuple[str, str | None, str, int, int, _Attributes, tuple[Link, ...], _Events, str | None]
+# What readers choose by stands before each body, which is parsed only if it is chosen.
+_decode_heads = msgspec.msgpack.Decoder(list[tuple[str, bool, str, msgspec.Raw]]).decode
+_decode_body = msgspec.msgpack.Decoder(_Body).decode
+_decode_curves = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
+
+
+def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) -> bytes:  # noqa: B008
+    """Its count is that of its tasks."""
+    entries = [
+        (
+            s.type,
+            s.failed,
+            s.span_id,
+            (s.trace_id, s.parent_id, s.name, s.start_ns, s.end_ns, s.attributes, s.links, s.events, s.error),
+        )
+        for s in spans
+    ]
+    return frames.framed(_encoded(entries), sum(entry[0] == kinds.TASK for entry in entries), before)
+
+
+def curves_frame(curves: Mapping[str, Sequence[CurvePoint]]) -> bytes:
+    return frames.framed(_encoded(curves))
+
+
+def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damaged) -> Iterator[StoredSpan]:
+    """A span's place is its frame's offset plus its number there, since each takes more than a byte."""
+    types, ids, failed_only, words = wanted.types, wanted.ids, wanted.failed_only, wanted.words
+    for frame, content in frames.contents(path, offset, damaged):
+        heads = _decode_heads(content) if not words or any(word in content for word in words) else []
+        last = frame.start + len(heads) - 1
+        for place, (kind, failed, span_id, raw) in enumerate(heads, frame.start):
+            if (types and kind not in types) or (failed_only and not failed) or place < offset:
+                continue
+            if ids is None or span_id in ids:
+                trace_id, parent_id, name, start_ns, end_ns, attributes, links, events, error = _decode_body(
+                    raw
+                )
+                happened = tuple(map(Event._make, events)) if events else ()
+                span = Span(
+                    trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, happened, error
+                )
+                yield place, frame.end if place == last else place + 1, span
+        yield frame.end, frame.end, None
+
+
+def read_curves(
+    path: Path, task_ids: Collection[str] | None, damaged: frames.Damaged
+) -> Iterator[tuple[str, list[CurvePoint]]]:
+    for _, content in frames.contents(path, 0, damaged):
+        for task_id, raw in _decode_curves(content).items():
+            if task_ids is None or task_id in task_ids:
+                yield task_id, list(map(CurvePoint._make, _decode_points(raw)))
+
+
+def _encoded(value: object) -> bytes:
+    try:
+        return msgspec.msgpack.encode(value)
+    except (UnicodeEncodeError, OverflowError, TypeError):
+        return msgspec.msgpack.encode(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    """Bytes of a name that are not UTF-8 become escapes, and a number beyond 64 bits becomes text."""
+    if isinstance(value, str):
+        return valid_unicode(str(value))
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return float(value)
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
