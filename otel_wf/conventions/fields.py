@@ -1,8 +1,9 @@
 """Typed fields that stand for span attributes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import field, fields
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 Record = TypeVar("Record", bound="FromAttributes")
@@ -22,7 +23,8 @@ class FromAttributes:
         return cls(*map(given.get, *_columns(cls)))
 
     def attributes(self) -> dict[str, Any]:
-        return {name: got for each, name in _names(type(self)) if (got := getattr(self, each)) is not None}
+        names, values_of = _named(type(self))
+        return {name: got for name, got in zip(names, values_of(self), strict=True) if got is not None}
 
 
 _columns: Any = cache(
@@ -30,6 +32,11 @@ _columns: Any = cache(
         zip(*((each.metadata.get("name"), each.default) for each in fields(kind)), strict=True)
     )
 )
-_names: Any = cache(
-    lambda kind: [(each.name, each.metadata["name"]) for each in fields(kind) if each.metadata]
-)
+
+
+def _named_anew(kind: Any) -> tuple[list[str], Callable[[object], tuple[object, ...]]]:
+    own = [each for each in fields(kind) if each.metadata]
+    return [each.metadata["name"] for each in own], attrgetter(*(each.name for each in own))
+
+
+_named: Any = cache(_named_anew)

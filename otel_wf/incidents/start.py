@@ -20,6 +20,9 @@ from otel_wf.quiet_files import listing, mounts_below
 from otel_wf.threads import no_fork
 
 _MOST_ENTRIES = 500
+_CROWDED_S = 0.5
+# Folders too full to list, until when, and the mounts in them. Meanwhile only the named files are looked up.
+_crowded: dict[str, tuple[float, set[str]]] = {}
 _AT_FDCWD, _STATX_BTIME, _BTIME_OFFSET = -100, 0x800, 80
 
 
@@ -79,6 +82,14 @@ def own_files(words: Iterable[str], cwd: str, scratch: str | None) -> OwnFiles:
         top = os.path.realpath(scratch)  # A working folder is known by its real path.
     waiting, mounts = [top], None
     for folder in waiting:
+        until_s, its_mounts = _crowded.get(folder, (0.0, set()))
+        if time.monotonic() < until_s and len(names) < _MOST_ENTRIES // 5:
+            for path in {f"{folder}/{name}" for name in names - {"", ".", ".."}} - its_mounts:
+                if (status := _link_status(path)) and stat.S_ISREG(status.st_mode):
+                    files[path] = FileState.of(status)
+                elif status and scratch and stat.S_ISDIR(status.st_mode):
+                    waiting.append(path)
+            continue
         try:
             with listing(folder) as found:
                 entries = list(itertools.islice(found, _MOST_ENTRIES))
@@ -94,7 +105,17 @@ def own_files(words: Iterable[str], cwd: str, scratch: str | None) -> OwnFiles:
             continue
         if len(entries) < _MOST_ENTRIES:
             folders[folder] = frozenset(entry.name for entry in entries)
+        else:
+            _crowded[folder] = time.monotonic() + _CROWDED_S, mounts_below(folder)
     return OwnFiles(files, folders)
+
+
+def _link_status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (OSError, ValueError) as error:
+        reraise_if_from_job(error)
+        return None
 
 
 def _file_clock_ns() -> int:

@@ -63,7 +63,7 @@ class CommandMeter:
         for process in tree[1:]:
             if not process.forked:
                 self._observe_stage(process, tree, now_ns)
-        self.exits.collect()
+        self.exits.collect(running={process.pid for process in tree})
 
     def usage(self, *, running: bool = False) -> Usage:
         note = TOO_BRIEF if self.peak.peak_bytes is None and not running else None

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import struct
+from collections.abc import Container
 from typing import NamedTuple
 
 from otel_wf.guard import reraise_if_from_job
@@ -44,8 +45,10 @@ class StageExits:
                 self._watched[pid] = descriptor, os.fstat(descriptor).st_ino, stage
         return None
 
-    def collect(self, *, release: bool = False) -> None:
+    def collect(self, *, running: Container[int] = (), release: bool = False) -> None:
         for pid, (descriptor, inode, stage) in list(self._watched.items()):
+            if pid in running:
+                continue
             try:
                 if os.fstat(descriptor).st_ino != inode:
                     del self._watched[pid]  # The job has closed it, and the number is the job's again.

@@ -1,7 +1,7 @@
 """Reads a table's cells as numbers, sizes, durations and times. An empty cell is ``None``, never 0."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from functools import partial
 from itertools import islice
@@ -33,6 +33,7 @@ class Cells:
     def __init__(self, table: Table, numeric: Collection[str], decimal_mark: str | None) -> None:
         self.table = table
         self.row = TableLine(0, [])
+        self.text: Callable[[str], str | None] = dict[str, str]().get  # Of a cell that is there and known.
         self._index = {name: index for index, name in enumerate(table.columns)}
         self._numeric = [name for name in numeric if name in self._index]
         self._chosen_mark = decimal_mark
@@ -44,11 +45,13 @@ class Cells:
         index = self._index.get(column)
         return "" if index is None else self.row.cells[index]
 
-    def text(self, column: str) -> str | None:
-        if (index := self._index.get(column)) is None:
-            return None
-        cell = self.row.cells[index]
-        return None if cell.lower() in _UNKNOWN else cell
+    def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[None]:
+        """Makes each row in turn the one that is read."""
+        columns = self.table.columns
+        for self.row in self.table.rows.each(holding):  # noqa: B020
+            pairs = zip(columns, self.row.cells, strict=True)
+            self.text = {name: cell for name, cell in pairs if cell.lower() not in _UNKNOWN}.get
+            yield
 
     def number(self, column: str) -> float | None:
         if (cell := self.text(column)) is None:

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request, Usage
+
+shared_request = lru_cache(maxsize=4096)(Request)  # A step's tasks mostly ask for the same.
 
 
 class ImportedTask(msgspec.Struct, frozen=True):

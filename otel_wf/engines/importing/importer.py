@@ -5,6 +5,7 @@ import shutil
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 from typing import BinaryIO
 
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -17,6 +18,7 @@ from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
 from otel_wf.recording.span import Link, Span, SpanRef, known, new_span_id, new_trace_id
+from otel_wf.recording.usage import Request
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
 from otel_wf.units import NS_PER_S
@@ -65,6 +67,9 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     return folder, spans.steps
 
 
+_requested = lru_cache(maxsize=4096)(Request.attributes)
+
+
 class _Spans:
     """Makes each task's span, and then that of the run. A retry must come after the attempt before it."""
 
@@ -100,8 +105,6 @@ class _Spans:
             attr.PIPELINE_TASK_NAME: task.step,
             attr.PIPELINE_TASK_RUN_ID: span_id,
             attr.PIPELINE_TASK_RESULT: "failure" if task.failed else "success",
-            **task.request.attributes(),
-            **task.usage.attributes(),
             **task.attributes,
         }
         self.steps[task.step] += 1
@@ -117,7 +120,7 @@ class _Spans:
             self._run.span_id if inside else None,
             task.name,
             *(extent or (untimed_ns, untimed_ns)),
-            attributes=known(attributes),
+            attributes=known(attributes) | _requested(task.request) | task.usage.attributes(),
             links=tuple(links),
             error=task.cause if task.failed else None,
         )

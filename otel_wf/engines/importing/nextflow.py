@@ -8,10 +8,16 @@ from msgspec.structs import replace
 
 from otel_wf.conventions import attributes as attr, causes
 from otel_wf.engines.importing.cells import Cells
-from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
+from otel_wf.engines.importing.imported import (
+    ImportedRun,
+    ImportedTask,
+    shared_request,
+    with_cause,
+    with_jobs,
+)
 from otel_wf.engines.importing.table import Table
 from otel_wf.errors import UserError
-from otel_wf.recording.usage import Request, Usage
+from otel_wf.recording.usage import Usage
 from otel_wf.text import counted, valid_unicode
 from otel_wf.units import KIB, NS_PER_S, format_size
 
@@ -28,6 +34,7 @@ COLUMNS = frozenset(_NUMERIC) | {
     *("module", "scratch", "error_action", "syscr", "syscw", "vol_ctxt", "inv_ctxt"),
 }
 _FAILED = {"COMPLETED": False, "CACHED": False, "FAILED": True, "ABORTED": True}
+_FAILURES_WORDS = re.compile(r"FAILED|ABORTED|failed|aborted|Failed|Aborted")
 _UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
 _TAG = re.compile(r"\s\(.*", re.DOTALL)
 _MOST_IDS, _MOST_ROWS = 2**40, 2**20
@@ -44,7 +51,7 @@ def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
     table, counts = cells.table, Counter[str]()
     failed = set()  # By step and name, which is all that ties a retry to its task.
-    for cells.row in table.rows:
+    for _ in cells.rows(holding=_FAILURES_WORDS if "status" in table.columns else None):
         if _FAILED.get((cells.text("status") or "").upper(), cells.text("exit") not in (None, "0")):
             failed.add(_names(cells))
     are_named = "name" in table.columns or "tag" in table.columns
@@ -67,8 +74,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
 
 def _finished(cells: Cells) -> Iterator[ImportedTask]:
     """A retry has a later ID, whatever order the rows were sorted into."""
-    for number, row in enumerate(cells.table.rows, 1):
-        cells.row = row
+    for number, _ in enumerate(cells.rows(), 1):
         if (cells.text("status") or "").upper() not in _UNFINISHED:
             yield _task(cells, (cells.integer("task_id") or 0) % _MOST_IDS * _MOST_ROWS + number)
 
@@ -100,7 +106,7 @@ def _task(cells: Cells, row: int) -> ImportedTask:
         job_id=None,
         start_ns=None if cached else start_ns,  # It ran in an earlier run.
         duration_s=duration_s,
-        request=Request(
+        request=shared_request(
             cores=cells.number("cpus"),
             memory_bytes=cells.size("memory", KIB) or None,
             disk_bytes=cells.size("disk", KIB) or None,
@@ -143,7 +149,7 @@ def _usage(cells: Cells, duration_s: float | None) -> Usage:
     # A task that ends before the first sample is written with 0.
     peak, last = cells.size("peak_rss", KIB) or None, cells.size("rss", KIB) or None
     only_last = peak is None and last is not None
-    sizes = (cells.size(column, KIB) for column in _INPUT_SIZES)
+    sized = next(filter(cells.text, _INPUT_SIZES), None)
     return Usage(
         cpu_s=None if percent is None or duration_s is None else percent / 100 * duration_s,
         peak_memory_bytes=peak or last,
@@ -152,7 +158,7 @@ def _usage(cells: Cells, duration_s: float | None) -> Usage:
         written_bytes=cells.size("wchar", KIB),
         storage_read_bytes=cells.size("read_bytes", KIB),
         storage_written_bytes=cells.size("write_bytes", KIB),
-        input_bytes=next((size for size in sizes if size is not None), None),
+        input_bytes=cells.size(sized, KIB) if sized else None,
         partial=only_last or None,
         note="The trace has rss but no peak_rss, so memory is a lower bound." if only_last else None,
     )

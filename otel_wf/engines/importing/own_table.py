@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.importing.cells import Cells
-from otel_wf.engines.importing.imported import ImportedRun, ImportedTask, with_cause, with_jobs
+from otel_wf.engines.importing.imported import (
+    ImportedRun,
+    ImportedTask,
+    shared_request,
+    with_cause,
+    with_jobs,
+)
 from otel_wf.engines.importing.table import Table
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.text import counted, one_line
@@ -63,7 +69,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
         [column for column in _TEXTS if column in table.columns],
         [column for column in _FLAGS if column in table.columns],
     )
-    for cells.row in table.rows:
+    for _ in cells.rows():
         status = _STATUSES.get((cells.text("status") or kinds.SUCCEEDED).lower())
         if status is None:
             raise cells.error("status", f"is not one of {', '.join(kinds.STATUSES)}")
@@ -95,7 +101,7 @@ def _task(cells: Cells, present: _Present, row: int, *, failed: bool) -> Importe
         job_id=_text(cells, "job_id"),
         start_ns=cells.time_ns("start_time"),
         duration_s=duration_s,
-        request=Request(**{_REQUEST[column]: read(column) for column, read in present.request}),
+        request=shared_request(**{_REQUEST[column]: read(column) for column, read in present.request}),
         usage=Usage(**usage, partial=cells.flag("usage_partial") or None, note=_text(cells, "usage_note")),
         exit_code=cells.integer("exit_code"),
         signal=signal and signal.upper(),

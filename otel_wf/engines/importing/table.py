@@ -20,6 +20,7 @@ _ALIGNED = "  "
 # Nextflow quotes nothing, so these columns can hold the separator, and the first two can hold line ends.
 _SCRIPTS, _NAMES = ("script", "env"), ("name", "tag")
 _STARTS_A_ROW = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "exit": r"-?\d*"}
+_HAS_CONTENT = re.compile(r"[^-=:+`\s]").search
 _STATUSES = ("COMPLETED", "CACHED", "FAILED", "ABORTED", "NEW", "SUBMITTED", "RUNNING", "STATUS")
 
 
@@ -42,8 +43,12 @@ class Rows:
         return len(self._texts)
 
     def __iter__(self) -> Iterator[TableLine]:
+        return self.each(None)
+
+    def each(self, holding: re.Pattern[str] | None) -> Iterator[TableLine]:
+        pairs = zip(self._lines, self._texts, strict=True)
         return (
-            TableLine(line, text.split("\0")) for line, text in zip(self._lines, self._texts, strict=True)
+            TableLine(line, text.split("\0")) for line, text in pairs if not holding or holding.search(text)
         )
 
 
@@ -66,8 +71,11 @@ def read_table(text: str, known: Collection[str]) -> Table:
         return islice(_lines(text), index + 1, None)
 
     try:
-        widths = {len(row.cells) for row in _filled(_quoted_rows(body(), 0, separator))}
-        is_csv = "step" in columns or widths <= {len(columns)} or '"' in top[index]
+        # Without a quote, both readings give the same cells wherever a row is as wide as the header.
+        widths = (
+            {len(row.cells) for row in _filled(_quoted_rows(body(), 0, separator))} if '"' in text else {0}
+        )
+        is_csv = len(separator) == 1 and ("step" in columns or widths <= {len(columns)} or '"' in top[index])
     except csv.Error:
         is_csv = False
     rows = (
@@ -191,7 +199,7 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: in
 
 def _filled(rows: Iterable[TableLine]) -> Iterator[TableLine]:
     """Without blank rows and ruled lines."""
-    return (row for row in rows if any(cell.strip().strip("-=:+`") for cell in row.cells))
+    return (row for row in rows if any(map(_HAS_CONTENT, row.cells)))
 
 
 def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:

@@ -35,6 +35,8 @@ class Clock:
         return day_first if day_first != month_first else None
 
     def read(self, cell: str, line: int) -> int | None:
+        if len(cell) == 10 and cell.isdecimal() and 0 < int(cell) < _LATEST_S:
+            return int(cell) * NS_PER_S
         try:
             seconds = self._date(cell) if _WHOLE.fullmatch(cell) else _epoch(cell)
         except (ValueError, OverflowError, OSError, UnknownTimezoneWarning):
