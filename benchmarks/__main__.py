@@ -1,7 +1,7 @@
 import argparse
 import tempfile
 
-from benchmarks import overhead, scale
+from benchmarks import overhead, scale, stored_form
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -13,6 +13,7 @@ BENCHMARKS = {
         scale.released,
         scale.importing,
         scale.scale,
+        stored_form.stored_form,
     )
 }
 

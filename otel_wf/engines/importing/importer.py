@@ -1,6 +1,7 @@
 """Reads a trace file and records it as a run."""
 
 import os
+import random
 import shutil
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ from otel_wf.errors import UserError
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
-from otel_wf.recording.span import Link, Span, SpanRef, known, new_span_id, new_trace_id
+from otel_wf.recording.span import Link, Span, SpanRef, Value, known, new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
@@ -76,51 +77,60 @@ class _Spans:
     def __init__(self, info: RunInfo) -> None:
         self.steps: Counter[str] = Counter()
         self._info, self._run = info, SpanRef(new_trace_id(), new_span_id())
+        self._of_every_task = {attr.SPAN_TYPE: kinds.TASK, **info.span_attributes()}
+        self._part_of = Link(*self._run, kinds.PART_OF)
+        self._dice = random.Random()  # No job shares this process, and asking the kernel for each ID is slow.
         self._count = 0
         self._extent: tuple[int, int] | None = None
         self._failures: dict[tuple[str | None, int], SpanRef] = {}
         self._unfinished: dict[str | None, str | None] = {}  # By job, the cause.
 
     def of_task(self, task: ImportedTask) -> Span:
-        span_id, attempt, extent = new_span_id(), task.attempt or 1, None
+        ids = self._dice.randbytes(24).hex()
+        span_id, attempt, extent = ids[:16], task.attempt or 1, None
         if task.start_ns is not None and task.duration_s is not None:
             extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
             first_ns, last_ns = self._extent or extent
             self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
-        attributes = {
-            attr.SPAN_TYPE: kinds.TASK,
-            **self._info.span_attributes(),
+        attributes: dict[str, Value] = {
+            **self._of_every_task,
             attr.STEP: task.step,
             attr.TASK_NAME: task.name,
             attr.TASK_ID: span_id,
             attr.TASK_ROW: task.row,
-            attr.JOB_ID: task.job_id,
+            attr.JOB_ID: task.job_id or span_id,
             attr.JOB_ATTEMPT: attempt,
-            attr.RETRIED: attempt > 1 or None,
-            attr.UNTIMED: None if extent else True,
-            attr.TASK_DURATION: None if extent else task.duration_s,
-            attr.EXIT_CODE: task.exit_code,
-            attr.SIGNAL: task.signal,
-            attr.CAUSE: task.cause,
             attr.PIPELINE_TASK_NAME: task.step,
             attr.PIPELINE_TASK_RUN_ID: span_id,
             attr.PIPELINE_TASK_RESULT: "failure" if task.failed else "success",
-            **task.attributes,
+            **_requested(task.request),
+            **task.usage.attributes(),
         }
+        may_be_unknown = (
+            (attr.RETRIED, attempt > 1 or None),
+            (attr.UNTIMED, None if extent else True),
+            (attr.TASK_DURATION, None if extent else task.duration_s),
+            (attr.EXIT_CODE, task.exit_code),
+            (attr.SIGNAL, task.signal),
+            (attr.CAUSE, task.cause),
+        )
+        for name, value in (*may_be_unknown, *task.attributes.items()):
+            if value is not None:
+                attributes[name] = value
         self.steps[task.step] += 1
         self._count += 1
         inside = self._count < SPANS_A_TRACE
-        links = [] if inside else [Link(*self._run, kinds.PART_OF)]
+        links = [] if inside else [self._part_of]
         if retried := self._failures.pop((task.job_id, attempt - 1), None):
             links.append(Link(*retried, kinds.RETRY_OF))
         untimed_ns = self._extent[0] if self._extent else self._info.created_ns
         span = Span(
-            self._run.trace_id if inside else new_trace_id(),
+            self._run.trace_id if inside else ids[16:],
             span_id,
             self._run.span_id if inside else None,
             task.name,
             *(extent or (untimed_ns, untimed_ns)),
-            attributes=known(attributes) | _requested(task.request) | task.usage.attributes(),
+            attributes=attributes,
             links=tuple(links),
             error=task.cause if task.failed else None,
         )
