@@ -158,7 +158,7 @@ def locate(seam: Seam) -> tuple[Any, str] | None:
     *path, name = seam.target.split(".")
     for part in path:
         owner = getattr(owner, part, None)
-    return (owner, name) if hasattr(owner, name) else None
+    return (owner, name) if owner is not None and hasattr(owner, name) else None
 
 
 _hooks: dict[str, Hook] = {}

@@ -1,14 +1,11 @@
 """What sizing needs of a task, in few enough bytes to hold a million."""
 
 import sys
-from functools import lru_cache
 
 import msgspec
 
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
-
-_shared = lru_cache(maxsize=4096)(Request)
 
 
 class Observed(msgspec.Struct, frozen=True, gc=False):
@@ -32,7 +29,7 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
     @staticmethod
     def of(task: TaskRecord, run: str = "") -> "Observed":
         """Two runs may use one job ID, and a success in one does not explain a failure in the other."""
-        usage, asked = task.usage, task.request
+        usage = task.usage
         return Observed(
             task.order,
             task.status,
@@ -42,7 +39,7 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
             task.batch_system and sys.intern(task.batch_system),
             bool(task.partition),
             usage.cgroup_peak_bytes is not None,
-            _shared(asked.cores, asked.memory_bytes, asked.disk_bytes),
+            task.request,
             task.duration_s,
             task.cores_used,
             usage.peak_memory_bytes,

@@ -124,8 +124,8 @@ def _advise_step(step: str, tasks: list[Observed], retries: bool) -> StepAdvice:
     walltime = _fit(time_points(tasks), _TIME_HEADROOM, _START_UP_S)
     cores = _cores(tasks)
     basis = next((fit.points for fit in (memory, walltime, disk) if fit), ())
-    points = (point for fit in (memory, walltime, disk) if fit for point in fit.points)
-    sizes = [point.input_bytes for point in points if point.input_bytes is not None]
+    fits = filter(None, (memory, walltime, disk))
+    sizes = [size for fit in fits for point in fit.points if (size := point.input_bytes) is not None]
     largest = max(sizes, default=None)
     doublings = (
         [retries_needed(_at(memory.line, point, largest), point.value) for point in memory.points]

@@ -20,7 +20,7 @@ def retries_needed(request: float, need: float) -> int:
 
 def held(request: float, need: float) -> float:
     """The requests of all attempts, summed. Times the task's duration, this is used plus wasted."""
-    return float(request * (2 ** (retries_needed(request, need) + 1) - 1))
+    return request if need <= request else float(request * (2 ** (retries_needed(request, need) + 1) - 1))
 
 
 class NextNeed:
@@ -66,8 +66,9 @@ class NextNeed:
         tail = [record * (1 + rung * _RUNG / excess) ** -records for rung in range(2 * _RUNGS, 0, -1)]
         seen = [0.0] * (round((self.largest - ordered[0][0]) / _RUNG) + _RUNGS // 2)
         for need, weight in ordered:
-            seen[round((self.largest - need) / _RUNG)] += weight / 2  # A need on a rung is half above it.
-            seen[round((self.largest - need) / _RUNG) + 1] += weight / 2
+            rung = round((self.largest - need) / _RUNG)
+            seen[rung] += weight / 2  # A need on a rung is half above it.
+            seen[rung + 1] += weight / 2
         seen[0] += record
         return [weight / (self.weight + record) for weight in (*tail, *accumulate(seen))]
 

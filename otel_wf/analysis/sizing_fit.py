@@ -7,8 +7,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean, median
-from typing import NamedTuple
 
 import msgspec
 
@@ -23,7 +23,8 @@ _MOST_WITNESSES = 30
 # A line is also used on inputs larger than any seen. They get this share of the say in its slope.
 _SHARE_BEYOND = 0.25
 _GROWTHS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.999)
-_MOST_POINTS = 200  # Enough to choose a slope. The height is then set from all.
+_MOST_POINTS = 200  # Enough to choose a slope. The height is then set from more.
+_MOST_FOR_HEIGHT = 1000
 
 
 class Point(msgspec.Struct, frozen=True, gc=False):
@@ -51,7 +52,7 @@ class Line:
 _FLAT = Line(1.0)
 
 
-class _Task(NamedTuple):
+class _Task(msgspec.Struct, frozen=True, gc=False):
     size: int
     log_need: float
     seconds: float
@@ -63,14 +64,19 @@ def fit_line(points: Sequence[Point], headroom: float | None = None) -> Line:
     basis = whole or points
     if headroom is None and (len(whole) < FEW_TASKS):
         headroom = 1.0
+    # With headroom the line is raised over every need below, so fewer will do.
+    if len(basis) > (most := _MOST_POINTS if headroom else _MOST_FOR_HEIGHT):
+        basis = [*random.Random(0).sample(basis, most), max(basis, key=lambda point: point.input_bytes or 0)]
     sized = _tasks([point for point in basis if point.input_bytes is not None])
     shape = _best_shape(_sample(sized), headroom) if 2 * len(sized) > len(basis) else _FLAT
     line = _raised(shape, _needs(sized if shape.per_input_byte else _tasks(basis), shape), headroom)
 
     largest = max(point.input_bytes or 0 for point in points)
     lift = 1.0
-    for point in points:
-        request = line.at(largest if point.input_bytes is None else point.input_bytes)
+    for point in (point for point in points if point.lower_bound or point.exceeded or headroom):
+        request = line.base + line.per_input_byte * (
+            largest if point.input_bytes is None else point.input_bytes
+        )
         # Only a slope can say how much more a killed task needed. Otherwise double, as a retry would.
         if point.exceeded and not (whole and line.per_input_byte and request > point.value):
             lift = max(lift, 2 * point.value / request)
@@ -95,13 +101,13 @@ def _sample(tasks: list[_Task]) -> list[_Task]:
     """Always with the largest inputs, which say most about a slope."""
     if len(tasks) <= _MOST_POINTS:
         return tasks
-    tasks = sorted(tasks)
+    tasks = sorted(tasks, key=attrgetter("size", "log_need", "seconds"))
     return [*random.Random(0).sample(tasks[:-10], _MOST_POINTS - 10), *tasks[-10:]]
 
 
 def _needs(tasks: Sequence[_Task], shape: Line) -> NextNeed:
     """Needs as multiples of the shape, each weighed by what raising the whole line costs on that task."""
-    heights = (shape.at(task.size) for task in tasks)
+    heights = [shape.base + shape.per_input_byte * task.size for task in tasks]
     return NextNeed(
         (task.log_need - math.log(height), task.seconds * height)
         for task, height in zip(tasks, heights, strict=True)

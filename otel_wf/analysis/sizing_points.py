@@ -36,7 +36,8 @@ def memory_figure(tasks: Sequence[Observed]) -> str:
 def peak_of(task: Observed, figure: str) -> int | None:
     # The summed RSS is only sampled, so it can miss a spike that the other figure caught.
     rss = task.peak_rss_bytes if figure == PEAK_RSS else None
-    return max(task.peak_memory_bytes or 0, rss or 0) or None  # No process runs in 0 bytes.
+    own = task.peak_memory_bytes or 0
+    return (rss if rss and rss > own else own) or None  # No process runs in 0 bytes.
 
 
 def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:

@@ -16,21 +16,20 @@ def attribute(name: str, default: object = None) -> Any:
 class FromAttributes:
     """For a dataclass whose fields are made by ``attribute``."""
 
-    __slots__ = ()
-
     @classmethod
     def of(cls: type[Record], given: Mapping[str, Any]) -> Record:
-        return cls(*map(given.get, *_columns(cls)))
+        # Readers make millions, and a frozen class's own __init__ is slow. Defaults stay on the class.
+        made = object.__new__(cls)
+        made.__dict__.update({each: given[name] for each, name in _pairs(cls) if name in given})
+        return made
 
     def attributes(self) -> dict[str, Any]:
         names, values_of = _named(type(self))
         return {name: got for name, got in zip(names, values_of(self), strict=True) if got is not None}
 
 
-_columns: Any = cache(
-    lambda kind: tuple(
-        zip(*((each.metadata.get("name"), each.default) for each in fields(kind)), strict=True)
-    )
+_pairs: Any = cache(
+    lambda kind: [(each.name, each.metadata["name"]) for each in fields(kind) if each.metadata]
 )
 
 

@@ -25,6 +25,7 @@ _decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
 
 def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) -> bytes:  # noqa: B008
     """Its count is that of its tasks."""
+    tasks = [span for span in spans if span.type == kinds.TASK]
     entries = [
         (
             s.type,
@@ -34,7 +35,7 @@ def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) ->
         )
         for s in spans
     ]
-    return frames.framed(_encoded(entries), sum(entry[0] == kinds.TASK for entry in entries), before)
+    return frames.framed(_encoded(entries), len(tasks), before)
 
 
 def curves_frame(curves: Mapping[str, Sequence[CurvePoint]]) -> bytes:
@@ -44,7 +45,8 @@ def curves_frame(curves: Mapping[str, Sequence[CurvePoint]]) -> bytes:
 def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damaged) -> Iterator[StoredSpan]:
     """A span's place is its frame's offset plus its number there, since each takes more than a byte."""
     types, ids, failed_only, words = wanted.types, wanted.ids, wanted.failed_only, wanted.words
-    for frame, content in frames.contents(path, offset, damaged):
+    only_tasks = list(types) == [kinds.TASK]
+    for frame, content in frames.contents(path, offset, damaged, counted_only=only_tasks):
         heads = _decode_heads(content) if not words or any(word in content for word in words) else []
         last = frame.start + len(heads) - 1
         for place, (kind, failed, span_id, raw) in enumerate(heads, frame.start):

@@ -46,10 +46,16 @@ def framed(content: bytes, counted: int = 0, before: Tally = Tally()) -> bytes: 
     return _START.pack(_MAGIC, zlib.crc32(rest)) + rest
 
 
-def contents(path: Path, offset: int, damaged: Damaged) -> Iterator[tuple[Frame, bytes]]:
+def contents(
+    path: Path, offset: int, damaged: Damaged, *, counted_only: bool = False
+) -> Iterator[tuple[Frame, bytes]]:
     """From the frame that holds ``offset``."""
     unpack = zstandard.ZstdDecompressor(_dictionary()).decompress
-    return ((frame, unpack(frame.packed)) for frame in _frames(path, offset, damaged))
+    return (
+        (frame, unpack(frame.packed))
+        for frame in _frames(path, offset, damaged)
+        if frame.counted or not counted_only
+    )
 
 
 def tally(path: Path, damaged: Damaged = lambda path, offset: None) -> Tally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import fields
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +16,8 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import NS_PER_S
 
+_request = lru_cache(maxsize=4096)(Request)  # A step's tasks mostly ask for the same.
+_REQUESTED = [field.metadata["name"] for field in fields(Request)]
 Cell = str | int | float | bool | None
 
 
@@ -76,7 +79,7 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
     @staticmethod
     def of(span: Span) -> TaskRecord:
         """From a task span, or from the span of a job that stands in for one."""
-        get: Callable[..., Any] = span.attributes.get  # Spelled out, since it runs a million times.
+        get: Callable[..., Any] = span.attributes.get  # Spelled out and by position, for a million tasks.
         is_task, failure = (
             get(attr.SPAN_TYPE) == kinds.TASK,
             Failure.of(span.attributes) if span.failed else None,
@@ -87,36 +90,36 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
         timed = is_task and not get(attr.UNTIMED)
         issued_ns = None if queue_s is None or not timed else span.start_ns - round(queue_s * NS_PER_S)
         return TaskRecord(
-            id=span.span_id,
-            trace_id=span.trace_id,
-            job_span_id=get(attr.JOB_SPAN_ID) if is_task else span.span_id,
-            job_id=get(attr.JOB_ID),
-            name=get(attr.TASK_NAME) or span.name,
-            step=get(attr.STEP) or span.name,
-            attempt=get(attr.JOB_ATTEMPT) or 1,
-            status=status_of(span),
-            internal=get(attr.INTERNAL, False),
-            service=get(attr.IS_SERVICE, False),
-            start_ns=span.start_ns if timed else None,
-            end_ns=span.end_ns if timed or not is_task else None,
-            issued_ns=issued_ns if is_task else span.start_ns,
-            duration_s=duration_s if timed else get(attr.TASK_DURATION),
-            queue_s=queue_s if is_task or not get(attr.JOB_TASKS) else None,
-            host=get(attr.HOST) or get(attr.BATCH_NODE),
-            batch_system=get(attr.BATCH_SYSTEM),
-            batch_id=get(attr.BATCH_JOB_ID),
-            partition=get(attr.BATCH_PARTITION),
-            route=get(attr.BATCH_ROUTE),
-            request=Request.of(span.attributes),
-            usage=Usage.of(span.attributes),
-            cause=failure.cause if failure else None,
-            program=failure.program if failure else None,
-            signal=failure.signal if failure else None,
-            exit_code=get(attr.EXIT_CODE),
-            incident=failure.incident if failure else None,
-            label=get(attr.LABEL),
-            reason=failure.reason if failure else None,
-            row_number=get(attr.TASK_ROW, 0),
+            span.span_id,
+            span.trace_id,
+            get(attr.JOB_SPAN_ID) if is_task else span.span_id,
+            get(attr.JOB_ID),
+            get(attr.TASK_NAME) or span.name,
+            get(attr.STEP) or span.name,
+            get(attr.JOB_ATTEMPT) or 1,
+            status_of(span),
+            get(attr.INTERNAL, False),
+            get(attr.IS_SERVICE, False),
+            span.start_ns if timed else None,
+            span.end_ns if timed or not is_task else None,
+            issued_ns if is_task else span.start_ns,
+            duration_s if timed else get(attr.TASK_DURATION),
+            queue_s if is_task or not get(attr.JOB_TASKS) else None,
+            get(attr.HOST) or get(attr.BATCH_NODE),
+            get(attr.BATCH_SYSTEM),
+            get(attr.BATCH_JOB_ID),
+            get(attr.BATCH_PARTITION),
+            get(attr.BATCH_ROUTE),
+            _request(*map(get, _REQUESTED)),
+            Usage.of(span.attributes),
+            failure.cause if failure else None,
+            failure.program if failure else None,
+            failure.signal if failure else None,
+            get(attr.EXIT_CODE),
+            failure.incident if failure else None,
+            get(attr.LABEL),
+            failure.reason if failure else None,
+            get(attr.TASK_ROW, 0),
         )
 
 

@@ -61,7 +61,7 @@ def recorded_spans(
 
 def outermost_tasks(path: Path) -> Iterator[Span]:
     """Those of a routine file's first and last frames."""
-    tasks, last = Selection([kinds.TASK]), next(frames.backwards(path), None)
+    tasks, last = Selection([kinds.TASK]), next((f for f in frames.backwards(path) if f.counted), None)
     for _, _, span in read_spans(path, tasks):
         if span is None:
             break

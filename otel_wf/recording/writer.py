@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+from otel_wf.conventions import spans as kinds
 from otel_wf.recording import frames
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import append, replace_file
@@ -15,6 +16,7 @@ from otel_wf.recording.stored import CORRECTIONS, CURVES, ROUTINE, SPANS
 from otel_wf.recording.usage import CurvePoint
 
 _CLOSING = "closed"
+_APART_FROM = 40
 _MOST_A_FRAME = 500  # That many are lost to one damaged byte. More would hardly be smaller.
 
 
@@ -28,10 +30,14 @@ class RecordingWriter:
         """``written`` gains each span that is safe, so that a caller can go on after a full disk."""
         waiting = iter(spans)
         while batch := list(islice(waiting, _MOST_A_FRAME)):
-            parts: dict[str, list[Span]] = {}
+            parts: dict[tuple[str, bool], list[Span]] = {}
             for span in batch:
-                parts.setdefault(self.id if is_notable(span) else f"{self.id}-{ROUTINE}", []).append(span)
-            for name, part in parts.items():
+                # Most readers want only tasks. Among few spans, that is not worth the room of another frame.
+                is_apart = span.type == kinds.TASK and len(batch) >= _APART_FROM
+                parts.setdefault(
+                    (self.id if is_notable(span) else f"{self.id}-{ROUTINE}", is_apart), []
+                ).append(span)
+            for (name, _), part in parts.items():
                 path = self._file(SPANS, name)
                 append(path, spans_frame(part, frames.tally(path)), as_lines=False)
                 if written is not None:
