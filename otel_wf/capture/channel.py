@@ -19,13 +19,16 @@ class FileChannel:
 
     def __init__(self, path: Path) -> None:
         self._path = str(path)
+        self._is_whole = False  # The last write ended its line, so the next need not look.
 
     def write(self, lines: bytes) -> None:
+        was_whole, self._is_whole = self._is_whole, False
         try:
-            append(self._path, lines)
+            append(self._path, lines, as_lines=not was_whole)
         except CannotRecord:
             guards.contained["writing the journal"] += 1  # The leader warns, once for all workers.
         else:
+            self._is_whole = True
             system.note_written(len(lines))
 
     def hurry(self) -> None:

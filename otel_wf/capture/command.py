@@ -13,6 +13,7 @@ from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.streams import PipeTail, StreamEnd
 from otel_wf.capture.usage import system
 from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
+from otel_wf.capture.usage.process import Memory
 from otel_wf.capture.usage.totals import Totals
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.incidents.start import note_start
@@ -33,6 +34,8 @@ SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspi
 _HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"
 _INHERIT = StreamEnd("inherit")
+_MEMORY_HOLDS_S = 0.01
+_last_memory = (0.0, Memory())
 
 
 class Command:
@@ -72,7 +75,7 @@ class Command:
         self._end_ns: int | None = None
         self._gone = False
         self._note: str | None = None  # Why it has no status.
-        self.worker_memory = system.read_memory(os.getpid())
+        self.worker_memory = _workers_memory()
         self.span = self._open_span()
         self.start = note_start(self.mentions, cwd, task.scratch)
 
@@ -91,7 +94,8 @@ class Command:
         own_rss = worker_bytes = 0
         if totals is not None and not self.meter.container:
             self.meter.totals = totals
-            worker = system.read_memory(os.getpid())
+            is_large = max_rss_bytes > self.worker_memory.high_water_bytes + 2 * MIB
+            worker = system.read_memory(os.getpid()) if is_large else self.worker_memory
             worker_bytes = min(worker.rss_bytes, self.worker_memory.rss_bytes)
             # The kernel's counters drift by a little, so a figure just above the floor may still be it.
             if max_rss_bytes > (worker.high_water_bytes or system.high_water_bytes()) + 2 * MIB:
@@ -246,3 +250,11 @@ class Command:
             span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
             spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
         return [journal.Final(span) for span in spans]
+
+
+def _workers_memory() -> Memory:
+    """Reading it anew for each of many brief commands would be a tenth of their cost."""
+    global _last_memory
+    if time.monotonic() - _last_memory[0] > _MEMORY_HOLDS_S:
+        _last_memory = time.monotonic(), system.read_memory(os.getpid())
+    return _last_memory[1]

@@ -43,7 +43,15 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
 
 def for_pasting(launches: Sequence[Launch], root: str) -> str:
     """The command with the paths that the replay uses, and without its environment."""
-    launches = [replace(each, stderr=Stream()) for each in launches]  # Who pastes it wants to see that.
+    # Who pastes it wants to see stderr, and what an engine caught in a file that has no name.
+    launches = [
+        replace(
+            each,
+            stderr=Stream(),
+            stdout=Stream() if re.search(r"/#\d+$", each.stdout.path or "") else each.stdout,
+        )
+        for each in launches
+    ]
     stages = (
         " ".join((*map(quoted, each.argv), *_redirections(each, is_last=each is launches[-1])))
         for each in launches

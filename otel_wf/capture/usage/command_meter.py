@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from otel_wf.capture.usage import system
@@ -35,7 +34,7 @@ class Stage(NamedTuple):
     def usage(self) -> Usage:
         memory = self.process.memory
         peak_bytes = memory.high_water_bytes or memory.rss_bytes or None
-        return replace(self.process.totals.as_usage(), peak_memory_bytes=peak_bytes, partial=True)
+        return self.process.totals.as_usage(peak_memory_bytes=peak_bytes, partial=True)
 
 
 class CommandMeter:
@@ -69,8 +68,7 @@ class CommandMeter:
         note = TOO_BRIEF if self.peak.peak_bytes is None and not running else None
         if self.container:
             note = CONTAINER_UNSEEN if self.pid is None else CONTAINER_SAMPLED
-        return replace(
-            self.totals.as_usage(),
+        return self.totals.as_usage(
             peak_memory_bytes=self.peak.peak_bytes,
             mean_memory_bytes=self.peak.mean_bytes,
             last_memory_bytes=self.peak.last_bytes if running else None,

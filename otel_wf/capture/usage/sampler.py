@@ -57,7 +57,7 @@ class Sampler:
             self._thread.join(1)
 
     def _run(self) -> None:
-        reported_s, reported_bytes = -1.0, 0
+        reported_s, reported_bytes, sampled_s = -1.0, 0, 0.0
         while not self._stopped:
             interval_s = sample_interval_s(time.monotonic() - self._dense_since)
             if self._meter.watches_container:
@@ -67,6 +67,12 @@ class Sampler:
             if self._wake.wait(interval_s):
                 self._wake.clear()
                 continue
+            now_s = time.monotonic()
+            # In a run of brief commands there is nothing to see, and the task's own pace will do.
+            is_brief = len(self._meter.commands) <= 1 and now_s - self._dense_since < _SHORTEST_S / 2
+            if is_brief and now_s - sampled_s < sample_interval_s(self._meter.elapsed_s):
+                continue
+            sampled_s = now_s
             with self._busy, guard("sampling usage"), system.excluded_from_usage():
                 self._meter.search()
                 with self._budget:

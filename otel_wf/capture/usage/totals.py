@@ -4,7 +4,7 @@ import math
 import operator
 import resource
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_wf.recording.usage import Usage
 
@@ -36,7 +36,7 @@ class Totals(NamedTuple):
         """A process that exits during a sample is missed by it, but a total cannot have gone down."""
         return Totals(*(then if then > now else now for now, then in zip(self, earlier, strict=True)))
 
-    def as_usage(self) -> Usage:
+    def as_usage(self, **others: Any) -> Usage:
         user_s, system_s = (None if math.isnan(s) else round(max(s, 0.0), 6) for s in self[:2])
         read, written, fetched, stored = (None if math.isnan(n) else max(0, round(n)) for n in self.io)
         return Usage(
@@ -47,6 +47,7 @@ class Totals(NamedTuple):
             written_bytes=written,
             storage_read_bytes=fetched,
             storage_written_bytes=stored,
+            **others,
         )
 
 
