@@ -52,7 +52,9 @@ def task_watched():
 
 def toil_s(folder: str, body: str, env: dict[str, object]) -> float:
     workspace = as_users_run_it(folder)
-    return cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true", "--maxCores=1"), env=env)
+    spent = cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true", "--maxCores=1"), env=env)
+    assert (workspace.path / ".otel-wf").exists() != (OFF.items() <= env.items()), "the wrong side recorded"
+    return spent
 
 
 def jobs(folder: str, rounds: int) -> None:

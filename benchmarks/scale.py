@@ -14,6 +14,7 @@ from otel_wf.recording import stored
 from otel_wf.recording.folder import create_run, find_run
 from otel_wf.recording.leader_state import read_leader_states, write_leader_state
 from otel_wf.recording.span import Span, Value
+from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.writer import RecordingWriter
 from tests.support.workspace import Workspace
 
@@ -128,6 +129,8 @@ def _repeat(source: Workspace, target: Workspace, times: int) -> None:
         writer.add_curves({f"{turn:02x}{key[2:]}": points for key, points in curves.items()})
     for name, state in read_leader_states(original).items():
         write_leader_state(writer.folder, name, state)
+    (digest := StepDigest()).catch_up(writer.folder)
+    digest.save(writer.folder)
 
 
 def _again(span: Span, turn: int) -> Span:

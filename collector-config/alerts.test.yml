@@ -191,3 +191,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: collector, instance: c}
             exp_annotations: {summary: The collector at c does not answer}
+
+  - name: an idle task fires at once, and a straggler when it lasts
+    interval: 1m
+    input_series:
+      - {series: 'wf_task_idle{wf_run_id="r", wf_workflow_name="exome", wf_step_name="align"}', values: 0x4 2x4 0x30}
+      - {series: 'wf_task_stragglers{wf_run_id="r", wf_workflow_name="exome", wf_step_name="align"}', values: 0x4 1x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: WorkflowTaskIdle}
+      - eval_time: 5m
+        alertname: WorkflowTaskIdle
+        exp_alerts:
+          - exp_labels: {severity: warning, wf_run_id: r, wf_workflow_name: exome, wf_step_name: align}
+            exp_annotations: {summary: "Step align of exome has tasks that do nothing: 2", status: otel-wf status r}
+      - {eval_time: 11m, alertname: WorkflowTaskIdle}
+      - {eval_time: 19m, alertname: WorkflowStraggler}
+      - eval_time: 20m
+        alertname: WorkflowStraggler
+        exp_alerts:
+          - exp_labels: {severity: info, wf_run_id: r, wf_workflow_name: exome, wf_step_name: align}
+            exp_annotations:
+              summary: "Step align of exome has tasks that run far longer than its others: 1"
+              status: otel-wf status r

@@ -105,6 +105,23 @@ groups:
             has been queued for {{ $value | humanizeDuration }}
           status: &status otel-wf status {{ $labels.wf_run_id }}
 
+      - alert: WorkflowTaskIdle
+        expr: wf_task_idle > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Step {{ $labels.wf_step_name }} of {{ $labels.wf_workflow_name }} has tasks that do nothing: {{ $value }}
+          status: *status
+
+      - alert: WorkflowStraggler
+        expr: wf_task_stragglers > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            Step {{ $labels.wf_step_name }} of {{ $labels.wf_workflow_name }} has tasks that run far longer than its others: {{ $value }}
+          status: *status
+
       - alert: WorkflowRunSilent
         expr: |
           time() - last_over_time(wf_run_heartbeat_seconds[6h]) > 10 * 60

@@ -61,6 +61,16 @@ def panels() -> list[Panel]:
             "cpm",
             width=8,
         ),
+        graph(
+            "Idle tasks and stragglers",
+            "Tasks that do nothing, or run far longer than their step's others. `otel-wf status` names them.",
+            {
+                name: q.at_most(q.summed(q.now(metric, zero=True)))
+                for name, metric in (("idle", m.TASK_IDLE), ("stragglers", m.TASK_STRAGGLERS))
+            },
+            COUNT,
+            width=24,
+        ),
         grid(
             "Steps",
             "Jobs that are queued or running now, and task attempts that have ended.",

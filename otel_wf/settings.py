@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from otel_wf.errors import UserError
-from otel_wf.units import GIB, parse_size
+from otel_wf.units import GIB, parse_duration, parse_size
 
 ENDPOINT_VARIABLES = ("TOIL_OTEL_ENDPOINT", "OTEL_WF_ENDPOINT")
 DEFAULT_DIRECTORY = ".otel-wf"
 LOCAL = "local"
 PARENT_VARIABLE = "OTEL_WF_PARENT"  # Private: the folder of the run whose job this process belongs to.
+NOTIFY_VARIABLE = "OTEL_WF_NOTIFY"
+DEFAULT_STALL_AFTER_S = 900.0
 EXPORT_MODES = ("copy", "list", "off")
 
 
@@ -36,6 +38,8 @@ class Settings:
     tracestate: str | None
     otel: Mapping[str, str] = field(repr=False)  # The standard OTEL_* variables, credentials included.
     problems: tuple[str, ...]
+    stall_after_s: float | None = None  # None if it is not set.
+    notify: str | None = field(default=None, repr=False)  # Apprise URLs, which are secrets.
     tracer_provider: Any = None  # A program's own, which takes the spans in the endpoint's place.
 
     @property
@@ -62,6 +66,15 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
             problems.append(f"{name}={value!r} is not one of {', '.join(allowed)}. Using {fallback}.")
         return value if value in allowed else fallback
 
+    def duration(name: str) -> float | None:
+        try:
+            if name in values and not parse_duration(values[name], "s") >= 1:
+                raise UserError(f"{values[name]!r} is under a second")
+            return parse_duration(values[name], "s") if name in values else None
+        except UserError as error:
+            problems.append(f"{name}: {error}. Using the default.")
+            return None
+
     interval_ms = values.get("OTEL_METRIC_EXPORT_INTERVAL", "15000")
     if not (interval_ms.isdecimal() and int(interval_ms) > 0):
         problems.append(f"OTEL_METRIC_EXPORT_INTERVAL={interval_ms!r} is not in milliseconds. Using 15000.")
@@ -83,6 +96,8 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         traceparent=source.get("TRACEPARENT"),
         tracestate=source.get("TRACESTATE"),
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
+        stall_after_s=duration("OTEL_WF_STALL_AFTER"),
+        notify=values.get(NOTIFY_VARIABLE),
         problems=tuple(problems),
     )
 

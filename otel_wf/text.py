@@ -2,9 +2,11 @@
 
 import re
 import signal
+from unicodedata import east_asian_width
 
 # Compiled on first use: every worker imports this module, and few need them.
 _SURROGATE = "[\ud800-\udfff]"
+_MARKUP = r"(?<!\w)@|@(?=(?i:channel|here|everyone|all|room)\b)|<(?=\S)|\](?=\()"
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -29,6 +31,19 @@ def one_line(text: str, limit: int = 200) -> str:
     """Terminal-safe text on one line of at most ``limit`` characters."""
     line = for_terminal(" ".join(text.split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def shortened(name: str, limit: int) -> str:
+    """Cut near its start, since the end is what tells long names apart."""
+    line = one_line(name, 10_000)
+    if not line.isascii():
+        limit = limit * len(line) // (len(line) + sum(east_asian_width(each) in "WF" for each in line))
+    return line if len(line) <= limit else f"{line[: limit // 4]}…{line[limit // 4 + 1 - limit :]}"
+
+
+def inert(text: str) -> str:
+    """For chat, where a space of no width stops a mention, a tag or a disguised link from working."""
+    return re.sub(_MARKUP, "\\g<0>\u200b", text)
 
 
 def for_spreadsheet(text: str) -> str:

@@ -11,7 +11,12 @@ from hypothesis import settings
 from tests.support.agreement import assert_failures_agree
 from tests.support.workspace import Workspace
 
-pytest_plugins = ["tests.support.containers", "tests.support.receiver", "tests.support.slurm"]
+pytest_plugins = [
+    "tests.support.containers",
+    "tests.support.messages",
+    "tests.support.receiver",
+    "tests.support.slurm",
+]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -63,7 +63,7 @@ def test_a_pages_commands_run(page, place, receiver, request):
             continue  # A synopsis, whose command has tests of its own.
         for written, meant in stand_ins.items():
             line = re.sub(written, meant, line)
-        crashes = "--gdb" in line or "replay.sh" in line
+        crashes = "--gdb" in line or "replay.sh" in line or re.fullmatch(r"otel-wf replay \w+", line)
         workspace.run("sh", "-c", line, status=139 if crashes else 0, env={"reads": "reads.fq"})
 
 

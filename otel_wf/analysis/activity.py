@@ -2,15 +2,20 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.leader_state import read_leader_states
+from otel_wf.recording.leader_state import SILENCE_MEANS_DEAD_S, read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
+from otel_wf.recording.usage import report_interval_s
+from otel_wf.settings import DEFAULT_STALL_AFTER_S
 from otel_wf.units import NS_PER_S, format_duration
+
+WORKING, IDLE, SILENT = "working", "idle", "silent"
+_RELAY_S = 60  # A worker that reports through the job store does so once a minute.
 
 
 @dataclass(frozen=True)
@@ -19,24 +24,67 @@ class OpenTask:
     command: str | None  # The latest that is still running.
     last_seen_s: float | None  # Since the epoch.
     pending_reason: str | None  # The scheduler's.
+    activity: str | None  # None if it is queued, or its work cannot be measured.
+    recent_cores: float | None
+    waits_on: str | None
+    stall_after_s: float
+    elapsed_s: float | None
+    time_left_s: float | None  # Until its job's limit.
+    is_orphan: bool
+
+    @property
+    def idle_s(self) -> float | None:
+        return self.task.quiet_s if self.activity == IDLE else None
 
 
-def open_tasks(open_spans: Sequence[Span]) -> list[OpenTask]:
-    """The queued and the running, oldest first."""
-    oldest_first = sorted(open_spans, key=lambda span: span.start_ns)
-    commands = {
-        span.text(attr.TASK_ID): command_line(span) for span in oldest_first if span.type == kinds.SUBPROCESS
-    }
+def open_tasks(open_spans: Iterable[Span], now_ns: int, stall_after_s: float | None = None) -> list[OpenTask]:
+    """The queued and the running, oldest first. By default a stall is as long as the run was told."""
+    oldest_first = sorted((s for s in open_spans if s.end_ns is None), key=lambda span: span.start_ns)
+    commands = {span.text(attr.TASK_ID): span for span in oldest_first if span.type == kinds.SUBPROCESS}
+    jobs = {span.span_id: span for span in oldest_first if span.type == kinds.JOB}
     return [
-        OpenTask(
-            TaskRecord.of(span),
-            commands.get(span.span_id),
-            span.number(attr.LAST_SEEN),
-            span.text(attr.BATCH_PENDING_REASON),
-        )
+        _open_task(span, jobs.get(span.text(attr.JOB_SPAN_ID) or "", span), commands, now_ns, stall_after_s)
         for span in oldest_first
         if span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN)
     ]
+
+
+def _open_task(
+    span: Span, job: Span, commands: dict[str | None, Span], now_ns: int, stall_after_s: float | None
+) -> OpenTask:
+    task, now_s = TaskRecord.of(span), now_ns / NS_PER_S
+    stall_after_s = stall_after_s or span.number(attr.STALL_AFTER) or DEFAULT_STALL_AFTER_S
+    elapsed_s = None if task.start_ns is None else max(0, now_ns - task.start_ns) / NS_PER_S
+    # A limit is the job's, whose clock began before that of a chained task.
+    job_s = now_s - job.start_ns / NS_PER_S - (job.number(attr.QUEUE_DURATION) or 0)
+    limit_s = job.number(attr.BATCH_TIME_LIMIT) or (task.request.walltime_s if task.batch_id else None)
+    activity = None if task.status == kinds.QUEUED else _activity(span, task, now_s, job_s, stall_after_s)
+    is_heard = activity != SILENT
+    return OpenTask(
+        task,
+        command_line(commands[span.span_id]) if span.span_id in commands else None,
+        span.number(attr.LAST_SEEN),
+        span.text(attr.BATCH_PENDING_REASON),
+        activity,
+        span.number(attr.RECENT_CORES) if is_heard else None,
+        span.text(attr.WAITS_ON) if is_heard else None,
+        stall_after_s,
+        elapsed_s,
+        limit_s - job_s if limit_s and elapsed_s is not None else None,
+        job.flag(attr.ORPHAN),
+    )
+
+
+def _activity(span: Span, task: TaskRecord, now_s: float, job_s: float, stall_after_s: float) -> str | None:
+    if (last_seen_s := span.number(attr.LAST_SEEN)) is None:  # Its worker has not begun a task.
+        return WORKING if job_s < stall_after_s else None
+    usual_s = 3 * report_interval_s(task.duration_s or 0) + 5
+    usual_s += _RELAY_S if span.text(attr.WORKER_CHANNEL) == "job_store" else 0
+    if now_s - last_seen_s > max(usual_s, min(stall_after_s, SILENCE_MEANS_DEAD_S)):
+        return SILENT
+    if task.quiet_s is None:
+        return WORKING if (task.duration_s or 0) < stall_after_s + 2 else None
+    return IDLE if task.quiet_s >= stall_after_s else WORKING
 
 
 def command_line(span: Span) -> str:
@@ -50,8 +98,10 @@ def dead_leader_notice(recording: Recording) -> str | None:
     if leader is None or not leader.dead:
         return None
     silent_s = max(0, time.time_ns() - leader.beat_ns) / NS_PER_S
+    has_orphans = any(span.flag(attr.ORPHAN) for span in recording.open_spans())
+    first = "Let its orphans end, or stop them. Then restart" if has_orphans else "Restart"
     return (
         f"The leader is dead: process {leader.pid} on {leader.host} was last seen "
-        f"{format_duration(silent_s)} ago and recorded no end. Nothing new will be started, and work shown "
-        "as queued or running may have stopped. Restart the workflow (in Toil, with --restart)."
+        f"{format_duration(silent_s)} ago and recorded no end. Nothing new will be started. "
+        f"{first} the workflow (in Toil, with --restart)."
     )

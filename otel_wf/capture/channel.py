@@ -1,5 +1,6 @@
 """The two ways from a worker to the leader: a file in the run's folder, or the engine's store."""
 
+import contextlib
 import os
 import threading
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from otel_wf import guard as guards
 from otel_wf.capture.usage import system
 from otel_wf.guard import guard
-from otel_wf.recording.files import CannotRecord, append
+from otel_wf.recording.assignment import OUTPUT_SUFFIX
+from otel_wf.recording.files import CannotRecord, append, replace_file
 from otel_wf.recording.store import Store
 from otel_wf.threads import Thread
 
@@ -31,6 +33,10 @@ class FileChannel:
             self._is_whole = True
             system.note_written(len(lines))
 
+    def replace_output(self, line: bytes) -> None:
+        with contextlib.suppress(CannotRecord):  # The journal's writes count that.
+            replace_file(Path(self._path).with_suffix(OUTPUT_SUFFIX), line)
+
     def hurry(self) -> None:
         """Nothing is held back."""
 
@@ -48,8 +54,9 @@ class RelayChannel:
         self._journal_name = journal_name
         self._pid = os.getpid()
         self._waiting: list[bytes] = []
+        self._output: list[bytes] = []  # The latest, until it is sent.
         self._wake = threading.Event()
-        self._closed = False
+        self._closed = self._has_sent_output = False
         self._thread = Thread(self._run)
 
     def write(self, lines: bytes) -> None:
@@ -57,6 +64,11 @@ class RelayChannel:
             self._waiting.append(lines)
         else:
             self._store.send(self._journal_name, lines)  # A fork has no thread, and may end at any time.
+
+    def replace_output(self, line: bytes) -> None:
+        self._output[:] = [line]
+        if not self._has_sent_output:
+            self.hurry()
 
     def hurry(self) -> None:
         self._wake.set()
@@ -72,6 +84,12 @@ class RelayChannel:
             self._wake.wait(RELAY_EVERY_S)
             self._wake.clear()
             last, count = self._closed, len(self._waiting)
+            if self._output and not last:
+                with guard("sending records through the job store"), system.excluded_from_usage():
+                    self._has_sent_output = True
+                    self._store.send(
+                        str(Path(self._journal_name).with_suffix(OUTPUT_SUFFIX)), self._output.pop()
+                    )
             if count:
                 with guard("sending records through the job store"), system.excluded_from_usage():
                     self._store.send(self._journal_name, b"".join(self._waiting[:count]))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from otel_wf.capture.scope import TaskScope
 from otel_wf.capture.streams import PipeTail, StreamEnd
 from otel_wf.capture.usage import system
-from otel_wf.capture.usage.command_meter import CommandMeter, DaemonContainer
+from otel_wf.capture.usage.command_meter import TOILS_MONITOR, CommandMeter, DaemonContainer
 from otel_wf.capture.usage.process import Memory
 from otel_wf.capture.usage.totals import Totals
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
@@ -29,7 +29,6 @@ from otel_wf.units import MIB
 
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
-_TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
 SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
 _HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"
@@ -233,7 +232,7 @@ class Command:
         return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
 
     def is_engines(self, stage: Sequence[str]) -> bool:
-        return bool(self.tool and self.meter.container and stage == _TOILS_MONITOR)
+        return bool(self.tool and self.meter.container and stage == TOILS_MONITOR)
 
     def stage_records(self) -> list[journal.Final]:
         spans = []

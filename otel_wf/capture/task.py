@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from otel_wf import address_space
+from otel_wf.capture.progress import Progress
 from otel_wf.capture.scope import TRACEPARENT, TaskScope
 from otel_wf.capture.seams import PATCHES
 from otel_wf.capture.usage import system
@@ -83,6 +84,7 @@ class Task(TaskScope):
         self.sets_traceparent = propagate and owns_process and not running and not joins
         if scratch and not joins and (span.number(attr.REQUEST_CORES) or 2) <= 1:
             address_space.take_none()
+        self.progress = Progress(self)
         self.sampler = Sampler(self.meter, self._report, runs=not joins)
         variables = {TRACEPARENT: span.ref.traceparent}
         if scratch:  # So that a workflow that it starts is not recorded among its files.
@@ -115,6 +117,7 @@ class Task(TaskScope):
                 self.meter.lose_children()
             self.meter.commands.append(command.meter)
             self.meter.span_ids.add(command.span.span_id)
+            self.progress.follow(command)
             self.sampler.look_soon()
 
     def command_did_not_start(self, command: Command, error: BaseException) -> None:
@@ -127,6 +130,9 @@ class Task(TaskScope):
         if self.commands.pop(command.span.span_id, None) is None:
             return None
         self.unreaped.pop(command.pid or 0, None)
+        if command.tool and not self.in_fork:
+            with guard("keeping a task's output"), system.excluded_from_usage():
+                self.progress.read_last_of_command()
         if not command.close():
             return self._command_failed(command, {})
         if command.may_hide_a_crash():
@@ -191,6 +197,10 @@ class Task(TaskScope):
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
+        with guard("keeping a task's output"):
+            self.worker.write(*self.progress.last_output(failed=error is not None))
+        if error is not None:
+            span = span.with_attributes(self.progress.facts)
         if error is not None or self._failures is not None:
             with guard("recording a failure"):
                 span = self._load_failures().conclude(span, error, self.last_command)
@@ -198,7 +208,7 @@ class Task(TaskScope):
         self.worker.channel.hurry()
 
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
-        command.span = replace(command.span.with_attributes(facts), error="failed")
+        command.span = replace(command.span.with_attributes({**facts, **self.progress.facts}), error="failed")
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())
@@ -230,15 +240,16 @@ class Task(TaskScope):
 
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
-        readings = [
-            journal.UsageSoFar(self.span.span_id, self.usage(running=True).attributes(), tuple(points))
-        ]
+        self.progress.look(list(self.commands.values()))
+        so_far = {**self.usage(running=True).attributes(), **self.progress.facts}
+        readings = [journal.UsageSoFar(self.span.span_id, so_far, tuple(points))]
         for span_id, command in list(self.commands.items()):
             if command.has_vanished():
                 self.abandon(command)
             elif command.meter.exit_seen_ns is None:
                 readings.append(journal.UsageSoFar(span_id, command.meter.usage(running=True).attributes()))
         self.worker.write(*readings)
+        self.progress.publish_output()
         if self._failures is not None:
             self._failures.release_old_stdin()
 

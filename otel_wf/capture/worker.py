@@ -76,8 +76,9 @@ class Worker:
         self._environments = [*self._environments[-1:], dict(os.environ)]
 
     def write(self, *records: journal.Record) -> None:
-        self._records += len(records)
-        self.channel.write(b"".join(map(journal.encode, records)))
+        if records:
+            self._records += len(records)
+            self.channel.write(b"".join(map(journal.encode, records)))
 
     def note(self, facts: Mapping[str, Value | None]) -> None:
         """Add to what is known of the job."""

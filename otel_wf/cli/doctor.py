@@ -46,6 +46,7 @@ from otel_wf.text import counted
     show_default=True,
     help="Seconds to wait for the probes.",
 )
+@click.option("--notify", is_flag=True, help="Send a test message to OTEL_WF_NOTIFY.")
 @json_option
 def command(
     system: str | None,
@@ -54,6 +55,7 @@ def command(
     logs: str | None,
     scheduler_args: str | None,
     timeout_s: int,
+    notify: bool,
     as_json: bool,
 ) -> None:
     """Check the set-up before a long run. Exits 1 if a check fails."""
@@ -64,6 +66,8 @@ def command(
     site_args = site_arguments(scheduler, scheduler_args)
     checks = [checkup.check_activation(), *check_toil(system), *checkup.check_endpoint(settings)]
     checks.append(checkup.check_folder(settings.directory))
+    if settings.notify or notify:
+        checks.append(checkup.check_notify(settings, send=notify))
     rules: list[Rule] = []
     if settings.routes is not None:
         routes, rules = checkup.check_routes(settings.routes, scheduler, site_args)

@@ -13,6 +13,7 @@ from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import RUN_VARIABLE, checked_run_name
 from otel_wf.guard import say
+from otel_wf.settings import NOTIFY_VARIABLE
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -49,6 +50,8 @@ def command(
     ):
         if task is not None:
             task.tool, task.has_neighbours = Tool(_succeeded), _has_neighbours
+            passthrough.on_output = task.progress.output.add
+        os.environ.pop(NOTIFY_VARIABLE, None)
         try:
             returncode = passthrough.run(words, lambda: _copy_no_inputs(task), lambda tail: _keep(task, tail))
         except OSError as error:

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run",
     "runs": "runs",
     "status": "status",
+    "logs": "logs",
     "tasks": "tasks",
     "report": "report",
     "why": "why",

@@ -59,6 +59,14 @@ QUEUE_WAIT = Metric("wf.job.queue.wait", "level", "s", "The longest wait among j
 TASK_FINISHED = Metric(
     "wf.task.finished", "counter", "{task}", "Task attempts that have ended", (attr.STEP, STATUS)
 )
+TASK_IDLE = Metric("wf.task.idle", "level", "{task}", "Running tasks that are idle now", _STEP)
+TASK_STRAGGLERS = Metric(
+    "wf.task.stragglers",
+    "level",
+    "{task}",
+    "Tasks that run far longer than their step's finished ones",
+    _STEP,
+)
 TASK_DURATION = Metric("wf.task.duration", "histogram", "s", "How long tasks ran", _STEP, SECONDS_BOUNDS)
 TASK_DURATION_MAX = Metric("wf.task.duration.max", "gauge", "s", "The longest task so far", _STEP)
 CPU_TIME = Metric("wf.task.cpu.time", "counter", "s", "CPU time, running tasks included", _STEP)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from opentelemetry.sdk.metrics.export import MetricsData
 from opentelemetry.sdk.resources import Resource
 
+from otel_wf.analysis.activity import IDLE, open_tasks
+from otel_wf.analysis.concerns import STRAGGLER, concerns
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_labels import Vocabulary, label
@@ -17,6 +19,7 @@ from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.records import TaskRecord, status_of
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
+from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.stored import is_routine, read_spans, span_files
 from otel_wf.units import NS_PER_S
 
@@ -47,6 +50,7 @@ class RunMetrics:
         self._store = SeriesStore()
         self._failures = FailureGroups(self._store, alerted, sends_text)
         self._listed = ListedTasks(self._store, sends_text)
+        self._digest = StepDigest()
         self._counted_bytes: dict[str, int] = {}
         self._steps = Vocabulary(MAX_STEPS)
         self._active_steps = Vocabulary(MAX_STEPS)
@@ -105,6 +109,9 @@ class RunMetrics:
         now_ns = self._stamped_ns = max(time.time_ns(), self._stamped_ns + _NS_PER_MS)
         store = self._store
         store.begin_snapshot()
+        open_spans = list(open_spans)
+        if status == kinds.RUNNING:
+            self._add_concerns(open_spans, now_ns)
         for span in open_spans:
             # What a dead leader left open has used what it used, but no longer runs.
             active = status == kinds.RUNNING and span.end_ns is None
@@ -123,8 +130,14 @@ class RunMetrics:
         failure_counts = self._failures.publish(now_ns)
         return Snapshot(metrics_data(self._info, self._resource, store, now_ns), failure_counts)
 
+    def _add_concerns(self, open_spans: list[Span], now_ns: int) -> None:
+        running = open_tasks((span for span in open_spans if span.type == kinds.TASK), now_ns)
+        for item, kind, _ in concerns(running, self._digest.steps, {}, now_ns / NS_PER_S):
+            if metric := {IDLE: metrics.TASK_IDLE, STRAGGLER: metrics.TASK_STRAGGLERS}.get(kind):
+                self._store.add(metric, (self._active_steps.name(item.task.step),), 1)
+
     def _note_extent(self, span: Span) -> None:
-        if self._traced is None or span.type == kinds.MARKER:
+        if self._traced is None or (span.type == kinds.MARKER and attr.TASK_ID not in span.attributes):
             self._traced = span
         if span.end_ns is not None and not span.flag(attr.UNTIMED):
             self._first_ns = min(self._first_ns, span.start_ns)
@@ -143,6 +156,7 @@ class RunMetrics:
             store.add(metric, labels, amount, span)
         self._raise_maxima(task, step)
         self._listed.add(span, task, step)
+        self._digest.add(span, step)
         if task.duration_s is not None:
             self._add_held(task, placed, task.duration_s)
         if span.failed:

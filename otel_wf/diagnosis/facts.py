@@ -80,6 +80,10 @@ class Facts(FromAttributes):
     hidden: bool | None = attribute(attr.HIDDEN)
     peak_disk_bytes: int | None = attribute(attr.DISK_PEAK)
     requested_disk_bytes: int | None = attribute(attr.REQUEST_DISK)
+    quiet_s: float | None = attribute(attr.QUIET)
+    busy_for_s: float | None = attribute(attr.BUSY_FOR)
+    stall_after_s: float | None = attribute(attr.STALL_AFTER)
+    waits_on: str | None = attribute(attr.WAITS_ON)
     said: Sequence[str] = ()  # The lines of the culprit's stderr, or of the exception, that state the fault.
     last_line: str | None = None  # Of its stderr, if that is none of them.
     own_cause: str | None = None  # What the worker's facts alone show, if it lived to see the failure.

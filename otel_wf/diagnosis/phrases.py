@@ -5,12 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import SAID
 from otel_wf.diagnosis.stderr import faults_in
 from otel_wf.text import one_line
-from otel_wf.units import GIB, MIB, format_size
+from otel_wf.units import GIB, MIB, format_duration, format_size
+
+HANG = "hang"
+_SHORTEST_HANG_S = 10
 
 
 class Diagnosis(NamedTuple):
@@ -18,6 +21,7 @@ class Diagnosis(NamedTuple):
     evidence: Sequence[str | None]  # Empty entries are dropped.
     advice: str
     secondary: bool = False  # It failed only because something else did.
+    reason: str | None = None
 
 
 CauseRule = Callable[[Facts], Diagnosis | None]
@@ -45,6 +49,17 @@ def quotes(facts: Facts) -> list[str]:
     if not lines and facts.stderr_shared:
         return ["Other tasks wrote to the same stderr, so none of it is quoted. A replay shows its own."]
     return lines
+
+
+def out_of_time(facts: Facts, evidence: Sequence[str | None], advice: str) -> Diagnosis:
+    """``advice`` is for a task that was still working. A short limit leaves no time for a whole stall."""
+    most_of_its_time_s = max(_SHORTEST_HANG_S, facts.busy_for_s or 0)
+    if facts.quiet_s is None or facts.quiet_s < min(most_of_its_time_s, facts.stall_after_s or math.inf):
+        return Diagnosis(causes.TIME_LIMIT, evidence, advice)
+    waiting = f", waiting on {facts.waits_on}" if facts.waits_on else ""
+    idle = f"It was idle for its last {format_duration(facts.quiet_s)}{waiting}."
+    advice = "It hung, so a longer limit would only hold the node longer. Find what it was waiting for."
+    return Diagnosis(causes.TIME_LIMIT, [*evidence[:1], idle, *evidence[1:]], advice, reason=HANG)
 
 
 def disk_evidence(facts: Facts) -> str | None:

@@ -13,6 +13,7 @@ from otel_wf.diagnosis.phrases import (
     Diagnosis,
     memory_advice,
     memory_evidence,
+    out_of_time,
     quoted,
     quotes,
     who,
@@ -73,6 +74,7 @@ def _failure(facts: Facts, found: Diagnosis) -> Failure:
         facts.exit_code,
         facts.exception_type,
         found.secondary,
+        reason=found.reason,
     )
 
 
@@ -116,9 +118,7 @@ def _time_limit(facts: Facts) -> Diagnosis | None:
     if limit_s is None:
         return None
     evidence = [f"{who(facts)} was stopped at its time limit of {format_duration(limit_s)}."]
-    return Diagnosis(
-        causes.TIME_LIMIT, evidence, "Raise the limit (in CWL, ToolTimeLimit), or split the input."
-    )
+    return out_of_time(facts, evidence, "Raise the limit (in CWL, ToolTimeLimit), or split the input.")
 
 
 def _missing_output(facts: Facts) -> Diagnosis | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_advice, memory_evidence
+from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_advice, memory_evidence, out_of_time
 from otel_wf.text import one_line
 from otel_wf.units import format_duration, format_size
 
@@ -131,15 +131,15 @@ def _time_limit(facts: Facts) -> Diagnosis | None:
         return None
     if reason == "MAXJOBDURATION":
         evidence = ["Toil killed the job, which had run for longer than --maxJobDuration."]
-        return Diagnosis(causes.TIME_LIMIT, evidence, "Raise --maxJobDuration, or split the input.")
+        return out_of_time(facts, evidence, "Raise --maxJobDuration, or split the input.")
     limit_s = limit_s or facts.requested_walltime_s
     limit = f" of {format_duration(limit_s)}" if limit_s else ""
     early = None
     if limit_s and elapsed_s is not None and elapsed_s < limit_s:
         early = f"It ran for {format_duration(elapsed_s)}: Toil stops a job when Slurm warns of the limit."
     advice = "Ask for more time, with the job's walltime or --slurmTime, or route it to a longer partition."
-    return Diagnosis(
-        causes.TIME_LIMIT, [f"The job reached its time limit{limit}.", early, logged, _verdict(facts)], advice
+    return out_of_time(
+        facts, [f"The job reached its time limit{limit}.", early, logged, _verdict(facts)], advice
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,10 @@ from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
 from otel_wf.errors import UserError
 from otel_wf.leader.schedulers.partitions import check_rules
+from otel_wf.notifications.posting import Message, post
 from otel_wf.routing.file import load_rules
 from otel_wf.routing.rules import Rule
-from otel_wf.settings import Settings
+from otel_wf.settings import NOTIFY_VARIABLE, Settings
 from otel_wf.text import counted
 from otel_wf.units import GIB, format_size
 
@@ -79,6 +81,17 @@ def _check_signals(typed: str, settings: Settings) -> Iterator[Check]:
                 yield Check(signal, WARNING, f"{endpoint} takes no metrics. Dashboards need a collector.")
             else:
                 yield Check(signal, OK, f"{endpoint} takes none. A failed span has the end of its stderr.")
+
+
+def check_notify(settings: Settings, *, send: bool) -> Check:
+    if not settings.notify:
+        return Check("notify", FAILED, f"set {NOTIFY_VARIABLE} to one or more Apprise URLs")
+    body = f"A test message from otel-wf doctor on {socket.gethostname()}." if send else ""
+    if problem := post(settings.notify, Message("otel-wf can reach you", body), patience_s=65):
+        return Check("notify", FAILED, f"{NOTIFY_VARIABLE}: {problem}")
+    return Check(
+        "notify", OK, "a test message was sent" if send else "Apprise knows the URLs; --notify tests them"
+    )
 
 
 def check_folder(directory: Path) -> Check:

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.worker_logs import with_kept_log
+from otel_wf.recording.journal import Output
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.jobs import (
@@ -29,6 +29,7 @@ GRACE_S = 70.0
 _SCHEDULER_PATIENCE_S = 300.0
 _MOST_UNWRITTEN_SPANS = 20_000
 _SPANS_A_WRITE = 1000
+_MAY_CHANGE = (causes.KILLED, causes.UNKNOWN, causes.CANCELLED)  # With the scheduler's word.
 
 
 @dataclass
@@ -37,7 +38,8 @@ class _Batch:
 
     spans: list[Span] = field(default_factory=list)
     curves: dict[str, list[CurvePoint]] = field(default_factory=dict)
-    journals: list[Path] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    journals: list[JournalState] = field(default_factory=list)
 
 
 class Fold:
@@ -61,6 +63,7 @@ class Fold:
         self._recorded = recorded
         self._executions: dict[str, dict[str, Execution]] = {}
         self._early: dict[str, set[str]] = {}  # By job: crashes that are recorded, but still explain tasks.
+        self._foreseen: set[tuple[str, bool]] = set()
         self._batch = _Batch()
         self._places_heard_from: set[str | None] = set()
         self._settled: set[str] = set()  # In the batch, and so still among the open spans.
@@ -103,6 +106,23 @@ class Fold:
                     if span.type == kinds.TASK:
                         yield clock.shifted(span, offset_ns).with_attributes(facts)
 
+    def failures_ahead(self) -> Iterator[Span]:
+        """Failed tasks whose cause is known, though they wait for their job's end or a late journal."""
+        for job in (job for job in self._open.all() if job.failed or job.span_id in self._executions):
+            executions = list(self._executions.get(job.span_id, {}).values())
+            has_ended = job.failed and job.span_id not in self.awaiting_facts
+            finals = (span for each in executions for span in each.journal.finals.values())
+            if (job.span_id, has_ended) in self._foreseen or not executions:
+                continue
+            if has_ended or any(span.failed and span.type == kinds.TASK for span in finals):
+                self._foreseen.add((job.span_id, has_ended))
+                for span in resolve_job(job, executions, running=not has_ended).spans:
+                    is_sure = has_ended or not (
+                        span.text(attr.CAUSE) in _MAY_CHANGE or span.integer(attr.OOM_KILLS)
+                    )
+                    if span.failed and span.type != kinds.SUBPROCESS and is_sure:
+                        yield span
+
     def _read(self, job: Span, name: str) -> None:
         executions = self._executions.setdefault(job.span_id, {})
         if name in executions:
@@ -140,6 +160,7 @@ class Fold:
         executions = list(self._executions.pop(span_id, {}).values())
         early = self._early.pop(span_id, ())
         del self.finished[span_id]
+        self._foreseen -= {(span_id, False), (span_id, True)}
         self.awaiting_facts.discard(span_id)
         self.on_other_host.discard(span_id)
         if span is None:
@@ -157,7 +178,8 @@ class Fold:
             self._batch.spans += (each for each in spans if each.span_id not in early)
             for worker, _ in executions:
                 self._batch.curves.update(worker.curves)
-                self._batch.journals.append(worker.path)
+                self._batch.outputs += worker.outputs().values()
+                self._batch.journals.append(worker)
         self._settled.add(span_id)
 
     def _warn_if_silent(self, job: Span, has_journal: bool) -> None:
@@ -178,6 +200,8 @@ class Fold:
         with guard("writing the recording"):
             self._writer.add_curves(batch.curves)
             batch.curves = {}
+            self._writer.add_outputs(batch.outputs)
+            batch.outputs = []
             written: list[Span] = []
             try:
                 self._writer.add_spans(batch.spans, written)
@@ -189,12 +213,12 @@ class Fold:
                     self._recorded(span)
         if len(batch.spans) > _MOST_UNWRITTEN_SPANS:
             self.dropped_spans += len(batch.spans)
-            batch.spans, batch.journals = [], []
+            batch.spans, batch.outputs, batch.journals = [], [], []
         if not batch.spans:
             self._batch, settled, self._settled = _Batch(), self._settled, set()
             with guard("removing folded journals"):
-                for path in batch.journals:
-                    path.unlink(missing_ok=True)
+                for worker in batch.journals:
+                    worker.remove()
                 self._open.forget(settled)
 
     def unsettled_remote_jobs(self) -> bool:

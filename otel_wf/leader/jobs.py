@@ -11,7 +11,7 @@ from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.resolve.runs import stopped
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
-from otel_wf.settings import SavePolicy
+from otel_wf.settings import DEFAULT_STALL_AFTER_S, Settings
 
 # Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
 SPAN_BUDGET = 2000
@@ -25,7 +25,7 @@ class Jobs:
         folder: RunFolder,
         info: RunInfo,
         run: Span,
-        export: SavePolicy,
+        settings: Settings,
         open_spans: OpenSpans,
         fold: Fold,
     ) -> None:
@@ -33,8 +33,8 @@ class Jobs:
         self._open = open_spans
         self._fold = fold
         self._template = Assignment(
-            str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, astuple(export)
-        )
+            str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, astuple(settings.export)
+        )._replace(stall_after_s=settings.stall_after_s or DEFAULT_STALL_AFTER_S)
         self._budget_spent = 0.0
         self._spans_recorded = self._jobs_recorded = 0
 

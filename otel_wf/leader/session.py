@@ -4,26 +4,29 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
+from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.orphans import orphan_lines, orphans_among
 from otel_wf.capture.exceptions import exception_facts
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.cpu_budget import CpuBudget
-from otel_wf.guard import guard, warn_once
+from otel_wf.guard import guard, say, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.stray_journals import fold_strays
-from otel_wf.recording.assignment import JOURNAL_SUFFIX, pid_namespace
-from otel_wf.recording.files import append
+from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
+from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import start_run
+from otel_wf.recording.journal_state import owner_of
 from otel_wf.recording.leader_state import (
     BEAT_S,
     LeaderState,
@@ -33,6 +36,7 @@ from otel_wf.recording.leader_state import (
 )
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span, SpanRef, Value, known, new_span_id, new_trace_id
+from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.redaction import Redactor
@@ -42,7 +46,9 @@ from otel_wf.threads import Thread
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery
+    from otel_wf.notifications.notifier import Notifier
 
+_DIGEST_EVERY_S = 60.0
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _LAST_LOOK_S = 1.0
 
@@ -76,11 +82,19 @@ class Session:
         self._open.put(self.run)
         self._keeper = IncidentKeeper(self.folder, settings.export, store)
         self._fold = Fold(self._writer, self._open, self._keeper, self._recorded)
-        self.jobs = Jobs(self.folder, self.info, self.run, settings.export, self._open, self._fold)
+        self.jobs = Jobs(self.folder, self.info, self.run, settings, self._open, self._fold)
         self._worker_errors = self._ended_ns = 0
         self._error: BaseException | None = None
         self._runner_failed = False  # After the engine had done well.
         self._strays_budget = CpuBudget(share=0.01, allowance_s=1.0)
+        self._digest = StepDigest.saved(self.folder)
+        self._notifier: Notifier | None = None
+        if settings.notify and self.info.parent is None:
+            from otel_wf.notifications import notifier
+
+            self._notifier = notifier.Notifier(self.folder, settings)
+        with guard("looking for orphans"):
+            self._name_orphans()
         if self.is_restart:
             with guard("closing the earlier start's spans"):
                 fold_strays(self._writer, self._keeper, self._other_journals(), alone=False)
@@ -96,8 +110,16 @@ class Session:
 
     def relay(self, journal_name: str, lines: bytes) -> None:
         """Take in records that came through the engine's store."""
-        if journal_name.endswith(JOURNAL_SUFFIX) and Path(journal_name).name == journal_name:
-            append(self.folder.journals / journal_name, lines)
+        path = self.folder.journals / Path(journal_name).name
+        if journal_name.endswith(JOURNAL_SUFFIX):
+            append(path, lines)
+        elif journal_name.endswith(OUTPUT_SUFFIX) and self._open.get(owner_of(path.name)):
+            replace_file(path, lines)
+
+    def plan(self, tasks_by_step: Mapping[str, int]) -> None:
+        """For an engine that knows its graph."""
+        entries = [f"{count} {step}" for step, count in tasks_by_step.items()]
+        self._open.change(self.run.span_id, lambda run: run.with_attributes({attr.RUN_PLAN: entries}))
 
     def finish(self, error: BaseException | None) -> None:
         self.end_jobs(error)
@@ -137,8 +159,12 @@ class Session:
         with guard("ending the run's span"):
             self._fold.finished[self.run.span_id] = 0
             self._fold.step(last=True)
+        self._save_digest()
         with guard("making metrics"):
             self._publish_metrics(self.status)
+        if self._notifier is not None:
+            with guard("sending a message"):
+                self._notifier.finish(self.status)
         if self._worker_errors:
             count = counted(self._worker_errors, "error")
             warn_once("CannotRecord", f"workers met {count} in recording, so some telemetry is missing.")
@@ -191,6 +217,7 @@ class Session:
             marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
             self._fold.record(marker.ended(marker.start_ns))
         metrics_due_s = pause_s = 0.0
+        digest_due_s = time.monotonic() + _DIGEST_EVERY_S
         while not self._stop.wait(pause_s):
             began_s = time.monotonic()
             with guard("folding journals"):
@@ -198,6 +225,13 @@ class Session:
                 if self._strays_budget.allows():
                     with self._strays_budget:
                         self._fold_strays(self._fold.strays)
+            if self._notifier is not None:
+                with guard("sending a message"):
+                    for span in self._fold.failures_ahead():
+                        self._notifier.add(span)
+            if began_s >= digest_due_s:
+                digest_due_s = began_s + _DIGEST_EVERY_S
+                self._save_digest()
             if began_s >= metrics_due_s:
                 metrics_due_s = began_s + self.settings.metric_interval_s
                 with guard("making metrics"):
@@ -211,6 +245,17 @@ class Session:
             with guard("writing a sign of life"):
                 self._state = replace(self._state, beat_ns=time.time_ns())
                 write_leader_state(self.folder, self._writer.id, self._state)
+
+    def _save_digest(self) -> None:
+        with guard("summing up the steps"):
+            if self._digest.catch_up(self.folder):
+                self._digest.save(self.folder)
+
+    def _name_orphans(self) -> None:
+        """Some engines give each start a run of its own."""
+        before = Recording(self.folder) if self.is_restart else next(earlier_runs(self.folder), None)
+        if before and (self.is_restart or before.state().leader_dead):
+            say("\n".join(orphan_lines(orphans_among(before.open_spans()))))
 
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]
@@ -226,6 +271,8 @@ class Session:
             self.failed_jobs += span.failed
             self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))
             self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
+        if self._notifier is not None and span.start_ns >= self.run.start_ns:  # Not an orphan's end.
+            self._notifier.add(span)
         if self.delivery is not None:
             with guard("making metrics"):
                 self.delivery.sender.metrics.add(span)

@@ -32,6 +32,7 @@ def fold_strays(
             break
     corrections = [span for each in final for span in each.corrections]
     writer.add_curves({task_id: curve for journal in journals for task_id, curve in journal.curves.items()})
+    writer.add_outputs(each for journal in journals for each in journal.outputs().values())
     writer.add_corrections(corrections)
     for span in (*new, *corrections):
         keeper.note_recorded(span)
@@ -40,5 +41,5 @@ def fold_strays(
         if not leader.is_alive and unsettled.isdisjoint(span.span_id for span in leader.journal.drafts()):
             journals.append(leader.journal)
     for journal in journals:
-        journal.path.unlink(missing_ok=True)
+        journal.remove()
     return new

@@ -3,7 +3,10 @@
 import os
 from typing import NamedTuple
 
+from otel_wf.settings import DEFAULT_STALL_AFTER_S
+
 JOURNAL_SUFFIX = ".journal"
+OUTPUT_SUFFIX = ".output"  # Beside a journal, and replaced rather than added to, so that it stays small.
 
 
 class Assignment(NamedTuple):
@@ -15,7 +18,8 @@ class Assignment(NamedTuple):
     span_id: str  # The parent of its tasks.
     attempt: int
     scheduled: bool  # False on the leader's own host, where the scheduler's variables are the leader's.
-    export: tuple[str, int, int]  # The fields of an SavePolicy.
+    export: tuple[str, int, int]  # The fields of a SavePolicy.
+    stall_after_s: float = DEFAULT_STALL_AFTER_S
 
     def new_journal_name(self) -> str:
         """A requeued job runs the same command again, perhaps on another host."""

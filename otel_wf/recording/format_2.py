@@ -1,4 +1,4 @@
-"""Spans and curves as MessagePack, in frames. docs/architecture.md describes the format."""
+"""Spans, curves and tasks' output as MessagePack, in frames. docs/architecture.md describes the format."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ import msgspec
 
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import frames
+from otel_wf.recording.journal import Output
 from otel_wf.recording.selection import Selection, StoredSpan
 from otel_wf.recording.span import Event, Link, Scalar, Span
 from otel_wf.recording.usage import CurvePoint
@@ -19,7 +20,7 @@ _Body = tuple[str, str | None, str, int, int, _Attributes, tuple[Link, ...], _Ev
 # What readers choose by stands before each body, which is parsed only if it is chosen.
 _decode_heads = msgspec.msgpack.Decoder(list[tuple[str, bool, str, msgspec.Raw]]).decode
 _decode_body = msgspec.msgpack.Decoder(_Body).decode
-_decode_curves = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_decode_by_task = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 _decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
 
 
@@ -40,6 +41,17 @@ def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) ->
 
 def curves_frame(curves: Mapping[str, Sequence[CurvePoint]]) -> bytes:
     return frames.framed(_encoded(curves))
+
+
+def outputs_frame(outputs: Sequence[Output]) -> bytes:
+    return frames.framed(_encoded({each.task_id: each[1:] for each in outputs}))
+
+
+def read_outputs(path: Path, task_ids: Collection[str], damaged: frames.Damaged) -> Iterator[Output]:
+    for _, content in frames.contents(path, 0, damaged):
+        for task_id, raw in _decode_by_task(content).items():
+            if task_id in task_ids:
+                yield Output(task_id, *msgspec.msgpack.decode(raw))
 
 
 def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damaged) -> Iterator[StoredSpan]:
@@ -68,7 +80,7 @@ def read_curves(
     path: Path, task_ids: Collection[str] | None, damaged: frames.Damaged
 ) -> Iterator[tuple[str, list[CurvePoint]]]:
     for _, content in frames.contents(path, 0, damaged):
-        for task_id, raw in _decode_curves(content).items():
+        for task_id, raw in _decode_by_task(content).items():
             if task_ids is None or task_id in task_ids:
                 yield task_id, list(map(CurvePoint._make, _decode_points(raw)))
 

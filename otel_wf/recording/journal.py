@@ -56,6 +56,15 @@ class RelayedFile(NamedTuple):
     file_id: str
 
 
+class Output(NamedTuple):
+    """The last lines that a task has written to its logs, redacted."""
+
+    task_id: str
+    first_line: int  # How many came before them.
+    lines: list[str]
+    unfinished: str = ""
+
+
 class Goodbye(NamedTuple):
     """The worker has finished, after this many records. The attributes are facts about its job."""
 
@@ -63,7 +72,7 @@ class Goodbye(NamedTuple):
     attributes: Attributes
 
 
-Record = Hello | Draft | Final | UsageSoFar | FileRead | RelayedFile | Goodbye
+Record = Hello | Draft | Final | UsageSoFar | FileRead | RelayedFile | Output | Goodbye
 # As format 1 spells them.
 _KINDS = {kind: kind.__name__ for kind in get_args(Record)} | {UsageSoFar: "Reading", RelayedFile: "Parcel"}
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -108,5 +117,6 @@ _DECODERS: dict[str, Callable[..., Record]] = {
     "Reading": _reading,
     "FileRead": FileRead,
     "Parcel": RelayedFile,
+    "Output": Output,
     "Goodbye": Goodbye,
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
+from otel_wf.recording.assignment import OUTPUT_SUFFIX
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.span import Span, Value
@@ -34,6 +35,7 @@ class JournalState:
         self.files_read: dict[str, list[journal.FileRead]] = {}
         self.relayed: list[journal.RelayedFile] = []
         self.damaged_lines = 0
+        self._outputs: dict[str, journal.Output] = {}
         self._drafts: dict[str, tuple[int, Span]] = {}
         self._readings: dict[str, tuple[int, journal.UsageSoFar]] = {}
         self._ended: set[str] = set()
@@ -70,6 +72,16 @@ class JournalState:
         """The spans that have no final form, each with its latest usage."""
         return [self._with_reading(span) for _, span in self._drafts.values()]
 
+    def outputs(self) -> dict[str, journal.Output]:
+        """By task. That of a task which has not ended is in a file of its own."""
+        lines = whole_lines(self.path.with_suffix(OUTPUT_SUFFIX)) if self._drafts else ()
+        latest = (decoded[1] for decoded in map(journal.decode, lines) if decoded)
+        return {each.task_id: each for each in latest if isinstance(each, journal.Output)} | self._outputs
+
+    def remove(self) -> None:
+        self.path.with_suffix(OUTPUT_SUFFIX).unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
+
     def _with_reading(self, span: Span) -> Span:
         if span.end_ns is not None or span.type not in (kinds.TASK, kinds.SUBPROCESS):
             return span
@@ -97,6 +109,8 @@ class JournalState:
             self._take_reading(time_ns, record)
         elif isinstance(record, journal.FileRead):
             self.files_read.setdefault(record.task_id, []).append(record)
+        elif isinstance(record, journal.Output):
+            self._outputs[record.task_id] = record
         elif isinstance(record, journal.RelayedFile):
             self.relayed.append(record)
         else:

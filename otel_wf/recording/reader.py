@@ -11,6 +11,8 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.format_2 import read_outputs
+from otel_wf.recording.journal import Output
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, read_leader_states
 from otel_wf.recording.records import TaskRecord
@@ -57,13 +59,17 @@ class Recording:
         """In the order in which they started."""
         return sorted(map(TaskRecord.of, self.task_spans(failed_only=failed_only)), key=attrgetter("order"))
 
-    def task_spans(self, *, failed_only: bool = False) -> Iterator[Span]:
+    def task_spans(self, *, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
         """The spans behind ``tasks``: tasks, and jobs that stand in for one."""
         jobs = {span.span_id: span for span in (*self.open_spans(), *self.notable_spans(kinds.JOB))}
         for span in jobs.values():
             if span.type == kinds.JOB and span.flag(attr.JOB_STANDS_IN) and (span.failed or not failed_only):
                 yield span
-        yield from self.spans(kinds.TASK, failed_only=failed_only)
+        yield from self.spans(kinds.TASK, failed_only=failed_only, words=words)
+
+    def tasks_beside_routine(self) -> Iterator[Span]:
+        """Those that are in no file of routine spans."""
+        return self._select(_TASKS, routine=False)
 
     def open_spans(self) -> list[Span]:
         """What is queued or running now."""
@@ -87,6 +93,13 @@ class Recording:
         found = {key: thinned(curve) for state in self.journals for key, curve in state.curves.items()}
         found.update(stored.curves(self.folder, task_ids, self._note_damage))
         return {key: curve for key, curve in found.items() if task_ids is None or key in task_ids}
+
+    def outputs(self, task_ids: Collection[str]) -> dict[str, Output]:
+        found = {key: each for state in self.journals for key, each in state.outputs().items()}
+        unfinished = {span.span_id for span in self.open_spans()}
+        for path in self.folder.records(stored.OUTPUTS) if set(task_ids) - unfinished else ():
+            found.update((each.task_id, each) for each in read_outputs(path, task_ids, self._note_damage))
+        return {key: each for key, each in found.items() if key in task_ids}
 
     def state(self) -> RunState:
         leaders = list(read_leader_states(self.folder).values())
@@ -140,13 +153,13 @@ class Recording:
         unwritten = (span for each in self.resolutions for span in each.corrections)
         return {span.span_id: span for span in (*unwritten, *written)}
 
-    def _select(self, wanted: Selection) -> Iterator[Span]:
+    def _select(self, wanted: Selection, *, routine: bool = True) -> Iterator[Span]:
         unrecorded, seen = dict(self._unrecorded), set(self._corrections)
         yield from filter(wanted.has, self._corrections.values())
         for path in stored.span_files(self.folder, wanted):
             # Writers that race may both record a span, but then never both in a routine file.
             remember = not stored.is_routine(path)
-            for span in stored.spans_in(path, wanted, 0, self._note_damage):
+            for span in stored.spans_in(path, wanted, 0, self._note_damage) if routine or remember else ():
                 if span.span_id not in seen:
                     unrecorded.pop(span.span_id, None)  # It has been folded meanwhile.
                     if remember:

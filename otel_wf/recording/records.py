@@ -54,6 +54,7 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
     label: str | None = None
     reason: str | None = None
     row_number: int = 0  # In the table that it was imported from.
+    quiet_s: float | None = None  # For how long it had done nothing, if it is running or has failed.
 
     @property
     def order(self) -> int:
@@ -120,6 +121,7 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
             get(attr.LABEL),
             failure.reason if failure else None,
             get(attr.TASK_ROW, 0),
+            get(attr.QUIET),
         )
 
 

@@ -1,7 +1,8 @@
-"""Gathers what ``resolve`` needs, from a run's folder and this host's processes."""
+"""Gathers what ``resolve`` needs, from a run's folder, this host's processes and the scheduler."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording.folder import RunFolder
@@ -11,9 +12,12 @@ from otel_wf.recording.leader_state import is_alive, read_leader_states
 from otel_wf.recording.resolve.runs import LeaderFacts, RunFacts
 from otel_wf.recording.span import derived_span_id
 from otel_wf.recording.stored import recorded_spans
+from otel_wf.scheduler_queries.slurm import JobStatus, Slurm, slurm_id_of
 from otel_wf.units import NS_PER_S
 
 _SLACK_NS = 600 * NS_PER_S
+_ANSWER_HOLDS_S = 30  # A leader or a live view looks far more often than a scheduler should be asked.
+_SCHEDULER_PATIENCE_S = 5.0
 
 
 def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = False) -> RunFacts:
@@ -42,7 +46,30 @@ def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = F
     ids = {*jobs, *finals, *map(derived_span_id, jobs), *map(export_span_id, drafts)}
     since_ns = _recorded_since_ns(leaders, workers) if quickly else 0
     recorded = recorded_spans(folder, ids, since_ns) if ids else ()
-    return RunFacts(leaders, workers, {span.span_id: span for span in recorded})
+    known = {span.span_id: span for span in recorded}
+    return RunFacts(leaders, workers, known, _said_of_orphans(leaders, known))
+
+
+def _said_of_orphans(leaders: Sequence[LeaderFacts], recorded: Collection[str]) -> dict[str, JobStatus]:
+    """Another cluster, or this one later, may give the same ID to another job. Its submit time tells."""
+    said = {}
+    for leader in (each for each in leaders if not each.is_alive):
+        unended = (s for s in leader.journal.drafts() if s.end_ns is None and s.span_id not in recorded)
+        jobs = [(job, job_id) for job in unended if (job_id := slurm_id_of(job.attributes))]
+        ids = frozenset(job_id for _, job_id in jobs)
+        statuses = _ask_slurm(ids, int(time.monotonic() // _ANSWER_HOLDS_S)) if ids else {}
+        for job, job_id in jobs:
+            if (status := statuses.get(job_id)) and status.submitted_s:
+                submitted_ns = status.submitted_s * NS_PER_S
+                is_in_time = status.requeues or submitted_ns <= leader.last_seen_ns + _SLACK_NS
+                if job.start_ns - _SLACK_NS <= submitted_ns and is_in_time:
+                    said[job.span_id] = status
+    return said
+
+
+@lru_cache(maxsize=8)
+def _ask_slurm(ids: frozenset[str], period: int) -> dict[str, JobStatus]:
+    return Slurm().statuses(ids, _SCHEDULER_PATIENCE_S)
 
 
 def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[JournalState]) -> int:

@@ -17,6 +17,7 @@ SPANS = "spans"
 # because a back end would show the span twice.
 CORRECTIONS = "corrections"
 CURVES = "curves"
+OUTPUTS = "output"
 ROUTINE = "routine"  # Ends the name of a spans file that has no notable span.
 
 

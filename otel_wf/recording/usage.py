@@ -53,3 +53,8 @@ class CurvePoint(NamedTuple):
     cpu_s: float | None
     read_bytes: int | None
     written_bytes: int | None
+
+
+def report_interval_s(elapsed_s: float) -> float:
+    """How often a worker writes a running task's usage."""
+    return 1 if elapsed_s < 30 else 5 if elapsed_s < 600 else 15 if elapsed_s < 3600 else 60

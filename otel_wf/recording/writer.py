@@ -9,10 +9,11 @@ from otel_wf.recording import frames
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import FRAMES_SUFFIX, RunFolder, new_writer_id
-from otel_wf.recording.format_2 import curves_frame, spans_frame
+from otel_wf.recording.format_2 import curves_frame, outputs_frame, spans_frame
+from otel_wf.recording.journal import Output
 from otel_wf.recording.selection import is_notable
 from otel_wf.recording.span import Span
-from otel_wf.recording.stored import CORRECTIONS, CURVES, ROUTINE, SPANS
+from otel_wf.recording.stored import CORRECTIONS, CURVES, OUTPUTS, ROUTINE, SPANS
 from otel_wf.recording.usage import CurvePoint
 
 _CLOSING = "closed"
@@ -60,6 +61,11 @@ class RecordingWriter:
         waiting = ((task_id, thinned(points)) for task_id, points in curves.items())
         while batch := dict(islice(waiting, _MOST_A_FRAME)):
             append(self._file(CURVES, self.id), curves_frame(batch), as_lines=False)
+
+    def add_outputs(self, outputs: Iterable[Output]) -> None:
+        waiting = iter(outputs)
+        while batch := list(islice(waiting, _MOST_A_FRAME)):
+            append(self._file(OUTPUTS, self.id), outputs_frame(batch), as_lines=False)
 
     def _file(self, kind: str, name: str) -> Path:
         if not self._has_written:

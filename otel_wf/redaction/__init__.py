@@ -59,7 +59,10 @@ class Redactor:
                 self._harmless.add(name)
             elif is_secret(name, value):
                 self.learn(value, name)
-            if is_exporter_credential(name):
+            if name == "OTEL_WF_NOTIFY":
+                for url in re.split(r"[\s,]+", value):
+                    self.learn(url, name)
+            elif is_exporter_credential(name):
                 for header in value.split(","):
                     content = header.partition("=")[2].strip()
                     for form in (content, unquote(content), unquote(content).rpartition(" ")[2]):

@@ -9,7 +9,7 @@ Bar = Literal["any", "password", "generated"]
 
 _ALWAYS = (
     r"\w*(?:passw(?:or)?d|passphrase|secret|credential|cred|apikey|sshpass)s?|\w*(?<!de)token|authorization|cookie|jwt"
-    r"|\w+_(?:pwd|dsn)|\w*otlp\w*_headers|(?:api|access|secret|private|account|license|encryption|signing"
+    r"|\w+_(?:pwd|dsn)|\w*otlp\w*_headers|otel_wf_notify|(?:api|access|secret|private|account|license|encryption|signing"
     r"|subscription|auth|app|client|master)_?key(?:_(?:data|base))?"
     r"|(?:db|ssh|mysql|pg|smtp|ftp|user|admin|root|proxy|key|store|mail|redis|login)_?pass"
 )
@@ -62,4 +62,4 @@ def looks_generated(value: str) -> bool:
 
 
 def is_exporter_credential(name: str) -> bool:
-    return name.startswith("OTEL_EXPORTER_OTLP") and name.endswith("_HEADERS")
+    return name == "OTEL_WF_NOTIFY" or (name.startswith("OTEL_EXPORTER_OTLP") and name.endswith("_HEADERS"))

@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.live import Viewer
 from otel_wf.errors import UserError
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
@@ -67,6 +68,7 @@ def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
     plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
     parts = {
         "run": overview,
+        "now": Viewer(recording.folder).view() if not state.ended_ns or recording.open_spans() else None,
         "failures": root_failures(recording),
         "advice": advice,
         "listed": len(tasks),

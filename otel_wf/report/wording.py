@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from otel_wf.analysis.orphans import orphan_lines
 from otel_wf.analysis.sizing import size_range
 from otel_wf.analysis.sizing_fit import Line
 from otel_wf.analysis.snippets.plan import rounded_up
@@ -70,6 +71,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "size_range": size_range,
     "duration": format_duration,
     "line": one_line,
+    "orphan_lines": orphan_lines,
     "percent": percent,
     "size": format_size,
 }

@@ -8,10 +8,10 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import reconsidered
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.schedulers.slurm import merged, parse_sacct, parse_squeue
 from otel_wf.leader.schedulers.watch import pause_s
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
+from otel_wf.scheduler_queries.slurm import merged, parse_sacct, parse_squeue
 
 
 def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):

@@ -13,6 +13,7 @@ from otel_wf.recording.usage import Usage
 from otel_wf.shell.command_line import is_shell_or_wrapper
 
 _MOST_STAGES = 64
+TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
 TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"
 CONTAINER_SAMPLED = "Docker: sampled, so up to the last quarter second is missing"
 CONTAINER_UNSEEN = "Docker: the container's processes were not seen"
@@ -48,6 +49,7 @@ class CommandMeter:
         self.file_bytes = 0
         self.stages: dict[tuple[int, float], Stage] = {}
         self.exits = StageExits()
+        self.monitor: int | None = None  # The loop with which Toil measures a Docker container from inside.
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
@@ -92,6 +94,8 @@ class CommandMeter:
             self.stages[key] = Stage(arguments, start_ns, now_ns, process)
             # Any other parent has started its child by itself, and sees how it ends.
             parent = next(each for each in tree if process.pid in each.children)
+            if self.container and parent.forked and arguments == TOILS_MONITOR:
+                self.monitor = min(self.monitor or parent.pid, parent.pid)
             if is_shell_or_wrapper(system.read_arguments(parent.pid)):
                 self.exits.watch(process.pid, tree[0].pid, arguments)
 

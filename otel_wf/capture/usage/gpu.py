@@ -17,6 +17,10 @@ class GpuMeter:
         self._has_utilization = False
 
     @property
+    def busy_s(self) -> float:
+        return self._percent_seconds / 100
+
+    @property
     def mean_percent(self) -> float | None:
         return round(self._percent_seconds / self._seconds, 1) if self._has_utilization else None
 

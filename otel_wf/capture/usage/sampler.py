@@ -9,6 +9,7 @@ from otel_wf.capture.usage import system
 from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.cpu_budget import CpuBudget
 from otel_wf.guard import guard
+from otel_wf.recording.usage import report_interval_s
 from otel_wf.threads import Thread
 from otel_wf.units import MIB
 
@@ -19,10 +20,6 @@ _CONTAINER_S = 0.25  # A Docker container's last interval is lost, so keep it sh
 def sample_interval_s(age_s: float) -> float:
     """``age_s`` is the time since the task or its latest command began."""
     return min(max(age_s / 5, _SHORTEST_S), 1.0 if age_s < 20 else 2.0 if age_s < 600 else 5.0)
-
-
-def report_interval_s(elapsed_s: float) -> float:
-    return 1 if elapsed_s < 30 else 5 if elapsed_s < 600 else 15 if elapsed_s < 3600 else 60
 
 
 class Sampler:

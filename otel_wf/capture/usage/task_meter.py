@@ -7,14 +7,15 @@ import resource
 import threading
 import time
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 from otel_wf.capture.usage import procfs, system
 from otel_wf.capture.usage.cgroup import CgroupMeter
 from otel_wf.capture.usage.disk import DiskMeter
 from otel_wf.capture.usage.memory import Peak, Sharing
-from otel_wf.capture.usage.totals import Totals, max_rss_bytes
+from otel_wf.capture.usage.process import Process
+from otel_wf.capture.usage.totals import UNKNOWN_TOTALS, Totals, max_rss_bytes
 from otel_wf.capture.usage.tree import ProcessTree
 from otel_wf.recording.usage import CurvePoint, Usage
 from otel_wf.threads import no_fork
@@ -71,6 +72,14 @@ class TaskMeter:
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
+
+    @property
+    def cpu_s(self) -> float | None:
+        return None if self._unknowable() or self._children_lost else self._totals.as_usage().cpu_s
+
+    @property
+    def gpu_s(self) -> float:
+        return self._gpu.busy_s if self._gpu else 0.0
 
     @property
     def watches_container(self) -> bool:
@@ -174,6 +183,21 @@ class TaskMeter:
         with self.lock:
             points, self._points = self._points, []
         return [] if self._unknowable() else points
+
+    def pids(self) -> list[int]:
+        return list(self._tree.processes)
+
+    def work(self, *, only_commands: bool) -> tuple[Totals, list[Process]]:
+        """The totals by which to judge whether it works, and the processes behind them."""
+        with self.lock:
+            processes = list(self._tree.processes.values())
+            if self._unknowable() or any(c.container and c.pid is None for c in self.commands):
+                return UNKNOWN_TOTALS, processes
+            if not only_commands:
+                return self._totals, processes
+            others = {os.getpid(), *(p.pid for c in self.commands for p in self._tree.below(c.monitor or 0))}
+            processes = [process for process in processes if process.pid not in others]
+            return reduce(Totals.plus, (process.totals for process in processes), Totals()), processes
 
     def usage(self, *, running: bool = False) -> Usage:
         if reason := self._unknowable():

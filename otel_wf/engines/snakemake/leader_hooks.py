@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -22,10 +24,12 @@ from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
-from otel_wf.settings import PARENT_VARIABLE, Settings
+from otel_wf.scheduler_queries.slurm import Slurm
+from otel_wf.settings import NOTIFY_VARIABLE, PARENT_VARIABLE, Settings
 
 if TYPE_CHECKING:
     from otel_wf.leader.runner_exit import RunnerExit
+    from otel_wf.leader.schedulers.watch import Watch
     from otel_wf.leader.session import Session
 
 
@@ -37,6 +41,7 @@ class JobsFailed(Exception):
 class SnakemakeRun:
     session: Session
     shares_stderr: bool  # Jobs run side by side on this host.
+    watch: Watch | None = None  # Where its jobs go to Slurm.
     last_end_ns: int = 0
     open_jobs: dict[str, Span] = field(default_factory=dict)  # By name, as is the next.
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
@@ -57,6 +62,13 @@ class SnakemakeRun:
     def annotate(self, job: Any, facts: Mapping[str, Value | None]) -> None:
         for span in self._spans_of(job):
             self.session.jobs.annotate(span.span_id, facts)
+
+    def follow(self, job: Any, answer: str) -> None:
+        """``answer`` is what sbatch printed, with or without --parsable."""
+        if self.watch and (match := re.fullmatch(r"(?:Submitted batch job )?([0-9]+)", answer.strip())):
+            self.annotate(job, {attr.BATCH_SYSTEM: "slurm", attr.BATCH_JOB_ID: match[1]})
+            for span in self._spans_of(job):
+                self.watch.follow(span.span_id, match[1])
 
     def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
         name = name_of(job)
@@ -159,7 +171,13 @@ def lead(call: Call) -> Steps:
         settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts
     )
     active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
-    outer = {name: value for name, value in os.environ.items() if name == PARENT_VARIABLE}
+    if _submits_to_slurm(workflow):
+        from otel_wf.leader.schedulers.watch import Watch
+
+        active.watch = Watch(session.jobs, Slurm())
+        session.before_finish.append(active.watch.finish)
+    _note_plan(workflow.dag)
+    outer = {name: os.environ.pop(name) for name in (PARENT_VARIABLE, NOTIFY_VARIABLE) if name in os.environ}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)
     yield
     active, error = None, call.error
@@ -203,6 +221,7 @@ def note_submission(call: Call) -> None:
         log = (submitted.aux or {}).get("slurm_logfile")  # Where the Slurm plugin sends both streams.
         paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), str(log) if log else None)
         active.annotate(submitted.job, {attr.BATCH_JOB_ID: str(submitted.external_jobid), **paths})
+        active.follow(submitted.job, str(submitted.external_jobid))
 
 
 def pass_assignments(call: Call) -> Steps:
@@ -220,6 +239,18 @@ def finish_job(call: Call) -> None:
 def fail_job(call: Call) -> None:
     if active is not None:
         active.finish(call.argument("job"), failed=True)
+
+
+def _submits_to_slurm(workflow: Any) -> bool:
+    command = getattr(workflow.executor_settings, "submit_cmd", None) or ""
+    return bool(workflow.executor_plugin.name == "slurm" or re.search(r"\bsbatch\b", command))
+
+
+def _note_plan(dag: Any) -> None:
+    """A checkpoint adds jobs as the run goes, so with one the total is not known."""
+    jobs = list(dag.needrun_jobs())
+    if active is not None and not any(job.is_checkpoint for job in jobs):
+        active.session.plan(Counter(job.rule.name for job in jobs if not job.is_norun))
 
 
 def _workflow_name(snakefile: Any) -> str:

@@ -42,6 +42,9 @@ def run_rule(call: Call) -> Steps:
     span = worker.task_span(name, job.rule.name, {**facts_of(job), **handovers[name].request})
     task = Task(worker, span, owns_process=not shared, is_users=_is_users)
     task.has_neighbours = run.has_overlap if run else lambda _: shared or handovers[name].shares_stderr
+    task.progress.may_idle = any(
+        each.is_pipe or each.is_service for each in (job, *job.dag.dependencies.get(job, ()))
+    )
     of_its_own = (file for file in job.input if any(value in file for value in job.wildcards_dict.values()))
     task.own_words = [str(file) for file in (*job.output, *of_its_own)]
     with guard("sizing a rule's inputs"):

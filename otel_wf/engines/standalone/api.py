@@ -23,6 +23,7 @@ from otel_wf.guard import guard, warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
 from otel_wf.recording.span import new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
+from otel_wf.settings import DEFAULT_STALL_AFTER_S
 from otel_wf.units import MIB, format_size, parse_size
 
 _MOST_CORES = 10**6
@@ -159,6 +160,7 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
         slurm_job.attempt,
         scheduled=True,
         export=astuple(run.settings.export),
+        stall_after_s=run.settings.stall_after_s or DEFAULT_STALL_AFTER_S,
     )
     worker = Worker(assignment)
     worker.shares_history = True  # Even `exec` may not be the first command in its job's cgroup.
@@ -171,7 +173,9 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
     span = replace(span, parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
     if run.caller and not parent:
         span = span.with_link(run.caller, kinds.PART_OF)
-    return Task(worker, span)
+    begun = Task(worker, span)
+    begun.progress.on_idle = run.record_at_once
+    return begun
 
 
 def _declare(begun: Task, inputs: Iterable[AnyPath]) -> None:

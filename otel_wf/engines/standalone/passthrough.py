@@ -31,6 +31,9 @@ class Passthrough:
         # If SIGCHLD were ignored, the command's status would be lost.
         self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
         self._prctl = getattr(ctypes.CDLL(None), "prctl", None)
+        self.on_output: Callable[[bytes], None] = lambda block: (
+            None
+        )  # Given the stderr that goes through here.
         _undo_locale_coercion()
 
     def run(
@@ -47,6 +50,7 @@ class Passthrough:
             _as_execvp(words), close_fds=False, preexec_fn=self._set_up_child, **streams
         )
         if relay:
+            relay.on_output = self.on_output
             relay.start()
         while not _has_exited(process):
             number, from_terminal = _next_signal()

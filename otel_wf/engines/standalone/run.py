@@ -8,18 +8,20 @@ import os
 import re
 import socket
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.errors import UserError
 from otel_wf.guard import guard, say
 from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.resolve.jobs import resolve_without_job
-from otel_wf.recording.span import SpanRef
+from otel_wf.recording.span import Span, SpanRef
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.settings import Settings
+from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery
@@ -78,13 +80,27 @@ class StandaloneRun:
             )
         spans = resolve_without_job(journal).spans
         self._writer.add_curves(journal.curves)
+        self._writer.add_outputs(journal.outputs().values())
         self._writer.add_spans(spans)
         if with_incidents := [span for span in spans if attr.INCIDENT_ID in span.attributes]:
             from otel_wf.incidents.keeper import IncidentKeeper
 
             for span in with_incidents:
                 IncidentKeeper(self.folder, self.settings.export).note_recorded(span)
-        journal_path.unlink(missing_ok=True)
+        journal.remove()
+        self._pass_on(spans)
+
+    def record_at_once(self, marker: Span) -> None:
+        self._writer.add_spans([marker])
+        self._pass_on([marker])
+
+    def _pass_on(self, spans: Sequence[Span]) -> None:
+        if self.settings.notify and (news := [s for s in spans if s.failed or s.type == kinds.MARKER]):
+            with no_fork:
+                from otel_wf.notifications.notifier import tell_without_leader
+
+            for span in news:
+                tell_without_leader(self.folder, self.settings, span)
         if self._sender_pid == os.getpid() and self._first_to_send.acquire(blocking=False):
             self._start_sending()
 

@@ -10,6 +10,7 @@ import select
 import stat
 import termios
 import threading
+from collections.abc import Callable
 
 from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.threads import Thread
@@ -25,6 +26,7 @@ class StderrRelay:
 
     def __init__(self, ours: int, theirs: int) -> None:
         self.tail = b""
+        self.on_output: Callable[[bytes], None] = lambda block: None
         # Two ways to one place would mix the order of lines.
         self.streams = dict.fromkeys(("stderr", "stdout") if _is_same(1, 2) else ("stderr",), theirs)
         self._ours, self._theirs = ours, theirs
@@ -75,6 +77,7 @@ class StderrRelay:
         try:
             block = rest = os.read(self._ours, _BLOCK_BYTES)
             self.tail = (self.tail + block)[-TAIL_BYTES:]
+            self.on_output(block)
             while rest:
                 rest = rest[os.write(2, rest) :]
         except OSError:  # A terminal's end, or the reader has left, which the command now learns too.

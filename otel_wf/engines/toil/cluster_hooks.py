@@ -16,13 +16,13 @@ from otel_wf.errors import StopRun
 from otel_wf.guard import say, warn_once
 from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.jobs import Facts
-from otel_wf.leader.schedulers.slurm import Slurm
 from otel_wf.leader.schedulers.watch import Watch
 from otel_wf.leader.session import Session
 from otel_wf.redaction import Redactor
 from otel_wf.routing import submit_line
 from otel_wf.routing.rules import GPU, Demand, Rule, accelerators_in, first_match, from_text, to_text
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, SYSTEMS
+from otel_wf.scheduler_queries.slurm import Slurm
 from otel_wf.text import one_line
 from otel_wf.units import format_duration
 

@@ -28,9 +28,13 @@ class ToilRun:
         self.services: dict[str, str] = {}  # Span IDs by job store ID.
         self.clients: dict[str, list[str]] = {}
         self.charged_failure = False
-        failed = Recording(session.folder).spans(kinds.JOB, failed_only=True) if session.is_restart else ()
-        for job in sorted(failed, key=lambda span: span.start_ns):
-            self.note_failure(job)
+        if session.is_restart:
+            recording = Recording(session.folder)
+            orphans = (span for span in recording.open_spans() if span.flag(attr.ORPHAN))
+            for job in sorted(
+                (*recording.spans(kinds.JOB, failed_only=True), *orphans), key=lambda s: s.start_ns
+            ):
+                self.note_failure(job)
 
     def note_failure(self, job: Span) -> None:
         key, attempt = job.text(attr.JOB_STORE_ID) or "", job.integer(attr.JOB_ATTEMPT) or 1

@@ -1,5 +1,6 @@
 """Turns what a Toil worker does into tasks."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -26,6 +27,7 @@ from otel_wf.quiet_files import TAIL_BYTES, file_tail, tail_text
 _ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "galaxy", "spython")
 _RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli_subprocess", "_run"))
 _HELPERS_FOR_JOBS = ("toil.lib.misc", "toil.lib.bioio", "toil.lib.docker", "toil.lib.retry")
+_ROUTINE = [(level, name) for level in (b"I", b"D") for name in (b"toil.", b"cwltool]")]
 _MOST_ARGUMENTS_SEARCHED = 10_000
 
 _worker: Worker | None = None
@@ -73,10 +75,14 @@ def run_body(call: Call) -> Steps:
     # CWL and WDL say exactly what a tool's environment is.
     plain = description.jobName not in (CWL_TOOL_JOB, WDL_TASK_JOB)
     task = Task(worker, span, scratch=scratch, propagate=plain, is_users=_is_users)
+    task.is_engines_line = _is_toils_line
     task.files.engine_reports_inputs = True
     task.unread_inputs = lambda: {str(file): file.size for file in _file_ids(vars(job))}
     yield
     unpadded.clear()
+    with contextlib.suppress(OSError, ValueError):
+        if sys.__stdout__ is not None and not worker.shares_history:
+            sys.__stdout__.flush()  # Into the worker's log, as Toil does just before it removes that.
     if call.error is not None and getattr(sys.modules.get("toil.worker"), "_walltime_expired", False):
         task.annotate({attr.JOB_EXIT_REASON: "TIMELIMIT"})
     task.end(call.error)
@@ -103,6 +109,12 @@ def _note_log(worker: Worker, scratch: str) -> None:
             worker.log_path = os.path.realpath(path)
             worker.note({attr.WORKER_LOG_PATH: path})
             return
+
+
+def _is_toils_line(line: bytes) -> bool:
+    """Its warnings and errors are worth keeping."""
+    head = line[:120]
+    return line.startswith(b"[") and any(b"] [%b] [%b" % (level, name) in head for level, name in _ROUTINE)
 
 
 def _is_users(module: str, function: str) -> bool | None:

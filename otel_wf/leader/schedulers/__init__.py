@@ -1,1 +1,1 @@
-"""Questions to cluster schedulers, for any engine."""
+"""What a leader does with a cluster scheduler: follows jobs, checks partitions and probes nodes."""

@@ -9,19 +9,15 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.guard import guard, warn_once
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.jobs import Facts, Jobs
-from otel_wf.leader.schedulers.commands import PATIENCE_S
-from otel_wf.leader.schedulers.slurm import JobStatus, Slurm
 from otel_wf.recording.span import Span
+from otel_wf.scheduler_queries.commands import PATIENCE_S
+from otel_wf.scheduler_queries.slurm import NEVER_STARTS, JobStatus, Slurm
 from otel_wf.threads import Thread
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
 _LOOKS_FOR_AN_END = 4
 _LAST_QUERY_S, _LAST_LOOK_S = 5.0, 15.0
-# Reasons that waiting does not cure.
-_STUCK = (
-    r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
-    r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held|QOSMin|MaxMemPerLimit"
-)
+_AFTER_A_FAILURE_S = 4.0
 
 
 def pause_s(age_s: float, last_query_s: float) -> float:
@@ -58,15 +54,23 @@ class Watch:
         self._thread.join(_LAST_LOOK_S)
 
     def _work(self) -> None:
-        started_s, took_s = time.monotonic(), 0.0
-        while not self._stop.wait(pause_s(time.monotonic() - started_s, took_s)):
+        started_s = looked_s = time.monotonic()
+        took_s = 0.0
+        while not self._stop.wait(_QUICKEST_S):
             began_s = time.monotonic()
-            self._look(stopping=False)
-            took_s = time.monotonic() - began_s
+            is_urgent = began_s - looked_s >= max(_AFTER_A_FAILURE_S, 20 * took_s) and self._has_failure()
+            if is_urgent or began_s - looked_s >= pause_s(looked_s - started_s, took_s):
+                self._look(stopping=False)
+                looked_s = time.monotonic()
+                took_s = looked_s - began_s
         self._look(stopping=True)
         while self._followed and time.monotonic() < self._deadline_s:
             time.sleep(_QUICKEST_S)
             self._look(stopping=True)
+
+    def _has_failure(self) -> bool:
+        """Its cause, and so the message about it, waits for the scheduler's word."""
+        return any(span and span.failed for span in map(self._jobs.get, list(self._followed)))
 
     def _look(self, *, stopping: bool) -> None:
         with guard("asking the scheduler about jobs"):
@@ -113,7 +117,7 @@ class Watch:
 
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
-    if status.state == "PENDING" and status.reason and re.search(_STUCK, status.reason):
+    if status.state == "PENDING" and status.reason and re.search(NEVER_STARTS, status.reason):
         warn_once(
             f"pending for {status.reason}",
             f"Slurm will not start {what} as it is: {status.reason}. Change its request or its partition; "

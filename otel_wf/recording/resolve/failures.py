@@ -19,6 +19,7 @@ _STDERR_CHARACTERS = 2000
 _SHARED = (
     "wf.failure.",
     "wf.incident.",
+    "wf.activity.",
     attr.CAUSE,
     attr.SIGNAL,
     attr.EXIT_CODE,

@@ -10,6 +10,7 @@ from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed, for_recording
 from otel_wf.recording.resolve.jobs import Execution, Resolved, resolve_job, resolve_without_job
 from otel_wf.recording.span import Span
+from otel_wf.scheduler_queries.slurm import JobStatus
 
 
 class LeaderFacts(NamedTuple):
@@ -23,6 +24,7 @@ class RunFacts(NamedTuple):
     leaders: Sequence[LeaderFacts]
     workers: Mapping[JournalState, bool]  # With whether each may still be alive.
     recorded: Mapping[str, Span]  # At least those that the journals concern.
+    scheduled: Mapping[str, JobStatus] = {}  # What the scheduler says of dead leaders' jobs, by span.
 
 
 @dataclass
@@ -67,11 +69,16 @@ def resolve(facts: RunFacts) -> Iterator[Resolution]:
                 yield against_recording(resolve_without_job(worker, running=is_alive), [worker], not is_alive)
         elif draft or workers:
             may_be_alive = any(facts.workers[worker] for worker in workers)
+            if said := facts.scheduled.get(span_id):
+                span = span.with_attributes(said.attributes())
+                may_be_alive = not said.is_final and not any(worker.complete for worker in workers)
             has_ended = span.end_ns is not None and attr.CLOSED_BY not in span.attributes
             # The cause of a killed cluster job is not known until its leader has asked the scheduler.
             was_killed = span.failed and not any(worker.complete for worker in workers)
             awaits_scheduler = is_tracked and was_killed and attr.BATCH_JOB_ID in span.attributes
             running = awaits_scheduler or (not has_ended and (may_be_alive or is_tracked))
+            if running and not is_tracked:
+                span = span.with_attributes({attr.ORPHAN: True, attr.ORPHAN_CONFIRMED: bool(said) or None})
             job = span if running else _with_last_word(left_by(leader, span) if leader else span, workers)
             executions = [Execution(worker, clock.offset_ns(job, worker)) for worker in workers]
             is_final = not (is_tracked or running or (may_be_alive and not (draft and job.failed)))

@@ -20,7 +20,7 @@ def test_parallel_calls_join_one_run_and_leave_no_file_each(workspace):
     assert [(run["id"], run["status"]) for run in workspace.json("runs")] == [("batch", "failed")]
     recording = workspace.recording()
     assert not list(recording.folder.journals.iterdir())
-    assert len([path for path in recording.folder.path.iterdir() if path.is_file()]) == 4
+    assert len([path for path in recording.folder.path.iterdir() if path.is_file()]) == 5
 
 
 def test_a_follower_gives_jaeger_each_task_as_one_whole_trace(workspace):

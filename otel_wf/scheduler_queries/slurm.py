@@ -3,22 +3,40 @@
 import os
 import pwd
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.leader.schedulers.commands import ask
-from otel_wf.recording.span import Value, known
+from otel_wf.scheduler_queries.commands import ask
 from otel_wf.units import parse_duration, parse_size
 
 _FINAL_STATES = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
     *("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "REVOKED", "SPECIAL_EXIT"),
 )
+# Reasons that waiting does not cure.
+NEVER_STARTS = (
+    r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
+    r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held|QOSMin|MaxMemPerLimit"
+)
 # Both begin with the same columns.
 _SQUEUE = "JobID State Partition NodeList SubmitTime StartTime EndTime TimeLimit tres-alloc Reason"
 _SQUEUE += " exit_code RestartCnt"
 _SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS"
+_REASONS = (
+    (r"^Resources", "no node has room for it yet"),
+    (r"Priority", "jobs of higher priority come first"),
+    (r"Dependency$", "it waits for another job"),
+    (r"BeginTime", "its start time has not come"),
+    (r"JobHeld|.*held", "it is held; `scontrol release` frees it"),
+    (r"ReqNodeNotAvail|Nodes required|PartitionDown|PartitionInactive", "its nodes are down or reserved"),
+    (NEVER_STARTS, "it cannot start with this request"),
+    (
+        r"(?:Assoc|QOS)\w*(?:Grp|PerUser|PerAccount|Jobs|Job)",
+        "your account is at a limit until other jobs end",
+    ),
+)
 _IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
 
 
@@ -37,31 +55,31 @@ class JobStatus:
     cancelled_by: str | None = None
     requeues: int = 0
     earlier: tuple[str, ...] = ()  # How each requeued execution ended, and where.
+    submitted_s: int | None = None  # Since the epoch.
     accounting_lags: bool = False  # It may soon say more, such as the peak memory.
 
     @property
     def is_final(self) -> bool:
         return self.state in _FINAL_STATES
 
-    def attributes(self) -> dict[str, Value]:
-        return known(
-            {
-                attr.BATCH_STATE: self.state,
-                attr.BATCH_PARTITION: self.partition,
-                attr.BATCH_NODE: self.node,
-                attr.BATCH_QUEUE_DURATION: self.queue_s,
-                attr.BATCH_TIME_LIMIT: self.time_limit_s,
-                attr.BATCH_ACCELERATORS: self.accelerators,
-                attr.BATCH_PENDING_REASON: self.reason if self.state == "PENDING" else None,
-                attr.BATCH_REASON: self.reason if self.is_final else None,
-                attr.BATCH_EXIT: self.exit if self.is_final else None,
-                attr.BATCH_REQUEUES: self.requeues or None,
-                attr.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
-                attr.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
-                attr.BATCH_CANCELLED_BY: self.cancelled_by,
-                attr.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
-            }
-        )
+    def attributes(self) -> dict[str, Any]:
+        said = {
+            attr.BATCH_STATE: self.state,
+            attr.BATCH_PARTITION: self.partition,
+            attr.BATCH_NODE: self.node,
+            attr.BATCH_QUEUE_DURATION: self.queue_s,
+            attr.BATCH_TIME_LIMIT: self.time_limit_s,
+            attr.BATCH_ACCELERATORS: self.accelerators,
+            attr.BATCH_PENDING_REASON: self.reason if self.state == "PENDING" else None,
+            attr.BATCH_REASON: self.reason if self.is_final else None,
+            attr.BATCH_EXIT: self.exit if self.is_final else None,
+            attr.BATCH_REQUEUES: self.requeues or None,
+            attr.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
+            attr.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
+            attr.BATCH_CANCELLED_BY: self.cancelled_by,
+            attr.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
+        }
+        return {name: value for name, value in said.items() if value is not None}
 
 
 class Slurm:
@@ -83,6 +101,16 @@ class Slurm:
             if status := merged(found.get(job_id), accounted.get(job_id)):
                 found[job_id] = status
         return found
+
+
+def explained(pending_reason: str) -> str:
+    meaning = next((words for pattern, words in _REASONS if re.search(pattern, pending_reason)), None)
+    return f"{pending_reason}: {meaning}" if meaning else pending_reason
+
+
+def slurm_id_of(job: Mapping[str, Any]) -> str | None:
+    job_id = str(job.get(attr.BATCH_JOB_ID, ""))
+    return job_id if job.get(attr.BATCH_SYSTEM) == "slurm" and re.fullmatch("[0-9]+", job_id) else None
 
 
 def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | None:
@@ -140,6 +168,7 @@ def _status(cells: list[str]) -> JobStatus:
         time_limit_s=_seconds(limit),
         accelerators=_accelerators(resources) if node else None,
         cancelled_by=_user(canceller),
+        submitted_s=_number(submit),
     )
 
 

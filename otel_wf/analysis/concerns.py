@@ -1,0 +1,131 @@
+"""Running tasks that need a look: idle or silent ones, stragglers, and those that near a limit."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from otel_wf.analysis.activity import IDLE, SILENT, WORKING, OpenTask
+from otel_wf.recording.step_digest import StepFigures
+from otel_wf.recording.usage import CurvePoint
+from otel_wf.text import counted
+from otel_wf.units import format_duration, format_size
+
+STRAGGLER, MEMORY_LIMIT, TIME_LIMIT = "straggler", "memory_limit", "time_limit"
+_FEWEST_PEERS = 3
+_TIMES_LONGER = 3
+_LEAST_EXCESS_S = 60
+# Short tasks finish first. While many others still run as long, the finished ones are no measure.
+_MOST_STRAGGLERS = 0.25
+_LEAST_GROWTH_S = 300  # Loading an index also grows steadily, but not for as long.
+_NEAR_THE_END = 0.1
+
+
+class Concern(NamedTuple):
+    item: OpenTask
+    kind: str
+    text: str
+
+
+def concerns(
+    running: Sequence[OpenTask],
+    steps: Mapping[str, StepFigures],
+    curves: Mapping[str, Sequence[CurvePoint]],
+    now_s: float,
+) -> list[Concern]:
+    found = [concern for item in running if (concern := _inactive(item, now_s))]
+    working = [each for each in running if each.activity == WORKING and not each.task.service]
+    found += _stragglers(working, steps)
+    for item in working:
+        figures = steps.get(item.task.step)
+        found += _near_memory_limit(item, figures, curves.get(item.task.id, ()))
+        found += _near_time_limit(item, figures)
+    return found
+
+
+def durations_like(figures: StepFigures, input_bytes: int | None) -> list[float]:
+    """The step's finished tasks, each lengthened in proportion if its input was smaller. Shortest first."""
+    return sorted(
+        each.duration_s * (max(1, input_bytes / each.input_bytes) if input_bytes and each.input_bytes else 1)
+        for each in figures.sample
+    )
+
+
+def _inactive(item: OpenTask, now_s: float) -> Concern | None:
+    if item.activity == IDLE:
+        waiting = f", waiting on {item.waits_on}" if item.waits_on else ""
+        return Concern(item, IDLE, f"idle for {format_duration(item.idle_s)}{waiting}")
+    if item.activity == SILENT:
+        silent = f"silent for {format_duration(now_s - (item.last_seen_s or 0))}"
+        why = "its node is down or cut off, the job is suspended, or its own code holds Python's lock"
+        return Concern(item, SILENT, f"{silent}: {why}")
+    return None
+
+
+def _stragglers(working: Sequence[OpenTask], steps: Mapping[str, StepFigures]) -> list[Concern]:
+    found = []
+    for item in working:
+        figures, ran_s = steps.get(item.task.step), item.task.duration_s or 0
+        if figures is None or figures.internal or len(figures.sample) < _FEWEST_PEERS:
+            continue
+        if ran_s <= figures.longest_s + min(_LEAST_EXCESS_S, item.stall_after_s):
+            continue
+        like = durations_like(figures, item.task.usage.input_bytes)
+        if ran_s > _TIMES_LONGER * like[round(0.9 * (len(like) - 1))]:
+            peers = f"the step's {counted(figures.count, 'finished task')}"
+            text = (
+                f"has run {format_duration(ran_s)}; {peers} took {format_duration(figures.longest_s)} at most"
+            )
+            found.append(Concern(item, STRAGGLER, f"straggler: it {text}"))
+    slow = Counter(each.item.task.step for each in found)
+    few = {step for step, n in slow.items() if n <= _MOST_STRAGGLERS * (n + steps[step].count)}
+    return [each for each in found if each.item.task.step in few]
+
+
+def _near_memory_limit(
+    item: OpenTask, figures: StepFigures | None, curve: Sequence[CurvePoint]
+) -> Iterator[Concern]:
+    """It has grown through all of its later half, and has passed what its step's finished tasks needed."""
+    limit, held = item.task.request.memory_bytes, item.task.usage.last_memory_bytes
+    ran_s = curve[-1].elapsed_s if curve else 0
+    if not limit or not held or ran_s < min(_LEAST_GROWTH_S, item.stall_after_s):
+        return
+    if held >= limit or (figures and held <= figures.most_memory_bytes):
+        return
+    marks = [
+        max((point.memory_bytes or 0 for point in curve if point.elapsed_s <= ran_s * eighths / 8), default=0)
+        for eighths in range(4, 9)
+    ]
+    rises = [later - earlier for earlier, later in pairwise(marks)]
+    if min(rises) > 0 and min(rises) >= max(rises) / 4:
+        per_s = sum(rises[2:]) / (ran_s / 4)
+        if (left_s := (limit - held) / per_s) <= min(3 * ran_s, item.time_left_s or 3 * ran_s):
+            rate = f"its memory grows by {format_size(60 * per_s)} a minute"
+            text = f"{rate}, and at that rate reaches its {format_size(limit)} in {format_duration(left_s)}"
+            yield Concern(item, MEMORY_LIMIT, text)
+
+
+def _near_time_limit(item: OpenTask, figures: StepFigures | None) -> Iterator[Concern]:
+    left_s, ran_s = item.time_left_s, item.elapsed_s
+    if left_s is None or ran_s is None:
+        return
+    ends = f"its time limit ends in {format_duration(max(0, left_s))}"
+    is_timed = figures and len(figures.sample) >= _FEWEST_PEERS
+    usual_s = _usual_s(figures, item.task.usage.input_bytes) if figures and is_timed else 0
+    if usual_s > ran_s + left_s:
+        yield Concern(
+            item, TIME_LIMIT, f"{ends}; at its step's pace, its input takes {format_duration(usual_s)}"
+        )
+    elif left_s <= _NEAR_THE_END * (ran_s + left_s) and ran_s > (figures.longest_s if figures else 0):
+        yield Concern(item, TIME_LIMIT, ends)
+
+
+def _usual_s(figures: StepFigures, input_bytes: int | None) -> float:
+    """Lengthened for a larger input only where the step's time has followed its input."""
+    sized = sorted((each.input_bytes, each.duration_s) for each in figures.sample if each.input_bytes)
+    if input_bytes and sized and sized[-1][0] > 1.2 * sized[0][0]:
+        (small, small_s), (large, large_s) = sized[0], sized[-1]
+        if all(earlier[1] <= 1.2 * later[1] for earlier, later in pairwise(sized)):
+            return large_s + max(0, large_s - small_s) / (large - small) * (input_bytes - large)
+    return median(each.duration_s for each in figures.sample)

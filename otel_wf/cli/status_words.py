@@ -1,0 +1,52 @@
+"""What ``status`` and its live view both print."""
+
+from otel_wf.analysis.activity import OpenTask
+from otel_wf.analysis.live import LiveView, StepProgress
+from otel_wf.cli.common import local_time
+from otel_wf.conventions import spans as kinds
+from otel_wf.text import counted, one_line, shortened
+from otel_wf.units import NS_PER_S, format_duration
+
+
+def headline(now: LiveView) -> list[str]:
+    state, info = now.state, now.recording.info
+    lines = [f"{one_line(info.workflow)} ({one_line(info.id)}): {state.status}"]
+    lines += filter(None, [now.dead_leader])
+    lasted_s = ((state.ended_ns or now.now_ns) - state.started_ns) / NS_PER_S
+    if state.started_ns and lasted_s > 0:
+        lasted = f"ran {format_duration(lasted_s)}" if state.ended_ns else f"{format_duration(lasted_s)} ago"
+        lines.append(f"Started {local_time(state.started_ns)}, {lasted}")
+    if state.leader and state.status == kinds.RUNNING:
+        seen = format_duration(now.since_s(state.leader.beat_ns))
+        lines.append(f"Leader: process {state.leader.pid} on {state.leader.host}, last seen {seen} ago")
+    if now.counts.total():
+        lines.append("Tasks: " + ", ".join(f"{now.counts[status]:,} {status}" for status in kinds.STATUSES))
+    else:
+        lines.append("It has recorded no tasks" + ("." if state.ended_ns else " yet."))
+    return [*lines, f"Time left: {now.time_left}"] if now.time_left else lines
+
+
+def step_rows(now: LiveView, longest_name: int, most: int | None) -> list[list[str]]:
+    """Steps with work in hand come first in being listed. The rest share a row, so that the rows add up."""
+    own = [step for step in now.steps or () if not step.internal]
+    ranked = sorted(own, key=lambda step: (not (step.running or step.queued), not step.failed))
+    rest = set(ranked[most - 1 :] if most and len(ranked) > most else ())
+    rows = [_row(shortened(step.step, longest_name), [step]) for step in own if step not in rest]
+    internal = [step for step in now.steps or () if step.internal]
+    for label, steps in ((counted(len(rest), "other step"), [*rest]), ("the engine's own", internal)):
+        rows += [_row(f"({label})", steps)] if steps else []
+    return rows
+
+
+def activity_of(item: OpenTask) -> str | None:
+    return item.activity if item.idle_s is None else f"idle {format_duration(item.idle_s)}"
+
+
+def cores_of(item: OpenTask) -> str | None:
+    return None if item.recent_cores is None else f"{item.recent_cores:.0%}"
+
+
+def _row(label: str, steps: list[StepProgress]) -> list[str]:
+    done, *others = (f"{sum(column):,}" for column in zip(*(step[2:6] for step in steps), strict=True))
+    planned = sum(step.planned or 0 for step in steps)
+    return [label, f"{done} of {planned:,}" if planned else done, *others]

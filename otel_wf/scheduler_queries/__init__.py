@@ -1,0 +1,1 @@
+"""Asks a cluster scheduler about jobs, and changes nothing there."""

@@ -1,0 +1,73 @@
+"""Orphans, hangs, queues and logs on real Slurm."""
+
+from tests.support.live import SOON, UNTIL_RELEASED, running, status_when
+from tests.support.slurm import SLURM
+from tests.support.workspace import wait_for
+
+SHARDS = f"""
+def shard(job):
+    if not os.path.exists(os.environ["RELEASE"] + ".fixed"):
+        subprocess.check_call("echo on $SLURMD_NODENAME; " + {UNTIL_RELEASED!r}, shell=True)
+def root(job):
+    job.addChildJobFn(shard)
+    job.addChildJobFn(shard).description.unitName = "other"
+"""
+
+
+def test_jobs_of_a_killed_leader_are_named_until_they_end(slurm):
+    workspace = slurm.workspace()
+    command = workspace.toil_command(SHARDS, *SLURM, f"--batchLogsDir={workspace.path}")
+    with running(workspace, *command, status=None) as leader:
+        now = status_when(
+            workspace, lambda now: sum(bool(row["command"]) for row in now["running"]) == 2, "both"
+        )
+        ids = sorted(row["batch_id"] for row in now["running"])
+        leader.kill()
+        leader.wait()
+        line = f"scancel {' '.join(ids)}"
+        assert line in workspace.cli("status").stdout
+        (workspace.path / "release.fixed").touch()
+        restart = workspace.run(*command, "--restart", env={"RELEASE": workspace.path / "release"})
+        assert line in restart.stderr
+        (now,) = workspace.json("status")
+        assert (now["status"], now["counts"]["running"]) == ("succeeded", 0)
+        assert sorted(orphan["batch_id"] for orphan in now["orphans"]) == ids
+        assert (
+            workspace.run("squeue", "-h", "-j", ",".join(ids), "-o", "%T").stdout.split() == ["RUNNING"] * 2
+        )
+        workspace.run(*line.split())
+        status_when(workspace, lambda now: not now["orphans"], "the orphans to close")
+    rows = sorted(
+        (row["attempt"], row["status"], row["cause"]) for row in workspace.json("tasks", "--step", "shard")
+    )
+    assert rows == [(1, "failed", "cancelled")] * 2 + [(2, "succeeded", None)] * 2
+
+
+def test_a_held_job_says_why_and_is_an_orphan_too(slurm):
+    workspace = slurm.workspace()
+    command = workspace.toil_command("def root(job): pass", *SLURM, "--slurmArgs=--hold")
+    with running(workspace, *command, status=None) as leader:
+        now = status_when(
+            workspace, lambda now: now["queued"] and now["queued"][0]["pending_reason"], "the reason"
+        )
+        leader.kill()
+    assert "scontrol release" in now["queued"][0]["why"]
+    (orphan,) = workspace.json("status")[0]["orphans"]
+    assert orphan["status"] == "queued"
+    workspace.run(*orphan["cancel"].split())
+    status_when(workspace, lambda now: not now["orphans"], "the orphan to close")
+
+
+def test_logs_come_from_a_node_that_sees_neither_the_recording_nor_shares_its_disk(slurm, inbox):
+    workspace, directory = slurm.workspace(), slurm.unshared_folder()
+    workspace.env.update(OTEL_WF_DIR=str(directory), TMPDIR="/tmp")
+    body = SHARDS.rsplit("    job.addChild", 1)[0]
+    command = workspace.toil_command(
+        body, *SLURM, "--slurmPartition=isolated", f"--batchLogsDir={workspace.path}"
+    )
+    with running(workspace, *command, env={**SOON, "OTEL_WF_NOTIFY": inbox.url}):
+        wait_for(lambda: "idle for" in inbox.text, "the stall")
+        (row,) = workspace.json("status")[0]["running"]
+        assert (row["activity"], row["host"]) == ("idle", "node4")
+        wait_for(lambda: "on node4" in workspace.cli("logs", row["batch_id"]).stdout, "its output")
+    assert workspace.cli("logs", row["id"]).stdout.startswith("on")
