@@ -1,123 +1,87 @@
-"""How much memory `otel-wf advise` wastes on real traces, beside two common rules.
+"""How much of the requested memory-time is used on real traces, beside two simple rules.
 
-    python benchmarks/sizing.py wfinstances_tasks.csv
+    python -m benchmarks.sizing wfinstances_tasks.csv
 
 The file has one row a task, with the columns workflow, task_type, input_bytes, memory_bytes and runtime_s.
 docs/sizing.md has the method, the results and the data's credit.
 """
 
-from __future__ import annotations
-
-import argparse
 import csv
 import random
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from statistics import fmean, linear_regression, pstdev
+from statistics import fmean
 
-from otel_wf.analysis.sizing_cost import held
-from otel_wf.analysis.sizing_fit import Line, Point, fit_line
+from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.sizing_fit import tries
+from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.usage import Usage
+from otel_wf.units import MIB
+from tests.support.synthetic import task_span
 
-FEWEST_TASKS = 10
-Steps = dict[str, list[Point]]
-Rule = Callable[[Sequence[Point]], Line]
-Split = Callable[[list[Point], random.Random], tuple[list[Point], list[Point]]]
-
-
-@dataclass(frozen=True)
-class Score:
-    efficiency: float  # used / (used + wasted)
-    failed_first: float  # The share of tasks.
+FEWEST_TASKS, SEEDS = 10, 10
+DECLARED = 2  # Times the step's largest peak. The traces do not say what was asked for.
 
 
-def largest_peak(points: Sequence[Point]) -> Line:
-    return Line(1.1 * max(point.value for point in points))
+class Simple:
+    """The largest peak so far, changed by a rule, once it has seen enough tasks."""
+
+    def __init__(self, rule, after=1):
+        self._rule, self._after, self._count, self._largest = rule, after, 0, 0
+
+    def learn(self, task):
+        self._count, self._largest = self._count + 1, max(self._largest, task.usage.peak_memory_bytes)
+
+    def first_request(self, step, input_bytes, declared):
+        return self._rule(self._largest) if self._count >= self._after else declared
 
 
-def least_squares(points: Sequence[Point]) -> Line:
-    sizes, peaks = [point.input_bytes or 0 for point in points], [point.value for point in points]
-    slope, base = linear_regression(sizes, peaks) if len(set(sizes)) > 1 else (0.0, fmean(peaks))
-    errors = [peak - base - slope * size for size, peak in zip(sizes, peaks, strict=True)]
-    return Line(base + pstdev(errors), slope)
+def replayed(tasks, policy, *, frozen):
+    """The memory-time used, and that held."""
+    declared, used, held = DECLARED * max(task.usage.peak_memory_bytes for task in tasks), 0, 0
+    for number, task in enumerate(tasks):
+        is_history, need = frozen and number < round(0.3 * len(tasks)), task.usage.peak_memory_bytes
+        if not is_history:
+            request = policy.first_request(task.step, task.usage.input_bytes, declared)
+            used, held = (
+                used + need * task.duration_s,
+                held + sum(tries(request, need, declared)) * task.duration_s,
+            )
+        if is_history or not frozen:
+            policy.learn(task)
+    return used, held
 
 
-def random_part(points: list[Point], chance: random.Random) -> tuple[list[Point], list[Point]]:
-    mixed, cut = chance.sample(points, len(points)), round(0.3 * len(points))
-    return mixed[:cut], mixed[cut:]
+def score(steps, make, *, frozen):
+    mixed = (random.Random(seed).sample(tasks, len(tasks)) for seed in range(SEEDS) for tasks in steps)
+    used, held = map(sum, zip(*(replayed(tasks, make(), frozen=frozen) for tasks in mixed), strict=True))
+    return used / held
 
 
-def smaller_half(points: list[Point], chance: random.Random) -> tuple[list[Point], list[Point]]:
-    """Inputs of the same size fall on either side by chance."""
-    ordered = sorted(chance.sample(points, len(points)), key=lambda point: point.input_bytes or 0)
-    return ordered[: len(points) // 2], ordered[len(points) // 2 :]
-
-
-RULES: dict[str, Rule] = {
-    "otel-wf advise": fit_line,
-    "largest peak x 1.1": largest_peak,
-    "least squares + 1 sd": least_squares,
-}
-SPLITS: dict[str, Split] = {"a random 30%": random_part, "the smaller half of the inputs": smaller_half}
-
-
-def read_workflows(path: Path) -> dict[str, Steps]:
-    found: dict[str, Steps] = defaultdict(lambda: defaultdict(list))
-    with path.open(newline="", encoding="utf-8-sig") as file:
+def main(path):
+    found = defaultdict(lambda: defaultdict(list))
+    with open(path, newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
-            point = Point(int(row["input_bytes"]), float(row["memory_bytes"]), float(row["runtime_s"]))
-            found[row["workflow"]][row["task_type"]].append(point)
-    large = {
-        workflow: {step: points for step, points in steps.items() if len(points) >= FEWEST_TASKS}
-        for workflow, steps in found.items()
-    }
-    return {workflow: steps for workflow, steps in large.items() if steps}
-
-
-def score(steps: Steps, rule: Rule, split: Split, seeds: int) -> Score:
-    scores = []
-    for seed in range(seeds):
-        chance, used, total, failures = random.Random(seed), 0.0, 0.0, []
-        for points in steps.values():
-            seen, unseen = split(points, chance)
-            line, least = rule(seen), min(point.value for point in seen)
-            for point in unseen:
-                request = line.at(point.input_bytes or 0)
-                if rule is least_squares:  # Its line can fall below zero, which nobody would ask for.
-                    request = max(request, least)
-                used += point.value * (point.duration_s or 0)
-                total += held(request, point.value) * (point.duration_s or 0)
-                failures.append(request < point.value)
-        scores.append(Score(used / total, fmean(failures)))
-    return mean(scores)
-
-
-def mean(scores: Sequence[Score]) -> Score:
-    return Score(fmean(one.efficiency for one in scores), fmean(one.failed_first for one in scores))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--seeds", type=int, default=20, help="how many splits to average (default 20)")
-    options = parser.parse_args()
-    workflows = read_workflows(options.file)
-    if not workflows:
-        parser.error(f"{options.file} has no step with {FEWEST_TASKS} tasks or more")
-    steps = [points for found in workflows.values() for points in found.values()]
-    print(f"{len(workflows)} workflows, {len(steps)} steps, {sum(map(len, steps)):,} tasks")
-    for title, split in SPLITS.items():
-        print(f"\nLearning from {title}: used / (used + wasted), and failed first tries")
-        print(f"{'':14}" + "".join(f"{name:>24}" for name in RULES))
+            usage = Usage(
+                peak_memory_bytes=int(float(row["memory_bytes"])), input_bytes=int(row["input_bytes"])
+            )
+            span = task_span(row["task_type"], 0, float(row["runtime_s"]), usage=usage)
+            found[row["workflow"]][row["task_type"]].append(TaskRecord.of(span))
+    workflows = {name: [t for t in steps.values() if len(t) >= FEWEST_TASKS] for name, steps in found.items()}
+    for title, frozen, rule in (
+        ("From 30% of each step, then frozen; beside the largest x 1.1", True, (lambda peak: 1.1 * peak, 1)),
+        ("Learning during the run; beside the largest + 128 MiB", False, (lambda peak: peak + 128 * MIB, 5)),
+    ):
+        policies = lambda: Sizer("table"), lambda: Sizer("nextflow"), lambda rule=rule: Simple(*rule)
+        print(f"{title}\n{'':14}{'otel-wf':>10}{'>= 64 MiB':>10}{'the rule':>10}")
         table = {
-            workflow: [score(found, rule, split, options.seeds) for rule in RULES.values()]
-            for workflow, found in workflows.items()
+            name: [score(steps, make, frozen=frozen) for make in policies]
+            for name, steps in workflows.items()
+            if steps
         }
-        average = [mean(column) for column in zip(*table.values(), strict=True)]
-        for name, scores in (*table.items(), ("mean", average)):
-            print(f"{name:14}" + "".join(f"{one.efficiency:16.1%}{one.failed_first:8.1%}" for one in scores))
+        for name, scores in {**table, "mean": map(fmean, zip(*table.values(), strict=True))}.items():
+            print(f"{name:14}" + "".join(f"{each:10.1%}" for each in scores))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

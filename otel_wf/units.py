@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -86,3 +87,16 @@ def format_duration(seconds: float | None) -> str:
     if days:
         return f"{days}d {hours}h"
     return f"{hours}h {minutes:02}m" if hours else f"{minutes}m {rest:02}s"
+
+
+def format_hours(hours: float) -> str:
+    """Two digits that tell, also in a trial run of seconds."""
+    return (
+        f"{hours:,.0f}"
+        if abs(hours) >= 9.95 or not hours
+        else f"{hours:.{1 - math.floor(math.log10(abs(hours)))}f}"
+    )
+
+
+def format_gb_hours(byte_seconds: float) -> str:
+    return format_hours(byte_seconds / 1e9 / 3600)

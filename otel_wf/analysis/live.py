@@ -142,7 +142,7 @@ class Viewer:
 def _finished_steps(recording: Recording, routine: StepDigest) -> dict[str, StepFigures] | None:
     if routine.unread_bytes(recording.folder) > _MOST_UNREAD_BYTES and recording.state().ended_ns:
         return None
-    routine.catch_up(recording.folder)  # Before the journals are read, so that no task counts twice.
+    routine.catch_up(recording.folder, recording.note_damage)  # Before the journals, or a task counts twice.
     return routine.with_spans(recording.tasks_beside_routine()).steps
 
 

@@ -25,6 +25,10 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
     peak_disk_bytes: int | None
     input_bytes: int | None
     partial: bool | None
+    reason: str | None
+    outgrown: bool
+    next_memory_bytes: int | None
+    heap_bytes: int | None
 
     @staticmethod
     def of(task: TaskRecord, run: str = "") -> "Observed":
@@ -40,11 +44,16 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
             bool(task.partition),
             usage.cgroup_peak_bytes is not None,
             task.request,
-            task.duration_s,
+            # The time for which a task hung is no need of its step's.
+            task.duration_s and max(0, task.duration_s - (task.quiet_s or 0)),
             task.cores_used,
-            usage.peak_memory_bytes,
+            usage.peak_memory_bytes and max(usage.peak_memory_bytes, task.worker_peak_bytes or 0),
             usage.peak_rss_bytes,
             usage.peak_disk_bytes,
             usage.input_bytes,
             usage.partial,
+            task.reason,
+            task.outgrown,
+            task.next_memory_bytes,
+            task.heap_bytes,
         )

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from otel_wf.analysis.observed import Observed
-from otel_wf.analysis.sizing_cost import held, retries_needed
-from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, Line, Point, fit_line
+from otel_wf.analysis.sizing_curve import Curve
+from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
 from otel_wf.analysis.sizing_points import (
     FIGURES,
     PEAK_MEMORY,
@@ -19,25 +20,28 @@ from otel_wf.analysis.sizing_points import (
     time_points,
 )
 from otel_wf.conventions import causes, spans as kinds
+from otel_wf.diagnosis.phrases import HANG
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
+from otel_wf.scheduler_queries.slurm import largest_node_bytes
 from otel_wf.text import counted
 from otel_wf.units import MIB, format_size
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
-_MEMORY_HEADROOM = 1.1  # Only when no task may be left to a retry.
+# What an engine's own processes need in a job, however little the task does.
+LEAST_MEMORY = {"toil": 256 * MIB, "snakemake": 256 * MIB, "nextflow": 64 * MIB, "standalone": 64 * MIB}
+LEAST_MEMORY_OF_ANY = 64 * MIB
 # Nothing doubles disk or time on a retry. Disk is sampled seldom, and time depends on the node and its load.
-_DISK_HEADROOM, _TIME_HEADROOM = 1.2, 1.5
+_DISK_MARGIN, _TIME_MARGIN = 1.2, 1.5
 _START_UP_S = 300  # A scheduler's clock also runs while the worker starts and ends.
+_REAL_WORK_S, _REAL_INPUT_BYTES = 60, 10 * MIB  # Less than these is start-up, which no input lengthens.
+_BESIDE_THE_HEAP, _DEFAULT_HEAP_SHARE = 1.25, 0.25
 _GB_HOUR, _HOUR = 1e9 * 3600, 3600
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A request as a line over input size, and the tasks that it rests on."""
-
-    line: Line
-    points: tuple[Point, ...]
+class Bounds(NamedTuple):
+    least_bytes: int = LEAST_MEMORY_OF_ANY
+    most_bytes: float = math.inf  # What the largest node has.
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,11 @@ class StepAdvice:
     tasks: int  # How many attempts it rests on.
     smallest_input_bytes: int | None
     largest_input_bytes: int | None
-    memory: Fit | None  # Bytes.
+    memory: Curve | None  # Bytes.
     memory_figure: str | None  # The column of `otel-wf tasks` that it is sized from; a key of FIGURES.
     cores: float | None
-    disk: Fit | None  # Bytes.
-    walltime: Fit | None  # Seconds.
+    disk: Curve | None  # Bytes.
+    walltime: Curve | None  # Seconds.
     asked: Request  # The most that a task asked for.
     failed_first_tries: int  # Of the tasks seen, had they asked for this memory.
     retries: int  # The most doublings that one of them would have needed.
@@ -65,25 +69,32 @@ class StepAdvice:
         size = (self.largest_input_bytes or 0) if input_bytes is None else input_bytes
         return Request(
             cores=self.cores,
-            memory_bytes=math.ceil(self.memory.line.at(size)) if self.memory else None,
-            disk_bytes=math.ceil(self.disk.line.at(size)) if self.disk else None,
-            walltime_s=math.ceil(self.walltime.line.at(size)) if self.walltime else None,
+            memory_bytes=math.ceil(self.memory.at(size)) if self.memory else None,
+            disk_bytes=math.ceil(self.disk.at(size)) if self.disk else None,
+            walltime_s=math.ceil(self.walltime.at(size)) if self.walltime else None,
         )
 
-    def doubts(self, input_bytes: int | None) -> tuple[str, ...]:
+    def doubts(self, input_bytes: int | None) -> Iterator[str]:
         """Why ``request`` may be wrong for an input of this size."""
         smallest, largest = self.smallest_input_bytes, self.largest_input_bytes
         if input_bytes is None or smallest is None or largest is None:
-            return ()
-        if smallest / FAR_OUTSIDE <= input_bytes <= largest * FAR_OUTSIDE:
-            return ()
-        fits = {"memory": self.memory, "disk": self.disk, "time": self.walltime}
-        flat = [name for name, fit in fits.items() if fit and not fit.line.per_input_byte]
-        return (
-            f"{format_size(input_bytes)} is far outside the input sizes seen ({size_range(self)}), so this "
-            "is an extrapolation. Try one task of that size first."
-            + (f" Not scaled, for want of a slope: {', '.join(flat)}." if flat else ""),
-        )
+            return
+        if not smallest / FAR_OUTSIDE <= input_bytes <= largest * 1.1:
+            fits = {"memory": self.memory, "disk": self.disk, "time": self.walltime}
+            flat = [
+                name for name, curve in fits.items() if curve and not curve.beyond and input_bytes > largest
+            ]
+            far = "" if largest < input_bytes <= largest * FAR_OUTSIDE else "far "
+            yield (
+                f"{format_size(input_bytes)} is {far}outside the input sizes seen ({size_range(self)}), so "
+                "this is an extrapolation. Try one task of that size first."
+                + (f" Not scaled, for want of a slope: {', '.join(flat)}." if flat else "")
+            )
+        if self.memory and (wanted := self.memory.unbounded(input_bytes)) > self.memory.most:
+            yield (
+                f"Memory would be {format_size(wanted)}, but no node has over "
+                f"{format_size(self.memory.most)}, so it may not fit. --max-memory gives another limit."
+            )
 
 
 class Observations:
@@ -91,25 +102,29 @@ class Observations:
 
     def __init__(self, *, internal: bool = False) -> None:
         self.steps: dict[str, list[Observed]] = defaultdict(list)
+        self.host_memory_bytes = 0  # Of the largest host that a task ran on.
+        self.used_slurm = False
         self._internal = internal
 
     def add(self, task: TaskRecord, run: str = "") -> None:
         if task.status != kinds.QUEUED and (self._internal or not task.internal):
             self.steps[task.step].append(Observed.of(task, run))
+            if task.host_memory_bytes:
+                self.host_memory_bytes = max(self.host_memory_bytes, task.host_memory_bytes)
+                self.used_slurm |= task.batch_system == "slurm"
 
-    def advice(self, steps: Iterable[str], *, retries: bool = True) -> list[StepAdvice]:
+    def bounds(self, engines: Iterable[str]) -> Bounds:
+        """Slurm knows of nodes that no task has run on."""
+        least_bytes = max(LEAST_MEMORY.get(engine, LEAST_MEMORY_OF_ANY) for engine in engines)
+        most_bytes = (largest_node_bytes() if self.used_slurm else None) or self.host_memory_bytes
+        return Bounds(least_bytes, most_bytes // MIB * MIB or math.inf)
+
+    def advice(self, steps: Iterable[str], bounds: Bounds, *, retries: bool = True) -> list[StepAdvice]:
         """In the order of each step's first task. Without ``retries``, memory covers every task seen."""
         for members in self.steps.values():
             members.sort(key=attrgetter("order"))
         ordered = sorted(filter(self.steps.get, steps), key=lambda step: self.steps[step][0].order)
-        return [_advise_step(step, self.steps[step], retries) for step in ordered]
-
-
-def advise(tasks: Iterable[TaskRecord], *, retries: bool = True, internal: bool = False) -> list[StepAdvice]:
-    observations = Observations(internal=internal)
-    for task in tasks:
-        observations.add(task)
-    return observations.advice(observations.steps, retries=retries)
+        return [_advise_step(step, self.steps[step], bounds, retries) for step in ordered]
 
 
 def size_range(advice: StepAdvice) -> str:
@@ -117,53 +132,84 @@ def size_range(advice: StepAdvice) -> str:
     return smallest if smallest == largest else f"{smallest} to {largest}"
 
 
-def _advise_step(step: str, tasks: list[Observed], retries: bool) -> StepAdvice:
+def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool) -> StepAdvice:
     figure = memory_figure(tasks)
-    memory = _fit(memory_points(tasks, figure), None if retries else _MEMORY_HEADROOM)
-    disk = _fit(disk_points(tasks), _DISK_HEADROOM, MIB)
-    walltime = _fit(time_points(tasks), _TIME_HEADROOM, _START_UP_S)
-    cores = _cores(tasks)
-    basis = next((fit.points for fit in (memory, walltime, disk) if fit), ())
-    fits = filter(None, (memory, walltime, disk))
-    sizes = [size for fit in fits for point in fit.points if (size := point.input_bytes) is not None]
-    largest = max(sizes, default=None)
-    doublings = (
-        [retries_needed(_at(memory.line, point, largest), point.value) for point in memory.points]
-        if memory
-        else []
+    peaks, disks, times = memory_points(tasks, figure), disk_points(tasks), time_points(tasks)
+    sizes = {point.input_bytes for each in (peaks, disks, times) for point in each} - {None}
+    smallest, largest = (pick((size or 0 for size in sizes), default=None) for pick in (min, max))
+    asked = Request(
+        cores=max(task.request.cores or 0 for task in tasks) or None,
+        memory_bytes=max(task.request.memory_bytes or 0 for task in tasks) or None,
+        disk_bytes=max(task.request.disk_bytes or 0 for task in tasks) or None,
     )
+    memory = None
+    heap_notes: list[str] = []
+    if peaks:
+        memory = fit(peaks, THIN if retries else SAFE, retries=retries)
+        heap_bytes, heap_notes = _room_for_heap(tasks, asked.memory_bytes, memory.at(largest or 0))
+        most_bytes = max(bounds.most_bytes, *(point.value for point in peaks))
+        memory = replace(memory, least=max(bounds.least_bytes, heap_bytes), most=most_bytes)
+    cores = _cores(tasks)
+    retried = _retries(peaks, memory, largest) if memory else []
     return StepAdvice(
         step=step,
-        tasks=len(basis),
-        smallest_input_bytes=min(sizes, default=None),
+        tasks=len(peaks or times or disks),
+        smallest_input_bytes=smallest,
         largest_input_bytes=largest,
         memory=memory,
         memory_figure=figure if memory else None,
         cores=cores,
-        disk=disk,
-        walltime=walltime,
-        asked=Request(
-            cores=max(task.request.cores or 0 for task in tasks) or None,
-            memory_bytes=max(task.request.memory_bytes or 0 for task in tasks) or None,
-            disk_bytes=max(task.request.disk_bytes or 0 for task in tasks) or None,
-        ),
-        failed_first_tries=sum(map(bool, doublings)),
-        retries=max(doublings, default=0),
+        disk=_disk(disks, largest) if disks else None,
+        walltime=_walltime(times, smallest, largest) if times else None,
+        asked=asked,
+        failed_first_tries=len(retried),
+        retries=max(retried, default=0),
         saved_core_hours=_saved_core_hours(tasks, cores),
-        saved_gb_hours=_saved_gb_hours(tasks, figure, memory.line, largest) if memory else None,
-        notes=(*_memory_notes(tasks, memory, figure, doublings), *_other_notes(tasks, cores, disk, walltime)),
+        saved_gb_hours=_saved_gb_hours(tasks, figure, memory, largest) if memory else None,
+        notes=(
+            *_memory_notes(tasks, peaks, memory, figure, len(retried)),
+            *heap_notes,
+            *_other_notes(tasks, cores, disks, times),
+        ),
     )
 
 
-def _fit(points: Sequence[Point], headroom: float | None, extra: float = 0) -> Fit | None:
-    if not points:
-        return None
-    line = fit_line(points, headroom)
-    return Fit(Line(math.ceil(line.base + extra), line.per_input_byte), tuple(points))
+def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:
+    """For each task that would need any."""
+    lowest = memory.at(0)
+    asked = ((_at(memory, p.input_bytes, largest), p.value) for p in peaks if p.value > lowest)
+    return [len(tries(request, need)) - 1 for request, need in asked if need > request]
 
 
-def _at(line: Line, point: Point, largest: int | None) -> float:
-    return line.at((largest or 0) if point.input_bytes is None else point.input_bytes)
+def _at(curve: Curve, input_bytes: int | None, largest: int | None) -> float:
+    return curve.at((largest or 0) if input_bytes is None else input_bytes)
+
+
+def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) -> tuple[float, list[str]]:
+    """A JVM's peak shows the heap that it was given. What has passed with its request needs no more."""
+    heaps = [task.heap_bytes for task in tasks if task.heap_bytes is not None]
+    if not heaps:
+        return 0, []
+    if heap := max(heaps):
+        room = min(_BESIDE_THE_HEAP * heap + LEAST_MEMORY["toil"], max(asked or math.inf, heap))
+        return room, [f"Java may fill its heap of {format_size(heap)}. Lower -Xmx before you ask for less."]
+    room = min(fitted / _DEFAULT_HEAP_SHARE, asked or math.inf)
+    return room, ["Java without -Xmx takes a quarter of its limit as heap. Set -Xmx before you ask for less."]
+
+
+def _disk(points: Sequence[Point], largest: int | None) -> Curve:
+    """An engine may stage a copy, so past the largest input it grows by at least the input itself."""
+    curve = fit(points, _DISK_MARGIN).times(1, MIB)
+    return replace(curve, beyond=max(curve.beyond, 1)) if largest else curve
+
+
+def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None) -> Curve:
+    """Where the inputs were too alike to tell, time grows in proportion: too little kills the task."""
+    curve = fit(points, _TIME_MARGIN)
+    if largest and not curve.beyond and largest >= _REAL_INPUT_BYTES and curve.at(largest) >= _REAL_WORK_S:
+        is_known_level = len(points) >= FEWEST_FOR_SLOPE and largest >= FAR_OUTSIDE * (smallest or 0)
+        curve = replace(curve, beyond=0 if is_known_level else curve.at(largest) / largest)
+    return curve.times(1, _START_UP_S)
 
 
 def _cores(tasks: Sequence[Observed]) -> float | None:
@@ -192,34 +238,35 @@ def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float |
     return sum(saved) / _HOUR if saved else None
 
 
-def _saved_gb_hours(tasks: Sequence[Observed], figure: str, line: Line, largest: int | None) -> float | None:
+def _saved_gb_hours(
+    tasks: Sequence[Observed], figure: str, memory: Curve, largest: int | None
+) -> float | None:
     """What the finished tasks held, with their attempts that ran out of memory, less what they would have."""
     finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
     saved = []
     for task in tasks:
-        if task.request.memory_bytes is None or task.duration_s is None:
+        if task.request.memory_bytes is None or task.duration_s is None or task.outgrown:
             continue
         if task.cause == causes.OUT_OF_MEMORY and task.job in finished:
             saved.append(task.request.memory_bytes * task.duration_s)
         elif task.status == kinds.SUCCEEDED and (need := peak_of(task, figure)):
-            instead = held(line.at((largest or 0) if task.input_bytes is None else task.input_bytes), need)
+            instead = sum(tries(_at(memory, task.input_bytes, largest), need))
             saved.append((task.request.memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None
 
 
 def _memory_notes(
-    tasks: Sequence[Observed], memory: Fit | None, figure: str, doublings: Sequence[int]
+    tasks: Sequence[Observed], peaks: Sequence[Point], memory: Curve | None, figure: str, failed: int
 ) -> Iterable[str]:
     if memory is None:
         yield "No peak memory was measured, so there is no advice on memory."
         return
-    count = len(memory.points)
-    sizes = [point.input_bytes for point in memory.points if point.input_bytes is not None]
+    count, sizes = len(peaks), [point.input_bytes for point in peaks if point.input_bytes is not None]
     if count < FEW_TASKS:
         yield f"Too few tasks to be sure: only {count}."
     if not sizes:
         yield "No input size was recorded, so the request is the same for every input."
-    elif memory.line.per_input_byte:
+    elif not memory.is_level:
         if len(sizes) < count:
             yield f"The slope leaves out {counted(count - len(sizes), 'task')} with no input size."
     elif 2 * len(sizes) <= count:
@@ -229,35 +276,37 @@ def _memory_notes(
         yield "No slope: " + (
             "the inputs were all about the same size." if alike else "memory did not clearly grow with input."
         )
-    if killed := sum(point.exceeded for point in memory.points):
+    if killed := sum(bool(point.next_try) for point in peaks):
         yield (
             f"{counted(killed, 'task')} ran out of memory and never finished. A killed task's peak is only "
             "a lower bound, so the request may still be too low."
         )
-    elif all(point.lower_bound for point in memory.points):
+    elif all(point.lower_bound for point in peaks):
         yield "No task was measured to its end, so the peaks are only lower bounds."
     finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
     if not killed and any(task.cause == causes.KILLED and task.job not in finished for task in tasks):
         yield "A task was killed for no known reason. If that was memory, the request is too low."
-    if failed := sum(map(bool, doublings)):
+    if failed:
         yield (
             f"{failed:,} of {counted(count, 'task')} would run out of memory at first. Retrying with double "
             "wastes less than giving every task that much; --no-retries covers them all."
         )
     if figure == PEAK_MEMORY:
         rss = max(task.peak_rss_bytes or 0 for task in tasks)
-        if rss > max(memory.line.at(max(sizes, default=0)), *(point.value for point in memory.points)):
+        if rss > max(memory.at(max(sizes, default=0)), *(point.value for point in peaks)):
             yield f"A scheduler that polls would count up to {format_size(rss)}: {FIGURES['peak_rss_bytes']}."
 
 
 def _other_notes(
-    tasks: Sequence[Observed], cores: float | None, disk: Fit | None, walltime: Fit | None
+    tasks: Sequence[Observed], cores: float | None, disks: Sequence[Point], times: Sequence[Point]
 ) -> Iterable[str]:
     asked = max(task.request.cores or 0 for task in tasks)
     if cores is not None and cores < asked and cores > 1:
         yield "Cores follow mean use. A tool that uses all it has in bursts will run longer on fewer."
-    for name, fit in (("disk", disk), ("time", walltime)):
-        if fit and (killed := sum(point.exceeded for point in fit.points)):
+    if hung := sum(task.reason == HANG for task in tasks):
+        yield f"Time leaves out {counted(hung, 'task')} that hung."
+    for name, points in (("disk", disks), ("time", times)):
+        if killed := sum(bool(point.next_try) for point in points):
             yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
-    if walltime and all(task.status != kinds.SUCCEEDED for task in tasks):
+    if times and all(task.status != kinds.SUCCEEDED for task in tasks):
         yield "No task finished, so disk and time are only lower bounds."

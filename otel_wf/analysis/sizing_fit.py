@@ -1,30 +1,30 @@
-"""The request, as base + slope x input size, that is expected to waste least. docs/sizing.md explains it."""
+"""The one policy: the largest need seen and a thin margin, unless the evidence for more is strong.
 
-from __future__ import annotations
+docs/sizing.md explains it.
+"""
 
 import math
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from operator import attrgetter
-from statistics import fmean, median
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import StatisticsError, correlation, fmean, linear_regression, median, pstdev
+from typing import NamedTuple
 
 import msgspec
 
-from otel_wf.analysis.sizing_cost import DRIFT, NextNeed
+from otel_wf.analysis.sizing_curve import Curve
 
+FEW_TASKS = 10
 FEWEST_FOR_SLOPE = 3  # Any two points lie on a line.
-FEW_TASKS = 10  # Among fewer, a rare large task cannot be told from a usual one, so none is left to fail.
-# A slope must explain the needs this many times better than none: "substantial" on Jeffreys' scale.
-_ODDS_FOR_SLOPE = 3
-# Tasks share samples and nodes, so thousands are not thousands of independent witnesses.
-_MOST_WITNESSES = 30
-# A line is also used on inputs larger than any seen. They get this share of the say in its slope.
-_SHARE_BEYOND = 0.25
-_GROWTHS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.999)
-_MOST_POINTS = 200  # Enough to choose a slope. The height is then set from more.
-_MOST_FOR_HEIGHT = 1000
+THIN, SAFE = 1.02, 1.1  # Margins with and without a retry to fall back on.
+_MARGIN_OF_ONE_TASK = 0.1  # It fades as more are seen.
+# In standard errors: to ask for less on small inputs, and to ask for more past the largest.
+_STRONG, _PLAUSIBLE = 6, 2.5
+_MOST_WITNESSES = 30  # Tasks share samples and nodes, so thousands are not thousands of witnesses.
+_WORTH_IT = 0.85  # A less plain request must hold at most this share of what the plainer one would.
+_LEFT_TO_A_RETRY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
+_MOST_COMPARED, _MOST_KNOTS = 500, 5
 
 
 class Point(msgspec.Struct, frozen=True, gc=False):
@@ -34,160 +34,136 @@ class Point(msgspec.Struct, frozen=True, gc=False):
     value: float
     duration_s: float | None = None
     lower_bound: bool = False  # It was not measured to its end, so it may have needed more.
-    exceeded: bool = False  # It was killed for needing more than this.
+    next_try: float | None = None  # What to give it, if it was killed for needing more.
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
-    base: float
-    per_input_byte: float = 0.0
-
-    def at(self, input_bytes: float) -> float:
-        return self.base + self.per_input_byte * input_bytes
-
-    def times(self, factor: float) -> Line:
-        return Line(self.base * factor, self.per_input_byte * factor)
+class _Trend(NamedTuple):
+    slope: float = 0.0
+    error: float = math.inf
+    strength: float = 0.0
 
 
-_FLAT = Line(1.0)
+def tries(request: float, need: float, declared: float | None = None) -> list[float]:
+    """Each attempt's request. A failed one is followed by double, or by what was declared if that is more."""
+    requests = [max(request, 1)]
+    while requests[-1] < need:
+        requests.append(max(2 * requests[-1], declared or 0))
+    return requests
 
 
-class _Task(msgspec.Struct, frozen=True, gc=False):
-    size: int
-    log_need: float
-    seconds: float
+def fit(
+    points: Sequence[Point], margin: float, *, retries: bool = False, declared: float | None = None
+) -> Curve:
+    """It covers every point, unless ``retries`` lets a few large tasks fall back on a second try."""
+    whole = [point for point in points if not point.lower_bound] or points
+    margin += _MARGIN_OF_ONE_TASK / len(whole)
+    sample = whole if len(whole) <= _MOST_COMPARED else random.Random(0).sample(whole, _MOST_COMPARED)
+    largest = max(point.input_bytes or 0 for point in whole)
+    usual_s = median([point.duration_s for point in sample if point.duration_s is not None] or [1.0])
+    weights = [max(1.0, usual_s if point.duration_s is None else point.duration_s) for point in sample]
 
-
-def fit_line(points: Sequence[Point], headroom: float | None = None) -> Line:
-    """With ``headroom``, the line is at least that many times every need seen; without, some may retry."""
-    whole = [point for point in points if not point.lower_bound]
-    basis = whole or points
-    if headroom is None and (len(whole) < FEW_TASKS):
-        headroom = 1.0
-    # With headroom the line is raised over every need below, so fewer will do.
-    if len(basis) > (most := _MOST_POINTS if headroom else _MOST_FOR_HEIGHT):
-        basis = [*random.Random(0).sample(basis, most), max(basis, key=lambda point: point.input_bytes or 0)]
-    sized = _tasks([point for point in basis if point.input_bytes is not None])
-    shape = _best_shape(_sample(sized), headroom) if 2 * len(sized) > len(basis) else _FLAT
-    line = _raised(shape, _needs(sized if shape.per_input_byte else _tasks(basis), shape), headroom)
-
-    largest = max(point.input_bytes or 0 for point in points)
-    lift = 1.0
-    for point in (point for point in points if point.lower_bound or point.exceeded or headroom):
-        request = line.base + line.per_input_byte * (
-            largest if point.input_bytes is None else point.input_bytes
+    def held(curve: Curve) -> float:
+        asked = (curve.at(largest if point.input_bytes is None else point.input_bytes) for point in sample)
+        return sum(
+            w * sum(tries(a, p.value, declared)) for a, p, w in zip(asked, sample, weights, strict=True)
         )
-        # Only a slope can say how much more a killed task needed. Otherwise double, as a retry would.
-        if point.exceeded and not (whole and line.per_input_byte and request > point.value):
-            lift = max(lift, 2 * point.value / request)
-        elif point.lower_bound or headroom:
-            lift = max(lift, max(headroom or 1, 1 + DRIFT) * point.value / request)
-    return line.times(lift)
 
+    def level(need: float) -> Curve:
+        return Curve(((largest, max(need, 1) * margin),))
 
-def _tasks(points: Sequence[Point]) -> list[_Task]:
-    usual_s = median([point.duration_s for point in points if point.duration_s is not None] or [1.0])
-    return [
-        _Task(
-            point.input_bytes or 0,
-            math.log(max(point.value, 1.0)),
-            max(usual_s if point.duration_s is None else point.duration_s, 1.0),  # No job is shorter.
-        )
+    curve = level(max(point.value for point in whole))
+    # What was declared makes one retry enough, so fewer tasks will do to trust in it.
+    if retries and len(whole) >= (FEW_TASKS // 2 if declared else FEW_TASKS):
+        needs = sorted((point.value for point in sample), reverse=True)
+        lower = (level(needs[int(share * len(needs))]) for share in _LEFT_TO_A_RETRY)
+        curve = _if_worth_it(min(lower, key=held), curve, held)
+    sized = [point for point in whole if point.input_bytes is not None]
+    if 2 * len(sized) > len(whole):
+        pairs = sorted((float(point.input_bytes or 0), point.value) for point in sized)
+        compared = sorted((float(p.input_bytes), p.value) for p in sample if p.input_bytes is not None)
+        trend = _trend(compared)
+        if max(trend.strength, _trend(_ranks(compared)).strength if len(compared) > 4 else 0) >= _STRONG:
+            line = _line_over(pairs, max(0, trend.slope))
+            curve = _if_worth_it(line.times(margin), curve, held)
+            curve = _closer(_hull_over(pairs).times(margin), curve, compared)
+        curve = replace(curve, beyond=margin * _slope_beyond(compared, trend))
+    lifts = (
+        (point.next_try or point.value * margin)
+        / curve.at(largest if point.input_bytes is None else point.input_bytes)
         for point in points
-    ]
-
-
-def _sample(tasks: list[_Task]) -> list[_Task]:
-    """Always with the largest inputs, which say most about a slope."""
-    if len(tasks) <= _MOST_POINTS:
-        return tasks
-    tasks = sorted(tasks, key=attrgetter("size", "log_need", "seconds"))
-    return [*random.Random(0).sample(tasks[:-10], _MOST_POINTS - 10), *tasks[-10:]]
-
-
-def _needs(tasks: Sequence[_Task], shape: Line) -> NextNeed:
-    """Needs as multiples of the shape, each weighed by what raising the whole line costs on that task."""
-    heights = [shape.base + shape.per_input_byte * task.size for task in tasks]
-    return NextNeed(
-        (task.log_need - math.log(height), task.seconds * height)
-        for task, height in zip(tasks, heights, strict=True)
+        if point.lower_bound or (point.input_bytes is None and len(curve.knots) > 1)
     )
+    return curve.times(max([1, *lifts]))
 
 
-def _level(needs: NextNeed, headroom: float | None) -> float:
-    return needs.cheapest(needs.largest + math.log(headroom)) if headroom else needs.cheapest()
+def _if_worth_it(other: Curve, plainer: Curve, held: Callable[[Curve], float]) -> Curve:
+    return other if held(other) < _WORTH_IT * held(plainer) else plainer
 
 
-def _raised(shape: Line, needs: NextNeed, headroom: float | None) -> Line:
-    return shape.times(math.exp(_level(needs, headroom)))
+def _closer(hull: Curve, plainer: Curve, pairs: Sequence[tuple[float, float]]) -> Curve:
+    """A hull follows noise too, so it is used only where a line would be far too high for many tasks."""
+    excess = fmean(math.log(plainer.at(x) / hull.at(x)) for x, _ in pairs)
+    return hull if excess > math.log(1.4) else plainer
 
 
-def _best_shape(tasks: list[_Task], headroom: float | None) -> Line:
-    """The line that wastes least, but for its height. It is flat unless the tasks support a slope."""
-    sizes = [task.size for task in tasks]
-    if len(tasks) < FEWEST_FOR_SLOPE or min(sizes) == max(sizes):
-        return _FLAT
-    odds = _odds_of_shapes(tasks)
-    if sum(odds.values()) < _ODDS_FOR_SLOPE:
-        return _FLAT
-
-    # Many tools level off at a buffer's or a heap's limit, so only the larger inputs say what comes next.
-    middle, beyond = median(sizes), 2 * max(sizes)
-    larger = [task for task in tasks if task.size >= middle]
-    larger = larger if len(larger) > FEWEST_FOR_SLOPE else tasks
-    later = _odds_of_shapes(larger)
-    later[_FLAT] += 1  # Growth and no growth start out equally likely.
-    futures = {shape: _needs(larger, shape) for shape, odd in later.items() if odd > sum(later.values()) / 30}
-
-    def costs(shape: Line) -> tuple[float, float]:
-        needs = _needs(tasks, shape)
-        level = _level(needs, headroom)
-        request = level + math.log(shape.at(beyond))
-        return needs.cost(level) * needs.weight, sum(
-            later[truth] * truth.at(beyond) * future.cost(request - math.log(truth.at(beyond)))
-            for truth, future in futures.items()
-        )
-
-    # The least waste lies near the likeliest line. Farther away, a coarse look is enough.
-    near = sorted(odds, key=odds.__getitem__)[-5:]
-    options = {shape: costs(shape) for shape in dict.fromkeys((*near, *list(odds)[::4], *futures))}
-    least_seen, least_beyond = (min(column) for column in zip(*options.values(), strict=True))
-    blended = {
-        shape: (1 - _SHARE_BEYOND) * seen / least_seen + _SHARE_BEYOND * past / least_beyond
-        for shape, (seen, past) in options.items()
-    }
-    return min(blended, key=blended.__getitem__)
+def _trend(pairs: Sequence[tuple[float, float]]) -> _Trend:
+    sizes, needs = [x for x, _ in pairs], [y for _, y in pairs]
+    if len(pairs) < FEWEST_FOR_SLOPE or sizes[-1] <= 1.02 * sizes[0]:
+        return _Trend()
+    try:
+        slope, closeness = linear_regression(sizes, needs).slope, correlation(sizes, needs)
+    except StatisticsError:  # They all needed the same.
+        return _Trend(0, 0, 0)
+    freedom, unexplained = min(len(pairs), _MOST_WITNESSES) - 2, max(1e-12, 1 - closeness**2)
+    error = pstdev(needs) / pstdev(sizes) * math.sqrt(unexplained / freedom)
+    # Three or four points line up by chance more often than their error says.
+    return _Trend(slope, error, slope / error / (2 if freedom <= 2 else 1))
 
 
-def _odds_of_shapes(tasks: Sequence[_Task]) -> dict[Line, float]:
-    """How much better than a flat line each explains the needs. The sum is the Bayes factor for a slope.
+def _ranks(pairs: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    def ranked(values: list[float]) -> list[float]:
+        ordered = sorted(values)
+        return [bisect_left(ordered, value) + bisect_right(ordered, value) for value in values]
 
-    A shape is 1 high at the mean input size, and its growth is the share of that which the slope gives.
-    Neither base nor slope is negative, so an input ten times larger never gets more than ten times as much.
-    """
-    mean_size = fmean(task.size for task in tasks)
+    return list(zip(ranked([x for x, _ in pairs]), ranked([y for _, y in pairs]), strict=True))
 
-    def shape(growth: float) -> Line:
-        return Line(1 - growth, growth / mean_size)
 
-    def scatter(growth: float) -> float:
-        # Absolute, not squared, so that one odd task neither makes nor hides a slope.
-        line = shape(growth)
-        errors = [task.log_need - math.log(line.at(task.size)) for task in tasks]
-        middle = median(errors)
-        return DRIFT + sum(abs(error - middle) for error in errors) / len(errors)
+def _slope_beyond(pairs: Sequence[tuple[float, float]], overall: _Trend) -> float:
+    """Many tools level off at a buffer's or a heap's limit, so the larger inputs say what comes next."""
+    if len(pairs) == 2:  # No evidence, but safety comes first.
+        (small, low), (large, high) = pairs
+        is_clear = large > 1.2 * small and high > 1.2 * low
+        return min((high - low) / (large - small), high / large) if is_clear else 0
+    later = _trend(pairs[len(pairs) // 2 :])
+    has_levelled = later.slope + 2 * later.error < 0.8 * overall.slope
+    growing = [
+        each for each in ([later] if has_levelled else [later, overall]) if each.strength >= _PLAUSIBLE
+    ]
+    return max((each.slope + each.error for each in growing), default=0)
 
-    scatters = {growth: scatter(growth) for growth in _GROWTHS}
-    for _ in range(4):  # Look closer around the best.
-        grid = sorted(scatters)
-        best = grid.index(min(grid, key=scatters.__getitem__))
-        for neighbour in grid[max(best - 1, 0) : best + 2]:
-            if (between := (neighbour + grid[best]) / 2) not in scatters:
-                scatters[between] = scatter(between)
-    grid = sorted(scatters)
-    edges = [0.0, *((low + high) / 2 for low, high in pairwise(grid)), 1.0]
-    witnesses = min(len(tasks), _MOST_WITNESSES) - 1
-    return {
-        shape(growth): (high - low) * (scatters[0.0] / scatters[growth]) ** witnesses
-        for growth, (low, high) in zip(grid, pairwise(edges), strict=True)
-    }
+
+def _line_over(pairs: Sequence[tuple[float, float]], slope: float) -> Curve:
+    base = max(1 - slope * pairs[0][0], *(y - slope * x for x, y in pairs))
+    return Curve(tuple((x, base + slope * x) for x in (pairs[0][0], pairs[-1][0])))
+
+
+def _hull_over(pairs: Sequence[tuple[float, float]]) -> Curve:
+    """The lowest curve over them all that never falls and never gets steeper."""
+    knots: list[tuple[float, float]] = []
+    for x, y in dict(pairs).items():  # The highest at each size.
+        y = max(y, 1, knots[-1][1] if knots else 0)
+        while len(knots) > 1 and _slope(*knots[-2:]) <= _slope(knots[-1], (x, y)):
+            knots.pop()
+        knots.append((x, y))
+    while len(knots) > _MOST_KNOTS:
+        options = (Curve((*knots[:n], *knots[n + 1 :])) for n in range(1, len(knots) - 1))
+        knots = list(min(options, key=lambda curve: _shortfall(curve, knots)).knots)
+    return (hull := Curve(tuple(knots))).times(_shortfall(hull, pairs))
+
+
+def _slope(one: tuple[float, float], other: tuple[float, float]) -> float:
+    return (other[1] - one[1]) / (other[0] - one[0])
+
+
+def _shortfall(curve: Curve, pairs: Sequence[tuple[float, float]]) -> float:
+    return max(1, *(y / curve.at(x) for x, y in pairs))

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from otel_wf.analysis.observed import Observed
-from otel_wf.analysis.sizing_fit import Point
+from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, Point
 from otel_wf.conventions import causes, spans as kinds
+from otel_wf.diagnosis.phrases import HANG, after_a_kill
 
 PEAK_MEMORY, PEAK_RSS = "peak_memory_bytes", "peak_rss_bytes"
 FIGURES = {
@@ -13,6 +14,7 @@ FIGURES = {
     PEAK_RSS: "the summed RSS of a task's processes, with shared pages counted in each",
 }
 _AT_LIMIT = 0.9
+_RUNAWAY = 10
 _MAY_POLL = ("slurm", "lsf", "grid_engine", "gridengine", "torque", "htcondor")
 
 
@@ -43,35 +45,47 @@ def peak_of(task: Observed, figure: str) -> int | None:
 def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:
     peak = partial(peak_of, figure=figure)
 
-    def outgrown(task: Observed) -> float | None:
+    def next_try(task: Observed) -> float | None:
+        """The same figure as `why` gives. None where its advice is about a heap, a GPU or a ulimit."""
+        if task.outgrown or task.next_memory_bytes or task.reason:
+            return None if task.outgrown else task.next_memory_bytes
         used, limit = peak(task) or 0, task.request.memory_bytes or 0
         # A trace from another engine seldom says why a task died. Dying at the limit is reason enough here.
         at_limit = task.cause in (causes.KILLED, causes.UNKNOWN) and used >= _AT_LIMIT * limit > 0
-        return max(used, limit) if at_limit or task.cause == causes.OUT_OF_MEMORY else None
+        return after_a_kill(max(used, limit)) if at_limit or task.cause == causes.OUT_OF_MEMORY else None
 
-    return _points(tasks, peak, outgrown)
+    return _points(tasks, peak, next_try)
 
 
 def disk_points(tasks: Sequence[Observed]) -> list[Point]:
     return _points(
         tasks,
         lambda task: task.peak_disk_bytes,
-        lambda task: task.peak_disk_bytes if task.cause == causes.DISK_FULL else None,
+        lambda task: 2 * (task.peak_disk_bytes or 0) if task.cause == causes.DISK_FULL else None,
     )
 
 
 def time_points(tasks: Sequence[Observed]) -> list[Point]:
+    """A task that hung shows no need, and nor does one that spun far past all of its step's finished ones."""
+    own = [task for task in tasks if task.reason != HANG]
+    finished = [task for task in own if task.status == kinds.SUCCEEDED and task.duration_s is not None]
+    if len(finished) >= FEWEST_FOR_SLOPE:
+        longest_s = _RUNAWAY * max(task.duration_s or 0 for task in finished)
+        largest = max(task.input_bytes or 0 for task in finished)
+        own = [
+            task for task in own if (task.duration_s or 0) <= longest_s or (task.input_bytes or 0) > largest
+        ]
     return _points(
-        tasks,
+        own,
         lambda task: task.duration_s,
-        lambda task: task.duration_s if task.cause == causes.TIME_LIMIT else None,
+        lambda task: 2 * (task.duration_s or 0) if task.cause == causes.TIME_LIMIT else None,
     )
 
 
 def _points(
     tasks: Sequence[Observed],
     used: Callable[[Observed], float | None],
-    outgrown: Callable[[Observed], float | None],  # What it was killed for needing more than.
+    next_try: Callable[[Observed], float | None],  # What to give one that was killed for needing more.
 ) -> list[Point]:
     """An attempt that did not finish counts only until another shows what that task needs."""
     finished_jobs = set()
@@ -85,14 +99,14 @@ def _points(
     points = []
     for task in tasks:
         unfinished = task.status != kinds.SUCCEEDED
-        limit = outgrown(task) if unfinished else None
-        if (value := limit or used(task)) is None:
+        more = next_try(task) if unfinished else None
+        if (value := more / 2 if more else used(task)) is None:
             continue
         if unfinished and (
             (task.job and (task.job, task.name) in finished_jobs)
-            or most_by_input.get((task.name, task.input_bytes), -1) > value
+            or most_by_input.get((task.name, task.input_bytes), -1) > (used(task) or value)
         ):
             continue
         lower_bound = unfinished or bool(task.partial)
-        points.append(Point(task.input_bytes, value, task.duration_s, lower_bound, bool(limit)))
+        points.append(Point(task.input_bytes, value, task.duration_s, lower_bound, more or None))
     return points

@@ -130,6 +130,8 @@ class Task(TaskScope):
         if self.commands.pop(command.span.span_id, None) is None:
             return None
         self.unreaped.pop(command.pid or 0, None)
+        if "java" in command.span.name or "-Xmx" in " ".join(command.words) or command.meter.stages:
+            self._note_heap(command)
         if command.tool and not self.in_fork:
             with guard("keeping a task's output"), system.excluded_from_usage():
                 self.progress.read_last_of_command()
@@ -212,6 +214,14 @@ class Task(TaskScope):
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())
+
+    def _note_heap(self, command: Command) -> None:
+        with no_fork:
+            from otel_wf.capture.heaps import heap_bytes
+
+        programs = (command.words, *(stage.arguments for stage in list(command.meter.stages.values())))
+        if (heap := heap_bytes(programs, command.environment)) is not None:
+            self.span = self.span.with_attributes({attr.HEAP: max(heap, self.span.integer(attr.HEAP) or 0)})
 
     def _was_cut_off(self, command: Command, error: BaseException | None) -> bool:
         """The job was waiting for it when a signal, such as a scheduler's warning, ended the task."""

@@ -51,6 +51,7 @@ class Worker:
         self.facts: dict[str, Value] = {
             attr.HOST: socket.gethostname(),
             attr.WORKER_CHANNEL: self.channel.name,
+            attr.HOST_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         }
         self.cgroup = own_cgroup(os.environ)
         if assignment.scheduled:

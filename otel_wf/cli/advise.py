@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import click
 
-from otel_wf.analysis.sizing import Fit, Observations, size_range
+from otel_wf.analysis.sizing import LEAST_MEMORY, Observations, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
-from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, rounded_up
+from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, in_words
 from otel_wf.analysis.task_query import fits
 from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json, warn
 from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
 from otel_wf.text import one_line
-from otel_wf.units import format_duration, format_size, parse_size
+from otel_wf.units import format_duration, format_hours, format_size, parse_size
 
 _LARGEST_SCALE = 10**9
 _STEPS_NAMED = 3
@@ -37,6 +37,9 @@ _STEPS_NAMED = 3
     help="Whether a rare large task may be left to a retry with double the memory. By default it may, "
     "except in the formats cwl, wdl and toil.",
 )
+@click.option(
+    "--max-memory", metavar="SIZE", help="What the largest node has. Default: as Slurm or the run shows."
+)
 @json_option
 def command(
     runs: tuple[str, ...],
@@ -45,12 +48,13 @@ def command(
     steps: tuple[str, ...],
     language: str | None,
     retries: bool | None,
+    max_memory: str | None,
     as_json: bool,
 ) -> None:
     """Say what memory, cores, disk and time to request for each step.
 
-    A request is a base plus a slope times the task's input size, chosen to waste least. Runs on inputs of
-    different sizes give the best advice.
+    A request is the step's largest need with a margin, and follows input size where the tasks clearly did.
+    Runs on inputs of different sizes give the best advice.
     """
     if input_size is not None and scale is not None:
         raise UserError("choose one of --input-size and --scale")
@@ -60,20 +64,26 @@ def command(
         raise UserError(f"--scale must be above 0 and at most {_LARGEST_SCALE:,}, like 10")
     size = None if input_size is None else parse_size(input_size)
     seen = Observations(internal=bool(steps))
-    cwl_steps = _read(runs, seen)
+    cwl_steps, engines = _read(runs, seen)
+    bounds = seen.bounds([*engines, *([FORMATS[language].engine] if language else [])])
+    bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds
     wanted = [step for step in seen.steps if not steps or any(fits(step, pattern) for pattern in steps)]
     if steps and not wanted:
         raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
     if retries is None:
         retries = FORMATS[language].retries if language else True
     plans = []
-    for advice in seen.advice(wanted, retries=retries):
-        if scale is not None and advice.largest_input_bytes is not None:
-            plans.append(
-                RequestPlan(advice, math.ceil(scale * advice.largest_input_bytes), cwl_steps.get(advice.step))
-            )
-        else:
-            plans.append(RequestPlan(advice, size, cwl_steps.get(advice.step)))
+    for advice in seen.advice(wanted, bounds, retries=retries):
+        largest = advice.largest_input_bytes
+        chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
+        # A rule that ran on the leader's host had no Snakemake of its own, as it will on a node.
+        ran_alone = not all(task.batch_system for task in seen.steps[advice.step])
+        beside = (
+            LEAST_MEMORY["snakemake"]
+            if language == "snakemake" and "snakemake" in engines and ran_alone
+            else 0
+        )
+        plans.append(RequestPlan(advice, chosen, cwl_steps.get(advice.step), beside))
     if as_json:
         print_json(map(_as_object, plans))
     elif not plans:
@@ -84,7 +94,8 @@ def command(
         _print_readable(plans)
 
 
-def _read(runs: Sequence[str], seen: Observations) -> dict[str, CwlStep]:
+def _read(runs: Sequence[str], seen: Observations) -> tuple[dict[str, CwlStep], set[str]]:
+    engines = set()
     cwl_steps: dict[str, CwlStep] = {}
     workflows: dict[str, str] = {}
     for run in runs or (None,):
@@ -92,6 +103,7 @@ def _read(runs: Sequence[str], seen: Observations) -> dict[str, CwlStep]:
             if (place := str(recording.folder.path.resolve())) in workflows:
                 continue
             workflows[place] = recording.info.workflow
+            engines.add(recording.info.engine)
             for span in recording.task_spans():
                 seen.add(task := TaskRecord.of(span), place)
                 if attr.CWL_TOOL in span.attributes or attr.CWL_STEP in span.attributes:
@@ -99,30 +111,31 @@ def _read(runs: Sequence[str], seen: Observations) -> dict[str, CwlStep]:
                     cwl_steps[task.step] = CwlStep(*uris, span.texts(attr.CWL_INPUTS))
     if len(names := sorted(set(workflows.values()))) > 1:
         warn(f"steps of the same name are pooled across these workflows: {', '.join(names)}")
-    return cwl_steps
+    return cwl_steps, engines
 
 
 def _as_object(plan: RequestPlan) -> dict[str, object]:
     advice, request = plan.advice, plan.request
-    memory, disk, walltime = (fit and fit.line for fit in (advice.memory, advice.disk, advice.walltime))
+    curves = advice.memory, advice.disk, advice.walltime
+    memory, disk, walltime = (c.line_at(plan.input_bytes or 0) if c else (None, None) for c in curves)
     return {
         "step": advice.step,
         "tasks": advice.tasks,
         "smallest_input_bytes": advice.smallest_input_bytes,
         "largest_input_bytes": advice.largest_input_bytes,
-        "memory_base_bytes": memory and memory.base,
-        "memory_per_input_byte": memory and memory.per_input_byte,
+        "memory_base_bytes": memory[0],
+        "memory_per_input_byte": memory[1],
         "memory_figure": advice.memory_figure,
         "cores": advice.cores,
-        "disk_base_bytes": disk and disk.base,
-        "disk_per_input_byte": disk and disk.per_input_byte,
-        "walltime_base_s": walltime and walltime.base,
-        "walltime_per_input_byte": walltime and walltime.per_input_byte,
+        "disk_base_bytes": disk[0],
+        "disk_per_input_byte": disk[1],
+        "walltime_base_s": walltime[0],
+        "walltime_per_input_byte": walltime[1],
         "input_bytes": plan.input_bytes,
         "memory_bytes": request.memory_bytes,
         "disk_bytes": request.disk_bytes,
         "walltime_s": request.walltime_s,
-        "failed_first_tries": advice.failed_first_tries if memory else None,
+        "failed_first_tries": advice.failed_first_tries if advice.memory else None,
         "saved_core_hours": advice.saved_core_hours,
         "saved_gb_hours": advice.saved_gb_hours,
         "notes": plan.notes,
@@ -132,9 +145,7 @@ def _as_object(plan: RequestPlan) -> dict[str, object]:
 def _print_readable(plans: Sequence[RequestPlan]) -> None:
     _print_columns([_request_cells(plan) for plan in plans], left=("STEP",))
     echo()
-    _print_columns(
-        [_basis_cells(plan) for plan in plans], left=("STEP", "INPUTS SEEN", "MEMORY FOR ANY INPUT")
-    )
+    _print_columns([_basis_cells(plan) for plan in plans], left=("STEP", "INPUTS SEEN", "MEMORY FOR THOSE"))
     echo()
     notes: dict[str, list[str]] = defaultdict(list)
     for plan in plans:
@@ -169,23 +180,14 @@ def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
         "STEP": advice.step,
         "TASKS": f"{advice.tasks:,}",
         "INPUTS SEEN": None if advice.largest_input_bytes is None else size_range(advice),
-        "MEMORY FOR ANY INPUT": _formula(advice.memory) if advice.memory else None,
+        "MEMORY FOR THOSE": in_words(advice.memory) if advice.memory else None,
         "CORE-H SAVED": _hours(advice.saved_core_hours),
         "GB-H SAVED": _hours(advice.saved_gb_hours),
     }
 
 
-def _formula(fit: Fit) -> str:
-    slope = fit.line.per_input_byte
-    return format_size(fit.line.base) + (f" + {rounded_up(slope)} x input" if slope else "")
-
-
 def _hours(hours: float | None) -> str | None:
-    if hours is None:
-        return None
-    if abs(hours) < 0.005:
-        return "about 0" if hours else "0"
-    return f"{hours:,.0f}" if abs(hours) >= 99.5 else f"{hours:.2g}"
+    return None if hours is None else format_hours(hours)
 
 
 def _print_columns(rows: Sequence[dict[str, str | None]], left: Sequence[str]) -> None:

@@ -27,6 +27,7 @@ COMMANDS = {
     "pack": "pack",
     "debug-job": "debug_job",
     "advise": "advise",
+    "backtest": "backtest",
     "send": "send",
     "import": "import_trace",
     "exec": "exec_task",

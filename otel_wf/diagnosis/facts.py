@@ -34,6 +34,8 @@ class Facts(FromAttributes):
     peak_rss_bytes: int | None = attribute(attr.RSS_PEAK)
     oom_kills: int | None = attribute(attr.OOM_KILLS)
     requested_memory_bytes: int | None = attribute(attr.REQUEST_MEMORY)
+    reserved_memory_bytes: int | None = attribute(attr.RESERVED_MEMORY)
+    outgrown: bool | None = attribute(attr.OUTGROWN)
     requested_cores: float | None = attribute(attr.REQUEST_CORES)
     requested_walltime_s: float | None = attribute(attr.REQUEST_WALLTIME)
     requested_accelerators: str | None = attribute(attr.REQUEST_ACCELERATORS)

@@ -29,6 +29,7 @@ class Failure:
     replays: bool = False  # The incident holds a command.
     reason: str | None = None  # Finer than the cause, where the evidence gives one.
     hidden: bool = False  # A stage died, and its command passed all the same.
+    next_memory_bytes: int | None = None  # What the advice says to ask for.
 
     @property
     def is_crash(self) -> bool:
@@ -86,6 +87,7 @@ class Failure:
             attr.SIGNAL: self.signal,
             attr.SECONDARY: self.secondary or None,
             attr.REASON: self.reason,
+            attr.NEXT_MEMORY: self.next_memory_bytes,
         }
 
     @staticmethod
@@ -105,6 +107,7 @@ class Failure:
             get(attr.INCIDENT_REPLAY, "").startswith("otel-wf replay"),
             get(attr.REASON),
             get(attr.HIDDEN, False),
+            get(attr.NEXT_MEMORY),
         )
 
 

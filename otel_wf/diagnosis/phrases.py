@@ -22,6 +22,7 @@ class Diagnosis(NamedTuple):
     advice: str
     secondary: bool = False  # It failed only because something else did.
     reason: str | None = None
+    next_memory_bytes: int | None = None
 
 
 CauseRule = Callable[[Facts], Diagnosis | None]
@@ -77,12 +78,16 @@ def memory_evidence(facts: Facts) -> str | None:
     return f"Highest memory reading: {format_size(facts.peak_rss_bytes)}{asked}."
 
 
-def memory_advice(facts: Facts) -> str:
-    """It died before its peak, so the need is unknown. Doubling finds it in few tries."""
+def out_of_memory(facts: Facts, evidence: Sequence[str | None], more: str = "") -> Diagnosis:
     seen_bytes = max(facts.peak_rss_bytes or 0, facts.requested_memory_bytes or 0)
     if not seen_bytes:
-        return "Ask for more memory."
+        return Diagnosis(causes.OUT_OF_MEMORY, evidence, "Ask for more memory." + more)
+    request = after_a_kill(seen_bytes)
+    advice = f"Ask for {format_size(request)}; it died before reaching its peak.{more}"
+    return Diagnosis(causes.OUT_OF_MEMORY, evidence, advice, next_memory_bytes=request)
+
+
+def after_a_kill(seen_bytes: float) -> int:
+    """It died before its peak, so the need is unknown. Doubling finds it in few tries."""
     unit = GIB if seen_bytes >= GIB else 64 * MIB
-    return (
-        f"Ask for {format_size(math.ceil(2 * seen_bytes / unit) * unit)}; it died before reaching its peak."
-    )
+    return math.ceil(2 * seen_bytes / unit) * unit

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failed_stage import GREPS
-from otel_wf.diagnosis.phrases import memory_advice
+from otel_wf.diagnosis.phrases import out_of_memory
 from otel_wf.diagnosis.stderr import own_lines
 from otel_wf.units import MIB, format_size, parse_size
 
@@ -47,7 +47,7 @@ def _raise_the_heap(facts: Facts) -> str:
 def _allow_the_allocation(facts: Facts) -> str:
     if limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", " ".join(facts.arguments)):
         return f"Raise or remove `{limit[0]}`, under which it ran."
-    return f"{memory_advice(facts)} If it asked for an absurd size, suspect its input instead."
+    return f"{out_of_memory(facts, ()).advice} If it asked for an absurd size, suspect its input instead."
 
 
 _REASONS = (

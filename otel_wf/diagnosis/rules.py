@@ -11,8 +11,8 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import (
     CauseRule,
     Diagnosis,
-    memory_advice,
     memory_evidence,
+    out_of_memory,
     out_of_time,
     quoted,
     quotes,
@@ -34,6 +34,7 @@ _BROKEN_PIPE = (
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
 _UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
 _REMAKE = "Do not trust this task's outputs. Begin its script with `set -eo pipefail`, and make them again."
+_MADE_GOOD = "None is needed: otel-wf had reserved less than it declared, and has submitted it again."
 _HAVE_REASONS = (
     *(causes.EXIT_STATUS, causes.EXCEPTION, causes.OUT_OF_MEMORY, causes.COMMAND_NOT_FOUND),
     *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
@@ -44,13 +45,16 @@ _TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy ser
 
 
 def diagnose(facts: Facts) -> Failure:
-    facts = with_culprit(facts)
+    facts = _with_limit(with_culprit(facts))
     failure = _failure(facts, next(filter(None, (rule(facts) for rule in _RULES))))
     is_open = failure.cause in _HAVE_REASONS and not any(rule(facts) for rule in _LEADER_RULES)
     if is_open and (found := reason_for(facts)):
+        advice = failure.advice
         meaning = ["That is how grep says that no line matched."] if found[0] == NO_MATCH else []
         evidence = (*failure.evidence[:1], *meaning, *failure.evidence[1:])
         failure = replace(failure, reason=found[0], advice=found[1], evidence=evidence)
+        if not found[1].startswith(advice):
+            failure = replace(failure, next_memory_bytes=None)
     if facts.hidden:
         return replace(failure, hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
     return failure
@@ -58,16 +62,20 @@ def diagnose(facts: Facts) -> Failure:
 
 def reconsidered(failure: Failure, facts: Facts) -> Failure:
     """A failure that a worker saw, in the light of how its job ended. Nothing later changes a crash."""
-    facts = replace(facts, own_cause=failure.cause)
+    facts = _with_limit(replace(facts, own_cause=failure.cause))
     found = None if failure.is_crash else next(filter(None, (rule(facts) for rule in _LEADER_RULES)), None)
     return failure if found is None else _failure(facts, found)
+
+
+def _with_limit(facts: Facts) -> Facts:
+    return replace(facts, requested_memory_bytes=facts.reserved_memory_bytes or facts.requested_memory_bytes)
 
 
 def _failure(facts: Facts, found: Diagnosis) -> Failure:
     return Failure(
         found.cause,
         tuple(filter(None, found.evidence)),
-        found.advice,
+        _MADE_GOOD if facts.outgrown else found.advice,
         facts.program,
         tuple(facts.candidates),
         facts.signal,
@@ -75,6 +83,7 @@ def _failure(facts: Facts, found: Diagnosis) -> Failure:
         facts.exception_type,
         found.secondary,
         reason=found.reason,
+        next_memory_bytes=found.next_memory_bytes,
     )
 
 
@@ -181,7 +190,7 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
             sign = "It was killed with its memory at or above the request."
     if sign is None:
         return None
-    return Diagnosis(causes.OUT_OF_MEMORY, [_died(facts), sign, memory_evidence(facts)], memory_advice(facts))
+    return out_of_memory(facts, [_died(facts), sign, memory_evidence(facts)])
 
 
 def _crash(facts: Facts) -> Diagnosis | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_advice, memory_evidence, out_of_time
+from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_evidence, out_of_memory, out_of_time
 from otel_wf.text import one_line
 from otel_wf.units import format_duration, format_size
 
@@ -115,10 +115,9 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
         return None
     highest = replace(facts, peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
     evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]
-    advice = memory_advice(highest)
-    if facts.job_exit_reason == "MEMLIMIT":  # Toil doubles only for this reason.
-        advice += " With --doubleMem, Toil doubles the request on a retry."
-    return Diagnosis(causes.OUT_OF_MEMORY, [*evidence, _verdict(facts)], advice)
+    doubles = facts.job_exit_reason == "MEMLIMIT"  # Toil does so only for this reason.
+    more = " With --doubleMem, Toil doubles the request on a retry." if doubles else ""
+    return out_of_memory(highest, [*evidence, _verdict(facts)], more)
 
 
 def _time_limit(facts: Facts) -> Diagnosis | None:

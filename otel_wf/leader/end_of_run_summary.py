@@ -41,6 +41,8 @@ def end_of_run_summary(session: Session) -> str:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
     if session.requeued_jobs:
         lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
+    if session.sizing is not None:
+        lines.append(session.sizing.summary())
     if session.delivery is not None and session.delivery.is_behind():
         lines.append(f"not everything was sent; send the rest with: otel-wf send {run}")
     lines += [f"next: otel-wf {command} {run}" for command in (["why"] if groups else []) + ["report"]]

@@ -114,7 +114,8 @@ class Fold:
             finals = (span for each in executions for span in each.journal.finals.values())
             if (job.span_id, has_ended) in self._foreseen or not executions:
                 continue
-            if has_ended or any(span.failed and span.type == kinds.TASK for span in finals):
+            is_its_own = attr.RESERVED_MEMORY not in job.attributes  # Otherwise we may yet make it good.
+            if has_ended or (is_its_own and any(span.failed and span.type == kinds.TASK for span in finals)):
                 self._foreseen.add((job.span_id, has_ended))
                 for span in resolve_job(job, executions, running=not has_ended).spans:
                     is_sure = has_ended or not (

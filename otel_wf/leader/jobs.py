@@ -60,6 +60,7 @@ class Jobs:
             trace_id=job.trace_id,
             span_id=job.span_id,
             attempt=job.integer(attr.JOB_ATTEMPT) or 1,
+            reserved_bytes=job.integer(attr.RESERVED_MEMORY),
             scheduled=job.span_id in self._fold.on_other_host,
         )
 

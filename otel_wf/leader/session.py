@@ -46,6 +46,7 @@ from otel_wf.threads import Thread
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery
+    from otel_wf.leader.auto_sizing import AutoSizing
     from otel_wf.notifications.notifier import Notifier
 
 _DIGEST_EVERY_S = 60.0
@@ -88,6 +89,16 @@ class Session:
         self._runner_failed = False  # After the engine had done well.
         self._strays_budget = CpuBudget(share=0.01, allowance_s=1.0)
         self._digest = StepDigest.saved(self.folder)
+        self.sizing: AutoSizing | None = None
+        if settings.sizes_jobs and engine != "toil":
+            warn_once(
+                "sizing", "OTEL_WF_SIZING=auto is for Toil's jobs. `otel-wf advise` has requests to paste."
+            )
+        elif settings.sizes_jobs:
+            with guard("learning from earlier runs"):
+                from otel_wf.leader import auto_sizing
+
+                self.sizing = auto_sizing.AutoSizing(self.folder)
         self._notifier: Notifier | None = None
         if settings.notify and self.info.parent is None:
             from otel_wf.notifications import notifier
@@ -196,6 +207,7 @@ class Session:
     def _ended_run(self) -> Span:
         error, result = self._error, "success"
         facts: dict[str, Value | None] = {attr.OWN_ERRORS: self._own_errors() or None}
+        facts[attr.SIZING_SAVED] = self.sizing.saved_byte_s if self.sizing else None
         if isinstance(error, KeyboardInterrupt) or (_is_interruption(error) and not self._runner_failed):
             result, facts[attr.CAUSE] = "cancellation", causes.CANCELLED
         elif error is not None:
@@ -268,9 +280,12 @@ class Session:
         self.jobs.count_recorded(span)
         self.hidden_crashes += span.flag(attr.HIDDEN)
         if span.type == kinds.JOB:
-            self.failed_jobs += span.failed
+            self.failed_jobs += span.failed and not span.flag(attr.OUTGROWN)
             self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))
             self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
+        if self.sizing is not None:
+            with guard("learning from a task"):
+                self.sizing.add(span)
         if self._notifier is not None and span.start_ns >= self.run.start_ns:  # Not an orphan's end.
             self._notifier.add(span)
         if self.delivery is not None:

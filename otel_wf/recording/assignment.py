@@ -20,6 +20,7 @@ class Assignment(NamedTuple):
     scheduled: bool  # False on the leader's own host, where the scheduler's variables are the leader's.
     export: tuple[str, int, int]  # The fields of a SavePolicy.
     stall_after_s: float = DEFAULT_STALL_AFTER_S
+    reserved_bytes: int | None = None  # Where that is less than the job declared.
 
     def new_journal_name(self) -> str:
         """A requeued job runs the same command again, perhaps on another host."""

@@ -81,9 +81,9 @@ class Recording:
         routine = 0
         for path in stored.span_files(self.folder):
             if stored.is_routine(path):
-                routine += frames.tally(path, self._note_damage).total
+                routine += frames.tally(path, self.note_damage).total
             else:
-                found.update(stored.succeeded_task_ids(path, self._note_damage))
+                found.update(stored.succeeded_task_ids(path, self.note_damage))
         for span in (*self._corrections.values(), *self._unrecorded.values()):
             has_succeeded = span.type == kinds.TASK and span.end_ns is not None and not span.failed
             (found.add if has_succeeded else found.discard)(span.span_id)
@@ -91,14 +91,14 @@ class Recording:
 
     def curves(self, task_ids: Collection[str] | None = None) -> dict[str, list[CurvePoint]]:
         found = {key: thinned(curve) for state in self.journals for key, curve in state.curves.items()}
-        found.update(stored.curves(self.folder, task_ids, self._note_damage))
+        found.update(stored.curves(self.folder, task_ids, self.note_damage))
         return {key: curve for key, curve in found.items() if task_ids is None or key in task_ids}
 
     def outputs(self, task_ids: Collection[str]) -> dict[str, Output]:
         found = {key: each for state in self.journals for key, each in state.outputs().items()}
         unfinished = {span.span_id for span in self.open_spans()}
         for path in self.folder.records(stored.OUTPUTS) if set(task_ids) - unfinished else ():
-            found.update((each.task_id, each) for each in read_outputs(path, task_ids, self._note_damage))
+            found.update((each.task_id, each) for each in read_outputs(path, task_ids, self.note_damage))
         return {key: each for key, each in found.items() if key in task_ids}
 
     def state(self) -> RunState:
@@ -148,7 +148,7 @@ class Recording:
     def _corrections(self) -> dict[str, Span]:
         paths = self.folder.records(stored.CORRECTIONS)
         written = (
-            span for path in paths for span in stored.spans_in(path, Selection(), 0, self._note_damage)
+            span for path in paths for span in stored.spans_in(path, Selection(), 0, self.note_damage)
         )
         unwritten = (span for each in self.resolutions for span in each.corrections)
         return {span.span_id: span for span in (*unwritten, *written)}
@@ -159,7 +159,7 @@ class Recording:
         for path in stored.span_files(self.folder, wanted):
             # Writers that race may both record a span, but then never both in a routine file.
             remember = not stored.is_routine(path)
-            for span in stored.spans_in(path, wanted, 0, self._note_damage) if routine or remember else ():
+            for span in stored.spans_in(path, wanted, 0, self.note_damage) if routine or remember else ():
                 if span.span_id not in seen:
                     unrecorded.pop(span.span_id, None)  # It has been folded meanwhile.
                     if remember:
@@ -174,5 +174,5 @@ class Recording:
             found = stored.outermost_tasks(path) if stored.is_routine(path) else stored.spans_in(path, _TASKS)
             yield from (self._corrections.get(span.span_id, span) for span in found)
 
-    def _note_damage(self, path: Path, offset: int) -> None:
+    def note_damage(self, path: Path, offset: int) -> None:
         self._damaged.setdefault(path, set()).add(offset)

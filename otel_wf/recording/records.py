@@ -16,7 +16,7 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.units import NS_PER_S
 
-_request = lru_cache(maxsize=4096)(Request)  # A step's tasks mostly ask for the same.
+_request = lru_cache(maxsize=1024)(Request)  # A step's tasks mostly ask for the same.
 _REQUESTED = [field.metadata["name"] for field in fields(Request)]
 Cell = str | int | float | bool | None
 
@@ -55,6 +55,12 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
     reason: str | None = None
     row_number: int = 0  # In the table that it was imported from.
     quiet_s: float | None = None  # For how long it had done nothing, if it is running or has failed.
+    reserved_bytes: int | None = None  # Where automatic sizing reserved less than was declared.
+    outgrown: bool = False
+    next_memory_bytes: int | None = None
+    worker_peak_bytes: int | None = None
+    heap_bytes: int | None = None
+    host_memory_bytes: int | None = None
 
     @property
     def order(self) -> int:
@@ -122,6 +128,12 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
             failure.reason if failure else None,
             get(attr.TASK_ROW, 0),
             get(attr.QUIET),
+            get(attr.RESERVED_MEMORY),
+            get(attr.OUTGROWN, False),
+            get(attr.NEXT_MEMORY),
+            get(attr.WORKER_PEAK),
+            get(attr.HEAP),
+            get(attr.HOST_MEMORY),
         )
 
 
@@ -160,4 +172,5 @@ COLUMNS: dict[str, Callable[[TaskRecord], Cell]] = {
     "usage_note": attrgetter("usage.note"),
     "start_time": lambda task: None if task.start_ns is None else task.start_ns / NS_PER_S,
     **{name: attrgetter(name) for name in _LAST_COLUMNS},
+    "reserved_memory_bytes": attrgetter("reserved_bytes"),
 }

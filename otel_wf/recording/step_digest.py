@@ -10,6 +10,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import stored
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.frames import Damaged
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
 from otel_wf.units import NS_PER_S
@@ -78,11 +79,11 @@ class StepDigest(msgspec.Struct, array_like=True):
             whole.add(span)
         return whole
 
-    def catch_up(self, folder: RunFolder) -> bool:
+    def catch_up(self, folder: RunFolder, damaged: Damaged = stored.ignore_damage) -> bool:
         """Count the routine spans that are new. Returns whether there were any."""
         before = dict(self.offsets)
         for path in filter(stored.is_routine, stored.span_files(folder)):
-            for _, end, span in stored.read_spans(path, _TASKS, self.offsets.get(path.name, 0)):
+            for _, end, span in stored.read_spans(path, _TASKS, self.offsets.get(path.name, 0), damaged):
                 self.offsets[path.name] = end
                 if span is not None:
                     self.add(span)

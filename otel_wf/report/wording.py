@@ -6,8 +6,7 @@ from typing import Any
 
 from otel_wf.analysis.orphans import orphan_lines
 from otel_wf.analysis.sizing import size_range
-from otel_wf.analysis.sizing_fit import Line
-from otel_wf.analysis.snippets.plan import rounded_up
+from otel_wf.analysis.snippets.plan import in_words
 from otel_wf.analysis.summary import S_PER_HOUR
 from otel_wf.text import counted, one_line
 from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_size
@@ -32,12 +31,6 @@ def cpu_time(seconds: float | None) -> str:
     """Clusters count CPU time in hours, never in days."""
     is_long = seconds is not None and seconds >= 10 * S_PER_HOUR
     return f"{amount((seconds or 0) / S_PER_HOUR)} h" if is_long else format_duration(seconds)
-
-
-def formula(line: Line) -> str:
-    if not line.per_input_byte:
-        return f"{format_size(line.base)} for any"
-    return f"{format_size(line.base)} + {rounded_up(line.per_input_byte)} \N{MULTIPLICATION SIGN} input"
 
 
 def cores(value: float | None) -> str:
@@ -67,7 +60,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "hours_in": hours_in,
     "cpu_time": cpu_time,
-    "formula": formula,
+    "in_words": in_words,
     "size_range": size_range,
     "duration": format_duration,
     "line": one_line,

@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.scheduler_queries.commands import ask
-from otel_wf.units import parse_duration, parse_size
+from otel_wf.units import MIB, parse_duration, parse_size
 
 _FINAL_STATES = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),
@@ -101,6 +101,11 @@ class Slurm:
             if status := merged(found.get(job_id), accounted.get(job_id)):
                 found[job_id] = status
         return found
+
+
+def largest_node_bytes() -> int | None:
+    sizes = (ask(["sinfo", "--noheader", "--Node", "--format=%m"], timeout_s=5).output or "").split()
+    return max(filter(None, map(_number, sizes)), default=0) * MIB or None
 
 
 def explained(pending_reason: str) -> str:

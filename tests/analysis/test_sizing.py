@@ -1,7 +1,7 @@
 import pytest
 from msgspec import structs
 
-from otel_wf.analysis.sizing import advise
+from otel_wf.analysis.sizing import Bounds, Observations
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import task_span
@@ -20,6 +20,13 @@ def killed(peak=G, asked=2 * G, cause="out_of_memory", **facts):
     return task(peak, asked=asked, status="failed", cause=cause, **facts)
 
 
+def advise(tasks, internal=False, bounds=Bounds(), **options):  # noqa: B008
+    seen = Observations(internal=internal)
+    for each in tasks:
+        seen.add(each)
+    return seen.advice(seen.steps, bounds, **options)
+
+
 def only(tasks, **options):
     (advice,) = advise(tasks, **options)
     return advice
@@ -28,12 +35,12 @@ def only(tasks, **options):
 def test_savings_are_what_was_asked_for_less_what_is_advised():
     advice = only([task()] * 20)
     assert (advice.cores, advice.saved_core_hours) == (1, 60)
-    assert advice.saved_gb_hours == pytest.approx(20 * (8 - advice.memory.line.base / G))
+    assert advice.saved_gb_hours == pytest.approx(20 * (8 - advice.memory.at(0) / G))
 
 
 def test_savings_count_the_attempts_that_would_fail():
     advice = only([*[task()] * 50, task(3 * G)])
-    request = advice.memory.line.base / G
+    request = advice.memory.at(0) / G
     assert (advice.failed_first_tries, advice.retries) == (1, 2)
     assert advice.saved_gb_hours == pytest.approx(51 * 8 - 50 * request - (1 + 2 + 4) * request)
     assert any("1 of 51 tasks would run out of memory" in note for note in advice.notes)
@@ -49,19 +56,19 @@ def test_what_was_not_measured_gets_no_number():
 @pytest.mark.parametrize("dead", [killed(), killed(None), killed(1.95 * G, cause="killed")])
 def test_a_task_that_ran_out_of_memory_needs_more_than_it_had(dead):
     advice = only([*[task()] * 50, dead])
-    assert advice.memory.line.base == pytest.approx(4 * G)
+    assert advice.memory.at(0) == 4 * 2**30
     assert any("lower bound" in note for note in advice.notes)
 
 
 def test_a_retry_that_finished_says_what_the_killed_attempt_needed():
     advice = only([killed(job_id="j"), task(2.2 * G, job_id="j", attempt=2)])
     assert advice.tasks == 1
-    assert 2.2 * G < advice.memory.line.base < 3 * G
+    assert 2.2 * G < advice.memory.at(0) < 3 * G
 
 
 def test_tasks_that_failed_early_do_not_pull_the_request_down():
     early = [killed(G // 100, cause="crash", name=f"align.{n}") for n in range(200)]
-    assert only([*early, *[task()] * 10]).memory.line == only([task()] * 10).memory.line
+    assert only([*early, *[task()] * 10]).memory == only([task()] * 10).memory
 
 
 @pytest.mark.parametrize(
@@ -76,7 +83,7 @@ def test_memory_is_sized_from_the_figure_that_is_enforced(system, cgroup, figure
     usage = {"peak_rss_bytes": 3 * G, "cgroup_peak_bytes": cgroup}
     advice = only([task(usage=usage, batch_system=system)] * 20)
     assert advice.memory_figure == figure
-    assert need < advice.memory.line.base < 1.15 * need
+    assert need < advice.memory.at(0) < 1.15 * need
 
 
 @pytest.mark.parametrize(
@@ -89,7 +96,7 @@ def test_cores_follow_use(used, asked, advised):
 def test_doubts_are_said_plainly():
     advice = only([task(usage={"input_bytes": size * G}) for size in (2, 3, 4)])
     assert "Too few tasks to be sure: only 3." in advice.notes
-    assert advice.doubts(6 * G) == ()
+    assert not list(advice.doubts(4.2 * G))
     (doubt,) = advice.doubts(40 * G)
     assert "far outside" in doubt and "Not scaled" in doubt
 
@@ -102,5 +109,38 @@ def test_the_runners_own_jobs_and_queued_ones_get_no_advice():
 
 def test_a_local_pilot_warns_of_what_a_polling_scheduler_would_count():
     advice = only([task(usage={"peak_rss_bytes": 2 * G}, batch_system="single_machine")] * 20)
-    assert advice.memory.line.base < 1.15 * G
+    assert advice.memory.at(0) < 1.15 * G
     assert any("polls would count up to 1.9 GiB" in note for note in advice.notes)
+
+
+def test_a_hang_or_a_runaway_does_not_set_the_time():
+    usual = [task()] * 5
+    hung = killed(cause="time_limit", reason="hang", duration_s=4 * HOUR, name="hung")
+    abandoned = killed(cause="cancelled", duration_s=9 * HOUR, quiet_s=8.5 * HOUR, name="abandoned")
+    spinning = killed(cause="time_limit", duration_s=48 * HOUR, name="spinning")
+    assert only([*usual, hung, abandoned, spinning]).request().walltime_s < 2 * HOUR
+    assert (
+        only([*usual, killed(cause="time_limit", duration_s=2 * HOUR, name="slow")]).request().walltime_s
+        > 4 * HOUR
+    )
+
+
+def test_a_full_heap_or_gpu_does_not_double_the_request():
+    assert only([task(), killed(reason="heap_limit", name="other")]).memory.at(0) < 1.2 * G
+
+
+def test_a_jvm_keeps_room_for_its_heap():
+    assert 6 * G < only([task(heap_bytes=6 * G)] * 20).memory.at(0) <= 8 * G
+    assert 4 * G < only([task(heap_bytes=0)] * 20).memory.at(0) < 5 * G
+
+
+def test_the_workers_own_peak_and_the_engines_floor_count():
+    assert only([task(worker_peak_bytes=2 * G)]).memory.at(0) > 2 * G
+    assert only([task(2 * 10**6)]).memory.at(0) == 64 * 2**20
+
+
+def test_a_projection_stops_at_the_largest_node_and_disk_grows_with_the_input():
+    tasks = [task(n * G, usage={"input_bytes": n * 10**6, "peak_disk_bytes": 0}) for n in range(1, 9)]
+    advice = only(tasks, bounds=Bounds(most_bytes=64 * G))
+    assert advice.request(30 * G).memory_bytes == 64 * G and advice.request(30 * G).disk_bytes > 29 * G
+    assert "no node has over" in " ".join(advice.doubts(30 * G))

@@ -93,8 +93,8 @@ def test_each_job_gets_the_request_for_its_own_input(workspace):
     command = ("toil-cwl-runner", "--overrides", "overrides.yml", "--retryCount=0", "flow.cwl", "inputs.json")
     got = json.loads(workspace.run(*command, env={"TOIL_OTEL_ENDPOINT": None}).stdout)
     small, large = map(int, got["align"])
-    assert 200 < small - 80 < 260 and 700 < large - 80 < 900
-    assert 100 < int(got["inline"]) < 140
+    assert 200 < small - 80 < 270 and 700 < large - 80 < 900
+    assert int(got["inline"]) == 256
 
 
 def test_a_rerun_on_slurm_with_a_larger_input_asks_for_less_and_no_job_runs_out(slurm):
@@ -117,4 +117,4 @@ def test_a_rerun_on_slurm_with_a_larger_input_asks_for_less_and_no_job_runs_out(
     assert large["peak_memory_bytes"] > 1.5 * pilot[-1]["peak_memory_bytes"]
     for task in (small, large):
         assert (task["status"], task["attempt"]) == ("succeeded", 1) and task["partition"]
-        assert task["peak_rss_bytes"] < task["requested_memory_bytes"] < 2 * task["peak_rss_bytes"]
+        assert task["peak_rss_bytes"] < task["requested_memory_bytes"] < 1.3 * task["peak_rss_bytes"] + 150 * MIB

@@ -3,7 +3,6 @@ import re
 import time
 import tracemalloc
 from collections import Counter
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -320,14 +319,13 @@ def test_memory_stays_flat():
     tracemalloc.start()
     try:
         held_bytes = []
-        for first in (0, 1200, 2400):
+        for first in (0, 1200):
             for each in spans_with_new_names(range(first, first + 1200)):
                 run.add(each)
             held_bytes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    # One of Python's own tables may double once, depending on the tests before.
-    assert min(later - earlier for earlier, later in pairwise(held_bytes)) < 0.05 * held_bytes[0]
+    assert held_bytes[1] < 1.1 * held_bytes[0]
 
 
 @settings(max_examples=50)

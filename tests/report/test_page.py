@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from otel_wf.analysis.sizing import advise
+from otel_wf.analysis.sizing import Bounds, Observations
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.report.html import write_report
@@ -122,15 +122,18 @@ def test_spreads_are_drawn_raw_and_as_a_share_of_the_request(page, run):
 
 
 def test_the_advice_is_that_of_advise_with_its_line_drawn(page, run):
-    advice = {step.step: step for step in advise(run.recording().tasks())}
+    seen = Observations()
+    for task in run.recording().tasks():
+        seen.add(task)
+    advice = {step.step: step for step in seen.advice(seen.steps, Bounds())}
     rows = [row for row in rows_of(page, "#advice-table tbody") if row[0]]
     assert {row[0]: row[2] for row in rows} == {
         name: format_size(step.request().memory_bytes) for name, step in advice.items()
     }
     page.click("#advice-table a:text-is('align')")
     traces = traces_of(page, "#sizing-chart")
-    line, fit = traces["advised request"], advice["align"].memory.line
-    assert fit.per_input_byte > 0
+    line, fit = traces["advised request"], advice["align"].memory
+    assert not fit.is_level
     assert line["y"] == pytest.approx([fit.at(x * GIB) / GIB for x in line["x"]])
     inputs = sorted(a.usage.input_bytes / GIB for a in succeeded(run, "align"))
     assert sorted(traces["succeeded"]["x"]) == pytest.approx(inputs)

@@ -3,10 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
-from otel_wf.analysis.sizing import Fit
-from otel_wf.analysis.sizing_fit import Line
+from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.snippets.plan import RequestPlan, comment, formula, whole
 from otel_wf.units import MIB
 
@@ -14,8 +14,7 @@ from otel_wf.units import MIB
 # version 20 that is about 40 MiB.
 _NODE_BYTES = 80 * MIB
 # Counts the files of a job, with secondary files and listings. A runner may not know every size, or the
-# defaults, when it asks; the input is then taken to be no smaller than the largest seen, and otherwise
-# no smaller than the smallest.
+# defaults, when it asks; the input is then taken to be no smaller than the largest seen.
 _EXPRESSION = """\
 ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in inputs; }});
   (function add(value) {{
@@ -24,7 +23,7 @@ ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in input
     if (value.class === "Directory") known = known && "listing" in value;
     Object.keys(value).forEach(function (key) {{ add(value[key]); }});
   }})(inputs);
-  var mib = Math.max(bytes, known ? {smallest} : {largest}) / 1048576;
+  var mib = Math.max(bytes, known ? 0 : {largest}) / 1048576, min = Math.min, max = Math.max;
   return Math.ceil({formula}); }}"""
 
 
@@ -48,12 +47,10 @@ def _target(plan: RequestPlan) -> str:
 
 def _overrides(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
     """An override replaces the whole requirement, so what was not measured stays as it was asked for."""
-    memory = _covering([_line(plan, plan.advice.memory, plan.advice.asked.memory_bytes) for plan in plans])
-    disk = _covering(
-        [_line(plan, plan.advice.disk, plan.advice.asked.disk_bytes, fixed=True) for plan in plans]
-    )
+    memory = [c for p in plans if (c := _curve(p, p.advice.memory, p.advice.asked.memory_bytes))]
+    disk = [c for p in plans if (c := _curve(p, p.advice.disk, p.advice.asked.disk_bytes, at_least=1))]
     cores = max(plan.advice.cores or plan.advice.asked.cores or 0 for plan in plans)
-    follows_input = bool(memory and memory.per_input_byte)
+    follows_input = not all(curve.is_level for curve in (*memory, *disk))
     for plan in plans:
         yield from plan.comments("  #", fixed=not follows_input)
     if len(plans) > 1:
@@ -66,38 +63,40 @@ def _overrides(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
     if cores:
         yield f"        coresMin: {whole(cores)}"
     if disk:
-        yield from (f"        {name}Min: {whole(disk.base / 2, MIB)}" for name in ("tmpdir", "outdir"))
+        yield "        tmpdirMin: 1"
+        yield from _amount("outdirMin", disk, plans)
     if memory and follows_input:
-        yield f"        # {_NODE_BYTES // MIB} MiB of this is for the Node.js that works it out."
-        yield "        ramMin: |-"
-        yield from (f"          {line}" for line in _expression(memory, plans).split("\n"))
+        yield f"        # {_NODE_BYTES // MIB} MiB of this is for the Node.js that works these out."
+    if memory:
+        yield from _amount(
+            "ramMin", [each.times(1, _NODE_BYTES if follows_input else 0) for each in memory], plans
+        )
+    if follows_input:
         yield from _javascript(target, plans)
-    elif memory:
-        yield f"        ramMin: {whole(memory.base, MIB)}"
 
 
-def _line(plan: RequestPlan, fit: Fit | None, asked: int | None, *, fixed: bool = False) -> Line | None:
-    if fit is None:
-        return Line(asked) if asked else None
-    if fixed or plan.cwl is None:
-        return Line(fit.line.at(plan.input_bytes or 0))
-    return plan.line(fit)
+def _curve(plan: RequestPlan, fitted: Curve | None, asked: int | None, at_least: float = 0) -> Curve | None:
+    """``at_least`` is the slope past the largest input of what was not measured."""
+    largest = plan.advice.largest_input_bytes
+    if fitted is None and asked:
+        fitted = replace(Curve(((largest or 0, asked),)), beyond=at_least if largest else 0)
+    if fitted is not None and not (plan.cwl and plan.cwl.file_inputs):
+        return Curve.level(fitted.at(plan.input_bytes or 0))
+    return fitted and plan.curve(fitted)
 
 
-def _covering(lines: Sequence[Line | None]) -> Line | None:
-    found = [line for line in lines if line]
-    return (
-        Line(max(line.base for line in found), max(line.per_input_byte for line in found)) if found else None
-    )
-
-
-def _expression(memory: Line, plans: Sequence[RequestPlan]) -> str:
-    return _EXPRESSION.format(
-        names=json.dumps(sorted({name for plan in plans if plan.cwl for name in plan.cwl.file_inputs})),
-        smallest=min(plan.advice.smallest_input_bytes or 0 for plan in plans),
+def _amount(name: str, curves: Sequence[Curve], plans: Sequence[RequestPlan]) -> Iterator[str]:
+    if all(curve.is_level for curve in curves):
+        yield f"        {name}: {whole(max(curve.at(0) for curve in curves), MIB)}"
+        return
+    formulas = [formula(curve, MIB, "mib") for curve in curves]
+    expression = _EXPRESSION.format(
+        names=json.dumps(sorted({each for plan in plans if plan.cwl for each in plan.cwl.file_inputs})),
         largest=max(plan.input_bytes or 0 for plan in plans),
-        formula=formula(Line(memory.base + _NODE_BYTES, memory.per_input_byte), MIB, "mib"),
+        formula=f"max({', '.join(formulas)})" if formulas[1:] else formulas[0],
     )
+    yield f"        {name}: |-"
+    yield from (f"          {line}" for line in expression.split("\n"))
 
 
 def _javascript(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_wf.analysis.sizing import Fit
+from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.snippets.cwl import cwl
 from otel_wf.analysis.snippets.plan import RequestPlan, formula, whole
 from otel_wf.units import GIB, MIB
@@ -79,23 +79,27 @@ def snakemake(plans: Sequence[RequestPlan]) -> Iterator[str]:
         if advice.memory:
             yield f"    retries: {advice.retries + _SPARE_RETRIES}"
         resources = [
-            f"        {name}=lambda wildcards, input, attempt: {_amount(plan, fit, unit)}{on_retry},"
-            for name, fit, unit, on_retry in (
-                ("mem_mb", advice.memory, 10**6, " * 2 ** (attempt - 1)"),
+            f"        {name}=lambda wildcards, input, attempt: {_amount(plan.curve(curve), unit)}{on_retry},"
+            for name, curve, unit, on_retry in (
+                (
+                    "mem_mb",
+                    advice.memory and advice.memory.times(1, plan.beside_bytes),
+                    10**6,
+                    " * 2 ** (attempt - 1)",
+                ),
                 ("disk_mb", advice.disk, 10**6, ""),
                 ("runtime", advice.walltime, 60, " * attempt"),
             )
-            if fit
+            if curve
         ]
         if resources:
             yield from ("    resources:", *resources)
 
 
-def _amount(plan: RequestPlan, fit: Fit, unit: int) -> str:
-    line = plan.line(fit)
-    if not line.per_input_byte:
-        return str(whole(line.base, unit))
-    return f"int(1 + {formula(line, unit, 'input.size_mb')})"  # Which is in MiB.
+def _amount(curve: Curve, unit: int) -> str:
+    if curve.is_level:
+        return str(whole(curve.at(0), unit))
+    return f"int(1 + {formula(curve, unit, 'input.size_mb')})"  # Which is in MiB.
 
 
 class Format(NamedTuple):
@@ -103,12 +107,13 @@ class Format(NamedTuple):
     # Whether the snippet itself retries with double. Toil does so only with --doubleMem, and only when the
     # scheduler names memory as the cause.
     retries: bool
+    engine: str
 
 
 FORMATS = {
-    "cwl": Format(cwl, retries=False),
-    "wdl": Format(wdl, retries=False),
-    "toil": Format(toil, retries=False),
-    "nextflow": Format(nextflow, retries=True),
-    "snakemake": Format(snakemake, retries=True),
+    "cwl": Format(cwl, retries=False, engine="toil"),
+    "wdl": Format(wdl, retries=False, engine="toil"),
+    "toil": Format(toil, retries=False, engine="toil"),
+    "nextflow": Format(nextflow, retries=True, engine="nextflow"),
+    "snakemake": Format(snakemake, retries=True, engine="snakemake"),
 }

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
-from otel_wf.analysis.sizing import Fit, StepAdvice
-from otel_wf.analysis.sizing_fit import Line
+from otel_wf.analysis.sizing import StepAdvice, size_range
+from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.recording.usage import Request
 from otel_wf.text import counted, one_line
 from otel_wf.units import MIB, format_size
@@ -25,6 +25,7 @@ class RequestPlan:
     advice: StepAdvice
     chosen_bytes: int | None = None
     cwl: CwlStep | None = None
+    beside_bytes: int = 0  # For the engine's own process, where the tasks were measured without one.
 
     @property
     def input_bytes(self) -> int | None:
@@ -36,11 +37,11 @@ class RequestPlan:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (*self.advice.notes, *self.advice.doubts(self.chosen_bytes))
+        return (*self.advice.notes, *self.advice.doubts(self.input_bytes))
 
-    def line(self, fit: Fit) -> Line:
+    def curve(self, fitted: Curve) -> Curve:
         """For an engine that can work out each task's request. A chosen size gives one figure for all."""
-        return fit.line if self.chosen_bytes is None else Line(fit.line.at(self.chosen_bytes))
+        return fitted if self.chosen_bytes is None else Curve.level(fitted.at(self.chosen_bytes))
 
     def comments(self, mark: str, *, fixed: bool = True) -> list[str]:
         """``fixed`` says that the figures below are for one input size."""
@@ -48,10 +49,11 @@ class RequestPlan:
         if self.input_bytes is not None and (fixed or self.chosen_bytes is not None):
             title += f", for inputs of up to {format_size(self.input_bytes)}"
         lines = [title, *self.notes]
-        if fixed and self.advice.memory and self.advice.memory.line.per_input_byte:
-            lines.append(
-                f"Memory for any input, in MiB: {formula(self.advice.memory.line, MIB, 'input MiB')}"
-            )
+        if self.chosen_bytes is None and self.advice.largest_input_bytes is not None:
+            seen = f"The input sizes seen were {size_range(self.advice)}. Outside them"
+            lines.append(f"{seen}, use --input-size." if fixed else f"{seen} this is an extrapolation.")
+        if not fixed and (memory := self.advice.memory) and memory.beyond and memory.most < math.inf:
+            lines.append(f"Memory stops at {format_size(memory.most)}, which is what the largest node has.")
         return [comment(mark, line) for line in lines]
 
 
@@ -69,6 +71,22 @@ def rounded_up(slope: float) -> str:
     return f"{Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(slope)):f}"
 
 
-def formula(line: Line, unit: float, size: str, size_unit: float = MIB) -> str:
-    """The line in ``unit``s, where the variable ``size`` is in ``size_unit``s."""
-    return f"{whole(line.base, unit)} + {rounded_up(line.per_input_byte * size_unit / unit)} * {size}"
+def formula(curve: Curve, unit: float, mib: str) -> str:
+    """In ``unit``s, for Python and JavaScript alike. ``mib`` is the variable that holds the input size."""
+    terms = [str(whole(curve.knots[0][1], unit))]
+    for start, end, slope in curve.rises():
+        until = mib if end == math.inf else f"min({mib}, {end / MIB:.9g})"
+        terms.append(f"{rounded_up(slope * MIB / unit)} * max(0, {until} - {start / MIB:.9g})")
+    text = " + ".join(terms)
+    text = f"max({whole(curve.least, unit)}, {text})" if curve.least > curve.knots[0][1] else text
+    return f"min({math.floor(curve.most / unit)}, {text})" if curve.most < math.inf else text
+
+
+def in_words(curve: Curve) -> str:
+    """How the request follows the input."""
+    sizes = sorted({curve.knots[0][0], curve.knots[-1][0]})
+    if curve.at(sizes[0]) == curve.at(sizes[-1]):
+        text = format_size(curve.at(sizes[0]))
+    else:
+        text = " to ".join(format_size(curve.at(size)) for size in sizes)
+    return text + (f", then + {rounded_up(curve.beyond)} x more input" if curve.beyond else "")

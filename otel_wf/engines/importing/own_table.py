@@ -38,7 +38,12 @@ _NUMERIC = (*_USAGE, *_REQUEST.keys() - {"requested_accelerators"}, "duration_s"
 COLUMNS = frozenset((*_NUMERIC, *_REQUEST, *_TEXTS, *_FLAGS)) | {
     *("name", "step", "attempt", "status", "start_time", "usage_partial", "usage_note", "cause", "signal"),
     *("exit_code", "job_id"),
-    *("incident", "trace_id", "id"),  # These belong to the run that the table came from, and are not kept.
+    *(
+        "incident",
+        "trace_id",
+        "id",
+        "reserved_memory_bytes",
+    ),  # These belong to the first run, and are not kept.
 }
 _STATUSES = {
     **{status: status for status in kinds.STATUSES},

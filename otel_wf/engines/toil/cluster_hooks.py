@@ -120,7 +120,11 @@ def issue(call: Call) -> Steps:
     if not is_submitted:
         return
     if rule is not None and demand.accelerators and (state.system == SLURM or rule.accelerators):
-        call.replace("job_desc", _without_routed_devices(description, state.system))
+        call.replace("job_desc", description := _without_routed_devices(description, state.system))
+    if assignment is not None and assignment.reserved_bytes:
+        smaller = copy.deepcopy(description)  # The job store keeps what was declared, and the job sees that.
+        smaller.memory = assignment.reserved_bytes
+        call.replace("job_desc", smaller)
     if state.system in SYSTEMS:
         state.waiting[command] = job
     yield

@@ -6,9 +6,11 @@ from typing import Any
 
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
+from otel_wf.engines.toil.chaining import stays_with_leader
 from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of
 from otel_wf.engines.toil.job_store import intercepting
-from otel_wf.hooks import Call, Steps
+from otel_wf.engines.toil.seams import CHARGE_FAILURE
+from otel_wf.hooks import Call, Steps, locate
 from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
@@ -16,6 +18,7 @@ from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 
 _STATUS_UNAVAILABLE = 255  # Toil's EXIT_STATUS_UNAVAILABLE_VALUE
+_NOT_MEMORY = ("TIMELIMIT", "MAXJOBDURATION", "LOST")
 _ON_THE_LEADERS_HOST = ("single_machine", "singleMachine")
 
 
@@ -28,6 +31,8 @@ class ToilRun:
         self.services: dict[str, str] = {}  # Span IDs by job store ID.
         self.clients: dict[str, list[str]] = {}
         self.charged_failure = False
+        self.finishing: Span | None = None  # The job that Toil is processing the end of.
+        self.is_retry_free = False
         if session.is_restart:
             recording = Recording(session.folder)
             orphans = (span for span in recording.open_spans() if span.flag(attr.ORPHAN))
@@ -59,6 +64,8 @@ def issue_job(call: Call) -> Steps:
         attr.JOB_CLEANUP: cleanup or None,
         attr.BATCH_SYSTEM: "single_machine" if stays else config.batchSystem,
     }
+    if (sizing := run.session.sizing) is not None and _may_reserve_less(description, config):
+        facts[attr.RESERVED_MEMORY] = sizing.reservation(names_of(description).step, key, description.memory)
     name = f"{'clean up' if cleanup else 'job'} {names_of(description).task}"
     job = jobs.issue(name, facts, links, on_other_host=not stays)
     if is_service(description):
@@ -91,12 +98,14 @@ def finish_job(call: Call) -> Steps:
     key = job.text(attr.JOB_STORE_ID) or ""
     if not job.flag(attr.JOB_CLEANUP):
         run.history.ran(key, job.ref)  # Now, since Toil finishes a job with no successors within this call.
-    run.charged_failure = False
+    run.charged_failure, run.is_retry_free, run.finishing = False, False, job
     yield
+    run.finishing = None
     failed = status != 0 or run.charged_failure
     facts = {
         attr.JOB_EXIT_CODE: None if status == _STATUS_UNAVAILABLE else status,
         attr.JOB_EXIT_REASON: getattr(reason, "name", None),
+        **dict.fromkeys((attr.OUTGROWN, attr.SECONDARY) if run.is_retry_free else (), True),
     }
     if key in run.services:
         service = run.session.jobs.get(run.services.pop(key))
@@ -112,8 +121,27 @@ def finish_job(call: Call) -> Steps:
 
 
 def count_failure(call: Call) -> None:
-    if active is not None:
-        active.charged_failure = True
+    if (run := active) is None:
+        return
+    run.charged_failure = True
+    reason = getattr(call.argument("exit_reason"), "name", None)
+    sizing = run.session.sizing
+    if run.finishing and sizing and reason not in _NOT_MEMORY and sizing.may_have_outgrown(run.finishing):
+        run.is_retry_free = True
+        call.answer(None)  # Its tries, and its request, stay as they are.
+
+
+def _may_reserve_less(description: Any, config: Any) -> bool:
+    """A checkpoint's worker charges its own retries. A service's clients would fail with it."""
+    is_plain = (
+        description.has_body() and not is_service(description) and not hasattr(description, "checkpoint")
+    )
+    takes_a_node = (
+        getattr(config, "slurm_default_all_mem", False) and "memory" not in description.requirements
+    )
+    if config.batchSystem == "slurm" and (takes_a_node or not getattr(config, "slurm_allocate_mem", True)):
+        return False
+    return is_plain and not stays_with_leader(description, config) and locate(CHARGE_FAILURE) is not None
 
 
 def add_edge(call: Call) -> None:

@@ -35,6 +35,12 @@ _TRANSFERS = {
     "writeGlobalFileStream": "write_stream",
 }
 
+CHARGE_FAILURE = Seam(
+    "toil.job",
+    "JobDescription.setupJobAfterFailure",
+    _LEADER + "count_failure",
+    "exit 0 failures, and sizing",
+)
 ISSUE_JOB = Seam(*ISSUE_BATCH_JOB, _LEADER + "issue_job", "job spans", per_object=True)
 _LOGS = ("toil.jobStores.abstractJobStore", "AbstractJobStore.read_logs")
 READ_LOGS = Seam(*_LOGS, _LEADER + "read_logs", "workers that cannot see the run's folder", per_object=True)
@@ -51,7 +57,7 @@ SEAMS: tuple[Seam, ...] = (
     Seam("toil.common", "Config.setOptions", _RUN + "set_options", "keeping credentials out of --setEnv"),
     Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
     Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),
-    Seam("toil.job", "JobDescription.setupJobAfterFailure", _LEADER + "count_failure", "exit 0 failures"),
+    CHARGE_FAILURE,
     Seam("toil.leader", "Leader._makeJobSuccessorReadyToRun", _LEADER + "add_edge", "links to earlier jobs"),
     Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
     Seam("toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "readiness"),
@@ -94,6 +100,7 @@ SEAMS: tuple[Seam, ...] = (
             ("submitJob", "submit", "the scheduler's job IDs and refusals"),
         )
     ),
+    Seam("toil.worker", "nextChainable", _WORKER + "keep_within_reservation", "sizing of chained jobs"),
     Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_route", "routes for chained jobs"),
     *(
         Seam("toil.job", f"{job}.run", _HINTS + "pass_on", "hints with promised requests")

@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from otel_wf.capture.task import Task, current_task
+from otel_wf.capture.usage import system
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.toil import context
@@ -45,7 +47,9 @@ def work(call: Call) -> Steps:
     yield
     logging.getLogger("toil.worker").removeFilter(_note_crash)
     _worker = None
-    worker.close({attr.JOB_EXIT_CODE: call.result})
+    # A scheduler's limit also holds while the worker starts and tidies up.
+    peak_bytes = None if worker.shares_history else system.high_water_bytes()
+    worker.close({attr.JOB_EXIT_CODE: call.result, attr.WORKER_PEAK: peak_bytes})
 
 
 def _note_crash(record: logging.LogRecord) -> bool:
@@ -85,6 +89,9 @@ def run_body(call: Call) -> Steps:
             sys.__stdout__.flush()  # Into the worker's log, as Toil does just before it removes that.
     if call.error is not None and getattr(sys.modules.get("toil.worker"), "_walltime_expired", False):
         task.annotate({attr.JOB_EXIT_REASON: "TIMELIMIT"})
+    if call.error is None and worker.assignment.reserved_bytes and task.meter.usage().oom_kills:
+        # Our smaller reservation killed a program and the job went on, so its results must not be kept.
+        os.kill(os.getpid(), signal.SIGKILL)
     task.end(call.error)
 
 
@@ -95,6 +102,14 @@ def service_started(call: Call) -> None:
 
         task.annotate({attr.SERVICE_READY: True})
         remember(call.instance, call.argument("returnValues"), call.argument("jobStore"))
+
+
+def keep_within_reservation(call: Call) -> Steps:
+    """Toil chains what fits the declared memory. Going back to the leader is always right."""
+    if _worker is not None and (reserved := _worker.assignment.reserved_bytes):
+        yield
+        if call.result is not None and call.result.memory > reserved:
+            call.result = None
 
 
 def note_padding(call: Call) -> Steps:

@@ -39,7 +39,10 @@ class UnsavedIncident(NamedTuple):
 
 
 def with_failure(span: Span, failure: Failure) -> Span:
-    return replace(span.without(attr.REASON).with_attributes(failure.attributes()), error=failure.span_status)
+    return replace(
+        span.without(attr.REASON, attr.NEXT_MEMORY).with_attributes(failure.attributes()),
+        error=failure.span_status,
+    )
 
 
 def diagnosed(span: Span) -> Span:

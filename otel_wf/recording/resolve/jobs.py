@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.journal_state import JournalState
@@ -55,6 +55,9 @@ def resolve_job(job: Span, executions: Sequence[Execution], *, running: bool = F
     tasks.sort(key=lambda span: span.start_ns)
     tasks[:1] = [
         first.with_attributes({attr.QUEUE_DURATION: job.number(attr.QUEUE_DURATION)}) for first in tasks[:1]
+    ]
+    tasks[-1:] = [
+        last.with_attributes({attr.WORKER_PEAK: job.integer(attr.WORKER_PEAK)}) for last in tasks[-1:]
     ]
     if job.end_ns is None or running:
         stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
@@ -134,6 +137,7 @@ def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, runni
             failures.of_ended_task(task, job_end)
             continue
         killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
+        killed_by[journal_only.SAVES_NOTHING] = job.flag(attr.OUTGROWN) or None
         resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
     failures.of_stages()
     if job.flag(attr.SECONDARY):

@@ -11,7 +11,8 @@ function showSizing(run) {
   }
   const adviceOf = new Map(run.sizing.map((advice) => [advice.step, advice]));
   // First, the step whose memory depends most on its input.
-  const growth = (step) => (adviceOf.get(step.number)?.slope ?? 0) * highest(step.tasks.map((task) => tasks.input[task])) + step.tasks.length;
+  const rise = (knots = [[0, 0]]) => knots.at(-1)[1] - knots[0][1];
+  const growth = (step) => rise(adviceOf.get(step.number)?.knots) + step.tasks.length;
   for (const step of steps) select.append(element("option", {}, step.name));
   const growths = steps.map(growth);
   select.selectedIndex = growths.indexOf(highest(growths));
@@ -22,13 +23,10 @@ function showSizing(run) {
     const peak = (task) => Math.max(tasks.memory[task], advice?.fromRss ? tasks.rss[task] : 0);
     const dots = sampled(step.tasks, peak, MOST_DOTS);
     const largest = highest(step.tasks.map((task) => tasks.input[task]));
-    const smallest = step.tasks.reduce((least, task) => Math.min(least, tasks.input[task]), largest);
-    const advised = (input) => advice.base + advice.slope * input;
     const across = unitFor(formatSize, largest);
     const up = unitFor(formatSize, highest(dots.flatMap((task) => [peak(task), tasks.askedMemory[task]])));
     const x = (task) => across.of(tasks.input[task]);
     const asked = dots.filter((task) => tasks.askedMemory[task] != null);
-    const ends = smallest < largest ? [smallest, largest] : [largest * 0.9, largest * 1.1 || 1];
     const traces = [
       asked.length && {
         type: "scatter", mode: "markers", name: "asked for", hoverinfo: "skip",
@@ -45,8 +43,8 @@ function showSizing(run) {
       }),
       advice && {
         type: "scatter", mode: "lines", name: "advised request", hoverinfo: "skip",
-        x: ends.map(across.of),
-        y: ends.map((input) => up.of(advised(input))),
+        x: advice.knots.map(([input]) => across.of(input)),
+        y: advice.knots.map(([, request]) => up.of(request)),
         line: { color: colour("succeeded"), width: 2 },
       },
     ];

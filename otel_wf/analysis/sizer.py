@@ -1,0 +1,87 @@
+"""The policy as a run meets it: learning from each task that ends, and asked before each that starts."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from otel_wf.analysis.observed import Observed
+from otel_wf.analysis.sizing import FAR_OUTSIDE, LEAST_MEMORY
+from otel_wf.analysis.sizing_curve import Curve
+from otel_wf.analysis.sizing_fit import THIN, Point, fit
+from otel_wf.analysis.sizing_points import memory_figure, memory_points
+from otel_wf.conventions import spans as kinds
+from otel_wf.recording.records import TaskRecord
+
+_MOST_KEPT = 1000
+_REFIT_AFTER = 1.1  # Times as many tasks as at the last fit.
+
+
+@dataclass
+class _Step:
+    sample: list[Point] = field(default_factory=list)
+    count: int = 0
+    neediest: Point | None = None
+    largest: Point | None = None
+    curve: Curve | None = None
+    fitted_count: int = 0
+
+
+class Sizer:
+    """Its memory is bounded. A table's tasks have no engine to start, and so no least request."""
+
+    def __init__(self, engine: str) -> None:
+        self._least_bytes = LEAST_MEMORY.get(engine, 0)
+        self._steps: dict[str, _Step] = defaultdict(_Step)
+        self._dice = random.Random(0)
+
+    def learn_run(self, tasks: Iterable[TaskRecord]) -> None:
+        steps: dict[str, list[Observed]] = defaultdict(list)
+        for task in tasks:
+            if task.status != kinds.QUEUED:
+                steps[task.step].append(Observed.of(task))
+        for step, observed in steps.items():
+            for point in memory_points(observed, memory_figure(observed)):
+                # A task that failed early says little, and must not make a step look small.
+                if not point.lower_bound or point.next_try:
+                    self._add(self._steps[step], point)
+
+    def learn(self, task: TaskRecord) -> None:
+        if task.status == kinds.SUCCEEDED:
+            self.learn_run([task])
+
+    def first_request(self, step: str, input_bytes: int | None, declared_bytes: int | None) -> int | None:
+        """What was declared, where nothing better is known."""
+        known = self._steps.get(step)
+        if known is None or known.neediest is None or known.largest is None:
+            return declared_bytes
+        if known.curve is None or known.count > _REFIT_AFTER * known.fitted_count:
+            extremes = [each for each in {known.neediest, known.largest} if each not in known.sample]
+            known.curve = fit([*known.sample, *extremes], THIN, retries=True, declared=declared_bytes)
+            known.fitted_count = known.count
+        largest = known.largest.input_bytes or 0
+        size = largest if input_bytes is None else input_bytes
+        request = math.ceil(max(self._least_bytes, known.curve.at(size)))
+        if declared_bytes is None:
+            return request
+        if largest and size > FAR_OUTSIDE * largest and not known.curve.beyond:
+            return max(request, declared_bytes)
+        return request if known.neediest.value > declared_bytes else min(request, declared_bytes)
+
+    def _add(self, known: _Step, point: Point) -> None:
+        known.count += 1
+        if len(known.sample) < _MOST_KEPT:
+            known.sample.append(point)
+        elif (place := self._dice.randrange(known.count)) < _MOST_KEPT:
+            known.sample[place] = point
+        if known.neediest is None or _need(point) > _need(known.neediest):
+            known.neediest = point
+            if known.curve and _need(point) > known.curve.at(point.input_bytes or 0):
+                known.curve = None
+        if known.largest is None or (point.input_bytes or 0) > (known.largest.input_bytes or 0):
+            known.largest = point
+
+
+def _need(point: Point) -> float:
+    return point.next_try or point.value

@@ -1,0 +1,48 @@
+"""A request as a function of input size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """Level before its first knot, straight between knots, and rising by ``beyond`` after the last."""
+
+    knots: tuple[tuple[float, float], ...]  # Input bytes and the request, both rising.
+    beyond: float = 0.0
+    least: float = 0.0
+    most: float = math.inf
+
+    @staticmethod
+    def level(request: float) -> Curve:
+        return Curve(((0, request),))
+
+    @property
+    def is_level(self) -> bool:
+        return not self.rises()
+
+    def rises(self) -> list[tuple[float, float, float]]:
+        """From which input size to which, and by what slope."""
+        pieces = [(x, far, (high - y) / (far - x)) for (x, y), (far, high) in pairwise(self.knots)]
+        return [piece for piece in (*pieces, (self.knots[-1][0], math.inf, self.beyond)) if piece[2] > 0]
+
+    def unbounded(self, input_bytes: float) -> float:
+        rise = sum(slope * (min(input_bytes, far) - x) for x, far, slope in self.rises() if input_bytes > x)
+        return max(self.least, self.knots[0][1] + rise)
+
+    def at(self, input_bytes: float) -> float:
+        return min(self.most, self.unbounded(input_bytes))
+
+    def line_at(self, input_bytes: float) -> tuple[float, float]:
+        """The base and slope of the piece that holds there. Of two that meet, the earlier."""
+        request = self.at(input_bytes)
+        slopes = (slope for x, far, slope in self.rises() if x < input_bytes <= far)
+        slope = next(slopes, 0.0) if self.least < request < self.most else 0.0
+        return request - slope * input_bytes, slope
+
+    def times(self, factor: float, plus: float = 0) -> Curve:
+        knots = tuple((x, y * factor + plus) for x, y in self.knots)
+        return replace(self, knots=knots, beyond=self.beyond * factor, least=self.least and self.least + plus)
