@@ -22,6 +22,8 @@ _NODE_CAUSES = (
 def panels() -> list[Panel]:
     return [
         _partitions(),
+        _cost("step", q.STEP),
+        _cost("partition", q.PARTITION),
         *(
             graph(
                 f"Jobs {status}",
@@ -113,4 +115,23 @@ def _nodes() -> Panel:
         sort="Failed tasks",
         width=12,
         empty="none",
+    )
+
+
+def _cost(name: str, by: str) -> Panel:
+    def hours(metric: m.Metric, side: str, per_hour: int = 3600) -> str:
+        return f"{q.summed(q.last(metric, q.where(m.SIDE, side)), by)} / {per_hour}"
+
+    return grid(
+        f"Cost by {name}",
+        "As `otel-wf cost` counts it, for jobs that have ended.",
+        by,
+        Column("Core-hours", hours(m.CORE_COST, m.ALLOCATED), "short"),
+        Column("Core-hours used", hours(m.CORE_COST, m.USED), "short"),
+        Column("Core-hours failed", hours(m.CORE_COST, m.FAILED), "short"),
+        Column("GB-hours", hours(m.MEMORY_COST, m.ALLOCATED, 3600 * 10**9), "short"),
+        Column("GB-hours used", hours(m.MEMORY_COST, m.USED, 3600 * 10**9), "short"),
+        Column("GPU-hours", hours(m.GPU_COST, m.ALLOCATED), "short"),
+        sort="Core-hours",
+        empty="-",
     )

@@ -100,3 +100,9 @@ def format_hours(hours: float) -> str:
 
 def format_gb_hours(byte_seconds: float) -> str:
     return format_hours(byte_seconds / 1e9 / 3600)
+
+
+def format_money(amount: float | None) -> str:
+    if amount is None:
+        return NOT_MEASURED
+    return f"{amount:,.2f}" if amount >= 0.1 or not amount else format_hours(amount)

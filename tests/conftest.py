@@ -12,6 +12,7 @@ from tests.support.agreement import assert_failures_agree
 from tests.support.workspace import Workspace
 
 pytest_plugins = [
+    "tests.support.browsers",
     "tests.support.containers",
     "tests.support.messages",
     "tests.support.receiver",

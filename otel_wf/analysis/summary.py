@@ -31,20 +31,6 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Allocation:
-    """Hours asked for and used, over the tasks for which both are known."""
-
-    asked: float
-    used: float
-    tasks: int
-    at_least: bool
-
-    @property
-    def share(self) -> float | None:
-        return self.used / self.asked if self.asked else None
-
-
-@dataclass(frozen=True)
 class Summary:
     tasks: int
     statuses: Counter[str]
@@ -56,8 +42,6 @@ class Summary:
     queue_s: Spread
     cores_used: Spread
     peak_memory_bytes: Spread
-    core_hours: Allocation | None
-    gb_hours: Allocation | None  # Used is the peak for the task's whole time: the least that would do.
 
 
 class Figures:
@@ -86,14 +70,6 @@ class Figures:
             self._started += 1
             figures.update(cpu=usage.cpu_s, read=usage.read_bytes, written=usage.written_bytes)
             figures.update(duration=duration_s, cores=cores, memory=usage.peak_memory_bytes)
-            for name, asked in (("cores", task.request.cores), ("memory", task.request.memory_bytes)):
-                if (
-                    asked
-                    and duration_s is not None
-                    and (used := figures[name]) is not None
-                    and math.isfinite(used)
-                ):
-                    figures[f"{name} asked"], figures[f"{name} used"] = asked * duration_s, used * duration_s
         is_whole, is_partial = task.status == kinds.SUCCEEDED, bool(usage.partial)
         for name, value in figures.items():
             if value is not None and math.isfinite(value):
@@ -114,22 +90,13 @@ class Figures:
                 whole.highest_partial = max(whole.highest_partial, own.highest_partial)
             return whole
 
-        def allocation(name: str, unit: int) -> Allocation | None:
-            asked, used = column(f"{name} asked"), column(f"{name} used")
-            return (
-                Allocation(asked.total / unit, used.total / unit, used.count, used.has_partial)
-                if used.count
-                else None
-            )
-
         statuses = sum((part.statuses for part in parts), Counter[str]())
         cpu_s, read, written = (column(name).as_total(started) for name in ("cpu", "read", "written"))
         duration, queue, cores, memory = (
             column(n).as_spread() for n in ("duration", "queue", "cores", "memory")
         )
-        hours = allocation("cores", S_PER_HOUR), allocation("memory", S_PER_HOUR * GB)
         return Summary(
-            statuses.total(), statuses, started, cpu_s, read, written, duration, queue, cores, memory, *hours
+            statuses.total(), statuses, started, cpu_s, read, written, duration, queue, cores, memory
         )
 
 

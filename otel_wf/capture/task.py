@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 # Given the module and function that start a command: is it the user's? None asks that one's caller.
 CallerRule = Callable[[str, str], bool | None]
 
+_MOST_FINGERPRINTED = 8
 running: list[Task] = []
 _last_end_ns = 0
 _lock = threading.RLock()
@@ -81,6 +82,7 @@ class Task(TaskScope):
         self.last_command: Command | None = None  # The latest that succeeded.
         self._provisional: list[Command] = []  # Tools that exited well. The engine may yet miss an output.
         self._failures: Failures | None = None
+        self._started: dict[str, tuple[tuple[str, ...], str, str]] = {}  # Words, folder and PATH, by name.
         self.sets_traceparent = propagate and owns_process and not running and not joins
         if scratch and not joins and (span.number(attr.REQUEST_CORES) or 2) <= 1:
             address_space.take_none()
@@ -110,6 +112,12 @@ class Task(TaskScope):
     def command_started(self, command: Command, pid: int | None) -> None:
         command.started(pid)
         self.commands[command.span.span_id] = command
+        if not command.container and len(self._started) < _MOST_FINGERPRINTED:
+            self._started[command.span.name] = (
+                command.argv,
+                command.cwd,
+                command.environment.get("PATH", os.defpath),
+            )
         if pid is not None:
             self.unreaped[pid] = command
         if not self.in_fork:
@@ -199,6 +207,9 @@ class Task(TaskScope):
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
+        if self._started:
+            with guard("noting a task's programs"):
+                span = span.with_attributes({attr.TASK_PROGRAMS: self._fingerprints() or None})
         with guard("keeping a task's output"):
             self.worker.write(*self.progress.last_output(failed=error is not None))
         if error is not None:
@@ -214,6 +225,14 @@ class Task(TaskScope):
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())
+
+    def _fingerprints(self) -> list[str]:
+        with no_fork:
+            from otel_wf.capture.programs import Started, fingerprints
+
+        return list(
+            map(self.worker.redactor.text, fingerprints([Started(*each) for each in self._started.values()]))
+        )
 
     def _note_heap(self, command: Command) -> None:
         with no_fork:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from otel_wf import guard as guards
 from otel_wf.capture.channel import FileChannel, RelayChannel
 from otel_wf.capture.scheduler_environment import scheduler_facts
+from otel_wf.capture.usage import procfs
 from otel_wf.capture.usage.cgroup import own_cgroup
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
@@ -101,6 +102,7 @@ class Worker:
             attr.PIPELINE_TASK_NAME: step,
             attr.PIPELINE_TASK_RUN_ID: span_id,
             attr.PID: self.pid,
+            attr.HOST_CPU: procfs.cpu_model(),
         }
         facts = known({**own, **self.facts, **attributes})
         return Span(job.trace_id, span_id, job.span_id, name, time.time_ns(), attributes=facts)
@@ -108,7 +110,7 @@ class Worker:
     def close(self, facts: Mapping[str, Value | None] | None = None) -> None:
         if os.getpid() == self.pid:  # A fork that unwinds this far has not finished the job.
             errors = guards.contained.total() - self._errors_before
-            self.write(
-                journal.Goodbye(self._records, known({**(facts or {}), attr.OWN_ERRORS: errors or None}))
-            )
+            cpu_s = None if self.shares_history else round(sum(os.times()[:4]), 2)
+            own = {attr.OWN_ERRORS: errors or None, attr.JOB_CPU_TIME: cpu_s}
+            self.write(journal.Goodbye(self._records, known({**(facts or {}), **own})))
             self.channel.close()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import click
 
-from otel_wf.analysis.sizing import LEAST_MEMORY, Observations, size_range
+from otel_wf.analysis.sizing import Observations, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
-from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, in_words
+from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, beside_the_task, in_words
 from otel_wf.analysis.task_query import fits
 from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json, warn
 from otel_wf.conventions import attributes as attr
@@ -76,13 +76,7 @@ def command(
     for advice in seen.advice(wanted, bounds, retries=retries):
         largest = advice.largest_input_bytes
         chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
-        # A rule that ran on the leader's host had no Snakemake of its own, as it will on a node.
-        ran_alone = not all(task.batch_system for task in seen.steps[advice.step])
-        beside = (
-            LEAST_MEMORY["snakemake"]
-            if language == "snakemake" and "snakemake" in engines and ran_alone
-            else 0
-        )
+        beside = beside_the_task(engines, seen.steps[advice.step]) if language == "snakemake" else 0
         plans.append(RequestPlan(advice, chosen, cwl_steps.get(advice.step), beside))
     if as_json:
         print_json(map(_as_object, plans))

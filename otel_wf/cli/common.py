@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from rich.cells import cell_len
@@ -17,10 +19,28 @@ from otel_wf.settings import read_settings
 from otel_wf.text import for_terminal, one_line
 from otel_wf.units import NS_PER_S
 
+if TYPE_CHECKING:
+    from otel_wf.analysis.prices import Prices
+
 run_argument = click.argument("run", required=False)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print a list of objects and nothing else."
 )
+
+
+prices_option = click.option(
+    "--prices",
+    type=click.Path(dir_okay=False, path_type=Path),
+    envvar="OTEL_WF_PRICES",
+    metavar="FILE",
+    help="A TOML file of prices by partition. Default: OTEL_WF_PRICES.",
+)
+
+
+def prices_of(path: Path | None) -> "Prices | None":
+    from otel_wf.analysis.prices import load_prices
+
+    return load_prices(path.expanduser()) if path else None
 
 
 @contextmanager

@@ -21,6 +21,8 @@ COMMANDS = {
     "logs": "logs",
     "tasks": "tasks",
     "report": "report",
+    "cost": "cost",
+    "compare": "compare",
     "why": "why",
     "incidents": "incidents",
     "replay": "replay",

@@ -1,35 +1,43 @@
 import click
 
+from otel_wf.analysis.comparison import Changed, what_changed
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
+from otel_wf.recording.folder import find_run
+from otel_wf.recording.reader import Recording
 from otel_wf.settings import read_settings
 from otel_wf.text import counted
 
 
 @click.command()
 @run_argument
+@click.option(
+    "--since", metavar="RUN", help="Say what has changed since this run. Default: the last that passed."
+)
 @json_option
-def command(run: str | None, as_json: bool) -> None:
+def command(run: str | None, since: str | None, as_json: bool) -> None:
     """Explain each root failure: its cause, the evidence and the next step."""
     with opened_run(run) as recording:
         # An incident's ID is looked up only in OTEL_WF_DIR.
         groups = root_failures(recording, by_path=recording.folder.path.parent != read_settings().directory)
         state = recording.state()
+        earlier = [Recording(find_run(read_settings().directory, since))] if since else None
+        changes = what_changed(recording, groups, earlier)
         if as_json:
-            print_json(map(_as_object, groups))
+            print_json(_as_object(group, changes.get(group.step)) for group in groups)
         elif not groups:
             outside = " Its leader stopped for another reason; see its own output."
             outside = outside if state.status == kinds.FAILED else ""
             echo(f"No task of run {recording.info.id} has failed.{outside}")
         else:
             for number, group in enumerate(groups):
-                _show(group, first=not number)
+                _show(group, changes.get(group.step), first=not number)
         if state.leader_dead:
             warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
 
 
-def _as_object(group: FailureGroup) -> dict[str, object]:
+def _as_object(group: FailureGroup, changed: Changed | None) -> dict[str, object]:
     of_failure = (
         "cause",
         "reason",
@@ -47,13 +55,15 @@ def _as_object(group: FailureGroup) -> dict[str, object]:
             for name in ("step", "count", "recovered", "batch_id", "host", "trace_id")
         },
         **{name: getattr(group.failure, name) for name in of_failure},
+        "passed_in": changed and changed.run,
+        "changes": changed.differences if changed else [],
         "commands": group.commands,
         "tasks": [task.name for task in group.tasks],
         "labels": [task.label for task in group.tasks if task.label],
     }
 
 
-def _show(group: FailureGroup, *, first: bool) -> None:
+def _show(group: FailureGroup, changed: Changed | None, *, first: bool) -> None:
     echo(("" if first else "\n") + group.headline, bold=True)
     recovered = f", {group.recovered:,} made good by a retry" if group.recovered else ""
     count = counted(group.count, "command" if group.failure.hidden else "failed attempt")
@@ -62,6 +72,8 @@ def _show(group: FailureGroup, *, first: bool) -> None:
     place = [group.host and f"host {group.host}", group.batch_id and f"batch job {group.batch_id}"]
     echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
     for line in group.failure.evidence:
+        echo(f"  - {line}")
+    for line in changed.lines() if changed else ():
         echo(f"  - {line}")
     if group.failure.advice:
         echo(f"  {group.failure.advice}")

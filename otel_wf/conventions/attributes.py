@@ -25,6 +25,7 @@ TASK_ROW = "wf.task.row"
 UNTIMED = "wf.task.untimed"
 TASK_DURATION = "wf.task.duration"
 TASK_FOLDER = "wf.task.folder"
+TASK_PROGRAMS = "wf.task.programs"
 TASK_FILES = "wf.task.files"
 TASK_OUTPUT_KEYS = "wf.task.outputs.keys"
 TASK_OUTPUTS_EMPTY = "wf.task.outputs.empty"
@@ -35,6 +36,9 @@ RETRIED = "wf.job.retry"
 JOB_CLEANUP = "wf.job.cleanup"
 JOB_STANDS_IN = "wf.job.stands_in"
 JOB_TASKS = "wf.job.tasks"
+JOB_TASKS_DURATION = "wf.job.tasks.duration"
+JOB_TASKS_CPU = "wf.job.tasks.cpu.time"
+JOB_CPU_TIME = "wf.job.cpu.time"
 JOB_EXIT_CODE = "wf.job.exit_code"
 JOB_EXIT_REASON = "wf.job.exit_reason"
 JOB_STORE_ID = "wf.job.store_id"
@@ -73,6 +77,11 @@ BATCH_LOG_FOUND = "wf.batch.log.found"
 BATCH_REJECTION = "wf.batch.rejection"
 BATCH_ELAPSED = "wf.batch.elapsed"
 BATCH_MEMORY_PEAK = "wf.batch.memory.peak"
+ALLOCATED_CORES = "wf.batch.allocated.cores"
+ALLOCATED_MEMORY = "wf.batch.allocated.memory"
+BATCH_CPU_TIME = "wf.batch.cpu.time"
+BATCH_SHARE = "wf.batch.share"
+BATCH_LOCAL = "wf.batch.local"
 RESERVED_MEMORY = "wf.batch.memory.reserved"
 OUTGROWN = "wf.batch.memory.outgrown"
 SIZING_SAVED = "wf.sizing.saved"
@@ -178,5 +187,5 @@ FREE_TEXT = {
     INCIDENT_URI, JOB_STORE, SEARCH_PATH, TASK_FOLDER, WORKER_LOG_PATH, WORKING_DIRECTORY, BATCH_REJECTION,
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
-    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS,
+    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS,
 }  # fmt: skip

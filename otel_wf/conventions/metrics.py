@@ -15,7 +15,7 @@ SIDE = "wf.sizing.side"
 TRACE_ID = "wf.trace.id"
 
 READ, WRITE = "read", "write"
-REQUESTED, USED = "requested", "used"
+REQUESTED, ALLOCATED, USED, FAILED = "requested", "allocated", "used", "failed"
 NONE = "(none)"  # Prometheus drops an empty label, and a dashboard could then not select it.
 OTHER = "(other)"  # All that came after a label's limit.
 
@@ -101,6 +101,12 @@ MEMORY_SIZING = Metric(
     "Requested and peak memory times duration, of ended tasks for which both are known",
     (attr.STEP, SIDE),
 )
+_CHARGED = (*_PLACED, SIDE)
+CORE_COST = Metric(
+    "wf.cost.cores", "counter", "s", "Core-seconds allocated, used, and of failed tries", _CHARGED
+)
+MEMORY_COST = Metric("wf.cost.memory", "counter", "{byte_second}", "The same for memory", _CHARGED)
+GPU_COST = Metric("wf.cost.gpus", "counter", "s", "The same for GPUs", _CHARGED)
 ACCELERATOR_TIME = Metric(
     "wf.task.accelerator.time",
     "counter",

@@ -8,6 +8,7 @@ from opentelemetry.sdk.metrics.export import MetricsData
 from opentelemetry.sdk.resources import Resource
 
 from otel_wf.analysis.activity import IDLE, open_tasks
+from otel_wf.analysis.charges import OVERHEAD, Charge, charge_of
 from otel_wf.analysis.concerns import STRAGGLER, concerns
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
@@ -77,6 +78,8 @@ class RunMetrics:
             self._add_task(span)
         if _is_job(span):
             self._add_job(span)
+        if kind in (kinds.TASK, kinds.JOB) and (charge := charge_of(span)):
+            self._add_charge(charge)
 
     def add_recorded(self, folder: RunFolder) -> None:
         """What has been recorded since the last call."""
@@ -178,6 +181,20 @@ class RunMetrics:
             store.add(metrics.ACCELERATOR_TIME, (*placed, label(request.accelerators)), duration_s)
         if usage.gpu_percent is not None:
             store.add(metrics.GPU_TIME, placed, usage.gpu_percent / 100 * duration_s)
+
+    def _add_charge(self, charge: Charge) -> None:
+        placed = (
+            charge.step if charge.step == OVERHEAD else self._steps.name(charge.step),
+            label(charge.partition),
+        )
+        for metric, allocated, used in (
+            (metrics.CORE_COST, charge.cores, charge.used_cores),
+            (metrics.MEMORY_COST, charge.memory, charge.used_memory),
+            (metrics.GPU_COST, charge.gpus, charge.used_gpus),
+        ):
+            self._store.add(metric, (*placed, metrics.ALLOCATED), allocated or None)
+            self._store.add(metric, (*placed, metrics.USED), used or None)
+            self._store.add(metric, (*placed, metrics.FAILED), allocated or None if charge.failed else None)
 
     def _raise_maxima(self, task: TaskRecord, step: str) -> None:
         self._store.raise_to(metrics.TASK_DURATION_MAX, (step,), task.duration_s)

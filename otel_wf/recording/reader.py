@@ -147,9 +147,7 @@ class Recording:
     @cached_property
     def _corrections(self) -> dict[str, Span]:
         paths = self.folder.records(stored.CORRECTIONS)
-        written = (
-            span for path in paths for span in stored.spans_in(path, Selection(), 0, self.note_damage)
-        )
+        written = (span for path in paths for span in stored.spans_in(path, Selection(), 0, self.note_damage))
         unwritten = (span for each in self.resolutions for span in each.corrections)
         return {span.span_id: span for span in (*unwritten, *written)}
 

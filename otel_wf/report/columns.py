@@ -1,10 +1,12 @@
 """Every task of the run, as columns for the page's timeline, charts and table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
 
+from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import Cell, TaskRecord
+from otel_wf.report.overview import Overview
 from otel_wf.report.packing import rounded
 from otel_wf.text import one_line
 
@@ -13,7 +15,6 @@ _TEXTS = ("status", "host", "batch_id", "partition", "cause")
 _FIGURES = {
     "attempt": "attempt",
     "duration": "duration_s",
-    "queue": "queue_s",
     "cores": "cores_used",
     "memory": "usage.peak_memory_bytes",
     "rss": "usage.peak_rss_bytes",
@@ -28,16 +29,26 @@ _FIGURES = {
 }
 
 
-def task_columns(
-    tasks: Sequence[TaskRecord], step_numbers: Mapping[str, int], origin_ns: int
-) -> dict[str, Sequence[Cell]]:
+def task_columns(tasks: Sequence[TaskRecord], run: Overview) -> dict[str, Sequence[Cell]]:
+    step_numbers, origin_ns = run.step_numbers, run.state.started_ns
+
+    def waited_s(task: TaskRecord) -> float | None:
+        is_waiting = task.status == kinds.QUEUED and task.issued_ns
+        return (
+            max(0, (run.state.ended_ns or run.written_ns) - (task.issued_ns or 0)) / 1e9
+            if is_waiting
+            else task.queue_s
+        )
+
     def ms(time_ns: int | None) -> int | None:
         return None if time_ns is None else (time_ns - origin_ns) // 10**6
 
     shown, short = lru_cache(4096)(one_line), lru_cache(4096)(rounded)  # Most columns repeat a few values.
     digits = 5 if len(tasks) > _MANY_TASKS else 15
     return {
-        "name": [one_line(task.title) for task in tasks],
+        "id": [task.id for task in tasks],
+        "name": [one_line(task.title.removeprefix(run.prefix), 1000) for task in tasks],
+        "queue": [rounded(waited_s(task), digits) for task in tasks],
         **{name: [text and shown(text) for text in map(attrgetter(name), tasks)] for name in _TEXTS},
         **{
             name: [

@@ -31,6 +31,7 @@ _FURTHER_COLUMNS = (
 _FAILURE_TEXTS = {
     "Evidence": attr.EVIDENCE,
     "End of stderr": attr.STDERR_TAIL,
+    "Work folder": attr.WORKING_DIRECTORY,
     "Exception": attr.EXCEPTION_STACKTRACE,
     "End of the scheduler's log": attr.BATCH_STDERR_TAIL,
     "Scheduler's log": attr.BATCH_STDERR_PATH,
@@ -56,6 +57,7 @@ class Details:
     chunk_of: list[int | None]  # For each task.
     coarse: int
     left_out: int
+    has_curves: bool  # Or commands. An imported run has neither.
 
 
 def pack_details(
@@ -88,7 +90,7 @@ def pack_details(
             chunk_of[number] = len(chunks)
         chunks.append(chunk)
     left_out = chunk_of.count(None)
-    return Details(chunks, chunk_of, len(tasks) - whole - left_out, left_out)
+    return Details(chunks, chunk_of, len(tasks) - whole - left_out, left_out, bool(curves or commands))
 
 
 def _coarse_fidelity(tasks: int) -> _Fidelity:

@@ -5,28 +5,47 @@ import hashlib
 import os
 from functools import partial
 from importlib import resources
+from itertools import islice
 from pathlib import Path
 
 import jinja2
 
+from otel_wf.analysis.comparison import compare, what_changed
+from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
+from otel_wf.analysis.prices import Prices
+from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
 from otel_wf.report.advice import lines_to_draw, listed_advice
 from otel_wf.report.columns import task_columns
+from otel_wf.report.costs import step_costs
 from otel_wf.report.details import pack_details
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
 from otel_wf.report.survey import MOST_LISTED, survey
 from otel_wf.report.wording import FILTERS
-from otel_wf.text import one_line, valid_unicode
+from otel_wf.text import one_line, shortened, valid_unicode
 
 SIZE_BUDGET_BYTES = 28_000_000
+_MOST_RUNS_TRIED = 20
 _ASSETS = resources.files("otel_wf.report") / "assets"
 # One script, in this order.
-_SCRIPTS = ("format", "page", "charts", "lanes", "timeline", "spread", "sizing", "table", "task", "main")
+_SCRIPTS = (
+    "format",
+    "page",
+    "controls",
+    "charts",
+    "lanes",
+    "timeline",
+    "spread",
+    "sizing",
+    "table",
+    "task",
+    "main",
+)
 
 
 def write_report(
@@ -35,9 +54,11 @@ def write_report(
     *,
     budget_bytes: int = SIZE_BUDGET_BYTES,
     most_listed: int = MOST_LISTED,
+    prices: Prices | None = None,
+    earlier: Recording | None = None,
 ) -> None:
     """Curves and commands give way to keep within the budget. Failures and totals never do."""
-    page = _render(recording, budget_bytes, most_listed)
+    page = _render(recording, budget_bytes, most_listed, prices, earlier)
     try:
         # It shows commands and stderr, so it is as private as the recording.
         with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
@@ -47,9 +68,15 @@ def write_report(
         raise UserError(f"cannot write {path}: {error.strerror}. Choose another file with -o.") from error
 
 
-def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
+def _render(
+    recording: Recording,
+    budget_bytes: int,
+    most_listed: int,
+    prices: Prices | None,
+    earlier: Recording | None,
+) -> str:
     state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
-    found = survey(recording, most_listed)
+    found = survey(recording, most_listed, prices)
     tasks, overview = found.listed, Overview.of(recording, state, found)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
@@ -58,18 +85,30 @@ def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
         {
             "originMs": state.started_ns // 10**6,
             "wall": overview.wall_s,
-            "steps": [one_line(step) for step in overview.step_numbers],
+            "isLive": not state.ended_ns,
+            "steps": [one_line(step.removeprefix(overview.prefix), 1000) for step in overview.step_numbers],
+            "prefix": one_line(overview.prefix, 1000),
+            "prefixed": [int(step.startswith(overview.prefix)) for step in overview.step_numbers],
             "critical": [number_of[task.id] for task in critical],
             "sizing": lines_to_draw(advice, overview.step_numbers),
-            "tasks": task_columns(tasks, overview.step_numbers, state.started_ns),
+            "tasks": task_columns(tasks, overview),
         }
     )
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    failures = root_failures(recording)
+    changed = what_changed(recording, failures, [earlier] if earlier else None)
+    earlier = earlier or (_last_that_passed(recording) if overview.total.tasks <= most_listed else None)
     parts = {
         "run": overview,
         "now": Viewer(recording.folder).view() if not state.ended_ns or recording.open_spans() else None,
-        "failures": root_failures(recording),
+        "failures": failures,
+        "changed": changed,
+        "earlier": earlier and earlier.info,
+        "changes": compare(earlier, recording) if earlier else [],
+        "costs": step_costs(found, overview),
+        "cost_notes": found.ledger.notes(),
+        "prices": prices,
         "advice": advice,
         "listed": len(tasks),
         "number_of": number_of,
@@ -79,7 +118,7 @@ def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
         "plotly": packed_text(plotly),
         "data": data,
     }
-    template = _environment().get_template("report.html")
+    template = _environment(overview.prefix).get_template("report.html")
     without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
     details = pack_details(recording, tasks, critical, budget_bytes - without_details)
     return template.render(
@@ -87,7 +126,14 @@ def _render(recording: Recording, budget_bytes: int, most_listed: int) -> str:
     )
 
 
-def _environment() -> jinja2.Environment:
+def _last_that_passed(recording: Recording) -> Recording | None:
+    """Unless it is so large that reading it would hold up this run's report."""
+    runs = islice(earlier_runs(recording.folder), _MOST_RUNS_TRIED)
+    found = next((run for run in runs if run.state().status == kinds.SUCCEEDED), None)
+    return found if found and found.succeeded_tasks() <= MOST_LISTED else None
+
+
+def _environment(prefix: str) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("otel_wf.report", "templates"),
         autoescape=True,
@@ -95,7 +141,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(FILTERS)
+    environment.filters.update(FILTERS, brief=lambda name: shortened(name.removeprefix(prefix), 160))
     return environment
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import re
 import time
 from dataclasses import dataclass
 
 from otel_wf.analysis.activity import dead_leader_notice
+from otel_wf.analysis.cost import CostRow
 from otel_wf.analysis.critical_path import CriticalPath
 from otel_wf.analysis.summary import Figures, Summary
 from otel_wf.recording.folder import RunInfo
@@ -16,6 +19,7 @@ from otel_wf.units import NS_PER_S
 
 MOST_STEP_ROWS = 200
 _BRIEF_RUN_S = 1800
+_LONG_NAME = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Overview:
     dead_leader: str | None
     wall_s: float | None  # None if no times were recorded.
     total: Summary
+    cost: CostRow
+    prefix: str  # That all steps' names share, and the page leaves out.
     step_numbers: dict[str, int]
     step_rows: list[StepRow]  # Every task is in exactly one.
     path: CriticalPath | None
@@ -51,11 +57,19 @@ class Overview:
             dead_leader=dead_leader_notice(recording),
             wall_s=((state.ended_ns or now_ns) - state.started_ns) / NS_PER_S if timed else None,
             total=Figures.summary(list(tasks.steps.values())),
+            cost=tasks.ledger.total(),
+            prefix=_shared_prefix([step for step, each in tasks.steps.items() if not each.is_internal]),
             step_numbers=numbers,
             step_rows=_step_rows(tasks.steps, numbers),
             path=tasks.path,
             time_unit="seconds" if 0 < task_s < _BRIEF_RUN_S else "hours",
         )
+
+
+def _shared_prefix(steps: list[str]) -> str:
+    """Of long names, such as nf-core's. It ends at a mark between the levels of a workflow."""
+    shared = re.match(r"(?s).*[:./]", os.path.commonprefix([step[:-1] for step in steps]))  # noqa: RUF071
+    return shared[0] if shared and len(steps) > 1 and max(map(len, steps)) > _LONG_NAME else ""
 
 
 def _step_rows(steps: dict[str, Figures], numbers: dict[str, int]) -> list[StepRow]:

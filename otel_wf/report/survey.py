@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 
+from otel_wf.analysis.cost import Ledger
 from otel_wf.analysis.critical_path import CriticalPath, JobEnds, job_of
+from otel_wf.analysis.prices import Prices
 from otel_wf.analysis.sizing import Observations
 from otel_wf.analysis.summary import Figures
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.span import Span
 
 MOST_LISTED = 100_000
 _SAMPLE = 20_000  # Of a larger run. As many again may be listed for being failed, running or on the path.
@@ -23,13 +26,22 @@ class Survey:
     listed: list[TaskRecord]  # In the order in which they started.
     path: CriticalPath | None
     is_timed: bool
+    ledger: Ledger
 
 
-def survey(recording: Recording, most_listed: int = MOST_LISTED) -> Survey:
+def survey(recording: Recording, most_listed: int = MOST_LISTED, prices: Prices | None = None) -> Survey:
     steps: dict[str, Figures] = defaultdict(Figures)
     observations, ends, listed = Observations(), JobEnds(), []
     count, is_timed = 0, False
-    for task in _tasks(recording):
+    ledger = Ledger(prices=prices)
+
+    def charged(spans: Iterator[Span], kind: str) -> Iterator[Span]:
+        for span in spans:
+            if span.type == kind:
+                ledger.add(span)
+            yield span
+
+    for task in map(TaskRecord.of, charged(recording.task_spans(), kinds.TASK)):
         steps[task.step].add(task)
         observations.add(task)
         ends.add(task)
@@ -37,12 +49,17 @@ def survey(recording: Recording, most_listed: int = MOST_LISTED) -> Survey:
         listed.append(task)
         if count > most_listed:
             listed.clear()
-    chain = ends.chain(recording.spans(kinds.JOB))
+    chain = ends.chain(charged(recording.spans(kinds.JOB), kinds.JOB))
     if count > most_listed:
         listed = _chosen(recording, set(chain), -(-count // min(_SAMPLE, most_listed)))
     ordered = dict(sorted(steps.items(), key=lambda pair: pair[1].first_order))
     return Survey(
-        ordered, observations, sorted(listed, key=attrgetter("order")), ends.path(chain, listed), is_timed
+        ordered,
+        observations,
+        sorted(listed, key=attrgetter("order")),
+        ends.path(chain, listed),
+        is_timed,
+        ledger,
     )
 
 

@@ -9,17 +9,17 @@ from otel_wf.analysis.sizing import size_range
 from otel_wf.analysis.snippets.plan import in_words
 from otel_wf.analysis.summary import S_PER_HOUR
 from otel_wf.text import counted, one_line
-from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_size
+from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_hours, format_money, format_size
 
 
 def amount(value: float | None) -> str:
     """Three significant digits, and every whole one."""
     if value is None:
         return NOT_MEASURED
-    if 0 < value < 0.001:
-        return "< 0.001"
     if value < 0:
-        return "\N{MINUS SIGN}" + amount(-value) if value <= -0.001 else "≈ 0"
+        return "\N{MINUS SIGN}" + amount(-value)
+    if 0 < value < 0.001:
+        return format_hours(value)
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
 
 
@@ -64,6 +64,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "size_range": size_range,
     "duration": format_duration,
     "line": one_line,
+    "money": format_money,
     "orphan_lines": orphan_lines,
     "percent": percent,
     "size": format_size,

@@ -23,7 +23,7 @@ NEVER_STARTS = (
 # Both begin with the same columns.
 _SQUEUE = "JobID State Partition NodeList SubmitTime StartTime EndTime TimeLimit tres-alloc Reason"
 _SQUEUE += " exit_code RestartCnt"
-_SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS"
+_SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS,TotalCPU"
 _REASONS = (
     (r"^Resources", "no node has room for it yet"),
     (r"Priority", "jobs of higher priority come first"),
@@ -55,6 +55,9 @@ class JobStatus:
     cancelled_by: str | None = None
     requeues: int = 0
     earlier: tuple[str, ...] = ()  # How each requeued execution ended, and where.
+    cores: int | None = None  # As allocated, which may be more than was asked for.
+    memory_bytes: int | None = None
+    cpu_s: float | None = None
     submitted_s: int | None = None  # Since the epoch.
     accounting_lags: bool = False  # It may soon say more, such as the peak memory.
 
@@ -76,6 +79,9 @@ class JobStatus:
             attr.BATCH_REQUEUES: self.requeues or None,
             attr.BATCH_ELAPSED: self.elapsed_s if self.is_final else None,
             attr.BATCH_MEMORY_PEAK: self.peak_memory_bytes,
+            attr.ALLOCATED_CORES: self.cores,
+            attr.ALLOCATED_MEMORY: self.memory_bytes,
+            attr.BATCH_CPU_TIME: self.cpu_s,
             attr.BATCH_CANCELLED_BY: self.cancelled_by,
             attr.REQUEUE_HISTORY: "; ".join(self.earlier) or None,
         }
@@ -152,8 +158,11 @@ def parse_sacct(output: str) -> dict[str, JobStatus]:
         if not step:
             # Slurm also uses an ID again when its counter wraps. That older job ended for good.
             was_requeued = before and before.state in ("REQUEUED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+            cpu_s = parse_duration(cells[11], slurm=True) or None if ":" in cells[11] else None
             earlier = (*before.earlier, f"{before.state} on {before.node}") if before and was_requeued else ()
-            found[job_id] = replace(_status(cells), exit=cells[9], earlier=earlier, requeues=len(earlier))
+            found[job_id] = replace(
+                _status(cells), exit=cells[9], earlier=earlier, requeues=len(earlier), cpu_s=cpu_s
+            )
         elif before and step == "batch":
             reason = "OutOfMemory" if cells[1] == "OUT_OF_MEMORY" else None
             found[job_id] = replace(before, peak_memory_bytes=_bytes(cells[10]), reason=reason)
@@ -163,6 +172,7 @@ def parse_sacct(output: str) -> dict[str, JobStatus]:
 def _status(cells: list[str]) -> JobStatus:
     state, partition, nodes, submit, start, end, limit, resources = (cell.strip() for cell in cells[1:9])
     node = None if nodes in ("", "None assigned") else nodes
+    allocated = dict(re.findall(r"([^=,]+)=([^,]*)", resources)) if node else {}
     state, _, canceller = state.partition(" by ")
     return JobStatus(
         state,
@@ -171,9 +181,11 @@ def _status(cells: list[str]) -> JobStatus:
         queue_s=_between(submit, start) if node else None,  # Without a node, the start is a guess.
         elapsed_s=_between(start, end) if node else None,
         time_limit_s=_seconds(limit),
-        accelerators=_accelerators(resources) if node else None,
+        accelerators=accelerators_in(resources) if node else None,
         cancelled_by=_user(canceller),
         submitted_s=_number(submit),
+        cores=_number(allocated.get("cpu", "")),
+        memory_bytes=_bytes(allocated.get("mem", "")),
     )
 
 
@@ -184,7 +196,7 @@ def _exit(text: str) -> str | None:
     return f"0:{code & 127}" if code & 127 else f"{code >> 8 & 255}:0"
 
 
-def _accelerators(resources: str) -> str | None:
+def accelerators_in(resources: str) -> str | None:
     """Slurm lists a typed device twice: ``gres/gpu=2,gres/gpu:a100=2``."""
     devices = dict(re.findall(r"gres/([^=,]+)=(\d+)(?=,|$)", resources))
     plain = [name for name in devices if not any(other.startswith(name + ":") for other in devices)]

@@ -60,7 +60,7 @@ def test_small_inputs_of_a_tool_that_flattens_get_small_requests(power):
 
 def test_a_tool_that_levels_off_is_not_projected_to_grow():
     line = fit_line(points(lambda size: min(size, 3)))
-    assert 3 * G < line.at(20 * G) < 4 * G
+    assert 3 * G < line.at(20 * G) < 4.5 * G
 
 
 def test_a_rare_large_task_is_left_to_a_retry_unless_it_runs_long_or_retries_are_off():

@@ -1,5 +1,3 @@
-import pytest
-
 from otel_wf.analysis.summary import Figures, Spread, Total
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
@@ -17,26 +15,13 @@ def summary_of(*spans):
     return Figures.summary(parts)
 
 
-def test_hours_asked_for_and_used():
-    summary = summary_of(
-        task_span("a", 0, 3600, request=ASKED, usage=Usage(cpu_s=7200, peak_memory_bytes=2 * GB)),
-        task_span("a", 0, 1800, request=ASKED, usage=Usage(cpu_s=1800, peak_memory_bytes=8 * GB)),
-    )
-    assert (summary.core_hours.asked, summary.core_hours.used) == (6, 2.5)
-    assert (summary.gb_hours.asked, summary.gb_hours.used) == (15, 6)
-    assert summary.gb_hours.share == pytest.approx(0.4)
-    assert summary.cpu_s == Total(9000, at_least=False)
-
-
 def test_an_unmeasured_task_does_not_count_as_idle():
     summary = summary_of(
         task_span("a", 0, 3600, request=ASKED, usage=Usage(cpu_s=4 * 3600)),
         task_span("a", 0, 3600, request=ASKED),
         task_span("a", 0, 3600, usage=Usage(cpu_s=100)),
     )
-    assert (summary.core_hours.share, summary.core_hours.tasks) == (1, 1)
     assert summary.cpu_s == Total(14500, at_least=True)
-    assert summary.gb_hours is None
     assert summary.read_bytes.value is None
     assert summary.peak_memory_bytes == Spread(None, None, False)
 
@@ -49,7 +34,7 @@ def test_a_killed_task_gives_lower_bounds_and_stays_out_of_the_median():
         task_span("a", request=ASKED, usage=killed, error="killed"),
     )
     assert summary.peak_memory_bytes == Spread(2 * GB, 9 * GB, at_least=True)
-    assert summary.cpu_s.at_least and summary.gb_hours.at_least
+    assert summary.cpu_s.at_least
 
 
 def test_a_job_that_never_ran_leaves_the_totals_exact():

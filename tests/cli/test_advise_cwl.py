@@ -117,4 +117,6 @@ def test_a_rerun_on_slurm_with_a_larger_input_asks_for_less_and_no_job_runs_out(
     assert large["peak_memory_bytes"] > 1.5 * pilot[-1]["peak_memory_bytes"]
     for task in (small, large):
         assert (task["status"], task["attempt"]) == ("succeeded", 1) and task["partition"]
-        assert task["peak_rss_bytes"] < task["requested_memory_bytes"] < 1.3 * task["peak_rss_bytes"] + 150 * MIB
+        assert (
+            task["peak_rss_bytes"] < task["requested_memory_bytes"] < 1.3 * task["peak_rss_bytes"] + 150 * MIB
+        )

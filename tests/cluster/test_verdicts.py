@@ -16,8 +16,8 @@ from otel_wf.scheduler_queries.slurm import merged, parse_sacct, parse_squeue
 
 def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):
     return parse_sacct(
-        f"7|{state}|long|n1|1000|1005|{1005 + elapsed_s}|01:00:00|cpu=1,gres/gpu:a100=2,gres/gpu=2|{exit}|\n"
-        f"7.batch|{step}||n1|1005|1005|1105||cpu=1|{exit}|1.50G\n"
+        f"7|{state}|long|n1|1000|1005|{1005 + elapsed_s}|01:00:00|cpu=1,gres/gpu:a100=2,gres/gpu=2|{exit}||00:01.500\n"
+        f"7.batch|{step}||n1|1005|1005|1105||cpu=1|{exit}|1.50G|00:01.500\n"
     )["7"]
 
 
@@ -67,7 +67,7 @@ def test_a_pending_job_has_no_start_partition_or_devices_yet():
 
 def test_the_controller_fills_in_what_accounting_has_not_heard_yet():
     live = parse_squeue("5|CANCELLED|bigmem||1000|1001|1001|5:00|cpu=1|JobHeldUser|0|0|")["5"]
-    early = parse_sacct("5|CANCELLED by 0||None assigned|1000|None|1001|||0:0|")["5"]
+    early = parse_sacct("5|CANCELLED by 0||None assigned|1000|None|1001|||0:0||")["5"]
     both = merged(live, early)
     assert (both.partition, both.reason, both.cancelled_by) == ("bigmem", "JobHeldUser", "root")
     assert merged(live, status("RUNNING")).state == "CANCELLED"

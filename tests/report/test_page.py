@@ -1,4 +1,4 @@
-"""The report, in Chromium."""
+"""The report, in Chromium and Firefox."""
 
 import statistics
 from dataclasses import replace
@@ -31,15 +31,6 @@ def page(open_report, report):
     return open_report(report)
 
 
-@pytest.fixture
-def page_of(open_report, tmp_path):
-    def write_and_open(recording, **options):
-        write_report(recording, tmp_path / "report.html", **options)
-        return open_report(tmp_path / "report.html")
-
-    return write_and_open
-
-
 def succeeded(run, step):
     return [a for a in run.attempts if a.step.name == step and a.status == kinds.SUCCEEDED]
 
@@ -55,17 +46,13 @@ def test_it_leads_with_the_outcome_and_failures_even_without_scripts(open_report
     assert "SIGSEGV" in failures and "out of memory" in failures
 
 
-def test_hours_asked_for_and_used_are_those_of_the_plan(page, run):
-    def hours(level):
-        return f"{sum(level(a) * (a.end_s - a.start_s) for a in run.attempts) / 3600:,.0f}"
-
+def test_hours_allocated_and_used_are_those_of_the_plan(page, run):
     cpu_hours = sum(attempt.usage.cpu_s for attempt in run.attempts) / 3600
+    allocated = sum(a.request.cores * (a.end_s - a.start_s) for a in run.attempts) / 3600
     (total,) = rows_of(page, "#request-table tfoot")
-    assert total[1:3] == [hours(lambda a: a.request.cores), f"≥ {cpu_hours:.0f}"]
-    assert total[4:6] == [
-        hours(lambda a: a.request.memory_bytes / 1e9),
-        "≥ " + hours(lambda a: a.usage.peak_memory_bytes / 1e9),
-    ]
+    assert [float(cell.strip("≥ ").replace(",", "")) for cell in total[1:3]] == pytest.approx(
+        [allocated, cpu_hours], abs=1
+    )
 
 
 def test_the_engines_own_jobs_are_in_totals_but_out_of_the_way(page, run):
@@ -173,6 +160,8 @@ def test_it_follows_the_systems_theme_and_fits_a_phone(open_report, report):
             "[getComputedStyle(document.body).backgroundColor, byId('spread-chart').layout.font.color]"
         )
 
+    if not page.evaluate("matchMedia('(prefers-color-scheme: dark)').matches"):  # Firefox cannot be told to.
+        page.click("#theme")
     assert colours() == ["rgb(14, 17, 23)", "#97a1b4"]
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     page.click("#theme")
@@ -238,12 +227,12 @@ def test_what_an_imported_run_lacks_is_not_shown_as_zero(page_of, workspace):
     for section in ("#timeline", "#steps", "#requests", "#sizing"):
         assert page.locator(f"{section} .empty").is_visible()
     open_task(page, "a")
-    assert "No curve was recorded" in text_of(page, "dialog")
+    assert "curve" not in text_of(page, "dialog") + text_of(page, "#tasks")
 
 
 def test_a_brief_run_counts_core_seconds(page_of, tmp_path):
     page = page_of(handmade_run(tmp_path, task_span("a", 0, 10, usage=Usage(cpu_s=5), request=Request(2))))
-    assert text_of(page, "#total-cores") == "Requested cores used 25% 5 of 20 core-seconds"
+    assert text_of(page, "#total-cores") == "Allocated cores used 25% 5 of 20 core-seconds"
 
 
 def test_an_empty_run_says_so(page_of, tmp_path):

@@ -1,10 +1,12 @@
 """What every snippet is written from."""
 
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
-from otel_wf.analysis.sizing import StepAdvice, size_range
+from otel_wf.analysis.observed import Observed
+from otel_wf.analysis.sizing import LEAST_MEMORY, StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.recording.usage import Request
 from otel_wf.text import counted, one_line
@@ -55,6 +57,13 @@ class RequestPlan:
         if not fixed and (memory := self.advice.memory) and memory.beyond and memory.most < math.inf:
             lines.append(f"Memory stops at {format_size(memory.most)}, which is what the largest node has.")
         return [comment(mark, line) for line in lines]
+
+
+def beside_the_task(engines: Collection[str], tasks: Iterable[Observed]) -> int:
+    """A rule that ran on the leader's host had no Snakemake of its own, as it will on a node."""
+    return (
+        LEAST_MEMORY["snakemake"] if "snakemake" in engines and not all(t.batch_system for t in tasks) else 0
+    )
 
 
 def comment(mark: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 
 from otel_wf.capture.usage.process import Memory, Process, Share
 from otel_wf.capture.usage.totals import NO_IO, UNKNOWN_IO, Io, Totals
@@ -93,6 +94,18 @@ def read_share(pid: int) -> Share | None:
 
 def read_arguments(pid: int) -> tuple[str, ...]:
     return tuple(os.fsdecode(part) for part in (read(f"/proc/{pid}/cmdline") or b"").split(b"\0")[:-1])
+
+
+@cache
+def cpu_model() -> str | None:
+    """Only the first CPU is read, since a large node takes long to list them all."""
+    try:
+        with open("/proc/cpuinfo", "rb", buffering=0) as file:
+            line = file.read(512).partition(b"\nmodel name")[2].partition(b"\n")[0]
+    except OSError as error:
+        reraise_if_from_job(error)
+        return None
+    return line.partition(b":")[2].strip().decode(errors="replace") or None
 
 
 def reset_high_water() -> None:

@@ -8,12 +8,24 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
+from otel_wf.conventions import attributes as attr, causes
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request, Usage
+from otel_wf.units import format_duration, format_size
 
+_MEANINGS = {126: "a command could not be run", 127: "a command was not found"}
+_ADVICE = {
+    causes.KILLED: "A scheduler kills for memory or time. Look the job up there, as with sacct -j.",
+    causes.CRASH: "Run its command again by hand, under gdb.",
+    causes.COMMAND_NOT_FOUND: "Install the tool, or add it to the step's container or PATH.",
+    causes.OUT_OF_MEMORY: "Ask for twice the memory; it died before reaching its peak.",
+    causes.TIME_LIMIT: "Ask for more time, unless it hung.",
+    causes.CANCELLED: "Run it again.",
+    causes.NODE_LOST: "The step is not at fault. Run it again.",
+}
 shared_request = lru_cache(maxsize=4096)(Request)  # A step's tasks mostly ask for the same.
 
 
@@ -76,7 +88,32 @@ def with_jobs(
 
 def with_cause(task: ImportedTask) -> ImportedTask:
     """What a failure's exit status says by itself."""
-    if not task.failed or task.cause:
+    if not task.failed or attr.EVIDENCE in task.attributes:
         return task
     facts = Facts(signal=task.signal or signal_in(task.exit_code), exit_code=task.exit_code or None)
-    return replace(task, signal=facts.signal, cause=diagnose(facts).cause)
+    cause, code = task.cause or diagnose(facts).cause, task.exit_code
+    meaning = (
+        f"it got {facts.signal}"
+        if facts.signal
+        else _MEANINGS.get(code or 0, "the tool's own sign of failure")
+    )
+    ending = (
+        f"It ended with exit status {code}: {meaning}." if code else "The file has no exit status for it."
+    )
+    limits = _near_limits(task)
+    advice = _ADVICE.get(cause, "Read its log for the tool's own words.")
+    said = {attr.EVIDENCE: (ending, *limits, *work_folder(task)), attr.ADVICE: advice}
+    return replace(task, signal=facts.signal, cause=cause, attributes={**task.attributes, **said})
+
+
+def work_folder(task: ImportedTask) -> list[str]:
+    folder = task.attributes.get(attr.WORKING_DIRECTORY)
+    return [f"Its work folder, with .command.err and .command.sh, is {folder}"] if folder else []
+
+
+def _near_limits(task: ImportedTask) -> Iterator[str]:
+    peak, request = task.usage.peak_memory_bytes, task.request
+    if peak and request.memory_bytes:
+        yield f"Highest memory reading: {format_size(peak)} of {format_size(request.memory_bytes)} requested."
+    if task.duration_s and request.walltime_s and task.duration_s >= 0.9 * request.walltime_s:
+        yield f"It had run {format_duration(task.duration_s)} of its {format_duration(request.walltime_s)}."

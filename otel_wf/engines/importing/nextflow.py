@@ -14,6 +14,7 @@ from otel_wf.engines.importing.imported import (
     shared_request,
     with_cause,
     with_jobs,
+    work_folder,
 )
 from otel_wf.engines.importing.table import Table
 from otel_wf.errors import UserError
@@ -122,12 +123,17 @@ def _task(cells: Cells, row: int) -> ImportedTask:
             attr.BATCH_JOB_ID: cells.text("native_id"),
             attr.BATCH_PARTITION: cells.text("queue"),
             attr.CONTAINER_IMAGE: cells.text("container"),
-            attr.WORKING_DIRECTORY: cells.text("workdir"),
+            attr.WORKING_DIRECTORY: cells.text("workdir") or (_by_hash(cells) if _FAILED[status] else None),
             attr.TASK_CACHED: cached or None,
             attr.SECONDARY: aborted or None,
             attr.HANDLED: ignored or None,
         },
     )
+
+
+def _by_hash(cells: Cells) -> str | None:
+    """A default trace has only the start of the folder's name."""
+    return f"work/{start}*" if (start := cells.text("hash")) else None
 
 
 def _times(cells: Cells) -> tuple[int | None, float | None, float | None]:
@@ -151,7 +157,7 @@ def _usage(cells: Cells, duration_s: float | None) -> Usage:
     only_last = peak is None and last is not None
     sized = next(filter(cells.text, _INPUT_SIZES), None)
     return Usage(
-        cpu_s=None if percent is None or duration_s is None else percent / 100 * duration_s,
+        cpu_s=None if percent is None or not duration_s else percent / 100 * duration_s,
         peak_memory_bytes=peak or last,
         peak_rss_bytes=peak or last,
         read_bytes=cells.size("rchar", KIB),
@@ -170,9 +176,8 @@ def _with_memory_cause(task: ImportedTask, need_bytes: int | None) -> ImportedTa
     if task.cause != causes.KILLED or task.signal != "SIGKILL" or not (limit and (need_bytes or 0) > limit):
         return task
     evidence = f"It was killed with {format_size(limit)}, and its retry used {format_size(need_bytes)}."
-    return replace(
-        task, cause=causes.OUT_OF_MEMORY, attributes={**task.attributes, attr.EVIDENCE: (evidence,)}
-    )
+    said = {attr.EVIDENCE: (evidence, *work_folder(task)), attr.ADVICE: "Ask for as much as the retry had."}
+    return replace(task, cause=causes.OUT_OF_MEMORY, attributes={**task.attributes, **said})
 
 
 def _notes(table: Table, counts: Counter[str]) -> list[str]:

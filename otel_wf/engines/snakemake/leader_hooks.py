@@ -66,7 +66,10 @@ class SnakemakeRun:
     def follow(self, job: Any, answer: str) -> None:
         """``answer`` is what sbatch printed, with or without --parsable."""
         if self.watch and (match := re.fullmatch(r"(?:Submitted batch job )?([0-9]+)", answer.strip())):
-            self.annotate(job, {attr.BATCH_SYSTEM: "slurm", attr.BATCH_JOB_ID: match[1]})
+            share = 1 / len(members(job)) if job.is_group() else None
+            self.annotate(
+                job, {attr.BATCH_SYSTEM: "slurm", attr.BATCH_JOB_ID: match[1], attr.BATCH_SHARE: share}
+            )
             for span in self._spans_of(job):
                 self.watch.follow(span.span_id, match[1])
 
@@ -77,6 +80,7 @@ class SnakemakeRun:
         if name in self.last_attempts:
             links.append(Link(*self.last_attempts[name][1], kinds.RETRY_OF))
         facts = {**facts_of(job), **request_of(job).attributes(), attr.JOB_ATTEMPT: attempt}
+        facts[attr.BATCH_LOCAL] = (not on_other_host and not job.dag.workflow.local_exec) or None
         self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
 
     def finish(self, job: Any, *, failed: bool) -> None:

@@ -63,6 +63,7 @@ def issue_job(call: Call) -> Steps:
         attr.JOB_ATTEMPT: attempt,
         attr.JOB_CLEANUP: cleanup or None,
         attr.BATCH_SYSTEM: "single_machine" if stays else config.batchSystem,
+        attr.BATCH_LOCAL: (stays and config.batchSystem not in _ON_THE_LEADERS_HOST) or None,
     }
     if (sizing := run.session.sizing) is not None and _may_reserve_less(description, config):
         facts[attr.RESERVED_MEMORY] = sizing.reservation(names_of(description).step, key, description.memory)

@@ -63,7 +63,7 @@ def resolve_job(job: Span, executions: Sequence[Execution], *, running: bool = F
         stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
         resolved.spans += [*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})]
     else:
-        job = _concluded(job.with_attributes({attr.JOB_TASKS: len(tasks) if executions else None}), tasks)
+        job = _concluded(job.with_attributes(_of_tasks(job, tasks) if executions else {}), tasks)
         resolved.spans += [*tasks, *_queue_span(job), job]
     return resolved
 
@@ -153,6 +153,17 @@ def _closed_for_worker(span: Span, job: Span, end_ns: int, *, cut_short: bool) -
     if span.type == kinds.TASK:
         changes[attr.PIPELINE_TASK_RESULT] = "failure" if cut_short else "success"
     return span.with_attributes(changes).ended(end_ns, "killed" if cut_short else None)
+
+
+def _of_tasks(job: Span, tasks: Sequence[Span]) -> dict[str, Value | None]:
+    """The sums are of the tasks within the job's own time, which a scheduler counts from its last start."""
+    is_restarted = attr.BATCH_ELAPSED in job.attributes
+    own = [t for t in tasks if not (is_restarted and t.text(attr.JOB_EXIT_REASON) == kinds.REQUEUED)]
+    return {
+        attr.JOB_TASKS: len(tasks),
+        attr.JOB_TASKS_DURATION: round(sum(task.duration_s or 0 for task in own), 6),
+        attr.JOB_TASKS_CPU: round(sum(task.number(attr.CPU_TIME) or 0 for task in own), 6),
+    }
 
 
 def _concluded(job: Span, tasks: Sequence[Span]) -> Span:

@@ -15,7 +15,8 @@ function unitFor(format, top) {
     [formatShare, [[0.01, "%"]]],
   ]).get(format) ?? [[1, ""]];
   const [size, suffix] = units.findLast(([each]) => top >= 2 * each) ?? units[0];
-  return { suffix, of: (value) => (value == null ? null : value / size) };
+  const ticks = { ticksuffix: suffix, ...(suffix === " B" && top < 10 && { dtick: top > 4 ? 2 : 1 }) }; // No part of a byte.
+  return { ticks, of: (value) => (value == null ? null : value / size) };
 }
 
 function axis(options = {}) {
@@ -55,7 +56,7 @@ async function plot(target, traces, layout) {
   await Plotly.react(target, traces, { ...look, ...layout }, { displayModeBar: false, showTips: false });
   target.removeAllListeners("plotly_click");
   target.on("plotly_click", ({ points }) => {
-    if (points[0].customdata != null) location.hash = `task-${points[0].customdata}`;
+    if (points[0].customdata != null) openTask(points[0].customdata);
   });
 }
 

@@ -40,7 +40,7 @@ function formatOffset(seconds) {
 const formatCount = (count) => count.toLocaleString("en-US");
 const formatCores = (cores) => (cores == null ? NOT_MEASURED : cores.toFixed(Number.isInteger(cores) ? 0 : 2));
 const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
-const shorten = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
+const shorten = (text, most) => (text.length > most ? `${text.slice(0, most / 4)}…${text.slice(1 - Math.ceil(most * 0.75))}` : text);
 
 function formatShare(share) {
   if (share == null) return NOT_MEASURED;

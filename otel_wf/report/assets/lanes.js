@@ -19,7 +19,8 @@ function barsOf(run) {
     const failed = status[task] === "failed";
     if (ms != null) {
       const start = ms / 1000;
-      return { task, failed, issued: start - (queue[task] ?? 0), start, end: start + (duration[task] ?? 0) };
+      const end = Math.max(start + (duration[task] ?? 0), run.isLive && status[task] === "running" ? run.wall : -Infinity);
+      return { task, failed, issued: start - (queue[task] ?? 0), start, end };
     }
     if (issuedMs[task] == null) return null;
     const issued = issuedMs[task] / 1000;
@@ -30,7 +31,7 @@ function barsOf(run) {
 
 function lanesOf(run, bars) {
   const steps = stepsOf(run);
-  const lanes = foremost(run, steps, MOST_LANES).map(({ name, tasks }) => ({ name, tasks }));
+  const lanes = foremost(run, steps, MOST_LANES).map(({ name, number, tasks }) => ({ name, full: fullStep(run, number), tasks }));
   const placed = new Set(lanes.flatMap((lane) => lane.tasks));
   const rest = (internal) => [...bars.keys()].filter((task) => !placed.has(task) && run.tasks.internal[task] === internal);
   lanes.push({ name: counted(steps.length - lanes.length, "other step"), tasks: rest(0), minor: true });
@@ -54,10 +55,10 @@ function layOut(lanes, view, width) {
     top += row.height;
     return row;
   });
-  const left = Math.min(170, width * 0.3);
+  const left = Math.min(shown.some((lane) => lane.name.length > 26) ? 340 : 170, width * 0.3);
   const scale = (width - left - 2) / (view.to - view.from);
   return {
-    rows, left, width, height: top,
+    rows, left, width, height: top, raised: [],
     x: (time) => Math.max(left, Math.min(width - 2, left + (time - view.from) * scale)),
     time: (x) => view.from + (x - left) / scale,
   };
@@ -112,7 +113,7 @@ function paintAxis(pen, layout, view) {
 }
 
 function paintLoad(pen, layout) {
-  const load = (layout.load = loadOf(layout));
+  const load = loadOf(layout);
   const most = highest(load.all) || 1;
   const bottom = AXIS_HEIGHT + LOAD_HEIGHT - LANE_PADDING;
   for (const [counts, tone] of [[load.all, "queued"], [load.running, "work"]]) {
@@ -130,7 +131,7 @@ function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, tasks,
   const middleOf = (index) => top + LANE_PADDING + (index + 0.5) * pitch;
   const label = (name, y) => {
     let fitted = name;
-    for (let most = 40; most > 4 && pen.measureText(fitted).width > layout.left - 10; most -= 2) fitted = shorten(name, most);
+    for (let most = 60; most > 4 && pen.measureText(fitted).width > layout.left - 10; most -= 2) fitted = shorten(name, most);
     pen.fillText(fitted, 0, y + 1);
   };
   if (view.lane && pitch === ROW_HEIGHT && bars.length) bars.forEach((bar, index) => label(tasks.name[bar.task], middleOf(index)));
@@ -138,12 +139,15 @@ function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, tasks,
 
   const paint = (tone, picks, from, to, least) => {
     const thickness = Math.max(least, pitch > 1.5 ? pitch * 0.75 : pitch);
+    const isRaised = least > 1; // Drawn over its neighbours, so a click there is meant for it.
     pen.fillStyle = colour(tone);
     bars.forEach((bar, index) => {
       if (!picks(bar) || bar[to] < view.from || bar[from] > view.to) return;
       const x = layout.x(bar[from]);
       const y = middleOf(index) - thickness / 2;
-      pen.fillRect(x, y, Math.max(1.5, layout.x(bar[to]) - x), thickness);
+      const width = Math.max(1.5, layout.x(bar[to]) - x);
+      pen.fillRect(x, y, width, thickness);
+      if (isRaised) layout.raised.push({ bar, x, y, width, thickness });
     });
   };
   const is = (wanted) => (bar) => tasks.status[bar.task] === wanted;

@@ -1,8 +1,10 @@
 async function main() {
   setUpTheme();
+  setUpControls();
   if (!byId("tasks")) return;
   if (!("DecompressionStream" in window)) throw new Error("this browser is too old; use one from 2023 or later");
   const run = await unpack("run");
+  openTask = (task) => (location.hash = `task-${run.tasks.id[task]}`);
   showTimeline(run);
   showTable(run);
   await loadPlotly();

@@ -2,6 +2,15 @@
 
 const byId = (id) => document.getElementById(id);
 
+let openTask; // Given a task's number. Its address has its ID, which stays when the report is written again.
+
+const fullStep = (run, step) => (run.prefixed[step] ? run.prefix : "") + run.steps[step];
+const fullName = (run, task) => (run.tasks.name[task].startsWith(run.steps[run.tasks.step[task]]) && run.prefixed[run.tasks.step[task]] ? run.prefix : "") + run.tasks.name[task];
+
+function outcomeOf({ status, cause }, task) {
+  return cause[task] === "unknown" ? "failed, cause unknown" : (cause[task]?.replaceAll("_", " ") ?? status[task]);
+}
+
 function element(tag, attributes = {}, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
@@ -52,9 +61,18 @@ function setUpTheme() {
     byId("theme").textContent = dark ? "Light" : "Dark";
     restyle();
   };
-  apply(system.matches);
-  system.onchange = () => apply(system.matches);
-  byId("theme").onclick = () => apply(document.documentElement.dataset.theme !== "dark");
+  const chosen = (theme) => {
+    try {
+      if (theme) localStorage.setItem("otel-wf-theme", theme);
+      return localStorage.getItem("otel-wf-theme");
+    } catch {
+      return theme; // A browser may deny a file any storage.
+    }
+  };
+  const follow = (theme) => apply(theme ? theme === "dark" : system.matches);
+  follow(chosen());
+  system.onchange = () => follow(chosen());
+  byId("theme").onclick = () => follow(chosen(document.documentElement.dataset.theme === "dark" ? "light" : "dark"));
   let width = innerWidth;
   let waiting;
   addEventListener("resize", () => {

@@ -56,8 +56,8 @@ function showSizing(run) {
     return plot(target, traces.filter(Boolean), {
       height: 380,
       showlegend: true,
-      xaxis: axis({ ticksuffix: across.suffix, title: { text: "Input size" } }),
-      yaxis: axis({ ticksuffix: up.suffix, title: { text: advice?.fromRss ? "Peak sum of RSS" : "Peak memory", standoff: 12 } }),
+      xaxis: axis({ ...across.ticks, title: { text: "Input size" } }),
+      yaxis: axis({ ...up.ticks, title: { text: advice?.fromRss ? "Peak sum of RSS" : "Peak memory", standoff: 12 } }),
     });
   }
 

@@ -58,11 +58,11 @@ function showSpread(run) {
     return plot(target, traces, {
       height: 50 + rows.length * (rows.length > 12 ? 28 : 44),
       shapes: share ? [request] : [],
-      xaxis: axis(log ? logAxis(dots.map(valueOf), format, unit) : { type: "linear", ticksuffix: unit.suffix }),
+      xaxis: axis(log ? logAxis(dots.map(valueOf), format, unit) : { type: "linear", ...unit.ticks }),
       yaxis: axis({
         range: [rows.length - 0.5, -0.5], fixedrange: true, showgrid: false, zeroline: false,
         tickvals: [...rows.keys()],
-        ticktext: rows.map((row) => plotlyText(shorten(row.step.name, 32))),
+        ticktext: rows.map((row) => plotlyText(shorten(row.step.name, target.clientWidth > 700 ? 52 : 22))),
         tickfont: { color: colour("text") },
       }),
     });

@@ -18,17 +18,20 @@ function showTable(run) {
   let first;
 
   function filter() {
-    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const attempt = /\battempt\s+(\d+)\b/;
+    const wanted = search.value.toLowerCase().match(attempt)?.[1];
+    const words = search.value.toLowerCase().replace(attempt, "").split(/\s+/).filter(Boolean);
     if (words.length) {
       const columns = ["name", "status", "host", "batch_id", "partition", "cause"];
-      searchable ??= tasks.step.map((number, task) => [run.steps[number], ...columns.map((name) => tasks[name][task])].join(" ").toLowerCase());
+      searchable ??= tasks.step.map((number, task) => [fullStep(run, number), ...columns.map((name) => tasks[name][task])].join(" ").toLowerCase());
     }
     const matching = sorted.filter((task) =>
       (!step.value || tasks.step[task] === Number(step.value)) &&
       (!status.value || tasks.status[task] === status.value) &&
+      (!wanted || tasks.attempt[task] === Number(wanted)) &&
       words.every((word) => searchable[task].includes(word)));
     // The engine's own jobs stay out of the way only until something is asked for, or one goes wrong.
-    const showAll = internal.checked || words.length || step.value || status.value;
+    const showAll = internal.checked || words.length || wanted || step.value || status.value;
     found = showAll ? matching : matching.filter((task) => !tasks.internal[task] || tasks.status[task] === "failed");
     hidden = matching.length - found.length;
     turnTo(0);
@@ -37,7 +40,7 @@ function showTable(run) {
   function turnTo(row) {
     first = row;
     const shown = found.slice(first, first + PAGE_ROWS);
-    table.tBodies[0].replaceChildren(...shown.map((task) => taskRow(tasks, task, figures)));
+    table.tBodies[0].replaceChildren(...shown.map((task) => taskRow(run, task, figures)));
     const range = `${formatCount(first + 1)}–${formatCount(first + shown.length)} of ${counted(found.length, "task")}`;
     byId("task-count").textContent = (found.length ? range : "No task matches") + (hidden ? `, and ${formatCount(hidden)} of the engine's own` : "");
     byId("task-previous").disabled = first === 0;
@@ -81,13 +84,14 @@ function showTable(run) {
   filter();
 }
 
-function taskRow(tasks, task, figures) {
+function taskRow(run, task, figures) {
+  const { tasks } = run;
   const faint = (text) => element("span", { class: "faint" }, text);
   const row = element("tr", { "data-task": task },
-    element("td", { class: "name", title: tasks.name[task] },
-      element("a", { href: `#task-${task}` }, tasks.name[task]),
+    element("td", { class: "name", title: fullName(run, task) },
+      element("a", { href: `#task-${tasks.id[task]}` }, shorten(tasks.name[task], 160)),
       tasks.attempt[task] > 1 && faint(` attempt ${tasks.attempt[task]}`)),
-    element("td", {}, element("span", { class: `status ${tasks.status[task]}` }, tasks.cause[task]?.replaceAll("_", " ") ?? tasks.status[task])),
+    element("td", {}, element("span", { class: `status ${tasks.status[task]}` }, outcomeOf(tasks, task))),
     element("td", { class: "name" }, tasks.host[task] ?? faint("–")),
     ...figures.map((name) => {
       const cell = figureCell(formatFigure(tasks, name, task));
@@ -95,6 +99,6 @@ function taskRow(tasks, task, figures) {
       if (asked != null) cell.append(faint(` / ${FIGURES[name].format(asked)}`));
       return cell;
     }));
-  row.onclick = () => (location.hash = `task-${task}`);
+  row.onclick = () => openTask(task);
   return row;
 }

@@ -1,4 +1,4 @@
-// One task, opened by the address #task-N: its facts, failure, curves and commands.
+// One task, opened by the address #task-ID: its facts, failure, curves and commands.
 
 // Label, format, and whether a killed task's figure is a lower bound.
 const FURTHER_FACTS = {
@@ -40,8 +40,8 @@ function setUpTaskDialog(run, chunkOf) {
   }
 
   async function follow() {
-    const task = Number(location.hash.match(/^#task-(\d+)$/)?.[1]);
-    if (!(task in run.tasks.name)) return dialog.close();
+    const task = run.tasks.id.indexOf(location.hash.match(/^#task-(\w+)$/)?.[1]);
+    if (task < 0) return dialog.close();
     const detail = await detailOf(task);
     const close = element("button", { type: "button" }, "Close");
     close.onclick = () => dialog.close();
@@ -49,7 +49,7 @@ function setUpTaskDialog(run, chunkOf) {
     for (const chart of dialog.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
     dialog.replaceChildren(element("div", { tabindex: -1, autofocus: "" },
       element("div", { class: "title" },
-        element("h2", { id: "task-name" }, run.tasks.name[task]),
+        element("h2", { id: "task-name" }, fullName(run, task)),
         element("span", { class: `badge ${run.tasks.status[task]}` }, run.tasks.status[task]),
         element("span", { class: "spacer" }),
         close),
@@ -82,7 +82,7 @@ function taskFacts({ tasks, steps, originMs }, task, facts) {
   const about = [
     `Step ${steps[tasks.step[task]]}`,
     `attempt ${tasks.attempt[task]}`,
-    tasks.cause[task]?.replaceAll("_", " "),
+    tasks.cause[task] && outcomeOf(tasks, task),
     tasks.host[task] && `on ${tasks.host[task]}`,
     tasks.partition[task] && `partition ${tasks.partition[task]}`,
     tasks.batch_id[task] && `batch job ${tasks.batch_id[task]}`,
@@ -109,6 +109,7 @@ function furtherFacts(facts, partial) {
 }
 
 function curveNote(detail) {
+  if (!("curves" in byId("packed-chunks").dataset)) return "";
   if (!detail) return "This task's curves and commands did not fit in the report. They are in the recording.";
   if (!detail.curve) return "No curve was recorded for this task.";
   return detail.thinned ? "These curves are coarser than the recording's. Peaks of memory and disk are kept." : "";
@@ -173,8 +174,8 @@ function drawCurves(parent, tasks, task, curve) {
       height: 190, hovermode: "x", showlegend: true,
       margin: { l: 60, r: 16, t: 24, b: 10 },
       legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
-      xaxis: axis({ ticksuffix: across.suffix, nticks: 7 }),
-      yaxis: axis({ ticksuffix: up.suffix, nticks: 5, fixedrange: true, ...(top === 0 && { range: [0, 1], dtick: 1 }) }),
+      xaxis: axis({ ...across.ticks, nticks: 7 }),
+      yaxis: axis({ ...up.ticks, nticks: 5, fixedrange: true, ...(top === 0 && { range: [0, 1], dtick: 1 }) }),
     });
   }));
 }

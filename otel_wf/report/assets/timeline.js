@@ -1,8 +1,11 @@
 // The timeline's zoom, hover and clicks.
 
+const DOUBLE_CLICK_MS = 400;
+
 function showTimeline(run) {
   const area = byId("timeline-area");
   const [canvas, selection] = area.children;
+  const marker = area.appendChild(element("div", { class: "chosen", hidden: "" }));
   const bars = barsOf(run);
   const lanes = lanesOf(run, bars);
   if (!lanes.length) {
@@ -15,9 +18,13 @@ function showTimeline(run) {
   const view = { from: first, to: last, lane: null };
   let layout;
   let pressedX = null;
+  let opening; // A click waits to see whether it is the first of two.
+  let clicked = {};
+  let chosen = null; // By keyboard.
 
   function draw() {
     layout = layOut(lanes, view, area.clientWidth);
+    marker.hidden = true;
     paintTimeline(canvas, run, layout, view);
     const inView = layout.rows.reduce((sum, row) => sum + row.bars.length, 0);
     byId("timeline-range").textContent = `${counted(inView, "task")} in ${formatDuration(view.to - view.from)}`;
@@ -39,19 +46,37 @@ function showTimeline(run) {
   };
   const rowAt = (y) => layout.rows.find((row) => y >= row.top && y < row.top + row.height);
 
-  // The nearest bar within a few pixels. Among thin bars, a failed one wins.
+  // The bar that is seen there, or else the nearest within a few pixels.
   function barAt(x, y) {
     const row = rowAt(y);
     if (!row || x < layout.left) return null;
+    const onTop = layout.raised.findLast((each) =>
+      x >= each.x - 1 && x <= each.x + each.width + 1 && y >= each.y - 1 && y <= each.y + each.thickness + 0.5);
+    if (onTop) return onTop.bar;
     let best = null;
     let nearest = Math.max(3, row.pitch / 2);
     row.bars.forEach((bar, index) => {
       if (x < layout.x(bar.issued) - 3 || x > layout.x(bar.end) + 3) return;
-      const favour = bar.failed && row.pitch < 2 ? 1 : 0;
-      const distance = Math.abs(row.top + LANE_PADDING + (index + 0.5) * row.pitch - y) - favour;
+      const distance = Math.abs(row.top + LANE_PADDING + (index + 0.5) * row.pitch - y);
       if (distance <= nearest) [best, nearest] = [bar, distance];
     });
     return best;
+  }
+
+  function choose(across, down) {
+    const rows = layout.rows.filter((row) => row.bars.length);
+    const within = (index, count) => Math.max(0, Math.min(count - 1, index));
+    const from = rows.findIndex((row) => row.bars.includes(chosen));
+    const row = rows[from < 0 ? 0 : within(from + down, rows.length)];
+    if (!row) return;
+    const index = row === rows[from] ? within(row.bars.indexOf(chosen) + across, row.bars.length) : 0;
+    chosen = row.bars[index];
+    const [x, y] = [layout.x(chosen.issued), row.top + LANE_PADDING + (index + 0.5) * row.pitch];
+    marker.hidden = false;
+    Object.assign(marker.style, { left: `${x - 2}px`, top: `${y - 7}px`, width: `${layout.x(chosen.end) - x + 4}px` });
+    marker.scrollIntoView({ block: "nearest" });
+    const { left, bottom } = marker.getBoundingClientRect();
+    showTooltip({ clientX: left, clientY: bottom }, describe(x, y, chosen));
   }
 
   function describe(x, y, bar) {
@@ -59,15 +84,17 @@ function showTimeline(run) {
     if (bar) {
       const figures = ["queue", "duration", "memory", "cores"].filter((name) => tasks[name][bar.task] != null);
       return [
-        tasks.name[bar.task],
-        [tasks.status[bar.task], tasks.cause[bar.task], tasks.host[bar.task]].filter(Boolean).join(" · "),
+        fullName(run, bar.task),
+        [outcomeOf(tasks, bar.task), tasks.host[bar.task]].filter(Boolean).join(" · "),
         ...figures.map((name) => `${FIGURES[name].label}: ${formatFigure(tasks, name, bar.task)}`),
       ];
     }
-    if (x < layout.left) return rowAt(y) ? [rowAt(y).lane.name] : [];
+    if (x < layout.left) return rowAt(y) ? [rowAt(y).lane.full ?? rowAt(y).lane.name] : [];
     if (y > AXIS_HEIGHT + LOAD_HEIGHT) return [];
-    const [running, all] = [layout.load.running, layout.load.all].map((counts) => counts[Math.round(x)]);
-    const moment = new Date(run.originMs + layout.time(x) * 1000).toLocaleString();
+    const time = Math.min(view.to, layout.time(x));
+    const open = layout.rows.flatMap((row) => row.bars.filter((each) => each.issued <= time && time <= each.end));
+    const [running, all] = [open.filter((each) => each.start <= time && tasks.status[each.task] !== "queued").length, open.length];
+    const moment = new Date(run.originMs + time * 1000).toLocaleString();
     return [moment, `${formatCount(running)} running, ${formatCount(all - running)} queued`];
   }
 
@@ -88,15 +115,21 @@ function showTimeline(run) {
     canvas.style.cursor = bar || x < layout.left ? "pointer" : "crosshair";
     showTooltip(event, describe(x, y, bar));
   };
-  canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
+  canvas.onpointerup = ({ offsetX: x, offsetY: y, timeStamp }) => {
     if (pressedX == null) return;
+    const isSecond = timeStamp - clicked.timeStamp < DOUBLE_CLICK_MS && Math.hypot(x - clicked.x, y - clicked.y) < 8;
+    clicked = { x, y, timeStamp };
+    clearTimeout(opening);
     if (Math.abs(x - pressedX) > 5) {
+      clicked = {};
       zoom(layout.time(Math.min(x, pressedX)), layout.time(Math.max(x, pressedX)));
+    } else if (isSecond) {
+      reset(); // A finger's double tap is no dblclick.
     } else if (x < layout.left) {
       view.lane = view.lane ? null : rowAt(y)?.lane;
       draw();
     } else if (barAt(x, y)) {
-      location.hash = `task-${barAt(x, y).task}`;
+      opening = setTimeout(openTask, DOUBLE_CLICK_MS, barAt(x, y).task);
     }
   };
   canvas.onlostpointercapture = canvas.onpointerleave = (event) => {
@@ -104,7 +137,22 @@ function showTimeline(run) {
     selection.hidden = true;
     showTooltip(event, []);
   };
-  canvas.ondblclick = reset;
+  canvas.ondblclick = () => {
+    clearTimeout(opening);
+    reset();
+  };
+  canvas.onkeydown = (event) => {
+    const [across, down] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+    if (across != null) choose(across, down);
+    else if (event.key === "Enter" && chosen) openTask(chosen.task);
+    else if (event.key === "+" || event.key === "-") scale(event.key === "+" ? 0.5 : 2, chosen?.start);
+    else return;
+    event.preventDefault();
+  };
+  canvas.onblur = () => {
+    marker.hidden = true;
+    showTooltip({}, []);
+  };
   canvas.onwheel = (event) => {
     if (!event.ctrlKey && !event.metaKey) return; // A pinch counts as Ctrl. A plain wheel scrolls the page.
     event.preventDefault();

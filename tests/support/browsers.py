@@ -1,14 +1,19 @@
 import pytest
 
+from otel_wf.report.html import write_report
 from tests.support.servers import program
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
+def browser(request):
+    """Debian's Firefox lacks Playwright's patches, so it is driven through WebDriver BiDi."""
     sync_api = pytest.importorskip("playwright.sync_api")
-    chromium = program("chromium")
+    path = program(request.param)
     with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        if request.param == "chromium":
+            yield playwright.chromium.launch(executable_path=path)
+        else:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
 
 
 @pytest.fixture
@@ -21,8 +26,8 @@ def open_report(browser):
             browser.new_context(offline=True, **{"viewport": {"width": 1280, "height": 900}, **options})
         )
         page = contexts[-1].new_page()
-        page.set_default_timeout(180_000)
-        page.on("pageerror", problems.append)
+        page.set_default_timeout(20_000)
+        page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
         page.goto(path.as_uri())
@@ -34,3 +39,12 @@ def open_report(browser):
     for context in contexts:
         context.close()
     assert problems == []
+
+
+@pytest.fixture
+def page_of(open_report, tmp_path):
+    def write_and_open(recording, **options):
+        write_report(recording, tmp_path / "report.html", **options)
+        return open_report(tmp_path / "report.html")
+
+    return write_and_open

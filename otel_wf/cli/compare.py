@@ -1,0 +1,60 @@
+import click
+
+from otel_wf.analysis.comparison import Change, StepComparison, compare
+from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
+from otel_wf.errors import UserError
+from otel_wf.text import one_line, shortened
+from otel_wf.units import format_duration, format_size
+
+_HEADINGS = ("STEP", "TASKS", "FAILED", "TIME", "CPU", "MEMORY", "INPUT")
+_UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@json_option
+def command(a: str, b: str, as_json: bool) -> None:
+    """Show how each step of run B differs from run A, and what else has changed."""
+    with opened_run(a) as before, opened_run(b) as after:
+        steps = compare(before, after)
+        if as_json:
+            print_json(map(_as_object, steps))
+            return
+        if not steps:
+            raise UserError("no task has ended in either run, so there is nothing to compare.")
+        for name, run in (("A", before), ("B", after)):
+            echo(f"{name}: {one_line(run.info.workflow)} ({one_line(run.info.id)})")
+        echo()
+        print_filled(_HEADINGS, list(map(_row, steps)), _HEADINGS[1:3])
+        is_flagged = any(step.flags for step in steps)
+        meaning = "* marks what stands out" if is_flagged else "Nothing stands out"
+        echo(f"\nMedians of the tasks that succeeded. {meaning} from its step's own spread.")
+        for step in (step for step in steps if step.differences):
+            echo(f"\n{one_line(step.step)}", bold=True)
+            for line in step.differences:
+                echo(f"  {one_line(line, 400)}")
+
+
+def _row(step: StepComparison) -> list[str | None]:
+    failed = "{:,} → {:,}".format(*step.failures) + (" *" if "failures" in step.flags else "")
+    changes = (_in_words(change, _UNITS[name]) for name, change in step.changes.items())
+    return [shortened(step.step, 60), "{:,} → {:,}".format(*step.tasks), failed, *changes]
+
+
+def _in_words(change: Change, unit: str) -> str | None:
+    if change.before is None and change.after is None:
+        return None
+    spell = format_duration if unit == "s" else format_size
+    text = " → ".join("-" if value is None else spell(value) for value in change[:2])
+    return text + (f" {change.ratio:.2f}x" if change.ratio else "") + (" *" if change.stands_out else "")
+
+
+def _as_object(step: StepComparison) -> dict[str, object]:
+    row: dict[str, object] = {"step": step.step, "flagged": bool(step.flags), "flags": step.flags}
+    for name, (a, b) in (("tasks", step.tasks), ("failures", step.failures)):
+        row.update({f"{name}_a": a, f"{name}_b": b})
+    for name, change in step.changes.items():
+        row[f"{name}_ratio"] = change.ratio
+        row.update({f"{name}_{_UNITS[name]}_a": change.before, f"{name}_{_UNITS[name]}_b": change.after})
+    return {**row, "differences": step.differences}

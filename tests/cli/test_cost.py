@@ -1,0 +1,49 @@
+import pytest
+
+TABLE = """\
+step,label,partition,status,duration_s,cpu_s,queue_s,peak_memory_bytes,requested_cores,requested_memory_bytes,requested_accelerators,gpu_percent
+align,A,short,succeeded,3600,7200,1800,4G,4,8G,,
+align,B,short,failed,1800,900,1800,8G,4,8G,,
+call,A,gpu,succeeded,7200,,,,1,2G,gpu:a100:2,50
+"""
+
+
+@pytest.fixture
+def run(workspace):
+    return workspace.json("import", workspace.write("t.csv", TABLE))[0]["id"]
+
+
+def test_hours_by_step_and_sample(workspace, run):
+    align, call = workspace.json("cost", run, run)
+    assert [align[f"{side}_core_hours"] for side in ("allocated", "used", "failed")] == [6, 2.25, 2]
+    assert (align["allocated_gb_hours"], align["used_gb_hours"], align["queue_hours"]) == (12, 8, 1)
+    assert (call["used_core_hours"], call["allocated_gpu_hours"], call["used_gpu_hours"]) == (None, 4, 1)
+    assert call["partial"] and not align["partial"] and "COST" not in workspace.cli("cost").stdout
+    assert [
+        (row["sample"], row["allocated_core_hours"]) for row in workspace.json("cost", "--by", "sample")
+    ] == [("A", 6), ("B", 2)]
+
+
+def test_prices_by_partition_and_no_money_where_one_is_missing(workspace, run):
+    text = 'currency = "€"\r\n[partition.short]\r\ncore_hour = 0.5\r\ngb_hour = 0.25\r\n'
+    (prices := workspace.path / "prices.toml").write_bytes(text.encode("utf-16"))
+    assert [(row["cost"], row["failed_cost"]) for row in workspace.json("cost", "--prices", prices)] == [
+        (6, 2),
+        (None, None),
+    ]
+    assert "No price for the partition gpu" in workspace.cli("cost", "--prices", prices).stderr
+    prices.write_text(text + "[default]\ngpu_hour = 2\n")
+    assert workspace.cli("cost", env={"OTEL_WF_PRICES": prices}).stdout.splitlines()[3].endswith("14.00")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[default]\ncore_hours = 1", "core_hours"),
+        ("[default]\ncore_hour = -1", ">= 0"),
+        ("", "no prices"),
+        ("a b", "line 1"),
+    ],
+)
+def test_bad_prices_are_refused(workspace, run, text, said):
+    assert said in workspace.cli("cost", "--prices", workspace.write("p.toml", text), status=1).stderr
