@@ -29,7 +29,13 @@ from otel_wf.units import MIB, format_size
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
 # What an engine's own processes need in a job, however little the task does.
-LEAST_MEMORY = {"toil": 256 * MIB, "snakemake": 256 * MIB, "nextflow": 64 * MIB, "standalone": 64 * MIB}
+LEAST_MEMORY = {
+    "toil": 256 * MIB,
+    "snakemake": 256 * MIB,
+    "crew": 256 * MIB,
+    "nextflow": 64 * MIB,
+    "standalone": 64 * MIB,
+}
 LEAST_MEMORY_OF_ANY = 64 * MIB
 # Nothing doubles disk or time on a retry. Disk is sampled seldom, and time depends on the node and its load.
 _DISK_MARGIN, _TIME_MARGIN = 1.2, 1.5

@@ -2,12 +2,21 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 
 _MOST_CHARACTERS = 16_000
+
+
+class ReportedError(Exception):
+    """Stands for the failure of a program in another language."""
+
+    def __init__(self, facts: Mapping[str, Value]) -> None:
+        super().__init__()
+        self.facts = facts
 
 
 def chain_of(error: BaseException | None) -> Iterator[BaseException]:
@@ -18,7 +27,12 @@ def chain_of(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def exception_facts(error: BaseException, redactor: Redactor) -> dict[str, str]:
+def exception_facts(error: BaseException, redactor: Redactor) -> dict[str, Value]:
+    if isinstance(error, ReportedError):
+        return {
+            k: redactor.text(v)[:_MOST_CHARACTERS] if isinstance(v, str) else v
+            for k, v in error.facts.items()
+        }
     # Toil's WDL runner turns errors into SystemExit, which says nothing.
     telling = next((each for each in chain_of(error) if not isinstance(each, SystemExit)), error)
     stack = "".join(traceback.format_exception(error))[-2 * _MOST_CHARACTERS :]

@@ -139,7 +139,7 @@ class Failures:
             is_wanted = not is_stopped or task.worker.assignment.scheduled or facts[attr.JOB_EXIT_REASON]
             task.worker.write(journal.Draft(span))  # The process may be killed during the copy.
             if is_wanted:
-                self._save(command, exception[attr.EXCEPTION_STACKTRACE])
+                self._save(command, span.text(attr.EXCEPTION_STACKTRACE))
             self._write_final(command, handled=False)
         return span
 

@@ -35,12 +35,12 @@ class Progress:
         self._markers = 0
         self._gpu_s = 0.0
         try:
-            stderr = os.fstat(2)
+            stderr = os.stat(path := f"/proc/{task.meter.pid}/fd/2")
         except OSError:
             self._stderr_inode = 0
         else:
             self._stderr_inode = stderr.st_ino
-            if task.owns_process and os.path.isfile(path := f"/proc/{os.getpid()}/fd/2"):
+            if task.owns_process and os.path.isfile(path):
                 self.output.follow(path, None, stderr.st_ino, stderr.st_size)
             else:
                 self.output.ignore(stderr.st_ino)

@@ -18,7 +18,13 @@ class TaskScope:
     """
 
     def __init__(
-        self, worker: Worker, span: Span, scratch: str | None, owns_process: bool, propagate: bool
+        self,
+        worker: Worker,
+        span: Span,
+        scratch: str | None,
+        owns_process: bool,
+        propagate: bool,
+        measured_pid: int | None,
     ) -> None:
         self.worker = worker
         self.span = span
@@ -41,5 +47,10 @@ class TaskScope:
         is_shared = not worker.assignment.scheduled  # With the leader, if that runs in a scheduler's job.
         cgroup = CgroupMeter(worker.cgroup if owns_process else None, first_task=first, is_shared=is_shared)
         self.meter = TaskMeter(
-            scratch, worker.log_path, cgroup, first_task=first, commands_only=not owns_process
+            scratch,
+            worker.log_path,
+            cgroup,
+            first_task=first,
+            commands_only=not owns_process,
+            other_pid=measured_pid,
         )

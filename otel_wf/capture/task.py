@@ -53,6 +53,7 @@ class Task(TaskScope):
     """Begins when it is made. ``end`` must follow. The standard library is patched only in between.
 
     With ``joins``, this is a child process of a task that has begun, and that its own process will end.
+    With ``measured_pid``, that process does the task's work, and this one only records it.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Task(TaskScope):
         propagate: bool = True,
         is_users: CallerRule = lambda module, function: True,
         joins: bool = False,
+        measured_pid: int | None = None,
     ) -> None:
         saves_nothing = worker.assignment.export[0] == "off" or None
         span = span.with_attributes({attr.TASK_FOLDER: scratch, journal_only.SAVES_NOTHING: saves_nothing})
@@ -72,7 +74,7 @@ class Task(TaskScope):
         if not joins:
             worker.write(journal.Draft(span))
             worker.channel.hurry()
-        super().__init__(worker, span, scratch, owns_process, propagate)
+        super().__init__(worker, span, scratch, owns_process, propagate, measured_pid)
         self.in_fork = joins
         self.has_neighbours = _have_tasks_overlapped
         worker.tasks_begun += 1

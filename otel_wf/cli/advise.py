@@ -35,7 +35,7 @@ _STEPS_NAMED = 3
     "--retries/--no-retries",
     default=None,
     help="Whether a rare large task may be left to a retry with double the memory. By default it may, "
-    "except in the formats cwl, wdl and toil.",
+    "except in the formats cwl, wdl, toil and crew.",
 )
 @click.option(
     "--max-memory", metavar="SIZE", help="What the largest node has. Default: as Slurm or the run shows."

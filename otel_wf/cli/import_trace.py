@@ -1,32 +1,40 @@
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 from otel_wf.cli.common import echo, json_option, print_json, warn
-from otel_wf.engines.importing.importer import read_run, record
+from otel_wf.engines.importing.importer import record
+from otel_wf.engines.importing.kinds import read_files, read_run
 from otel_wf.errors import UserError
 from otel_wf.settings import read_settings
 from otel_wf.text import counted
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"))
+@click.argument(
+    "files", nargs=-1, required=True, metavar="FILE...", type=click.Path(exists=True, allow_dash=True)
+)
 @click.option("--workflow", metavar="NAME", help="The workflow's name. By default, the file's.")
 @click.option(
     "--decimal-mark", type=click.Choice([".", ","]), help="For a file that leaves 1,234 or 1.234 in doubt."
 )
 @json_option
-def command(file: BinaryIO, workflow: str | None, decimal_mark: str | None, as_json: bool) -> None:
-    """Make a run from a Nextflow trace, or from a table of tasks.
+def command(files: tuple[str, ...], workflow: str | None, decimal_mark: str | None, as_json: bool) -> None:
+    """Make a run from a Nextflow trace, sacct's output, Snakemake's benchmarks, or a table of tasks.
 
     The table has the columns of `otel-wf tasks --csv`, of which only step is required. FILE may be
-    compressed with gzip, or be - for standard input. The limits are 256 MiB and 1,000,000 lines.
+    compressed with gzip, or be - for standard input. Benchmarks may be several files, or a folder. The
+    limits are 256 MiB and 1,000,000 lines.
     """
-    source = str(getattr(file, "name", "<stdin>"))
-    workflow = workflow or Path(source.strip("<>").removesuffix(".gz")).stem
+    source = "<stdin>" if files == ("-",) else files[0]
+    place = Path(source.strip("<>").removesuffix(".gz")).absolute()
+    workflow = workflow or (place.parent if files[1:] else place).stem
     try:
-        trace = read_run(file, decimal_mark)
+        if files[1:] or Path(source).is_dir():
+            trace = read_files(list(map(Path, files)), decimal_mark)
+        else:
+            with click.open_file(files[0], "rb") as file:
+                trace = read_run(file, decimal_mark, str(place))  # type: ignore[arg-type]
         folder, by_step = record(trace, workflow, read_settings())
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from error
@@ -36,6 +44,6 @@ def command(file: BinaryIO, workflow: str | None, decimal_mark: str | None, as_j
     else:
         steps = counted(len(by_step), "step")
         echo(f"Imported {counted(count, 'task')} of {steps} as run {run_id}.")
-        echo("Next: otel-wf tasks, otel-wf advise, otel-wf report -o report.html")
+        echo("Next: otel-wf tasks, otel-wf advise, otel-wf cost, otel-wf report -o report.html")
     for note in trace.notes:
         warn(note)

@@ -6,7 +6,7 @@ import click
 
 import otel_wf
 from otel_wf.errors import UserError
-from otel_wf.settings import ENDPOINT_VARIABLES, LOCAL
+from otel_wf.settings import ENDPOINT_VARIABLES, LOCAL, read_settings
 
 
 def recording_environment(endpoint: str | None = None) -> dict[str, str]:
@@ -21,12 +21,22 @@ def recording_environment(endpoint: str | None = None) -> dict[str, str]:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--endpoint", help="As TOIL_OTEL_ENDPOINT. Default: that variable, or local.")
+@click.option(
+    "--crew", is_flag=True, help="CMD is a script that starts R. For R and Rscript this is the default."
+)
 @click.argument("words", nargs=-1, required=True, metavar="-- CMD...")
-def command(endpoint: str | None, words: tuple[str, ...]) -> None:
-    """Run a workflow recorded, also where otel-wf was installed with pip --target."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+def command(endpoint: str | None, crew: bool, words: tuple[str, ...]) -> None:
+    """Run a workflow recorded: R's crew and targets, or Toil where otel-wf was installed with --target."""
+    environment = recording_environment(endpoint)
+    settings = read_settings(environment)
     try:
-        os.execvpe(words[0], words, recording_environment(endpoint))
+        if (crew or os.path.basename(words[0]) in ("R", "Rscript")) and settings.endpoint is not None:
+            from otel_wf.engines.crew.leader import run_r
+            from otel_wf.engines.standalone.passthrough import exit_like
+
+            exit_like(run_r(words, settings, environment))
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execvpe(words[0], words, environment)
     except OSError as error:
         raise UserError(f"cannot run {words[0]}: {error.strerror}") from error

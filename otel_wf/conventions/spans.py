@@ -30,4 +30,5 @@ STATUSES = (SUCCEEDED, FAILED, RUNNING, QUEUED)
 RUN_STOPPED = "RUN_STOPPED"
 LEADER_DIED = "LEADER_DIED"
 REQUEUED = "REQUEUED"
+WITHDRAWN = "WITHDRAWN"  # The workflow itself no longer wanted it.
 VANISHED = "VANISHED"  # A worker of a leaderless run is gone without a goodbye.

@@ -40,6 +40,7 @@ _HAVE_REASONS = (
     *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
 )
 _NEAR_THE_REQUEST = 0.9
+R_INTERRUPT = "R interrupt"
 _XARGS_LOST_ONE = 125
 _TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy service when another job fails.
 
@@ -122,6 +123,15 @@ def _torn_down(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.CANCELLED, ["Toil stopped this service because another job failed."], "", True)
 
 
+def _withdrawn(facts: Facts) -> Diagnosis | None:
+    was_stopped = facts.own_cause in (None, causes.KILLED) or facts.exception_type == R_INTERRUPT
+    if facts.job_exit_reason != kinds.WITHDRAWN or not was_stopped:
+        return None
+    return Diagnosis(
+        causes.CANCELLED, ["The workflow cancelled it, or ended without waiting for it."], "", True
+    )
+
+
 def _time_limit(facts: Facts) -> Diagnosis | None:
     limit_s = facts.tool_time_limit_s
     if limit_s is None:
@@ -185,7 +195,7 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
     if facts.signal == "SIGKILL" or _vanished(facts):
         peak, request = facts.peak_rss_bytes or 0, facts.requested_memory_bytes
         if kills := facts.oom_kills:
-            sign = f"The job's cgroup counted {kills} out-of-memory kill(s)."
+            sign = f"Linux counted {kills} out-of-memory kill(s) in the job's cgroup, or as it died."
         elif request and peak >= _NEAR_THE_REQUEST * request:
             sign = "It was killed with its memory at or above the request."
     if sign is None:
@@ -313,7 +323,7 @@ def _unknown(facts: Facts) -> Diagnosis:
 
 
 # These use what only the leader knows.
-_LEADER_RULES: tuple[CauseRule, ...] = (_torn_down, *SCHEDULER_RULES)
+_LEADER_RULES: tuple[CauseRule, ...] = (_torn_down, _withdrawn, *SCHEDULER_RULES)
 _RULES: tuple[CauseRule, ...] = (
     _workflow_error,
     *_LEADER_RULES,

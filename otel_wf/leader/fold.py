@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.guard import guard, warn_once
@@ -55,6 +56,7 @@ class Fold:
         self.finished: dict[str, float] = {}  # When, by the monotonic clock.
         self.awaiting_facts: set[str] = set()
         self.on_other_host: set[str] = set()
+        self.end_themselves: set[str] = set()
         self.strays: list[str] = []  # The journals that belong to no open job.
         self.dropped_spans = 0
         self._writer = writer
@@ -84,6 +86,8 @@ class Fold:
             with guard("folding a journal"):
                 for name in journals.get(span_id, ()):
                     self._read(span, name)
+                if span_id in self.end_themselves and self._end_with_journal(span_id):
+                    finished[span_id] = self.finished[span_id] = 0
                 if span_id in finished and (
                     last or self._is_due(span_id, time.monotonic() - finished[span_id])
                 ):
@@ -147,6 +151,15 @@ class Fold:
             else:
                 del worker.finals[span.span_id]
 
+    def _end_with_journal(self, job_id: str) -> bool:
+        """What its worker saw counts, also if the engine has said otherwise meanwhile."""
+        for worker, offset_ns in self._executions.get(job_id, {}).values():
+            if worker.complete:
+                error = None if worker.job_facts.get(attr.JOB_EXIT_CODE) == 0 else "failed"
+                self._open.change(job_id, partial(_as_its_worker_saw, worker.last_ns + offset_ns, error))
+                return True
+        return False
+
     def _is_due(self, job_id: str, waited_s: float) -> bool:
         if job_id in self.awaiting_facts and waited_s < _SCHEDULER_PATIENCE_S:
             return False
@@ -164,6 +177,7 @@ class Fold:
         self._foreseen -= {(span_id, False), (span_id, True)}
         self.awaiting_facts.discard(span_id)
         self.on_other_host.discard(span_id)
+        self.end_themselves.discard(span_id)
         if span is None:
             return
         if span.type != kinds.JOB:
@@ -228,3 +242,12 @@ class Fold:
         return any(
             attr.CLOSED_BY not in j.attributes and not self._has_whole_journal(j.span_id) for j in remote
         )
+
+
+def _as_its_worker_saw(end_ns: int, error: str | None, job: Span) -> Span:
+    was_stopped = error and job.text(attr.JOB_EXIT_REASON) in (kinds.WITHDRAWN, kinds.RUN_STOPPED)
+    return (
+        (job if was_stopped else job.without(attr.JOB_EXIT_REASON))
+        .without(attr.CLOSED_BY)
+        .ended(end_ns, error)
+    )

@@ -39,8 +39,15 @@ class Jobs:
         self._spans_recorded = self._jobs_recorded = 0
 
     def issue(
-        self, name: str, facts: Facts, links: Iterable[Link] = (), *, on_other_host: bool = False
+        self,
+        name: str,
+        facts: Facts,
+        links: Iterable[Link] = (),
+        *,
+        on_other_host: bool = False,
+        ends_itself: bool = False,
     ) -> Span:
+        """With ``ends_itself``, the engine may never say that it has finished, but its journal will."""
         job = self._run.child(kinds.JOB, name, time.time_ns(), facts)
         job = replace(
             job, links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
@@ -52,6 +59,8 @@ class Jobs:
             )
         if on_other_host:
             self._fold.on_other_host.add(job.span_id)
+        if ends_itself:
+            self._fold.end_themselves.add(job.span_id)
         self._open.put(job)
         return job
 

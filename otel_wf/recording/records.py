@@ -61,6 +61,7 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
     worker_peak_bytes: int | None = None
     heap_bytes: int | None = None
     host_memory_bytes: int | None = None
+    worker: str | None = None  # Where a worker runs many jobs.
 
     @property
     def order(self) -> int:
@@ -134,12 +135,13 @@ class TaskRecord(msgspec.Struct, frozen=True, gc=False):
             get(attr.WORKER_PEAK),
             get(attr.HEAP),
             get(attr.HOST_MEMORY),
+            get(attr.WORKER_NAME),
         )
 
 
 def titled(name: str, label: str | None) -> str:
     """A task's name as people read it. Snakemake's and exec's names hold their label already."""
-    is_in_name = label is None or name.endswith(("]", f".{label}"))
+    is_in_name = label in (None, name) or name.endswith(("]", f".{label}"))
     return name if is_in_name else f"{name} ({label})"
 
 
@@ -162,7 +164,7 @@ _USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not i
 _REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
 _LAST_COLUMNS = (
     "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
-    "id", "label", "reason",
+    "id", "label", "reason", "worker",
 )  # fmt: skip
 COLUMNS: dict[str, Callable[[TaskRecord], Cell]] = {
     **{name: attrgetter(name) for name in _FIRST_COLUMNS},

@@ -1,5 +1,6 @@
-"""Snippets for WDL, Toil's Python API, Nextflow and Snakemake, and the table of all formats."""
+"""Snippets for WDL, Toil's Python API, Nextflow, Snakemake and crew, and the table of all formats."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from otel_wf.analysis.snippets.plan import RequestPlan, formula, whole
 from otel_wf.units import GIB, MIB
 
 _SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
+_CREWS_MONITOR = 40 * MIB  # It runs in the worker's job.
 
 
 def wdl(plans: Sequence[RequestPlan]) -> Iterator[str]:
@@ -96,6 +98,30 @@ def snakemake(plans: Sequence[RequestPlan]) -> Iterator[str]:
             yield from ("    resources:", *resources)
 
 
+def crew(plans: Sequence[RequestPlan]) -> Iterator[str]:
+    yield "# A worker runs many tasks, so each step gets workers of its own. Set `workers` to suit."
+    yield '# Then use push(controller = "STEP"), or in targets:'
+    yield '#   tar_resources(crew = tar_resources_crew(controller = "STEP"))'
+    yield "controller <- crew::crew_controller_group("
+    for number, plan in enumerate(plans, 1):
+        request, options = plan.request, []
+        if request.memory_bytes:
+            gib = whole(request.memory_bytes + _CREWS_MONITOR, GIB / 100) / 100
+            options.append(f"memory_gigabytes_required = {gib}")
+        if request.cores:
+            options.append(f"cpus_per_task = {whole(request.cores)}")
+        yield from (*plan.comments("  #"), "  crew.cluster::crew_controller_slurm(")
+        name = json.dumps(plan.advice.step, ensure_ascii=False)
+        yield f"    name = {name}, workers = 10, seconds_idle = 60,"
+        if request.walltime_s:
+            minutes = whole(request.walltime_s, 60)
+            yield f"    seconds_wall = {60 * minutes}, # Then it takes no more, so its last task can finish."
+            options.append(f"time_minutes = {2 * minutes}")
+        yield f"    options_cluster = crew.cluster::crew_options_slurm({', '.join(options)})"
+        yield "  )," if number < len(plans) else "  )"
+    yield ")"
+
+
 def _amount(curve: Curve, unit: int) -> str:
     if curve.is_level:
         return str(whole(curve.at(0), unit))
@@ -116,4 +142,5 @@ FORMATS = {
     "toil": Format(toil, retries=False, engine="toil"),
     "nextflow": Format(nextflow, retries=True, engine="nextflow"),
     "snakemake": Format(snakemake, retries=True, engine="snakemake"),
+    "crew": Format(crew, retries=False, engine="crew"),
 }

@@ -108,9 +108,9 @@ def cpu_model() -> str | None:
     return line.partition(b":")[2].strip().decode(errors="replace") or None
 
 
-def reset_high_water() -> None:
+def reset_high_water(pid: int) -> None:
     try:
-        with open("/proc/self/clear_refs", "w") as file:
+        with open(f"/proc/{pid}/clear_refs", "w") as file:
             file.write("5")
     except OSError:
         pass  # Then only a rise above the old mark is noticed.

@@ -44,26 +44,30 @@ class TaskMeter:
         *,
         first_task: bool,
         commands_only: bool,
+        other_pid: int | None = None,
     ) -> None:
+        self.pid = other_pid or os.getpid()  # The process that does the work.
+        self.note: str | None = None
+        self._others = [other_pid] if other_pid else []
         self.commands: list[CommandMeter] = []
         self.disk = DiskMeter(scratch)
         self.peak = Peak()
         self.lock = threading.RLock()
         self.span_ids: set[str] = set()  # Of its commands, by which their daemons are known.
         self._worker_log = worker_log
-        self._commands_only = commands_only
+        self._commands_only = commands_only or bool(other_pid)
         self._overlapped = self._children_lost = False
         self._container_note: str | None = None
         self._container_unseen = False
         self._gpu: GpuMeter | None = None
         self._cgroup = cgroup
-        self._tree = ProcessTree(with_worker=not commands_only)
-        self._sharing = Sharing(os.getpid())
+        self._tree = ProcessTree(with_worker=not self._commands_only)
+        self._sharing = Sharing(self.pid)
         self._points: list[CurvePoint] = []
         self._totals = self._waited_for = Totals()
         self._unsampled_bytes = 0
         if not first_task and not commands_only:
-            procfs.reset_high_water()
+            procfs.reset_high_water(self.pid)
         self._children_rss_bytes = max_rss_bytes(resource.getrusage(resource.RUSAGE_CHILDREN))
         self._started_s = self._searched_s = time.monotonic()
         self._baseline: Totals | None = None
@@ -135,7 +139,8 @@ class TaskMeter:
             now_s, commands = self.elapsed_s, list(self.commands)
             clean = system.totals_are_clean()
             waited_for = self._waited_for if self._commands_only else system.own_totals()
-            self._tree.refresh(c.pid for c in commands if self._commands_only and c.pid and not c.container)
+            tops = (c.pid for c in commands if self._commands_only and c.pid and not c.container)
+            self._tree.refresh([*self._others, *tops])
             totals = waited_for.plus(self._tree.unwaited_totals())
             holdings = self._sharing.holdings(self._tree.processes.values())
             highest = self.peak.observe(holdings, now_s, ignore_earlier=self._baseline is None)
@@ -206,7 +211,8 @@ class TaskMeter:
             self._container_note,
             self.disk.note,
             self._children_lost and _CHILDREN_LOST,
-            self._commands_only and _COMMANDS_ONLY,
+            self._commands_only and not self._others and _COMMANDS_ONLY,
+            self.note,
             not system.HAS_PROCFS and _WITHOUT_PROCFS,
         )
         return replace(

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from otel_wf.engines.importing.table import Table, TableLine
 from otel_wf.engines.importing.times import Clock
 from otel_wf.errors import UserError
-from otel_wf.text import one_line
+from otel_wf.text import counted, one_line
 from otel_wf.units import ReadNumber, parse_duration, parse_size
 
 _UNKNOWN = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "not measured"})  # noqa: RUF001
@@ -18,6 +19,10 @@ _LONGEST_S = 10**9
 _PLAIN = re.compile(r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d{1,3})?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 _BEYOND_DOUBT = re.compile(r"(?![1-9]\d{0,2}\.\d{3}$)[0-9]{1,9}(?:\.[0-9]{1,20})?").fullmatch
+_PLAIN_SIZE = re.compile(r"([0-9]{1,4}(?:\.[0-9]{1,2})?) ?([KMGT])B?").fullmatch
+_POWERS = {"K": 1, "M": 2, "G": 3, "T": 4}
+_A_SIZE = "a size, like 1500000000 or 1.5 GB"
+Read = TypeVar("Read")
 _MOST_KNOWN = 100_000
 _ENOUGH_PROOF = 1000
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
@@ -27,10 +32,28 @@ class _BadCell(UserError):
     """The message names its line and column."""
 
 
-class Cells:
-    """One table's cells. ``row`` is the row being read."""
+class _TwoReadings(_BadCell):
+    """It concerns the whole file, so it is never passed over."""
 
-    def __init__(self, table: Table, numeric: Collection[str], decimal_mark: str | None) -> None:
+
+class Cells:
+    """One table's cells. ``row`` is the row being read.
+
+    With ``lenient``, for what a program wrote, a bad cell is unknown and gets a note. ``no_value`` are its
+    words for unknown.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        numeric: Collection[str],
+        decimal_mark: str | None,
+        *,
+        lenient: bool = False,
+        no_value: Collection[str] = (),
+    ) -> None:
+        self._is_lenient, self._unknown = lenient, _UNKNOWN | {word.lower() for word in no_value}
+        self._bad: dict[str, tuple[int, str]] = {}  # By column: how many, and what was wrong with the first.
         self.table = table
         self.row = TableLine(0, [])
         self.text: Callable[[str], str | None] = dict[str, str]().get  # Of a cell that is there and known.
@@ -38,7 +61,7 @@ class Cells:
         self._numeric = [name for name in numeric if name in self._index]
         self._chosen_mark = decimal_mark
         self._marks: dict[str, set[str]] = {}
-        self._known: dict[tuple[str, str], float] = {}  # Sizes and durations are rounded, and so repeat.
+        self._known: dict[tuple[str, str], float] = {}  # Durations are rounded, and so repeat.
         self._clocks: dict[str, Clock] = {}
 
     def verbatim(self, column: str) -> str:
@@ -47,23 +70,28 @@ class Cells:
 
     def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[None]:
         """Makes each row in turn the one that is read."""
-        columns = self.table.columns
+        columns, unknown = self.table.columns, self._unknown
         for self.row in self.table.rows.each(holding):  # noqa: B020
             pairs = zip(columns, self.row.cells, strict=True)
-            self.text = {name: cell for name, cell in pairs if cell.lower() not in _UNKNOWN}.get
+            self.text = {name: cell for name, cell in pairs if cell.lower() not in unknown}.get
             yield
 
     def number(self, column: str) -> float | None:
         if (cell := self.text(column)) is None:
             return None
         cell = cell.rstrip("% \xa0")
-        return float(cell if _BEYOND_DOUBT(cell) else self._decimal(column, cell, "a number"))
+        if _BEYOND_DOUBT(cell):
+            return float(cell)
+        return self._or_unknown(column, lambda: float(self._decimal(column, cell, "a number")))
 
     def integer(self, column: str) -> int | None:
         if (cell := self.text(column)) is None:
             return None
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
+        return self._or_unknown(column, partial(self._whole_number, column, cell))
+
+    def _whole_number(self, column: str, cell: str) -> int:
         value = self._decimal(column, cell.removeprefix("-"), "a whole number", whole=True)
         if value % 1:
             raise self.error(column, "is not a whole number")
@@ -81,12 +109,13 @@ class Cells:
             return None
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
-        if (column, cell) in self._known:
-            return round(self._known[column, cell])
+        if plain := _PLAIN_SIZE(cell):
+            return int(float(plain[1]) * kilo ** _POWERS[plain[2]] + 0.5)
         parse = partial(parse_size, cell, kilo)
-        return round(self._quantity(column, parse, "a size, like 1500000000 or 1.5 GB", _LARGEST))
+        size = self._or_unknown(column, lambda: self._quantity(column, parse, _A_SIZE, _LARGEST))
+        return None if size is None else round(size)
 
-    def seconds(self, column: str, *, bare_ms: bool = False) -> float | None:
+    def seconds(self, column: str, *, bare_ms: bool = False, slurm: bool = False) -> float | None:
         """From ``2m 3s``, ``0:02:03`` or a bare number."""
         if (cell := self.text(column)) is None:
             return None
@@ -94,8 +123,23 @@ class Cells:
             return float(cell) / 1000 if bare_ms else float(cell)
         if (column, cell) in self._known:
             return self._known[column, cell]
-        parse = partial(parse_duration, cell, "ms" if bare_ms else "s")
-        return self._quantity(column, parse, "a duration, like 2m 3s", _LONGEST_S)
+        parse = partial(parse_duration, cell, "ms" if bare_ms else "s", slurm=slurm)
+        return self._or_unknown(
+            column, lambda: self._quantity(column, parse, "a duration, like 2m 3s", _LONGEST_S)
+        )
+
+    def _or_unknown(self, column: str, read: Callable[[], Read]) -> Read | None:
+        try:
+            return read()
+        except _BadCell as error:
+            if not self._is_lenient or isinstance(error, _TwoReadings):
+                raise
+            self.leave_unknown(column, error)
+            return None
+
+    def leave_unknown(self, column: str, error: UserError) -> None:
+        count, first = self._bad.get(column, (0, str(error)))
+        self._bad[column] = count + 1, first
 
     def _quantity(self, column: str, parse: Callable[[ReadNumber], float], expected: str, most: int) -> float:
         try:
@@ -121,7 +165,8 @@ class Cells:
 
     def notes(self) -> list[str]:
         found = (note for clock in self._clocks.values() for note in clock.notes())
-        return [*self.table.notes, *dict.fromkeys(found)]
+        bad = (f"{counted(count, 'cell')} left unknown; {first}" for count, first in self._bad.values())
+        return [*self.table.notes, *dict.fromkeys(found), *bad]
 
     def error(self, column: str, problem: str) -> UserError:
         cell = one_line(self.verbatim(column), 60)
@@ -153,9 +198,8 @@ class Cells:
             return mark in marks
         if (mark == ",") == (self.table.separator == ";") and (mark == "." or not marks):
             return True
-        raise self.error(
-            column, "can be read in two ways. Say which with --decimal-mark . or --decimal-mark ,"
-        )
+        problem = "can be read in two ways. Say which with --decimal-mark . or --decimal-mark ,"
+        raise _TwoReadings(self.error(column, problem))
 
     def _marks_in(self, column: str) -> set[str]:
         """The decimal marks that the column's numbers prove."""

@@ -100,6 +100,10 @@ def with_cause(task: ImportedTask) -> ImportedTask:
     ending = (
         f"It ended with exit status {code}: {meaning}." if code else "The file has no exit status for it."
     )
+    if state := task.attributes.get(attr.BATCH_STATE):
+        ending = f"Slurm has it as {state}." + (
+            f" {ending}" if code else f" It got {facts.signal}." if facts.signal else ""
+        )
     limits = _near_limits(task)
     advice = _ADVICE.get(cause, "Read its log for the tool's own words.")
     said = {attr.EVIDENCE: (ending, *limits, *work_folder(task)), attr.ADVICE: advice}

@@ -1,4 +1,4 @@
-"""Reads a trace file and records it as a run."""
+"""Records what a trace file holds as a run."""
 
 import os
 import random
@@ -7,13 +7,9 @@ import time
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
-from typing import BinaryIO
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.engines.importing import nextflow, own_table
 from otel_wf.engines.importing.imported import ImportedRun, ImportedTask
-from otel_wf.engines.importing.source import read_text
-from otel_wf.engines.importing.table import read_table
 from otel_wf.errors import UserError
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
@@ -25,20 +21,6 @@ from otel_wf.settings import Settings
 from otel_wf.units import NS_PER_S
 
 SPANS_A_TRACE = 2000  # Back ends refuse or crawl on larger traces.
-
-
-def read_run(file: BinaryIO, decimal_mark: str | None = None) -> ImportedRun:
-    table = read_table(read_text(file), own_table.COLUMNS | nextflow.COLUMNS)
-    columns = set(table.columns)
-    if not table.rows:
-        raise UserError("it has a header but no tasks.")
-    ours = columns & own_table.COLUMNS - nextflow.COLUMNS
-    theirs = columns & nextflow.COLUMNS - own_table.COLUMNS
-    if "step" in columns and not {"task_id", "hash"} <= columns:
-        return own_table.read_own_table(table, decimal_mark)
-    if len(ours) > len(theirs) or not (theirs or "name" in columns):
-        raise UserError("the table has no column called step. Add one that says which step each task is of.")
-    return nextflow.read_nextflow(table, decimal_mark)
 
 
 def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:

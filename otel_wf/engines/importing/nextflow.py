@@ -46,7 +46,7 @@ def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
     if not {"name", "process"} & set(table.columns):
         raise UserError("this Nextflow trace has neither name nor process. Add one to trace.fields.")
     notes: list[str] = []
-    return ImportedRun(ENGINE, _tasks(Cells(table, _NUMERIC, decimal_mark), notes), notes)
+    return ImportedRun(ENGINE, _tasks(Cells(table, _NUMERIC, decimal_mark, lenient=True), notes), notes)
 
 
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
@@ -94,8 +94,10 @@ def _task(cells: Cells, row: int) -> ImportedTask:
     exit_code = None if exit_code == _NO_EXIT else exit_code
     status = (cells.text("status") or ("FAILED" if exit_code else "COMPLETED")).upper()
     if status not in _FAILED:
-        raise cells.error("status", f"is not one of {', '.join(_FAILED)}")
+        cells.leave_unknown("status", cells.error("status", "is no status, so the exit status decides"))
+        status = "FAILED" if exit_code else "COMPLETED"
     start_ns, duration_s, queue_s = _times(cells)
+    native_id = cells.text("native_id")
     cached, aborted = status == "CACHED", status == "ABORTED"
     ignored = (cells.text("error_action") or "").upper() == "IGNORE"
     return ImportedTask(
@@ -120,7 +122,7 @@ def _task(cells: Cells, row: int) -> ImportedTask:
             attr.QUEUE_DURATION: None if cached else queue_s,
             attr.HOST: cells.text("hostname"),
             attr.HOST_CPU: cells.text("cpu_model"),
-            attr.BATCH_JOB_ID: cells.text("native_id"),
+            attr.BATCH_JOB_ID: native_id and native_id.removesuffix(".0"),  # As a spreadsheet writes it.
             attr.BATCH_PARTITION: cells.text("queue"),
             attr.CONTAINER_IMAGE: cells.text("container"),
             attr.WORKING_DIRECTORY: cells.text("workdir") or (_by_hash(cells) if _FAILED[status] else None),

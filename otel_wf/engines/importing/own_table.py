@@ -19,6 +19,7 @@ from otel_wf.engines.importing.imported import (
 from otel_wf.engines.importing.table import Table
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.text import counted, one_line
+from otel_wf.units import MIB
 
 ENGINE = "table"
 _USAGE = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
@@ -31,6 +32,7 @@ _TEXTS = {
     "route": attr.BATCH_ROUTE,
     "program": attr.FAILED_PROGRAM,
     "label": attr.LABEL,
+    "worker": attr.WORKER_NAME,
     "reason": attr.REASON,
 }
 _FLAGS = {"internal": attr.INTERNAL, "service": attr.IS_SERVICE}
@@ -96,6 +98,11 @@ def _task(cells: Cells, present: _Present, row: int, *, failed: bool) -> Importe
     usage = {column: read(column) for column, read in present.usage}
     if usage.get("cpu_s") is None and duration_s is not None and (cores := cells.number("cores_used")):
         usage["cpu_s"] = cores * duration_s
+    if 0 < (usage.get("peak_memory_bytes") or 0) < MIB and re.fullmatch(
+        r"\d+[.,]\d\d?", cells.verbatim("peak_memory_bytes")
+    ):
+        problem = "looks like megabytes. Give the unit, or import Snakemake's benchmark files as they are"
+        raise cells.error("peak_memory_bytes", problem)
     cause, signal = _text(cells, "cause"), _text(cells, "signal")
     return ImportedTask(
         row=row,

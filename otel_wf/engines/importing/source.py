@@ -13,15 +13,16 @@ from otel_wf.units import MIB, format_size
 
 MAX_BYTES = 256 * MIB
 MAX_LINES = 1_000_000
+READS = (
+    "`import` reads a Nextflow trace, sacct's output, Snakemake's benchmark files, or a table with the "
+    "columns of `otel-wf tasks --csv`."
+)
 _WORKBOOK = "is a workbook or an archive. Save the sheet as CSV and import that"
 _NOT_TABLES = {
     b"PK\x03\x04": _WORKBOOK,
     b"\xd0\xcf\x11\xe0": _WORKBOOK,
     b"<!doctype": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
     b"<html": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
-    b"[\n{": "is JSON. Import what `otel-wf tasks --csv` prints",
-    b"[{": "is JSON. Import what `otel-wf tasks --csv` prints",
-    b"{": "is JSON. Import what `otel-wf tasks --csv` prints",
 }
 
 
@@ -45,6 +46,12 @@ def read_text(file: BinaryIO) -> str:
     if text.count("\n") > MAX_LINES:
         raise UserError(f"it has more than the limit of {MAX_LINES:,} lines. Import it in parts.")
     return re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\ufeff", "")  # Joined files have a BOM each.
+
+
+def refuse_if_json(text: str) -> None:
+    if re.match(r"\s*\[?\s*\{", text[:200]):
+        kind = "Cromwell's metadata" if re.search(r'"(?:workflowName|calls)"', text[:MIB]) else "JSON"
+        raise UserError(f"this is {kind}. {READS}")
 
 
 def _size_of(file: BinaryIO) -> int:

@@ -11,6 +11,7 @@ from itertools import chain, islice, pairwise, takewhile
 from operator import itemgetter
 from typing import NamedTuple
 
+from otel_wf.engines.importing.source import READS
 from otel_wf.errors import UserError
 from otel_wf.text import one_line
 
@@ -114,8 +115,8 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[s
         if first is None:
             raise UserError("the file is empty.")
         raise UserError(
-            f"none of its first {HEADER_WITHIN} lines is a header with a column called step, or Nextflow's "
-            f"name or process. It begins {one_line(first, 80)!r}."
+            f"none of its first {HEADER_WITHIN} lines is a header that we know. It begins "
+            f"{one_line(first, 80)!r}. {READS}"
         )
     return best
 
@@ -220,7 +221,7 @@ def _add(table: Table, row: TableLine, *, last: bool, torn: bool) -> None:
         and tuple(map(_column, cells)) == table.columns
     ):
         return  # Several files were joined.
-    if last and table.rows and _is_totals(cells, table.columns):
+    if last and table.rows and any(cells) and _is_totals(cells, table.columns):
         table.notes.append(f"Line {row.line} was taken for a row of totals and left out.")
         return
     missing = table.columns[len(cells) :]

@@ -110,8 +110,6 @@ def test_the_last_line_of_a_trace_that_is_still_written_is_left_out():
     ("text", "message"),
     [
         ("task_id→status\n1→COMPLETED\n", "neither name nor process"),
-        ("name→peak_rss\nA→lots\n", "line 2, column peak_rss: 'lots' is not a size"),
-        ("name→realtime\nA→2 fortnights\n", "line 2, column realtime: .* is not a duration"),
         ("name→status→exit\nA→COMPLETED→0\nB→0\nC→COMPLETED→0\n", "line 3 has 2 cells"),
     ],
 )
@@ -169,7 +167,7 @@ def test_any_order_of_columns_and_any_separator_give_the_tasks_back(tasks, colum
         assert (task.step, task.name) == (process, f"{process} ({tag})")
         assert task.duration_s == pytest.approx(ms / 1000, abs=0 if raw else 0.501)
         assert task.usage.peak_memory_bytes == pytest.approx(size, rel=0 if raw else 0.051)
-        assert task.usage.cpu_s == task.duration_s / 2
+        assert task.usage.cpu_s == (task.duration_s / 2 or None)
 
 
 @given(st.integers(0, len(SAMPLE)), st.integers(0, 30), st.text('\t\n ,;."()-:/%e019GBms\u0663', max_size=12))
@@ -180,3 +178,11 @@ def test_a_damaged_trace_is_read_or_refused_and_never_crashes(start, length, noi
         assert str(error).endswith(".")
     else:
         assert all(task.step and (task.duration_s or 0) >= 0 for task in tasks)
+
+
+def test_a_bad_cell_is_unknown_and_a_spreadsheets_id_is_whole_again(workspace):
+    trace = "task_id\tnative_id\tname\tstatus\trealtime\tpeak_rss\n1\t4711.0\tA (a)\tCOMPLETED\t-120\t3 GB\n2\t4712\tA (b)\tCOMPLETED\t5\t#REF!\n"
+    notes = workspace.cli("import", "-", input=trace).stderr
+    assert "line 2, column realtime: '-120' is negative" in notes and "column peak_rss" in notes
+    rows = [(row["batch_id"], row["duration_s"], row["peak_memory_bytes"]) for row in workspace.json("tasks")]
+    assert rows == [("4711", None, 3 * 2**30), ("4712", 0.005, None)]

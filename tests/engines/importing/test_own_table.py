@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from otel_wf.engines.importing import source
-from otel_wf.engines.importing.importer import read_run
+from otel_wf.engines.importing.kinds import read_run
 from otel_wf.errors import UserError
 from otel_wf.text import for_spreadsheet
 from otel_wf.units import NS_PER_S
@@ -103,7 +103,7 @@ def test_what_is_left_out_is_named():
     [
         ("", "is empty"),
         ("step,status\n", "no tasks"),
-        ("a,b\n1,2\n", "header with a column called step"),
+        ("a,b\n1,2\n", "header that we know"),
         ("name,duration_s\na,1\n", "no column called step"),
         ("step,cpu_s,CPU_s\na,1,2\n", "cpu_s twice"),
         ("step,cpu_s\na,1,5\n", "line 2 has 3 cells.*quotes"),

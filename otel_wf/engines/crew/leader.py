@@ -1,0 +1,187 @@
+"""Runs an R script, and turns the tasks that it pushes to crew into a run's jobs."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_wf.capture.exceptions import ReportedError
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.diagnosis.exit_status import signal_in
+from otel_wf.engines.crew.descriptions import step_of
+from otel_wf.engines.crew.mailbox import Mailbox
+from otel_wf.engines.standalone.passthrough import Passthrough
+from otel_wf.guard import guard, say, warn_once
+from otel_wf.leader.end_of_run_summary import end_of_run_summary
+from otel_wf.leader.jobs import Facts
+from otel_wf.leader.schedulers.watch import Watch
+from otel_wf.leader.session import Session
+from otel_wf.quiet_files import tail_text
+from otel_wf.recording.reader import Recording
+from otel_wf.recording.span import Link, Span, SpanRef, known
+from otel_wf.redaction import Redactor
+from otel_wf.scheduler_queries.slurm import Slurm, slurm_id_of
+from otel_wf.settings import NOTIFY_VARIABLE, SavePolicy, Settings
+from otel_wf.threads import Thread
+
+KNOWN_VERSIONS = ("1.3",)
+_STARTUP = Path(__file__).with_name("startup.R")
+_LAST_WORD_S = 2.0  # For a worker's monitor to say how the worker died.
+
+
+class _Failed(NamedTuple):
+    attempt: int
+    span: SpanRef
+
+
+class CrewRun:
+    """Its session begins when R loads crew. A task is a job, which ends with its journal."""
+
+    def __init__(self, settings: Settings, workflow: str) -> None:
+        self._settings = replace(settings, export=SavePolicy("off"))  # No command to replay is seen.
+        self._workflow = workflow
+        self._redactor = Redactor(os.environ)
+        self.session: Session | None = None
+        self._watch: Watch | None = None
+        self._open: dict[str, Span] = {}  # By name, until it is popped. As is the next.
+        self._crashed: dict[str, _Failed] = {}
+        self._ending: list[tuple[float, Span, str, str]] = []
+
+    def answer(self, words: list[str]) -> Sequence[str]:
+        if words[0] == "hello":
+            self._begin(*words[1:])
+        elif self.session is not None and words[0] == "push":
+            return self._push(self.session, *words[1:])
+        elif words[0] == "withdraw":
+            self.withdraw(words[1:])
+        elif self.session is not None and words[3:] and (job := self._open.pop(words[1], None)):
+            if words[2] == "crash":
+                self._crashed[words[1]] = _Failed(job.integer(attr.JOB_ATTEMPT) or 1, job.ref)
+            self._ending.append((time.monotonic() + _LAST_WORD_S, job, words[2], words[3]))
+        return ()
+
+    def withdraw(self, names: Iterable[str] | None = None) -> None:
+        """Before crew stops them, so that a killed worker is not taken for a failure. By default, all."""
+        for name in list(self._open) if names is None else names:
+            if self.session is not None and (job := self._open.pop(name, None)):
+                self.session.jobs.annotate(job.span_id, {attr.JOB_EXIT_REASON: kinds.WITHDRAWN})
+                self._ending.append((time.monotonic() + _LAST_WORD_S, job, "cancel", ""))
+
+    def wait_for_monitors(self) -> None:
+        """A moment, for those whose worker has just died."""
+        deadline_s = time.monotonic() + _LAST_WORD_S
+        while self.session and time.monotonic() < deadline_s:
+            if not any(Recording(self.session.folder).facts.workers.values()):
+                return
+            time.sleep(0.1)
+
+    def end_popped(self, *, at_once: bool = False) -> None:
+        """Those whose journal has no end: cancelled ones, and those whose monitor died with its worker."""
+        while self.session and self._ending and (at_once or self._ending[0][0] <= time.monotonic()):
+            _, pushed, status, error = self._ending.pop(0)
+            if (job := self.session.jobs.get(pushed.span_id)) is None or job.end_ns is not None:
+                continue
+            facts: Facts = {attr.JOB_EXIT_REASON: kinds.VANISHED if status == "crash" else None}
+            if status == "error":
+                facts = {attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: self._redactor.text(error)}
+            elif status == "crash" and (batch_id := slurm_id_of(job.attributes)):
+                self._watch_slurm(self.session).follow(job.span_id, batch_id)
+            self.session.jobs.finish(job.span_id, time.time_ns(), facts, failed=status != "success")
+
+    def _watch_slurm(self, session: Session) -> Watch:
+        if self._watch is None:
+            self._watch = Watch(session.jobs, Slurm())
+            session.before_finish.append(self._watch.finish)
+        return self._watch
+
+    def _begin(self, version: str, fits: str) -> None:
+        if not version.startswith(tuple(f"{each}." for each in KNOWN_VERSIONS)) or fits != "TRUE":
+            outcome = (
+                "Its tasks are recorded as far as that works" if fits == "TRUE" else "Nothing is recorded"
+            )
+            warn_once(
+                "crew",
+                f"crew {version} is not a version that we know ({', '.join(KNOWN_VERSIONS)}). {outcome}.",
+            )
+        if self.session is None and fits == "TRUE":
+            facts = {attr.ENGINE_VERSION: version, attr.HOST: socket.gethostname()}
+            self.session = Session(self._settings, os.urandom(6).hex(), self._workflow, "crew", facts)
+
+    def _push(self, session: Session, name: str, code: str, target: str, branch: str, size: str) -> list[str]:
+        earlier, shown = self._crashed.pop(name, None), self._redactor.text(name)
+        step = target or step_of(shown, code)
+        is_named = not (target or shown.startswith("unnamed_task_") or shown == step)
+        facts = known(
+            {
+                attr.STEP: step,
+                attr.TASK_NAME: shown,
+                attr.JOB_ID: shown,
+                attr.LABEL: branch or (shown if is_named and not shown.startswith(step) else None),
+                attr.INPUT_SIZE: round(float(size)) if size[:1].isdigit() else None,
+            }
+        )
+        links = [Link(*earlier.span, kinds.RETRY_OF)] if earlier else []
+        attempt = {attr.JOB_ATTEMPT: earlier.attempt + 1 if earlier else 1}
+        self._open[name] = job = session.jobs.issue(
+            f"job {shown}", {**facts, **attempt}, links, ends_itself=True
+        )
+        ticket = session.jobs.assignment(job), {**facts, "leaders_job": os.environ.get("SLURM_JOB_ID")}
+        return [sys.executable, json.dumps(ticket)]
+
+
+def run_r(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
+    """The command's status, as Popen gives it."""
+    scripts = (Path(word).stem for word in words[1:] if word.lower().endswith((".r", ".sh")))
+    run, passthrough = CrewRun(settings, next(scripts, Path.cwd().name or "R")), Passthrough()
+    os.environ.update(environment)
+    os.environ.pop(NOTIFY_VARIABLE, None)
+    mailbox, ended, said = None, threading.Event(), [b""]
+    with guard("preparing to record R"):
+        mailbox = Mailbox(Path(tempfile.mkdtemp(prefix="otel-wf-")))
+        own = {"OTEL_WF_R_TESTS": os.environ["R_TESTS"]} if "R_TESTS" in os.environ else {}
+        os.environ.update(own, R_TESTS=str(_STARTUP), OTEL_WF_CREW=str(mailbox.folder))
+    if mailbox is None:
+        return passthrough.run(words, lambda: None, said.append)
+    server = Thread(lambda: _serve(run, mailbox, ended))
+    try:
+        code = passthrough.run(words, lambda: None, said.append)
+    finally:
+        ended.set()
+        mailbox.ring()
+        server.join()
+        shutil.rmtree(mailbox.folder, ignore_errors=True)
+    if run.session is not None:
+        with guard("ending the run"):
+            run.withdraw()
+            run.wait_for_monitors()
+            run.end_popped(at_once=True)
+            run.session.finish(_error_of(code, said[-1]))
+            say(end_of_run_summary(run.session))
+    return code
+
+
+def _serve(run: CrewRun, mailbox: Mailbox, ended: threading.Event) -> None:
+    try:
+        with guard("listening to R"):
+            while not ended.is_set():
+                mailbox.serve(run.answer, 0.5)
+                run.end_popped()
+    finally:
+        mailbox.close()
+
+
+def _error_of(code: int, stderr: bytes) -> BaseException | None:
+    if signal_in(code) in ("SIGINT", "SIGTERM"):
+        return KeyboardInterrupt()
+    last = re.findall(r"(?ms)^Error.*?(?=^Error|^Execution halted|\Z)", tail_text(stderr))[-1:]
+    message = last[0] if last else f"R ended with status {code}"
+    return ReportedError({attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: message}) if code else None
