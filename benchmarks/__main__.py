@@ -9,6 +9,7 @@ BENCHMARKS = {
         overhead.jobs,
         overhead.commands,
         overhead.watching,
+        overhead.crew,
         overhead.start,
         scale.released,
         scale.importing,

@@ -1,4 +1,4 @@
-"""What otel-wf adds to real Toil runs, to a watched task, and to Python's start."""
+"""What otel-wf adds to real Toil and crew runs, to a watched task, and to Python's start."""
 
 import sys
 import sysconfig
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import OFF, as_users_run_it, at_once, compare, cpu_s, in_turns, show
 from tests.support.receiver import Receiver
+from tests.support.servers import CACHE
 from tests.support.tasks import Ran
 
 NO_OPS = """
@@ -50,6 +51,15 @@ def task_watched():
 """
 
 
+CREW = """
+k <- crew::crew_controller_local(workers = 1)
+one <- function() { k$push(1); k$wait(); stopifnot(k$pop()$status == "success") }
+one()
+cat(system.time(for (n in 1:300) one())[["elapsed"]] / 300)
+k$terminate()
+"""
+
+
 def toil_s(folder: str, body: str, env: dict[str, object]) -> float:
     workspace = as_users_run_it(folder)
     spent = cpu_s(workspace, *workspace.toil_command(body, "--disableChaining=true", "--maxCores=1"), env=env)
@@ -81,6 +91,19 @@ def watching(folder: str, rounds: int) -> None:
     """The sampler is the only thread beside the one that waits. It is one task, so one round."""
     sampler_s = float(Ran(as_users_run_it(folder), WATCHED).note("watched"))
     show("watching 20 processes for 60 s, % of a core", 100 * sampler_s / 60, f"{sampler_s * 1000:.0f} ms")
+
+
+def crew(folder: str, rounds: int) -> None:
+    """Time on the clock from a push to its result, one task at a time, so that nothing of ours overlaps."""
+    workspace = as_users_run_it(folder)
+    r = (CACHE / "r/bin/Rscript", workspace.write("tasks.R", CREW))
+    sides = {
+        "plain": lambda: float(workspace.run(*r).stdout),
+        "ours": lambda: float(workspace.cli("run", "--", *r).stdout),
+    }
+    taken = in_turns(sides, rounds)
+    assert len(workspace.json("tasks")) == 301, "not every task was recorded"
+    compare("a crew task that does nothing / plain crew", taken["ours"], taken["plain"])
 
 
 def start(folder: str, rounds: int) -> None:

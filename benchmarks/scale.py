@@ -71,8 +71,9 @@ def scale(folder: str, rounds: int) -> None:
         **READERS,
         "tasks --json": ("tasks", "--json"),
         "tasks": ("tasks",),
+        "tasks --parquet": ("tasks", "--parquet", "tasks.parquet"),
+        "cost": ("cost",),
     }
-    others["tasks --parquet"] = ("tasks", "--parquet", "tasks.parquet")
 
     def measure(name: str) -> None:
         _show_costs(

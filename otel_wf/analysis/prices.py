@@ -44,7 +44,8 @@ def load_prices(path: Path) -> Prices:
     if len(content) > _MOST_BYTES:
         raise UserError(f"{path}: a file of prices is at most {format_size(_MOST_BYTES)}. Is this the one?")
     try:
-        prices = msgspec.convert(tomlkit.parse("\n".join(saved_text(content).splitlines())).unwrap(), Prices)
+        table = tomlkit.parse("\n".join(saved_text(content).splitlines())).unwrap()
+        prices = msgspec.convert(table, Prices, strict=False)
     except (TOMLKitError, msgspec.ValidationError) as error:
         raise UserError(f"{path}: {one_line(str(error))}. {_EXAMPLE}") from None
     if not prices.partition and prices.default is None:

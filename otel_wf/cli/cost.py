@@ -66,18 +66,8 @@ def _money(row: CostRow, currency: str | None) -> dict[str, object]:
 
 
 def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -> None:
-    headings = (
-        by.upper(),
-        "TASKS",
-        "CORE-H",
-        "USED",
-        "GB-H",
-        "USED",
-        "GPU-H",
-        "USED",
-        "FAILED CORE-H",
-        "QUEUED H",
-    )
+    hours_headings = ("CORE-H", "USED CORE-H", "GB-H", "USED GB-H", "GPU-H", "USED GPU-H")
+    headings = (by.upper(), "TASKS", *hours_headings, "FAILED CORE-H", "QUEUED H")
     cells = [
         [
             shortened(row.name or "(none)", 60),
@@ -91,7 +81,7 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
     ]
     money = f"COST {currency or ''}".strip()
     print_filled((*headings, money), cells, (*headings[1:], money))
-    echo("\nHours are what was allocated. Memory counts as used up to a task's peak. ≥ marks a lower bound.")
+    echo("\nHours are allocated unless marked USED. Memory is used up to a task's peak. ≥ is a lower bound.")
     if total.money and total.failed_money:
         echo(f"Failed attempts cost {format_money(total.failed_money)} {currency}".strip() + ".")
 
