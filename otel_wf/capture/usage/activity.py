@@ -15,7 +15,7 @@ _IDLE_CORES = 0.02  # A JVM at rest takes a tenth of this, and a shell that poll
 _TICKS_S = 0.02  # The kernel counts CPU time in hundredths.
 # Runtimes read their own limits now and then, and each `sleep` of a polling loop reads its libraries.
 _IDLE_READS_PER_S, _IDLE_READS_OF_NEW_PROGRAMS_PER_S = 256, 64 * KIB
-_SHORTEST_S = 0.9
+_SHORTEST_S, _ASKS_EVERY_S = 0.9, 60
 
 
 class ActivityMeter:
@@ -26,7 +26,8 @@ class ActivityMeter:
         self._last: tuple[float, Totals, set[int]] | None = None
         self._busy_until_s = 0.0
         self._held_bytes = 0
-        self._seen_s = -math.inf
+        self._seen_s = self._asked_s = -math.inf
+        self._waits_on: str | None = None
         self._cpu_s: float | None = None
 
     @property
@@ -47,8 +48,9 @@ class ActivityMeter:
         busy |= last is not None and pids == last[2] and self._held_bytes - held_bytes > MIB
         if busy or last is None or _shows_work(used, interval_s, has_new_programs=pids != last[2]):
             self._busy_until_s = now_s
-        elif system.HAS_PROCFS:
+        elif system.HAS_PROCFS and self._is_time_to_ask(now_s):
             self._busy_until_s = max(self._busy_until_s, now_s - since_network_traffic_s(pids))
+            self._asked_s, self._waits_on = now_s, what_it_waits_on(processes)
         quiet_s = now_s - self._busy_until_s
         is_known = not (quiet_s and any(map(math.isnan, used)))
         cores = None if cpu_s is None else round((cpu_s - (before_cpu_s or 0)) / interval_s, 3)
@@ -58,9 +60,14 @@ class ActivityMeter:
                 attr.STALL_AFTER: self._stall_after_s,
                 attr.BUSY_FOR: round(self._busy_until_s, 3) if is_known else None,
                 attr.QUIET: round(quiet_s, 3) if is_known else None,
-                attr.WAITS_ON: what_it_waits_on(processes) if quiet_s and system.HAS_PROCFS else None,
+                attr.WAITS_ON: self._waits_on if quiet_s else None,
             }
         )
+
+    def _is_time_to_ask(self, now_s: float) -> bool:
+        """Sockets and waits are dear to read. So: whenever the quiet has doubled, and before any verdict."""
+        quiet_s = now_s - self._busy_until_s
+        return now_s - self._asked_s >= min(quiet_s / 2, _ASKS_EVERY_S) or quiet_s >= self._stall_after_s
 
 
 def _shows_work(used: Totals, interval_s: float, *, has_new_programs: bool) -> bool:
