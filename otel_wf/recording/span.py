@@ -92,7 +92,8 @@ class Span:
 
     @property
     def type(self) -> str:
-        return self.text(attr.SPAN_TYPE) or ""
+        kind = self.attributes.get(attr.SPAN_TYPE)  # As text() would, but this is asked of every span.
+        return kind if isinstance(kind, str) else ""
 
     @property
     def failed(self) -> bool:

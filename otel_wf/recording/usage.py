@@ -7,7 +7,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.fields import FromAttributes, attribute
 
 
-@dataclass(frozen=True)
+@dataclass  # Never changed, but not frozen: that makes each of an import's million twice as dear.
 class Usage(FromAttributes):
     """What was used. docs/resources.md defines each figure."""
 

@@ -103,7 +103,7 @@ def test_a_scratch_folder_too_slow_to_measure_is_unknown_and_not_its_earlier_siz
 
 
 def test_sampling_is_dense_at_first_and_sparse_on_the_fifth_day():
-    assert [sample_interval_s(age_s) for age_s in (0, 1, 10, 60, 5 * 86400)] == [0.02, 0.2, 1, 2, 5]
+    assert [sample_interval_s(age_s) for age_s in (0, 1, 9, 60, 5 * 86400)] == [0.02, 0.2, 1, 2, 5]
     assert report_interval_s(5 * 86400) == 60
 
 

@@ -19,7 +19,7 @@ _CONTAINER_S = 0.25  # A Docker container's last interval is lost, so keep it sh
 
 def sample_interval_s(age_s: float) -> float:
     """``age_s`` is the time since the task or its latest command began."""
-    return min(max(age_s / 5, _SHORTEST_S), 1.0 if age_s < 20 else 2.0 if age_s < 600 else 5.0)
+    return min(max(age_s / 5, _SHORTEST_S), 1.0 if age_s < 10 else 2.0 if age_s < 600 else 5.0)
 
 
 class Sampler:

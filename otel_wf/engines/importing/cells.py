@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import TypeVar
 
@@ -109,8 +109,8 @@ class Cells:
             return None
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
-        if plain := _PLAIN_SIZE(cell):
-            return int(float(plain[1]) * kilo ** _POWERS[plain[2]] + 0.5)
+        if (plain := _plain_size(cell, kilo)) is not None:
+            return plain
         parse = partial(parse_size, cell, kilo)
         size = self._or_unknown(column, lambda: self._quantity(column, parse, _A_SIZE, _LARGEST))
         return None if size is None else round(size)
@@ -119,10 +119,10 @@ class Cells:
         """From ``2m 3s``, ``0:02:03`` or a bare number."""
         if (cell := self.text(column)) is None:
             return None
+        if (known := self._known.get((column, cell))) is not None:
+            return known
         if _BEYOND_DOUBT(cell):
             return float(cell) / 1000 if bare_ms else float(cell)
-        if (column, cell) in self._known:
-            return self._known[column, cell]
         parse = partial(parse_duration, cell, "ms" if bare_ms else "s", slurm=slurm)
         return self._or_unknown(
             column, lambda: self._quantity(column, parse, "a duration, like 2m 3s", _LONGEST_S)
@@ -208,6 +208,12 @@ class Cells:
             numbers = (number for cell in cells for number in re.findall(r"\d+(?:[.,]\d+)+", cell))
             self._marks[column] = set(islice(filter(None, map(_mark_proved_by, numbers)), _ENOUGH_PROOF))
         return self._marks[column]
+
+
+@lru_cache(maxsize=_MOST_KNOWN)
+def _plain_size(cell: str, kilo: int) -> int | None:
+    plain = _PLAIN_SIZE(cell)
+    return int(float(plain[1]) * kilo ** _POWERS[plain[2]] + 0.5) if plain else None
 
 
 def _mark_proved_by(number: str) -> str | None:

@@ -29,7 +29,7 @@ _ADVICE = {
 shared_request = lru_cache(maxsize=4096)(Request)  # A step's tasks mostly ask for the same.
 
 
-class ImportedTask(msgspec.Struct, frozen=True):
+class ImportedTask(msgspec.Struct, frozen=True, gc=False):
     row: int  # Its place in the order of the file, or of its engine's IDs.
     name: str
     step: str

@@ -37,7 +37,7 @@ COLUMNS = frozenset(_NUMERIC) | {
 _FAILED = {"COMPLETED": False, "CACHED": False, "FAILED": True, "ABORTED": True}
 _FAILURES_WORDS = re.compile(r"FAILED|ABORTED|failed|aborted|Failed|Aborted")
 _UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
-_TAG = re.compile(r"\s\(.*", re.DOTALL)
+_TAG = re.compile(r"\s\(")
 _MOST_IDS, _MOST_ROWS = 2**40, 2**20
 _NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
 
@@ -82,7 +82,7 @@ def _finished(cells: Cells) -> Iterator[ImportedTask]:
 
 def _names(cells: Cells) -> tuple[str, str]:
     name, tag = cells.text("name"), cells.text("tag")
-    step = cells.text("process") or _TAG.sub("", name or "")
+    step = cells.text("process") or _TAG.split(name or "", 1)[0]
     return step, valid_unicode(name or (f"{step} ({tag})" if tag else step))
 
 

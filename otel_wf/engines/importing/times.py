@@ -38,13 +38,16 @@ class Clock:
         if len(cell) == 10 and cell.isdecimal() and 0 < int(cell) < _LATEST_S:
             return int(cell) * NS_PER_S
         try:
-            seconds = self._date(cell) if _WHOLE.fullmatch(cell) else _epoch(cell)
+            if _ISO.fullmatch(cell):
+                time_ns = self._ns_of(datetime.fromisoformat(cell))
+            else:
+                time_ns = self._ns_of(self._parsed(cell)) if _WHOLE.fullmatch(cell) else _epoch_ns(cell)
         except (ValueError, OverflowError, OSError, UnknownTimezoneWarning):
-            seconds = None
-        if seconds is None or not 0 < seconds < _LATEST_S:
+            time_ns = None
+        if time_ns is None or not 0 < time_ns < _LATEST_S * NS_PER_S:
             self._unread.append((line, cell))
             return None
-        return round(seconds * NS_PER_S)
+        return time_ns
 
     def notes(self) -> Iterator[str]:
         if self._zoneless:
@@ -57,12 +60,11 @@ class Clock:
                 "2025-01-31 14:05:09 is read."
             )
 
-    def _date(self, cell: str) -> Decimal | None:
-        moment = datetime.fromisoformat(cell) if _ISO.fullmatch(cell) else self._parsed(cell)
+    def _ns_of(self, moment: datetime | None) -> int | None:
         if moment is None:
             return None
         self._zoneless |= moment.tzinfo is None
-        return int(moment.timestamp()) + Decimal(moment.microsecond) / 10**6
+        return int(moment.timestamp()) * NS_PER_S + moment.microsecond * 1000
 
     def _parsed(self, cell: str) -> datetime | None:
         slashed = _SLASHED.match(cell)
@@ -73,10 +75,10 @@ class Clock:
             return parse(cell, dayfirst=bool(self._day_first) if slashed else not cell[:4].isdigit())
 
 
-def _epoch(cell: str) -> Decimal | None:
+def _epoch_ns(cell: str) -> int | None:
     """Seconds or milliseconds since 1970. Not ``1.7E+12``, which has lost the hour."""
     if grouped := re.match(r"\d{1,3}([.,'\s])", cell):
         cell = cell.replace(grouped[1], "")
     if not _EPOCH.fullmatch(cell := cell.replace(",", ".")):
         return None
-    return Decimal(cell) if Decimal(cell) < _SECONDS_BELOW else Decimal(cell) / 1000
+    return round(Decimal(cell) * (NS_PER_S if Decimal(cell) < _SECONDS_BELOW else 10**6))
