@@ -69,8 +69,9 @@ class CostRow:
     memory: Hours = field(default_factory=Hours)  # In GB-hours.
     gpus: Hours = field(default_factory=Hours)
     queue_hours: float | None = None
-    money: float | None = None  # None without prices, or if a part of it has none.
+    money: float | None = None  # None without prices, or if one of its partitions has none.
     failed_money: float | None = None
+    lacks_money: bool = False  # Some hours that have a price are not known.
 
 
 class Ledger:
@@ -125,16 +126,17 @@ class Ledger:
             notes.append(f"No price for the partition {', '.join(sorted(unpriced))}. Add it, or a [default].")
         return notes
 
-    def _money(self, parts: list[CostRow]) -> tuple[float | None, float | None]:
-        if self.prices is None:
-            return None, None
-        whole = failed = 0.0
+    def _money(self, parts: list[CostRow]) -> tuple[float | None, float | None, bool]:
+        whole, failed, is_partial = 0.0, 0.0, False
         for part in filter(_is_charged, parts):
-            price, resources = self.prices.at(part.name), (part.cores, part.memory, part.gpus)
-            hours = (None if each.lacks_allocated else each.allocated or 0 for each in resources)
-            whole += price.of(*hours) if price else math.nan
-            failed += price.of(*(each.failed for each in resources)) if price else math.nan
-        return (None, None) if math.isnan(whole) else (whole, failed)
+            if not (price := self.prices and self.prices.at(part.name)):
+                return None, None, False
+            resources = part.cores, part.memory, part.gpus
+            whole += price.of(*(each.allocated or 0 for each in resources))
+            failed += price.of(*(each.failed for each in resources))
+            is_partial |= price.of(*(each.lacks_allocated for each in resources)) > 0
+        is_known = self.prices is not None and (whole > 0 or not is_partial)
+        return (whole, failed, is_partial) if is_known else (None, None, False)
 
 
 def _is_charged(part: CostRow) -> bool:

@@ -1,6 +1,5 @@
 """A small TOML file of prices by partition."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -23,10 +22,8 @@ class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gb_hour: _Amount = 0
     gpu_hour: _Amount = 0
 
-    def of(self, *hours: float | None) -> float:
-        """Of core-, GB- and GPU-hours. NaN if one that has a price is not known."""
-        pairs = zip((self.core_hour, self.gb_hour, self.gpu_hour), hours, strict=True)
-        return sum(price * (math.nan if amount is None else amount) for price, amount in pairs if price)
+    def of(self, core_hours: float, gb_hours: float, gpu_hours: float) -> float:
+        return self.core_hour * core_hours + self.gb_hour * gb_hours + self.gpu_hour * gpu_hours
 
 
 class Prices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

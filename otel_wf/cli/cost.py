@@ -75,7 +75,7 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
             *(cell for hours in (row.cores, row.memory, row.gpus) for cell in _cells(hours)),
             format_hours(row.cores.failed) if row.cores.failed else None,
             None if row.queue_hours is None else format_hours(row.queue_hours),
-            None if row.money is None else format_money(row.money),
+            None if row.money is None else ("≥ " if row.lacks_money else "") + format_money(row.money),
         ]
         for row in (*rows, total)
     ]

@@ -36,6 +36,13 @@ def test_prices_by_partition_and_no_money_where_one_is_missing(workspace, run):
     assert workspace.cli("cost", env={"OTEL_WF_PRICES": prices}).stdout.splitlines()[3].endswith("14.00")
 
 
+def test_one_task_of_unknown_size_makes_the_cost_a_lower_bound(workspace):
+    workspace.cli("import", workspace.write("t.csv", "step,duration_s,requested_cores\na,3600,2\nb,3600,\n"))
+    prices = workspace.write("p.toml", '[default]\ncore_hour = "1.5"')
+    assert [row["cost"] for row in workspace.json("cost", "--prices", prices)] == [3, None]
+    assert workspace.cli("cost", "--prices", prices).stdout.splitlines()[3].endswith("≥ 3.00")
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
