@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.errors import UserError
 from otel_wf.units import GIB, parse_duration, parse_size
 
 ENDPOINT_VARIABLES = ("TOIL_OTEL_ENDPOINT", "OTEL_WF_ENDPOINT")
 DEFAULT_DIRECTORY = ".otel-wf"
 LOCAL = "local"
-PARENT_VARIABLE = "OTEL_WF_PARENT"  # Private: the folder of the run whose job this process belongs to.
 NOTIFY_VARIABLE = "OTEL_WF_NOTIFY"
-DEFAULT_STALL_AFTER_S = 900.0
 EXPORT_MODES = ("copy", "list", "off")
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.recording.leader_state import SILENCE_MEANS_DEAD_S, read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import report_interval_s
-from otel_wf.settings import DEFAULT_STALL_AFTER_S
 from otel_wf.units import NS_PER_S, format_duration
 
 WORKING, IDLE, SILENT = "working", "idle", "silent"

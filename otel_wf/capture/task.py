@@ -19,12 +19,12 @@ from otel_wf.capture.usage import system
 from otel_wf.capture.usage.sampler import Sampler
 from otel_wf.capture.worker import Worker
 from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.guard import guard
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import Usage
-from otel_wf.settings import PARENT_VARIABLE
 from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from otel_wf.settings import DEFAULT_STALL_AFTER_S
+from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 
 JOURNAL_SUFFIX = ".journal"
 OUTPUT_SUFFIX = ".output"  # Beside a journal, and replaced rather than added to, so that it stays small.

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
 from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
 from otel_wf.guard import warn_once
@@ -25,7 +26,7 @@ from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import Slurm
-from otel_wf.settings import NOTIFY_VARIABLE, PARENT_VARIABLE, Settings
+from otel_wf.settings import NOTIFY_VARIABLE, Settings
 
 if TYPE_CHECKING:
     from otel_wf.leader.runner_exit import RunnerExit
