@@ -9,6 +9,7 @@ os.environ["OTEL_WF_STRICT"] = "1"
 from hypothesis import settings
 
 from tests.support.agreement import assert_failures_agree
+from tests.support.servers import CACHE
 from tests.support.workspace import Workspace
 
 pytest_plugins = [
@@ -45,3 +46,10 @@ def pytest_sessionfinish(session):
     if os.environ.get("OTEL_WF_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("Skipped tests count as failures when OTEL_WF_NO_SKIPS is set.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def rscript():
+    if not (path := CACHE / "r/bin/Rscript").exists():
+        pytest.skip("crew is not installed; `make servers` installs it")
+    return path

@@ -55,6 +55,11 @@ def test_a_pages_commands_run(page, place, receiver, request):
         "http://localhost:4318": receiver.url,
         " --follow": "",  # It would wait for Ctrl-C.
     }
+    if page.name == "crew.md":
+        stand_ins["Rscript"] = str(request.getfixturevalue("rscript"))
+        workspace.write(
+            "pipeline.R", "k <- crew::crew_controller_local(); k$push(1); k$wait(); k$terminate()"
+        )
     if page.name == "clusters.md":
         workspace = request.getfixturevalue("slurm").workspace()
         stand_ins["/shared/logs"] = str(workspace.path)

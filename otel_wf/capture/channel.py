@@ -1,17 +1,22 @@
 """The two ways from a worker to the leader: a file in the run's folder, or the engine's store."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
 from otel_wf.capture.usage import system
 from otel_wf.guard import guard
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
 from otel_wf.recording.files import CannotRecord, append, replace_file
-from otel_wf.recording.store import Store
 from otel_wf.threads import Thread
+
+if TYPE_CHECKING:
+    from otel_wf.recording.store import Store
 
 RELAY_EVERY_S = 60.0
 

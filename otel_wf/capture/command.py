@@ -36,6 +36,8 @@ _INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
 _last_memory = (0.0, Memory())
 
+_RUNTIMES_ERROR = rb"FATAL: {3}|ERROR {2}:|(?m:^Error: )"  # Apptainer's, and Podman's.
+
 
 class Command:
     def __init__(
@@ -175,8 +177,12 @@ class Command:
         self.exited(code)
 
     def stderr_tail(self) -> bytes | None:
-        if self.tool and self.tool.stderr_path and (written := file_tail(self.tool.stderr_path)) is not None:
-            return written
+        written = file_tail(self.tool.stderr_path) if self.tool and self.tool.stderr_path else None
+        own = None if written else self._own_stderr_tail()
+        # A container that never started has written nothing, and its runtime has said why.
+        return own if written is None or re.search(_RUNTIMES_ERROR, own or b"") else written
+
+    def _own_stderr_tail(self) -> bytes | None:
         if self.stderr_data is not None:
             return self.stderr_data
         if self.stderr_pipe is not None:

@@ -1,13 +1,18 @@
 """What a task's commands need to know of it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from otel_wf.capture.files import TaskFiles
-from otel_wf.capture.tool import Tool
 from otel_wf.capture.usage.cgroup import CgroupMeter
 from otel_wf.capture.usage.task_meter import TaskMeter
 from otel_wf.capture.worker import Worker
 from otel_wf.recording.span import Span
+
+if TYPE_CHECKING:
+    from otel_wf.capture.tool import Tool
 
 TRACEPARENT = "TRACEPARENT"
 

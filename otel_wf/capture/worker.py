@@ -18,10 +18,10 @@ from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import Assignment, pid_namespace
 from otel_wf.recording.span import Span, Value, known, new_span_id
-from otel_wf.recording.store import Store
 from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
+    from otel_wf.recording.store import Store
     from otel_wf.redaction import Redactor
 
 

@@ -13,11 +13,23 @@ def attribute(name: str, default: object = None) -> Any:
 
 
 class FromAttributes:
-    """For a dataclass whose fields are made by ``attribute``."""
+    """For a dataclass whose fields are made by ``attribute``, and that is never changed.
+
+    Each method that ``dataclass`` writes is compiled in every worker, so the common ones stand here.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.attributes() == other.attributes()
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.attributes().items()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.attributes()})"
 
     @classmethod
     def of(cls: type[Record], given: Mapping[str, Any]) -> Record:
-        # Readers make millions, and a frozen class's own __init__ is slow. Defaults stay on the class.
+        # Readers make millions, and __init__ sets every field. Defaults stay on the class.
         made = object.__new__(cls)
         made.__dict__.update({each: given[name] for each, name in _names(cls).items() if name in given})
         return made

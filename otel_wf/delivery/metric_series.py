@@ -8,7 +8,7 @@ from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.conventions.metrics import Metric
 from otel_wf.recording.span import Span
 
-MAX_SERIES = 400  # For each metric, before the overflow series.
+MAX_SERIES = 350  # For each metric, before the overflow series.
 # These have few values, and totals and alerts depend on them, so an overflow series keeps them.
 _CLOSED_LABELS = (metrics.STATUS, metrics.DIRECTION, metrics.SIDE, attr.SPAN_TYPE, attr.CAUSE)
 

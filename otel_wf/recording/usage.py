@@ -7,7 +7,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.fields import FromAttributes, attribute
 
 
-@dataclass  # Never changed, but not frozen: that makes each of an import's million twice as dear.
+@dataclass(eq=False, repr=False)
 class Usage(FromAttributes):
     """What was used. docs/resources.md defines each figure."""
 
@@ -33,7 +33,7 @@ class Usage(FromAttributes):
     note: str | None = attribute(attr.USAGE_NOTE)  # Why something is missing or partial.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Request(FromAttributes):
     """What was asked for."""
 

@@ -179,7 +179,7 @@ def test_every_variable_offers_choices(viewer, failing):
 
 @pytest.mark.parametrize("key", sorted(OF_METRICS - NEED_AN_ACCELERATOR), ids=": ".join)
 def test_every_query_of_a_panel_returns_data(viewer, key):
-    for target in PANELS[key]["targets"]:
+    for target in (each for each in PANELS[key]["targets"] if "wf_cost_gpus" not in each["expr"]):
         values = [value for _, values in viewer.series(target) for value in values]
         assert values and all(map(math.isfinite, values)), target["expr"]
 

@@ -112,7 +112,8 @@ def test_why_and_advise_agree_on_a_killed_task_and_that_is_enough(slurm):
 def test_a_wdl_runtime_section(slurm, apptainer):
     pytest.importorskip("WDL")
     workspace = slurm.workspace()
-    workspace.env.update(apptainer, HOME=workspace.path, MINIWDL__SINGULARITY__RUN_OPTIONS='["--containall"]')
+    workspace.env.update(apptainer, HOME=workspace.path)
+    workspace.env["MINIWDL__SINGULARITY__RUN_OPTIONS"] = '["--containall", "--userns"]'  # As cwltool runs it.
 
     def run(runtime):
         runtime = runtime.replace("runtime {", f'runtime {{ container: "file://{built_image("image.sif")}"\n')

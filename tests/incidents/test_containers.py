@@ -7,7 +7,7 @@ import pytest
 from tests.incidents import crashing
 from tests.incidents.crashing import SEGFAULT
 from tests.incidents.terminal import terminal
-from tests.support.containers import IMAGE
+from tests.support.containers import IMAGE, built_image
 from tests.support.workspace import Workspace
 
 FLOW = """
@@ -91,3 +91,14 @@ def test_on_a_terminal_gdb_opens_the_containers_core(crash):
         session.answer("$1 = ", "quit")
     assert '"BAD\\n"' in session.screen.partition("$1 = ")[2]
     assert session.status == SEGFAULT
+
+
+def test_a_wdl_container_that_never_started_is_not_blamed_on_its_tools(workspace, apptainer):
+    pytest.importorskip("WDL")
+    workspace.env.update(apptainer, HOME=workspace.path)
+    workspace.env["MINIWDL__SINGULARITY__RUN_OPTIONS"] = '["--userns", "--bind", "/no/such/folder"]'
+    runtime = f'runtime {{ container: "file://{built_image("image.sif")}" }}'
+    workspace.write("t.wdl", f"version 1.1\ntask t {{\ncommand <<< ls | wc >>>\n{runtime}\n}}")
+    workspace.run("toil-wdl-runner", "--retryCount=0", "--container=singularity", "t.wdl", status=255)
+    (group,) = workspace.json("why")
+    assert group["program"] == "singularity" and "/no/such/folder" in " ".join(group["evidence"])

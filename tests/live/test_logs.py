@@ -30,7 +30,8 @@ def test_a_running_failed_and_finished_task_of_toil(workspace):
         wait_for(lambda: "aside" in logs("talks"), "its output")
         follower = workspace.start("otel-wf", "logs", "--follow", "talks")
         assert follower.stdout.readline() == "from the job's own code\n"
-    followed = follower.communicate()[0].splitlines()
+    with follower:
+        followed = follower.stdout.read().splitlines()
     assert [line for line in followed if "==>" not in line] == [
         "token is [redacted:API_TOKEN]",
         "aside",

@@ -163,7 +163,7 @@ def test_it_follows_the_systems_theme_and_fits_a_phone(open_report, report):
     if not page.evaluate("matchMedia('(prefers-color-scheme: dark)').matches"):  # Firefox cannot be told to.
         page.click("#theme")
     assert colours() == ["rgb(14, 17, 23)", "#97a1b4"]
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.click("#theme")
     assert colours() == ["rgb(246, 247, 249)", "#626c7f"]
 

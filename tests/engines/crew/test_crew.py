@@ -7,7 +7,6 @@ import pytest
 from otel_wf.engines.crew.descriptions import error_facts, step_of
 from otel_wf.units import MIB
 from tests.support.live import SOON, running, status_when
-from tests.support.servers import CACHE
 from tests.support.slurm import accounting
 
 TASKS = """
@@ -55,13 +54,6 @@ list(
   tar_target(bad, { Sys.sleep(1); (function(x) log(x))(paste(length(drawn), summed)) })
 )
 """
-
-
-@pytest.fixture(scope="module")
-def rscript():
-    if not (path := CACHE / "r/bin/Rscript").exists():
-        pytest.skip("crew is not installed; `make servers` installs it")
-    return path
 
 
 @pytest.fixture(scope="module")
