@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import tomllib
+import tomlkit
 
 from tests.support.containers import IMAGE
 from tests.support.workspace import QUICK
@@ -28,7 +28,7 @@ def root(job):
 
 
 def cases(part):
-    content = tomllib.loads((Path(__file__).parent / f"{part}.toml").read_text())
+    content = tomlkit.parse((Path(__file__).parent / f"{part}.toml").read_text()).unwrap()
     return [*content["failure"], *content["healthy"]]
 
 
