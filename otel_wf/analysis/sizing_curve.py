@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Curve:
     """Level before its first knot, straight between knots, and rising by ``beyond`` after the last."""
 
@@ -22,24 +23,30 @@ class Curve:
 
     @property
     def is_level(self) -> bool:
-        return not self.rises()
+        return not self.rises
 
+    @cached_property
     def rises(self) -> list[tuple[float, float, float]]:
         """From which input size to which, and by what slope."""
         pieces = [(x, far, (high - y) / (far - x)) for (x, y), (far, high) in pairwise(self.knots)]
         return [piece for piece in (*pieces, (self.knots[-1][0], math.inf, self.beyond)) if piece[2] > 0]
 
     def unbounded(self, input_bytes: float) -> float:
-        rise = sum(slope * (min(input_bytes, far) - x) for x, far, slope in self.rises() if input_bytes > x)
-        return max(self.least, self.knots[0][1] + rise)
+        rise = 0.0  # A plain loop, since this is asked several times for each of a million tasks.
+        for x, far, slope in self.rises:
+            if input_bytes > x:
+                rise += slope * ((far if far < input_bytes else input_bytes) - x)
+        request = self.knots[0][1] + rise
+        return request if request > self.least else self.least
 
     def at(self, input_bytes: float) -> float:
-        return min(self.most, self.unbounded(input_bytes))
+        request = self.unbounded(input_bytes)
+        return request if request < self.most else self.most
 
     def line_at(self, input_bytes: float) -> tuple[float, float]:
         """The base and slope of the piece that holds there. Of two that meet, the earlier."""
         request = self.at(input_bytes)
-        slopes = (slope for x, far, slope in self.rises() if x < input_bytes <= far)
+        slopes = (slope for x, far, slope in self.rises if x < input_bytes <= far)
         slope = next(slopes, 0.0) if self.least < request < self.most else 0.0
         return request - slope * input_bytes, slope
 

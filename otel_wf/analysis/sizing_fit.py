@@ -64,9 +64,8 @@ def fit(
 
     def held(curve: Curve) -> float:
         asked = (curve.at(largest if point.input_bytes is None else point.input_bytes) for point in sample)
-        return sum(
-            w * sum(tries(a, p.value, declared)) for a, p, w in zip(asked, sample, weights, strict=True)
-        )
+        rows = zip(asked, sample, weights, strict=True)
+        return sum(w * (a if a >= p.value > 1 else sum(tries(a, p.value, declared))) for a, p, w in rows)
 
     def level(need: float) -> Curve:
         return Curve(((largest, max(need, 1) * margin),))

@@ -31,7 +31,8 @@ class FromAttributes:
     def of(cls: type[Record], given: Mapping[str, Any]) -> Record:
         # Readers make millions, and __init__ sets every field. Defaults stay on the class.
         made = object.__new__(cls)
-        made.__dict__.update({each: given[name] for each, name in _names(cls).items() if name in given})
+        own = {each: given[name] for each, name in _names(cls).items() if name in given}
+        object.__setattr__(made, "__dict__", own)
         return made
 
     def attributes(self) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def rounded_up(slope: float) -> str:
 def formula(curve: Curve, unit: float, mib: str) -> str:
     """In ``unit``s, for Python and JavaScript alike. ``mib`` is the variable that holds the input size."""
     terms = [str(whole(curve.knots[0][1], unit))]
-    for start, end, slope in curve.rises():
+    for start, end, slope in curve.rises:
         until = mib if end == math.inf else f"min({mib}, {end / MIB:.9g})"
         terms.append(f"{rounded_up(slope * MIB / unit)} * max(0, {until} - {start / MIB:.9g})")
     text = " + ".join(terms)
