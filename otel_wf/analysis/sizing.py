@@ -148,13 +148,7 @@ def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool
         memory_bytes=max(task.request.memory_bytes or 0 for task in tasks) or None,
         disk_bytes=max(task.request.disk_bytes or 0 for task in tasks) or None,
     )
-    memory = None
-    heap_notes: list[str] = []
-    if peaks:
-        memory = fit(peaks, THIN if retries else SAFE, retries=retries)
-        heap_bytes, heap_notes = _room_for_heap(tasks, asked.memory_bytes, memory.at(largest or 0))
-        most_bytes = max(bounds.most_bytes, *(point.value for point in peaks))
-        memory = replace(memory, least=max(bounds.least_bytes, heap_bytes), most=most_bytes)
+    memory, heap_notes = _memory(tasks, peaks, largest, bounds, retries) if peaks else (None, [])
     cores = _cores(tasks)
     retried = _retries(peaks, memory, largest) if memory else []
     return StepAdvice(
@@ -178,6 +172,23 @@ def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool
             *_other_notes(tasks, cores, disks, times),
         ),
     )
+
+
+def memory_for_all(tasks: Sequence[Observed], bounds: Bounds) -> float | None:
+    """One figure that covers every task, without the rest of the advice."""
+    peaks = memory_points(tasks, memory_figure(tasks))
+    largest = max((task.input_bytes or 0 for task in tasks), default=0)
+    return _memory(tasks, peaks, largest, bounds, retries=False)[0].at(largest) if peaks else None
+
+
+def _memory(
+    tasks: Sequence[Observed], peaks: Sequence[Point], largest: int | None, bounds: Bounds, retries: bool
+) -> tuple[Curve, list[str]]:
+    fitted = fit(peaks, THIN if retries else SAFE, retries=retries)
+    asked = max(task.request.memory_bytes or 0 for task in tasks) or None
+    heap_bytes, heap_notes = _room_for_heap(tasks, asked, fitted.at(largest or 0))
+    most_bytes = max(bounds.most_bytes, *(point.value for point in peaks))
+    return replace(fitted, least=max(bounds.least_bytes, heap_bytes), most=most_bytes), heap_notes
 
 
 def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:

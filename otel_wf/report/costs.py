@@ -1,10 +1,12 @@
 """The page's table of costs: each step's hours, with the request to paste."""
 
 from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from otel_wf.analysis.charges import OVERHEAD
 from otel_wf.analysis.cost import CostRow
+from otel_wf.analysis.sizing import memory_for_all
 from otel_wf.analysis.snippets.plan import beside_the_task, whole
 from otel_wf.report.overview import Overview
 from otel_wf.report.survey import Survey
@@ -31,11 +33,12 @@ def step_costs(found: Survey, overview: Overview) -> list[StepCost]:
     """The most unused memory first. One line cannot retry, so its request covers every task."""
     ledger, seen, engine = found.ledger, found.observations, overview.info.engine
     listed = {row.label: row.number for row in overview.step_rows if row.number is not None}
-    requests = {}
-    for advice in seen.advice(listed, seen.bounds([engine]), retries=False):
-        if memory := advice.request().memory_bytes:
-            mib = whole(memory + beside_the_task([engine], seen.steps[advice.step]), MIB)
-            requests[advice.step] = _REQUESTS.get(_language(engine, found.steps), "--mem={}M").format(mib)
+    requests, bounds = {}, seen.bounds([engine])
+    for step in filter(seen.steps.get, listed):
+        tasks = sorted(seen.steps[step], key=attrgetter("order"))  # As `advise` samples them.
+        if memory := memory_for_all(tasks, bounds):
+            mib = whole(memory + beside_the_task([engine], tasks), MIB)
+            requests[step] = _REQUESTS.get(_language(engine, found.steps), "--mem={}M").format(mib)
     names = [name for name in ledger.names() if name is not None]
     rows = [StepCost(n, listed[n], ledger.row(n, [n]), requests.get(n)) for n in names if n in listed]
     rows.sort(key=lambda row: -(row.cost.memory.unused or 0))
