@@ -133,4 +133,5 @@ def test_a_link_to_a_run_zooms_to_it(stack, table):
 
 
 def test_a_link_to_a_run_that_may_be_live_ends_now(stack):
-    assert "&to=now&" in Viewer(stack, run="short").link("runs", "Runs", "Run", "Resources")
+    soon_after = Viewer(stack, later_s=NOW_S - time.time(), run="short")  # However late this test runs.
+    assert "&to=now&" in soon_after.link("runs", "Runs", "Run", "Resources")

@@ -1,17 +1,26 @@
 """Stragglers, limits and the time left, on figures whose answer is known."""
 
+import random
 from dataclasses import replace
+
+import pytest
 
 from otel_wf.analysis.activity import open_tasks
 from otel_wf.analysis.concerns import concerns
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, time_left
 from otel_wf.conventions import attributes as attr
-from otel_wf.recording.span import Span, new_span_id
+from otel_wf.recording.span import Span
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.units import GIB, NS_PER_S
 
 NOW_S = 10**6
+DICE = random.Random()  # A step's sample is chosen by its tasks' IDs.
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    DICE.seed(0)
 
 
 def task(seconds, size=GIB, step="align", *, ended=True, **more):
@@ -23,7 +32,7 @@ def task(seconds, size=GIB, step="align", *, ended=True, **more):
         attr.QUIET: 0,
     }
     start_ns, end_ns = (NOW_S - seconds) * NS_PER_S, NOW_S * NS_PER_S if ended else None
-    return Span("t", new_span_id(), None, step, start_ns, end_ns, {**facts, **more})
+    return Span("t", DICE.randbytes(8).hex(), None, step, start_ns, end_ns, {**facts, **more})
 
 
 def steps(*finished):
