@@ -22,7 +22,7 @@ from otel_wf.recording import journal
 from otel_wf.recording.span import Attributes, Span, new_trace_id
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
-from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
 from otel_wf.shell.launch import Launch, Stream
 from otel_wf.text import signal_name
 from otel_wf.units import MIB
@@ -35,8 +35,7 @@ _SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instructio
 _INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
 _last_memory = (0.0, Memory())
-
-_RUNTIMES_ERROR = rb"FATAL: {3}|ERROR {2}:|(?m:^Error: )"  # Apptainer's, and Podman's.
+_RUNTIMES_ERROR = f"{APPTAINERS_ERROR}|(?m:^Error: )".encode()  # The last is Podman's.
 
 
 class Command:

@@ -75,7 +75,7 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
             *(cell for hours in (row.cores, row.memory, row.gpus) for cell in _cells(hours)),
             format_hours(row.cores.failed) if row.cores.failed else None,
             None if row.queue_hours is None else format_hours(row.queue_hours),
-            None if row.money is None else ("≥ " if row.lacks_money else "") + format_money(row.money),
+            None if row.money is None else _bounded(format_money(row.money), row.lacks_money),
         ]
         for row in (*rows, total)
     ]
@@ -88,6 +88,8 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
 
 def _cells(hours: Hours) -> list[str | None]:
     pairs = (hours.allocated, hours.lacks_allocated), (hours.used, hours.lacks_used)
-    return [
-        None if value is None else ("≥ " if lacks else "") + format_hours(value) for value, lacks in pairs
-    ]
+    return [None if value is None else _bounded(format_hours(value), lacks) for value, lacks in pairs]
+
+
+def _bounded(figure: str, is_lower_bound: bool) -> str:
+    return f"≥ {figure}" if is_lower_bound else figure

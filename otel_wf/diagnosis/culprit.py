@@ -11,7 +11,7 @@ from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_ends
 from otel_wf.shell import command_line
-from otel_wf.shell.container_line import DAEMON_RUNTIMES
+from otel_wf.shell.container_line import APPTAINERS_ERROR, DAEMON_RUNTIMES
 from otel_wf.shell.grammar import simple_commands
 from otel_wf.text import signal_name
 from otel_wf.units import parse_duration
@@ -113,8 +113,7 @@ def _runtime_failed(facts: Facts) -> bool:
     """The container never started, so the tool inside is not to blame."""
     if facts.runtime in DAEMON_RUNTIMES:
         return facts.exit_code == _DOCKERS_OWN_FAILURE
-    # Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
-    return facts.runtime is not None and bool(re.search(r"FATAL: {3}|ERROR {2}:", facts.stderr or ""))
+    return facts.runtime is not None and bool(re.search(APPTAINERS_ERROR, facts.stderr or ""))
 
 
 def _program_in(text: str, observed: str | None) -> str:

@@ -10,6 +10,8 @@ from otel_wf.shell import command_line
 from otel_wf.shell.launch import Container, Mount
 
 DAEMON_RUNTIMES = ("docker", "podman")
+# Apptainer has no status of its own, but pads its messages' level in a way that tools do not.
+APPTAINERS_ERROR = r"FATAL: {3}|ERROR {2}:"
 RUNTIMES = (*DAEMON_RUNTIMES, "singularity", "apptainer")
 # Most of Docker's options take a value and most of Singularity's do not, so each lists its exceptions.
 _DOCKER_SWITCHES = (
