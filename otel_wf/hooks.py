@@ -49,11 +49,13 @@ class Call:
         return default if position is None else self.args[position]
 
     def replace(self, name: str, value: Any) -> None:
-        position = self._position(name)
-        if position is None:
+        """An argument that was passed. Another package's ``*args`` may hide it, and it must not go twice."""
+        if name in self.kwargs:
             self.kwargs = {**self.kwargs, name: value}
-        else:
+        elif (position := self._position(name)) is not None:
             self.args = (*self.args[:position], value, *self.args[position + 1 :])
+        else:
+            raise LookupError(f"{self.original.__qualname__} was given no argument named {name}")
 
     def answer(self, result: Any) -> None:
         """Return ``result`` without calling the original."""

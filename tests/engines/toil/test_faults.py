@@ -66,6 +66,23 @@ def test_each_hook_lets_the_call_through_when_given_nonsense(name, monkeypatch):
     assert call_through(name, Call(lambda *args: "the result", object(), (object(),), {})) == "the result"
 
 
+def test_a_wrapper_that_hides_its_arguments_names_changes_no_result(workspace):
+    wrapped = """
+from toil.batchSystems.singleMachine import SingleMachineBatchSystem
+from toil.jobStores.fileJobStore import FileJobStore
+
+def hiding(original):
+    return lambda *args, **kwargs: original(*args, **kwargs)
+
+FileJobStore.read_logs = hiding(FileJobStore.read_logs)
+SingleMachineBatchSystem.issueBatchJob = hiding(SingleMachineBatchSystem.issueBatchJob)
+subprocess.Popen.__init__ = hiding(subprocess.Popen.__init__)
+"""
+    done = workspace.toil(wrapped + BODY, env=AS_USERS_RUN_IT)
+    assert done.stdout.strip() == RESULT
+    assert any("read_logs (LookupError)" in line for line in warnings(done))
+
+
 @pytest.mark.core
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_an_error_in_every_hook_changes_no_result(workspace, when):
