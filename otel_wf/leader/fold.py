@@ -1,5 +1,6 @@
 """Folds the journals of the leader's own jobs into the recording, as the run goes on."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ class _Batch:
 
 
 class Fold:
-    """``finished``, ``awaiting_facts`` and ``on_other_host`` may be changed from any thread."""
+    """The public fields may be changed from any thread."""
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Fold:
         self.awaiting_facts: set[str] = set()
         self.on_other_host: set[str] = set()
         self.end_themselves: set[str] = set()
+        self.relayed_until_s = math.inf  # What workers sent through the engine's store before then is here.
         self.strays: list[str] = []  # The journals that belong to no open job.
         self.dropped_spans = 0
         self._writer = writer
@@ -64,6 +66,7 @@ class Fold:
         self._keeper = keeper
         self._recorded = recorded
         self._executions: dict[str, dict[str, Execution]] = {}
+        self._read_until_s = math.inf
         self._early: dict[str, set[str]] = {}  # By job: crashes that are recorded, but still explain tasks.
         self._foreseen: set[tuple[str, bool]] = set()
         self._batch = _Batch()
@@ -72,6 +75,7 @@ class Fold:
 
     def step(self, *, last: bool = False) -> None:
         finished = dict(self.finished)  # Before reading, so that these jobs' journals are as whole as can be.
+        self._read_until_s = self.relayed_until_s
         journals: dict[str, list[str]] = {}
         for name in self._writer.folder.journal_names():
             if name != self._open.path.name:
@@ -88,9 +92,7 @@ class Fold:
                     self._read(span, name)
                 if span_id in self.end_themselves and self._end_with_journal(span_id):
                     finished[span_id] = self.finished[span_id] = 0
-                if span_id in finished and (
-                    last or self._is_due(span_id, time.monotonic() - finished[span_id])
-                ):
+                if span_id in finished and (last or self._is_due(span_id)):
                     self._settle(span_id)
             if len(self._batch.spans) >= _SPANS_A_WRITE:
                 self._write()
@@ -114,7 +116,9 @@ class Fold:
         """Failed tasks whose cause is known, though they wait for their job's end or a late journal."""
         for job in (job for job in self._open.all() if job.failed or job.span_id in self._executions):
             executions = list(self._executions.get(job.span_id, {}).values())
-            has_ended = job.failed and job.span_id not in self.awaiting_facts
+            has_ended = job.failed and not (
+                job.span_id in self.awaiting_facts or self._awaits_relay(job.span_id)
+            )
             finals = (span for each in executions for span in each.journal.finals.values())
             if (job.span_id, has_ended) in self._foreseen or not executions:
                 continue
@@ -160,10 +164,17 @@ class Fold:
                 return True
         return False
 
-    def _is_due(self, job_id: str, waited_s: float) -> bool:
+    def _is_due(self, job_id: str) -> bool:
+        waited_s = time.monotonic() - self.finished[job_id]
         if job_id in self.awaiting_facts and waited_s < _SCHEDULER_PATIENCE_S:
             return False
-        return self._has_whole_journal(job_id) or job_id not in self.on_other_host or waited_s >= GRACE_S
+        may_grow = job_id in self.on_other_host or self._awaits_relay(job_id)
+        return self._has_whole_journal(job_id) or not may_grow or waited_s >= GRACE_S
+
+    def _awaits_relay(self, job_id: str) -> bool:
+        """The engine learns of a job's end and reads its store in different threads."""
+        is_read = self.finished.get(job_id, math.inf) <= self._read_until_s
+        return not (is_read or self._has_whole_journal(job_id))
 
     def _has_whole_journal(self, job_id: str) -> bool:
         return any(execution.journal.complete for execution in self._executions.get(job_id, {}).values())

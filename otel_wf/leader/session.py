@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -126,6 +126,14 @@ class Session:
             append(path, lines)
         elif journal_name.endswith(OUTPUT_SUFFIX) and self._open.get(owner_of(path.name)):
             replace_file(path, lines)
+
+    @contextlib.contextmanager
+    def reading_relays(self) -> Iterator[None]:
+        """Around one look at the engine's store, which takes in all that was sent before it began."""
+        began_s = time.monotonic()
+        self._fold.relayed_until_s = min(self._fold.relayed_until_s, began_s)
+        yield
+        self._fold.relayed_until_s = began_s
 
     def plan(self, tasks_by_step: Mapping[str, int]) -> None:
         """For an engine that knows its graph."""

@@ -35,3 +35,43 @@ def test_a_relayed_incident_from_a_linked_work_folder_replays(workspace):
         shutil.rmtree(workspace.path / name)
     (incident,) = workspace.json("incidents")
     crashing.check_pack_replays_elsewhere(workspace, incident)
+
+
+SLOW_STORE = """
+import glob, json
+from toil.jobStores.fileJobStore import FileJobStore
+
+def slowly(store, callback, read=FileJobStore.read_logs):
+    time.sleep(4)
+    return read(store, callback)
+
+FileJobStore.read_logs = slowly
+RUNS = os.environ["OTEL_WF_DIR"]
+
+def unheard(job):
+    subprocess.run(["sh", "-c", "kill -SEGV $$"], check=True)
+
+def half_heard(job):
+    while not any("half_heard" in open(path).read() for path in glob.glob(RUNS + "/*/journals/*.journal")
+                  if "leader" not in os.path.basename(path)):
+        time.sleep(0.05)
+    unheard(job)
+
+def outlast(job):
+    while len(glob.glob(RUNS + "/*/incidents/*/manifest.json")) < 2:
+        time.sleep(0.05)
+
+def root(job):
+    (info,) = glob.glob(RUNS + "/*/run.json")
+    text = open(info).read()
+    open(info, "w").write(text.replace(json.loads(text)["marker"], "other"))
+    for body in (unheard, half_heard, outlast):
+        job.addChildJobFn(body, cores=0.1)
+"""
+
+
+def test_a_worker_whose_records_are_still_in_the_store_is_not_taken_for_killed(workspace):
+    workspace.toil(SLOW_STORE, status="fail", env={"OTEL_WF_DIR": workspace.path / ".otel-wf"})
+    expected = [("half_heard", "crash", "SIGSEGV"), ("unheard", "crash", "SIGSEGV")]
+    assert sorted((i["task"], i["cause"], i["signal"]) for i in workspace.json("incidents")) == expected
+    assert [job.text("error.type") for job in workspace.spans("job") if job.failed] == ["crash"] * 2

@@ -172,6 +172,8 @@ def stop_services(call: Call) -> None:
                 run.session.jobs.annotate(service.span_id, {}, "stop")
 
 
-def read_logs(call: Call) -> None:
-    if active is not None:
-        call.replace("callback", intercepting(call.argument("callback"), active.session.relay))
+def read_logs(call: Call) -> Steps:
+    if (run := active) is not None:
+        call.replace("callback", intercepting(call.argument("callback"), run.session.relay))
+        with run.session.reading_relays():
+            yield

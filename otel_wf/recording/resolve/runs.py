@@ -73,10 +73,11 @@ def resolve(facts: RunFacts) -> Iterator[Resolution]:
                 span = span.with_attributes(said.attributes())
                 may_be_alive = not said.is_final and not any(worker.complete for worker in workers)
             has_ended = span.end_ns is not None and attr.CLOSED_BY not in span.attributes
-            # The cause of a killed cluster job is not known until its leader has asked the scheduler.
+            # A killed job's cause is not known until its leader has asked the scheduler and read the store.
             was_killed = span.failed and not any(worker.complete for worker in workers)
-            awaits_scheduler = is_tracked and was_killed and attr.BATCH_JOB_ID in span.attributes
-            running = awaits_scheduler or (not has_ended and (may_be_alive or is_tracked))
+            is_relayed = any(worker.job_facts.get(attr.WORKER_CHANNEL) == "job_store" for worker in workers)
+            awaits_leader = is_tracked and was_killed and (attr.BATCH_JOB_ID in span.attributes or is_relayed)
+            running = awaits_leader or (not has_ended and (may_be_alive or is_tracked))
             if running and not is_tracked:
                 span = span.with_attributes({attr.ORPHAN: True, attr.ORPHAN_CONFIRMED: bool(said) or None})
             job = span if running else _with_last_word(left_by(leader, span) if leader else span, workers)
