@@ -43,13 +43,16 @@ class Sizer:
                 steps[task.step].append(Observed.of(task))
         for step, observed in steps.items():
             for point in memory_points(observed, memory_figure(observed)):
-                # A task that failed early says little, and must not make a step look small.
-                if not point.lower_bound or point.next_try:
-                    self._add(self._steps[step], point)
+                self.learn_need(step, point)
 
     def learn(self, task: TaskRecord) -> None:
-        if task.status == kinds.SUCCEEDED:
-            self.learn_run([task])
+        if task.status == kinds.SUCCEEDED and (point := need_of(task)):
+            self.learn_need(task.step, point)
+
+    def learn_need(self, step: str, point: Point) -> None:
+        # A task that failed early says little, and must not make a step look small.
+        if not point.lower_bound or point.next_try:
+            self._add(self._steps[step], point)
 
     def first_request(self, step: str, input_bytes: int | None, declared_bytes: int | None) -> int | None:
         """What was declared, where nothing better is known."""
@@ -81,6 +84,12 @@ class Sizer:
                 known.curve = None
         if known.largest is None or (point.input_bytes or 0) > (known.largest.input_bytes or 0):
             known.largest = point
+
+
+def need_of(task: TaskRecord) -> Point | None:
+    """The memory that one task shows by itself."""
+    alone = [Observed.of(task)]
+    return next(iter(memory_points(alone, memory_figure(alone))), None)
 
 
 def _need(point: Point) -> float:

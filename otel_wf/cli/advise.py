@@ -9,7 +9,7 @@ from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
 from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, beside_the_task, in_words
 from otel_wf.analysis.task_query import fits
-from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json, warn
+from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
 from otel_wf.conventions import attributes as attr
 from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
@@ -89,21 +89,18 @@ def command(
 
 
 def _read(runs: Sequence[str], seen: Observations) -> tuple[dict[str, CwlStep], set[str]]:
-    engines = set()
+    engines, workflows = set(), set()
     cwl_steps: dict[str, CwlStep] = {}
-    workflows: dict[str, str] = {}
-    for run in runs or (None,):
-        with opened_run(run) as recording:
-            if (place := str(recording.folder.path.resolve())) in workflows:
-                continue
-            workflows[place] = recording.info.workflow
-            engines.add(recording.info.engine)
-            for span in recording.task_spans():
-                seen.add(task := TaskRecord.of(span), place)
-                if attr.CWL_TOOL in span.attributes or attr.CWL_STEP in span.attributes:
-                    uris = span.text(attr.CWL_STEP), span.text(attr.CWL_TOOL)
-                    cwl_steps[task.step] = CwlStep(*uris, span.texts(attr.CWL_INPUTS))
-    if len(names := sorted(set(workflows.values()))) > 1:
+    for recording in opened_runs(runs or [None]):
+        place = str(recording.folder.path)
+        workflows.add(recording.info.workflow)
+        engines.add(recording.info.engine)
+        for span in recording.task_spans():
+            seen.add(task := TaskRecord.of(span), place)
+            if attr.CWL_TOOL in span.attributes or attr.CWL_STEP in span.attributes:
+                uris = span.text(attr.CWL_STEP), span.text(attr.CWL_TOOL)
+                cwl_steps[task.step] = CwlStep(*uris, span.texts(attr.CWL_INPUTS))
+    if len(names := sorted(workflows)) > 1:
         warn(f"steps of the same name are pooled across these workflows: {', '.join(names)}")
     return cwl_steps, engines
 

@@ -6,7 +6,7 @@ import click
 
 from otel_wf.analysis.backtest import Outcome, backtest
 from otel_wf.analysis.sizer import Sizer
-from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
+from otel_wf.cli.common import echo, json_option, opened_run, opened_runs, print_filled, print_json
 from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
 from otel_wf.text import counted, shortened
@@ -29,14 +29,13 @@ def command(runs: tuple[str, ...], history: tuple[str, ...], frozen: bool, as_js
     if frozen and not history:
         raise UserError("--frozen learns only from earlier runs. Name them with --history.")
     with opened_run(runs[0] if runs else None) as recording:
-        sizer, read = Sizer(recording.info.engine), set()
-        for name in (*history, *runs[1:]):
-            with opened_run(name) as earlier:
-                if (place := earlier.folder.path.resolve()) == recording.folder.path.resolve():
-                    raise UserError(f"{name} is the run to be replayed, so it cannot be its own history")
-                if place not in read:
-                    read.add(place)
-                    sizer.learn_run(map(TaskRecord.of, earlier.task_spans()))
+        sizer = Sizer(recording.info.engine)
+        for earlier in opened_runs((*history, *runs[1:])):
+            if earlier.folder.path.resolve() == recording.folder.path.resolve():
+                raise UserError(
+                    f"{earlier.info.id} is the run to be replayed, so it cannot be its own history"
+                )
+            sizer.learn_run(map(TaskRecord.of, earlier.task_spans()))
         outcomes = backtest(map(TaskRecord.of, recording.task_spans()), sizer, frozen=frozen)
         if as_json:
             print_json(outcome._asdict() for outcome in outcomes)

@@ -52,6 +52,16 @@ def opened_run(run: str | None) -> Iterator[Recording]:
         warn(warning)
 
 
+def opened_runs(runs: Iterable[str | None]) -> Iterator[Recording]:
+    """Each once, however often and by whatever names it was given."""
+    read = set()
+    for run in runs:
+        with opened_run(run) as recording:
+            if (place := recording.folder.path.resolve()) not in read:
+                read.add(place)
+                yield recording
+
+
 def echo(text: str = "", *, bold: bool = False) -> None:
     click.secho(for_terminal(text), bold=bold or None)
 

@@ -7,7 +7,7 @@ from otel_wf.analysis.cost import CostRow, Hours, Ledger
 from otel_wf.cli.common import (
     echo,
     json_option,
-    opened_run,
+    opened_runs,
     prices_of,
     prices_option,
     print_filled,
@@ -29,13 +29,10 @@ _BY = {"step": "step", "partition": "partition", "sample": "label", "label": "la
 @json_option
 def command(runs: tuple[str, ...], by: str, prices: Path | None, as_json: bool) -> None:
     """Add up core-, memory- and GPU-hours, allocated and used, and their price."""
-    ledger, read = Ledger(_BY[by], prices_of(prices)), set()
-    for run in runs or (None,):
-        with opened_run(run) as recording:
-            if (place := recording.folder.path.resolve()) not in read:
-                read.add(place)
-                for span in chain(recording.spans(kinds.TASK), recording.spans(kinds.JOB)):
-                    ledger.add(span)
+    ledger = Ledger(_BY[by], prices_of(prices))
+    for recording in opened_runs(runs or [None]):
+        for span in chain(recording.spans(kinds.TASK), recording.spans(kinds.JOB)):
+            ledger.add(span)
     rows = [ledger.row(name, [name]) for name in ledger.names()]
     currency = ledger.prices.currency if ledger.prices else None
     if as_json:
