@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
+from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
+from otel_wf.analysis.sizing_notes import memory_notes, other_notes
 from otel_wf.analysis.sizing_points import (
-    FIGURES,
-    PEAK_MEMORY,
     disk_points,
     memory_figure,
     memory_points,
@@ -20,11 +19,9 @@ from otel_wf.analysis.sizing_points import (
     time_points,
 )
 from otel_wf.conventions import causes, spans as kinds
-from otel_wf.diagnosis.phrases import HANG
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import largest_node_bytes
-from otel_wf.text import counted
 from otel_wf.units import MIB, format_size
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
@@ -141,15 +138,10 @@ def size_range(advice: StepAdvice) -> str:
 def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool) -> StepAdvice:
     figure = memory_figure(tasks)
     peaks, disks, times = memory_points(tasks, figure), disk_points(tasks), time_points(tasks)
-    sizes = {point.input_bytes for each in (peaks, disks, times) for point in each} - {None}
-    smallest, largest = (pick((size or 0 for size in sizes), default=None) for pick in (min, max))
-    asked = Request(
-        cores=max(task.request.cores or 0 for task in tasks) or None,
-        memory_bytes=max(task.request.memory_bytes or 0 for task in tasks) or None,
-        disk_bytes=max(task.request.disk_bytes or 0 for task in tasks) or None,
-    )
-    memory, heap_notes = _memory(tasks, peaks, largest, bounds, retries) if peaks else (None, [])
-    cores = _cores(tasks)
+    sizes = [p.input_bytes for each in (peaks, disks, times) for p in each if p.input_bytes is not None]
+    smallest, largest = min(sizes, default=None), max(sizes, default=None)
+    asked, cores, made_good = _most_asked(tasks), _cores(tasks), _made_good(tasks)
+    memory, heap_notes = _memory(tasks, peaks, asked, largest, bounds, retries) if peaks else (None, [])
     retried = _retries(peaks, memory, largest) if memory else []
     return StepAdvice(
         step=step,
@@ -165,41 +157,59 @@ def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool
         failed_first_tries=len(retried),
         retries=max(retried, default=0),
         saved_core_hours=_saved_core_hours(tasks, cores),
-        saved_gb_hours=_saved_gb_hours(tasks, figure, memory, largest) if memory else None,
+        saved_gb_hours=_saved_gb_hours(tasks, made_good, figure, memory, largest) if memory else None,
         notes=(
-            *_memory_notes(tasks, peaks, memory, figure, len(retried)),
+            *memory_notes(tasks, made_good, peaks, memory, figure, len(retried)),
             *heap_notes,
-            *_other_notes(tasks, cores, disks, times),
+            *other_notes(tasks, asked, cores, disks, times),
         ),
     )
 
 
-def memory_for_all(tasks: Sequence[Observed], bounds: Bounds) -> float | None:
-    """One figure that covers every task, without the rest of the advice."""
-    peaks = memory_points(tasks, memory_figure(tasks))
-    largest = max((task.input_bytes or 0 for task in tasks), default=0)
-    return _memory(tasks, peaks, largest, bounds, retries=False)[0].at(largest) if peaks else None
+def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds) -> float | None:
+    """What ``advice`` would ask for its largest input if there were no retries."""
+    if advice.memory_figure is None:
+        return None
+    peaks, largest = memory_points(tasks, advice.memory_figure), advice.largest_input_bytes
+    return _memory(tasks, peaks, advice.asked, largest, bounds, retries=False)[0].at(largest or 0)
+
+
+def _most_asked(tasks: Sequence[Observed]) -> Request:
+    requests = {
+        id(task.request): task.request for task in tasks
+    }.values()  # Equal ones are mostly one object.
+    return Request(
+        cores=max(request.cores or 0 for request in requests) or None,
+        memory_bytes=max(request.memory_bytes or 0 for request in requests) or None,
+        disk_bytes=max(request.disk_bytes or 0 for request in requests) or None,
+    )
+
+
+def _made_good(tasks: Sequence[Observed]) -> set[int]:
+    """The jobs that were killed in one attempt and finished in another."""
+    killed = {task.job for task in tasks if task.cause in (causes.OUT_OF_MEMORY, causes.KILLED)}
+    again = [task for task in tasks if task.job in killed] if killed else []
+    return {task.job for task in again if task.job and task.status == kinds.SUCCEEDED}
 
 
 def _memory(
-    tasks: Sequence[Observed], peaks: Sequence[Point], largest: int | None, bounds: Bounds, retries: bool
+    tasks: Sequence[Observed],
+    peaks: Sequence[Point],
+    asked: Request,
+    largest: int | None,
+    bounds: Bounds,
+    retries: bool,
 ) -> tuple[Curve, list[str]]:
     fitted = fit(peaks, THIN if retries else SAFE, retries=retries)
-    asked = max(task.request.memory_bytes or 0 for task in tasks) or None
-    heap_bytes, heap_notes = _room_for_heap(tasks, asked, fitted.at(largest or 0))
-    most_bytes = max(bounds.most_bytes, *(point.value for point in peaks))
+    heap_bytes, heap_notes = _room_for_heap(tasks, asked.memory_bytes, fitted.at(largest or 0))
+    most_bytes = max(bounds.most_bytes, max(map(attrgetter("value"), peaks)))
     return replace(fitted, least=max(bounds.least_bytes, heap_bytes), most=most_bytes), heap_notes
 
 
 def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:
     """For each task that would need any."""
-    lowest = memory.at(0)
-    asked = ((_at(memory, p.input_bytes, largest), p.value) for p in peaks if p.value > lowest)
-    return [len(tries(request, need)) - 1 for request, need in asked if need > request]
-
-
-def _at(curve: Curve, input_bytes: int | None, largest: int | None) -> float:
-    return curve.at((largest or 0) if input_bytes is None else input_bytes)
+    rows = zip(memory.at_each(peaks, largest or 0), peaks, strict=True)
+    return [len(tries(request, point.value)) - 1 for request, point in rows if point.value > request]
 
 
 def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) -> tuple[float, list[str]]:
@@ -236,7 +246,7 @@ def _cores(tasks: Sequence[Observed]) -> float | None:
     if not measured:
         return None
     left_s = 0.9 * sum(task.duration_s or 0 for task in measured)
-    for task in sorted(measured, key=lambda task: task.cores_used or 0):
+    for task in sorted(measured, key=attrgetter("cores_used")):
         left_s -= task.duration_s or 0
         if left_s <= 0:
             break
@@ -256,74 +266,16 @@ def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float |
 
 
 def _saved_gb_hours(
-    tasks: Sequence[Observed], figure: str, memory: Curve, largest: int | None
+    tasks: Sequence[Observed], made_good: set[int], figure: str, memory: Curve, largest: int | None
 ) -> float | None:
     """What the finished tasks held, with their attempts that ran out of memory, less what they would have."""
-    finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
     saved = []
-    for task in tasks:
+    for task, first in zip(tasks, memory.at_each(tasks, largest or 0), strict=True):
         if task.request.memory_bytes is None or task.duration_s is None or task.outgrown:
             continue
-        if task.cause == causes.OUT_OF_MEMORY and task.job in finished:
+        if task.cause == causes.OUT_OF_MEMORY and task.job in made_good:
             saved.append(task.request.memory_bytes * task.duration_s)
         elif task.status == kinds.SUCCEEDED and (need := peak_of(task, figure)):
-            instead = sum(tries(_at(memory, task.input_bytes, largest), need))
+            instead = first if first >= need else sum(tries(first, need))
             saved.append((task.request.memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None
-
-
-def _memory_notes(
-    tasks: Sequence[Observed], peaks: Sequence[Point], memory: Curve | None, figure: str, failed: int
-) -> Iterable[str]:
-    if memory is None:
-        yield "No peak memory was measured, so there is no advice on memory."
-        return
-    count, sizes = len(peaks), [point.input_bytes for point in peaks if point.input_bytes is not None]
-    if count < FEW_TASKS:
-        yield f"Too few tasks to be sure: only {count}."
-    if not sizes:
-        yield "No input size was recorded, so the request is the same for every input."
-    elif not memory.is_level:
-        if len(sizes) < count:
-            yield f"The slope leaves out {counted(count - len(sizes), 'task')} with no input size."
-    elif 2 * len(sizes) <= count:
-        yield "No slope: too few of the tasks have an input size."
-    elif count >= FEWEST_FOR_SLOPE:
-        alike = max(sizes) <= 1.1 * min(sizes)
-        yield "No slope: " + (
-            "the inputs were all about the same size." if alike else "memory did not clearly grow with input."
-        )
-    if killed := sum(bool(point.next_try) for point in peaks):
-        yield (
-            f"{counted(killed, 'task')} ran out of memory and never finished. A killed task's peak is only "
-            "a lower bound, so the request may still be too low."
-        )
-    elif all(point.lower_bound for point in peaks):
-        yield "No task was measured to its end, so the peaks are only lower bounds."
-    finished = {task.job for task in tasks if task.job and task.status == kinds.SUCCEEDED}
-    if not killed and any(task.cause == causes.KILLED and task.job not in finished for task in tasks):
-        yield "A task was killed for no known reason. If that was memory, the request is too low."
-    if failed:
-        yield (
-            f"{failed:,} of {counted(count, 'task')} would run out of memory at first. Retrying with double "
-            "wastes less than giving every task that much; --no-retries covers them all."
-        )
-    if figure == PEAK_MEMORY:
-        rss = max(task.peak_rss_bytes or 0 for task in tasks)
-        if rss > max(memory.at(max(sizes, default=0)), *(point.value for point in peaks)):
-            yield f"A scheduler that polls would count up to {format_size(rss)}: {FIGURES['peak_rss_bytes']}."
-
-
-def _other_notes(
-    tasks: Sequence[Observed], cores: float | None, disks: Sequence[Point], times: Sequence[Point]
-) -> Iterable[str]:
-    asked = max(task.request.cores or 0 for task in tasks)
-    if cores is not None and cores < asked and cores > 1:
-        yield "Cores follow mean use. A tool that uses all it has in bursts will run longer on fewer."
-    if hung := sum(task.reason == HANG for task in tasks):
-        yield f"Time leaves out {counted(hung, 'task')} that hung."
-    for name, points in (("disk", disks), ("time", times)):
-        if killed := sum(bool(point.next_try) for point in points):
-            yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
-    if times and all(task.status != kinds.SUCCEEDED for task in tasks):
-        yield "No task finished, so disk and time are only lower bounds."

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Protocol
+
+
+class HasInput(Protocol):
+    @property
+    def input_bytes(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,12 @@ class Curve:
     def at(self, input_bytes: float) -> float:
         request = self.unbounded(input_bytes)
         return request if request < self.most else self.most
+
+    def at_each(self, tasks: Sequence[HasInput], largest: float) -> list[float]:
+        """An input of unknown size counts as the largest."""
+        if self.is_level:
+            return [self.at(0)] * len(tasks)
+        return [self.at(largest if (size := task.input_bytes) is None else size) for task in tasks]
 
     def line_at(self, input_bytes: float) -> tuple[float, float]:
         """The base and slope of the piece that holds there. Of two that meet, the earlier."""

@@ -8,6 +8,7 @@ import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from statistics import StatisticsError, correlation, fmean, linear_regression, median, pstdev
 from typing import NamedTuple
 
@@ -63,8 +64,7 @@ def fit(
     weights = [max(1.0, usual_s if point.duration_s is None else point.duration_s) for point in sample]
 
     def held(curve: Curve) -> float:
-        asked = (curve.at(largest if point.input_bytes is None else point.input_bytes) for point in sample)
-        rows = zip(asked, sample, weights, strict=True)
+        rows = zip(curve.at_each(sample, largest), sample, weights, strict=True)
         return sum(w * (a if a >= p.value > 1 else sum(tries(a, p.value, declared))) for a, p, w in rows)
 
     def level(need: float) -> Curve:
@@ -78,21 +78,17 @@ def fit(
         curve = _if_worth_it(min(lower, key=held), curve, held)
     sized = [point for point in whole if point.input_bytes is not None]
     if 2 * len(sized) > len(whole):
-        pairs = sorted((float(point.input_bytes or 0), point.value) for point in sized)
         compared = sorted((float(p.input_bytes), p.value) for p in sample if p.input_bytes is not None)
         trend = _trend(compared)
         if max(trend.strength, _trend(_ranks(compared)).strength if len(compared) > 4 else 0) >= _STRONG:
+            pairs = _upper_edge(sized)
             line = _line_over(pairs, max(0, trend.slope))
             curve = _if_worth_it(line.times(margin), curve, held)
             curve = _closer(_hull_over(pairs).times(margin), curve, compared)
         curve = replace(curve, beyond=margin * _slope_beyond(compared, trend))
-    lifts = (
-        (point.next_try or point.value * margin)
-        / curve.at(largest if point.input_bytes is None else point.input_bytes)
-        for point in points
-        if point.lower_bound or (point.input_bytes is None and len(curve.knots) > 1)
-    )
-    return curve.times(max([1, *lifts]))
+    unfitted = [p for p in points if p.lower_bound or (p.input_bytes is None and len(curve.knots) > 1)]
+    rows = zip(unfitted, curve.at_each(unfitted, largest), strict=True)
+    return curve.times(max([1, *((p.next_try or p.value * margin) / asked for p, asked in rows)]))
 
 
 def _if_worth_it(other: Curve, plainer: Curve, held: Callable[[Curve], float]) -> Curve:
@@ -141,6 +137,16 @@ def _slope_beyond(pairs: Sequence[tuple[float, float]], overall: _Trend) -> floa
     return max((each.slope + each.error for each in growing), default=0)
 
 
+def _upper_edge(sized: Sequence[Point]) -> list[tuple[float, float]]:
+    """What needed more than every smaller input, and the last size. A rising curve over these is over all."""
+    edge, most = {}, -math.inf
+    for point in sorted(sized, key=attrgetter("input_bytes")):
+        if point.value > most:
+            edge[point.input_bytes] = most = point.value
+    edge[point.input_bytes] = most
+    return [(float(size or 0), need) for size, need in edge.items()]
+
+
 def _line_over(pairs: Sequence[tuple[float, float]], slope: float) -> Curve:
     base = max(1 - slope * pairs[0][0], *(y - slope * x for x, y in pairs))
     return Curve(tuple((x, base + slope * x) for x in (pairs[0][0], pairs[-1][0])))
@@ -149,8 +155,8 @@ def _line_over(pairs: Sequence[tuple[float, float]], slope: float) -> Curve:
 def _hull_over(pairs: Sequence[tuple[float, float]]) -> Curve:
     """The lowest curve over them all that never falls and never gets steeper."""
     knots: list[tuple[float, float]] = []
-    for x, y in dict(pairs).items():  # The highest at each size.
-        y = max(y, 1, knots[-1][1] if knots else 0)
+    for x, y in pairs:
+        y = max(y, 1)
         while len(knots) > 1 and _slope(*knots[-2:]) <= _slope(knots[-1], (x, y)):
             knots.pop()
         knots.append((x, y))

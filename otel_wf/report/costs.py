@@ -1,12 +1,11 @@
 """The page's table of costs: each step's hours, with the request to paste."""
 
-from collections.abc import Collection
-from operator import attrgetter
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from otel_wf.analysis.charges import OVERHEAD
 from otel_wf.analysis.cost import CostRow
-from otel_wf.analysis.sizing import memory_for_all
+from otel_wf.analysis.sizing import StepAdvice, memory_for_all
 from otel_wf.analysis.snippets.plan import beside_the_task, whole
 from otel_wf.report.overview import Overview
 from otel_wf.report.survey import Survey
@@ -29,14 +28,14 @@ class StepCost(NamedTuple):
     request: str | None = None
 
 
-def step_costs(found: Survey, overview: Overview) -> list[StepCost]:
+def step_costs(found: Survey, overview: Overview, advice: Iterable[StepAdvice]) -> list[StepCost]:
     """The most unused memory first. One line cannot retry, so its request covers every task."""
     ledger, seen, engine = found.ledger, found.observations, overview.info.engine
     listed = {row.label: row.number for row in overview.step_rows if row.number is not None}
     requests, bounds = {}, seen.bounds([engine])
-    for step in filter(seen.steps.get, listed):
-        tasks = sorted(seen.steps[step], key=attrgetter("order"))  # As `advise` samples them.
-        if memory := memory_for_all(tasks, bounds):
+    for each in advice:
+        step, tasks = each.step, seen.steps[each.step]
+        if memory := memory_for_all(tasks, each, bounds):
             mib = whole(memory + beside_the_task([engine], tasks), MIB)
             requests[step] = _REQUESTS.get(_language(engine, found.steps), "--mem={}M").format(mib)
     names = [name for name in ledger.names() if name is not None]

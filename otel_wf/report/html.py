@@ -106,7 +106,7 @@ def _render(
         "changed": changed,
         "earlier": earlier and earlier.info,
         "changes": compare(earlier, recording) if earlier else [],
-        "costs": step_costs(found, overview),
+        "costs": step_costs(found, overview, advice),
         "cost_notes": found.ledger.notes(),
         "prices": prices,
         "advice": advice,

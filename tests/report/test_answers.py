@@ -1,5 +1,6 @@
 """The right task behind every click, and the answers that people come to the page for."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -135,6 +136,16 @@ def test_the_most_wasteful_step_leads_with_a_request_to_copy_and_tables_sort(pag
         page.click(f"#step-table th:has-text('{heading}')")
         assert "".join(row[0] for row in rows_of(page, "#step-table tbody")) == order
     assert not [tick for tick in page.locator("#sizing-chart .xtick").all_text_contents() if "." in tick]
+
+
+def test_the_request_to_copy_is_that_of_advise_though_the_largest_task_was_not_measured(page_of, workspace):
+    rows = "".join(f"a,a{n},succeeded,60,{n * GIB},{n * GIB},1\n" for n in range(1, 21))
+    header = "step,name,status,duration_s,peak_memory_bytes,input_bytes,requested_cores"
+    table = f"{header}\n{rows}a,big,failed,,,{90 * GIB},1\n"
+    workspace.cli("import", workspace.write("tasks.csv", table))
+    (advice,) = workspace.json("advise", "--no-retries")
+    shown = text_of(page_of(workspace.recording()), "#request-table .copyable")
+    assert f"--mem={math.ceil(advice['memory_bytes'] / 2**20)}M" in shown
 
 
 def test_tiny_figures_are_given_as_they_are(page_of, tmp_path):
