@@ -6,8 +6,6 @@ Python process of an instrumented run imports this package.
 
 from __future__ import annotations
 
-from otel_wf.version import __version__ as __version__
-
 __all__ = ["hint", "instrument", "task", "uninstrument"]
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of activation.
@@ -15,12 +13,14 @@ if TYPE_CHECKING:
     from otel_wf.activation import instrument, uninstrument
     from otel_wf.engines.standalone.api import task
     from otel_wf.engines.toil.hints import hint
+    from otel_wf.version import __version__ as __version__
 
 _HOMES = {
     "instrument": "otel_wf.activation",
     "uninstrument": "otel_wf.activation",
     "task": "otel_wf.engines.standalone.api",
     "hint": "otel_wf.engines.toil.hints",
+    "__version__": "otel_wf.version",
 }
 
 

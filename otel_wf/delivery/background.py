@@ -14,7 +14,7 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.settings import Settings
 from otel_wf.threads import Thread
 
-_EVERY_S = 3.0
+_EVERY_S = 5.0  # As the SDK's batch processor.
 _LONGEST_BACKOFF_S = 60.0
 _LONGEST_RETRY_AFTER_S = 3600.0
 _SET_ASIDE_S = 60.0

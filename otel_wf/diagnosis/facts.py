@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.conventions.fields import FromAttributes, attribute
 
 
-@dataclass(frozen=True)
 class Facts(FromAttributes):
     kind: str | None = attribute(attr.SPAN_TYPE)
     closed_by: str | None = attribute(attr.CLOSED_BY)

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr
+from otel_wf.conventions.fields import Record
 from otel_wf.units import NS_PER_S
 
 Scalar = str | bool | int | float
@@ -71,8 +72,7 @@ class Event(NamedTuple):
     attributes: Attributes
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Record):
     """Never changed: each method gives a new one."""
 
     trace_id: str

@@ -1,13 +1,11 @@
 """What a task or command asked for and used. ``None`` means not measured, and is never shown as 0."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.fields import FromAttributes, attribute
 
 
-@dataclass(eq=False, repr=False)
 class Usage(FromAttributes):
     """What was used. docs/resources.md defines each figure."""
 
@@ -33,7 +31,6 @@ class Usage(FromAttributes):
     note: str | None = attribute(attr.USAGE_NOTE)  # Why something is missing or partial.
 
 
-@dataclass(eq=False, repr=False)
 class Request(FromAttributes):
     """What was asked for."""
 
