@@ -61,6 +61,16 @@ def at_once(sides: Sides, rounds: int) -> Timings:
     return {name: [row[index] for row in taken] for index, name in enumerate(sides)}
 
 
+def meanwhile(long: Callable[[], Cost], brief: Callable[[], Cost]) -> tuple[Cost, Cost]:
+    """The brief side runs over and over while the long one does, so that both meet the same drift."""
+    with ThreadPoolExecutor(1) as pool:
+        running, repeats = pool.submit(long), [brief()]
+        while not running.done():
+            repeats.append(brief())
+    mean_s = statistics.fmean(each.cpu_s for each in repeats)
+    return running.result(), Cost(mean_s, max(each.peak_mib for each in repeats))
+
+
 def compare(what: str, times_s: list[float], against_s: list[float]) -> None:
     """Shows the median of the rounds' ratios."""
     ratios = sorted(one / other for one, other in zip(times_s, against_s, strict=True))

@@ -6,10 +6,11 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from benchmarks.measure import Cost, as_users_run_it, at_once, compare, cost, show
+from benchmarks.measure import Cost, as_users_run_it, at_once, compare, cost, meanwhile, show
 from otel_wf.recording import stored
 from otel_wf.recording.folder import create_run, find_run
 from otel_wf.recording.leader_state import read_leader_states, write_leader_state
@@ -43,10 +44,9 @@ def released(folder: str, rounds: int) -> None:
     _both(sides, lambda side: side.run(sys.executable, "-m", "benchmarks.generated_run", 100_000))
     _show_bytes("100,000 generated jobs", new.path / ".otel-wf", old.path / ".otel-wf")
     for name, words in {**READERS, "send": ("send", "--endpoint")}.items():
-        taken = at_once(
-            {"new": lambda w=words: _cli(new, w).cpu_s, "old": lambda w=words: _cli(old, w).cpu_s}, rounds
-        )
-        compare(f"{name}, at 100,000 / {FORMAT_1}", taken["new"], taken["old"])
+        taken = [meanwhile(partial(_cli, old, words), partial(_cli, new, words)) for _ in range(rounds)]
+        theirs, ours = ([each.cpu_s for each in side] for side in zip(*taken, strict=True))
+        compare(f"{name}, at 100,000 / {FORMAT_1}", ours, theirs)
 
 
 def importing(folder: str, rounds: int) -> None:
@@ -54,7 +54,7 @@ def importing(folder: str, rounds: int) -> None:
     for name, (header, row) in {"table": _TABLE, "Nextflow trace": _TRACE}.items():
         with (path := Path(folder, "rows.tsv")).open("w") as file:
             file.writelines([header + "\n", *(row(number, dice) + "\n" for number in range(500_000))])
-        old, new = _both(sides, lambda side: _cli(side, ("import", path)))
+        old, new = meanwhile(*(partial(_cli, side, ("import", path)) for side in sides))
         _show_costs(f"import of a {name} / {FORMAT_1}", new, old)
 
 
@@ -67,21 +67,18 @@ def scale(folder: str, rounds: int) -> None:
         taken = at_once({str(n): lambda w=w, c=name: _cli(w, (c,)).cpu_s for n, w in runs.items()}, rounds)
         compare(f"{name}: 1,000,000 / 10,000", taken["1000000"], taken["10000"])
     others = {
-        "send": ("send", "--endpoint"),
         **READERS,
-        "tasks --json": ("tasks", "--json"),
         "tasks": ("tasks",),
+        "tasks --json": ("tasks", "--json"),
         "tasks --parquet": ("tasks", "--parquet", "tasks.parquet"),
         "cost": ("cost",),
+        "compare": ("compare", runs[10_000].recording().folder.path, "generated"),
+        "backtest": ("backtest",),
+        "send": ("send", "--endpoint"),
     }
-
-    def measure(name: str) -> None:
-        _show_costs(
-            f"{name}: 1,000,000 / 100,000", *(_cli(runs[n], others[name]) for n in (1_000_000, 100_000))
-        )
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(measure, others))
+    for name, words in others.items():
+        large, small = (partial(_cli, runs[count], words) for count in (1_000_000, 100_000))
+        _show_costs(f"{name}: 1,000,000 / 100,000", *meanwhile(large, small))
 
 
 def _old_and_new(folder: str) -> tuple[Workspace, Workspace]:
