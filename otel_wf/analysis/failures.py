@@ -1,8 +1,10 @@
 """A run's root failures, grouped over retries and shards."""
 
+import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import title_of, titled
+from otel_wf.recording.records import titled
 from otel_wf.recording.span import Span
 
 _MOST_NAMES = 10
@@ -49,59 +51,74 @@ class FailureGroup:
 
 def root_failures(recording: Recording, *, by_path: bool = False) -> list[FailureGroup]:
     """Those that still stand come first, then by time. ``by_path``: commands name incidents so."""
-    failed = [span for span in recording.task_spans(failed_only=True) if not span.flag(attr.SECONDARY)]
-    runs = sorted(recording.notable_spans(kinds.RUN), key=lambda span: span.start_ns)
-    failed += [run for run in runs[-1:] if run.text(attr.CAUSE) == causes.WORKFLOW_ERROR]
-    hidden = hidden_crashes(recording)
-    retried = (
-        (span for span in recording.notable_spans(kinds.TASK) if span.flag(attr.RETRIED)) if failed else ()
-    )
+    retried = recording.flagged(kinds.TASK, attr.RETRIED)
     recovered = {span.text(attr.JOB_ID) for span in retried if span.end_ns and not span.failed} - {None}
-    groups: dict[tuple[object, ...], list[Span]] = {}
-    for span in sorted((*failed, *hidden), key=lambda span: span.end_ns or 0):
-        groups.setdefault((span.text(attr.STEP), Failure.of(span.attributes).likeness), []).append(span)
-    examples = [_example(spans, recovered) for spans in groups.values()]
-    origins = InputOrigins(recording, examples, hidden)
+    groups: dict[tuple[object, ...], _Alike] = {}
+    for span in _roots(recording):
+        key = span.text(attr.STEP), Failure.of(span.attributes).likeness
+        alike = groups.get(key) or groups.setdefault(key, _Alike(span))
+        alike.add(span, is_recovered=span.text(attr.JOB_ID) in recovered)
+    origins = InputOrigins(recording, [alike.example for alike in groups.values()])
     incidents = recording.folder.incidents if by_path else Path()
     found = [
-        _group(*pair, recovered, origins, incidents) for pair in zip(groups.values(), examples, strict=True)
+        _group(alike, origins, incidents) for alike in sorted(groups.values(), key=attrgetter("first_ns"))
     ]
     return sorted(found, key=lambda g: (g.recovered == g.count, g.failure.cause == causes.CANCELLED))
 
 
-def hidden_crashes(recording: Recording) -> list[Span]:
-    return [span for span in recording.spans(kinds.SUBPROCESS, failed_only=True) if span.flag(attr.HIDDEN)]
+def _roots(recording: Recording) -> Iterator[Span]:
+    yield from (span for span in recording.task_spans(failed_only=True) if not span.flag(attr.SECONDARY))
+    runs = sorted(recording.notable_spans(kinds.RUN), key=lambda span: span.start_ns)
+    yield from (run for run in runs[-1:] if run.text(attr.CAUSE) == causes.WORKFLOW_ERROR)
+    yield from recording.hidden_crashes()
 
 
-def _example(spans: list[Span], recovered: set[str | None]) -> Span:
-    """The earliest incidents of a kind are the ones whose inputs were copied."""
-    standing = [span for span in spans if span.text(attr.JOB_ID) not in recovered]
-    return min(standing or spans, key=lambda span: attr.INCIDENT_ID not in span.attributes)
+class _Alike:
+    """Takes a group's spans in any order and keeps few, since every job of a run may have failed."""
+
+    def __init__(self, first: Span) -> None:
+        self.example, self.count, self.recovered = first, 0, 0
+        self.first_ns = self.latest_ns = first.end_ns or 0
+        self._rank: tuple[bool, bool, float] = (True, True, math.inf)
+        self._attempts: dict[str, list[tuple[int, FailedTask]]] = {}  # By title: the first and the last.
+
+    def add(self, span: Span, *, is_recovered: bool) -> None:
+        end_ns = span.end_ns or 0
+        self.count, self.recovered = self.count + 1, self.recovered + is_recovered
+        self.first_ns, self.latest_ns = min(self.first_ns, end_ns), max(self.latest_ns, end_ns)
+        # The earliest incidents of a kind are the ones whose inputs were copied.
+        if (rank := (is_recovered, attr.INCIDENT_ID not in span.attributes, end_ns)) < self._rank:
+            self.example, self._rank = span, rank
+        name, task_id = span.text(attr.TASK_NAME) or span.name, span.text(attr.TASK_ID) or span.span_id
+        task = FailedTask(name, span.text(attr.LABEL), task_id)
+        known = sorted([*self._attempts.get(task.title, ()), (end_ns, task)], key=itemgetter(0))
+        self._attempts[task.title] = [known[0], known[-1]]
+        if len(self._attempts) > 2 * _MOST_NAMES:
+            self._attempts = {each[0][1].title: each for each in self._earliest()}
+
+    def tasks(self) -> tuple[FailedTask, ...]:
+        return tuple(last for _, (_, last) in self._earliest())
+
+    def _earliest(self) -> list[list[tuple[int, FailedTask]]]:
+        return sorted(self._attempts.values(), key=lambda each: each[0][0])[:_MOST_NAMES]
 
 
-def _group(
-    spans: list[Span], example: Span, recovered: set[str | None], origins: InputOrigins, incidents: Path
-) -> FailureGroup:
+def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGroup:
+    example = alike.example
     failure, facts = Failure.of(example.attributes), Facts.of(example.attributes)
-    named = list(islice({title_of(span): span for span in spans}.values(), _MOST_NAMES))
     return FailureGroup(
         step=example.text(attr.STEP) or example.name,
         failure=replace(failure, evidence=(*failure.evidence, *origins.evidence(example))),
-        count=len(spans),
-        recovered=sum(span.text(attr.JOB_ID) in recovered for span in spans),
-        latest_ns=None if example.flag(attr.UNTIMED) else spans[-1].end_ns,
+        count=alike.count,
+        recovered=alike.recovered,
+        latest_ns=None if example.flag(attr.UNTIMED) else alike.latest_ns or None,
         batch_id=facts.batch_id,
         host=facts.host or facts.batch_node,
         trace_id=example.trace_id,
         commands=tuple(
             failure.next_commands(str(incidents / (failure.incident or "")), _if_kept(facts.job_store))
         ),
-        tasks=tuple(
-            FailedTask(
-                s.text(attr.TASK_NAME) or s.name, s.text(attr.LABEL), s.text(attr.TASK_ID) or s.span_id
-            )
-            for s in named
-        ),
+        tasks=alike.tasks(),
     )
 
 

@@ -14,10 +14,9 @@ _MOST_INPUTS = 3
 
 
 class InputOrigins:
-    """Of the failures in ``examples``. ``hidden`` are the run's hidden crashes."""
+    """Of the failures in ``examples``."""
 
-    def __init__(self, recording: Recording, examples: Sequence[Span], hidden: Sequence[Span]) -> None:
-        self._hidden = {span.text(attr.TASK_ID): span for span in hidden}
+    def __init__(self, recording: Recording, examples: Sequence[Span]) -> None:
         inputs = [(span, name) for span in examples for name, _ in _bad_inputs(span)]
         words = {
             text for pair in inputs for text in (file_key(pair[1]), pair[1], _makers_name(*pair)) if text
@@ -25,6 +24,9 @@ class InputOrigins:
         found = recording.spans(kinds.TASK, words=[os.fsencode(word) for word in words]) if words else ()
         makers = (span for span in found if not span.failed and not words.isdisjoint(_clues(span)))
         self._tasks = sorted(makers, key=lambda span: -span.start_ns)
+        ids = {task.span_id for task in self._tasks}
+        hidden = recording.hidden_crashes() if ids else ()
+        self._hidden = {task_id: span for span in hidden if (task_id := span.text(attr.TASK_ID)) in ids}
 
     def evidence(self, span: Span) -> Iterator[str]:
         for name, fault in _bad_inputs(span):

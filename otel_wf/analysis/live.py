@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from otel_wf.analysis.activity import IDLE, SILENT, OpenTask, dead_leader_notice, open_tasks
@@ -54,7 +55,7 @@ class LiveView:
     counts: Counter[str]
     running: list[OpenTask]
     queued: list[OpenTask]
-    failed: list[TaskRecord]
+    failures: Counter[tuple[str, str | None]]  # Failed attempts, by step and cause.
     orphans: list[Orphan]
     concerns: list[Concern]
     steps: list[StepProgress] | None
@@ -86,7 +87,10 @@ class Viewer:
         self._digest = StepDigest.saved(folder)
         self._earlier: list[EarlierRun | None] = []
 
-    def view(self, recording: Recording | None = None) -> LiveView:
+    def view(
+        self, recording: Recording | None = None, failed: Iterable[TaskRecord] | None = None
+    ) -> LiveView:
+        """A caller that lists the ``failed`` gives them. Otherwise they are counted and not kept."""
         recording = recording or Recording(self._folder)
         finished = _finished_steps(recording, self._digest)
         open_spans, state, now_ns = recording.open_spans(), recording.state(), time.time_ns()
@@ -94,9 +98,11 @@ class Viewer:
         own = [item for item in unfinished if state.leader_dead or not item.is_orphan]
         running = [item for item in own if item.task.status == kinds.RUNNING]
         queued = [item for item in own if item.task.status == kinds.QUEUED]
-        failed = recording.tasks(failed_only=True)
+        failed = map(TaskRecord.of, recording.task_spans(failed_only=True)) if failed is None else failed
+        tally = _Tally(chain((item.task for item in own), failed))
         # A live run moves on between two readings, so what is listed is counted from the lists.
-        counts = Counter({kinds.RUNNING: len(running), kinds.QUEUED: len(queued), kinds.FAILED: len(failed)})
+        counts = Counter({kinds.RUNNING: len(running), kinds.QUEUED: len(queued)})
+        counts[kinds.FAILED] = tally.failures.total()
         counts[kinds.SUCCEEDED] = (
             recording.succeeded_tasks() if finished is None else sum(f.count for f in finished.values())
         )
@@ -108,10 +114,21 @@ class Viewer:
             left = self._time_left(
                 finished or {}, own, found, (now_ns - state.started_ns) / NS_PER_S, planned
             )
-        steps = None if finished is None else _progress(finished, [*(i.task for i in own), *failed], planned)
+        steps = None if finished is None else _progress(finished, tally, planned)
         notice, orphans = dead_leader_notice(recording), orphans_among(open_spans)
         return LiveView(
-            recording, state, now_ns, notice, counts, running, queued, failed, orphans, found, steps, left
+            recording,
+            state,
+            now_ns,
+            notice,
+            counts,
+            running,
+            queued,
+            tally.failures,
+            orphans,
+            found,
+            steps,
+            left,
         )
 
     def _time_left(
@@ -137,6 +154,21 @@ class Viewer:
             what = "a straggler" if held_up.kind == STRAGGLER else held_up.kind
             return TimeLeft(left.low_s if (left.low_s or 0) >= 1 else None, None, f"a task is {what}")
         return left
+
+
+class _Tally:
+    """Of the tasks that have not succeeded."""
+
+    def __init__(self, tasks: Iterable[TaskRecord]) -> None:
+        self.counts: Counter[tuple[str, str]] = Counter()  # By step and status.
+        self.failures: Counter[tuple[str, str | None]] = Counter()
+        self.first: dict[str, tuple[int, bool]] = {}  # When each step began, and whether it is internal.
+        for task in tasks:
+            self.counts[task.step, task.status] += 1
+            if task.status == kinds.FAILED:
+                self.failures[task.step, task.cause] += 1
+            own = task.start_ns or task.issued_ns or 0, task.internal
+            self.first[task.step] = min(self.first.get(task.step, own), own)
 
 
 def _finished_steps(recording: Recording, routine: StepDigest) -> dict[str, StepFigures] | None:
@@ -165,13 +197,11 @@ def _earlier_run(folder: RunFolder) -> EarlierRun | None:
 
 
 def _progress(
-    finished: dict[str, StepFigures], others: list[TaskRecord], planned: dict[str, int] | None
+    finished: dict[str, StepFigures], others: _Tally, planned: dict[str, int] | None
 ) -> list[StepProgress]:
-    counts = Counter((task.step, task.status) for task in others)
+    counts = others.counts
     first = {step: (figures.first_ns, figures.internal) for step, figures in finished.items()}
-    for task in others:
-        own = task.start_ns or task.issued_ns or 0, task.internal
-        first[task.step] = min(first.get(task.step, own), own)
+    first.update({step: min(first.get(step, own), own) for step, own in others.first.items()})
     return [
         StepProgress(
             step,

@@ -37,7 +37,7 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
         return Observed(
             task.order,
             task.status,
-            task.cause,
+            task.cause and sys.intern(task.cause),
             hash((run, task.job_id)) if task.job_id else None,
             hash(task.name),
             task.batch_system and sys.intern(task.batch_system),

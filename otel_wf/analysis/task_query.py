@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
+
 from otel_wf.errors import UserError
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 from otel_wf.units import parse_duration, parse_size
@@ -84,6 +86,24 @@ def ordering(text: str | None) -> list[tuple[str, bool]]:
     return [(column_named(key.removeprefix("-")), key.startswith("-")) for key in keys]
 
 
+class _Packer:
+    """Rows have much in common, so each is compressed against the first."""
+
+    def __init__(self) -> None:
+        self._has_model = False
+
+    def packed(self, cells: list[Cell]) -> bytes:
+        content = marshal.dumps(cells)
+        if not self._has_model:
+            model, self._has_model = ZstdCompressionDict(content, DICT_TYPE_RAWCONTENT), True
+            self._compressor, self._decompressor = ZstdCompressor(1, model), ZstdDecompressor(model)
+        return bytes(memoryview(self._compressor.compress(content)))  # A copy, without the spare room.
+
+    def unpacked(self, content: bytes) -> list[Cell]:
+        cells: list[Cell] = marshal.loads(self._decompressor.decompress(content))
+        return cells
+
+
 class SortedRows:
     """Only the sort keys stay as objects, so a million rows fit. What was not measured comes last."""
 
@@ -97,13 +117,11 @@ class SortedRows:
         self.matching = 0  # Also those beyond the limit.
         self._keys, self._columns, self._limit = keys, columns, limit
         self._entries: list[tuple[Any, ...]] = []
+        self._packer = _Packer()
         getters, key_getters = [COLUMNS[name] for name in columns], [COLUMNS[name] for name, _ in keys]
         for self.matching, task in enumerate(tasks, 1):
-            cells = (
-                task
-                if limit is not None and limit <= _HELD_WHOLE
-                else marshal.dumps([get(task) for get in getters])
-            )
+            is_whole = self.matching <= _HELD_WHOLE or (limit is not None and limit <= _HELD_WHOLE)
+            cells = task if is_whole else self._packer.packed([get(task) for get in getters])
             self._entries.append((cells, task.order, *(get(task) for get in key_getters)))
             if limit is not None and len(self._entries) > limit + _HELD_WHOLE:
                 self._sort()
@@ -115,7 +133,9 @@ class SortedRows:
     def __iter__(self) -> Iterator[Row]:
         for cells, *_ in self._entries:
             values = (
-                marshal.loads(cells) if isinstance(cells, bytes) else map(cells.__getitem__, self._columns)
+                self._packer.unpacked(cells)
+                if isinstance(cells, bytes)
+                else map(cells.__getitem__, self._columns)
             )
             yield dict(zip(self._columns, values, strict=True))
 

@@ -20,6 +20,7 @@ from otel_wf.cli.common import (
 from otel_wf.cli.status_words import activity_of, cores_of, headline, step_rows
 from otel_wf.conventions import spans as kinds
 from otel_wf.errors import UserError
+from otel_wf.recording.records import TaskRecord
 from otel_wf.settings import read_settings
 from otel_wf.text import one_line, shortened
 from otel_wf.units import NS_PER_S, format_duration, format_size
@@ -52,7 +53,8 @@ def command(run: str | None, in_full: bool, watch: bool, as_json: bool) -> None:
 
             keep_showing(viewer)
         elif as_json:
-            print_json([_as_object(viewer.view(recording))])
+            failed = recording.tasks(failed_only=True)
+            print_json([_as_object(viewer.view(recording, failed), failed)])
         else:
             _print(
                 viewer.view(recording), shlex.quote(run or recording.info.id), None if in_full else _SCREENFUL
@@ -130,7 +132,7 @@ def _failed_row(group: FailureGroup) -> list[str | None]:
     ]
 
 
-def _as_object(now: LiveView) -> dict[str, object]:
+def _as_object(now: LiveView, failed: Sequence[TaskRecord]) -> dict[str, object]:
     state, leader, left = now.state, now.state.leader, now.time_left
     found: dict[str, dict[str, str]] = {}
     for item, kind, text in now.concerns:
@@ -172,5 +174,5 @@ def _as_object(now: LiveView) -> dict[str, object]:
             for item in now.queued
         ],
         "orphans": [orphan._asdict() for orphan in now.orphans],
-        "failed": [task.row() for task in now.failed],
+        "failed": [task.row() for task in failed],
     }

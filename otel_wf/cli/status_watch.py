@@ -3,7 +3,6 @@
 import contextlib
 import textwrap
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -52,7 +51,7 @@ def _views(viewer: Viewer) -> Iterator[LiveView]:
 def screen(now: LiveView, width: int, height: int) -> list[str]:
     head = [part for line in headline(now) for part in textwrap.wrap(line, width, max_lines=3)]
     name_width = max(16, width - 44)
-    failures = Counter((task.step, task.cause) for task in now.failed)
+    failures = now.failures
     worst_first = sorted(now.running, key=lambda item: item.activity == WORKING)
     running = [
         [

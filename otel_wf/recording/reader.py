@@ -55,17 +55,29 @@ class Recording:
         """Quick however large the run is."""
         return self._select(Selection(types, notable_only=True))
 
+    def flagged(self, kind: str, flag: str) -> Iterator[Span]:
+        """Notable spans with this attribute, without parsing each of a run whose every job has failed."""
+        found = self._select(Selection([kind], notable_only=True, words=[flag.encode()]))
+        return (span for span in found if span.flag(flag))
+
     def tasks(self, *, failed_only: bool = False) -> list[TaskRecord]:
         """In the order in which they started."""
         return sorted(map(TaskRecord.of, self.task_spans(failed_only=failed_only)), key=attrgetter("order"))
 
     def task_spans(self, *, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
         """The spans behind ``tasks``: tasks, and jobs that stand in for one."""
-        jobs = {span.span_id: span for span in (*self.open_spans(), *self.notable_spans(kinds.JOB))}
-        for span in jobs.values():
-            if span.type == kinds.JOB and span.flag(attr.JOB_STANDS_IN) and (span.failed or not failed_only):
+        waiting = (span for span in self.open_spans() if span.type == kinds.JOB)
+        unfinished = {span.span_id: span for span in waiting if span.flag(attr.JOB_STANDS_IN)}
+        for span in self.flagged(kinds.JOB, attr.JOB_STANDS_IN):
+            unfinished.pop(span.span_id, None)  # It has ended meanwhile.
+            if span.failed or not failed_only:
                 yield span
+        yield from (span for span in unfinished.values() if span.failed or not failed_only)
         yield from self.spans(kinds.TASK, failed_only=failed_only, words=words)
+
+    def hidden_crashes(self) -> Iterator[Span]:
+        """Commands that passed though one of their stages died."""
+        return (span for span in self.spans(kinds.SUBPROCESS, failed_only=True) if span.flag(attr.HIDDEN))
 
     def tasks_beside_routine(self) -> Iterator[Span]:
         """Those that are in no file of routine spans."""
@@ -108,14 +120,7 @@ class Recording:
             status = kinds.FAILED if dead else last.status
             ended_ns = None if status == kinds.RUNNING else last.beat_ns
             return RunState(status, leaders[0].started_ns, ended_ns, last.trace_id, last, dead)
-        tasks = sorted(map(TaskRecord.of, self._outermost_tasks()), key=attrgetter("order"))
-        started_ns = min([self.info.created_ns or time.time_ns(), *(t.start_ns for t in tasks if t.start_ns)])
-        trace_id = tasks[0].trace_id if tasks else None
-        if not tasks or any(self.facts.workers.values()):
-            return RunState(kinds.RUNNING if tasks else kinds.QUEUED, started_ns, None, trace_id, None, False)
-        status = kinds.SUCCEEDED if all(task.status == kinds.SUCCEEDED for task in tasks) else kinds.FAILED
-        ended_ns = max(task.end_ns or started_ns for task in tasks)
-        return RunState(status, started_ns, ended_ns, trace_id, None, False)
+        return self._state_without_leader()
 
     def warnings(self) -> list[str]:
         """The run's notes, and the damage met in what has been read so far."""
@@ -164,6 +169,18 @@ class Recording:
                         seen.add(span.span_id)
                     yield span
         yield from filter(wanted.has, unrecorded.values())
+
+    def _state_without_leader(self) -> RunState:
+        first, started_ns, last_ns, status = None, self.info.created_ns or time.time_ns(), 0, kinds.SUCCEEDED
+        for task in map(TaskRecord.of, self._outermost_tasks()):
+            first = task if first is None or task.order < first.order else first
+            started_ns, last_ns = min(started_ns, task.start_ns or started_ns), max(last_ns, task.end_ns or 0)
+            status = status if task.status == kinds.SUCCEEDED else kinds.FAILED
+        if first is None:
+            return RunState(kinds.QUEUED, started_ns, None, None, None, False)
+        if any(self.facts.workers.values()):
+            return RunState(kinds.RUNNING, started_ns, None, first.trace_id, None, False)
+        return RunState(status, started_ns, max(last_ns, started_ns), first.trace_id, None, False)
 
     def _outermost_tasks(self) -> Iterator[Span]:
         """Enough to tell when a run without a leader began and ended, and whether all went well."""

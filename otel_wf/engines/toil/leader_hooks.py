@@ -2,6 +2,7 @@
 
 import os
 import time
+from itertools import chain
 from typing import Any
 
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -36,10 +37,11 @@ class ToilRun:
         if session.is_restart:
             recording = Recording(session.folder)
             orphans = (span for span in recording.open_spans() if span.flag(attr.ORPHAN))
-            for job in sorted(
-                (*recording.spans(kinds.JOB, failed_only=True), *orphans), key=lambda s: s.start_ns
-            ):
-                self.note_failure(job)
+            latest_ns: dict[str | None, int] = {}
+            for job in chain(recording.spans(kinds.JOB, failed_only=True), orphans):
+                if job.start_ns >= latest_ns.get(key := job.text(attr.JOB_STORE_ID), 0):
+                    latest_ns[key] = job.start_ns
+                    self.note_failure(job)
 
     def note_failure(self, job: Span) -> None:
         key, attempt = job.text(attr.JOB_STORE_ID) or "", job.integer(attr.JOB_ATTEMPT) or 1

@@ -1,0 +1,90 @@
+"""Readers keep little for each task, also when every task has failed or has long names."""
+
+import random
+import tracemalloc
+
+import pytest
+
+from otel_wf.analysis.backtest import backtest
+from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.live import Viewer
+from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.task_query import SortedRows
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.recording.records import COLUMNS, TaskRecord
+from otel_wf.recording.usage import Request, Usage
+from otel_wf.units import GIB
+from tests.support.synthetic import handmade_run, task_span
+
+FEW, MANY = 6000, 12_000
+NAME = "NFCORE_SAREK:SAREK:BAM_VARIANT_CALLING_GERMLINE_ALL:BAM_VARIANT_CALLING_HAPLOTYPECALLER:GATK4"
+
+
+def failed(number, end_s=10, **more):
+    facts = {attr.STEP: "call", attr.CAUSE: "exception", attr.EXCEPTION_STACKTRACE: "at line 1\n" * 300}
+    return task_span(f"call{number}", 0, end_s, error="exception", more={**facts, **more})
+
+
+def passed(number):
+    usage = Usage(cpu_s=number / 7, peak_memory_bytes=GIB + number, input_bytes=number, read_bytes=number)
+    more = {attr.STEP: NAME, attr.JOB_ID: f"kind-{NAME}/{number}", attr.HOST: "node1.cluster.example.org"}
+    return task_span(
+        f"{NAME} ({number})", number, number + 1, usage=usage, request=Request(1, GIB), more=more
+    )
+
+
+def failed_with_its_job(number):
+    return failed(number), failed(number).with_attributes({attr.SPAN_TYPE: kinds.JOB})
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    def run(spans):
+        return handmade_run(tmp_path_factory.mktemp("run"), *spans)
+
+    return {
+        "failed": [run(s for n in range(count) for s in failed_with_its_job(n)) for count in (FEW, MANY)],
+        "passed": [run(map(passed, range(count))) for count in (FEW, MANY)],
+    }
+
+
+def records(recording):
+    return map(TaskRecord.of, recording.task_spans())
+
+
+@pytest.mark.parametrize(
+    ("kind", "read", "most_bytes"),
+    [
+        ("failed", root_failures, 300),
+        ("failed", lambda run: Viewer(run.folder).view(), 300),
+        ("passed", lambda run: SortedRows(records(run), [], list(COLUMNS), None), 400),
+        ("passed", lambda run: list(backtest(records(run), Sizer("toil"), frozen=True)), 800),
+    ],
+    ids=["why", "status", "tasks", "backtest"],
+)
+def test_a_reader_holds_few_bytes_for_each_task(runs, kind, read, most_bytes):
+    def peak_bytes(recording):
+        tracemalloc.start()
+        try:
+            read(recording)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    few, many = map(peak_bytes, runs[kind])
+    assert (many - few) / (MANY - FEW) < most_bytes
+
+
+def test_packed_rows_come_back_whole_and_in_order(runs):
+    recording = runs["passed"][1]
+    rows = SortedRows(records(recording), [("peak_memory_bytes", True)], list(COLUMNS), None)
+    assert list(rows) == [task.row() for task in reversed(recording.tasks())]
+
+
+def test_a_group_names_its_earliest_tasks_in_whatever_order_they_were_recorded(tmp_path):
+    spans = [failed(n, 100 + n, **{attr.INCIDENT_ID: f"i{n}"} if n >= 3 else {}) for n in range(60)]
+    spans.append(retry := failed(1, 500))
+    random.Random(0).shuffle(spans)
+    (group,) = root_failures(handmade_run(tmp_path, *spans))
+    assert [task.name for task in group.tasks] == [f"call{n}" for n in range(10)]
+    assert (group.count, group.failure.incident, group.latest_ns) == (61, "i3", retry.end_ns)
