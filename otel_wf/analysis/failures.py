@@ -106,6 +106,8 @@ class _Alike:
 def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGroup:
     example = alike.example
     failure, facts = Failure.of(example.attributes), Facts.of(example.attributes)
+    if failure.cause == causes.CANCELLED and alike.recovered == alike.count:
+        failure = replace(failure, advice="")  # It was to run it again, and that has been done.
     return FailureGroup(
         step=example.text(attr.STEP) or example.name,
         failure=replace(failure, evidence=(*failure.evidence, *origins.evidence(example))),

@@ -1,6 +1,5 @@
 """Readers keep little for each task, also when every task has failed or has long names."""
 
-import random
 import tracemalloc
 
 import pytest
@@ -20,9 +19,9 @@ FEW, MANY = 6000, 12_000
 NAME = "NFCORE_SAREK:SAREK:BAM_VARIANT_CALLING_GERMLINE_ALL:BAM_VARIANT_CALLING_HAPLOTYPECALLER:GATK4"
 
 
-def failed(number, end_s=10, **more):
+def failed(number):
     facts = {attr.STEP: "call", attr.CAUSE: "exception", attr.EXCEPTION_STACKTRACE: "at line 1\n" * 300}
-    return task_span(f"call{number}", 0, end_s, error="exception", more={**facts, **more})
+    return task_span(f"call{number}", error="exception", more=facts)
 
 
 def passed(number):
@@ -79,12 +78,3 @@ def test_packed_rows_come_back_whole_and_in_order(runs):
     recording = runs["passed"][1]
     rows = SortedRows(records(recording), [("peak_memory_bytes", True)], list(COLUMNS), None)
     assert list(rows) == [task.row() for task in reversed(recording.tasks())]
-
-
-def test_a_group_names_its_earliest_tasks_in_whatever_order_they_were_recorded(tmp_path):
-    spans = [failed(n, 100 + n, **{attr.INCIDENT_ID: f"i{n}"} if n >= 3 else {}) for n in range(60)]
-    spans.append(retry := failed(1, 500))
-    random.Random(0).shuffle(spans)
-    (group,) = root_failures(handmade_run(tmp_path, *spans))
-    assert [task.name for task in group.tasks] == [f"call{n}" for n in range(10)]
-    assert (group.count, group.failure.incident, group.latest_ns) == (61, "i3", retry.end_ns)

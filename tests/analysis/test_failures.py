@@ -1,0 +1,32 @@
+"""How a run's failures are grouped."""
+
+import random
+
+from otel_wf.analysis.failures import root_failures
+from otel_wf.conventions import attributes as attr
+from tests.support.synthetic import handmade_run, task_span
+
+
+def failed(name, end_s, cause, more):
+    return task_span(name, 0, end_s, error=cause, more={attr.STEP: "call", attr.CAUSE: cause, **more})
+
+
+def test_a_group_names_its_earliest_tasks_in_whatever_order_they_were_recorded(tmp_path):
+    spans = [
+        failed(f"call{n}", 100 + n, "crash", {attr.INCIDENT_ID: f"i{n}"} if n >= 3 else {}) for n in range(60)
+    ]
+    spans.append(retry := failed("call1", 500, "crash", {}))
+    random.Random(0).shuffle(spans)
+    (group,) = root_failures(handmade_run(tmp_path, *spans))
+    assert [task.name for task in group.tasks] == [f"call{n}" for n in range(10)]
+    assert (group.count, group.failure.incident, group.latest_ns) == (61, "i3", retry.end_ns)
+
+
+def test_a_cancelled_job_that_has_since_passed_is_not_to_be_run_again(tmp_path):
+    cancelled = failed("call", 10, "cancelled", {attr.JOB_ID: "job", attr.ADVICE: "Run it again."})
+    passed = task_span("call", 20, 30, more={attr.JOB_ID: "job", attr.RETRIED: True})
+    runs = (
+        handmade_run(tmp_path, cancelled, run_id="a"),
+        handmade_run(tmp_path, cancelled, passed, run_id="b"),
+    )
+    assert [root_failures(run)[0].failure.advice for run in runs] == ["Run it again.", ""]
