@@ -1,11 +1,18 @@
 """What sizing needs of a task, in few enough bytes to hold a million."""
 
+import math
+import pickle
 import sys
+from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 import msgspec
 
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
+
+_CHUNK_TASKS = 200
 
 
 class Observed(msgspec.Struct, frozen=True, gc=False):
@@ -57,3 +64,26 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
             task.next_memory_bytes,
             task.heap_bytes,
         )
+
+
+class PackedTasks:
+    """One step's, in a quarter of the room. Unpacked, they lie side by side, which the CPU's cache needs."""
+
+    def __init__(self) -> None:
+        self.first_order: float = math.inf
+        self._chunks: list[bytes] = []
+        self._latest: list[Observed] = []
+
+    def append(self, task: Observed) -> None:
+        if task.order < self.first_order:
+            self.first_order = task.order
+        self._latest.append(task)
+        if len(self._latest) == _CHUNK_TASKS:
+            self._chunks.append(pickle.dumps(self._latest))
+            self._latest = []
+
+    def __iter__(self) -> Iterator[Observed]:
+        return chain(chain.from_iterable(map(pickle.loads, self._chunks)), self._latest)
+
+    def in_order(self) -> list[Observed]:
+        return sorted(self, key=attrgetter("order"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from otel_wf.analysis.observed import Observed
+from otel_wf.analysis.observed import Observed, PackedTasks
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
 from otel_wf.analysis.sizing_notes import memory_notes, other_notes
@@ -104,7 +104,7 @@ class Observations:
     """Tasks by step. With ``internal``, the engine's own too."""
 
     def __init__(self, *, internal: bool = False) -> None:
-        self.steps: dict[str, list[Observed]] = defaultdict(list)
+        self.steps: dict[str, PackedTasks] = defaultdict(PackedTasks)
         self.host_memory_bytes = 0  # Of the largest host that a task ran on.
         self.used_slurm = False
         self._internal = internal
@@ -124,10 +124,8 @@ class Observations:
 
     def advice(self, steps: Iterable[str], bounds: Bounds, *, retries: bool = True) -> list[StepAdvice]:
         """In the order of each step's first task. Without ``retries``, memory covers every task seen."""
-        for members in self.steps.values():
-            members.sort(key=attrgetter("order"))
-        ordered = sorted(filter(self.steps.get, steps), key=lambda step: self.steps[step][0].order)
-        return [_advise_step(step, self.steps[step], bounds, retries) for step in ordered]
+        ordered = sorted(filter(self.steps.get, steps), key=lambda step: self.steps[step].first_order)
+        return [_advise_step(step, self.steps[step].in_order(), bounds, retries) for step in ordered]
 
 
 def size_range(advice: StepAdvice) -> str:

@@ -34,7 +34,7 @@ def step_costs(found: Survey, overview: Overview, advice: Iterable[StepAdvice]) 
     listed = {row.label: row.number for row in overview.step_rows if row.number is not None}
     requests, bounds = {}, seen.bounds([engine])
     for each in advice:
-        step, tasks = each.step, seen.steps[each.step]
+        step, tasks = each.step, seen.steps[each.step].in_order()
         if memory := memory_for_all(tasks, each, bounds):
             mib = whole(memory + beside_the_task([engine], tasks), MIB)
             requests[step] = _REQUESTS.get(_language(engine, found.steps), "--mem={}M").format(mib)
