@@ -114,7 +114,7 @@ def test_what_is_left_out_is_named():
         ("step,status\na,fine\n", "not one of succeeded"),
         (b"PK\x03\x04", "Save the sheet as CSV"),
         ("<!DOCTYPE html>", "not the report"),
-        (gzip.compress(PLAIN.encode())[:-9], "damaged"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "damaged"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(content, message):
