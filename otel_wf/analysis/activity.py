@@ -79,7 +79,7 @@ def _activity(span: Span, task: TaskRecord, now_s: float, job_s: float, stall_af
     if (last_seen_s := span.number(attr.LAST_SEEN)) is None:  # Its worker has not begun a task.
         return WORKING if job_s < stall_after_s else None
     usual_s = 3 * report_interval_s(task.duration_s or 0) + 5
-    usual_s += _RELAY_S if span.text(attr.WORKER_CHANNEL) == "job_store" else 0
+    usual_s += _RELAY_S if span.text(attr.WORKER_CHANNEL) == kinds.RELAYED else 0
     if now_s - last_seen_s > max(usual_s, min(stall_after_s, SILENCE_MEANS_DEAD_S)):
         return SILENT
     if task.quiet_s is None:

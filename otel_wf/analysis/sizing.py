@@ -173,9 +173,8 @@ def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds
 
 
 def _most_asked(tasks: Sequence[Observed]) -> Request:
-    requests = {
-        id(task.request): task.request for task in tasks
-    }.values()  # Equal ones are mostly one object.
+    # Equal requests are mostly one object.
+    requests = {id(task.request): task.request for task in tasks}.values()
     return Request(
         cores=max(request.cores or 0 for request in requests) or None,
         memory_bytes=max(request.memory_bytes or 0 for request in requests) or None,

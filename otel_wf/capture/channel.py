@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from otel_wf import guard as guards
 from otel_wf.capture.usage import system
+from otel_wf.conventions import spans as kinds
 from otel_wf.guard import guard
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
 from otel_wf.recording.files import CannotRecord, append, replace_file
@@ -52,7 +53,7 @@ class FileChannel:
 class RelayChannel:
     """Sends from a thread: when hurried, and otherwise once a minute."""
 
-    name = "job_store"
+    name = kinds.RELAYED
 
     def __init__(self, store: Store, journal_name: str) -> None:
         self._store = store

@@ -32,3 +32,5 @@ LEADER_DIED = "LEADER_DIED"
 REQUEUED = "REQUEUED"
 WITHDRAWN = "WITHDRAWN"  # The workflow itself no longer wanted it.
 VANISHED = "VANISHED"  # A worker of a leaderless run is gone without a goodbye.
+
+RELAYED = "job_store"  # The channel of a worker whose records go through the engine's store.

@@ -147,7 +147,7 @@ def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, runni
 
 
 def _closed_for_worker(span: Span, job: Span, end_ns: int, *, cut_short: bool) -> Span:
-    relayed = job.text(attr.WORKER_CHANNEL) == "job_store"
+    relayed = job.text(attr.WORKER_CHANNEL) == kinds.RELAYED
     note = _END_LOST if not cut_short else _LAST_RELAYED if relayed else _LAST_READING
     changes: dict[str, Value | None] = {attr.CLOSED_BY: "leader", attr.USAGE_NOTE: note}
     if span.type == kinds.TASK:

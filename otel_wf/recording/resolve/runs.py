@@ -75,7 +75,7 @@ def resolve(facts: RunFacts) -> Iterator[Resolution]:
             has_ended = span.end_ns is not None and attr.CLOSED_BY not in span.attributes
             # A killed job's cause is not known until its leader has asked the scheduler and read the store.
             was_killed = span.failed and not any(worker.complete for worker in workers)
-            is_relayed = any(worker.job_facts.get(attr.WORKER_CHANNEL) == "job_store" for worker in workers)
+            is_relayed = any(worker.job_facts.get(attr.WORKER_CHANNEL) == kinds.RELAYED for worker in workers)
             awaits_leader = is_tracked and was_killed and (attr.BATCH_JOB_ID in span.attributes or is_relayed)
             running = awaits_leader or (not has_ended and (may_be_alive or is_tracked))
             if running and not is_tracked:
