@@ -8,16 +8,16 @@ import random
 import sys
 import time
 
-from otel_wf.capture.usage import procfs
-from otel_wf.capture.worker import Worker
+from otel_wf.base.settings import read_settings
+from otel_wf.base.units import GIB, MIB
 from otel_wf.conventions import attributes as attr, causes
 from otel_wf.leader import session as sessions
 from otel_wf.leader.history import JobHistory
 from otel_wf.recording import journal
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint, Request, Usage
-from otel_wf.settings import read_settings
-from otel_wf.units import GIB, MIB
+from otel_wf.worker.usage import procfs
+from otel_wf.worker.worker import Worker
 
 AT_ONCE = 1000  # Jobs queued or running, as on a cluster with a limit for each user.
 ONE_FAILS_IN = 1000

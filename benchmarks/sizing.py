@@ -14,9 +14,9 @@ from statistics import fmean
 
 from otel_wf.analysis.sizer import Sizer
 from otel_wf.analysis.sizing_fit import tries
+from otel_wf.base.units import MIB
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Usage
-from otel_wf.units import MIB
 from tests.support.synthetic import task_span
 
 FEWEST_TASKS, SEEDS = 10, 10

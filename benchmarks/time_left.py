@@ -17,10 +17,10 @@ from statistics import fmean, median
 from otel_wf.analysis.activity import open_tasks
 from otel_wf.analysis.concerns import concerns
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, time_left
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Span
 from otel_wf.recording.step_digest import StepDigest
-from otel_wf.units import NS_PER_S
 
 MOST_TASKS = 7000
 

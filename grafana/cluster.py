@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from grafana import queries as q
 from grafana.panels import COUNT, Column, Panel, distribution, graph, grid
+from otel_wf.base.units import format_duration
 from otel_wf.conventions import causes, metrics as m
 from otel_wf.conventions.spans import FAILED, QUEUED, RUNNING
-from otel_wf.units import format_duration
 
 _BY_PARTITION = f"{{{{{q.PARTITION}}}}}"
 # Causes that point at the machine more than at the workflow.

@@ -12,9 +12,9 @@ from grafana_foundation_sdk.models import common as common_model, dashboard as m
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana import queries as q
+from otel_wf.base.units import NOT_MEASURED
 from otel_wf.conventions import metrics as m
 from otel_wf.conventions.metrics import Metric
-from otel_wf.units import NOT_MEASURED
 
 Panel = stat.Panel | timeseries.Panel | bargauge.Panel | table.Panel | dashboard.Panel
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from grafana import queries as q
 from grafana.panels import HOURS, Column, Panel, distribution, graph, grid, number
+from otel_wf.base.units import GIB, format_duration, format_size
 from otel_wf.conventions import metrics as m
-from otel_wf.units import GIB, format_duration, format_size
 
 _HOUR_S = 3600
 _GIB_HOURS, _SHARE = "suffix:GiB·h", "percentunit"

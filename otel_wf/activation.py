@@ -1,7 +1,7 @@
 """Turns the instrumentation on and off. ``otel_wf.pth`` calls ``activate`` when Python starts."""
 
 from otel_wf import engines
-from otel_wf.guard import guard
+from otel_wf.base.guard import guard
 
 
 def activate() -> None:
@@ -18,7 +18,7 @@ def instrument(endpoint: str | None = None, *, tracer_provider: object = None) -
     ``OTEL_WF_ENDPOINT``, then to ``"local"``. With the SDK's ``tracer_provider``, spans go to its
     processors and not to the endpoint.
     """
-    from otel_wf.settings import LOCAL, read_settings
+    from otel_wf.base.settings import LOCAL, read_settings
 
     engines.endpoint_from_code = endpoint or read_settings().endpoint or LOCAL
     engines.tracer_provider = tracer_provider

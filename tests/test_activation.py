@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_wf.base.hooks import Patches, Seam, locate
 from otel_wf.engines.toil import context
-from otel_wf.hooks import Patches, Seam, locate
 from tests.support.servers import program
 from tests.support.workspace import BIN
 

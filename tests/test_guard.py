@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from otel_wf import guard as guards
-from otel_wf.guard import guard, reraise_if_from_job
+from otel_wf.base import guard as guards
+from otel_wf.base.guard import guard, reraise_if_from_job
 
 
 @pytest.fixture(autouse=True)

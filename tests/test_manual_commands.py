@@ -37,7 +37,7 @@ def place(module_workspace):
     workspace.write("reads.fq", f"@r\n{SEQUENCE[:50]}\n+\n{'I' * 50}\n")
     workspace.write("reads.txt", "BAD\n")
     workspace.write("fixed", "#!/bin/sh\n").chmod(0o755)
-    shutil.copy(ROOT / "tests/engines/importing/nextflow-trace.txt", workspace.path / "trace.txt")
+    shutil.copy(ROOT / "tests/importing/nextflow-trace.txt", workspace.path / "trace.txt")
     workspace.run(program("bwa"), "index", "ref.fa")
     workspace.run(program("gcc"), "-g", ROOT / "tests/incidents/crasher.c", "-o", "crasher")
     workspace.run("sh", "-c", CRASH, status="fail")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.recording.leader_state import SILENCE_MEANS_DEAD_S, read_leader_states
@@ -12,7 +13,6 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import report_interval_s
-from otel_wf.units import NS_PER_S, format_duration
 
 WORKING, IDLE, SILENT = "working", "idle", "silent"
 _RELAY_S = 60  # A worker that reports through the job store does so once a minute.

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 OVERHEAD = "(engine overhead)"
 

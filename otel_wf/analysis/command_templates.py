@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from otel_wf.base.text import one_line
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Span
 from otel_wf.shell.command_line import script_of, unwrapped
-from otel_wf.text import one_line
 
 ANY = "*"
 _MOST_WORDS, _MOST_COMMANDS, _MOST_ALIKE, _MOST_TASKS = 200, 30, 3, 500

@@ -11,11 +11,11 @@ from otel_wf.analysis.command_templates import command_changes
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import FailureGroup
 from otel_wf.analysis.step_profiles import FIGURES, StepProfile, profiles
+from otel_wf.base.text import one_line
+from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span
-from otel_wf.text import one_line
-from otel_wf.units import MIB, format_size
 
 _LEAST_RATIO, _STANDARD_ERRORS = 1.3, 3
 # The least change that counts, and the least spread that is assumed, however well a few tasks agree.

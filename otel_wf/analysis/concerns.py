@@ -7,10 +7,10 @@ from statistics import median
 from typing import NamedTuple
 
 from otel_wf.analysis.activity import IDLE, SILENT, WORKING, OpenTask
+from otel_wf.base.text import counted
+from otel_wf.base.units import format_duration, format_size
 from otel_wf.recording.step_digest import StepFigures
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.text import counted
-from otel_wf.units import format_duration, format_size
 
 STRAGGLER, MEMORY_LIMIT, TIME_LIMIT = "straggler", "memory_limit", "time_limit"
 _FEWEST_PEERS = 3

@@ -11,9 +11,9 @@ from operator import attrgetter
 from otel_wf.analysis.charges import OVERHEAD, Charge, charge_of
 from otel_wf.analysis.prices import Prices
 from otel_wf.analysis.summary import GB, S_PER_HOUR
+from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
-from otel_wf.text import counted
 
 
 @dataclass(slots=True)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 
 @dataclass(frozen=True)

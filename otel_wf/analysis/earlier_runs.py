@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 

@@ -14,6 +14,7 @@ from otel_wf.analysis.concerns import STRAGGLER, Concern, concerns
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.orphans import Orphan, orphans_among
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, TimeLeft, time_left
+from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import RunFolder
@@ -21,7 +22,6 @@ from otel_wf.recording.reader import Recording, RunState
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.step_digest import StepDigest, StepFigures
 from otel_wf.scheduler_queries.slurm import explained
-from otel_wf.units import MIB, NS_PER_S
 
 # Past this, the steps of an ended run that no leader has summed up are left to `tasks` and the report.
 _MOST_UNREAD_BYTES = 8 * MIB

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from otel_wf.base.text import counted, one_line
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import status_of, title_of
 from otel_wf.recording.span import Span
 from otel_wf.scheduler_queries.slurm import slurm_id_of
-from otel_wf.text import counted, one_line
 
 _MOST_NAMED = 10
 

@@ -8,9 +8,9 @@ import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from otel_wf.errors import UserError
-from otel_wf.text import one_line, saved_text
-from otel_wf.units import KIB, format_size
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line, saved_text
+from otel_wf.base.units import KIB, format_size
 
 _MOST_BYTES = 64 * KIB
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=10**12)]

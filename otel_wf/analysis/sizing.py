@@ -18,11 +18,11 @@ from otel_wf.analysis.sizing_points import (
     peak_of,
     time_points,
 )
+from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import largest_node_bytes
-from otel_wf.units import MIB, format_size
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
 # What an engine's own processes need in a job, however little the task does.

@@ -6,11 +6,11 @@ from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, Point
 from otel_wf.analysis.sizing_points import FIGURES, PEAK_MEMORY
+from otel_wf.base.text import counted
+from otel_wf.base.units import format_size
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.phrases import HANG
 from otel_wf.recording.usage import Request
-from otel_wf.text import counted
-from otel_wf.units import format_size
 
 
 def memory_notes(

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from statistics import median
 
 from otel_wf.analysis.command_templates import Templates
+from otel_wf.base.units import format_duration, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.units import format_duration, format_size
 
 FIGURES: dict[str, Callable[[TaskRecord], float | None]] = {
     "duration": lambda task: task.duration_s,

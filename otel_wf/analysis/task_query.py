@@ -10,9 +10,9 @@ from typing import Any
 
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
+from otel_wf.base.units import parse_duration, parse_size
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
-from otel_wf.units import parse_duration, parse_size
 
 Row = Mapping[str, Cell]
 _HELD_WHOLE = 5000

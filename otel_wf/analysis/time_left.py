@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.recording.step_digest import StepFigures
-from otel_wf.units import NS_PER_S, format_duration
 
 _LOW, _HIGH = 0.6, 1.7
 _SLACK = 0.1  # Of the time so far. The last few tasks can always be slow.

@@ -9,12 +9,12 @@ from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
 from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, beside_the_task, in_words
 from otel_wf.analysis.task_query import fits
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line
+from otel_wf.base.units import format_duration, format_hours, format_size, parse_size
 from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
 from otel_wf.conventions import attributes as attr
-from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
-from otel_wf.text import one_line
-from otel_wf.units import format_duration, format_hours, format_size, parse_size
 
 _LARGEST_SCALE = 10**9
 _STEPS_NAMED = 3

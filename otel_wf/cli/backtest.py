@@ -6,11 +6,11 @@ import click
 
 from otel_wf.analysis.backtest import Outcome, backtest
 from otel_wf.analysis.sizer import Sizer
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import counted, shortened
+from otel_wf.base.units import format_gb_hours, format_size
 from otel_wf.cli.common import echo, json_option, opened_run, opened_runs, print_filled, print_json
-from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
-from otel_wf.text import counted, shortened
-from otel_wf.units import format_gb_hours, format_size
 
 _HEADINGS = ("STEP", "TASKS", "DECLARED", "WOULD ASK", "RETRIES", "GB-H WASTED", "USED", "AS DECLARED")
 

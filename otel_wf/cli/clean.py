@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted
+from otel_wf.base.units import NS_PER_S, format_size
 from otel_wf.cli.common import echo, local_time, print_table, warn
-from otel_wf.errors import UserError
 from otel_wf.incidents import cleaning
 from otel_wf.recording.folder import RunFolder, find_run, list_runs
 from otel_wf.recording.sent import is_undelivered
-from otel_wf.settings import read_settings
-from otel_wf.text import counted
-from otel_wf.units import NS_PER_S, format_size
 
 _DEFAULT_DAYS = 30
 

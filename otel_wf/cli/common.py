@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 import click
 from rich.cells import cell_len
 
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import for_terminal, one_line
+from otel_wf.base.units import NS_PER_S
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
-from otel_wf.settings import read_settings
-from otel_wf.text import for_terminal, one_line
-from otel_wf.units import NS_PER_S
 
 if TYPE_CHECKING:
     from otel_wf.analysis.prices import Prices

@@ -1,10 +1,10 @@
 import click
 
 from otel_wf.analysis.comparison import Change, StepComparison, compare
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line, shortened
+from otel_wf.base.units import format_duration, format_size
 from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
-from otel_wf.errors import UserError
-from otel_wf.text import one_line, shortened
-from otel_wf.units import format_duration, format_size
 
 _HEADINGS = ("STEP", "TASKS", "FAILED", "TIME", "CPU", "MEMORY", "INPUT")
 _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}

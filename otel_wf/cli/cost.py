@@ -4,6 +4,9 @@ from pathlib import Path
 import click
 
 from otel_wf.analysis.cost import CostRow, Hours, Ledger
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import shortened
+from otel_wf.base.units import format_hours, format_money
 from otel_wf.cli.common import (
     echo,
     json_option,
@@ -15,9 +18,6 @@ from otel_wf.cli.common import (
     warn,
 )
 from otel_wf.conventions import spans as kinds
-from otel_wf.errors import UserError
-from otel_wf.text import shortened
-from otel_wf.units import format_hours, format_money
 
 _BY = {"step": "step", "partition": "partition", "sample": "label", "label": "label"}
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
 from otel_wf.engines.toil.debugging.read_only import make_read_only
-from otel_wf.errors import UserError
-from otel_wf.settings import read_settings
 
 
 @click.command()

@@ -10,14 +10,14 @@ import click
 
 import otel_wf
 from otel_wf.analysis.failures import root_failures
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
 from otel_wf.cli.common import echo
 from otel_wf.cli.run import recording_environment
 from otel_wf.conventions import causes
-from otel_wf.errors import UserError
 from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
-from otel_wf.settings import read_settings
 
 _WORKFLOW = Path(otel_wf.__file__).parent / "engines" / "toil" / "demo" / "count_kmers.py"
 _OPTIONS = ("--retryCount=0", "--disableProgress", "--servicePollingInterval=0.5", "--logLevel=WARNING")

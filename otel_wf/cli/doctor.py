@@ -3,9 +3,11 @@ from dataclasses import asdict
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, print_json, warn
 from otel_wf.engines.toil.checkup import check_toil, site_arguments, worker_needs
-from otel_wf.errors import UserError
 from otel_wf.leader import checkup
 from otel_wf.leader.checkup import FAILED, Check
 from otel_wf.leader.node_checks import check_nodes
@@ -13,8 +15,6 @@ from otel_wf.leader.schedulers.partitions import installed_system
 from otel_wf.routing import values
 from otel_wf.routing.rules import Rule
 from otel_wf.routing.submit_line import SYSTEMS
-from otel_wf.settings import read_settings
-from otel_wf.text import counted
 
 
 @click.command()

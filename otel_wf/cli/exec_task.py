@@ -5,15 +5,15 @@ import subprocess
 
 import click
 
-from otel_wf.capture.streams import StreamEnd, describe
-from otel_wf.capture.task import Task
-from otel_wf.capture.tool import Tool
+from otel_wf.base.guard import say
+from otel_wf.base.settings import NOTIFY_VARIABLE
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import RUN_VARIABLE, checked_run_name
-from otel_wf.guard import say
-from otel_wf.settings import NOTIFY_VARIABLE
+from otel_wf.worker.streams import StreamEnd, describe
+from otel_wf.worker.task import Task
+from otel_wf.worker.tool import Tool
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, print_json, warn
-from otel_wf.engines.importing.importer import record
-from otel_wf.engines.importing.kinds import read_files, read_run
-from otel_wf.errors import UserError
-from otel_wf.settings import read_settings
-from otel_wf.text import counted
+from otel_wf.importing.importer import record
+from otel_wf.importing.kinds import read_files, read_run
 
 
 @click.command()

@@ -4,15 +4,15 @@ from typing import Any
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.units import NS_PER_S, format_size
 from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, run_argument, warn
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.errors import UserError
 from otel_wf.incidents.lookup import incidents_of
 from otel_wf.incidents.manifest import Incident
 from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.recording.records import titled
-from otel_wf.settings import read_settings
-from otel_wf.units import NS_PER_S, format_size
 
 
 @click.command()

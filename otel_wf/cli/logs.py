@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import click
 
 from otel_wf.analysis.task_lookup import tasks_named
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted, one_line
 from otel_wf.cli.common import echo, run_argument, warn
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.errors import UserError
 from otel_wf.recording.folder import RunFolder, find_run, list_runs
 from otel_wf.recording.journal import Output
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import status_of, title_of
 from otel_wf.recording.span import Span
-from otel_wf.settings import read_settings
-from otel_wf.text import counted, one_line
 
 _MOST_SHOWN = 10
 _MOST_RUNS_SEARCHED = 20

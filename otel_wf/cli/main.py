@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from otel_wf.errors import UserError
-from otel_wf.text import for_terminal
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import for_terminal
 from otel_wf.version import __version__
 
 # In the order of --help.

@@ -10,9 +10,9 @@ import pyarrow as arrow
 from pyarrow import parquet
 
 from otel_wf.analysis.task_query import Row, is_numeric
+from otel_wf.base.text import valid_unicode
 from otel_wf.recording.files import share_like
 from otel_wf.recording.folder import RunFolder
-from otel_wf.text import valid_unicode
 
 _ROWS_A_GROUP = 20_000
 _WHOLE_NUMBERS, _FLAGS = ("attempt", "oom_kills", "exit_code"), ("usage_partial", "internal")

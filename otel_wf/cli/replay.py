@@ -8,10 +8,12 @@ from pathlib import Path
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted, for_terminal
 from otel_wf.cli.common import warn
 from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.failure import rerun_command
-from otel_wf.errors import UserError
 from otel_wf.incidents.lookup import find_incident, with_inputs
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.incidents.unpacking import unpacked
@@ -22,8 +24,6 @@ from otel_wf.replay.outcome import hand_over, run_script, verdict
 from otel_wf.replay.plan import ReplayPlan, plan_replay
 from otel_wf.replay.protection import UNPROTECTED
 from otel_wf.replay.stage_statuses import with_reports
-from otel_wf.settings import read_settings
-from otel_wf.text import counted, for_terminal
 
 _MOST_NOTES = 20
 

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
 from otel_wf.cli.common import echo, opened_run, prices_of, prices_option, run_argument
-from otel_wf.errors import UserError
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
-from otel_wf.settings import read_settings
 
 
 @click.command()

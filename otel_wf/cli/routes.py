@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_table, run_argument, warn
 from otel_wf.leader.schedulers.partitions import check_rules, installed_system
 from otel_wf.recording.folder import list_runs
 from otel_wf.routing.explain import Placement, explain
 from otel_wf.routing.file import load_rules
 from otel_wf.routing.submit_line import SYSTEMS
-from otel_wf.settings import read_settings
-from otel_wf.text import counted
 
 
 @click.command()

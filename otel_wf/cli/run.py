@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 import otel_wf
-from otel_wf.errors import UserError
-from otel_wf.settings import ENDPOINT_VARIABLES, LOCAL, read_settings
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import ENDPOINT_VARIABLES, LOCAL, read_settings
 
 
 def recording_environment(endpoint: str | None = None) -> dict[str, str]:

@@ -2,12 +2,12 @@ import time
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, warn
-from otel_wf.errors import UserError
 from otel_wf.recording.folder import list_runs
 from otel_wf.recording.reader import Recording
-from otel_wf.settings import read_settings
-from otel_wf.units import NS_PER_S, format_duration
 
 
 @click.command()

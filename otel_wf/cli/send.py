@@ -2,16 +2,16 @@ import time
 
 import click
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import warn_once
+from otel_wf.base.settings import Settings, read_settings
+from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, run_argument, warn
 from otel_wf.delivery.claim import Claimed
 from otel_wf.delivery.endpoint import SIGNALS, Signal
 from otel_wf.delivery.refusal import Refused
-from otel_wf.errors import UserError
-from otel_wf.guard import warn_once
 from otel_wf.leader.late_send import LateSender
 from otel_wf.recording.folder import find_run
-from otel_wf.settings import Settings, read_settings
-from otel_wf.text import counted
 
 _FOLLOW_EVERY_S = 2.0
 _RETRY_PAUSES_S = (0.2, 1.0, 2.0)

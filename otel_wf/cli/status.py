@@ -7,6 +7,10 @@ from otel_wf.analysis.activity import OpenTask
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.analysis.live import LiveView, Viewer, why_it_waits
 from otel_wf.analysis.orphans import orphan_lines
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import one_line, shortened
+from otel_wf.base.units import NS_PER_S, format_duration, format_size
 from otel_wf.cli.common import (
     echo,
     json_option,
@@ -19,11 +23,7 @@ from otel_wf.cli.common import (
 )
 from otel_wf.cli.status_words import activity_of, cores_of, headline, step_rows
 from otel_wf.conventions import spans as kinds
-from otel_wf.errors import UserError
 from otel_wf.recording.records import TaskRecord
-from otel_wf.settings import read_settings
-from otel_wf.text import one_line, shortened
-from otel_wf.units import NS_PER_S, format_duration, format_size
 
 _SCREENFUL = 20
 _LONGEST_NAME = 40

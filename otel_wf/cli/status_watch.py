@@ -13,10 +13,10 @@ from rich.text import Text
 from otel_wf.analysis.activity import WORKING
 from otel_wf.analysis.live import LiveView, Viewer
 from otel_wf.analysis.orphans import orphan_lines
+from otel_wf.base.text import for_terminal, one_line, shortened
+from otel_wf.base.units import format_duration, format_size
 from otel_wf.cli.common import echo
 from otel_wf.cli.status_words import activity_of, cores_of, headline, step_rows
-from otel_wf.text import for_terminal, one_line, shortened
-from otel_wf.units import format_duration, format_size
 
 _EVERY_S = 2.0
 _SHARE_OF_A_CORE = 0.1

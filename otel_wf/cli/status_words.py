@@ -2,10 +2,10 @@
 
 from otel_wf.analysis.activity import OpenTask
 from otel_wf.analysis.live import LiveView, StepProgress
+from otel_wf.base.text import counted, one_line, shortened
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.cli.common import local_time
 from otel_wf.conventions import spans as kinds
-from otel_wf.text import counted, one_line, shortened
-from otel_wf.units import NS_PER_S, format_duration
 
 
 def headline(now: LiveView) -> list[str]:

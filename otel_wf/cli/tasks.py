@@ -17,6 +17,9 @@ from otel_wf.analysis.task_query import (
     ordering,
     plain,
 )
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import counted, for_spreadsheet, for_terminal, one_line
+from otel_wf.base.units import NS_PER_S, format_duration, format_size
 from otel_wf.cli.common import (
     echo,
     json_option,
@@ -28,10 +31,7 @@ from otel_wf.cli.common import (
     warn,
 )
 from otel_wf.conventions import spans as kinds
-from otel_wf.errors import UserError
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
-from otel_wf.text import counted, for_spreadsheet, for_terminal, one_line
-from otel_wf.units import NS_PER_S, format_duration, format_size
 
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")

@@ -2,12 +2,12 @@ import click
 
 from otel_wf.analysis.comparison import Changed, what_changed
 from otel_wf.analysis.failures import FailureGroup, root_failures
+from otel_wf.base.settings import read_settings
+from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
-from otel_wf.settings import read_settings
-from otel_wf.text import counted
 
 
 @click.command()

@@ -4,15 +4,15 @@ import threading
 import time
 from functools import partial
 
+from otel_wf.base.guard import guard, say, warn_once
+from otel_wf.base.settings import Settings
+from otel_wf.base.threads import Thread
 from otel_wf.delivery.claim import Claimed
 from otel_wf.delivery.endpoint import Signal
 from otel_wf.delivery.metrics import Snapshot
 from otel_wf.delivery.refusal import Refused
 from otel_wf.delivery.sender import Sender
-from otel_wf.guard import guard, say, warn_once
 from otel_wf.recording.folder import RunFolder
-from otel_wf.settings import Settings
-from otel_wf.threads import Thread
 
 _EVERY_S = 5.0  # As the SDK's batch processor.
 _LONGEST_BACKOFF_S = 60.0

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from otel_wf.base.guard import guard
 from otel_wf.delivery.claim import claimed
 from otel_wf.delivery.refusal import Receipt, Refused
-from otel_wf.guard import guard
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.sent import Mark

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 
 Signal = Literal["traces", "metrics", "logs"]
 SIGNALS: tuple[Signal, ...] = ("metrics", "traces", "logs")  # Metrics first, since alerts wait for them.

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, metrics, spans as kinds
 from otel_wf.delivery.metric_labels import Vocabulary, label, replay_label
 from otel_wf.delivery.metric_series import Labels, SeriesStore
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 HIDDEN = "hidden"  # In place of a span's type, for a crash that its command's status hid.
 MAX_GROUPS = 200

@@ -3,10 +3,10 @@
 import hashlib
 from functools import lru_cache
 
+from otel_wf.base.text import for_terminal, one_line
 from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.recording.span import Span
-from otel_wf.text import for_terminal, one_line
 
 # With the limits on series, this keeps a request under gRPC's usual 4 MiB.
 MAX_LABEL_BYTES = 100

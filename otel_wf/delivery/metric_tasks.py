@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import metrics
 from otel_wf.delivery.metric_labels import label, replay_label
 from otel_wf.delivery.metric_series import Labels, SeriesStore, is_amount
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 MOST = {"first": 200, "failed": 200, "record": 100}
 _RECORD_MARGIN = 1.05

@@ -10,6 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from otel_wf.analysis.activity import IDLE, open_tasks
 from otel_wf.analysis.charges import OVERHEAD, Charge, charge_of
 from otel_wf.analysis.concerns import STRAGGLER, concerns
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
 from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_labels import Vocabulary, label
@@ -22,7 +23,6 @@ from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.stored import is_routine, read_spans, span_files
-from otel_wf.units import NS_PER_S
 
 MAX_STEPS = 150
 _COUNTED = (kinds.TASK, kinds.JOB, kinds.RUN, kinds.MARKER)

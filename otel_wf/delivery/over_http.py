@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_wf.base.text import one_line
 from otel_wf.delivery.endpoint import GRPC_PORT, HTTP_PORT, Endpoint, Signal
 from otel_wf.delivery.exporters import Options, logged_to_us, official_exporter
 from otel_wf.delivery.refusal import WANTS_CREDENTIALS, Receipt, Refused
-from otel_wf.text import one_line
 
 _PASSING = (408, 429, 502, 503, 504)
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 
 # passing: try the same later. content: a part of the request may go through. unsupported: not this signal.
 Kind = Literal["passing", "content", "unsupported", "lasting"]

@@ -13,12 +13,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from otel_wf.base.quiet_files import small_content
+from otel_wf.base.text import valid_unicode
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.quiet_files import small_content
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Attributes, Link, Span, Value
-from otel_wf.text import valid_unicode
 from otel_wf.version import __version__
 
 OUR_SCOPE = InstrumentationScope("otel_wf", __version__)

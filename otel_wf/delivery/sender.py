@@ -3,6 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 
+from otel_wf.base.guard import guard
+from otel_wf.base.settings import Settings
+from otel_wf.base.text import counted
 from otel_wf.delivery.backlog import Backlog
 from otel_wf.delivery.connect import ProviderExporter, open_exporter
 from otel_wf.delivery.endpoint import Signal, endpoints_of
@@ -10,14 +13,11 @@ from otel_wf.delivery.exporters import Exporter
 from otel_wf.delivery.metrics import RunMetrics, Snapshot
 from otel_wf.delivery.refusal import Receipt
 from otel_wf.delivery.sdk_records import log_records, readable_spans, sdk_resource
-from otel_wf.guard import guard
 from otel_wf.recording.alerted import read_alerted, write_alerted
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.sent import Mark
 from otel_wf.recording.span import Span
-from otel_wf.settings import Settings
-from otel_wf.text import counted
 
 _HAVE_LOGS = Selection(failed_only=True, notable_only=True)
 _LOGS_A_REQUEST = 100  # A job's may take 32 KiB.

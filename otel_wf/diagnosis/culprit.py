@@ -5,6 +5,8 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
+from otel_wf.base.text import signal_name
+from otel_wf.base.units import parse_duration
 from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
@@ -13,8 +15,6 @@ from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_en
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import APPTAINERS_ERROR, DAEMON_RUNTIMES
 from otel_wf.shell.grammar import simple_commands
-from otel_wf.text import signal_name
-from otel_wf.units import parse_duration
 
 _DOCKERS_OWN_FAILURE = 125
 _MOST_LINE_CHARACTERS = 300  # The patterns below take quadratic time in a line's length.

@@ -2,8 +2,8 @@
 
 import signal
 
+from otel_wf.base.text import signal_name
 from otel_wf.conventions.causes import CRASH_SIGNALS
-from otel_wf.text import signal_name
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127
 _SIGNAL_BASE = 128

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from otel_wf.base.text import one_line
+from otel_wf.base.units import GIB, MIB, format_duration, format_size
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import SAID
 from otel_wf.diagnosis.stderr import faults_in
-from otel_wf.text import one_line
-from otel_wf.units import GIB, MIB, format_duration, format_size
 
 HANG = "hang"
 _SHORTEST_HANG_S = 10

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from otel_wf.base.units import MIB, format_size, parse_size
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failed_stage import GREPS
 from otel_wf.diagnosis.phrases import out_of_memory
 from otel_wf.diagnosis.stderr import own_lines
-from otel_wf.units import MIB, format_size, parse_size
 
 TRUNCATED_INPUT, NO_MATCH = "truncated_input", "no_match"
 ALLOCATION_WORDS = (

@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from otel_wf.base.text import one_line
+from otel_wf.base.units import format_duration
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.culprit import with_culprit
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
@@ -23,8 +25,6 @@ from otel_wf.diagnosis.scheduler_rules import SCHEDULER_RULES
 from otel_wf.diagnosis.speakers import SHELLS_LINE
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.suspects import suspects
-from otel_wf.text import one_line
-from otel_wf.units import format_duration
 
 _ALLOCATION_ERROR = r"bad_alloc|java\.lang\.OutOfMemoryError|MemoryError(?::|$)"
 _BROKEN_PIPE = (

@@ -4,12 +4,12 @@ import os
 import re
 from dataclasses import replace
 
+from otel_wf.base.text import one_line
+from otel_wf.base.units import format_duration, format_size
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_evidence, out_of_memory, out_of_time
-from otel_wf.text import one_line
-from otel_wf.units import format_duration, format_size
 
 _OVER_MEMORY = r"[Ee]xceeded (?:job )?memory limit|oom[-_]kill|TERM_MEMLIMIT|job killed: [pv]*mem"
 _OVER_TIME = r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime"

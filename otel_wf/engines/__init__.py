@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from otel_wf.hooks import Patches
-    from otel_wf.settings import Settings
+    from otel_wf.base.hooks import Patches
+    from otel_wf.base.settings import Settings
 
 # Each has a PATCHES table. Importing one must not import its engine.
 _SEAM_TABLES = ("otel_wf.engines.toil.seams", "otel_wf.engines.snakemake.seams")
@@ -28,7 +28,7 @@ def patches() -> list[Patches]:
 def current_settings(environ: Mapping[str, str] | None = None) -> Settings:
     from dataclasses import replace
 
-    from otel_wf.settings import read_settings
+    from otel_wf.base.settings import read_settings
 
     return replace(read_settings(environ, endpoint=endpoint_from_code), tracer_provider=tracer_provider)
 

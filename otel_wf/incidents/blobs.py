@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from otel_wf.base.units import MIB
 from otel_wf.incidents.copying import NoRoom, Room, disk_bytes, sha256_of, written
 from otel_wf.recording.files import make_folder, share_like
 from otel_wf.recording.folder import RunFolder
-from otel_wf.units import MIB
 
 _CLAIM = "claim-"
 _CHECK_EVERY_BLOCKS = 16

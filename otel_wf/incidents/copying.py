@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from otel_wf.units import MIB, format_size
+from otel_wf.base.units import MIB, format_size
 
 _PAGE_BYTES = 4096
 _ZEROS = bytes(MIB)

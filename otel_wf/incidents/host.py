@@ -8,9 +8,9 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
+from otel_wf.base.quiet_files import open_quietly
 from otel_wf.incidents.copying import blocks_of, sha256_of
 from otel_wf.incidents.manifest import Host, Program
-from otel_wf.quiet_files import open_quietly
 
 
 def this_host() -> Host:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import InputFile, InputState
 from otel_wf.incidents.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.incidents.start import FileState, Start
-from otel_wf.quiet_files import as_script, small_content
 from otel_wf.recording.journal import FileRead
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell import command_line

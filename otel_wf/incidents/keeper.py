@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from otel_wf.base.guard import guard
+from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.guard import guard
 from otel_wf.incidents.blobs import remove_work
 from otel_wf.incidents.inputs import Found, InputFinder, Wanted
 from otel_wf.incidents.manifest import (
@@ -28,7 +29,6 @@ from otel_wf.recording.resolve.failures import UnsavedIncident
 from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.redaction import Redactor
-from otel_wf.settings import SavePolicy
 from otel_wf.shell.container_line import parse_container
 from otel_wf.shell.launch import Launch, Stream
 

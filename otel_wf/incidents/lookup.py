@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import spans as kinds
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.errors import UserError
 from otel_wf.incidents.keeper import IncidentKeeper, rebuilt
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.recording.folder import INFO_FILE, RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.failures import UnsavedIncident
-from otel_wf.settings import SavePolicy
 
 _MOST_NAMED = 10
 

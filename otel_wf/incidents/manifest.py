@@ -13,9 +13,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from otel_wf.base.errors import UserError
 from otel_wf.conventions import causes
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.errors import UserError
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
 from otel_wf.shell.launch import Launch

@@ -5,9 +5,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.incidents.saving import redacted_launch, redacted_output
-from otel_wf.quiet_files import as_script, small_content
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file
 from otel_wf.shell.followed_paths import follow_paths

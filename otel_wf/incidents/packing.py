@@ -8,10 +8,10 @@ import tarfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import for_terminal
+from otel_wf.base.units import NS_PER_S, format_size
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, manifest_bytes
-from otel_wf.text import for_terminal
-from otel_wf.units import NS_PER_S, format_size
 
 # Sequence data is often compressed already, and higher levels take several times as long.
 _COMPRESSION_LEVEL = 3

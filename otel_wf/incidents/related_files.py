@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from otel_wf.quiet_files import listing
+from otel_wf.base.quiet_files import listing
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.named_paths import MOST_FILES, SYSTEM_FOLDERS, is_projects_variable, is_within
 

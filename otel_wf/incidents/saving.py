@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import IO
 
+from otel_wf.base.quiet_files import SMALL_BYTES, open_quietly, small_content
+from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import attributes as attr
 from otel_wf.incidents.blobs import Blobs
 from otel_wf.incidents.copying import NoRoom, Room, blocks_of, disk_bytes, sha256_of
 from otel_wf.incidents.inputs import Found, Wanted
 from otel_wf.incidents.manifest import Host, Incident, InputFile, write_manifest
 from otel_wf.incidents.watchdog import STALLED, Stopped, Watchdog
-from otel_wf.quiet_files import SMALL_BYTES, open_quietly, small_content
 from otel_wf.recording.files import CannotRecord, make_folder
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span
@@ -25,7 +26,6 @@ from otel_wf.recording.store import Store
 from otel_wf.recording.usage import Usage
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file, learn_from_file
-from otel_wf.settings import SavePolicy
 from otel_wf.shell.launch import Launch
 
 # Beyond this many failures of one kind, inputs are listed and not copied.

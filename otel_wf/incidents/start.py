@@ -15,9 +15,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from otel_wf.guard import reraise_if_from_job
-from otel_wf.quiet_files import listing, mounts_below
-from otel_wf.threads import no_fork
+from otel_wf.base.guard import reraise_if_from_job
+from otel_wf.base.quiet_files import listing, mounts_below
+from otel_wf.base.threads import no_fork
 
 _MOST_ENTRIES = 500
 _CROWDED_S = 0.5

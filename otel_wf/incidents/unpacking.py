@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
+from otel_wf.base.units import MIB, format_size
 from otel_wf.incidents.copying import copy_with_holes
 from otel_wf.incidents.host import file_sha256
 from otel_wf.incidents.manifest import MANIFEST_FILE, MOST_MANIFEST_BYTES, read_manifest
 from otel_wf.shell.named_paths import MOST_FILES
-from otel_wf.units import MIB, format_size
 
 _MOST_MEMBERS = 5 * MOST_FILES  # Packed again with tar, it has members for folders too.
 _OWN_FILES = (MANIFEST_FILE, "replay.sh", "README.txt")

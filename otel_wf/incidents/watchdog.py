@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from otel_wf.threads import Thread
+from otel_wf.base.threads import Thread
 
 STALL_S = 8.0
 _LOOK_EVERY_S = 0.05

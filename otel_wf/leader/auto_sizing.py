@@ -6,6 +6,8 @@ from itertools import islice
 
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.sizer import Sizer
+from otel_wf.base.text import counted
+from otel_wf.base.units import MIB, format_gb_hours
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState, owner_of
@@ -13,8 +15,6 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Span
-from otel_wf.text import counted
-from otel_wf.units import MIB, format_gb_hours
 
 _MOST_RUNS, _MOST_TASKS = 5, 200_000  # Of history, which the first job waits for.
 _WORTH_IT = 0.9  # Of what was declared. A smaller saving is not worth the risk of a retry.

@@ -3,8 +3,8 @@
 import os
 import re
 
+from otel_wf.base.quiet_files import file_tail, tail_text
 from otel_wf.conventions import attributes as attr
-from otel_wf.quiet_files import file_tail, tail_text
 from otel_wf.recording.span import Span, Value
 from otel_wf.redaction import Redactor
 

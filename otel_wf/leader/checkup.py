@@ -12,17 +12,17 @@ from pathlib import Path
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
+from otel_wf.base.text import counted
+from otel_wf.base.units import GIB, format_size
 from otel_wf.delivery.connect import open_exporter
 from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
-from otel_wf.errors import UserError
 from otel_wf.leader.schedulers.partitions import check_rules
 from otel_wf.notifications.posting import Message, post
 from otel_wf.routing.file import load_rules
 from otel_wf.routing.rules import Rule
-from otel_wf.settings import NOTIFY_VARIABLE, Settings
-from otel_wf.text import counted
-from otel_wf.units import GIB, format_size
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 # Exits 0 where Python loads otel-wf by itself.

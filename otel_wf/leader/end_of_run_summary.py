@@ -4,13 +4,13 @@ import shlex
 from pathlib import Path
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.base.guard import say
+from otel_wf.base.settings import DEFAULT_DIRECTORY
+from otel_wf.base.text import counted
 from otel_wf.conventions import spans as kinds
-from otel_wf.guard import say
 from otel_wf.leader.runner_exit import RunnerExit
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
-from otel_wf.settings import DEFAULT_DIRECTORY
-from otel_wf.text import counted
 
 _MOST_FAILURES = 5
 

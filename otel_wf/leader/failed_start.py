@@ -3,11 +3,11 @@
 import os
 import socket
 
+from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.leader.end_of_run_summary import conclude_at_exit
 from otel_wf.leader.runner_exit import conclude_all
 from otel_wf.leader.session import Session
-from otel_wf.settings import Settings
 
 
 def record_failed_start(settings: Settings, workflow: str, engine: str, error: BaseException) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from otel_wf.base.guard import guard, warn_once
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
-from otel_wf.guard import guard, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.worker_logs import with_kept_log

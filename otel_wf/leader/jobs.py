@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, replace
 
+from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.leader.fold import Fold
@@ -12,7 +13,6 @@ from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.resolve.runs import stopped
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
-from otel_wf.settings import Settings
 
 # Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
 SPAN_BUDGET = 2000

@@ -1,5 +1,6 @@
 """Delivers a run from outside its leader: afterwards, elsewhere, or as a leaderless run's sender."""
 
+from otel_wf.base.settings import Settings
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.endpoint import Signal
 from otel_wf.delivery.sender import Sender
@@ -9,7 +10,6 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.writer import RecordingWriter
-from otel_wf.settings import Settings
 
 _REFUSALS_IN_A_ROW = 300
 

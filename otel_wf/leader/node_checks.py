@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 from otel_wf.leader.checkup import ACTIVATION_TEST, FAILED, OK, WARNING, Check, nearest_existing
 from otel_wf.leader.schedulers.probe import SUBMIT, Probe, probe
 from otel_wf.routing.rules import Rule

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 
-from otel_wf.guard import guard
+from otel_wf.base.guard import guard
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import append, replace_file

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from otel_wf.guard import guard
-from otel_wf.threads import Thread
+from otel_wf.base.guard import guard
+from otel_wf.base.threads import Thread
 
 # A program that is still going this long after it has left the engine has turned to other work.
 PATIENCE_S = 10.0

@@ -9,14 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otel_wf import guard as guards
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.orphans import orphan_lines, orphans_among
-from otel_wf.capture.exceptions import exception_facts
+from otel_wf.base import guard as guards
+from otel_wf.base.cpu_budget import CpuBudget
+from otel_wf.base.guard import guard, say, warn_once
+from otel_wf.base.settings import Settings
+from otel_wf.base.text import counted
+from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
-from otel_wf.cpu_budget import CpuBudget
-from otel_wf.guard import guard, say, warn_once
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
@@ -40,9 +42,7 @@ from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.redaction import Redactor
-from otel_wf.settings import Settings
-from otel_wf.text import counted
-from otel_wf.threads import Thread
+from otel_wf.worker.exceptions import exception_facts
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Sequence
 
+from otel_wf.base.guard import guard
+from otel_wf.base.quiet_files import file_tail, tail_text
+from otel_wf.base.text import valid_unicode
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
-from otel_wf.guard import guard
-from otel_wf.quiet_files import file_tail, tail_text
 from otel_wf.recording.files import make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
-from otel_wf.text import valid_unicode
 
 
 def with_kept_log(run: RunFolder, spans: Sequence[Span], workers: Sequence[JournalState]) -> list[Span]:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.base.text import counted, one_line
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.notifications.posting import Message
@@ -12,8 +14,6 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Span
-from otel_wf.text import counted, one_line
-from otel_wf.units import NS_PER_S, format_duration
 
 _MOST_ITEMS = 5
 _STALL_IS_NEWS_AGAIN_NS = 6 * 3600 * NS_PER_S

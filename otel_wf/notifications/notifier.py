@@ -4,14 +4,14 @@ import hashlib
 import threading
 import time
 
-from otel_wf.guard import guard, warn_once
+from otel_wf.base.guard import guard, warn_once
+from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
+from otel_wf.base.threads import Thread
 from otel_wf.notifications.news import Wording, kind_of_news
 from otel_wf.notifications.posting import NO_ANSWER, Message, post
 from otel_wf.recording.files import make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span
-from otel_wf.settings import NOTIFY_VARIABLE, Settings
-from otel_wf.threads import Thread
 
 _GATHER_S, _PAUSE_S = 1.0, 15.0
 _MOST_AN_HOUR, _LONG_PAUSE_S = 10, 900.0

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_wf.text import inert
+from otel_wf.base.text import inert
 
 _PROGRAM = Path(__file__).with_name("apprise_process.py")
 # The shell ends at once, so the sender is no child of ours and counts in no task's usage.

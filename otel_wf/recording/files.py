@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from otel_wf.errors import UserError
-from otel_wf.guard import reraise_if_from_job
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import reraise_if_from_job
 
 
 class CannotRecord(UserError):

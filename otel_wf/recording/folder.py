@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import warn_once
+from otel_wf.base.settings import DEFAULT_DIRECTORY, Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.errors import UserError
-from otel_wf.guard import warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import SpanRef, Value, new_span_id
-from otel_wf.settings import DEFAULT_DIRECTORY, Settings
 
 FORMAT_VERSION = 2
 FRAMES_SUFFIX = ".rec"

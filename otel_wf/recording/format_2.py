@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from otel_wf.base.text import valid_unicode
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import frames
 from otel_wf.recording.journal import Output
 from otel_wf.recording.selection import Selection, StoredSpan
 from otel_wf.recording.span import Event, Link, Scalar, Span
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.text import valid_unicode
 
 _Attributes = dict[str, Scalar | tuple[Scalar, ...]]
 _Events = tuple[tuple[str, int, _Attributes], ...]

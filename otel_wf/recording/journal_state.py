@@ -6,6 +6,7 @@ import contextlib
 import time
 from pathlib import Path
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
@@ -13,7 +14,6 @@ from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.units import NS_PER_S
 
 LEADER = "leader"  # Stands where a worker's journal has its job's ID.
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.assignment import pid_namespace
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
-from otel_wf.units import NS_PER_S
 
 BEAT_S = 10
 # NFS can hide a change for a minute, and clocks differ.

@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
+from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
@@ -21,7 +22,6 @@ from otel_wf.recording.run_facts import gather
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.text import counted
 
 _TASKS = Selection([kinds.TASK])
 

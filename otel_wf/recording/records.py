@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import NS_PER_S
 
 _request = lru_cache(maxsize=1024)(Request)  # A step's tasks mostly ask for the same.
 _REQUESTED = [field.metadata["name"] for field in fields(Request)]

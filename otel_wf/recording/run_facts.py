@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import export_span_id
@@ -13,7 +14,6 @@ from otel_wf.recording.resolve.runs import LeaderFacts, RunFacts
 from otel_wf.recording.span import derived_span_id
 from otel_wf.recording.stored import recorded_spans
 from otel_wf.scheduler_queries.slurm import JobStatus, Slurm, slurm_id_of
-from otel_wf.units import NS_PER_S
 
 _SLACK_NS = 600 * NS_PER_S
 _ANSWER_HOLDS_S = 30  # A leader or a live view looks far more often than a scheduler should be asked.

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from typing import NamedTuple
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.fields import Record
-from otel_wf.units import NS_PER_S
 
 Scalar = str | bool | int | float
 Value = Scalar | Sequence[Scalar]

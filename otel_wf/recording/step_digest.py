@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import stored
 from otel_wf.recording.files import replace_file
@@ -13,7 +14,6 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.frames import Damaged
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 _FILE = "steps.msgpack"
 _SAMPLE = 64

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import format_1, format_2, frames
 from otel_wf.recording.folder import FRAMES_SUFFIX, RunFolder
@@ -10,7 +11,6 @@ from otel_wf.recording.frames import Damaged
 from otel_wf.recording.selection import Selection, StoredSpan
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.units import NS_PER_S
 
 SPANS = "spans"
 # A worker's own end of a span that had been closed on its behalf. Readers prefer it. It is not sent,

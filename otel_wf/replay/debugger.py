@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import for_terminal
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.layout import RUN_SCRIPT, Layout
 from otel_wf.replay.outcome import Outcome, hand_over
@@ -23,7 +24,6 @@ from otel_wf.shell.container_edits import bind, edit_containers, option, running
 from otel_wf.shell.container_line import ContainerLine
 from otel_wf.shell.launch import Launch, Mount
 from otel_wf.shell.named_paths import is_within_any
-from otel_wf.text import for_terminal
 
 _FOLLOW = Path(__file__).with_name("follow_crash.gdb")
 _EXCHANGE = "/.gdb"  # In the mirror: gdb's script, and what it leaves.

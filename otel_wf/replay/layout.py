@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
+from otel_wf.base.quiet_files import open_quietly
+from otel_wf.base.units import format_size
 from otel_wf.incidents.copying import copy_with_holes, disk_bytes
 from otel_wf.incidents.manifest import Incident, InputFile
-from otel_wf.quiet_files import open_quietly
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import START, protecting
 from otel_wf.replay.rewriting import ROOT, needs_no_quoting
 from otel_wf.replay.script import ROOT_VARIABLE, lacking
 from otel_wf.shell.named_paths import is_within
-from otel_wf.units import format_size
 
 RUN_SCRIPT = "run.sh"
 _MOST_LACKS = 20

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_wf.base.quiet_files import TAIL_BYTES
+from otel_wf.base.text import one_line
 from otel_wf.conventions import causes
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.manifest import Incident
-from otel_wf.quiet_files import TAIL_BYTES
 from otel_wf.replay.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
 from otel_wf.replay.script import NO_VERDICT
 from otel_wf.replay.stage_statuses import StageEnd, first_to_fail
 from otel_wf.shell import command_line
-from otel_wf.text import one_line
 
 _WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
 _MISSES_A_FILE = r"(?im)^.{0,300}(?:no such file|does not exist|no \w+ found|(?:cannot|unable to) open).*"

@@ -5,13 +5,13 @@ import shlex
 import time
 from collections.abc import Iterator
 
+from otel_wf.base.text import for_terminal
+from otel_wf.base.units import NS_PER_S
 from otel_wf.incidents.manifest import InputFile
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import START, protecting
 from otel_wf.replay.rewriting import PLAIN_CHARACTERS
 from otel_wf.replay.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
-from otel_wf.text import for_terminal
-from otel_wf.units import NS_PER_S
 
 _HEAD = """\
 #!/bin/sh

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import Incident
-from otel_wf.quiet_files import as_script, small_content
 from otel_wf.replay.host_text import HostText
 from otel_wf.replay.rewriting import ROOT, PathMap
 from otel_wf.shell import command_line

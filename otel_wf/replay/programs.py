@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 from otel_wf.incidents.host import file_sha256, this_host
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.layout import Layout

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from otel_wf.base.text import for_terminal
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.shell.container_line import DAEMON_RUNTIMES
-from otel_wf.text import for_terminal
 
 START = 'otel_wf_start "$@"'
 UNPROTECTED = "--unprotected"

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from otel_wf.base.text import for_terminal
 from otel_wf.redaction import placeholder
 from otel_wf.replay.rewriting import ROOT
 from otel_wf.shell.launch import Launch, Stream
-from otel_wf.text import for_terminal
 
 ROOT_VARIABLE = "otel_wf_root"
 # What the job read through a pipe may be gigabytes of binary data.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
 
+from otel_wf.base.text import one_line
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import Cell, TaskRecord
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import rounded
-from otel_wf.text import one_line
 
 _MANY_TASKS = 20_000
 _TEXTS = ("status", "host", "batch_id", "partition", "cause")

@@ -6,10 +6,10 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from otel_wf.analysis.activity import command_line
+from otel_wf.base.text import for_terminal
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
 from otel_wf.report.packing import rounded
-from otel_wf.text import for_terminal
 
 LONGEST_LINE = 4000
 

@@ -7,10 +7,10 @@ from otel_wf.analysis.charges import OVERHEAD
 from otel_wf.analysis.cost import CostRow
 from otel_wf.analysis.sizing import StepAdvice, memory_for_all
 from otel_wf.analysis.snippets.plan import beside_the_task, whole
+from otel_wf.base.text import counted
+from otel_wf.base.units import MIB
 from otel_wf.report.overview import Overview
 from otel_wf.report.survey import Survey
-from otel_wf.text import counted
-from otel_wf.units import MIB
 
 _REQUESTS = {
     "toil": 'memory="{}Mi"',

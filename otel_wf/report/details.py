@@ -7,6 +7,7 @@ first and stay whole, the others get coarser curves, and what does not fit the b
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from otel_wf.base.text import for_terminal
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import MOST_POINTS
 from otel_wf.recording.reader import Recording
@@ -16,7 +17,6 @@ from otel_wf.recording.usage import CurvePoint
 from otel_wf.report.commands import LONGEST_LINE, ShownCommand, command_rows, commands_by_task
 from otel_wf.report.curves import curve_series
 from otel_wf.report.packing import packed, rounded
-from otel_wf.text import for_terminal
 
 WHOLE_TASKS, MOST_DETAILED = 1000, 5000
 _CHUNK_TASKS = 250

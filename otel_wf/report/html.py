@@ -15,8 +15,9 @@ from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.prices import Prices
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line, shortened, valid_unicode
 from otel_wf.conventions import spans as kinds
-from otel_wf.errors import UserError
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
 from otel_wf.report.advice import lines_to_draw, listed_advice
@@ -27,7 +28,6 @@ from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
 from otel_wf.report.survey import MOST_LISTED, survey
 from otel_wf.report.wording import FILTERS
-from otel_wf.text import one_line, shortened, valid_unicode
 
 SIZE_BUDGET_BYTES = 28_000_000
 _MOST_RUNS_TRIED = 20

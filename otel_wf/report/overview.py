@@ -11,11 +11,11 @@ from otel_wf.analysis.activity import dead_leader_notice
 from otel_wf.analysis.cost import CostRow
 from otel_wf.analysis.critical_path import CriticalPath
 from otel_wf.analysis.summary import Figures, Summary
+from otel_wf.base.text import counted
+from otel_wf.base.units import NS_PER_S
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.reader import Recording, RunState
 from otel_wf.report.survey import Survey
-from otel_wf.text import counted
-from otel_wf.units import NS_PER_S
 
 MOST_STEP_ROWS = 200
 _BRIEF_RUN_S = 1800

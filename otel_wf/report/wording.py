@@ -8,8 +8,15 @@ from otel_wf.analysis.orphans import orphan_lines
 from otel_wf.analysis.sizing import size_range
 from otel_wf.analysis.snippets.plan import in_words
 from otel_wf.analysis.summary import S_PER_HOUR
-from otel_wf.text import counted, one_line
-from otel_wf.units import NOT_MEASURED, NS_PER_S, format_duration, format_hours, format_money, format_size
+from otel_wf.base.text import counted, one_line
+from otel_wf.base.units import (
+    NOT_MEASURED,
+    NS_PER_S,
+    format_duration,
+    format_hours,
+    format_money,
+    format_size,
+)
 
 
 def amount(value: float | None) -> str:

@@ -5,8 +5,8 @@ import re
 from difflib import get_close_matches
 from typing import Any
 
-from otel_wf.errors import UserError
-from otel_wf.units import parse_duration, parse_size
+from otel_wf.base.errors import UserError
+from otel_wf.base.units import parse_duration, parse_size
 
 # Below this, a bare number was surely meant as megabytes or gigabytes.
 _LEAST_BARE_BYTES = 10**7

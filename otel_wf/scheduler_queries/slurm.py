@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from otel_wf.base.units import MIB, parse_duration, parse_size
 from otel_wf.conventions import attributes as attr
 from otel_wf.scheduler_queries.commands import ask
-from otel_wf.units import MIB, parse_duration, parse_size
 
 _FINAL_STATES = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY"),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from otel_wf.threads import no_fork
+from otel_wf.base.threads import no_fork
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -9,10 +9,10 @@ from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.sizer import Sizer
 from otel_wf.analysis.task_query import SortedRows
+from otel_wf.base.units import GIB
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import COLUMNS, TaskRecord
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import GIB
 from tests.support.synthetic import handmade_run, task_span
 
 FEW, MANY = 6000, 12_000

@@ -6,11 +6,11 @@ from itertools import accumulate
 from unittest import mock
 
 from grafana.queries import label, prometheus_name
+from otel_wf.base.units import GIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, metrics
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.span import Span, new_span_id
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import GIB, NS_PER_S
 from tests.support.metrics import metrics_of
 from tests.support.servers import program
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from otel_wf.units import MIB
+from otel_wf.base.units import MIB
 
 G = 10**9
 HEADER = "step,input_bytes,peak_memory_bytes,peak_disk_bytes,duration_s,cpu_s,requested_memory_bytes\n"

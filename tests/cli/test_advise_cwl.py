@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import MIB
 from tests.support.servers import program
 from tests.support.slurm import SLURM
 from tests.support.synthetic import handmade_run, task_span

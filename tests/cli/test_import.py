@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.engines.importing.importer import SPANS_A_TRACE
+from otel_wf.importing.importer import SPANS_A_TRACE
 from tests.support.synthetic import synthetic_run
 
-NEXTFLOW = Path(__file__).parent.parent / "engines/importing/nextflow-trace.txt"
+NEXTFLOW = Path(__file__).parent.parent / "importing/nextflow-trace.txt"
 
 
 def test_a_nextflow_trace_becomes_a_run_that_the_commands_read(workspace):

@@ -9,11 +9,11 @@ import pytest
 from click.testing import CliRunner
 from pyarrow import parquet
 
+from otel_wf.base.units import GIB
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.format_2 import spans_frame
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import GIB
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otel_wf.units import parse_duration
+from otel_wf.base.units import parse_duration
 from tests.support.report_page import close_task, open_task, rows_of, text_of
 from tests.support.slurm import SLURM, accounting
 

@@ -1,5 +1,5 @@
+from otel_wf.base.hooks import Seam
 from otel_wf.engines.toil.checkup import check_seams
-from otel_wf.hooks import Seam
 from tests.support.servers import free_port
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from otel_wf.units import MIB, parse_size
+from otel_wf.base.units import MIB, parse_size
 from tests.support.containers import built_image
 from tests.support.slurm import SLURM, accounting
 
@@ -76,8 +76,8 @@ def test_a_job_that_went_on_after_our_reservation_killed_a_stage_is_run_again(wo
     """The cgroup is a stand-in: a folder whose count of kills the job raises."""
     body = """
     def shard(job):
-        from otel_wf.capture.task import current_task
-        from otel_wf.capture.usage.cgroup import CgroupMeter
+        from otel_wf.worker.task import current_task
+        from otel_wf.worker.usage.cgroup import CgroupMeter
         task, folder = current_task(), job.fileStore.getLocalTempDir()
         task.meter._cgroup = CgroupMeter(folder, first_task=True)
         is_cut = bool(task.worker.assignment.reserved_bytes)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from otel_wf.capture.scheduler_environment import scheduler_facts
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
@@ -12,6 +11,7 @@ from otel_wf.leader.schedulers.watch import pause_s
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
 from otel_wf.scheduler_queries.slurm import merged, parse_sacct, parse_squeue
+from otel_wf.worker.scheduler_environment import scheduler_facts
 
 
 def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):

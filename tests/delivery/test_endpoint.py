@@ -1,8 +1,8 @@
 import pytest
 
+from otel_wf.base.settings import read_settings
+from otel_wf.base.units import GIB
 from otel_wf.delivery.endpoint import BadEndpoint, parse_endpoint, without_credentials
-from otel_wf.settings import read_settings
-from otel_wf.units import GIB
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
+from otel_wf.base.units import GIB, MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, metrics
 from otel_wf.delivery.metric_tasks import MOST
 from otel_wf.delivery.metrics import MAX_STEPS
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.span import Span, known, new_span_id
 from otel_wf.recording.usage import Request, Usage
-from otel_wf.units import GIB, MIB, NS_PER_S
 from tests.support.metrics import metrics_of, request_of
 from tests.support.synthetic import synthetic_run
 

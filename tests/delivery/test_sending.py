@@ -8,11 +8,11 @@ import time
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from otel_wf.base.settings import read_settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.delivery import background, backlog
 from otel_wf.delivery.refusal import Refused
 from otel_wf.delivery.sender import Sender
-from otel_wf.settings import read_settings
 from tests.support.grpc_receiver import grpc_receiver
 from tests.support.jaeger import running_jaeger
 from tests.support.leader import run_jobs, start_session

@@ -98,7 +98,7 @@ def test_signals_that_a_job_sends_or_expects_raise_nothing(ran, why):
 
 
 def test_without_the_kernels_help_only_what_sh_reports_is_found(workspace):
-    off = "from otel_wf.capture.usage import stage_exits\nstage_exits.SUPPORTED = False\n"
+    off = "from otel_wf.worker.usage import stage_exits\nstage_exits.SUPPORTED = False\n"
     Ran(workspace, off + BODY.split("def task_ok_head")[0])
     assert [(entry["step"], entry["hidden"]) for entry in workspace.json("why")] == [("under_dash", True)]
 

@@ -5,6 +5,7 @@ import shutil
 import time
 from dataclasses import replace
 
+from otel_wf.base.settings import SavePolicy
 from otel_wf.incidents.host import describe_program
 from otel_wf.incidents.inputs import InputFinder
 from otel_wf.incidents.manifest import Host, Incident
@@ -14,7 +15,6 @@ from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
-from otel_wf.settings import SavePolicy
 from otel_wf.shell.container_line import parse_container
 from otel_wf.shell.launch import Launch
 

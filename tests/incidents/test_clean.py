@@ -2,9 +2,9 @@ import time
 
 import pytest
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
-from otel_wf.units import NS_PER_S
 from tests.incidents.saved import save
 from tests.incidents.terminal import terminal
 

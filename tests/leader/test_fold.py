@@ -7,10 +7,10 @@ from collections import Counter
 
 import pytest
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.leader import fold
 from otel_wf.leader.jobs import SPAN_BUDGET
-from otel_wf.units import NS_PER_S
 from tests.support.leader import run_jobs, start_session, worker_lines, write_journal
 from tests.support.trees import assert_whole
 from tests.support.workspace import wait_for

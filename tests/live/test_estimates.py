@@ -8,11 +8,11 @@ import pytest
 from otel_wf.analysis.activity import open_tasks
 from otel_wf.analysis.concerns import concerns
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, time_left
+from otel_wf.base.units import GIB, NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Span
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.units import GIB, NS_PER_S
 
 NOW_S = 10**6
 DICE = random.Random()  # A step's sample is chosen by its tasks' IDs.

@@ -3,9 +3,9 @@ import time
 import pytest
 import requests
 
+from otel_wf.base.text import inert
 from otel_wf.conventions import attributes as attr
 from otel_wf.notifications.apprise_process import problems
-from otel_wf.text import inert
 from tests.support.leader import start_session
 from tests.support.live import UNTIL_RELEASED, running
 from tests.support.messages import TOKEN

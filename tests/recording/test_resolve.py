@@ -13,6 +13,8 @@ from dataclasses import replace
 import pytest
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.base.settings import SavePolicy
+from otel_wf.base.units import GIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.fold import Fold
@@ -25,8 +27,6 @@ from otel_wf.recording.leader_state import LeaderState, write_leader_state
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span, new_span_id, new_trace_id
 from otel_wf.recording.writer import RecordingWriter
-from otel_wf.settings import SavePolicy
-from otel_wf.units import GIB, NS_PER_S
 from tests.support.leader import start_session
 
 NO_PROCESS = 2**22 + 1

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from otel_wf.settings import SavePolicy
+from otel_wf.base.settings import SavePolicy
 from otel_wf.shell.launch import Stream
 from tests.incidents.saved import save
 

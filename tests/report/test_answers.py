@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from otel_wf.base.units import GIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Link
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.report.html import write_report
-from otel_wf.units import GIB
 from tests.support.report_page import close_task, open_task, rows_of, text_of
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
+from otel_wf.base.units import GIB, format_size
 from otel_wf.report.html import write_report
-from otel_wf.units import GIB, format_size
 from tests.support.report_page import open_task, rows_of, text_of, traces_of
 from tests.support.synthetic import synthetic_run
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from otel_wf.analysis.sizing import Bounds, Observations
+from otel_wf.base.units import GIB, format_duration, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.report.html import write_report
-from otel_wf.units import GIB, format_duration, format_size
 from tests.support.report_page import close_task, open_task, rows_of, text_of, traces_of
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 

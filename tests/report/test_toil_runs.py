@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from otel_wf.units import MIB
+from otel_wf.base.units import MIB
 from tests.support.report_page import close_task, open_task, rows_of, text_of, traces_of
 from tests.support.workspace import wait_for
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from click.testing import CliRunner
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.sdk_records import readable_spans, sdk_resource
-from otel_wf.errors import UserError
 from otel_wf.recording.folder import list_runs
 from otel_wf.recording.reader import Recording
-from otel_wf.text import one_line
 
 MOST_BYTES = 5 * 10**5  # Larger recordings are generated, to test size.
 

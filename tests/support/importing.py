@@ -3,7 +3,7 @@
 import io
 from types import SimpleNamespace
 
-from otel_wf.engines.importing.kinds import read_run
+from otel_wf.importing.kinds import read_run
 
 
 def imported(content, decimal_mark=None):

@@ -3,13 +3,13 @@
 import time
 from pathlib import Path
 
-from otel_wf import guard
+from otel_wf.base import guard
+from otel_wf.base.settings import read_settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.leader.session import Session
 from otel_wf.recording import journal
 from otel_wf.recording.files import append
 from otel_wf.recording.span import Span, new_span_id
-from otel_wf.settings import read_settings
 
 
 def start_session(folder, endpoint="local", **variables):

@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from otel_wf.base.units import GIB, MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
@@ -20,7 +21,6 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Link, Span, known
 from otel_wf.recording.usage import CurvePoint, Request, Usage
 from otel_wf.recording.writer import RecordingWriter
-from otel_wf.units import GIB, MIB, NS_PER_S
 
 
 class Step(NamedTuple):

@@ -8,8 +8,8 @@ from otel_wf.conventions import attributes as attr
 SCRIPT = """\
 import asyncio, os, signal, subprocess, sys, threading, time
 from pathlib import Path
-from otel_wf.capture.task import Task
-from otel_wf.capture.worker import Worker
+from otel_wf.worker.task import Task
+from otel_wf.worker.worker import Worker
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunInfo, create_run
 

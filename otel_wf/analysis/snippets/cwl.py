@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.snippets.plan import RequestPlan, comment, formula, whole
-from otel_wf.units import MIB
+from otel_wf.base.units import MIB
 
 # The worker evaluates the expression again, and its Node.js stays, counted against the job. With
 # version 20 that is about 40 MiB.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.snippets.cwl import cwl
 from otel_wf.analysis.snippets.plan import RequestPlan, formula, whole
-from otel_wf.units import GIB, MIB
+from otel_wf.base.units import GIB, MIB
 
 _SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
 _CREWS_MONITOR = 40 * MIB  # It runs in the worker's job.

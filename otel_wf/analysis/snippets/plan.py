@@ -8,9 +8,9 @@ from decimal import ROUND_CEILING, Context
 from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing import LEAST_MEMORY, StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
+from otel_wf.base.text import counted, one_line
+from otel_wf.base.units import MIB, format_size
 from otel_wf.recording.usage import Request
-from otel_wf.text import counted, one_line
-from otel_wf.units import MIB, format_size
 
 
 @dataclass(frozen=True)

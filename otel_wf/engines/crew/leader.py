@@ -14,24 +14,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_wf.capture.exceptions import ReportedError
+from otel_wf.base.guard import guard, say, warn_once
+from otel_wf.base.quiet_files import tail_text
+from otel_wf.base.settings import NOTIFY_VARIABLE, SavePolicy, Settings
+from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.engines.crew.descriptions import step_of
 from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.passthrough import Passthrough
-from otel_wf.guard import guard, say, warn_once
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
 from otel_wf.leader.jobs import Facts
 from otel_wf.leader.schedulers.watch import Watch
 from otel_wf.leader.session import Session
-from otel_wf.quiet_files import tail_text
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Link, Span, SpanRef, known
 from otel_wf.redaction import Redactor
 from otel_wf.scheduler_queries.slurm import Slurm, slurm_id_of
-from otel_wf.settings import NOTIFY_VARIABLE, SavePolicy, Settings
-from otel_wf.threads import Thread
+from otel_wf.worker.exceptions import ReportedError
 
 KNOWN_VERSIONS = ("1.3",)
 _STARTUP = Path(__file__).with_name("startup.R")

@@ -9,7 +9,7 @@ import select
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from otel_wf.guard import guard
+from otel_wf.base.guard import guard
 
 _MOST_BYTES = 2**20
 

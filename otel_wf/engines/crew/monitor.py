@@ -9,19 +9,19 @@ import sys
 import time
 from pathlib import Path
 
-from otel_wf.capture.exceptions import ReportedError
-from otel_wf.capture.task import Task
-from otel_wf.capture.usage import procfs, system
-from otel_wf.capture.usage.stage_exits import StageExits
-from otel_wf.capture.worker import Worker
+from otel_wf.base.text import signal_name
+from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.crew.descriptions import error_facts
 from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.slurm_job import slurm_job_in
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import Value
-from otel_wf.text import signal_name
-from otel_wf.units import MIB, format_size
+from otel_wf.worker.exceptions import ReportedError
+from otel_wf.worker.task import Task
+from otel_wf.worker.usage import procfs, system
+from otel_wf.worker.usage.stage_exits import StageExits
+from otel_wf.worker.worker import Worker
 
 _LOOK_EVERY_S = 0.2
 _LEFT_OVER_BYTES = 48 * MIB

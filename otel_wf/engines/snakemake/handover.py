@@ -9,9 +9,9 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from otel_wf.base.settings import LOCAL
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import Attributes
-from otel_wf.settings import LOCAL
 
 _VARIABLE = "OTEL_WF_ASSIGNMENTS"
 _MOST_IN_A_GROUP = 500  # The command is one argument of a shell, and Linux limits that to 128 KiB.

@@ -13,12 +13,13 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
+from otel_wf.base.guard import warn_once
+from otel_wf.base.hooks import Call, Steps
+from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
-from otel_wf.guard import warn_once
-from otel_wf.hooks import Call, Steps
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.recording.journal_state import JournalState, owner_of
@@ -26,7 +27,6 @@ from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import Slurm
-from otel_wf.settings import NOTIFY_VARIABLE, Settings
 
 if TYPE_CHECKING:
     from otel_wf.leader.runner_exit import RunnerExit

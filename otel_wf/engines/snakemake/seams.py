@@ -1,6 +1,6 @@
 """Every place where Snakemake is patched, and what each is for."""
 
-from otel_wf.hooks import Patches, Seam
+from otel_wf.base.hooks import Patches, Seam
 
 _LEADER = "otel_wf.engines.snakemake.leader_hooks:"
 _WORKER = "otel_wf.engines.snakemake.worker_hooks:"

@@ -6,17 +6,17 @@ import subprocess
 from collections.abc import Awaitable
 from typing import Any
 
-from otel_wf.capture.exceptions import chain_of, exception_facts
-from otel_wf.capture.task import Task
-from otel_wf.capture.tool import Tool
-from otel_wf.capture.worker import Worker
+from otel_wf.base.guard import guard
+from otel_wf.base.hooks import Call, Steps, call_through
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
-from otel_wf.guard import guard
-from otel_wf.hooks import Call, Steps, call_through
 from otel_wf.redaction import Redactor
+from otel_wf.worker.exceptions import chain_of, exception_facts
+from otel_wf.worker.task import Task
+from otel_wf.worker.tool import Tool
+from otel_wf.worker.worker import Worker
 
 _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
 # Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides.

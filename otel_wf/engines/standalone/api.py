@@ -13,18 +13,18 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from otel_wf import engines
-from otel_wf.capture.task import Task
-from otel_wf.capture.worker import Worker
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import guard, warn_once
+from otel_wf.base.units import MIB, format_size, parse_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
 from otel_wf.engines.standalone.slurm_job import SlurmJob, slurm_job_in
-from otel_wf.errors import UserError
-from otel_wf.guard import guard, warn_once
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
 from otel_wf.recording.span import new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
-from otel_wf.units import MIB, format_size, parse_size
+from otel_wf.worker.task import Task
+from otel_wf.worker.worker import Worker
 
 _MOST_CORES = 10**6
 AnyPath = str | os.PathLike[str]

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from otel_wf.capture.usage import procfs
 from otel_wf.diagnosis.exit_status import shell_status
 from otel_wf.engines.standalone.stderr_relay import StderrRelay
+from otel_wf.worker.usage import procfs
 
 _FORWARDED = frozenset(
     signal.Signals[f"SIG{name}"]

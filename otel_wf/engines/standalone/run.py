@@ -12,16 +12,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import guard, say
+from otel_wf.base.settings import Settings
+from otel_wf.base.threads import no_fork
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.errors import UserError
-from otel_wf.guard import guard, say
 from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Span, SpanRef
 from otel_wf.recording.writer import RecordingWriter
-from otel_wf.settings import Settings
-from otel_wf.threads import no_fork
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery

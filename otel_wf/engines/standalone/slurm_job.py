@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from otel_wf.base.units import MIB
 from otel_wf.recording.usage import Request
-from otel_wf.units import MIB
 
 
 class SlurmJob(NamedTuple):

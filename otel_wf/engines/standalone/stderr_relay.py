@@ -12,8 +12,8 @@ import termios
 import threading
 from collections.abc import Callable
 
-from otel_wf.quiet_files import TAIL_BYTES
-from otel_wf.threads import Thread
+from otel_wf.base.quiet_files import TAIL_BYTES
+from otel_wf.base.threads import Thread
 
 _BLOCK_BYTES = 2**16
 _MOST_LEFT_BYTES = (

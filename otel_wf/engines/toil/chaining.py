@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from otel_wf.base.hooks import Call, Steps
 from otel_wf.engines.toil.descriptions import names_of, request_of
-from otel_wf.hooks import Call, Steps
 
 # Every worker loads this module, and only one with rules should pay for routing.
 if TYPE_CHECKING:

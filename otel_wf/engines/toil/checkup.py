@@ -10,9 +10,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.hooks import Seam, locate
 from otel_wf.engines.toil.seams import SEAMS, SUPPORTED_VERSIONS
-from otel_wf.errors import UserError
-from otel_wf.hooks import Seam, locate
 from otel_wf.leader.checkup import FAILED, OK, WARNING, Check
 from otel_wf.leader.node_checks import Needs
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_wf import engines
+from otel_wf.base.errors import StopRun
+from otel_wf.base.guard import say, warn_once
+from otel_wf.base.hooks import Call, Steps, patch_object
+from otel_wf.base.text import one_line
+from otel_wf.base.units import format_duration
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
 from otel_wf.engines.toil.seams import ROUTE_JOB
-from otel_wf.errors import StopRun
-from otel_wf.guard import say, warn_once
-from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.jobs import Facts
 from otel_wf.leader.schedulers.watch import Watch
 from otel_wf.leader.session import Session
@@ -23,8 +25,6 @@ from otel_wf.routing import submit_line
 from otel_wf.routing.rules import GPU, Demand, Rule, accelerators_in, first_match, from_text, to_text
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, SYSTEMS
 from otel_wf.scheduler_queries.slurm import Slurm
-from otel_wf.text import one_line
-from otel_wf.units import format_duration
 
 _STATE = "otel_wf_cluster"  # Set on the batch system.
 _entering: object = None  # The options of the run that is being set up.

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from otel_wf.capture.task import current_task
-from otel_wf.capture.tool import Tool
+from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
 from otel_wf.engines.toil.seams import COLLECT_OUTPUTS
 from otel_wf.engines.toil.worker_hooks import unpadded
-from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.recording.span import known
+from otel_wf.worker.task import current_task
+from otel_wf.worker.tool import Tool
 
 # Plain strings on a tool, which travel with it through pickles.
 _STEP_PATH, _STEP_URI = "otel_wf_step", "otel_wf_step_uri"

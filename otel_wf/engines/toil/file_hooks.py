@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from otel_wf.capture.files import READ, WRITE
-from otel_wf.capture.task import current_task
-from otel_wf.guard import guard
-from otel_wf.hooks import Call, Steps
+from otel_wf.base.guard import guard
+from otel_wf.base.hooks import Call, Steps
+from otel_wf.worker.files import READ, WRITE
+from otel_wf.worker.task import current_task
 
 _thread = threading.local()  # The caching store's methods call each other.
 

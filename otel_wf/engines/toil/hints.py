@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from otel_wf.base.guard import warn_once
+from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil.descriptions import FACTS_STAMP
-from otel_wf.guard import warn_once
-from otel_wf.hooks import Call, Steps
 
 JobT = TypeVar("JobT")
 _OVERRIDE = "otelwf:RouteOverride"

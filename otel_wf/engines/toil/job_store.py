@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from otel_wf.guard import guard
+from otel_wf.base.guard import guard
 
 _KEY = "otel_wf"
 

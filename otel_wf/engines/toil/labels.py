@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from otel_wf.capture.task import current_task
+from otel_wf.base.hooks import Call, Steps
+from otel_wf.base.text import one_line
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil.descriptions import LABEL_STAMP
-from otel_wf.hooks import Call, Steps
-from otel_wf.text import one_line
+from otel_wf.worker.task import current_task
 
 _MOST_FIELDS = 20
 _LONGEST = 100

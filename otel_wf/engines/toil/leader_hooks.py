@@ -5,13 +5,13 @@ import time
 from itertools import chain
 from typing import Any
 
+from otel_wf.base.hooks import Call, Steps, locate
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.chaining import stays_with_leader
 from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of
 from otel_wf.engines.toil.job_store import intercepting
 from otel_wf.engines.toil.seams import CHARGE_FAILURE
-from otel_wf.hooks import Call, Steps, locate
 from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording

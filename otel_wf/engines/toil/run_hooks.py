@@ -9,18 +9,18 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from otel_wf import engines
+from otel_wf.base.hooks import Call, Steps, patch_object
+from otel_wf.base.settings import ENDPOINT_VARIABLES, Settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
-from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.leader.end_of_run_summary import conclude_at_exit
 from otel_wf.leader.failed_start import record_failed_start
 from otel_wf.leader.runner_exit import RunnerExit, conclude_all
 from otel_wf.leader.session import Session
 from otel_wf.redaction.names import is_exporter_credential
-from otel_wf.settings import ENDPOINT_VARIABLES, Settings
 
 _ENDPOINT = "|".join((*ENDPOINT_VARIABLES, r"OTEL_EXPORTER_OTLP\w*_ENDPOINT"))
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.

@@ -1,6 +1,6 @@
 """Every place where Toil, cwltool and miniwdl are patched, and what each is for."""
 
-from otel_wf.hooks import Patches, Seam
+from otel_wf.base.hooks import Patches, Seam
 
 SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
 

@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from otel_wf.capture.docker_hooks import begin_container
-from otel_wf.capture.task import current_task
-from otel_wf.capture.tool import Tool
+from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.engines.toil.seams import PREPARE_MOUNTS
 from otel_wf.engines.toil.worker_hooks import unpadded
-from otel_wf.hooks import Call, Steps, patch_object
 from otel_wf.shell.launch import Mount
+from otel_wf.worker.docker_hooks import begin_container
+from otel_wf.worker.task import current_task
+from otel_wf.worker.tool import Tool
 
 
 def run_container(call: Call) -> Steps:

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from otel_wf.capture.task import Task, current_task
-from otel_wf.capture.usage import system
-from otel_wf.capture.worker import Worker
+from otel_wf.base.guard import guard
+from otel_wf.base.hooks import Call, Steps
+from otel_wf.base.quiet_files import TAIL_BYTES, file_tail, tail_text
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import (
@@ -22,9 +22,9 @@ from otel_wf.engines.toil.descriptions import (
     names_of,
 )
 from otel_wf.engines.toil.job_store import JobStore
-from otel_wf.guard import guard
-from otel_wf.hooks import Call, Steps
-from otel_wf.quiet_files import TAIL_BYTES, file_tail, tail_text
+from otel_wf.worker.task import Task, current_task
+from otel_wf.worker.usage import system
+from otel_wf.worker.worker import Worker
 
 _ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "galaxy", "spython")
 _RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli_subprocess", "_run"))
@@ -57,7 +57,7 @@ def _note_crash(record: logging.LogRecord) -> bool:
     error = sys.exc_info()[1]
     if _worker is not None and record.levelno == logging.CRITICAL and error is not None:
         with guard("noting a worker's crash"):
-            from otel_wf.capture.exceptions import exception_facts
+            from otel_wf.worker.exceptions import exception_facts
 
             log = tail_text(file_tail(_worker.log_path) or b"") + record.getMessage()[-TAIL_BYTES:] + "\n"
             facts = exception_facts(error, _worker.redactor)

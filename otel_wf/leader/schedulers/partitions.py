@@ -7,12 +7,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from otel_wf.base.text import one_line
 from otel_wf.routing.file import BadRoutes
 from otel_wf.routing.rules import Rule
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE, partition_options, take
 from otel_wf.routing.values import nearest
 from otel_wf.scheduler_queries.commands import ask
-from otel_wf.text import one_line
 
 # Each prints a partition a line, with its name first.
 _LISTINGS = {

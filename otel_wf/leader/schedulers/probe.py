@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Event
 
+from otel_wf.base.text import one_line
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE
 from otel_wf.scheduler_queries.commands import PATIENCE_S, ask
 from otel_wf.scheduler_queries.slurm import Slurm
-from otel_wf.text import one_line
 
 _NAME = "otel_wf_probe"
 # Each reads a script on stdin, waits for the job and exits with its status. Torque has no way to wait, so

@@ -5,14 +5,14 @@ import threading
 import time
 from dataclasses import dataclass
 
+from otel_wf.base.guard import guard, warn_once
+from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr
-from otel_wf.guard import guard, warn_once
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.recording.span import Span
 from otel_wf.scheduler_queries.commands import PATIENCE_S
 from otel_wf.scheduler_queries.slurm import NEVER_STARTS, JobStatus, Slurm
-from otel_wf.threads import Thread
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
 _LOOKS_FOR_AN_END = 4

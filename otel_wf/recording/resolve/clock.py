@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span
-from otel_wf.units import NS_PER_S
 
 _TOLERANCE_NS = 2 * NS_PER_S
 

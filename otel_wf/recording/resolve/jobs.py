@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.failure import Failure
@@ -17,7 +18,6 @@ from otel_wf.recording.resolve.failures import (
     for_recording,
 )
 from otel_wf.recording.span import Span, Value, derived_span_id
-from otel_wf.units import NS_PER_S
 
 _END_LOST = "the worker's last records did not arrive"
 _LAST_READING = "the worker was ended, so these are its last readings"

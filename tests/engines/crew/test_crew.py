@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.engines.crew.descriptions import error_facts, step_of
-from otel_wf.units import MIB
 from tests.support.live import SOON, running, status_when
 from tests.support.slurm import accounting
 

@@ -3,8 +3,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
-from otel_wf.units import MIB
 from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.skipif(not find_spec("snakemake"), reason="Snakemake needs Python 3.11")

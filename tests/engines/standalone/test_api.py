@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from otel_wf.units import MIB
+from otel_wf.base.units import MIB
 
 WORKER = """
     import multiprocessing, os, subprocess, sys, threading, time

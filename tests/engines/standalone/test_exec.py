@@ -7,9 +7,9 @@ import sys
 import psutil
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.incidents.manifest import read_manifest
-from otel_wf.units import MIB
 from tests.support.workspace import wait_for
 
 EXEC = ("otel-wf", "exec", "--name", "step")

@@ -2,9 +2,9 @@ import signal
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.engines.standalone.slurm_job import slurm_job_in
 from otel_wf.recording.usage import Request
-from otel_wf.units import MIB
 from tests.support.jaeger import running_jaeger
 from tests.support.workspace import wait_for
 

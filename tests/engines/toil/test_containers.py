@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.usage import Usage
-from otel_wf.units import MIB
 from tests.support.containers import IMAGE
 from tests.support.trees import assert_whole
 from tests.support.workspace import QUICK, WORKFLOWS

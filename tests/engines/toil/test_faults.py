@@ -5,9 +5,9 @@ import pickle
 
 import pytest
 
-from otel_wf.capture.seams import SEAMS as CAPTURE_SEAMS
+from otel_wf.base.hooks import Call, call_through, load_hook
 from otel_wf.engines.toil.seams import SEAMS
-from otel_wf.hooks import Call, call_through, load_hook
+from otel_wf.worker.seams import SEAMS as CAPTURE_SEAMS
 from tests.support.secrets import assert_nowhere
 from tests.support.servers import program
 from tests.support.trees import assert_whole
@@ -33,7 +33,7 @@ RESULT = "(3, 0.32383276483316237)"
 AS_USERS_RUN_IT = {"OTEL_WF_STRICT": None}
 SABOTAGE = """
 import os
-from otel_wf import hooks
+from otel_wf.base import hooks
 
 real = hooks.load_hook
 
@@ -61,7 +61,7 @@ def warnings(done):
 
 @pytest.mark.parametrize("name", sorted({seam.hook for seam in (*SEAMS, *CAPTURE_SEAMS)}))
 def test_each_hook_lets_the_call_through_when_given_nonsense(name, monkeypatch):
-    monkeypatch.setattr("otel_wf.guard._STRICT", False)
+    monkeypatch.setattr("otel_wf.base.guard._STRICT", False)
     assert callable(load_hook(name))
     assert call_through(name, Call(lambda *args: "the result", object(), (object(),), {})) == "the result"
 

@@ -5,8 +5,8 @@ import signal
 import psutil
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
-from otel_wf.units import MIB
 from tests.support.trees import assert_whole, linked
 from tests.support.workspace import wait_for
 

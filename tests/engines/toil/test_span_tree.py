@@ -2,8 +2,8 @@
 
 import pytest
 
+from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
-from otel_wf.units import MIB
 from tests.support.trees import assert_whole, linked, outline
 from tests.support.workspace import Workspace
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import say
 from otel_wf.engines.toil.descriptions import identity_of, is_service, names_of
-from otel_wf.errors import UserError
-from otel_wf.guard import say
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import Incident
 

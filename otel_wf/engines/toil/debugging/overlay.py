@@ -12,7 +12,7 @@ from toil.fileStores import FileID
 from toil.jobStores.abstractJobStore import NoSuchFileException, NoSuchJobException, NoSuchJobStoreException
 from toil.jobStores.fileJobStore import FileJobStore
 
-from otel_wf.errors import UserError
+from otel_wf.base.errors import UserError
 from otel_wf.incidents.copying import copy_with_holes
 
 

@@ -19,16 +19,16 @@ from toil.fileStores.abstractFileStore import AbstractFileStore
 from toil.job import Job, Promise
 from toil.statsAndLogging import configure_root_logger, set_log_level
 
-from otel_wf.capture.exceptions import chain_of
+from otel_wf.base.errors import UserError
+from otel_wf.base.guard import say
+from otel_wf.base.settings import Settings
+from otel_wf.base.text import counted, one_line
 from otel_wf.engines.toil.debugging.graph import JobGraph
 from otel_wf.engines.toil.debugging.overlay import Overlay, open_store
 from otel_wf.engines.toil.debugging.services import Service
 from otel_wf.engines.toil.debugging.stored_inputs import save_inputs
 from otel_wf.engines.toil.descriptions import CWL_TOOL_JOB, is_service, names_of
-from otel_wf.errors import UserError
-from otel_wf.guard import say
-from otel_wf.settings import Settings
-from otel_wf.text import counted, one_line
+from otel_wf.worker.exceptions import chain_of
 
 # These describe the host and the login, not the run.
 _OF_THIS_HOST = r"TMP(DIR)?|HOST(NAME|TYPE)|HOME|LOGNAME|USER|DISPLAY|JAVA_HOME|TERM|(XDG|DBUS|SSH)_.*"

@@ -12,12 +12,12 @@ from typing import Any
 
 from toil.job import Job, Promise
 
+from otel_wf.base.guard import say
+from otel_wf.base.text import counted
 from otel_wf.engines.toil.debugging.addresses import changed_parts, earlier_addresses, readdressed
 from otel_wf.engines.toil.debugging.arguments import replace_values
 from otel_wf.engines.toil.descriptions import names_of
-from otel_wf.guard import say
 from otel_wf.redaction import Redactor
-from otel_wf.text import counted
 
 
 @dataclass

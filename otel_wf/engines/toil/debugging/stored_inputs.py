@@ -12,12 +12,12 @@ from urllib.parse import unquote
 from toil.fileStores import FileID
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
+from otel_wf.base.guard import say
+from otel_wf.base.text import counted
+from otel_wf.base.units import format_size
 from otel_wf.engines.toil.debugging.arguments import plain_values
 from otel_wf.engines.toil.job_store import JobStore
-from otel_wf.guard import say
 from otel_wf.incidents.copying import copy_with_holes
-from otel_wf.text import counted
-from otel_wf.units import format_size
 
 _FILE, _FOLDER = "toilfile:", "toildir:"
 # How a file store's ID begins when a job keeps it as a plain string.

@@ -1,0 +1,82 @@
+"""Reads a job's files without a trace: their access times stay as they are."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from otel_wf.base.guard import reraise_if_from_job
+
+TAIL_BYTES = 16 * 1024
+SMALL_BYTES = 2**20
+
+
+def open_quietly(path: str | Path) -> BinaryIO:
+    return open(_descriptor(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+
+
+@contextmanager
+def listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Only the entries' names are of use, not their paths."""
+    descriptor = _descriptor(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
+
+
+def small_content(path: str | Path) -> bytes | None:
+    """Of a plain file of up to 1 MiB."""
+    try:
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= SMALL_BYTES:
+            with open_quietly(path) as file:
+                return file.read(SMALL_BYTES)
+    except OSError as error:
+        reraise_if_from_job(error)
+    return None
+
+
+def as_script(content: bytes | None) -> str | None:
+    """The content as text, if it may be a script or a list of paths."""
+    return None if content is None or b"\0" in content else os.fsdecode(content)
+
+
+def file_tail(path: str | None, offset: int = 0) -> bytes | None:
+    try:
+        if path is not None and os.path.isfile(path):
+            with open_quietly(path) as file:
+                file.seek(max(offset, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+                return file.read(TAIL_BYTES)
+    except OSError as error:
+        reraise_if_from_job(error)
+    return None
+
+
+def tail_text(tail: bytes) -> str:
+    """Without a first line that was cut, since half of a secret would not be recognised."""
+    whole = (tail.partition(b"\n")[2] or tail[256:]) if len(tail) >= TAIL_BYTES else tail
+    return whole.decode(errors="backslashreplace")
+
+
+def mounts_below(folder: str) -> set[str]:
+    """A mount may be dead, and then even a look at its top blocks."""
+    real = os.path.realpath(folder)
+    try:
+        table = Path("/proc/self/mountinfo").read_bytes()
+    except FileNotFoundError:
+        return set()
+    places = (line.split(b" ")[4] for line in table.splitlines())
+    plain = (os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), p)) for p in places)
+    return {folder + place[len(real) :] for place in plain if place.startswith(real + "/")}
+
+
+def _descriptor(path: str | Path, flags: int) -> int:
+    try:
+        return os.open(path, flags | getattr(os, "O_NOATIME", 0))
+    except PermissionError:  # Only a file's owner may ask for that.
+        return os.open(path, flags)

@@ -1,0 +1,70 @@
+"""Lets our threads live beside a job's signals and forks."""
+
+import _thread
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from otel_wf.base import address_space
+
+
+class Thread:
+    """Starts when it is made. It takes no signals: one that a job blocks or waits for must not land here.
+
+    The threading module does not know of it, so a job that joins or counts all its threads is not affected.
+    """
+
+    def __init__(self, target: Callable[[], None]) -> None:
+        self._ended, started = threading.Event(), threading.Event()
+
+        def run() -> None:
+            started.set()
+            try:
+                target()
+            finally:
+                self._ended.set()
+
+        with address_space.accounted():
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            try:
+                _thread.start_new_thread(run, ())
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            started.wait()
+
+    def join(self, timeout_s: float | None = None) -> bool:
+        """Whether it has ended."""
+        return self._ended.wait(timeout_s)
+
+
+class _NoFork:
+    """Surrounds our lazy imports. A fork in the middle of one would inherit a module lock, and hang on it."""
+
+    _MOST_WAIT_S = 5
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._forkers: set[int] = set()
+        os.register_at_fork(before=self._hold, after_in_parent=self._let_go, after_in_child=self._renew)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def _hold(self) -> None:
+        if self._lock.acquire(timeout=self._MOST_WAIT_S):
+            self._forkers.add(threading.get_ident())
+
+    def _let_go(self) -> None:
+        if threading.get_ident() in self._forkers:
+            self._forkers.remove(threading.get_ident())
+            self._lock.release()
+
+    def _renew(self) -> None:
+        self._lock, self._forkers = threading.RLock(), set()
+
+
+no_fork = _NoFork()

@@ -1,0 +1,141 @@
+"""Records what a trace file holds as a run."""
+
+import os
+import random
+import shutil
+import time
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import Settings
+from otel_wf.base.units import NS_PER_S
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.importing.imported import ImportedRun, ImportedTask
+from otel_wf.recording.files import CannotRecord
+from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
+from otel_wf.recording.leader_state import LeaderState, write_leader_state
+from otel_wf.recording.span import Link, Span, SpanRef, Value, known, new_span_id, new_trace_id
+from otel_wf.recording.usage import Request
+from otel_wf.recording.writer import RecordingWriter
+
+SPANS_A_TRACE = 2000  # Back ends refuse or crawl on larger traces.
+
+
+def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
+    """A new run, and its count of tasks by step. If it cannot be written whole, nothing of it is left."""
+    run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    made = settings.directory / run_id if settings.directory.exists() else settings.directory
+    try:
+        folder = start_run(replace(settings, endpoint=None), run_id, workflow, trace.engine)
+        writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
+        writer.add_spans(map(spans.of_task, trace.tasks))
+        if not spans.steps:
+            raise UserError("it has a header but no finished tasks.")
+        writer.add_spans([run := spans.of_run()])
+        folder.describe(replace(info, notes=tuple(trace.notes)))
+        status = kinds.FAILED if run.failed else kinds.SUCCEEDED
+        write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
+    except BaseException as error:
+        shutil.rmtree(settings.directory / run_id, ignore_errors=True)
+        if made == settings.directory and os.path.isdir(made) and os.listdir(made) == [".gitignore"]:
+            shutil.rmtree(made, ignore_errors=True)
+        if isinstance(error, CannotRecord):
+            raise UserError(
+                f"cannot write a run in {settings.directory}: {getattr(error.__cause__, 'strerror', error)}. "
+                "Set OTEL_WF_DIR to a writable folder with free space."
+            ) from error
+        raise
+    return folder, spans.steps
+
+
+_requested = lru_cache(maxsize=4096)(Request.attributes)
+
+
+class _Spans:
+    """Makes each task's span, and then that of the run. A retry must come after the attempt before it."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self.steps: Counter[str] = Counter()
+        self._info, self._run = info, SpanRef(new_trace_id(), new_span_id())
+        self._of_every_task = {attr.SPAN_TYPE: kinds.TASK, **info.span_attributes()}
+        self._part_of = Link(*self._run, kinds.PART_OF)
+        self._dice = random.Random()  # No job shares this process, and asking the kernel for each ID is slow.
+        self._count = 0
+        self._extent: tuple[int, int] | None = None
+        self._failures: dict[tuple[str | None, int], SpanRef] = {}
+        self._unfinished: dict[str | None, str | None] = {}  # By job, the cause.
+
+    def of_task(self, task: ImportedTask) -> Span:
+        ids = self._dice.randbytes(24).hex()
+        span_id, attempt, extent = ids[:16], task.attempt or 1, None
+        if task.start_ns is not None and task.duration_s is not None:
+            extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
+            first_ns, last_ns = self._extent or extent
+            self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
+        attributes: dict[str, Value] = {
+            **self._of_every_task,
+            attr.STEP: task.step,
+            attr.TASK_NAME: task.name,
+            attr.TASK_ID: span_id,
+            attr.TASK_ROW: task.row,
+            attr.JOB_ID: task.job_id or span_id,
+            attr.JOB_ATTEMPT: attempt,
+            attr.PIPELINE_TASK_NAME: task.step,
+            attr.PIPELINE_TASK_RUN_ID: span_id,
+            attr.PIPELINE_TASK_RESULT: "failure" if task.failed else "success",
+            **_requested(task.request),
+            **task.usage.attributes(),
+        }
+        may_be_unknown = (
+            (attr.RETRIED, attempt > 1 or None),
+            (attr.UNTIMED, None if extent else True),
+            (attr.TASK_DURATION, None if extent else task.duration_s),
+            (attr.EXIT_CODE, task.exit_code),
+            (attr.SIGNAL, task.signal),
+            (attr.CAUSE, task.cause),
+        )
+        for name, value in (*may_be_unknown, *task.attributes.items()):
+            if value is not None:
+                attributes[name] = value
+        self.steps[task.step] += 1
+        self._count += 1
+        inside = self._count < SPANS_A_TRACE
+        links = [] if inside else [self._part_of]
+        if retried := self._failures.pop((task.job_id, attempt - 1), None):
+            links.append(Link(*retried, kinds.RETRY_OF))
+        untimed_ns = self._extent[0] if self._extent else self._info.created_ns
+        span = Span(
+            self._run.trace_id if inside else ids[16:],
+            span_id,
+            self._run.span_id if inside else None,
+            task.name,
+            *(extent or (untimed_ns, untimed_ns)),
+            attributes=attributes,
+            links=tuple(links),
+            error=task.cause if task.failed else None,
+        )
+        if task.failed:
+            self._failures[task.job_id, attempt] = span.ref
+        if task.failed and not task.attributes.get(attr.HANDLED):
+            self._unfinished.setdefault(task.job_id, task.cause)
+        else:
+            self._unfinished.pop(task.job_id, None)
+        return span
+
+    def of_run(self) -> Span:
+        info, failed = self._info, bool(self._unfinished)
+        attributes = {
+            attr.SPAN_TYPE: kinds.RUN,
+            **info.span_attributes(),
+            attr.ENGINE: info.engine,
+            attr.CAUSE: next(iter(self._unfinished.values()), None),
+            attr.UNTIMED: None if self._extent else True,
+            attr.PIPELINE_NAME: info.workflow,
+            attr.PIPELINE_RUN_ID: info.id,
+            attr.PIPELINE_RESULT: "failure" if failed else "success",
+        }
+        start_ns, end_ns = self._extent or (info.created_ns, info.created_ns)
+        run = Span(*self._run, None, info.workflow, start_ns, None, known(attributes))
+        return run.ended(end_ns, "a task failed" if failed else None)

@@ -1,0 +1,101 @@
+"""Tells what kind of file is being imported, and hands it to its reader."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import counted, one_line
+from otel_wf.base.units import MIB
+from otel_wf.importing import nextflow, own_table, sacct, snakemake_benchmarks
+from otel_wf.importing.imported import ImportedRun
+from otel_wf.importing.source import READS, read_text, refuse_if_json
+from otel_wf.importing.table import Table, read_table
+
+_COLUMNS = own_table.COLUMNS | nextflow.COLUMNS | sacct.COLUMNS | snakemake_benchmarks.COLUMNS
+_MOST_FILES = 200_000
+
+
+def read_run(file: BinaryIO, decimal_mark: str | None = None, name: str = "") -> ImportedRun:
+    table = _table(file)
+    columns = set(table.columns)
+    if not table.rows:
+        raise UserError("it has a header but no tasks.")
+    if snakemake_benchmarks.is_benchmark(table):
+        return snakemake_benchmarks.read_benchmarks([(_telling(Path(name)), table)], decimal_mark, [])
+    if columns & {"jobid", "jobidraw"} and "step" not in columns:
+        return sacct.read_sacct(table, decimal_mark)
+    if "step" in columns and not {"task_id", "hash"} <= columns:
+        return own_table.read_own_table(table, decimal_mark)
+    ours = columns & own_table.COLUMNS - nextflow.COLUMNS
+    theirs = columns & nextflow.COLUMNS - own_table.COLUMNS
+    if len(columns & sacct.COLUMNS) > max(len(ours), len(theirs)):
+        raise UserError(f"this is sacct's output without JobID. Use sacct -P --format={sacct.FORMAT}")
+    if len(ours) > len(theirs) or not (theirs or "name" in columns):
+        raise UserError(
+            f"the table has no column called step. Add one that says which step each task is of. {READS}"
+        )
+    return nextflow.read_nextflow(table, decimal_mark)
+
+
+def read_files(places: Sequence[Path], decimal_mark: str | None = None) -> ImportedRun:
+    """Snakemake's benchmarks among these files and folders."""
+    paths = dict.fromkeys(path for place in places for path in _files_in(place))
+    if len(paths) > _MOST_FILES:
+        raise UserError(f"there are more than the limit of {_MOST_FILES:,} files. Import them in parts.")
+    top, notes = Path(os.path.commonpath([place.absolute() for place in places])), list[str]()
+
+    def tables() -> Iterator[tuple[PurePath, Table]]:
+        others = []
+        for path in paths:
+            if table := _benchmark_in(path):
+                yield _telling(path.absolute(), top), table
+            else:
+                others.append(path)
+        if len(others) == len(paths):
+            raise UserError(
+                f"none of the files is a Snakemake benchmark, and others are read one at a time. {READS}"
+            )
+        if others:
+            notes.append(
+                f"Left out {counted(len(others), 'other file')}, such as {one_line(str(others[0]))}."
+            )
+
+    return snakemake_benchmarks.read_benchmarks(tables(), decimal_mark, notes)
+
+
+def _table(file: BinaryIO) -> Table:
+    text = snakemake_benchmarks.as_table(read_text(file))
+    refuse_if_json(text)
+    return read_table(sacct.with_separators(text), _COLUMNS)
+
+
+def _benchmark_in(path: Path) -> Table | None:
+    if path.stat().st_size > MIB:
+        return None
+    with path.open("rb") as file:
+        try:
+            table = _table(file)
+        except UserError:
+            return None
+    return table if snakemake_benchmarks.is_benchmark(table) and table.rows else None
+
+
+def _files_in(place: Path) -> Iterator[Path]:
+    if not place.is_dir():
+        yield place
+    for count, (folder, inner, names) in enumerate(os.walk(place)):
+        inner[:] = sorted(name for name in inner if not name.startswith(".") and count <= _MOST_FILES)
+        yield from filter(
+            Path.is_file, (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        )
+
+
+def _telling(path: Path, top: Path | None = None) -> PurePath:
+    """The part of a path that may name a rule: what follows a folder of benchmarks, or the one given."""
+    parts = path.parts
+    marks = [n for n, part in enumerate(parts[:-1]) if part.lower() in ("benchmark", "benchmarks")]
+    return (
+        PurePath(*parts[marks[-1] + 1 :]) if marks else path.relative_to(top) if top else PurePath(path.name)
+    )

@@ -1,0 +1,113 @@
+"""The files that a Snakemake rule's ``benchmark:`` writes, as TSV or as JSON lines."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+
+from otel_wf.base.text import one_line
+from otel_wf.base.units import MIB
+from otel_wf.conventions import attributes as attr
+from otel_wf.importing.cells import Cells
+from otel_wf.importing.imported import ImportedRun, ImportedTask, shared_request
+from otel_wf.importing.table import Table
+from otel_wf.recording.usage import Usage
+
+ENGINE = "snakemake"
+_NUMERIC = ("s", "max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time")
+COLUMNS = frozenset(_NUMERIC) | {"h:m:s", "rule_name", "wildcards", "threads", "resources", "input_size_mb"}
+_NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
+_LIKE_A_SAMPLE = (
+    r"(?:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|(?![a-z]{4,}\d$).*\d.*|[A-Z]{1,3}|[a-z]"
+)
+
+
+def is_benchmark(table: Table) -> bool:
+    return {"s", "max_rss"} <= set(table.columns)
+
+
+def as_table(text: str) -> str:
+    """JSON lines as the TSV that Snakemake would have written. Other text stays as it is."""
+    if not re.match(r'\s*\{.*"max_rss"', text[:10_000]):
+        return text
+    try:
+        rows = [json.loads(line) for line in text.splitlines() if line.strip()]
+        names = [name for name in rows[0] if name in COLUMNS]
+        lines = [names, *([" ".join(str(row.get(name)).split()) for name in names] for row in rows)]
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return text
+    return "".join("\t".join(line) + "\n" for line in lines)
+
+
+def read_benchmarks(
+    tables: Iterable[tuple[PurePath, Table]], decimal_mark: str | None, notes: list[str]
+) -> ImportedRun:
+    """Each row is a task. ``repeat()`` writes several to a file."""
+
+    def tasks() -> Iterator[ImportedTask]:
+        count, guessed = 0, None
+        for path, table in tables:
+            cells = Cells(table, _NUMERIC, decimal_mark, lenient=True)
+            for _ in cells.rows():
+                count += 1
+                yield (task := _task(cells, path, count))
+                guessed = guessed or (None if cells.text("rule_name") else f"{path} is of {task.step}")
+            notes.extend(f"{one_line(str(path))}: {note}" for note in cells.notes() if len(notes) < 20)
+        notes.append(
+            "Snakemake samples a job every 30 s after its first 15, and keeps no file of a failed one."
+        )
+        if guessed:
+            notes.append(
+                f"Steps are guessed from paths: {one_line(guessed)}. --benchmark-extended makes them exact."
+            )
+
+    return ImportedRun(ENGINE, tasks(), notes)
+
+
+def _task(cells: Cells, path: PurePath, row: int) -> ImportedTask:
+    step, label = _names(path)
+    if rule := cells.text("rule_name"):
+        values = re.findall(r"""['"]: ['"](.*?)['"][,}]""", cells.text("wildcards") or "")
+        step, label = rule, ",".join(values) or None
+
+    def mib(column: str) -> int | None:
+        return None if (value := cells.number(column)) is None else round(value * MIB)
+
+    rss = mib("max_rss") or None  # A job that ended before the first sample has 0 or NA in every column.
+    seconds, load = cells.number("s"), cells.number("mean_load")
+    cpu_s = cells.number("cpu_time") or (load / 100 * seconds if load and seconds else None)
+    sizes = re.findall(r"""['"]: (\d[\d.e+-]{0,30})[,}]""", cells.text("input_size_mb") or "")
+    memory = re.search(r"""['"]mem_mb['"]: (\d{1,12})\b""", cells.text("resources") or "")
+    return ImportedTask(
+        row=row,
+        name=f"{step} ({label})" if label else step,
+        step=step,
+        failed=False,
+        attempt=1,
+        job_id=f"row-{row}",
+        start_ns=None,
+        duration_s=seconds,
+        request=shared_request(cells.number("threads"), int(memory[1]) * 10**6 if memory else None),
+        usage=Usage(
+            cpu_s=cpu_s if rss else None,
+            peak_memory_bytes=mib("max_pss") or rss,
+            peak_rss_bytes=rss,
+            storage_read_bytes=mib("io_in") if rss else None,
+            storage_written_bytes=mib("io_out") if rss else None,
+            input_bytes=round(sum(map(float, sizes)) * MIB) if sizes else None,
+        ),
+        attributes={attr.LABEL: label},
+    )
+
+
+def _names(path: PurePath) -> tuple[str, str | None]:
+    """As in align/NA12878.tsv, NA12878.align.benchmark.txt or align_S1.txt."""
+    parts = [part for part in re.split(r"[/.]", str(path)) if not re.fullmatch(_NO_NAME, part)]
+    rules = [part for part in parts if not re.fullmatch(_LIKE_A_SAMPLE, part)]
+    if rules:
+        step = rules[0]
+    else:
+        words = [word for part in parts[-1:] for word in re.split(r"[_-]", part)]
+        step = "_".join(word for word in words if not re.fullmatch(_LIKE_A_SAMPLE, word)) or "rule"
+    rest = (part.replace(step, "").strip("_-") for part in parts)
+    return step, ".".join(filter(None, rest)) or None

@@ -1,0 +1,67 @@
+"""A trace file's text, however it was saved."""
+
+import gzip
+import io
+import os
+import re
+import zlib
+from typing import BinaryIO
+
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import saved_text
+from otel_wf.base.units import MIB, format_size
+
+MAX_BYTES = 256 * MIB
+MAX_LINES = 1_000_000
+READS = (
+    "`import` reads a Nextflow trace, sacct's output, Snakemake's benchmark files, or a table with the "
+    "columns of `otel-wf tasks --csv`."
+)
+_WORKBOOK = "is a workbook or an archive. Save the sheet as CSV and import that"
+_NOT_TABLES = {
+    b"PK\x03\x04": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"<!doctype": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
+    b"<html": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
+}
+
+
+def read_text(file: BinaryIO) -> str:
+    """With plain line ends. The file may be a pipe, and may be compressed with gzip."""
+    content = _within_limit(file, _size_of(file))
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = _within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), 0)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UserError(f"the compressed file is damaged ({error}). Copy it again.") from error
+    for start, problem in _NOT_TABLES.items():
+        if content[:200].lstrip().lower().startswith(start.lower()):
+            raise UserError(f"this {problem}.")
+    text = saved_text(content)
+    del content  # Each step may make a copy of what can be 256 MiB.
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"line {line} holds a NUL byte, so the file is damaged or is not text.")
+    if text.count("\n") > MAX_LINES:
+        raise UserError(f"it has more than the limit of {MAX_LINES:,} lines. Import it in parts.")
+    return re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\ufeff", "")  # Joined files have a BOM each.
+
+
+def refuse_if_json(text: str) -> None:
+    if re.match(r"\s*\[?\s*\{", text[:200]):
+        kind = "Cromwell's metadata" if re.search(r'"(?:workflowName|calls)"', text[:MIB]) else "JSON"
+        raise UserError(f"this is {kind}. {READS}")
+
+
+def _size_of(file: BinaryIO) -> int:
+    try:
+        return os.fstat(file.fileno()).st_size
+    except OSError:
+        return 0
+
+
+def _within_limit(file: BinaryIO | gzip.GzipFile, size_bytes: int) -> bytes:
+    if size_bytes > MAX_BYTES or len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise UserError(f"it is larger than the limit of {format_size(MAX_BYTES)}. Import it in parts.")
+    return content

@@ -1,0 +1,241 @@
+"""Finds the header, the separator and the rows in a table's text."""
+
+import csv
+import re
+import unicodedata
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, islice, pairwise, takewhile
+from operator import itemgetter
+from typing import NamedTuple
+
+from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line
+from otel_wf.importing.source import READS
+
+HEADER_WITHIN = 50  # Lines. Titles and notes may come first.
+_LONGEST_HEADER = 10_000
+_ALIGNED = "  "
+# Nextflow quotes nothing, so these columns can hold the separator, and the first two can hold line ends.
+_SCRIPTS, _NAMES = ("script", "env"), ("name", "tag")
+_STARTS_A_ROW = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "exit": r"-?\d*"}
+_HAS_CONTENT = re.compile(r"[^-=:+`\s]").search
+_STATUSES = ("COMPLETED", "CACHED", "FAILED", "ABORTED", "NEW", "SUBMITTED", "RUNNING", "STATUS")
+
+
+class TableLine(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Rows:
+    """Each as one string, which takes a fifth of the room of its cells."""
+
+    def __init__(self) -> None:
+        self._lines, self._texts = array("L"), list[str]()
+
+    def append(self, line: int, cells: list[str]) -> None:
+        self._lines.append(line)
+        self._texts.append("\0".join(cells))
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __iter__(self) -> Iterator[TableLine]:
+        return self.each(None)
+
+    def each(self, holding: re.Pattern[str] | None) -> Iterator[TableLine]:
+        pairs = zip(self._lines, self._texts, strict=True)
+        return (
+            TableLine(line, text.split("\0")) for line, text in pairs if not holding or holding.search(text)
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...]
+    separator: str
+    rows: Rows = field(default_factory=Rows)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_table(text: str, known: Collection[str]) -> Table:
+    """The header is the line that names most of the ``known`` columns."""
+    top = list(islice(_lines(text), HEADER_WITHIN))
+    index, separator, columns = _header(top, known)
+    if twice := next((name for name in columns if name in known and columns.count(name) > 1), None):
+        raise UserError(f"line {index + 1} names the column {twice} twice. Remove or rename one.")
+
+    def body() -> Iterator[str]:
+        return islice(_lines(text), index + 1, None)
+
+    try:
+        # Without a quote, both readings give the same cells wherever a row is as wide as the header.
+        widths = (
+            {len(row.cells) for row in _filled(_quoted_rows(body(), 0, separator))} if '"' in text else {0}
+        )
+        is_csv = len(separator) == 1 and ("step" in columns or widths <= {len(columns)} or '"' in top[index])
+    except csv.Error:
+        is_csv = False
+    rows = (
+        _quoted_rows(body(), index + 2, separator)
+        if is_csv
+        else _unquoted_rows(body(), index + 2, separator, columns)
+    )
+    table = Table(columns, separator)
+    for row, following in pairwise(chain(_filled(rows), [None])):
+        if row is not None:
+            _add(table, row, last=following is None, torn=not text.endswith("\n"))
+    return table
+
+
+def _lines(text: str) -> Iterator[str]:
+    return map(itemgetter(0), re.finditer(r"(?m)^.*", text))
+
+
+def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[str, ...]]:
+    best, best_score = None, (0, 0.0)
+    for index, line in enumerate(lines[:HEADER_WITHIN]):
+        line = line[:_LONGEST_HEADER]
+        others = re.findall(r"[^\w%\"]+", line)[:10]
+        for separator in dict.fromkeys(["\t", ",", ";", "|", _ALIGNED, *others]):
+            try:
+                columns = tuple(map(_column, next(_quoted_rows([line], 0, separator)).cells))
+            except csv.Error:
+                columns = tuple(map(_column, _split(line, separator)))
+            count = sum(name in known for name in columns)
+            share = count / max(1, sum(map(bool, columns)))
+            # Split at its spaces, any sentence with "step" in it would pass.
+            if (count, share) > best_score and (separator != " " or share > 0.5):
+                best, best_score = (index, separator, columns), (count, share)
+    if best is None:
+        first = next((line for line in lines if line.strip()), None)
+        if first is None:
+            raise UserError("the file is empty.")
+        raise UserError(
+            f"none of its first {HEADER_WITHIN} lines is a header that we know. It begins "
+            f"{one_line(first, 80)!r}. {READS}"
+        )
+    return best
+
+
+@lru_cache(maxsize=4096)
+def _column(heading: str) -> str:
+    name = unicodedata.normalize("NFKC", heading).strip().lstrip("#").strip(" \"'").lower()
+    return re.sub(r"[\s-]+", "_", name).replace("%_", "%")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return re.split(" {2,}", line.strip()) if separator == _ALIGNED else line.split(separator)
+
+
+def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[TableLine]:
+    """Raises csv.Error if these lines are not CSV."""
+    if len(separator) > 1:
+        raise csv.Error
+    ended = ((line.rstrip(" ") if line.endswith('" ') else line) + "\n" for line in lines)
+    reader, line = (
+        csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True),
+        first,
+    )
+    for cells in reader:
+        yield TableLine(line, cells)
+        line = first + reader.line_num
+
+
+def _unquoted_rows(
+    lines: Iterable[str], first: int, separator: str, columns: tuple[str, ...]
+) -> Iterator[TableLine]:
+    script = next((columns.index(name) for name in _SCRIPTS if name in columns), None)
+    before = columns[: min((columns.index(name) for name in _SCRIPTS if name in columns), default=0)]
+    row: TableLine | None = None
+    for number, line in enumerate(lines, first):
+        cells = _split(line, separator)
+        if row and script is not None and not _starts_row(cells, before, len(row.cells) >= len(columns)):
+            row.cells.extend(cells[1:])  # A script goes on. Its text is not kept.
+            continue
+        if row:
+            yield _mended(row, separator, columns, script)
+        row = TableLine(number, cells) if line.strip() else None
+    if row:
+        yield _mended(row, separator, columns, script)
+
+
+def _starts_row(cells: list[str], before: tuple[str, ...], last_is_whole: bool) -> bool:
+    """Whether a line is a new task, and not more of a script. ``before`` are the columns left of that."""
+    if len(cells) <= len(before):
+        return False
+    if "status" in before:
+        return any(cell.strip().upper() in _STATUSES for cell in cells)
+    steady = takewhile(lambda name: name not in _NAMES, before)  # A cut name moves the cells after it.
+    return last_is_whole and all(
+        re.fullmatch(_STARTS_A_ROW[name], cell.strip()) or _column(cell) == name
+        for name, cell in zip(steady, cells, strict=False)
+        if name in _STARTS_A_ROW
+    )
+
+
+def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: int | None) -> TableLine:
+    """Put back together a name such as ``ALIGN (a,b)``, its tag, and a script that the separator cut."""
+    cells = row.cells
+    if len(cells) <= len(columns):
+        return row
+    opened = next((at for at, cell in enumerate(cells) if re.fullmatch(r"[\w:]+ \(.*", cell.strip())), None)
+    if separator == " " and "name" in columns:
+        opened = next((at - 1 for at, cell in enumerate(cells) if at and cell.startswith("(")), None)
+    cuts = 0
+    if opened is not None and "name" in columns:
+        cuts = next((n for n, cell in enumerate(cells[opened:]) if cell.rstrip().endswith(")")), 0)
+    extra = {name: cuts - (name == "tag" and separator == " ") for name in _NAMES if cuts and name in columns}
+    if script is not None:
+        extra[columns[script]] = len(cells) - len(columns) - sum(extra.values())
+    if sum(extra.values()) != len(cells) - len(columns) or min(extra.values()) < 0:
+        return row
+    pieces = iter(cells)
+    whole = [separator.join(next(pieces) for _ in range(1 + extra.get(name, 0))) for name in columns]
+    return TableLine(row.line, whole)
+
+
+def _filled(rows: Iterable[TableLine]) -> Iterator[TableLine]:
+    """Without blank rows and ruled lines."""
+    return (row for row in rows if any(map(_HAS_CONTENT, row.cells)))
+
+
+def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
+    """A step may be called total, but a row of totals has no status."""
+    label = next(filter(None, cells))
+    status = dict(zip(columns, cells, strict=False)).get("status", "")
+    return status in ("", label) and bool(re.fullmatch(r"(?i)(grand )?totals?:?", label))
+
+
+def _add(table: Table, row: TableLine, *, last: bool, torn: bool) -> None:
+    cells, width = list(map(str.strip, row.cells)), len(table.columns)
+    if cells[0].startswith("#") and not any(cells[1:]):
+        return
+    if (
+        width > 1
+        and not cells[0].isdigit()
+        and _column(cells[0]) == table.columns[0]
+        and tuple(map(_column, cells)) == table.columns
+    ):
+        return  # Several files were joined.
+    if last and table.rows and any(cells) and _is_totals(cells, table.columns):
+        table.notes.append(f"Line {row.line} was taken for a row of totals and left out.")
+        return
+    missing = table.columns[len(cells) :]
+    if any(missing) and last and torn and table.rows:
+        table.notes.append(f"Line {row.line}, the last, is cut short and was left out.")
+        return
+    trimmed = table.separator == "\t" and "step" in table.columns and len(cells) > 1  # By an editor.
+    if any(cells[width:]) or (any(missing) and not trimmed):
+        raise UserError(
+            f"line {row.line} has {len(cells)} cells, but the header has {width}. "
+            + (
+                f"Put quotes around cells that hold {table.separator!r}, or separate the columns with tabs."
+                if len(cells) > width
+                else "Complete or remove that line."
+            )
+        )
+    table.rows.append(row.line, cells[:width] + [""] * len(missing))

@@ -1,0 +1,264 @@
+"""One launched command or container, from its start to its end."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from otel_wf.base.quiet_files import file_tail
+from otel_wf.base.text import signal_name
+from otel_wf.base.units import MIB
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
+from otel_wf.incidents.start import note_start
+from otel_wf.recording import journal
+from otel_wf.recording.span import Attributes, Span, new_trace_id
+from otel_wf.shell import command_line
+from otel_wf.shell.command_line import program_name
+from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
+from otel_wf.shell.launch import Launch, Stream
+from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.streams import PipeTail, StreamEnd
+from otel_wf.worker.usage import system
+from otel_wf.worker.usage.command_meter import TOILS_MONITOR, CommandMeter, DaemonContainer
+from otel_wf.worker.usage.process import Memory
+from otel_wf.worker.usage.totals import Totals
+
+# Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
+MOST_IN_TASKS_TRACE = 1000
+SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
+_HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"
+_INHERIT = StreamEnd("inherit")
+_MEMORY_HOLDS_S = 0.01
+_last_memory = (0.0, Memory())
+_RUNTIMES_ERROR = f"{APPTAINERS_ERROR}|(?m:^Error: )".encode()  # The last is Podman's.
+
+
+class Command:
+    def __init__(
+        self,
+        task: TaskScope,
+        argv: Sequence[str],
+        cwd: str,
+        environment: Mapping[str, str],
+        streams: tuple[StreamEnd, StreamEnd, StreamEnd] = (_INHERIT, _INHERIT, _INHERIT),
+        executable: str | None = None,
+    ) -> None:
+        self.task, self.tool = task, task.tool
+        self.argv = tuple(self.tool.originals.get(word, word) for word in argv) if self.tool else tuple(argv)
+        self.cwd, self.environment, self.executable = cwd, environment, executable
+        self.stdin, self.stdout, self.stderr = streams
+        self.container, container_name = parse_container(self.argv, cwd)
+        if self.container and self.tool and self.tool.script:
+            self.container = replace(self.container, command=("bash", "-c", self.tool.script))
+        self.words = self.container.command if self.container else self.argv
+        self.mentions = (*self.argv, self.stdin.path or "")
+        self.signalled_by_job = False
+        self.interrupted_by: int | None = None  # The ID of the exception that ended a wait for it.
+        self.lost_its_reader = False  # It, or a stage of it, died of SIGPIPE.
+        self.pid: int | None = None
+        self.returncode: int | None = None
+        self.spawn_error: BaseException | None = None
+        self.previous: Command | None = None  # The command whose stdout is this one's stdin.
+        self.stdout_inode: int | None = None
+        self.stdin_data: bytes | str | None = None
+        self.stderr_data: bytes | None = None
+        self.stderr_pipe: PipeTail | None = None
+        self.stderr_text: str | None = None  # Set if it fails, as is the next.
+        self.log_path: str | None = None
+        self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
+        self.meter = CommandMeter(self._daemon_container(container_name))
+        self._end_ns: int | None = None
+        self._gone = False
+        self._note: str | None = None  # Why it has no status.
+        self.worker_memory = _workers_memory()
+        self.span = self._open_span()
+        self.start = note_start(self.mentions, cwd, task.scratch)
+
+    def started(self, pid: int | None) -> None:
+        self.pid = pid
+        if not self.meter.container:
+            self.meter.pid = pid
+        self.span = self.span.with_attributes({attr.PID: pid})
+        whole = self.task.worker.redactor.arguments(self.argv) if self.container else None
+        self.task.worker.write(journal.Draft(self.span.with_attributes({journal_only.LAUNCH_ARGS: whole})))
+
+    def exited(self, returncode: int | None, totals: Totals | None = None, max_rss_bytes: int = 0) -> None:
+        """Keep the result. This is quick, since the job is about to be told its child's status."""
+        self.returncode = returncode
+        self._end_ns = self.meter.exit_seen_ns or time.time_ns()
+        own_rss = worker_bytes = 0
+        if totals is not None and not self.meter.container:
+            self.meter.totals = totals
+            is_large = max_rss_bytes > self.worker_memory.high_water_bytes + 2 * MIB
+            worker = system.read_memory(os.getpid()) if is_large else self.worker_memory
+            worker_bytes = min(worker.rss_bytes, self.worker_memory.rss_bytes)
+            # The kernel's counters drift by a little, so a figure just above the floor may still be it.
+            if max_rss_bytes > (worker.high_water_bytes or system.high_water_bytes()) + 2 * MIB:
+                own_rss = max_rss_bytes
+                self.meter.peak.raise_to(own_rss)
+        if not self.task.in_fork:
+            self.task.meter.command_ended(self.meter, own_rss, worker_bytes)
+
+    @property
+    def has_exited(self) -> bool:
+        return self._end_ns is not None
+
+    def has_vanished(self) -> bool:
+        """Python reaps a Popen that nobody waits for without passing our hooks, and its process is then gone.
+
+        So is that of a command which a hook is just finishing. Two looks in a row tell them apart.
+        """
+        gone = self.pid is not None and not self.waiters and system.read_process(self.pid) is None
+        was_gone, self._gone = self._gone, gone
+        return gone and was_gone
+
+    def keep_stdin(self, data: bytes | str | memoryview) -> None:
+        """Holding a view would stop the job from closing or resizing what is behind it."""
+        if isinstance(data, bytes | str):
+            self.stdin_data = data
+        elif memoryview(data).nbytes <= SMALL_STDIN_BYTES:
+            self.stdin_data = bytes(data)
+
+    def release_stdin(self) -> None:
+        if len(self.stdin_data or b"") > SMALL_STDIN_BYTES:
+            self.stdin_data = None
+
+    def close(self) -> bool:
+        """Ends its span. Returns whether it succeeded, or is not known to have failed."""
+        usage, code = self.meter.usage(), self.returncode
+        if self._note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
+            usage = replace(usage, partial=True)
+        ending = {
+            attr.EXIT_CODE: code if code is not None and code >= 0 else None,
+            attr.SIGNAL: signal_name(-code) if code is not None and code < 0 else None,
+            attr.PROCESS_NOTE: self._note,
+        }
+        self.span = self.span.with_attributes({**usage.attributes(), **ending}).ended(
+            self._end_ns or time.time_ns()
+        )
+        if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
+            self.task.meter.disk.measure()
+        succeeded = self.spawn_error is None and (
+            code is None or (self.tool.succeeded(code) if self.tool else code == 0)
+        )
+        if succeeded:
+            self.release_stdin()
+        return succeeded
+
+    def may_hide_a_crash(self) -> bool:
+        """A quick look, since it is taken at every command that passes."""
+        signals = (-each.returncode for each in self.meter.exits.ended if not self.is_engines(each.arguments))
+        if any(number > 0 and number not in _HARMLESS for number in signals):
+            return True
+        is_plain_sh = os.path.basename(self.words[0]) in ("sh", "dash", "ash") if self.words else False
+        if not is_plain_sh or "|" not in self.words[-1]:
+            return False
+        with system.excluded_from_usage():
+            return bool(re.search(_SHS_REPORT, self.stderr_tail() or b""))
+
+    def look_without_waiting(self) -> None:
+        """The job has not waited for it, and must still be able to."""
+        if self.has_exited:
+            return
+        self._note, code = "still running when the task ended", None
+        if self.pid is not None and hasattr(os, "waitid"):
+            try:
+                if ended := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    code, self._note = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1), None
+            except ChildProcessError:
+                self._note = "its exit status was collected where otel-wf cannot see it"
+                self.meter.exit_seen_ns = self.meter.exit_seen_ns or self.meter.last_seen_ns
+        self.exited(code)
+
+    def stderr_tail(self) -> bytes | None:
+        written = file_tail(self.tool.stderr_path) if self.tool and self.tool.stderr_path else None
+        own = None if written else self._own_stderr_tail()
+        # A container that never started has written nothing, and its runtime has said why.
+        return own if written is None or re.search(_RUNTIMES_ERROR, own or b"") else written
+
+    def _own_stderr_tail(self) -> bytes | None:
+        if self.stderr_data is not None:
+            return self.stderr_data
+        if self.stderr_pipe is not None:
+            return self.stderr_pipe.tail()
+        end = self.stdout if self.stderr.kind == "stdout" else self.stderr
+        return file_tail(end.readable_path(), end.offset)
+
+    def pipeline(self) -> list[Command]:
+        """The commands whose output led to this one, and then itself."""
+        return [*self.previous.pipeline(), self] if self.previous else [self]
+
+    def launch(self) -> Launch:
+        """With its secrets still in it."""
+        stdin = self.stdin.for_launch()
+        if self.previous is not None:
+            stdin = Stream("previous")
+        elif self.stdin_data is not None:
+            stdin = Stream("data", os.path.join(self.cwd, f"stdin-{self.span.span_id[:8]}"))
+        outputs = self.stdout.for_launch(), self.stderr.for_launch()
+        return Launch(self.argv, self.cwd, self.executable, self.environment, stdin, *outputs, self.container)
+
+    def _open_span(self) -> Span:
+        task, redactor, container = self.task, self.task.worker.redactor, self.container
+        redactor.learn_environment(self.environment)
+        shown = redactor.arguments(self.argv)
+        if container:
+            shown = redactor.arguments(container.command) or shown
+        programs = [program_name(program) for program in command_line.programs(shown, quickly=True)] or ["?"]
+        name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
+        details = {
+            attr.PROGRAM: programs[0] if len(programs) == 1 else program_name(shown[0]),
+            attr.COMMAND_ARGS: shown,
+            attr.WORKING_DIRECTORY: self.cwd,
+            attr.STDIN_PATH: self.stdin.path if self.stdin.kind == "file" else None,
+            attr.STDOUT_PATH: self.stdout.path if self.stdout.kind == "file" else None,
+            attr.CONTAINER_IMAGE: redactor.text(container.image) if container else None,
+            attr.CONTAINER_RUNTIME: container.runtime if container else None,
+            attr.HOST: task.span.text(attr.HOST),
+        }
+        span = task.span.child(kinds.SUBPROCESS, name, time.time_ns(), details)
+        task.commands_begun += 1
+        if task.commands_begun > MOST_IN_TASKS_TRACE:
+            span = replace(span, trace_id=new_trace_id(), parent_id=None).with_link(
+                task.span.ref, kinds.PART_OF
+            )
+        return span
+
+    def _daemon_container(self, name: str | None) -> DaemonContainer | None:
+        if self.container is None or self.container.runtime not in ("docker", "podman"):
+            return None
+        scratch = self.task.scratch
+        sources = (mount.source for mount in self.container.mounts)
+        return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
+
+    def is_engines(self, stage: Sequence[str]) -> bool:
+        return bool(self.tool and self.meter.container and stage == TOILS_MONITOR)
+
+    def stage_records(self) -> list[journal.Final]:
+        spans = []
+        for stage in list(self.meter.stages.values()):
+            if self.is_engines(stage.arguments):
+                continue
+            shown = self.task.worker.redactor.arguments(stage.arguments)
+            program = program_name(shown[0])
+            details: Attributes = {
+                attr.PROGRAM: program,
+                attr.COMMAND_ARGS: shown,
+                attr.PID: stage.process.pid,
+            }
+            span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
+            spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
+        return [journal.Final(span) for span in spans]
+
+
+def _workers_memory() -> Memory:
+    """Reading it anew for each of many brief commands would be a tenth of their cost."""
+    global _last_memory
+    if time.monotonic() - _last_memory[0] > _MEMORY_HOLDS_S:
+        _last_memory = time.monotonic(), system.read_memory(os.getpid())
+    return _last_memory[1]

@@ -1,0 +1,60 @@
+"""Tells one build of a program from another, so that a comparison of two runs can say which has changed."""
+
+import contextlib
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from otel_wf.base.quiet_files import open_quietly
+from otel_wf.incidents.watchdog import Stopped, Watchdog
+from otel_wf.shell import command_line
+from otel_wf.worker.usage import system
+
+_MOST = 8
+_END_BYTES = 2**15  # A compiled program has its build's ID near its start.
+_SCRIPTS = (".py", ".R", ".r", ".pl", ".sh", ".jar")
+
+
+class Started(NamedTuple):
+    words: tuple[str, ...]
+    cwd: str
+    search_path: str
+
+
+def fingerprints(commands: Sequence[Started]) -> list[str]:
+    """Each as "name size:checksum". Taken at the task's end, so that no command waits for it."""
+    found: dict[str, str] = {}
+
+    def look(step: Callable[[], None]) -> None:
+        for path in dict.fromkeys(path for each in commands for path in _files_of(each, step)):
+            with contextlib.suppress(OSError):
+                if len(found) < _MOST and os.path.isfile(path):
+                    found.setdefault(os.path.basename(path), _fingerprint(path))
+
+    with Watchdog(system.excluded_from_usage) as watchdog, contextlib.suppress(Stopped):
+        watchdog.run(look)
+    return [f"{name} {fingerprint}" for name, fingerprint in list(found.items())]
+
+
+def _files_of(command: Started, step: Callable[[], None]) -> Iterator[str]:
+    """Where a script changes its PATH, only a whole path says which file ran."""
+    is_sure = not re.search(r"PATH=|activate|module|source ", " ".join(command.words))
+    for program, *arguments in command_line.stages(command.words, quickly=True)[:_MOST]:
+        step()
+        if "/" in program:
+            yield os.path.join(command.cwd, program)
+        elif is_sure and program not in command_line.SHELLS:
+            yield from filter(None, [shutil.which(program, path=command.search_path)])
+        if re.match(r"python|Rscript|perl|java|(?:ba)?sh$", os.path.basename(program)):
+            scripts = (word for word in arguments if word.endswith(_SCRIPTS))
+            yield from (os.path.join(command.cwd, word) for word in list(scripts)[:1])
+
+
+def _fingerprint(path: str) -> str:
+    with open_quietly(path) as file:
+        checksum, size_bytes = zlib.crc32(file.read(_END_BYTES)), file.seek(0, os.SEEK_END)
+        file.seek(max(_END_BYTES, size_bytes - _END_BYTES))
+        return f"{size_bytes}:{zlib.crc32(file.read(_END_BYTES), checksum):08x}"

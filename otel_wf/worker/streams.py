@@ -1,0 +1,122 @@
+"""Where a command's standard streams lead, and the end of its stderr. Its descriptors are never touched."""
+
+import fcntl
+import os
+import stat
+import subprocess
+import weakref
+from typing import Any, NamedTuple
+
+from otel_wf.base.guard import reraise_if_from_job
+from otel_wf.base.quiet_files import TAIL_BYTES
+from otel_wf.base.threads import no_fork
+from otel_wf.shell.launch import Stream, StreamKind
+
+
+class StreamEnd(NamedTuple):
+    """One stream as it was when the command started."""
+
+    kind: StreamKind
+    descriptor: int | None = None
+    inode: int | None = None
+    path: str | None = None
+    offset: int = 0
+    append: bool = False
+
+    def readable_path(self) -> str | None:
+        """A way to the same file now. The job's descriptor still leads to a file that has no name."""
+        for path in (self.path, f"/proc/self/fd/{self.descriptor}"):
+            try:
+                if path and self.path and os.stat(path).st_ino == self.inode:
+                    return path
+            except OSError:
+                continue
+        return None
+
+    def for_launch(self) -> Stream:
+        return (
+            Stream("file", self.path, self.offset, self.append) if self.kind == "file" else Stream(self.kind)
+        )
+
+
+def describe(target: Any, standard: int) -> StreamEnd:
+    """``target`` is Popen's argument for the stream with descriptor ``standard``."""
+    named: dict[Any, StreamKind] = {
+        subprocess.PIPE: "pipe",
+        subprocess.DEVNULL: "null",
+        subprocess.STDOUT: "stdout",
+    }
+    if isinstance(target, int) and target in named:
+        return StreamEnd(named[target])
+    try:
+        descriptor = standard if target is None else target if isinstance(target, int) else target.fileno()
+        status = os.fstat(descriptor)
+        if stat.S_ISFIFO(status.st_mode):
+            return StreamEnd("inherit" if target is None else "pipe", descriptor, status.st_ino)
+        if not stat.S_ISREG(status.st_mode):
+            return StreamEnd("inherit" if target is None or os.isatty(descriptor) else "null")
+        append = bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
+        offset = status.st_size if append else os.lseek(descriptor, 0, os.SEEK_CUR)
+        path = _path_of(descriptor, target)
+    except (OSError, ValueError, AttributeError) as error:
+        reraise_if_from_job(error)
+        return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
+    inherited = descriptor in (1, 2) and standard != 0
+    return StreamEnd("inherit" if inherited else "file", descriptor, status.st_ino, path, offset, append)
+
+
+class PipeTail:
+    """Keeps the end of what the job reads from a pipe, and can peek at what it has not read."""
+
+    def __init__(self, pipe: Any) -> None:
+        self.seen = b""
+        buffered = getattr(pipe, "buffer", pipe)
+        raw = getattr(buffered, "raw", buffered)
+        # Weak, or the read end would stay open and turn a writer's SIGPIPE into a hang.
+        self._raw = reference = weakref.ref(raw)
+        read_into, read_all = type(raw).readinto, type(raw).readall
+
+        def readinto(buffer: Any) -> Any:
+            count = read_into(reference(), buffer)
+            if count:
+                self.add(memoryview(buffer).cast("B")[:count][-TAIL_BYTES:].tobytes())
+            return count
+
+        def readall() -> Any:
+            data = read_all(reference())
+            self.add(data or b"")
+            return data
+
+        raw.readinto, raw.readall = readinto, readall
+
+    def add(self, data: bytes) -> None:
+        self.seen = (self.seen + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+
+    def tail(self) -> bytes:
+        raw = self._raw()
+        return (self.seen + (b"" if raw is None or raw.closed else _peek(raw.fileno())))[-TAIL_BYTES:]
+
+
+def _path_of(descriptor: int, target: Any) -> str | None:
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)")
+    except OSError:
+        name = getattr(target, "name", None)
+        return os.path.abspath(name) if isinstance(name, str) else None
+
+
+def _peek(descriptor: int) -> bytes:
+    """tee(2) copies a pipe's content without consuming it."""
+    with no_fork:
+        import ctypes
+
+    tee = getattr(ctypes.CDLL(None), "tee", None)
+    if tee is None:
+        return b""
+    read_end, write_end = os.pipe()
+    try:
+        count = tee(descriptor, write_end, ctypes.c_size_t(65536), os.SPLICE_F_NONBLOCK)
+        return os.read(read_end, count) if count > 0 else b""
+    finally:
+        os.close(read_end)
+        os.close(write_end)

@@ -1,0 +1,109 @@
+"""The usage of one command, and the programs seen inside it."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from otel_wf.recording.usage import Usage
+from otel_wf.shell.command_line import is_shell_or_wrapper
+from otel_wf.worker.usage import system
+from otel_wf.worker.usage.memory import Holding, Peak
+from otel_wf.worker.usage.process import Process
+from otel_wf.worker.usage.stage_exits import StageExits
+from otel_wf.worker.usage.totals import UNKNOWN_TOTALS, Totals
+
+_MOST_STAGES = 64
+TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
+TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"
+CONTAINER_SAMPLED = "Docker: sampled, so up to the last quarter second is missing"
+CONTAINER_UNSEEN = "Docker: the container's processes were not seen"
+
+
+class DaemonContainer(NamedTuple):
+    """How to recognise a container that is not below the command."""
+
+    name: str | None
+    own_mounts: tuple[str, ...]
+
+
+class Stage(NamedTuple):
+    arguments: tuple[str, ...]
+    start_ns: int
+    last_seen_ns: int
+    process: Process
+
+    def usage(self) -> Usage:
+        memory = self.process.memory
+        peak_bytes = memory.high_water_bytes or memory.rss_bytes or None
+        return self.process.totals.as_usage(peak_memory_bytes=peak_bytes, partial=True)
+
+
+class CommandMeter:
+    def __init__(self, container: DaemonContainer | None = None) -> None:
+        self.container = container
+        self.pid: int | None = None  # The top of its tree, once that is known.
+        self.exit_seen_ns: int | None = None  # A job may wait for a command long after it has ended.
+        self.last_seen_ns: int | None = None
+        self.totals = UNKNOWN_TOTALS
+        self.peak = Peak()
+        self.file_bytes = 0
+        self.stages: dict[tuple[int, float], Stage] = {}
+        self.exits = StageExits()
+        self.monitor: int | None = None  # The loop with which Toil measures a Docker container from inside.
+
+    def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
+        now_ns = time.time_ns()
+        if tree[0].exited:
+            self.exit_seen_ns = self.exit_seen_ns or now_ns
+        else:
+            self.last_seen_ns = now_ns
+        totals = Totals(*map(sum, zip(*(process.totals for process in tree), strict=True)))
+        self.totals = totals.at_least(self.totals)
+        self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)
+        self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
+        for process in tree[1:]:
+            if not process.forked:
+                self._observe_stage(process, tree, now_ns)
+        self.exits.collect(running={process.pid for process in tree})
+
+    def usage(self, *, running: bool = False) -> Usage:
+        note = TOO_BRIEF if self.peak.peak_bytes is None and not running else None
+        if self.container:
+            note = CONTAINER_UNSEEN if self.pid is None else CONTAINER_SAMPLED
+        return self.totals.as_usage(
+            peak_memory_bytes=self.peak.peak_bytes,
+            mean_memory_bytes=self.peak.mean_bytes,
+            last_memory_bytes=self.peak.last_bytes if running else None,
+            peak_rss_bytes=self.peak.peak_rss_bytes,
+            note=note,
+        )
+
+    def _observe_stage(self, process: Process, tree: Sequence[Process], now_ns: int) -> None:
+        key = (process.pid, process.started)
+        stage = self.stages.get(key)
+        if process.exited:
+            if stage and not stage.process.exited:
+                ended = process._replace(memory=stage.process.memory)
+                self.stages[key] = stage._replace(last_seen_ns=now_ns, process=ended)
+        elif stage and stage.process.name == process.name:
+            self.stages[key] = stage._replace(last_seen_ns=now_ns, process=process)
+        elif stage or self._make_room(now_ns):
+            age_s = time.clock_gettime(time.CLOCK_BOOTTIME) if system.HAS_PROCFS else time.time()
+            start_ns = now_ns - round((age_s - process.started) * 1e9)
+            arguments = system.read_arguments(process.pid) or (process.name,)
+            self.stages[key] = Stage(arguments, start_ns, now_ns, process)
+            # Any other parent has started its child by itself, and sees how it ends.
+            parent = next(each for each in tree if process.pid in each.children)
+            if self.container and parent.forked and arguments == TOILS_MONITOR:
+                self.monitor = min(self.monitor or parent.pid, parent.pid)
+            if is_shell_or_wrapper(system.read_arguments(parent.pid)):
+                self.exits.watch(process.pid, tree[0].pid, arguments)
+
+    def _make_room(self, now_ns: int) -> bool:
+        """A script may run thousands of programs. The briefest make way."""
+        if len(self.stages) < _MOST_STAGES:
+            return True
+        lives = {k: s.last_seen_ns - s.start_ns for k, s in self.stages.items() if s.last_seen_ns < now_ns}
+        if lives:
+            del self.stages[min(lives, key=lives.__getitem__)]
+        return bool(lives)

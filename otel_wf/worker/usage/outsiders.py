@@ -1,0 +1,81 @@
+"""Finds a task's processes that are not below it: daemons, and containers that a Docker daemon runs."""
+
+import os
+import re
+import time
+from collections.abc import Collection
+from typing import Any
+
+from otel_wf.base.cpu_budget import CpuBudget
+from otel_wf.base.threads import no_fork
+from otel_wf.worker.usage import procfs
+
+
+class DaemonFinder:
+    """Knows a daemon by the TRACEPARENT it inherited, or by a stderr that is the worker's own log."""
+
+    def __init__(self, worker_log: str | None, span_ids: Collection[str], task_age_s: float) -> None:
+        self._span_ids = span_ids
+        self._worker_log = worker_log
+        self._since_s = time.clock_gettime(time.CLOCK_BOOTTIME) - task_age_s - 0.02
+        self._checked: set[str] = set()
+        self._budget = CpuBudget(share=0.0005, allowance_s=0.05)
+
+    def find(self, known: Collection[int]) -> list[int]:
+        if not self._budget.allows():
+            return []
+        with self._budget:
+            pids = {name for name in os.listdir("/proc") if name.isdigit()}
+            new, self._checked = pids - self._checked, pids
+            return [pid for pid in map(int, new) if pid not in known and self._is_ours(pid)]
+
+    def _is_ours(self, pid: int) -> bool:
+        try:
+            if os.stat(f"/proc/{pid}").st_uid != os.getuid():
+                return False
+            by_log = os.readlink(f"/proc/{pid}/fd/2") == self._worker_log
+        except OSError:
+            by_log = False
+        if not by_log:
+            found = re.search(rb"TRACEPARENT=00-\w+-(\w+)", procfs.read(f"/proc/{pid}/environ") or b"")
+            if found is None or found[1].decode() not in self._span_ids:
+                return False
+        process = procfs.read_process(pid)
+        return process is not None and process.started >= self._since_s
+
+
+class ContainerFinder:
+    """Asks the Docker daemon for the first process of a container that a task has started."""
+
+    def __init__(self) -> None:
+        self._api: Any = None
+        self._claimed: set[str] = set()
+        self._budget = CpuBudget(share=0.002, allowance_s=0.5)
+
+    def find(self, name: str | None, own_mounts: Collection[str]) -> int | None:
+        """``own_mounts`` are host paths that no other task's container has."""
+        if not (name or own_mounts) or not self._budget.allows():
+            return None
+        try:
+            with no_fork:
+                from docker import errors, from_env
+        except ImportError:
+            return None
+        try:
+            with self._budget:
+                self._api = self._api or from_env(timeout=2).api
+                return self._search(name, set(own_mounts))
+        except (errors.DockerException, OSError):
+            return None
+
+    def _search(self, name: str | None, own_mounts: set[str]) -> int | None:
+        for container in self._api.containers():
+            mounts = {mount.get("Source") for mount in container["Mounts"] or ()}
+            fits = f"/{name}" in container["Names"] if name else own_mounts <= mounts
+            if fits and container["Id"] not in self._claimed:
+                pid: int = self._api.inspect_container(container["Id"])["State"]["Pid"]
+                # The daemon may be on another machine, where the number means something else.
+                if container["Id"].encode() in (procfs.read(f"/proc/{pid}/mountinfo") or b""):
+                    self._claimed.add(container["Id"])
+                    return pid
+        return None

@@ -1,0 +1,74 @@
+"""Follows all of a task's processes, also those that leave its tree."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from otel_wf.worker.usage import system
+from otel_wf.worker.usage.process import Memory, Process
+from otel_wf.worker.usage.totals import Totals
+
+_VFORK_WINDOW_S = 0.05
+
+
+class ProcessTree:
+    def __init__(self, *, with_worker: bool) -> None:
+        self.processes: dict[int, Process] = {}
+        self._worker = os.getpid() if with_worker else None
+        self._adopted: set[int] = set()
+        self._outsiders: set[int] = set()  # Tops of trees that nobody in the task will wait for.
+        self._departed = Totals()
+
+    def adopt(self, pid: int) -> None:
+        self._adopted.add(pid)
+
+    def refresh(self, children: Iterable[int] = ()) -> None:
+        """Read parents before their children: one that is waited for meanwhile is missed, not doubled."""
+        before, self.processes = self.processes, {}
+        self._walk([*children, *([self._worker] if self._worker else [])], before)
+        outsiders = set()
+        adopted, self._adopted = self._adopted, set()
+        for pid in (*before, *adopted):
+            if pid in self.processes:
+                continue
+            process = system.read_process(pid, before.get(pid))
+            if process and (pid not in before or process.started == before[pid].started):
+                outsiders.add(pid)
+                self._walk([pid], before)
+            elif pid in self._outsiders:
+                self._departed = self._departed.plus(self._sum(self.below(pid, before), gone_only=True))
+        self._outsiders = outsiders - {child for p in self.processes.values() for child in p.children}
+
+    def below(self, top: int, processes: dict[int, Process] | None = None) -> list[Process]:
+        """A process and its descendants, itself first."""
+        processes = self.processes if processes is None else processes
+        found = [processes[top]] if top in processes else []
+        for process in found:
+            found += [processes[child] for child in process.children if child in processes]
+        return found
+
+    def unwaited_totals(self) -> Totals:
+        """What the worker's own counters do not include."""
+        return self._departed.plus(self._sum(p for p in self.processes.values() if p.pid != self._worker))
+
+    def _sum(self, processes: Iterable[Process], *, gone_only: bool = False) -> Totals:
+        totals = Totals()
+        for process in processes:
+            if not gone_only or system.read_process(process.pid) is None:
+                totals = totals.plus(process.totals)
+        return totals
+
+    def _walk(self, tops: list[int], before: dict[int, Process]) -> None:
+        queue: list[tuple[int, Process | None]] = [(pid, None) for pid in tops]
+        for pid, parent in queue:
+            if pid not in self.processes and (process := system.read_process(pid, before.get(pid))):
+                if parent and process.forked and _may_be_vfork(process, parent):
+                    process = process._replace(memory=Memory(), faults=-1, stat=b"")
+                self.processes[pid] = process
+                queue += [(child, process) for child in process.children]
+
+
+def _may_be_vfork(child: Process, parent: Process) -> bool:
+    """Between vfork and exec a child reports its parent's memory as its own, PSS included."""
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - child.started
+    return age_s < _VFORK_WINDOW_S or child.memory.file_bytes == parent.memory.file_bytes

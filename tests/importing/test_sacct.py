@@ -1,0 +1,77 @@
+import pytest
+
+from otel_wf.base.units import GIB, MIB
+from otel_wf.importing.sacct import FORMAT
+from tests.support.slurm import accounting
+from tests.support.workspace import wait_for
+
+PARSABLE = """\
+JobID|JobName|Partition|State|ExitCode|Start|Elapsed|AllocCPUS|ReqMem|MaxRSS|TotalCPU
+90_1|call|long|COMPLETED|0:0|2026-03-02T10:00:00|1-00:00:00|2|4000Mc||1-12:00:00
+90_1.batch|batch||COMPLETED|0:0|2026-03-02T10:00:00|1-00:00:00|2||10M|00:01.500
+90_1.extern|extern||COMPLETED|0:0|2026-03-02T10:00:00|1-00:00:00|2||9G|00:00:00
+90_1.0|gatk||COMPLETED|0:0|2026-03-02T10:00:00|1-00:00:00|2||3145728K|1-11:59:58
+90_2|call|long|FAILED|1:0|2026-03-02T10:00:00|00:30:00|2|8Gn||10:00.000
+90_2.batch|batch||OUT_OF_MEMORY|0:125|2026-03-02T10:00:00|00:30:00|2||oops|10:00.000
+90_[3-9]|call|long|PENDING|0:0|Unknown|00:00:00|2|8G||00:00:00
+91|nf-RNA_STAR_(s1)|long|CANCELLED by 1000|0:0|None|00:00:00|0|0?||00:00:00
+"""
+
+
+def test_steps_fold_into_jobs_and_an_array_is_one_step(workspace):
+    notes = workspace.cli("import", "-", input=PARSABLE).stderr
+    assert "1 job that had not ended" in notes and "line 7, column maxrss" in notes
+    rows = {row["batch_id"]: row for row in workspace.json("tasks")}
+    assert [(row["step"], row["label"], row["cause"]) for _, row in sorted(rows.items())] == [
+        ("call", "1", None),
+        ("call", "2", "out_of_memory"),
+        ("RNA_STAR", None, "cancelled"),
+    ]
+    first = rows["90_1"]
+    assert (first["peak_memory_bytes"], first["cpu_s"], first["requested_memory_bytes"]) == (
+        3 * GIB,
+        129600,
+        8000 * MIB,
+    )
+    assert workspace.json("cost")[0]["allocated_core_hours"] == 49
+    assert workspace.json("advise", "--step", "call")[0]["memory_bytes"] == 16 * GIB
+
+
+def test_real_sacct_in_every_layout(slurm):
+    workspace = slurm.workspace()
+    hold = "python3 -c \"import time; x = b'x' * 2**27; time.sleep(3)\""
+    workspace.run("sbatch", "--wait", "--array=1-2", "-Jalign", "-c2", "--mem=300M", f"--wrap=srun {hold}")
+    workspace.run("sbatch", "--wait", "-Ja_very_long_job_name", "--wrap=exit 3", status=3)
+
+    def states():
+        return {row["State"] for row in accounting(workspace, "State").values()}
+
+    wait_for(lambda: states() == {"COMPLETED", "FAILED"}, "accounting")
+    jobs = accounting(workspace, "CPUTimeRAW")
+    fixed = "--format=JobID,JobName,State,ExitCode,Elapsed,AllocCPUS,ReqMem,MaxRSS"
+    for options in (
+        ("-P", f"--format={FORMAT}"),
+        ("-p", "--long"),
+        (fixed,),
+        ("--long",),
+        (fixed, "--units=G"),
+    ):
+        workspace.cli("import", "-", input=workspace.run("sacct", "-j", ",".join(jobs), *options).stdout)
+        rows = workspace.json("tasks", "--sort", "-step")
+        assert [(row["step"][:5], row["exit_code"]) for row in rows] == [
+            ("align", 0),
+            ("align", 0),
+            ("a_ver", 3),
+        ], options
+        assert 125 * MIB < rows[0]["peak_memory_bytes"] < 200 * MIB
+        allocated_s = 3600 * sum(row["allocated_core_hours"] for row in workspace.json("cost"))
+        assert allocated_s == pytest.approx(sum(int(job["CPUTimeRAW"]) for job in jobs.values()))
+    assert "sacct -P --format=" in workspace.cli("import", "-", input=workspace.run("sacct").stdout).stderr
+
+
+@pytest.mark.parametrize("text", ['{\n "workflowName": "w", "calls": {}}', "chrom\tpos\nchr1\t5\n", "[{}]"])
+def test_a_file_of_another_kind_is_told_what_import_reads(workspace, text):
+    assert (
+        "reads a Nextflow trace, sacct's output, Snakemake's"
+        in workspace.cli("import", "-", input=text, status=1).stderr
+    )
