@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -141,9 +140,8 @@ def _again(span: Span, turn: int) -> Span:
     }
     changed.update({k: f"{own[k]}{turn}" for k in ("wf.task.name", "wf.batch.job.id") if k in own})
     links, later_ns = tuple(link._replace(span_id=new(link.span_id)) for link in span.links), turn * 10**12
-    moved = replace(span, start_ns=span.start_ns + later_ns, end_ns=span.end_ns + later_ns, links=links)
-    return replace(
-        moved,
+    moved = span._replace(start_ns=span.start_ns + later_ns, end_ns=span.end_ns + later_ns, links=links)
+    return moved._replace(
         span_id=new(span.span_id),
         parent_id=span.parent_id and new(span.parent_id),
         attributes={**own, **changed},

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -107,10 +107,10 @@ def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGrou
     example = alike.example
     failure, facts = Failure.of(example.attributes), Facts.of(example.attributes)
     if failure.cause == causes.CANCELLED and alike.recovered == alike.count:
-        failure = replace(failure, advice="")  # It was to run it again, and that has been done.
+        failure = failure._replace(advice="")  # It was to run it again, and that has been done.
     return FailureGroup(
         step=example.text(attr.STEP) or example.name,
-        failure=replace(failure, evidence=(*failure.evidence, *origins.evidence(example))),
+        failure=failure._replace(evidence=(*failure.evidence, *origins.evidence(example))),
         count=alike.count,
         recovered=alike.recovered,
         latest_ns=None if example.flag(attr.UNTIMED) else alike.latest_ns or None,

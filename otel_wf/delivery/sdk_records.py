@@ -1,7 +1,6 @@
 """Recorded spans as the SDK's spans and log records, cut to what back ends accept."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
@@ -116,7 +115,7 @@ def _without_label(span: Span) -> Span:
     if name is None or attr.LABEL not in span.attributes or title_of(span) != name:
         return span
     plain = span.with_attributes({attr.TASK_NAME: step}).without(attr.JOB_ID)
-    return replace(plain, name=span.name.replace(name, step))
+    return plain._replace(name=span.name.replace(name, step))
 
 
 @lru_cache(maxsize=1024)  # The jobs of a scatter wait for the same ones.

@@ -3,7 +3,6 @@
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import replace
 
 from otel_wf.base.text import signal_name
 from otel_wf.base.units import parse_duration
@@ -31,15 +30,14 @@ _NOT_FOUND = r"(?m)^.*?([^\s:'‘]+)['’]?: (?:command not found|not found|No s
 def with_culprit(facts: Facts) -> Facts:
     """A command's facts with the program that failed, its signal and the limit that it met."""
     if facts.kind != kinds.SUBPROCESS:
-        return replace(facts, said=_raised(facts))
+        return facts._replace(said=_raised(facts))
     words, name = culprit_of(facts)
     programs = tuple(dict.fromkeys(map(command_line.program_name, words)))
     timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
     timed_out = timeout is not None and facts.exit_code == _TIMED_OUT
     program = programs[0] if len(programs) == 1 else None
     said, last_line = quoted_lines(facts, program)
-    return replace(
-        facts,
+    return facts._replace(
         program=program,
         said=said or _raised(facts),
         last_line=last_line,

@@ -1,89 +1,92 @@
 """All that the rules may know of one failed span. ``None`` means not known."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.conventions.fields import FromAttributes, attribute
+from otel_wf.conventions.attribute_fields import from_attributes
 
 
-class Facts(FromAttributes):
-    kind: str | None = attribute(attr.SPAN_TYPE)
-    closed_by: str | None = attribute(attr.CLOSED_BY)
-    host: str | None = attribute(attr.HOST)
-    cpu_model: str | None = attribute(attr.HOST_CPU)
-    exit_code: int | None = attribute(attr.EXIT_CODE)
-    signal: str | None = attribute(attr.SIGNAL)
-    program: str | None = attribute(attr.FAILED_PROGRAM)
-    candidates: Sequence[str] = attribute(attr.CANDIDATES, ())
-    arguments: Sequence[str] = attribute(attr.COMMAND_ARGS, ())
-    stderr: str | None = attribute(attr.STDERR_TAIL)
-    exception_type: str | None = attribute(attr.EXCEPTION_TYPE)
-    exception_message: str | None = attribute(attr.EXCEPTION_MESSAGE)
-    stack_trace: str | None = attribute(attr.EXCEPTION_STACKTRACE)
-    tool_time_limit_s: float | None = attribute(attr.TOOL_TIME_LIMIT)
-    missing_output: str | None = attribute(attr.MISSING_OUTPUT)
-    outputs_made: Sequence[str] = attribute(attr.OUTPUTS_MADE, ())
-    fullest_file_system: str | None = attribute(attr.FILE_SYSTEM)
-    search_path: str | None = attribute(attr.SEARCH_PATH)
-    image: str | None = attribute(attr.CONTAINER_IMAGE)
-    runtime: str | None = attribute(attr.CONTAINER_RUNTIME)
-    peak_rss_bytes: int | None = attribute(attr.RSS_PEAK)
-    oom_kills: int | None = attribute(attr.OOM_KILLS)
-    requested_memory_bytes: int | None = attribute(attr.REQUEST_MEMORY)
-    reserved_memory_bytes: int | None = attribute(attr.RESERVED_MEMORY)
-    outgrown: bool | None = attribute(attr.OUTGROWN)
-    requested_cores: float | None = attribute(attr.REQUEST_CORES)
-    requested_walltime_s: float | None = attribute(attr.REQUEST_WALLTIME)
-    requested_accelerators: str | None = attribute(attr.REQUEST_ACCELERATORS)
-    is_service: bool | None = attribute(attr.IS_SERVICE)
-    service_was_ready: bool | None = attribute(attr.SERVICE_READY)
-    job_store: str | None = attribute(attr.JOB_STORE)
-    job_exit_code: int | None = attribute(attr.JOB_EXIT_CODE)
-    job_exit_reason: str | None = attribute(attr.JOB_EXIT_REASON)
-    batch_system: str | None = attribute(attr.BATCH_SYSTEM)
-    batch_id: str | None = attribute(attr.BATCH_JOB_ID)
-    batch_node: str | None = attribute(attr.BATCH_NODE)
-    batch_state: str | None = attribute(attr.BATCH_STATE)
-    batch_exit: str | None = attribute(attr.BATCH_EXIT)
-    batch_reason: str | None = attribute(attr.BATCH_REASON)
-    batch_time_limit_s: float | None = attribute(attr.BATCH_TIME_LIMIT)
-    requested_partition: str | None = attribute(attr.BATCH_PARTITION_REQUESTED)
-    route: str | None = attribute(attr.BATCH_ROUTE)
-    rejection: str | None = attribute(attr.BATCH_REJECTION)
-    batch_stdout_path: str | None = attribute(attr.BATCH_STDOUT_PATH)
-    batch_stderr_path: str | None = attribute(attr.BATCH_STDERR_PATH)
-    batch_log: str | None = attribute(attr.BATCH_STDERR_TAIL)
-    batch_log_found: bool | None = attribute(attr.BATCH_LOG_FOUND)
-    batch_elapsed_s: float | None = attribute(attr.BATCH_ELAPSED)
-    batch_peak_bytes: int | None = attribute(attr.BATCH_MEMORY_PEAK)
-    cancelled_by: str | None = attribute(attr.BATCH_CANCELLED_BY)
-    requeue_history: str | None = attribute(attr.REQUEUE_HISTORY)
-    launcher: str | None = attribute(journal_only.LAUNCHER)
-    relays_signals: bool | None = attribute(journal_only.RELAYS_SIGNALS)
-    programs_seen: Sequence[str] = attribute(journal_only.PROGRAMS_SEEN, ())
-    worker_rss_bytes: int | None = attribute(journal_only.WORKER_RSS)
-    stderr_seen: bool | None = attribute(journal_only.STDERR_SEEN)
-    stderr_shared: bool | None = attribute(journal_only.STDERR_SHARED)
-    stage_logs: Sequence[str] = attribute(journal_only.STAGE_LOGS, ())
-    stage_ends: Sequence[str] = attribute(journal_only.STAGE_ENDS, ())
-    lost_stages: Sequence[str] = attribute(journal_only.LOST_STAGES, ())
-    faulty_program: str | None = attribute(journal_only.FAULTY_PROGRAM)
-    program_fault: str | None = attribute(journal_only.PROGRAM_FAULT)
-    heap_options: str | None = attribute(journal_only.HEAP_OPTIONS)
-    interrupted: bool | None = attribute(journal_only.INTERRUPTED)
-    let_pass: str | None = attribute(journal_only.LET_PASS)
-    place: str | None = attribute(journal_only.PLACE)
-    expression: str | None = attribute(journal_only.EXPRESSION)
-    expression_inputs: str | None = attribute(journal_only.EXPRESSION_INPUTS)
-    hidden: bool | None = attribute(attr.HIDDEN)
-    peak_disk_bytes: int | None = attribute(attr.DISK_PEAK)
-    requested_disk_bytes: int | None = attribute(attr.REQUEST_DISK)
-    quiet_s: float | None = attribute(attr.QUIET)
-    busy_for_s: float | None = attribute(attr.BUSY_FOR)
-    stall_after_s: float | None = attribute(attr.STALL_AFTER)
-    waits_on: str | None = attribute(attr.WAITS_ON)
+class Facts(NamedTuple):
+    kind: Annotated[str | None, attr.SPAN_TYPE] = None
+    closed_by: Annotated[str | None, attr.CLOSED_BY] = None
+    host: Annotated[str | None, attr.HOST] = None
+    cpu_model: Annotated[str | None, attr.HOST_CPU] = None
+    exit_code: Annotated[int | None, attr.EXIT_CODE] = None
+    signal: Annotated[str | None, attr.SIGNAL] = None
+    program: Annotated[str | None, attr.FAILED_PROGRAM] = None
+    candidates: Annotated[Sequence[str], attr.CANDIDATES] = ()
+    arguments: Annotated[Sequence[str], attr.COMMAND_ARGS] = ()
+    stderr: Annotated[str | None, attr.STDERR_TAIL] = None
+    exception_type: Annotated[str | None, attr.EXCEPTION_TYPE] = None
+    exception_message: Annotated[str | None, attr.EXCEPTION_MESSAGE] = None
+    stack_trace: Annotated[str | None, attr.EXCEPTION_STACKTRACE] = None
+    tool_time_limit_s: Annotated[float | None, attr.TOOL_TIME_LIMIT] = None
+    missing_output: Annotated[str | None, attr.MISSING_OUTPUT] = None
+    outputs_made: Annotated[Sequence[str], attr.OUTPUTS_MADE] = ()
+    fullest_file_system: Annotated[str | None, attr.FILE_SYSTEM] = None
+    search_path: Annotated[str | None, attr.SEARCH_PATH] = None
+    image: Annotated[str | None, attr.CONTAINER_IMAGE] = None
+    runtime: Annotated[str | None, attr.CONTAINER_RUNTIME] = None
+    peak_rss_bytes: Annotated[int | None, attr.RSS_PEAK] = None
+    oom_kills: Annotated[int | None, attr.OOM_KILLS] = None
+    requested_memory_bytes: Annotated[int | None, attr.REQUEST_MEMORY] = None
+    reserved_memory_bytes: Annotated[int | None, attr.RESERVED_MEMORY] = None
+    outgrown: Annotated[bool | None, attr.OUTGROWN] = None
+    requested_cores: Annotated[float | None, attr.REQUEST_CORES] = None
+    requested_walltime_s: Annotated[float | None, attr.REQUEST_WALLTIME] = None
+    requested_accelerators: Annotated[str | None, attr.REQUEST_ACCELERATORS] = None
+    is_service: Annotated[bool | None, attr.IS_SERVICE] = None
+    service_was_ready: Annotated[bool | None, attr.SERVICE_READY] = None
+    job_store: Annotated[str | None, attr.JOB_STORE] = None
+    job_exit_code: Annotated[int | None, attr.JOB_EXIT_CODE] = None
+    job_exit_reason: Annotated[str | None, attr.JOB_EXIT_REASON] = None
+    batch_system: Annotated[str | None, attr.BATCH_SYSTEM] = None
+    batch_id: Annotated[str | None, attr.BATCH_JOB_ID] = None
+    batch_node: Annotated[str | None, attr.BATCH_NODE] = None
+    batch_state: Annotated[str | None, attr.BATCH_STATE] = None
+    batch_exit: Annotated[str | None, attr.BATCH_EXIT] = None
+    batch_reason: Annotated[str | None, attr.BATCH_REASON] = None
+    batch_time_limit_s: Annotated[float | None, attr.BATCH_TIME_LIMIT] = None
+    requested_partition: Annotated[str | None, attr.BATCH_PARTITION_REQUESTED] = None
+    route: Annotated[str | None, attr.BATCH_ROUTE] = None
+    rejection: Annotated[str | None, attr.BATCH_REJECTION] = None
+    batch_stdout_path: Annotated[str | None, attr.BATCH_STDOUT_PATH] = None
+    batch_stderr_path: Annotated[str | None, attr.BATCH_STDERR_PATH] = None
+    batch_log: Annotated[str | None, attr.BATCH_STDERR_TAIL] = None
+    batch_log_found: Annotated[bool | None, attr.BATCH_LOG_FOUND] = None
+    batch_elapsed_s: Annotated[float | None, attr.BATCH_ELAPSED] = None
+    batch_peak_bytes: Annotated[int | None, attr.BATCH_MEMORY_PEAK] = None
+    cancelled_by: Annotated[str | None, attr.BATCH_CANCELLED_BY] = None
+    requeue_history: Annotated[str | None, attr.REQUEUE_HISTORY] = None
+    launcher: Annotated[str | None, journal_only.LAUNCHER] = None
+    relays_signals: Annotated[bool | None, journal_only.RELAYS_SIGNALS] = None
+    programs_seen: Annotated[Sequence[str], journal_only.PROGRAMS_SEEN] = ()
+    worker_rss_bytes: Annotated[int | None, journal_only.WORKER_RSS] = None
+    stderr_seen: Annotated[bool | None, journal_only.STDERR_SEEN] = None
+    stderr_shared: Annotated[bool | None, journal_only.STDERR_SHARED] = None
+    stage_logs: Annotated[Sequence[str], journal_only.STAGE_LOGS] = ()
+    stage_ends: Annotated[Sequence[str], journal_only.STAGE_ENDS] = ()
+    lost_stages: Annotated[Sequence[str], journal_only.LOST_STAGES] = ()
+    faulty_program: Annotated[str | None, journal_only.FAULTY_PROGRAM] = None
+    program_fault: Annotated[str | None, journal_only.PROGRAM_FAULT] = None
+    heap_options: Annotated[str | None, journal_only.HEAP_OPTIONS] = None
+    interrupted: Annotated[bool | None, journal_only.INTERRUPTED] = None
+    let_pass: Annotated[str | None, journal_only.LET_PASS] = None
+    place: Annotated[str | None, journal_only.PLACE] = None
+    expression: Annotated[str | None, journal_only.EXPRESSION] = None
+    expression_inputs: Annotated[str | None, journal_only.EXPRESSION_INPUTS] = None
+    hidden: Annotated[bool | None, attr.HIDDEN] = None
+    peak_disk_bytes: Annotated[int | None, attr.DISK_PEAK] = None
+    requested_disk_bytes: Annotated[int | None, attr.REQUEST_DISK] = None
+    quiet_s: Annotated[float | None, attr.QUIET] = None
+    busy_for_s: Annotated[float | None, attr.BUSY_FOR] = None
+    stall_after_s: Annotated[float | None, attr.STALL_AFTER] = None
+    waits_on: Annotated[str | None, attr.WAITS_ON] = None
     said: Sequence[str] = ()  # The lines of the culprit's stderr, or of the exception, that state the fault.
     last_line: str | None = None  # Of its stderr, if that is none of them.
     own_cause: str | None = None  # What the worker's facts alone show, if it lived to see the failure.
+
+    @staticmethod
+    def of(attributes: Mapping[str, Any]) -> "Facts":
+        return from_attributes(Facts, attributes)

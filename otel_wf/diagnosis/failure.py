@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes
 
@@ -14,8 +13,7 @@ SAID = "It said: "
 _TELLING_WORDS = 3
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     cause: str
     evidence: tuple[str, ...] = ()
     advice: str = ""

@@ -1,7 +1,6 @@
 """From a failed span's facts to its cause. A cause is one rule; the first that fits wins."""
 
 import re
-from dataclasses import replace
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
@@ -53,23 +52,23 @@ def diagnose(facts: Facts) -> Failure:
         advice = failure.advice
         meaning = ["That is how grep says that no line matched."] if found[0] == NO_MATCH else []
         evidence = (*failure.evidence[:1], *meaning, *failure.evidence[1:])
-        failure = replace(failure, reason=found[0], advice=found[1], evidence=evidence)
+        failure = failure._replace(reason=found[0], advice=found[1], evidence=evidence)
         if not found[1].startswith(advice):
-            failure = replace(failure, next_memory_bytes=None)
+            failure = failure._replace(next_memory_bytes=None)
     if facts.hidden:
-        return replace(failure, hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
+        return failure._replace(hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
     return failure
 
 
 def reconsidered(failure: Failure, facts: Facts) -> Failure:
     """A failure that a worker saw, in the light of how its job ended. Nothing later changes a crash."""
-    facts = _with_limit(replace(facts, own_cause=failure.cause))
+    facts = _with_limit(facts._replace(own_cause=failure.cause))
     found = None if failure.is_crash else next(filter(None, (rule(facts) for rule in _LEADER_RULES)), None)
     return failure if found is None else _failure(facts, found)
 
 
 def _with_limit(facts: Facts) -> Facts:
-    return replace(facts, requested_memory_bytes=facts.reserved_memory_bytes or facts.requested_memory_bytes)
+    return facts._replace(requested_memory_bytes=facts.reserved_memory_bytes or facts.requested_memory_bytes)
 
 
 def _failure(facts: Facts, found: Diagnosis) -> Failure:
@@ -276,7 +275,7 @@ def raised_in(facts: Facts) -> str | None:
 
 def _raised(facts: Facts) -> list[str | None]:
     message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # CWL's, on each line.
-    raised = raised_in(replace(facts, exception_message=message)) or ""
+    raised = raised_in(facts._replace(exception_message=message)) or ""
     frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
     frames = [frame for frame in frames if "/otel_wf/" not in frame[0]]
     if facts.kind == kinds.RUN:  # Where an engine raises it is of no use to its user.

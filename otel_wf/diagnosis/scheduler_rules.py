@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_size
@@ -113,7 +112,7 @@ def _out_of_memory(facts: Facts) -> Diagnosis | None:
     is_denied = facts.oom_kills == 0
     if not is_named and not (polled and peak and request and peak > request and not is_denied):
         return None
-    highest = replace(facts, peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
+    highest = facts._replace(peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
     evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]
     doubles = facts.job_exit_reason == "MEMLIMIT"  # Toil does so only for this reason.
     more = " With --doubleMem, Toil doubles the request on a retry." if doubles else ""

@@ -3,7 +3,6 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import fields
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,8 +21,8 @@ from otel_wf.importing.table import Table
 from otel_wf.recording.usage import Request, Usage
 
 ENGINE = "table"
-_USAGE = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
-_REQUEST = {f"requested_{field.name}": field.name for field in fields(Request)}
+_USAGE = tuple(name for name in Usage._fields if name not in ("partial", "note"))
+_REQUEST = {f"requested_{name}": name for name in Request._fields}
 _TEXTS = {
     "host": attr.HOST,
     "batch_system": attr.BATCH_SYSTEM,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -50,12 +50,12 @@ class Jobs:
     ) -> Span:
         """With ``ends_itself``, the engine may never say that it has finished, but its journal will."""
         job = self._run.child(kinds.JOB, name, time.time_ns(), facts)
-        job = replace(
-            job, links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
+        job = job._replace(
+            links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
         )
         self._budget_spent += max(_LEAST_SPANS_A_JOB, self._spans_recorded / (self._jobs_recorded or 1))
         if max(self._budget_spent, self._spans_recorded) > SPAN_BUDGET:
-            job = replace(job, trace_id=new_trace_id(), parent_id=None).with_link(
+            job = job._replace(trace_id=new_trace_id(), parent_id=None).with_link(
                 self._run.ref, kinds.PART_OF
             )
         if on_other_host:

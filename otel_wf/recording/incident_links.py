@@ -1,7 +1,5 @@
 """How a failed span leads to its incident."""
 
-from dataclasses import replace
-
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.recording.folder import RunFolder
@@ -18,5 +16,5 @@ def with_incident(failed: Span, task: Span, run: RunFolder, start_ns: int) -> tu
     folder = run.incidents / span_id[:8]
     rerun = rerun_command(str(folder), task.text(attr.JOB_STORE), replays=failed.type == kinds.SUBPROCESS)
     facts = {attr.INCIDENT_ID: folder.name, attr.INCIDENT_URI: folder.as_uri(), attr.INCIDENT_REPLAY: rerun}
-    export = replace(task.child(kinds.EXPORT, "export inputs", start_ns, facts), span_id=span_id)
+    export = task.child(kinds.EXPORT, "export inputs", start_ns, facts)._replace(span_id=span_id)
     return failed.with_attributes(facts).with_link(export.ref, kinds.EXPORTED_BY), export

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -12,12 +11,13 @@ import msgspec
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions.attribute_fields import attribute_names
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 
 _request = lru_cache(maxsize=1024)(Request)  # A step's tasks mostly ask for the same.
-_REQUESTED = [field.metadata["name"] for field in fields(Request)]
+_REQUESTED = attribute_names(Request)
 Cell = str | int | float | bool | None
 
 
@@ -160,8 +160,8 @@ _FIRST_COLUMNS = (
     "name", "step", "attempt", "status", "host", "batch_id", "partition", "duration_s", "queue_s",
     "cores_used",
 )  # fmt: skip
-_USAGE_COLUMNS = tuple(field.name for field in fields(Usage) if field.name not in ("partial", "note"))
-_REQUEST_COLUMNS = tuple(field.name for field in fields(Request))
+_USAGE_COLUMNS = tuple(name for name in Usage._fields if name not in ("partial", "note"))
+_REQUEST_COLUMNS = Request._fields
 _LAST_COLUMNS = (
     "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
     "id", "label", "reason", "worker",

@@ -3,12 +3,10 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
 from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions.fields import Record
 
 Scalar = str | bool | int | float
 Value = Scalar | Sequence[Scalar]
@@ -72,8 +70,8 @@ class Event(NamedTuple):
     attributes: Attributes
 
 
-class Span(Record):
-    """Never changed: each method gives a new one."""
+class Span(NamedTuple):
+    """A span is never changed: each method returns a new one."""
 
     trace_id: str
     span_id: str
@@ -81,7 +79,7 @@ class Span(Record):
     name: str
     start_ns: int
     end_ns: int | None = None  # None while it is open.
-    attributes: Attributes = field(default_factory=dict)
+    attributes: Attributes = {}  # noqa: RUF012
     links: tuple[Link, ...] = ()
     events: tuple[Event, ...] = ()
     error: str | None = None  # The status message of a failed span.
@@ -123,26 +121,23 @@ class Span(Record):
         return self.attributes.get(name) is True
 
     def with_attributes(self, attributes: Mapping[str, Value | None]) -> "Span":
-        # Spelled out, since this runs several times for each command and replace() is slow.
-        merged = {**self.attributes, **known(attributes)}
-        ids = self.trace_id, self.span_id, self.parent_id
-        return Span(*ids, self.name, self.start_ns, self.end_ns, merged, self.links, self.events, self.error)
+        return self._replace(attributes={**self.attributes, **known(attributes)})
 
     def without(self, *names: str) -> "Span":
         if self.attributes.keys().isdisjoint(names):
             return self
-        return replace(
-            self, attributes={key: value for key, value in self.attributes.items() if key not in names}
+        return self._replace(
+            attributes={key: value for key, value in self.attributes.items() if key not in names}
         )
 
     def with_link(self, target: SpanRef, link_type: str) -> "Span":
-        return replace(self, links=(*self.links, Link(*target, link_type)))
+        return self._replace(links=(*self.links, Link(*target, link_type)))
 
     def with_event(self, name: str, time_ns: int, attributes: Attributes | None = None) -> "Span":
-        return replace(self, events=(*self.events, Event(name, time_ns, attributes or {})))
+        return self._replace(events=(*self.events, Event(name, time_ns, attributes or {})))
 
     def ended(self, end_ns: int, error: str | None = None) -> "Span":
-        return replace(self, end_ns=max(end_ns, self.start_ns), error=error)
+        return self._replace(end_ns=max(end_ns, self.start_ns), error=error)
 
     def child(
         self, span_type: str, name: str, start_ns: int, attributes: Mapping[str, Value | None] | None = None

@@ -1,44 +1,59 @@
 """What a task or command asked for and used. ``None`` means not measured, and is never shown as 0."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr
-from otel_wf.conventions.fields import FromAttributes, attribute
+from otel_wf.conventions.attribute_fields import as_attributes, from_attributes
 
 
-class Usage(FromAttributes):
-    """What was used. docs/resources.md defines each figure."""
+class Usage(NamedTuple):
+    """What a task or a command used. docs/resources.md defines each figure."""
 
-    cpu_s: float | None = attribute(attr.CPU_TIME)
-    cpu_user_s: float | None = attribute(attr.CPU_USER)
-    cpu_system_s: float | None = attribute(attr.CPU_SYSTEM)
-    peak_memory_bytes: int | None = attribute(attr.MEMORY_PEAK)  # The whole tree, shared pages once.
-    mean_memory_bytes: int | None = attribute(attr.MEMORY_MEAN)
-    last_memory_bytes: int | None = attribute(attr.MEMORY_LAST)  # While it runs, or if it was killed.
-    peak_rss_bytes: int | None = attribute(attr.RSS_PEAK)  # Summed, as a polling scheduler kills on.
-    cgroup_peak_bytes: int | None = attribute(attr.CGROUP_PEAK)
-    oom_kills: int | None = attribute(attr.OOM_KILLS)
-    peak_disk_bytes: int | None = attribute(attr.DISK_PEAK)
-    read_bytes: int | None = attribute(attr.IO_READ)
-    written_bytes: int | None = attribute(attr.IO_WRITTEN)
-    storage_read_bytes: int | None = attribute(attr.STORAGE_READ)
-    storage_written_bytes: int | None = attribute(attr.STORAGE_WRITTEN)
-    gpu_peak_memory_bytes: int | None = attribute(attr.GPU_MEMORY_PEAK)
-    gpu_percent: float | None = attribute(attr.GPU_UTILIZATION)  # The mean, where 100 is one whole GPU.
-    input_bytes: int | None = attribute(attr.INPUT_SIZE)
-    staging_s: float | None = attribute(attr.STAGING_TIME)
-    partial: bool | None = attribute(attr.USAGE_PARTIAL)  # The last reading, so lower bounds.
-    note: str | None = attribute(attr.USAGE_NOTE)  # Why something is missing or partial.
+    cpu_s: Annotated[float | None, attr.CPU_TIME] = None
+    cpu_user_s: Annotated[float | None, attr.CPU_USER] = None
+    cpu_system_s: Annotated[float | None, attr.CPU_SYSTEM] = None
+    peak_memory_bytes: Annotated[int | None, attr.MEMORY_PEAK] = None  # Shared pages count once.
+    mean_memory_bytes: Annotated[int | None, attr.MEMORY_MEAN] = None
+    last_memory_bytes: Annotated[int | None, attr.MEMORY_LAST] = None  # If running or killed.
+    peak_rss_bytes: Annotated[int | None, attr.RSS_PEAK] = None  # Summed, as schedulers do.
+    cgroup_peak_bytes: Annotated[int | None, attr.CGROUP_PEAK] = None
+    oom_kills: Annotated[int | None, attr.OOM_KILLS] = None
+    peak_disk_bytes: Annotated[int | None, attr.DISK_PEAK] = None
+    read_bytes: Annotated[int | None, attr.IO_READ] = None
+    written_bytes: Annotated[int | None, attr.IO_WRITTEN] = None
+    storage_read_bytes: Annotated[int | None, attr.STORAGE_READ] = None
+    storage_written_bytes: Annotated[int | None, attr.STORAGE_WRITTEN] = None
+    gpu_peak_memory_bytes: Annotated[int | None, attr.GPU_MEMORY_PEAK] = None
+    gpu_percent: Annotated[float | None, attr.GPU_UTILIZATION] = None  # 100 is one whole GPU.
+    input_bytes: Annotated[int | None, attr.INPUT_SIZE] = None
+    staging_s: Annotated[float | None, attr.STAGING_TIME] = None
+    partial: Annotated[bool | None, attr.USAGE_PARTIAL] = None  # The last reading, so lower bounds.
+    note: Annotated[str | None, attr.USAGE_NOTE] = None  # Why something is missing or partial.
+
+    @staticmethod
+    def of(attributes: Mapping[str, Any]) -> "Usage":
+        return from_attributes(Usage, attributes)
+
+    def attributes(self) -> dict[str, Any]:
+        return as_attributes(self)
 
 
-class Request(FromAttributes):
-    """What was asked for."""
+class Request(NamedTuple):
+    """What a task asked its engine or scheduler for."""
 
-    cores: float | None = attribute(attr.REQUEST_CORES)
-    memory_bytes: int | None = attribute(attr.REQUEST_MEMORY)
-    disk_bytes: int | None = attribute(attr.REQUEST_DISK)
-    walltime_s: float | None = attribute(attr.REQUEST_WALLTIME)
-    accelerators: str | None = attribute(attr.REQUEST_ACCELERATORS)  # Such as "gpu:a100:1,fpga:1".
+    cores: Annotated[float | None, attr.REQUEST_CORES] = None
+    memory_bytes: Annotated[int | None, attr.REQUEST_MEMORY] = None
+    disk_bytes: Annotated[int | None, attr.REQUEST_DISK] = None
+    walltime_s: Annotated[float | None, attr.REQUEST_WALLTIME] = None
+    accelerators: Annotated[str | None, attr.REQUEST_ACCELERATORS] = None  # Such as "gpu:a100:1".
+
+    @staticmethod
+    def of(attributes: Mapping[str, Any]) -> "Request":
+        return from_attributes(Request, attributes)
+
+    def attributes(self) -> dict[str, Any]:
+        return as_attributes(self)
 
 
 class CurvePoint(NamedTuple):

@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import asdict
 
 from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps
@@ -20,7 +19,7 @@ def pass_task_on(call: Call) -> Steps:
     task = current_task()
     if task is None or task.worker.channel.name != "folder":
         return
-    span = asdict(task.span) | {"links": (), "events": ()}
+    span = task.span._asdict() | {"links": (), "events": ()}
     given = json.dumps([task.worker.assignment, task.worker.journal_name, span, task.scratch, task.propagate])
 
     class Joining:

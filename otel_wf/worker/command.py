@@ -132,7 +132,7 @@ class Command:
         """Ends its span. Returns whether it succeeded, or is not known to have failed."""
         usage, code = self.meter.usage(), self.returncode
         if self._note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
-            usage = replace(usage, partial=True)
+            usage = usage._replace(partial=True)
         ending = {
             attr.EXIT_CODE: code if code is not None and code >= 0 else None,
             attr.SIGNAL: signal_name(-code) if code is not None and code < 0 else None,
@@ -224,7 +224,7 @@ class Command:
         span = task.span.child(kinds.SUBPROCESS, name, time.time_ns(), details)
         task.commands_begun += 1
         if task.commands_begun > MOST_IN_TASKS_TRACE:
-            span = replace(span, trace_id=new_trace_id(), parent_id=None).with_link(
+            span = span._replace(trace_id=new_trace_id(), parent_id=None).with_link(
                 task.span.ref, kinds.PART_OF
             )
         return span

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from otel_wf.base.guard import guard
 from otel_wf.base.units import MIB, NS_PER_S
@@ -74,7 +73,7 @@ class Failures:
         """In a command that has passed. Its task goes on as the engine sees it."""
         span = symptoms.of_command(command, {}, beside)
         if (facts := Facts.of(span.attributes)).lost_stages or signal_reported_by_sh(facts):
-            command.span = replace(span.with_attributes({attr.HIDDEN: True}), error="failed")
+            command.span = span.with_attributes({attr.HIDDEN: True})._replace(error="failed")
             self._save(command)
             self._task.worker.channel.hurry()
 

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from otel_wf.base import address_space
@@ -170,7 +169,7 @@ class Task(TaskScope):
 
     def usage(self, *, running: bool = False) -> Usage:
         usage = self.meter.usage(running=running)
-        return replace(usage, input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
+        return usage._replace(input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
 
     def continue_in_fork(self) -> None:
         """A fork records the commands that it starts. The parent measures, and ends the task."""
@@ -223,7 +222,7 @@ class Task(TaskScope):
         self.worker.channel.hurry()
 
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
-        command.span = replace(command.span.with_attributes({**facts, **self.progress.facts}), error="failed")
+        command.span = command.span.with_attributes({**facts, **self.progress.facts})._replace(error="failed")
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())

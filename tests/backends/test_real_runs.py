@@ -5,7 +5,6 @@ import os
 import signal
 import time
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -322,7 +321,7 @@ def test_a_failure_while_the_collector_was_down_alerts_when_it_is_sent_however_l
     for path in workspace.recording().folder.records("spans"):  # As if it had been two days ago.
         ago_ns, spans = 2 * 86400 * 10**9, spans_in(path, Selection())
         path.write_bytes(
-            spans_frame([replace(s, start_ns=s.start_ns - ago_ns, end_ns=s.end_ns - ago_ns) for s in spans])
+            spans_frame([s._replace(start_ns=s.start_ns - ago_ns, end_ns=s.end_ns - ago_ns) for s in spans])
         )
     workspace.cli("send", "--endpoint", stack.url("http"))
     assert sorted(alerts_of(stack, workspace.recording().info.id)) == [

@@ -1,7 +1,6 @@
 """Stragglers, limits and the time left, on figures whose answer is known."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
@@ -79,10 +78,10 @@ def test_the_time_left_has_an_end_only_where_the_total_is_known():
     assert alone.high_s is None and 400 < alone.low_s <= 750 and str(alone).startswith("at least")
     assert time_left({}, {"align": OpenStep([50], 3)}, 50).low_s is None
     waves = [
-        replace(task(100), start_ns=n // 10 * 100 * NS_PER_S, end_ns=(n // 10 + 1) * 100 * NS_PER_S)
+        task(100)._replace(start_ns=n // 10 * 100 * NS_PER_S, end_ns=(n // 10 + 1) * 100 * NS_PER_S)
         for n in range(100)
     ]
-    merge = replace(task(500, step="merge"), start_ns=1000 * NS_PER_S, end_ns=1500 * NS_PER_S)
+    merge = task(500, step="merge")._replace(start_ns=1000 * NS_PER_S, end_ns=1500 * NS_PER_S)
     earlier = EarlierRun(steps(*waves, merge), 0, 1500 * NS_PER_S)
     left = time_left(done, now, 250, earlier)
     assert left.low_s <= 1250 <= left.high_s < 3000

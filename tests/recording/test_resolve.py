@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -109,7 +108,7 @@ def fold(folder):
 def answers(folder):
     """All but what only saving an incident can tell."""
     recording = Recording(folder)
-    spans = {span.span_id: replace(span, attributes={}) for span in recording.spans()}
+    spans = {span.span_id: span._replace(attributes={}) for span in recording.spans()}
     facts = {
         (span.span_id, name): tuple(value) if isinstance(value, list) else value
         for span in recording.spans()

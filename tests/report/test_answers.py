@@ -1,7 +1,6 @@
 """The right task behind every click, and the answers that people come to the page for."""
 
 import math
-from dataclasses import replace
 
 import pytest
 
@@ -45,13 +44,13 @@ def timeline(page):
 def crowded(page_of, tmp_path):
     """2,000 bars in one lane, of which the critical one lies among the rest."""
     spans = [task_span(f"align.{n}", n / 100, 60 + n / 100) for n in range(2000)]
-    spans[777] = last = replace(task_span("align.777", 7.77, 100), links=())
-    job = replace(
-        last, attributes={attr.SPAN_TYPE: "job"}, links=(Link(last.trace_id, "f" * 16, "depends_on"),)
+    spans[777] = last = task_span("align.777", 7.77, 100)._replace(links=())
+    job = last._replace(
+        attributes={attr.SPAN_TYPE: "job"}, links=(Link(last.trace_id, "f" * 16, "depends_on"),)
     )
     for n, span in enumerate(spans):
         spans[n] = span.with_attributes({attr.STEP: "align", attr.JOB_SPAN_ID: f"{n:016x}"})
-    return page_of(handmade_run(tmp_path, *spans, replace(job, span_id=f"{777:016x}")))
+    return page_of(handmade_run(tmp_path, *spans, job._replace(span_id=f"{777:016x}")))
 
 
 def test_a_click_on_the_critical_bar_opens_that_task(crowded):

@@ -1,7 +1,6 @@
 """The report, in Chromium and Firefox."""
 
 import statistics
-from dataclasses import replace
 
 import pytest
 
@@ -241,7 +240,7 @@ def test_an_empty_run_says_so(page_of, tmp_path):
 
 def test_a_thousand_steps_lose_no_task(page_of, tmp_path):
     spans = [task_span(f"step{n}", n, 2 * n, usage=Usage(peak_memory_bytes=GIB)) for n in range(1000)]
-    page = page_of(handmade_run(tmp_path, *(replace(span, error="x") for span in spans)))
+    page = page_of(handmade_run(tmp_path, *(span._replace(error="x") for span in spans)))
     rows = rows_of(page, "#step-table tbody")
     assert (len(rows), rows[-1][:3]) == (201, ["800 shorter steps", "800", "800"])
     assert text_of(page, "#timeline-range").startswith("1,000 tasks")

@@ -7,7 +7,7 @@ import heapq
 import random
 import socket
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_wf.base.units import GIB, MIB, NS_PER_S
@@ -236,8 +236,8 @@ def _spans(rng, root, attempt, batch_id):
     }
     link_type = kinds.RETRY_OF if attempt.number > 1 else kinds.DEPENDS_ON
     links = tuple(Link(root.trace_id, earlier.job_span_id, link_type) for earlier in attempt.waited_for)
-    job = replace(
-        root.child(kinds.JOB, step.name, issued_ns, facts), span_id=attempt.job_span_id, links=links
+    job = root.child(kinds.JOB, step.name, issued_ns, facts)._replace(
+        span_id=attempt.job_span_id, links=links
     )
     task_facts = {
         **facts,
@@ -252,7 +252,7 @@ def _spans(rng, root, attempt, batch_id):
         attr.QUEUE_DURATION: attempt.start_s - attempt.issued_s,
         attr.INTERNAL: step.internal or None,
     }
-    spans = [job, replace(job.child(kinds.TASK, attempt.name, start_ns, task_facts), span_id=attempt.id)]
+    spans = [job, job.child(kinds.TASK, attempt.name, start_ns, task_facts)._replace(span_id=attempt.id)]
     line = step.command.format(attempt.sample)
     stages = line.split(" | ")
 
@@ -266,7 +266,7 @@ def _spans(rng, root, attempt, batch_id):
         code = None if attempt.cause else 0
         own = {attr.COMMAND_ARGS: arguments, attr.EXIT_CODE: code, **used.attributes(), **failure}
         began_ns = start_ns + round(usage.staging_s * NS_PER_S)
-        return replace(parent.child(kind, arguments[0], began_ns, own), span_id=_id(rng))
+        return parent.child(kind, arguments[0], began_ns, own)._replace(span_id=_id(rng))
 
     if line:
         arguments = ["bash", "-c", line] if len(stages) > 1 else line.split()
@@ -303,7 +303,7 @@ def _leave_open(folder, writer_id, spans, curve, now_ns):
         ending = (attr.CAUSE, attr.EXIT_CODE, *(name for facts in _FAILURES.values() for name in facts))
         kept = {k: v for k, v in span.attributes.items() if not k.startswith("wf.usage.") and k not in ending}
         return journal.encode(
-            journal.Draft(replace(span, end_ns=None, error=None, attributes=kept)), span.start_ns
+            journal.Draft(span._replace(end_ns=None, error=None, attributes=kept)), span.start_ns
         )
 
     job, task, *processes = spans

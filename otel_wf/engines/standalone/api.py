@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import partial, wraps
 from pathlib import Path, PurePath
 from types import TracebackType
@@ -170,7 +170,7 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
     span = worker.task_span(
         name, step, {attr.LABEL: shown, **slurm_job.request.attributes(), **request.attributes()}
     )
-    span = replace(span, parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
+    span = span._replace(parent_id=parent.span_id if parent else None).without(attr.JOB_SPAN_ID)
     if run.caller and not parent:
         span = span.with_link(run.caller, kinds.PART_OF)
     begun = Task(worker, span)

@@ -1,7 +1,5 @@
 """Puts a worker's spans on the leader's clock when the node's own is plainly wrong."""
 
-from dataclasses import replace
-
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.journal_state import JournalState
@@ -30,8 +28,7 @@ def shifted(span: Span, by_ns: int) -> Span:
         attr.CLOCK_OFFSET: by_ns / NS_PER_S,
         attr.LAST_SEEN: last_seen and last_seen + by_ns / NS_PER_S,
     }
-    return replace(
-        span.with_attributes(changes),
+    return span.with_attributes(changes)._replace(
         start_ns=span.start_ns + by_ns,
         end_ns=span.end_ns and span.end_ns + by_ns,
         events=tuple(event._replace(time_ns=event.time_ns + by_ns) for event in span.events),

@@ -1,7 +1,6 @@
 """Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
@@ -39,9 +38,12 @@ class UnsavedIncident(NamedTuple):
 
 
 def with_failure(span: Span, failure: Failure) -> Span:
-    return replace(
-        span.without(attr.REASON, attr.NEXT_MEMORY).with_attributes(failure.attributes()),
-        error=failure.span_status,
+    return (
+        span.without(attr.REASON, attr.NEXT_MEMORY)
+        .with_attributes(failure.attributes())
+        ._replace(
+            error=failure.span_status,
+        )
     )
 
 
@@ -56,7 +58,7 @@ def failing_as(failed: Span, *, onto: Span) -> Span:
     """A span that fails for the same reason as another, and leads to the same incident."""
     shared = {name: value for name, value in failed.attributes.items() if name.startswith(_SHARED)}
     links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
-    return replace(onto.with_attributes(shared), error=failed.error, links=onto.links + links)
+    return onto.with_attributes(shared)._replace(error=failed.error, links=onto.links + links)
 
 
 def for_recording(span: Span) -> Span:
@@ -82,16 +84,15 @@ class WorkerFailures:
         task, own = task.with_attributes(job_end), Failure.of(task.attributes)
         failure = reconsidered(own, Facts.of(task.attributes))
         if command and failure is not own:
-            failure = replace(
-                failure,
+            failure = failure._replace(
                 evidence=(*failure.evidence, f"{who(Facts.of(command.attributes))} was running then."),
             )
             self._put(with_failure(command, failure))
         if task.flag(journal_only.IS_INFERRED):  # So that the reader can judge the link between the two.
             then = f"The task then raised {raised_in(Facts.of(task.attributes))}"
-            failure = replace(failure, evidence=(*failure.evidence, then))
+            failure = failure._replace(evidence=(*failure.evidence, then))
         if disk := disk_evidence(Facts.of(task.attributes)):
-            failure = replace(failure, evidence=(*failure.evidence, disk))
+            failure = failure._replace(evidence=(*failure.evidence, disk))
         self._put(with_failure(task, failure))
 
     def of_killed_task(
@@ -115,7 +116,7 @@ class WorkerFailures:
             task = diagnosed(task.with_attributes(job_end))  # The task's figures are the ones that tell.
             if failed:
                 program = failed.text(attr.PROGRAM) or failed.name
-                task = with_failure(task, replace(Failure.of(task.attributes), program=program))
+                task = with_failure(task, Failure.of(task.attributes)._replace(program=program))
                 failed = failing_as(task, onto=failed)
             if task.text(attr.CAUSE) != causes.CANCELLED and not task.flag(journal_only.SAVES_NOTHING):
                 run, reads = RunFolder(worker.path.parent.parent), worker.files_read.get(task.span_id, ())
@@ -144,7 +145,7 @@ class WorkerFailures:
             command = self._spans.get(parent_id or "")
             signal = command and command.text(attr.FAILED_PROGRAM) == name and command.text(attr.SIGNAL)
             if command and signal and len(alike) == 1:
-                self._put(replace(alike[0].with_attributes({attr.SIGNAL: signal}), error=command.error))
+                self._put(alike[0].with_attributes({attr.SIGNAL: signal})._replace(error=command.error))
 
     def _put(self, span: Span) -> None:
         self._spans[span.span_id] = span

@@ -1,7 +1,7 @@
 """Makes one job's spans from what its leader, its scheduler and its workers have said."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
@@ -126,7 +126,7 @@ def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, runni
     for span in (*worker.finals.values(), *worker.drafts()):
         span = shifted(span, execution.offset_ns)
         if span.type == kinds.TASK:
-            span = replace(span.with_attributes(facts), links=span.links + services)
+            span = span.with_attributes(facts)._replace(links=span.links + services)
         is_open = span.end_ns is None and not running
         spans[span.span_id] = _closed_for_worker(span, job, end_ns, cut_short=cut_short) if is_open else span
     failures = WorkerFailures(spans)
@@ -181,8 +181,8 @@ def _queue_span(job: Span) -> list[Span]:
     if queue_s is None and not job.failed:
         return []  # Its journal is late, so when it started is not known.
     facts = {name: job.attributes.get(name) for name in (attr.BATCH_PARTITION, attr.BATCH_PENDING_REASON)}
-    queue = replace(
-        job.child(kinds.QUEUE, "queue", job.start_ns, facts), span_id=derived_span_id(job.span_id)
+    queue = job.child(kinds.QUEUE, "queue", job.start_ns, facts)._replace(
+        span_id=derived_span_id(job.span_id)
     )
     end_ns = job.end_ns if queue_s is None else job.start_ns + round(queue_s * NS_PER_S)
     return [queue.ended(min(end_ns or 0, job.end_ns or 0))]

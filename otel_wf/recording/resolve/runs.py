@@ -1,7 +1,7 @@
 """Resolves all that a run's journals hold, against what is recorded already."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
@@ -108,17 +108,17 @@ def left_by(leader: LeaderFacts, span: Span) -> Span:
     span = stopped(span, leader.last_seen_ns, kinds.LEADER_DIED if died else kinds.RUN_STOPPED)
     if span.type == kinds.RUN and died:
         facts = {attr.CAUSE: causes.KILLED, attr.PIPELINE_RESULT: "error"}
-        return replace(span.with_attributes(facts), error="the leader died")
+        return span.with_attributes(facts)._replace(error="the leader died")
     return span
 
 
 def _with_last_word(job: Span, workers: Sequence[JournalState]) -> Span:
     """A worker that outlived its leader knows better how the job ended."""
     for worker in workers if attr.CLOSED_BY in job.attributes else ():
-        job = replace(job, end_ns=max(job.end_ns or 0, worker.last_ns))
+        job = job._replace(end_ns=max(job.end_ns or 0, worker.last_ns))
         if worker.complete and worker.job_facts.get(attr.JOB_EXIT_CODE) == 0:
             concluded = (attr.CAUSE, attr.EVIDENCE, attr.ADVICE, attr.SECONDARY, attr.FAILED_PROGRAM)
-            job = replace(job, error=None).without(attr.JOB_EXIT_REASON, *concluded)
+            job = job._replace(error=None).without(attr.JOB_EXIT_REASON, *concluded)
     return job
 
 

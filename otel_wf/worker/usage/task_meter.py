@@ -6,7 +6,6 @@ import os
 import resource
 import threading
 import time
-from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
@@ -215,8 +214,7 @@ class TaskMeter:
             self.note,
             not system.HAS_PROCFS and _WITHOUT_PROCFS,
         )
-        return replace(
-            Usage() if self._children_lost else self._totals.as_usage(),
+        return (Usage() if self._children_lost else self._totals.as_usage())._replace(
             peak_memory_bytes=self.peak.peak_bytes,
             mean_memory_bytes=self.peak.mean_bytes,
             last_memory_bytes=self.peak.last_bytes if running else None,
