@@ -64,6 +64,20 @@ def test_toils_tutorials_say_and_leave_the_same(tmp_path, name):
     assert workspace.json("why") == workspace.json("incidents") == []
 
 
+@pytest.mark.core
+def test_the_program_around_a_workflow_has_the_same_interpreter_and_stops_at_a_breakpoint(
+    workspace, receiver
+):
+    plain, recorded = (
+        workspace.run(
+            sys.executable, WORKFLOWS / "around_a_workflow.py", "store", *QUICK, env=env, input="continue\n"
+        ).stdout.split("\n", 1)
+        for env in (OFF, {"TOIL_OTEL_ENDPOINT": receiver.url})
+    )
+    assert json.loads(recorded[0]) == json.loads(plain[0]) and len(receiver.spans) == 5
+    assert recorded[1] == plain[1] and recorded[1].endswith("(Pdb) past the breakpoint\n")
+
+
 LIMITED = """
 import resource, threading
 def root(job):

@@ -4,24 +4,13 @@ import shlex
 from pathlib import Path
 
 from otel_wf.analysis.failures import root_failures
-from otel_wf.base.guard import say
 from otel_wf.base.settings import DEFAULT_DIRECTORY
 from otel_wf.base.text import counted
 from otel_wf.conventions import spans as kinds
-from otel_wf.leader.runner_exit import RunnerExit
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 
 _MOST_FAILURES = 5
-
-
-def conclude_at_exit(session: Session) -> RunnerExit:
-    def conclude(error: BaseException | None) -> None:
-        session.conclude(error)
-        if session.info.parent is None:  # Otherwise this is a job's stderr.
-            say(end_of_run_summary(session))
-
-    return RunnerExit(conclude)
 
 
 def end_of_run_summary(session: Session) -> str:

@@ -1,77 +1,84 @@
-"""Ends a run with the program that ran it, which can still fail after the last job, as in saving outputs."""
+"""Decides when a run is over, since it can still fail after its last job, as in saving outputs.
+
+Under an engine's own runner, the run ends with the runner's ``main``. In a user's program it ends when the
+program leaves the engine.
+"""
 
 from __future__ import annotations
 
 import atexit
-import dis
 import os
-import sys
-import threading
-from collections.abc import Callable
-from types import FrameType
-from typing import Any
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from otel_wf.base.guard import guard
-from otel_wf.base.threads import Thread
+from otel_wf.base.guard import guard, say
+from otel_wf.conventions import attributes as attr
 
-# A program that is still going this long after it has left the engine has turned to other work.
-PATIENCE_S = 10.0
-_waiting: list[RunnerExit] = []
+if TYPE_CHECKING:  # A process that only runs one job loads this module too.
+    from otel_wf.base.settings import Settings
+    from otel_wf.leader.session import Session
+
+_all: list[RunEnding] = []
 
 
-class RunnerExit:
-    """Calls ``conclude`` once: with the error that ends this program, or with None.
+class RunEnding:
+    """Holds one engine's run between its last job and its end."""
 
-    Python tells no exit handler its status, so the program's outermost frame is traced for how it ends.
-    """
-
-    def __init__(self, conclude: Callable[[BaseException | None], None]) -> None:
-        self._conclude = conclude
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._concluded = threading.Event()
-        self._raised: BaseException | None = None
-        self._fatal: BaseException | None = None
-        _waiting.append(self)
+    def __init__(self, engine: str) -> None:
+        self.workflow_without_run: str | None = None  # The engine has loaded it, and has no leader yet.
+        self._engine = engine
+        self._held: dict[int, Session] = {}  # By process, since a fork must not end its parent's run.
+        self._runners = 0
+        _all.append(self)
         atexit.register(self.conclude)
 
-    def watch(self) -> None:
-        """The program has left the engine."""
-        if threading.current_thread() is not threading.main_thread() or sys.gettrace() is not None:
-            return self.conclude()  # A debugger keeps its trace function.
-        frame = sys._getframe()
-        while frame.f_back is not None:
-            frame = frame.f_back
-        frame.f_trace, frame.f_trace_lines = self._trace_outermost, False
-        sys.settrace(self._trace_nothing_else)
-        Thread(lambda: None if self._concluded.wait(PATIENCE_S) else self.conclude())
-        return None
+    @contextmanager
+    def in_runner(self) -> Iterator[None]:
+        """Keep the run open while a runner's ``main`` runs. Call ``leave`` afterwards."""
+        self._runners += 1
+        yield
+        self._runners -= 1
+
+    def end_jobs(self, session: Session, error: BaseException | None) -> None:
+        session.end_jobs(error)
+        self._held[os.getpid()] = session
+
+    def note_failed_start(self, settings: Settings, error: BaseException | None) -> None:
+        """Make a run for a workflow that has failed before its first job."""
+        if _is_clean(error):
+            return
+        workflow, self.workflow_without_run = self.workflow_without_run, None
+        if workflow and settings.endpoint is not None and not isinstance(error, KeyboardInterrupt):
+            from otel_wf.leader.session import Session
+
+            self.conclude()
+            facts = {attr.HOST: socket.gethostname()}
+            self.end_jobs(Session(settings, os.urandom(6).hex(), workflow, self._engine, facts), None)
+
+    def leave(self, error: BaseException | None) -> None:
+        """The program has left the engine, or the runner's ``main``, with this error or with none."""
+        if (session := self._held.get(os.getpid())) and error is not None and not _is_clean(error):
+            session.fail(error)
+        if not self._runners:
+            self.conclude()
 
     def conclude(self) -> None:
-        if os.getpid() != self._pid:
-            return
-        with self._lock, guard("ending the run"):
-            if not self._concluded.is_set():
-                self._concluded.set()
-                _waiting.remove(self)
-                self._conclude(self._fatal)
-        if sys.gettrace() == self._trace_nothing_else:
-            sys.settrace(None)
+        """Record and send the end of the run that is held, if there is one."""
+        if session := self._held.pop(os.getpid(), None):
+            with guard("ending the run"):
+                from otel_wf.leader.end_of_run_summary import end_of_run_summary
 
-    def _trace_nothing_else(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._concluded.is_set() or os.getpid() != self._pid:
-            sys.settrace(None)
-
-    def _trace_outermost(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "exception":
-            self._raised = argument[1]
-        elif event == "return" and not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
-            is_clean = isinstance(self._raised, SystemExit) and not self._raised.code
-            self._fatal = None if is_clean else self._raised
-        return self._trace_outermost
+                session.conclude()
+                if session.info.parent is None:  # Otherwise this is a job's stderr.
+                    say(end_of_run_summary(session))
 
 
 def conclude_all() -> None:
-    """Before the program starts another run, or stops recording."""
-    for waiting in list(_waiting):
-        waiting.conclude()
+    for ending in _all:
+        ending.conclude()
+
+
+def _is_clean(error: BaseException | None) -> bool:
+    return error is None or (isinstance(error, SystemExit) and not error.code)

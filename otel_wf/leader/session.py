@@ -162,19 +162,19 @@ class Session:
                 self._fold.step(last=True)
                 self._fold_strays(self._other_journals())
 
-    def end_run(self, error: BaseException | None) -> None:
-        """For readers. It is sent only at ``conclude``, so the runner's own failure can still change it."""
-        if self._error is None and error is not None:
+    def fail(self, error: BaseException) -> None:
+        """Mark the run as failed after its last job. The first error is the one that is kept."""
+        if self._error is None:
             self._error, self._runner_failed = error, True
-        self._ended_ns = self._ended_ns or time.time_ns()
+
+    def conclude(self) -> None:
+        """Record the run's end, and send what is left."""
+        self._ended_ns = time.time_ns()
         with guard("ending the run's span"):
             self._open.put(self._ended_run())
         with guard("writing the run's last state"):
             self._state = replace(self._state, beat_ns=self._ended_ns, status=self.status)
             write_last_state(self.folder, self._writer.id, self._state)
-
-    def conclude(self, error: BaseException | None = None) -> None:
-        self.end_run(error)
         with guard("ending the run's span"):
             self._fold.finished[self.run.span_id] = 0
             self._fold.step(last=True)

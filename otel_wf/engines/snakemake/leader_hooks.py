@@ -22,6 +22,7 @@ from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, r
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
+from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
@@ -29,7 +30,6 @@ from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import Slurm
 
 if TYPE_CHECKING:
-    from otel_wf.leader.runner_exit import RunnerExit
     from otel_wf.leader.schedulers.watch import Watch
     from otel_wf.leader.session import Session
 
@@ -122,8 +122,14 @@ class SnakemakeRun:
 
 active: SnakemakeRun | None = None
 _settings: Settings | None = None
-_unrecorded: str | None = None  # The name of a workflow that is loaded, until it has a run.
-_ending: list[tuple[Session, RunnerExit]] = []
+_ending = RunEnding("snakemake")
+
+
+def run_runner(call: Call) -> Steps:
+    """The ``snakemake`` command can still fail after its workflow, as in making a report."""
+    with _ending.in_runner():
+        yield
+    _ending.leave(call.error)
 
 
 def start(call: Call) -> None:
@@ -133,26 +139,23 @@ def start(call: Call) -> None:
 
 
 def load(call: Call) -> None:
-    global _unrecorded
     is_real = not (call.instance.output_settings.dryrun or given_handovers())
     places = (call.argument("snakefile"), "Snakefile")
-    _unrecorded = _workflow_name(os.path.abspath(next(filter(None, places)))) if is_real else None
+    path = os.path.abspath(next(filter(None, places)))
+    _ending.workflow_without_run = _workflow_name(path) if is_real else None
 
 
 def report(call: Call) -> Steps:
     """Snakemake reads its rules and makes its graph before it has a scheduler."""
-    global _unrecorded
-    workflow, _unrecorded = _unrecorded, None
     yield
-    if workflow is not None and _settings is not None and _settings.endpoint is not None:
-        from otel_wf.leader.failed_start import record_failed_start
-
-        record_failed_start(_settings, workflow, "snakemake", call.argument("ex"))
+    if _settings is not None:
+        _ending.note_failed_start(_settings, call.argument("ex"))
+    _ending.leave(call.argument("ex"))
 
 
 def lead(call: Call) -> Steps:
-    global active, _unrecorded
-    _unrecorded = None
+    global active
+    _ending.workflow_without_run = None
     scheduler, settings = call.instance, _settings or engines.settings_beyond_toil()
     workflow = scheduler.workflow
     if settings.endpoint is None or not workflow.is_main_process or workflow.dryrun or workflow.touch:
@@ -162,8 +165,6 @@ def lead(call: Call) -> Steps:
         return
     from snakemake import __version__
 
-    from otel_wf.leader.end_of_run_summary import conclude_at_exit
-    from otel_wf.leader.runner_exit import conclude_all
     from otel_wf.leader.session import Session
 
     facts = {
@@ -171,7 +172,7 @@ def lead(call: Call) -> Steps:
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
         attr.HOST: socket.gethostname(),
     }
-    conclude_all()
+    _ending.conclude()
     session = Session(
         settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts
     )
@@ -191,17 +192,13 @@ def lead(call: Call) -> Steps:
         error = JobsFailed() if scheduler.failed or scheduler._executor_error else KeyboardInterrupt()
     del os.environ[PARENT_VARIABLE]
     os.environ.update(outer)
-    session.end_jobs(error)
-    _ending.append((session, conclude_at_exit(session)))
+    _ending.end_jobs(session, error)
 
 
 def execute(call: Call) -> Steps:
     """Its onsuccess handler runs after the last job."""
     yield
-    while _ending:
-        session, runner_exit = _ending.pop()
-        session.end_run(call.error)
-        runner_exit.watch()
+    _ending.leave(call.error)
 
 
 def stop(call: Call) -> Steps:

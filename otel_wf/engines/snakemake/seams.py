@@ -8,6 +8,7 @@ _SCHEDULER = "snakemake.scheduling.job_scheduler"
 _EXECUTORS = "snakemake_interface_executor_plugins.executors."
 
 SEAMS = (
+    Seam("snakemake.cli", "main", _LEADER + "run_runner", "a failure after the workflow"),
     Seam("snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "the starting folder"),
     Seam("snakemake.api", "SnakemakeApi.workflow", _LEADER + "load", "runs that fail before their first job"),
     Seam(

@@ -16,16 +16,13 @@ from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
-from otel_wf.leader.end_of_run_summary import conclude_at_exit
-from otel_wf.leader.failed_start import record_failed_start
-from otel_wf.leader.runner_exit import RunnerExit, conclude_all
+from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.leader.session import Session
 from otel_wf.redaction.names import is_exporter_credential
 
 _ENDPOINT = "|".join((*ENDPOINT_VARIABLES, r"OTEL_EXPORTER_OTLP\w*_ENDPOINT"))
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.
-_unrecorded: str | None = None  # The name of a workflow whose options are read, until it has a run.
-_ending: dict[int, tuple[Session, RunnerExit]] = {}  # By the Toil object that has not been left yet.
+_ending = RunEnding("toil")
 
 
 class RunnerFailed(Exception):
@@ -33,24 +30,21 @@ class RunnerFailed(Exception):
 
 
 def run_runner(call: Call) -> Steps:
-    """toil-cwl-runner and toil-wdl-runner read and check their documents before there is a leader."""
-    global _unrecorded
-    _unrecorded = None
-    yield
-    _note_failed_start(call.error or (RunnerFailed("See the end of its output.") if call.result else None))
+    """toil-cwl-runner and toil-wdl-runner can fail before there is a leader, and after its last job."""
+    _ending.workflow_without_run = None
+    with _ending.in_runner():
+        yield
+    _leave(call.error or (RunnerFailed("See the end of its output.") if call.result else None))
 
 
-def _note_failed_start(error: BaseException | None) -> None:
-    global _unrecorded
-    if _unrecorded is not None and error is not None and getattr(error, "code", True):
-        workflow, _unrecorded = _unrecorded, None
-        record_failed_start(engines.current_settings(), workflow, "toil", error)
+def _leave(error: BaseException | None) -> None:
+    _ending.note_failed_start(engines.current_settings(), error)
+    _ending.leave(error)
 
 
 def set_options(call: Call) -> Steps:
     """--setEnv values are saved in the job store, and shown on the submit line."""
-    global _unrecorded
-    _unrecorded = _workflow_name(call.argument("options"))
+    _ending.workflow_without_run = _workflow_name(call.argument("options"))
     yield
     if engines.current_settings().endpoint is not None and call.instance.environment:
         call.instance.environment = _without_credentials(call.instance.environment)
@@ -62,7 +56,7 @@ def start(call: Call) -> Steps:
     settings = engines.current_settings()
     if settings.endpoint is None:
         return
-    conclude_all()
+    _ending.conclude()
     _starting = settings, _workflow_name(call.instance.options)
     clean = _without_credentials(dict(os.environ))
     hidden = {name: value for name, value in os.environ.items() if clean.get(name) != value}
@@ -74,27 +68,17 @@ def start(call: Call) -> Steps:
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
     # By now the batch system has stopped its workers, and the job store is still there.
     if run is not None:
-        run.session.end_jobs(call.error)
-        _ending[id(call.instance)] = run.session, conclude_at_exit(run.session)
+        _ending.end_jobs(run.session, call.error)
 
 
 def leave(call: Call) -> Steps:
-    """A runner exports its outputs after the last job and before this."""
-    ending = _ending.pop(id(call.instance), None)
-    if ending is not None:
-        yield
-        session, runner_exit = ending
-        error = call.args[1] or call.error
-        session.end_run(None if isinstance(error, SystemExit) and not error.code else error)
-        runner_exit.watch()
-    elif call.args[1] is not None:
-        yield
-        _note_failed_start(call.args[1])
+    """A program exports its outputs after the last job, and before it leaves ``with Toil``."""
+    yield
+    _leave(call.args[1] or call.error)
 
 
 def lead(call: Call) -> None:
-    global _unrecorded
-    _unrecorded = None
+    _ending.workflow_without_run = None
     if _starting is None:
         return
     from toil.version import baseVersion

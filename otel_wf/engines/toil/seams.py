@@ -53,7 +53,7 @@ PREPARE_MOUNTS = Seam(*_MOUNTS, _WDL + "start_service", "WDL commands under Dock
 SEAMS: tuple[Seam, ...] = (
     Seam("toil.common", "Toil.start", _RUN + "start", "the end of the run"),
     Seam("toil.common", "Toil.restart", _RUN + "start", "the end of a restarted run"),
-    Seam("toil.common", "Toil.__exit__", _RUN + "leave", "the failure of a runner after its last job"),
+    Seam("toil.common", "Toil.__exit__", _RUN + "leave", "the end of a run in a user's program"),
     Seam("toil.common", "Config.setOptions", _RUN + "set_options", "keeping credentials out of --setEnv"),
     Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
     Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),

@@ -1,4 +1,4 @@
-"""A run's status is its runner's exit status."""
+"""A run's status is its runner's exit status, or how a program left its ``with Toil`` block."""
 
 import shutil
 import sys
@@ -56,23 +56,39 @@ def test_a_cwl_run_that_cannot_save_its_outputs_has_failed(workspace, receiver):
 
 
 @pytest.mark.parametrize(
-    ("inside", "after", "status"),
+    ("inside", "after", "status", "failed"),
     [
-        ("open('/no/such/folder/out', 'w')", "", 1),
-        ("", "raise ValueError('no variants')", 1),
-        ("", "return 3", 3),
-        ("sys.exit(0)", "", 0),
-        ("", "try: sys.exit(2)\n    except SystemExit: pass", 0),
+        ("open('/no/such/folder/out', 'w')", "", 1, True),
+        ("sys.exit(3)", "", 3, True),
+        ("sys.exit(0)", "", 0, False),
+        ("", "raise ValueError('an unrelated test')", 1, False),
+        ("", "import os; os.execvp('false', ['false'])", 1, False),
     ],
 )
-def test_a_script_can_still_fail_after_its_last_job(workspace, receiver, inside, after, status):
+def test_in_a_users_program_the_run_ends_and_is_sent_with_its_block(
+    workspace, receiver, inside, after, status, failed
+):
     script = workspace.write("flow.py", SCRIPT.format(inside=inside, after=after))
     workspace.run(
         sys.executable, script, "store", *QUICK, env={"TOIL_OTEL_ENDPOINT": receiver.url}, status=status
     )
-    assert workspace.json("runs")[0]["status"] == ("failed" if status else "succeeded")
-    assert sent_run_has_failed(receiver) == bool(status)
-    assert [each["cause"] for each in workspace.json("why")] == (["workflow_error"] if status else [])
+    assert workspace.json("runs")[0]["status"] == ("failed" if failed else "succeeded")
+    assert sent_run_has_failed(receiver) == failed
+    assert [each["cause"] for each in workspace.json("why")] == (["workflow_error"] if failed else [])
+
+
+def test_a_run_in_a_child_process_is_sent_whole_and_says_its_last_lines(workspace, receiver):
+    text = SCRIPT.format(inside="", after="").replace(
+        "sys.exit(main())", "import multiprocessing; multiprocessing.Process(target=main).start()"
+    )
+    done = workspace.run(
+        sys.executable,
+        workspace.write("flow.py", text),
+        "store",
+        *QUICK,
+        env={"TOIL_OTEL_ENDPOINT": receiver.url},
+    )
+    assert len(receiver.spans) == len(workspace.spans()) == 5 and "next: otel-wf report" in done.stderr
 
 
 def test_a_run_whose_file_system_turns_read_only_has_still_succeeded(workspace):
