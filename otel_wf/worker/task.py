@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from otel_wf.base import address_space
 from otel_wf.base.guard import guard
 from otel_wf.base.threads import no_fork
 from otel_wf.conventions import attributes as attr, journal_only
@@ -85,8 +84,6 @@ class Task(TaskScope):
         self._failures: Failures | None = None
         self._started: dict[str, tuple[tuple[str, ...], str, str]] = {}  # Words, folder and PATH, by name.
         self.sets_traceparent = propagate and owns_process and not running and not joins
-        if scratch and not joins and (span.number(attr.REQUEST_CORES) or 2) <= 1:
-            address_space.take_none()
         self.progress = Progress(self)
         self.sampler = Sampler(self.meter, self._report, runs=not joins)
         variables = {TRACEPARENT: span.ref.traceparent}
