@@ -9,6 +9,7 @@ from otel_wf.worker.usage import disk
 from otel_wf.worker.usage.cgroup import CgroupMeter, job_cgroup
 from otel_wf.worker.usage.sampler import report_interval_s, sample_interval_s
 from tests.support.tasks import Ran
+from tests.support.workspace import Workspace
 
 NVML = """
 import os
@@ -115,3 +116,50 @@ def test_a_costly_reading_is_put_off_in_proportion(monkeypatch):
     with ration:
         assert ration.allows()
     assert ration.wait_s() == pytest.approx(300)
+
+
+MAPS_A_FILE = """
+import re
+from otel_wf.worker.usage import procfs
+
+TOOL = "import mmap, time; m = mmap.mmap(0, 0, prot=mmap.PROT_READ); m[::4096]; x = b'x' * 50 * 2**20; time.sleep(1.5)"
+
+def task_make_the_file():
+    Path("../db").write_bytes(b"x" * 200 * MIB)
+
+def task_two_readers():
+    for reader in [subprocess.Popen(python(TOOL), stdin=open("../db")) for _ in range(2)]:
+        reader.wait()
+
+if os.environ["KERNEL"] == "4.18":
+    real = procfs.read
+    procfs.read = lambda path: re.sub(rb"Pss_\\w+:.*\\n", b"", real(path) or b"")
+"""
+
+
+def test_before_linux_5_3_a_mapped_file_counts_once_too(tmp_path):
+    peaks = []
+    for kernel in ("4.18", "this one"):
+        (tmp_path / kernel).mkdir()
+        ran = Ran(Workspace(tmp_path / kernel), MAPS_A_FILE, env={"KERNEL": kernel})
+        peaks.append(Usage.of(ran.passed("two_readers").attributes).peak_memory_bytes)
+    assert peaks[0] == pytest.approx(peaks[1], abs=10 * MIB) and 300 * MIB < peaks[0] < 350 * MIB
+
+
+ARENAS = """
+import ctypes
+
+def task_threads():
+    together = threading.Barrier(4)
+    threads = [threading.Thread(target=lambda: (bytes(9999), together.wait())) for _ in range(4)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    ctypes.CDLL(None).malloc_stats()
+"""
+
+
+def test_the_threads_of_a_job_of_one_core_each_get_a_malloc_arena(workspace):
+    body = ARENAS + "\nspan_of = Worker.task_span\n"
+    body += (
+        "Worker.task_span = lambda self, name, step, _: span_of(self, name, step, {'wf.request.cores': 1})"
+    )
+    assert Ran(workspace, body).output.stderr.count("Arena ") >= 5

@@ -11,6 +11,7 @@ from otel_wf.worker.usage.totals import NO_IO, UNKNOWN_IO, Io, Totals
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _FORKED_BUT_NOT_EXECUTED = 0x40  # PF_FORKNOEXEC
+_MAPPING = rb"(?s)\nRss: +(\d+) kB\nPss: +(\d+).*?\nAnonymous: +(\d+)"
 
 bytes_read = 0  # By this module, which must not count as the task's IO.
 
@@ -83,13 +84,23 @@ def read_io(pid: int | str) -> Io | None:
 
 
 def read_share(pid: int) -> Share | None:
-    """Costs about 6 ms for each GiB that the process holds."""
-    rollup = read(f"/proc/{pid}/smaps_rollup")
-    if rollup:
-        file_bytes = _kib(rollup, b"\nPss_File:")
-        return Share(_kib(rollup, b"\nPss:") - file_bytes, file_bytes)
-    maps = read(f"/proc/{pid}/smaps")  # Before Linux 4.14.
-    return Share(1024 * sum(map(int, re.findall(rb"\nPss: +(\d+)", maps))), 0) if maps else None
+    """Read a process's proportional set size, which costs about 6 ms for each GiB that it holds."""
+    if _has_pss_of_files():
+        rollup = read(f"/proc/{pid}/smaps_rollup") or b""
+        total_bytes, file_bytes = _kib(rollup, b"\nPss:"), _kib(rollup, b"\nPss_File:")
+    else:
+        total_bytes = file_bytes = 0
+        for fields in re.findall(_MAPPING, read(f"/proc/{pid}/smaps") or b""):
+            rss, pss, anonymous = map(int, fields)
+            total_bytes += 1024 * pss
+            file_bytes += 1024 * pss * (rss - anonymous) // (rss or 1)
+    return Share(total_bytes - file_bytes, file_bytes) if total_bytes else None
+
+
+@cache
+def _has_pss_of_files() -> bool:
+    """Before Linux 5.3, only the list of a process's mappings tells which of its pages come from files."""
+    return b"\nPss_File:" in (read("/proc/self/smaps_rollup") or b"")
 
 
 def read_arguments(pid: int) -> tuple[str, ...]:
