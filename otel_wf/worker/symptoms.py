@@ -51,6 +51,7 @@ def of_command(command: Command, own: Mapping[str, Kept], beside: Sequence[Comma
             attr.EXCEPTION_MESSAGE: redactor.text(str(error)) if error else None,
             attr.TOOL_TIME_LIMIT: limit_s if limit_s and (command.span.duration_s or 0) >= limit_s else None,
             attr.REQUEST_MEMORY: task.span.integer(attr.REQUEST_MEMORY),
+            attr.RESERVED_MEMORY: task.worker.assignment.reserved_bytes,
             attr.OOM_KILLS: None if task.in_fork else task.meter.usage().oom_kills,
             attr.SEARCH_PATH: search_path
             if (error or status == NOT_FOUND) and not command.container
