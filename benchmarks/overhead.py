@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import otel_wf
 from benchmarks.measure import OFF, as_users_run_it, at_once, compare, cpu_s, in_turns, show
 from tests.support.receiver import Receiver
 from tests.support.servers import CACHE
@@ -107,7 +108,7 @@ def crew(folder: str, rounds: int) -> None:
 
 
 def start(folder: str, rounds: int) -> None:
-    """With the variable unset, our .pth file is all that Python sees of us. Both sides hold Toil."""
+    """Every side holds Toil. With the variable unset, our .pth file is all that Python sees of us."""
     workspace = as_users_run_it(folder)
     for name in ("bare", "ours"):
         workspace.run(sys.executable, "-m", "venv", "--without-pip", name)
@@ -115,9 +116,13 @@ def start(folder: str, rounds: int) -> None:
         for entry in Path(sysconfig.get_path("purelib")).iterdir():
             if "otel_wf" not in entry.name or (name, entry.name) == ("ours", "otel_wf.pth"):
                 (site / entry.name).symlink_to(entry)
+    (site / "otel_wf").symlink_to(Path(otel_wf.__file__).parent)
+    workspace.run("ours/bin/python", "-c", "import sys; sys.modules['otel_wf.activation']")
     sides = {
-        name: lambda name=name: cpu_s(workspace, f"{name}/bin/python", "-c", "", env=OFF)
-        for name in ("bare", "ours")
+        "bare": lambda: cpu_s(workspace, "bare/bin/python", "-c", "", env=OFF),
+        "off": lambda: cpu_s(workspace, "ours/bin/python", "-c", "", env=OFF),
+        "on": lambda: cpu_s(workspace, "ours/bin/python", "-c", ""),
     }
     taken = in_turns(sides, 200 * rounds)
-    compare("Python's start, switched off / without the package", taken["ours"], taken["bare"])
+    compare("Python's start, switched off / without the package", taken["off"], taken["bare"])
+    compare("Python's start, switched on / without the package", taken["on"], taken["bare"])

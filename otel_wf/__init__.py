@@ -4,8 +4,6 @@ The names in ``__all__`` are the whole public Python API. They load on first use
 Python process of an instrumented run imports this package.
 """
 
-from __future__ import annotations
-
 __all__ = ["hint", "instrument", "task", "uninstrument"]
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of activation.

@@ -1,13 +1,43 @@
-"""Turns the instrumentation on and off. ``otel_wf.pth`` calls ``activate`` when Python starts."""
+"""Turns the instrumentation on and off.
 
-from otel_wf import engines
-from otel_wf.base.guard import guard
+With an endpoint set, ``otel_wf.pth`` calls ``activate`` at every Python start, also in a job's own tools. So
+until an engine is imported, this module imports nothing that Python has not.
+"""
+
+import os
+
+from otel_wf.base.after_import import after_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from otel_wf.base.hooks import Patches
+
+_ADAPTERS = os.path.join(os.path.dirname(__file__), "engines")
+_applied: "set[Patches] | None" = None  # None while the instrumentation is off.
 
 
 def activate() -> None:
-    """Patch each engine when it is imported. What is recorded follows the environment."""
-    with guard("activating"):
-        for patches in engines.patches():
+    """Patch each engine when it is imported. What is recorded follows the environment.
+
+    An engine's table of patches is ``engines/NAME/seams.py``, where NAME is the engine's own package.
+    """
+    global _applied
+    _applied = _applied or set()
+    for name in os.listdir(_ADAPTERS):
+        if os.path.exists(os.path.join(_ADAPTERS, name, "seams.py")):
+            after_import(name, _patch)
+
+
+def _patch(engine: str) -> None:
+    if _applied is not None:
+        from otel_wf.base.own_modules import keep_apart
+
+        keep_apart()
+        from otel_wf.base.guard import guard
+
+        with guard("activating"):
+            patches = __import__(f"otel_wf.engines.{engine}.seams", fromlist=["PATCHES"]).PATCHES
+            _applied.add(patches)
             patches.apply()
 
 
@@ -18,6 +48,7 @@ def instrument(endpoint: str | None = None, *, tracer_provider: object = None) -
     ``OTEL_WF_ENDPOINT``, then to ``"local"``. With the SDK's ``tracer_provider``, spans go to its
     processors and not to the endpoint.
     """
+    from otel_wf import engines
     from otel_wf.base.settings import LOCAL, read_settings
 
     engines.endpoint_from_code = endpoint or read_settings().endpoint or LOCAL
@@ -27,12 +58,15 @@ def instrument(endpoint: str | None = None, *, tracer_provider: object = None) -
 
 def uninstrument() -> None:
     """Undo every patch. Workflows started afterwards are not recorded, whatever the environment says."""
+    global _applied
+    from otel_wf import engines
     from otel_wf.leader.runner_exit import conclude_all
 
     conclude_all()
     engines.endpoint_from_code = engines.tracer_provider = None
-    for patches in engines.patches():
+    for patches in _applied or ():
         patches.undo()
+    _applied = None
 
 
 class Instrumentor:

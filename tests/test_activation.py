@@ -24,6 +24,45 @@ def test_with_no_variable_nothing_of_ours_is_imported(workspace):
     assert "otel_wf.activation" in workspace.run(sys.executable, "-c", LOADED).stdout
 
 
+@pytest.mark.parametrize("prefix", [(), ("otel-wf", "run", "--")])
+def test_until_an_engine_is_imported_python_loads_only_what_waits_for_it(workspace, prefix):
+    code = "import sys; print(*sys.modules)"
+    plain = workspace.run(sys.executable, "-c", code, env=OFF).stdout.split()
+    ours = workspace.run(*prefix, sys.executable, "-c", code).stdout.split()
+    waiting = {"otel_wf", "otel_wf.activation", "otel_wf.base", "otel_wf.base.after_import"}
+    assert set(ours) - set(plain) - {"sitecustomize"} == waiting
+
+
+@pytest.mark.parametrize("first", ["resource", "toil.leader"])
+def test_a_program_that_imports_toil_keeps_its_own_resource_py(workspace, first):
+    workspace.write("resource.py", "NAME = 'mine'")
+    script = workspace.write("main.py", f"import {first}, toil.leader, resource; print(resource.NAME)")
+    done = workspace.run(sys.executable, script)
+    assert (done.stdout, done.stderr) == ("mine\n", "")
+
+
+def test_a_workflow_with_namesakes_of_modules_that_only_we_need_keeps_them_and_is_recorded(workspace):
+    for name in ("statistics", "fractions"):
+        workspace.write(f"{name}.py", f"print('{name} ran'); NAME = 'my {name}'")
+    (workspace.path / "logging").mkdir()  # Data, and no module.
+    body = """
+    import atexit, fractions
+    if __name__ == "__main__":
+        atexit.register(lambda: print(__import__("fractions").NAME, __import__("statistics").NAME))
+    def root(job):
+        subprocess.run(["true"])
+    """
+    recorded = workspace.toil(body)
+    assert recorded.stdout == "fractions ran\nNone\nstatistics ran\nmy fractions my statistics\n"
+    assert "otel-wf: warning" not in recorded.stderr
+    assert [span.name for span in workspace.spans("task", "subprocess")] == ["root", "true"]
+
+
+def test_an_engine_that_is_imported_after_uninstrumenting_is_left_alone(workspace):
+    code = "import otel_wf; otel_wf.uninstrument(); from toil.leader import Leader; print(vars(Leader.run))"
+    assert workspace.run(sys.executable, "-c", code).stdout == "{}\n"
+
+
 def test_a_worker_without_the_variable_is_activated_by_its_argument(workspace):
     argument = context.with_assignment("", None).split()[-1]
     assert "otel_wf.activation" in workspace.run(sys.executable, "-c", LOADED, argument, env=OFF).stdout

@@ -11,8 +11,9 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from otel_wf.base.after_import import after_import
 from otel_wf.base.guard import guard, warn_once
-from otel_wf.base.patching import after_import, stand_in
+from otel_wf.base.patching import stand_in
 from otel_wf.base.threads import no_fork
 
 
@@ -85,17 +86,12 @@ class Patches:
     def __init__(self, seams: tuple[Seam, ...]) -> None:
         self.seams = seams
         self._wanted = False
-        self._watched: set[str] = set()
         self._undo: dict[Seam, tuple[Any, str, Any, Any]] = {}
 
     def apply(self) -> None:
         self._wanted = True
         for name in dict.fromkeys(seam.module for seam in self.seams if not seam.per_object):
-            if name in sys.modules:
-                self._patch_module(name)
-            elif name not in self._watched:
-                self._watched.add(name)
-                after_import(name, self._patch_module)
+            after_import(name, self._patch_module)
 
     def undo(self) -> None:
         self._wanted = False

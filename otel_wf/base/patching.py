@@ -1,13 +1,12 @@
-"""Stand-ins for patched functions, and a way to act when a module has been imported.
+"""Stand-ins for patched functions.
 
-wrapt does both, but importing it was a fifth of what otel-wf cost each worker, and its wrappers refuse to be
+wrapt makes such, but importing it was a fifth of what otel-wf cost each worker, and its wrappers refuse to be
 pickled, as a job does in ``pool.map(os.remove, paths)``.
 """
 
 import functools
-import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 Function = Callable[..., Any]
@@ -54,42 +53,3 @@ class _BuiltIn:
         from pkgutil import resolve_name
 
         return resolve_name, (self._address,)
-
-
-class _Finder:
-    def __init__(self) -> None:
-        self.callbacks: dict[str, list[Callable[[str], None]]] = {}
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self.callbacks:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec.loader, self.callbacks[name])
-        return spec
-
-
-class _Loader:
-    def __init__(self, loader: Any, callbacks: list[Callable[[str], None]]) -> None:
-        self._loader, self._callbacks = loader, callbacks
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        spec: Any = module.__spec__
-        if spec is not None and spec.loader is self:
-            spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        for callback in self._callbacks:
-            callback(module.__name__)
-
-
-_finder = _Finder()
-
-
-def after_import(name: str, callback: Callable[[str], None]) -> None:
-    _finder.callbacks.setdefault(name, []).append(callback)
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)

@@ -23,8 +23,9 @@ SEAMS = (
     Seam("os", "killpg", _COMMANDS + "kill", "knowing what the job itself stopped"),
     Seam("multiprocessing.spawn", "get_preparation_data", _CHILDREN, "the commands of spawned pools"),
     Seam("joblib.externals.loky.backend.spawn", "get_preparation_data", _CHILDREN, "joblib's", optional=True),
-    Seam("resource", "setrlimit", _LIMITS + "set_limit", "room for a job that limits its address space"),
-    Seam("resource", "getrlimit", _LIMITS + "get_limit", "room for a job that limits its address space"),
+    # A workflow may have a resource.py of its own.
+    Seam("resource", "setrlimit", _LIMITS + "set_limit", "room under RLIMIT_AS", optional=True),
+    Seam("resource", "getrlimit", _LIMITS + "get_limit", "room under RLIMIT_AS", optional=True),
     Seam("docker.models.containers", "ContainerCollection.run", _DOCKER + "run", "Docker SDK spans"),
     Seam("docker.models.containers", "Container.wait", _DOCKER + "wait", "the end of detached containers"),
     Seam("opentelemetry.trace", "get_current_span", _USER + "current_span", "nesting a job's spans"),
