@@ -33,6 +33,7 @@ COLUMNS = frozenset(_NUMERIC) | {
     *("task_id", "hash", "native_id", "process", "tag", "name", "status", "exit", "attempt", "submit"),
     *("start", "complete", "queue", "hostname", "cpu_model", "container", "workdir", "script", "env"),
     *("module", "scratch", "error_action", "syscr", "syscw", "vol_ctxt", "inv_ctxt"),
+    *("accelerator", "accelerator_type"),
 }
 _FAILED = {"COMPLETED": False, "CACHED": False, "FAILED": True, "ABORTED": True}
 _FAILURES_WORDS = re.compile(r"FAILED|ABORTED|failed|aborted|Failed|Aborted")
@@ -97,6 +98,8 @@ def _task(cells: Cells, row: int) -> ImportedTask:
         cells.leave_unknown("status", cells.error("status", "is no status, so the exit status decides"))
         status = "FAILED" if exit_code else "COMPLETED"
     start_ns, duration_s, queue_s = _times(cells)
+    if _FAILED[status] and not duration_s:  # Its wrapper was killed before it wrote a time.
+        duration_s = None
     native_id = cells.text("native_id")
     cached, aborted = status == "CACHED", status == "ABORTED"
     ignored = (cells.text("error_action") or "").upper() == "IGNORE"
@@ -114,6 +117,7 @@ def _task(cells: Cells, row: int) -> ImportedTask:
             memory_bytes=cells.size("memory", KIB) or None,
             disk_bytes=cells.size("disk", KIB) or None,
             walltime_s=cells.seconds("time", bare_ms=True) or None,
+            accelerators=_accelerators(cells),
         ),
         usage=_usage(cells, duration_s),
         exit_code=exit_code,
@@ -131,6 +135,14 @@ def _task(cells: Cells, row: int) -> ImportedTask:
             attr.HANDLED: ignored or None,
         },
     )
+
+
+def _accelerators(cells: Cells) -> str | None:
+    """Return the task's GPUs as in "gpu:nvidia-a100:4", or None if it had none."""
+    if not (count := cells.integer("accelerator")):
+        return None
+    model = re.sub("[,:]", "-", cells.text("accelerator_type") or "")
+    return f"gpu:{model}:{count}" if model else f"gpu:{count}"
 
 
 def _by_hash(cells: Cells) -> str | None:
@@ -193,7 +205,7 @@ def _notes(table: Table, counts: Counter[str]) -> list[str]:
         notes.append("Running times are unknown: duration includes queueing. Add realtime to trace.fields.")
     if cached := counts["cached"]:
         notes.append(
-            f"{counted(cached, 'cached task')}: usage is from an earlier run, so not on the timeline."
+            f"{counted(cached, 'cached task')}: usage is from an earlier run, so not on the timeline or in `cost`."
         )
     if unfinished := len(table.rows) - counts["all"]:
         notes.append(f"{counted(unfinished, 'unfinished task')} left out.")

@@ -1,5 +1,6 @@
 """Slurm's own account of jobs, as ``sacct`` prints it, with ``-P`` or in columns of fixed width."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ from otel_wf.scheduler_queries.slurm import accelerators_in
 ENGINE = "sacct"
 FORMAT = (
     "JobID,JobName,Partition,State,ExitCode,Submit,Start,Elapsed,Timelimit,AllocTRES,MaxRSS,TotalCPU,NodeList"
+    ",NTasks,Comment"
 )
 _NUMERIC = ("maxrss", "maxdiskread", "maxdiskwrite", "reqmem")
 COLUMNS = frozenset((*FORMAT.lower().split(","), *_NUMERIC)) | {
@@ -41,6 +43,10 @@ _CAUSES = {
 _NO_VALUE = ("Unknown", "None", "None assigned", "UNLIMITED", "Partition_Limit", "INVALID", "0?", "16?")
 # Engines put a number or a sample into each job's name.
 _ENGINES_NAME = r"toil_job_\d+_(.+)|nf-(.+?)(?:_\(.*)?|snakejob\.(\w+)\.\d+\.sh"
+# Snakemake's Slurm plugin names every job of a run by one UUID, and puts the rule in the comment.
+_UUID = re.compile(r"(?:.*_)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RULE = re.compile(r"rule_(.+?)(?:_wildcards_(.*))?")
+_RANKS = "Its memory is that of its largest rank, and it may have had several."
 _RULER = r"(?m)^ *-+(?: -+)+ *$"
 
 
@@ -50,6 +56,7 @@ class _Job:
     has_own_row: bool
     steps: list[Usage] = field(default_factory=list)
     ran_out_of_memory: bool = False
+    ceiling_bytes: int = 0  # The most that the ranks of one of its steps can have used together.
 
 
 def with_separators(text: str) -> str:
@@ -91,10 +98,28 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
             unfinished += job is None
             has_cut_names |= (cells.text("jobname") or "").endswith("+")
         if is_step and (job := by_id[job_id]) and not step.startswith("ex"):
-            job.steps.append(_usage(cells))
+            job.steps.append(usage := _usage(cells))
+            ranks = cells.integer("ntasks") or (1 if step[:1] in ("b", "") else _most_ranks(cells, job, usage))
+            job.ceiling_bytes = max(job.ceiling_bytes, ranks * (usage.peak_memory_bytes or 0))
             job.ran_out_of_memory |= state == "OUT_OF_MEMORY"
     yield from map(_with_steps, jobs)
+    if any(_UUID.fullmatch(job.task.step) for job in jobs):
+        notes.append("Snakemake's Slurm plugin has each job's rule only in Comment. Add that to --format.")
     notes += (*_notes(cells.table, unfinished, has_cut_names), *cells.notes())
+
+
+def _most_ranks(cells: Cells, job: _Job, step: Usage) -> int:
+    """Return how many ranks a step without NTasks can have had: one a core, if two fit in its memory."""
+    task = job.task
+    is_rule = cells.text("jobname") == "python" and _UUID.match(task.name)  # The plugin's own `srun -n1`.
+    if is_rule or 2 * (step.peak_memory_bytes or 0) > (task.request.memory_bytes or math.inf):
+        return 1
+    return _cores(cells) or round(task.request.cores or 1)
+
+
+def _cores(cells: Cells) -> int | None:
+    listed = re.search(r"\bcpu=(\d{1,9})(?:,|$)", cells.text("alloctres") or "")
+    return cells.integer("alloccpus") or cells.integer("ncpus") or (int(listed[1]) if listed else 0) or None
 
 
 def _state(cells: Cells) -> str | None:
@@ -107,14 +132,12 @@ def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> Imp
     array, _, index = job_id.partition("_")
     name = (None if is_step else cells.text("jobname")) or (f"array {array}" if index else "job")
     step = next(filter(None, match.groups())) if (match := re.fullmatch(_ENGINES_NAME, name)) else name
+    label = index or None
+    if _UUID.fullmatch(name) and (rule := _RULE.fullmatch(cells.text("comment") or "")):
+        step, label = rule.groups()
     resources = cells.text("alloctres") or ""
     allocated = dict(re.findall(r"([^=,]+)=([^,+]*)(?:,|$)", resources))
-    cores = (
-        cells.integer("alloccpus")
-        or cells.integer("ncpus")
-        or int(allocated.get("cpu", "").isdecimal() and allocated["cpu"])
-        or None
-    )
+    cores = _cores(cells)
     memory_bytes = _memory_bytes(cells, allocated.get("mem"), cores)
     submit_ns, start_ns, end_ns = map(cells.time_ns, ("submit", "start", "end"))
     elapsed_s = _first(cells.seconds("elapsedraw"), cells.seconds("elapsed", slurm=True))
@@ -152,7 +175,7 @@ def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> Imp
             attr.BATCH_STATE: state,
             attr.BATCH_PARTITION: cells.text("partition"),
             attr.HOST: cells.text("nodelist"),
-            attr.LABEL: index or None,
+            attr.LABEL: label,
             attr.ALLOCATED_CORES: cores,
             attr.BATCH_ACCELERATORS: accelerators_in(resources),
             attr.QUEUE_DURATION: (start_ns - submit_ns) / NS_PER_S
@@ -202,7 +225,11 @@ def _with_steps(job: _Job) -> ImportedTask:
         written_bytes=sum(each.written_bytes or 0 for each in every) or None,
     )
     cause = causes.OUT_OF_MEMORY if task.failed and job.ran_out_of_memory else task.cause
-    return replace(task, usage=usage, cause=cause)
+    if peak is None or job.ceiling_bytes <= peak:
+        return replace(task, usage=usage, cause=cause)
+    ceiling = {attr.MEMORY_CEILING: max(peak, min(job.ceiling_bytes, task.request.memory_bytes or 2**62))}
+    usage = usage._replace(partial=True, note=_RANKS)
+    return replace(task, usage=usage, cause=cause, attributes={**task.attributes, **ceiling})
 
 
 def _notes(table: Table, unfinished: int, has_cut_names: bool) -> Iterator[str]:

@@ -17,9 +17,8 @@ ENGINE = "snakemake"
 _NUMERIC = ("s", "max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time")
 COLUMNS = frozenset(_NUMERIC) | {"h:m:s", "rule_name", "wildcards", "threads", "resources", "input_size_mb"}
 _NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
-_LIKE_A_SAMPLE = (
-    r"(?:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|(?![a-z]{4,}\d$).*\d.*|[A-Z]{1,3}|[a-z]"
-)
+_NAMED_AS_A_SAMPLE = r"(?i:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|[A-Z]{1,3}|[a-z]"
+_LIKE_A_TOOL = r"(?!(?i:sample|chr|rep|run|lane|patient)\d)[A-Za-z][a-z]{2,}\d[a-z]*|\D*"  # As hisat2 or bam2fq.
 
 
 def is_benchmark(table: Table) -> bool:
@@ -101,13 +100,15 @@ def _task(cells: Cells, path: PurePath, row: int) -> ImportedTask:
 
 
 def _names(path: PurePath) -> tuple[str, str | None]:
-    """As in align/NA12878.tsv, NA12878.align.benchmark.txt or align_S1.txt."""
+    """Guess the step and the label from align/NA12878.tsv, NA12878.align.benchmark.txt or align_S1.txt."""
     parts = [part for part in re.split(r"[/.]", str(path)) if not re.fullmatch(_NO_NAME, part)]
-    rules = [part for part in parts if not re.fullmatch(_LIKE_A_SAMPLE, part)]
-    if rules:
-        step = rules[0]
-    else:
-        words = [word for part in parts[-1:] for word in re.split(r"[_-]", part)]
-        step = "_".join(word for word in words if not re.fullmatch(_LIKE_A_SAMPLE, word)) or "rule"
+    words = (word for part in parts[-1:] for word in re.split(r"[_-]", part) if not _is_sample(word))
+    guesses = (*(part for part in parts if not _is_sample(part)), "_".join(words), *parts[:-1], "rule")
+    step = next(filter(None, guesses))
     rest = (part.replace(step, "").strip("_-") for part in parts)
     return step, ".".join(filter(None, rest)) or None
+
+
+def _is_sample(name: str) -> bool:
+    has_number = not all(re.fullmatch(_LIKE_A_TOOL, word) for word in re.split(r"[_-]", name))
+    return has_number or bool(re.fullmatch(_NAMED_AS_A_SAMPLE, name))

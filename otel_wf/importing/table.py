@@ -21,6 +21,16 @@ _ALIGNED = "  "
 # Nextflow quotes nothing, so these columns can hold the separator, and the first two can hold line ends.
 _SCRIPTS, _NAMES = ("script", "env"), ("name", "tag")
 _STARTS_A_ROW = {"task_id": r"\d+", "hash": r"\w\w/\w+|-", "exit": r"-?\d*"}
+# Nor does sacct, whose free text is told from its neighbours by their forms.
+_SACCT_TEXTS = ("jobname", "comment", "submitline", "workdir", "constraints")
+_SACCT_FORMS = {
+    "state": r"[A-Z_]{6,}(?: by \d+)?",
+    "exitcode": r"\d+:\d+",
+    "elapsed": r"[\d:-]+",
+    "totalcpu": r"[\d:.-]+",
+    "maxrss": r"(?:[\d.]+[KMGT]?)?",
+    "alloccpus": r"\d+",
+}
 _HAS_CONTENT = re.compile(r"[^-=:+`\s]").search
 _STATUSES = ("COMPLETED", "CACHED", "FAILED", "ABORTED", "NEW", "SUBMITTED", "RUNNING", "STATUS")
 
@@ -182,6 +192,8 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: in
     cells = row.cells
     if len(cells) <= len(columns):
         return row
+    if {"jobid", "jobidraw"} & set(columns):
+        return _mended_sacct(row, separator, columns)
     opened = next((at for at, cell in enumerate(cells) if re.fullmatch(r"[\w:]+ \(.*", cell.strip())), None)
     if separator == " " and "name" in columns:
         opened = next((at - 1 for at, cell in enumerate(cells) if at and cell.startswith("(")), None)
@@ -196,6 +208,16 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: in
     pieces = iter(cells)
     whole = [separator.join(next(pieces) for _ in range(1 + extra.get(name, 0))) for name in columns]
     return TableLine(row.line, whole)
+
+
+def _mended_sacct(row: TableLine, separator: str, columns: tuple[str, ...]) -> TableLine:
+    """Give a row's surplus cells to the first column of free text that leaves the others in their forms."""
+    cells, width = row.cells, len(row.cells) - len(columns) + 1
+    for at in (columns.index(name) for name in _SACCT_TEXTS if name in columns):
+        whole = [*cells[:at], separator.join(cells[at : at + width]), *cells[at + width :]]
+        if all(map(re.fullmatch, (_SACCT_FORMS.get(name, ".*") for name in columns), whole)):
+            return TableLine(row.line, whole)
+    return row
 
 
 def _filled(rows: Iterable[TableLine]) -> Iterator[TableLine]:
