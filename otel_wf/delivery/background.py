@@ -24,7 +24,7 @@ _KEPT = "The run goes on and is recorded; `otel-wf send` delivers what is missin
 
 
 class BackgroundDelivery:
-    """Nothing waits for it, except a few seconds at the run's end. Making it may raise ``UserError``."""
+    """Starts sending when it is made, or raises ``UserError``. Only the run's end waits for it."""
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self.sender = Sender(folder, settings)
@@ -43,7 +43,7 @@ class BackgroundDelivery:
         return any(is_so for signal, is_so in behind.items() if signal not in self._not_taken)
 
     def finish(self, *, quietly: bool = False) -> None:
-        """``quietly`` is for where stderr is a command's own: only warnings go there."""
+        """Wait a few seconds for the last requests. With ``quietly``, print nothing but warnings."""
         self._ending.set()
         deadline_s = time.monotonic() + PATIENCE_AT_END_S
         for signal, thread in self._threads.items():

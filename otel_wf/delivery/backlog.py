@@ -1,4 +1,4 @@
-"""What one endpoint has not had of one signal. The recording is the queue, and a file marks the place."""
+"""Sends what an endpoint lacks of one signal. The recording is the queue, and a file marks the place."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ class _Placed(NamedTuple):
 
 
 class Backlog:
-    """Only ``wanted`` spans are sent, at most ``most_spans`` in one request."""
+    """The ``wanted`` spans that one endpoint lacks. A request holds at most ``most_spans`` of them."""
 
     def __init__(
         self,
@@ -48,7 +48,10 @@ class Backlog:
         return any(self.mark.refused.values()) or self._has_new()
 
     def send(self, *, again: bool, patience: int) -> None:
-        """``again``: also what was set aside. Raises ``Refused``, as for ``patience`` lone spans in a row."""
+        """Send what is new, and with ``again`` also the spans that were refused before.
+
+        It raises ``Refused`` if the endpoint fails, or refuses ``patience`` single spans in a row.
+        """
         if not (self.is_behind() if again else self._has_new()):
             return
         with claimed(self.mark.path) as renew:
@@ -63,7 +66,7 @@ class Backlog:
             self._save()
 
     def _has_new(self) -> bool:
-        """Steps over what is not wanted, so that a healthy run's logs cost no claim and no mark."""
+        """True if a wanted span is unsent. Others are stepped over, which needs no claim or write."""
         for path in span_files(self._run, self._wanted):
             offset = self.mark.sent_bytes.get(path.name, 0)
             for _, end, span in (
@@ -93,7 +96,7 @@ class Backlog:
             yield batch, reached
 
     def _send_batch(self, path: Path, batch: list[_Placed], patience: int, renew: Callable[[], None]) -> None:
-        """A refused request is halved, down to the single spans that are set aside."""
+        """Send a batch. If its content is refused, halve it down to single spans, and set those aside."""
         if not batch:
             return
         try:

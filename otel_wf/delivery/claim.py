@@ -15,7 +15,7 @@ from otel_wf.recording.leader_state import is_alive
 
 
 class Claimed(Refused):
-    """Two that claim at the same moment both give way, so each asks for a pause of its own length."""
+    """Another process is sending. The pause is random, since two that claim at once both give way."""
 
     def __init__(self, host: str, pid: int) -> None:
         pause_s = 0.2 + os.urandom(1)[0] / 256
@@ -24,7 +24,7 @@ class Claimed(Refused):
 
 @contextmanager
 def claimed(mark: Path) -> Iterator[Callable[[], None]]:
-    """Gives a function to call as a sign of life. Raises ``Claimed``."""
+    """Claim a backlog, or raise ``Claimed``. Call the yielded function as a sign of life."""
     ours = mark.with_name(f"claim-{mark.stem}-{os.urandom(4).hex()}")
 
     def renew() -> None:

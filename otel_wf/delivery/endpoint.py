@@ -1,11 +1,10 @@
-"""An OTLP endpoint, from what a person has typed."""
+"""Reads an OTLP endpoint from what a person has typed."""
 
 import contextlib
 import ipaddress
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from otel_wf.base.errors import UserError
@@ -20,14 +19,13 @@ class BadEndpoint(UserError):
     pass
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(NamedTuple):
     scheme: str  # http, https, grpc or grpcs
     host: str
     port: int
     path: str = ""  # What precedes /v1/traces.
-    query: str = field(default="", repr=False)
-    login: tuple[str, str] | None = field(default=None, repr=False)
+    query: str = ""
+    login: tuple[str, str] | None = None
     has_whole_path: bool = False  # As a variable for one signal gives it.
 
     @property
@@ -36,7 +34,7 @@ class Endpoint:
 
     @property
     def is_loopback(self) -> bool:
-        """A proxy would take it for its own machine."""
+        """True for this machine's own address, which must not go through a proxy."""
         with contextlib.suppress(ValueError):
             return ipaddress.ip_address(self.host).is_loopback
         return self.host.rpartition(".")[2] == "localhost"
@@ -48,8 +46,8 @@ class Endpoint:
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-    def __str__(self) -> str:
-        """Without credentials."""
+    def __repr__(self) -> str:
+        """Show the endpoint without its login and query, which may hold credentials."""
         return f"{self.scheme}://{self.address}{self.path}"
 
 
@@ -58,7 +56,7 @@ def setting(otel: Mapping[str, str], signal: Signal, name: str) -> str | None:
 
 
 def endpoints_of(typed: str, otel: Mapping[str, str]) -> dict[Signal, Endpoint]:
-    """Of the signals that are not turned off."""
+    """Return the endpoint of each signal that is not turned off."""
     wanted = (s for s in SIGNALS if otel.get(f"OTEL_{s.upper()}_EXPORTER", "").lower() != "none")
     is_standard = typed.strip().lower() == "otlp"
     return {
@@ -78,7 +76,7 @@ def _standard(otel: Mapping[str, str], signal: Signal) -> Endpoint:
     endpoint = parse_endpoint(typed or "localhost", otel, signal)
     own = otel.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")
     if own and not endpoint.is_grpc and not (path := urlsplit(own).path).endswith(f"/v1/{signal}"):
-        return replace(endpoint, path=path if "://" in own else endpoint.path, has_whole_path=True)
+        return endpoint._replace(path=path if "://" in own else endpoint.path, has_whole_path=True)
     return endpoint
 
 

@@ -1,17 +1,18 @@
-"""One signal's official exporter, set up from the settings and made to say why it failed."""
+"""What the HTTP and gRPC exporters share: their options, and how an answer is read."""
 
 import base64
 import logging
-import random
-import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.util.re import parse_env_headers
 
+from otel_wf.base.text import one_line
 from otel_wf.delivery.endpoint import Endpoint, Signal, setting
 from otel_wf.delivery.refusal import Receipt
 
@@ -21,20 +22,16 @@ _CLASSES = {
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
     "logs": ("log_exporter", "OTLPLogExporter"),
 }
-_DRAW_AT_RANDOM = (
-    "opentelemetry.exporter.otlp.common.http",
-    "opentelemetry.exporter.otlp.proto.grpc.exporter",
-)
 _thread = threading.local()
 
 
 class Exporter(Protocol):
     def export(self, data: Any) -> Receipt:
-        """Raises ``Refused``."""
+        """Send one request, or raise ``Refused``."""
 
 
 class Options(NamedTuple):
-    """The standard variables, from the settings: Toil's environment is kept free of the headers."""
+    """The standard OTLP variables. They come from the settings, since jobs must not inherit the headers."""
 
     headers: dict[str, str]
     timeout_s: float
@@ -45,7 +42,7 @@ class Options(NamedTuple):
 
     @staticmethod
     def read(otel: Mapping[str, str], signal: Signal, endpoint: Endpoint) -> "Options":
-        with logged_to_us("opentelemetry.util.re"):  # It would quote a header that it cannot read.
+        with silenced("opentelemetry.util.re"):  # It would quote a header that it cannot read.
             headers = dict(parse_env_headers(setting(otel, signal, "HEADERS") or "", liberal=True))
         if endpoint.login:
             login = base64.b64encode(":".join(endpoint.login).encode()).decode()
@@ -60,33 +57,34 @@ class Options(NamedTuple):
 
 def official_exporter(protocol: str, signal: Signal) -> Any:
     module, name = _CLASSES[signal]
-    found = getattr(import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{module}"), name)
-    # Each export draws a pause from ``random``, which would shift a seeded program's numbers.
-    for loaded in filter(None, map(sys.modules.get, _DRAW_AT_RANDOM)):
-        vars(loaded)["random"] = random.SystemRandom()
-    return found
+    return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{protocol}.{module}"), name)
+
+
+def receipt_in(answer: bytes) -> Receipt:
+    """Read how much of a request was rejected. The three signals' answers have the same fields."""
+    with suppress(DecodeError):  # Some gateways answer in JSON.
+        partial = ExportTraceServiceResponse.FromString(answer).partial_success
+        return Receipt(partial.rejected_spans, one_line(partial.error_message, 300))
+    return Receipt()
 
 
 @contextmanager
-def logged_to_us(logger_name: str) -> Iterator[list[logging.LogRecord]]:
-    """Keeps what this thread makes the logger say out of the workflow's log."""
-    filters = logging.getLogger(logger_name).filters
-    if _take not in filters:
-        filters.insert(0, _take)  # Before the SDK's own, which drops repeats.
-    _thread.records = records = list[logging.LogRecord]()
+def silenced(logger_name: str) -> Iterator[None]:
+    """Keep what this thread makes a logger say out of the workflow's log."""
+    logging.getLogger(logger_name).addFilter(_may_log)
+    _thread.is_silenced = True
     try:
-        yield records
+        yield
     finally:
-        del _thread.records
+        _thread.is_silenced = False
 
 
-def _take(record: logging.LogRecord) -> bool:
-    getattr(_thread, "records", []).append(record)
-    return not hasattr(_thread, "records")
+def _may_log(record: logging.LogRecord) -> bool:
+    return not getattr(_thread, "is_silenced", False)
 
 
 def _timeout_s(text: str | None) -> float:
-    """The specification says milliseconds and Python's SDK says seconds. Nobody means under 100 ms."""
+    """Read 100 or more as milliseconds, as the specification does, and less as the SDK's seconds."""
     try:
         number = float(text or "")
     except ValueError:

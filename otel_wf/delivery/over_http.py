@@ -1,21 +1,22 @@
-"""The official HTTP exporter, with a session through which its answers are seen."""
+"""Sends with the official HTTP exporter, through a session that sees the endpoint's answers."""
 
+import random
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import requests
-from google.protobuf.message import DecodeError
+from opentelemetry.exporter.otlp.common import http as official_client
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otel_wf.base.text import one_line
 from otel_wf.delivery.endpoint import GRPC_PORT, HTTP_PORT, Endpoint, Signal
-from otel_wf.delivery.exporters import Options, logged_to_us, official_exporter
+from otel_wf.delivery.exporters import Options, official_exporter, receipt_in, silenced
 from otel_wf.delivery.refusal import WANTS_CREDENTIALS, Receipt, Refused
 
 _PASSING = (408, 429, 502, 503, 504)
+# Each export draws a pause from ``random``, which would shift a seeded program's numbers.
+vars(official_client)["random"] = random.SystemRandom()
 
 
 class HttpExporter:
@@ -36,7 +37,7 @@ class HttpExporter:
 
     def export(self, data: Any) -> Receipt:
         self._session.answer = Refused("the exporter could not encode a request", "content")
-        with logged_to_us(type(self._official).__module__):
+        with silenced(type(self._official).__module__):
             self._official.export(data)
         if isinstance(answer := self._session.answer, Refused):
             raise answer
@@ -44,7 +45,7 @@ class HttpExporter:
 
 
 class _Session(requests.Session):
-    """It raises a refusal, so that the exporter gives up at once. The recording is the queue."""
+    """Raises each refusal, so that the official exporter gives up at once. The recording is the queue."""
 
     answer: Receipt | Refused
 
@@ -61,7 +62,7 @@ class _Session(requests.Session):
         except (OSError, ValueError) as error:
             self.answer = self._unreachable(error)
             raise self.answer from None
-        self.answer = self._refusal(reply) or _receipt(reply.content)
+        self.answer = self._refusal(reply) or receipt_in(reply.content)
         if isinstance(self.answer, Refused):
             raise self.answer
         return reply
@@ -86,7 +87,7 @@ class _Session(requests.Session):
         return Refused(answered, "content")
 
     def _unreachable(self, error: Exception) -> Refused:
-        """The error's own text is not shown, since it may quote a header."""
+        """Name why no answer came, without the error's own text, which may quote a header."""
         endpoint, text = self._endpoint, repr(error)
         if isinstance(error, requests.exceptions.SSLError):
             return Refused(
@@ -109,14 +110,6 @@ class _Session(requests.Session):
 
     def _use_grpc(self) -> str:
         return f"If that is a gRPC port, use grpc://{self._endpoint.address}, or port {HTTP_PORT} for HTTP"
-
-
-def _receipt(body: bytes) -> Receipt:
-    """The three signals' answers have the same fields."""
-    with suppress(DecodeError):  # Some gateways answer in JSON.
-        partial = ExportTraceServiceResponse.FromString(body).partial_success
-        return Receipt(partial.rejected_spans, one_line(partial.error_message, 300))
-    return Receipt()
 
 
 def _retry_after_s(header: str) -> float | None:

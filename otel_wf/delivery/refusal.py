@@ -19,7 +19,7 @@ class Refused(UserError):
 
 
 class Receipt(NamedTuple):
-    """Of a request that was taken. OTLP forbids sending it again, whatever part of it was rejected."""
+    """The answer to a request that was taken. OTLP forbids sending even its rejected part again."""
 
     rejected: int = 0
     reason: str = ""

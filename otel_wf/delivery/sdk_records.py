@@ -1,4 +1,4 @@
-"""Recorded spans as the SDK's spans and log records, cut to what back ends accept."""
+"""Turns recorded spans into the SDK's spans and log records, cut to what back ends accept."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -33,15 +33,15 @@ _UNSET = trace.Status()
 
 
 class _HashedOnce(Resource):
-    """The exporter hashes each span's resource, which a plain one does by writing itself out as JSON."""
+    """A resource with a cheap hash. The SDK's own writes itself out as JSON for each span sent."""
 
     def __hash__(self) -> int:
         return id(self)
 
 
-def sdk_resource(recorded: Attributes, below: Resource | None = None) -> Resource:
-    """``below`` is that of a program's own provider, whose values win."""
-    made = Resource.create(dict(recorded)).merge(below or Resource.get_empty())
+def sdk_resource(recorded: Attributes, own: Resource | None = None) -> Resource:
+    """Make the SDK's resource for a run. The values in ``own``, a program's resource, win."""
+    made = Resource.create(dict(recorded)).merge(own or Resource.get_empty())
     valid = {
         valid_unicode(k): valid_unicode(v) if isinstance(v, str) else v for k, v in made.attributes.items()
     }
@@ -56,7 +56,7 @@ def readable_spans(
 
 
 def log_records(spans: Sequence[Span], resource: Resource, run: RunFolder) -> list[Any]:
-    """Of failed spans: a command's stderr, and a job's logs."""
+    """Make log records of failed commands' stderr and of failed jobs' logs."""
     records = []
     for span in spans:
         context = trace.set_span_in_context(trace.NonRecordingSpan(_context(*span.ref)))
@@ -110,7 +110,7 @@ def _readable(
 
 
 def _without_label(span: Span) -> Span:
-    """Snakemake's and exec's names for a task hold its label."""
+    """Name a task by its step where its own name holds its label, which may identify a sample."""
     name, step = span.text(attr.TASK_NAME), span.text(attr.STEP) or ""
     if name is None or attr.LABEL not in span.attributes or title_of(span) != name:
         return span

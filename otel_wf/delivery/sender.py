@@ -24,7 +24,7 @@ _LOGS_A_REQUEST = 100  # A job's may take 32 KiB.
 
 
 class Sender:
-    """One thread may use each signal. ``places`` names where those go that are not turned off."""
+    """Each signal may have a thread of its own. ``places`` says where each enabled signal goes."""
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self._folder, self._settings, self._info = folder, settings, folder.info()
@@ -61,7 +61,7 @@ class Sender:
                 write_alerted(self._folder, snapshot.failure_counts)
 
     def shortfalls(self) -> list[str]:
-        """What endpoints that otherwise work did not take."""
+        """Describe what was rejected or refused by endpoints that otherwise work."""
         found = []
         for signal, backlog in self.backlogs.items():
             noun, (count, reason) = "span" if signal == "traces" else "log record", backlog.rejected
@@ -73,7 +73,7 @@ class Sender:
         return found
 
     def _sends_text(self) -> bool:
-        """Asked each time, since another process may join the run and keep its text back."""
+        """True if free text may be sent now. A process that joins the run can forbid it at any time."""
         return self._settings.send_text and not self._folder.keeps_text
 
     def _mark(self, kind: str, signal: Signal) -> Mark:

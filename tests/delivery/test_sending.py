@@ -5,12 +5,17 @@ import itertools
 import random
 import time
 
+import grpc
 import pytest
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otel_wf.base.settings import read_settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.delivery import background, backlog
+from otel_wf.delivery.connect import open_exporter
+from otel_wf.delivery.endpoint import parse_endpoint
 from otel_wf.delivery.refusal import Refused
 from otel_wf.delivery.sender import Sender
 from tests.support.grpc_receiver import grpc_receiver
@@ -151,6 +156,61 @@ def test_what_grpc_refuses_stays_pending(workspace, code):
     assert sorted(receiver.span_ids) == recorded_ids(workspace)
 
 
+def test_spans_that_grpc_rejects_are_told_of_and_not_sent_again(workspace):
+    run(workspace, "local")
+    with grpc_receiver() as receiver:
+        receiver.partial_success, requests = {"rejected_spans": 1, "error_message": "too old"}, []
+        receiver.refusal = requests.append
+        done = workspace.cli("send", "--endpoint", receiver.url, status=1)
+        assert f"Sent {len(receiver.span_ids) - len(requests)} spans" in done.stdout
+        assert f"rejected {len(requests)} spans for good: too old" in done.stderr
+        assert "Sent 0 spans" in workspace.cli("send", "--endpoint", receiver.url).stdout
+    assert sorted(receiver.span_ids) == recorded_ids(workspace)
+
+
+def grpc_exporter(url):
+    return open_exporter("traces", parse_endpoint(url, {}), {})
+
+
+@pytest.mark.parametrize("code", ["UNAVAILABLE", "RESOURCE_EXHAUSTED"])
+def test_the_pause_that_grpc_asks_for_is_kept(code, caplog):
+    info, status = RetryInfo(retry_delay={"seconds": 40, "nanos": 5 * 10**8}), Status()
+    status.code, status.message = grpc.StatusCode[code].value[0], "no"
+    status.details.add().Pack(info)
+    answers = [
+        ([("grpc-status-details-bin", status.SerializeToString())], 40.5),  # As the collector sends it.
+        ([("google.rpc.retryinfo-bin", info.SerializeToString())], 40.5),
+        ([("google.rpc.retryinfo-bin", b"\xff")], None),
+        ([], None),
+    ]
+    with grpc_receiver() as receiver:
+        exporter, requests = grpc_exporter(receiver.url), []
+        receiver.refusal = lambda request: requests.append(request) or code
+        for receiver.trailers, pause_s in answers:
+            with pytest.raises(Refused, match=code) as refused:
+                exporter.export([])
+            assert pause_s is None or "(busy)" in str(refused.value)
+            assert (refused.value.kind, refused.value.retry_after_s) == ("passing", pause_s)
+    assert len(requests) == len(answers) and not caplog.records
+
+
+def test_a_grpc_endpoint_that_comes_up_is_reached_at_the_next_try(workspace):
+    exporter = grpc_exporter(f"grpc://127.0.0.1:{(port := free_port())}")
+    with pytest.raises(Refused, match="is the collector running"):
+        exporter.export([])
+    with grpc_receiver(port=port):
+        assert exporter.export([]).rejected == 0
+
+
+def test_a_header_that_grpc_forbids_is_named_and_not_quoted():
+    with grpc_receiver() as receiver:
+        otel = {"OTEL_EXPORTER_OTLP_HEADERS": "key=PLANTED%0Avalue"}
+        with pytest.raises(
+            Refused, match=r"^OTEL_EXPORTER_OTLP_HEADERS holds a character that gRPC forbids$"
+        ):
+            open_exporter("traces", parse_endpoint(receiver.url, {}), otel).export([])
+
+
 def test_two_sends_at_once_deliver_once(workspace, receiver):
     run(workspace, "local", jobs=50)
     receiver.answer = lambda path, body: time.sleep(1) or 200
@@ -223,6 +283,9 @@ def test_a_proxy_does_not_capture_a_loopback_endpoint(workspace, receiver):
 def test_sending_leaves_a_seeded_programs_numbers_alone(workspace, receiver):
     state = random.getstate()
     run(workspace, receiver.url)
+    with grpc_receiver() as busy, pytest.raises(Refused):
+        busy.refusal = lambda request: "UNAVAILABLE"
+        grpc_exporter(busy.url).export([])
     assert receiver.spans and random.getstate() == state
 
 
