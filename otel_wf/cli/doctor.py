@@ -1,5 +1,4 @@
 import sys
-from dataclasses import asdict
 
 import click
 
@@ -87,7 +86,7 @@ def command(
         if not as_json:
             _show(seen)
     if as_json:
-        print_json(map(asdict, checks))
+        print_json(check._asdict() for check in checks)
     sys.exit(int(any(check.status == FAILED for check in checks)))
 
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
@@ -32,8 +32,7 @@ ACTIVATION_TEST = (
 )
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     check: str
     status: str
     detail: str

@@ -1,3 +1,7 @@
+import sys
+
+import pytest
+
 from otel_wf.base.hooks import Seam
 from otel_wf.engines.toil.checkup import check_seams
 from tests.support.servers import free_port
@@ -39,3 +43,15 @@ def test_a_seam_that_toil_lacks_is_named_with_what_is_lost():
     check = check_seams([Seam("toil.job", "Job.run", "", "kept"), Seam("toil.job", "Job.gone", "", "links")])
     assert check.status == "failed"
     assert check.detail.endswith("lacks: links (Job.gone)")
+
+
+@pytest.mark.parametrize(
+    ("absent", "warnings"),
+    [("cwltool cwl_utils schema_salad WDL", []), ("cwl_utils WDL.runtime.backend", ["cwl", "wdl"])],
+)
+def test_an_extra_that_toil_lacks_fails_nothing(workspace, absent, warnings):
+    pytest.importorskip("cwltool"), pytest.importorskip("WDL")
+    hide = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()}))"
+    program = f"{hide}; runpy.run_module('otel_wf', run_name='__main__')"
+    lines = workspace.run(sys.executable, "-c", program, "doctor").stdout.splitlines()
+    assert [line.split()[1] for line in lines if not line.startswith("ok")] == warnings

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.hooks import Seam, locate
+from otel_wf.base.text import one_line
 from otel_wf.engines.toil.seams import SEAMS, SUPPORTED_VERSIONS
 from otel_wf.leader.checkup import FAILED, OK, WARNING, Check
 from otel_wf.leader.node_checks import Needs
@@ -23,8 +24,11 @@ _ARGUMENTS = {
     LSF: "TOIL_LSF_ARGS",
     TORQUE: "TOIL_TORQUE_ARGS",
 }
-# Toil's extras, and the modules that need each.
-_EXTRAS = {"cwltool": ("cwltool.", "toil.cwl."), "WDL": ("WDL.", "toil.wdl.")}
+# Toil's extras: the runner, the package that it is built on, and the modules patched only for its sake.
+_EXTRAS = {
+    "cwl": ("toil.cwl.cwltoil", "cwltool", ("toil.cwl.", "cwltool.", "cwl_utils.")),
+    "wdl": ("toil.wdl.wdltoil", "WDL", ("toil.wdl.", "WDL.")),
+}
 
 
 def check_toil(system: str | None) -> Iterator[Check]:
@@ -39,17 +43,21 @@ def check_toil(system: str | None) -> Iterator[Check]:
     else:
         tested = "{}.{} to {}.{}".format(*oldest, *newest)
         yield Check("toil", WARNING, f"{baseVersion} is untested; otel-wf supports {tested}")
-    yield check_seams(SEAMS)
+    seams = SEAMS
+    for extra, (runner, package, modules) in _EXTRAS.items():
+        if problem := _import_problem(runner):
+            seams = tuple(seam for seam in seams if not seam.module.startswith(modules))
+            if find_spec(package):  # Without it, nobody here expects the runner to work.
+                fix = f"If you need it, install toil[{extra}]=={baseVersion}."
+                yield Check(extra, WARNING, f"toil-{extra}-runner cannot start: {problem}. {fix}")
+    yield check_seams(seams)
     if system is not None and not _can_submit(system):
         yield Check("batch system", FAILED, f"Toil {baseVersion} cannot submit to {system}. Use Toil 9.5.")
 
 
 def check_seams(seams: Sequence[Seam]) -> Check:
-    unused = tuple(
-        prefix for extra, prefixes in _EXTRAS.items() if not find_spec(extra) for prefix in prefixes
-    )
-    needed = [seam for seam in seams if not seam.optional and not seam.module.startswith(unused)]
-    lost = [f"{seam.purpose} ({seam.target})" for seam in needed if not _is_there(seam)]
+    needed = [seam for seam in seams if not seam.optional]
+    lost = [f"{s.purpose} ({s.target})" for s in needed if _import_problem(s.module) or locate(s) is None]
     if lost:
         return Check("seams", FAILED, f"with this Toil, otel-wf lacks: {'; '.join(lost)}")
     return Check("seams", OK, f"all {len(needed)} places that otel-wf patches are there")
@@ -85,12 +93,12 @@ def worker_needs(job_store: str, log_folder: str | None, run_folder: Path) -> Ne
     )
 
 
-def _is_there(seam: Seam) -> bool:
+def _import_problem(module: str) -> str | None:
     try:
-        import_module(seam.module)
-    except ImportError:
-        return False
-    return locate(seam) is not None
+        import_module(module)
+    except Exception as error:  # A cwltool or miniwdl of another version can fail in any way.
+        return one_line(f"{type(error).__name__}: {error}", 200)
+    return None
 
 
 def _can_submit(system: str) -> bool:
