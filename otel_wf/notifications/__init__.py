@@ -1,1 +1,1 @@
-"""Messages to people, through Apprise and with no server."""
+"""Sends messages to people, through Apprise and with no server."""

@@ -13,10 +13,11 @@ _GIVE_UP_S = 60
 
 
 def problems(urls: str, title: str = "", body: str = "", kind: str = "info") -> list[str]:
-    """Without a body, the URLs are only checked."""
+    """Send to each URL and list what went wrong. Without a body, the URLs are only checked."""
     import apprise
     from apprise.utils.parse import parse_urls
 
+    apprise.NotifyBase.overflow_mode = apprise.OverflowMode.SPLIT  # A URL's own overflow= still wins.
     found = []
     for number, url in enumerate(parse_urls(urls) or [""], 1):
         receiver: Any = apprise.Apprise()

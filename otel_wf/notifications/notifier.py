@@ -20,7 +20,7 @@ _PATIENCE_S, _PATIENCE_AT_END_S = 65.0, 3.0
 
 
 class Notifier:
-    """A leader's. ``add`` is quick, and for one thread."""
+    """Sends a leader's messages from a thread. Only one thread may call ``add``, which never waits."""
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self._urls, self._wording = settings.notify or "", wording_for(folder, settings)
@@ -40,7 +40,7 @@ class Notifier:
                 self._news.append(span)
 
     def finish(self, status: str) -> None:
-        """The sending goes on after the leader has left."""
+        """Send the remaining news and the run's end. The sending may outlive the leader."""
         self._ending.set()
         if news := self._take_news():
             post(self._urls, self._wording.of_news(news), 0)
@@ -75,7 +75,7 @@ def wording_for(folder: RunFolder, settings: Settings) -> Wording:
 
 
 def tell_without_leader(folder: RunFolder, settings: Settings, span: Span) -> None:
-    """Processes that share a run agree through file names on who tells of a kind, and on how many may."""
+    """Send a span's news, unless marker files show that it was told or the hour's quota is spent."""
     if (kind := kind_of_news(span)) is None:
         return
     make_folder(told := folder.path / "notified")

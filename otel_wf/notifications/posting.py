@@ -24,7 +24,7 @@ class Message(NamedTuple):
 
 
 def post(urls: str, message: Message, patience_s: float) -> str | None:
-    """Returns what went wrong. It never quotes a URL."""
+    """Send a message, and return what went wrong within ``patience_s``, never quoting a URL."""
     body = inert(message.body[:_MOST_CHARACTERS])
     request = {"urls": urls, "title": inert(message.title[:200]), "body": body, "kind": message.kind}
     environment = {k: v for k, v in os.environ.items() if "OTEL_" not in k and k != "TRACEPARENT"}

@@ -1,7 +1,12 @@
+import json
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import apprise
 import pytest
 import requests
+from apprise.plugins.discord import NotifyDiscord
 
 from otel_wf.base.text import inert
 from otel_wf.conventions import attributes as attr
@@ -11,6 +16,7 @@ from tests.support.live import UNTIL_RELEASED, running
 from tests.support.messages import TOKEN
 from tests.support.workspace import wait_for
 
+DISCORD = f"discord://{'1' * 18}/{'a' * 64}"
 BODY = f"""
 def align(job):
     subprocess.check_call("env >&2; echo 'Error: <!channel> @here bad read' >&2; exit 3", shell=True)
@@ -94,9 +100,7 @@ def test_doctor_checks_urls_without_quoting_them_and_sends_only_when_asked(works
     )
 
 
-@pytest.mark.parametrize(
-    "url", ["slack://T1AAAAAAA/B1AAAAAAA/" + "C" * 24, f"discord://{'1' * 18}/{'a' * 64}"]
-)
+@pytest.mark.parametrize("url", ["slack://T1AAAAAAA/B1AAAAAAA/" + "C" * 24, DISCORD])
 def test_no_mention_or_disguised_link_reaches_a_chat(url, monkeypatch):
     """Apprise's own plugins make the request, which stops before the network."""
     sent = []
@@ -111,3 +115,38 @@ def test_no_mention_or_disguised_link_reaches_a_chat(url, monkeypatch):
     assert not [
         each for each in ("@everyone", "@here", "<!channel", "<@U", "<http", "](http") if each in sent[0]
     ]
+
+
+@pytest.fixture
+def discord(monkeypatch):
+    """Point Apprise's Discord plugin at a local webhook with Discord's limit, and yield what it takes."""
+    taken = []
+
+    class Webhook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["content"]
+            taken.extend([content] if len(content) <= 2000 else [])
+            self.send_response(204 if len(content) <= 2000 else 400)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        monkeypatch.setattr(NotifyDiscord, "notify_url", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(apprise.NotifyBase, "overflow_mode", apprise.OverflowMode.UPSTREAM)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield taken
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("length", "title"), [(3500, "flow failed"), (3500, "t" * 200), (1995, "flow failed")]
+)
+def test_a_long_message_reaches_discord_whole(discord, length, title):
+    body = ("#" * 99 + "\n") * (length // 100) + "#" * (length % 100)
+    assert problems(DISCORD, title, body) == []
+    assert len(discord) > 1 and "".join(discord).count("#") == body.count("#")
+
+
+def test_a_users_own_overflow_stays(discord):
+    assert problems(DISCORD + "?overflow=upstream", "flow failed", "#" * 3500) and not discord
+    assert problems(DISCORD + "?overflow=truncate", "flow failed", "#" * 3500) == [] and len(discord) == 1
