@@ -14,7 +14,7 @@ from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import report_interval_s
 
-WORKING, IDLE, SILENT = "working", "idle", "silent"
+WORKING, IDLE, SILENT, ENDED = "working", "idle", "silent", "ended"
 _RELAY_S = 60  # A worker that reports through the job store does so once a minute.
 
 
@@ -59,7 +59,9 @@ def _open_task(
     job_s = now_s - job.start_ns / NS_PER_S - (job.number(attr.QUEUE_DURATION) or 0)
     limit_s = job.number(attr.BATCH_TIME_LIMIT) or (task.request.walltime_s if task.batch_id else None)
     activity = None if task.status == kinds.QUEUED else _activity(span, task, now_s, job_s, stall_after_s)
-    is_heard = activity != SILENT
+    if task.status != kinds.QUEUED and attr.BATCH_ELAPSED in job.attributes:
+        activity = ENDED  # The scheduler has given its final figures, and the engine has yet to notice.
+    is_heard = activity not in (SILENT, ENDED)
     return OpenTask(
         task,
         command_line(commands[span.span_id]) if span.span_id in commands else None,

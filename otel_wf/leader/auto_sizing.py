@@ -1,91 +1,111 @@
-"""``OTEL_WF_SIZING=auto``: the memory to reserve for a job, and whether a failure is ours to make good."""
+"""Chooses a smaller memory reservation for a job under ``OTEL_WF_SIZING=auto``, and counts the saving."""
 
 import math
 import threading
-from itertools import islice
+from itertools import chain, islice
 
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.sizing_fit import Point
 from otel_wf.base.text import counted
 from otel_wf.base.units import MIB, format_gb_hours
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Span
+from otel_wf.recording.usage import Usage
 
 _MOST_RUNS, _MOST_TASKS = 5, 200_000  # Of history, which the first job waits for.
 _WORTH_IT = 0.9  # Of what was declared. A smaller saving is not worth the risk of a retry.
 _NEAR = 0.8
-_MAY_BE_MEMORY = (causes.OUT_OF_MEMORY, causes.KILLED, causes.UNKNOWN)
-# These limit resident memory. Others may limit address space, which fails a tool in any way at any size.
-_LIMIT_RESIDENT_MEMORY = ("slurm", "single_machine", "kubernetes")
+# A job that swaps runs out of time, and the warning of a time limit can look like an interrupt.
+_MAY_BE_MEMORY = (causes.OUT_OF_MEMORY, causes.KILLED, causes.UNKNOWN, causes.TIME_LIMIT, causes.CANCELLED)
 
 
 class AutoSizing:
-    """Safe in any thread."""
+    """Learns from this run and the workflow's last few. Any thread may call it."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._sizer = folder, Sizer(folder.info().engine)
         self._lock = threading.Lock()
-        self._outgrown: set[str] = set()  # The engine's IDs of jobs that get what they declare from now on.
+        self._most_declared_bytes: dict[str, int] = {}  # By group, among the tasks that succeeded.
         self._lowered = self._retried = 0
         self.saved_byte_s = 0.0
-        left = _MOST_TASKS
-        for run in (Recording(folder), *islice(earlier_runs(folder), _MOST_RUNS)):
-            tasks = list(map(TaskRecord.of, islice(run.task_spans(), left)))
-            self._sizer.learn_run(tasks)
-            left -= len(tasks)
+        runs = (Recording(folder), *islice(earlier_runs(folder), _MOST_RUNS))
+        for task in islice(chain.from_iterable(run.task_spans() for run in runs), _MOST_TASKS):
+            self._learn(task)
 
-    def reservation(self, step: str, job_id: str, declared_bytes: int) -> int | None:
-        """None leaves the request as it is. A job's input is not known before it runs."""
+    def reservation(self, step: str, declared_bytes: int) -> int | None:
+        """Return the bytes to reserve for a job's first try, or None to leave its request as it is."""
+        group = _group(step, declared_bytes)
         with self._lock:
-            request = self._sizer.first_request(step, None, declared_bytes) or declared_bytes
-        is_lower = request <= _WORTH_IT * declared_bytes and job_id not in self._outgrown
-        return math.ceil(request / MIB) * MIB if is_lower else None
+            if group not in self._most_declared_bytes:
+                return None
+            request = self._sizer.first_request(group, None, declared_bytes) or declared_bytes
+            scaled = request * max(1, declared_bytes / self._most_declared_bytes[group])
+        return math.ceil(scaled / MIB) * MIB if scaled <= _WORTH_IT * declared_bytes else None
 
-    def may_have_outgrown(self, job: Span) -> bool:
-        """For a failed job. In doubt it has, since the run must pass if it would have without us."""
-        if (reserved := job.integer(attr.RESERVED_MEMORY)) is None:
-            return False
+    def failed_by_itself(self, job: Span, reserved_bytes: int) -> bool:
+        """True if a failed job's worker saw a cause that a limit on resident memory cannot explain."""
         names = (name for name in self._folder.journal_names() if owner_of(name) == job.span_id)
         workers = [JournalState(self._folder.journals / name).read() for name in names]
         tasks = [
             s for w in workers for s in resolve_without_job(w).spans if s.type == kinds.TASK and s.failed
         ]
-        has_other_cause = (
-            job.text(attr.BATCH_SYSTEM) in _LIMIT_RESIDENT_MEMORY
-            and any(worker.complete for worker in workers)
+        return (
+            any(worker.complete for worker in workers)
             and bool(tasks)
-            and all(_is_not_memory(task, reserved) for task in tasks)
+            and not any(_may_have_lacked_memory(task, reserved_bytes) for task in tasks)
         )
-        if not has_other_cause:
-            self._outgrown.add(job.text(attr.JOB_STORE_ID) or "")
-        return not has_other_cause
 
     def add(self, span: Span) -> None:
-        """One that has been recorded."""
+        """Learn from a recorded task, or count what a recorded job saved."""
         if span.type == kinds.TASK:
-            with self._lock:
-                self._sizer.learn(TaskRecord.of(span))
+            self._learn(span)
         elif span.type == kinds.JOB and (reserved := span.integer(attr.RESERVED_MEMORY)):
+            declared, is_outgrown = span.integer(attr.REQUEST_MEMORY) or 0, span.flag(attr.OUTGROWN)
+            held = span.integer(attr.ALLOCATED_MEMORY) or reserved  # A site's rules may give it more.
             queue_s = span.number(attr.QUEUE_DURATION)
             ran_s = 0 if queue_s is None else max(0, (span.duration_s or 0) - queue_s)
-            instead = 0 if span.flag(attr.OUTGROWN) else span.integer(attr.REQUEST_MEMORY) or 0
-            self.saved_byte_s += (instead - reserved) * (span.number(attr.BATCH_ELAPSED) or ran_s)
-            self._lowered, self._retried = self._lowered + 1, self._retried + span.flag(attr.OUTGROWN)
+            saved_bytes = -held if is_outgrown else max(0, declared - held)
+            self.saved_byte_s += saved_bytes * (span.number(attr.BATCH_ELAPSED) or ran_s)
+            self._lowered += bool(saved_bytes) and attr.BATCH_REJECTION not in span.attributes
+            self._retried += is_outgrown
 
     def summary(self) -> str:
         if not self._lowered:
-            return "sizing: every job got what it declared; the next run starts from what this one used"
+            return "sizing: no job held less than it declared; the next run starts from what this one used"
         saved = f"saved {format_gb_hours(self.saved_byte_s)} GB-hours of memory"
         retried = f"{counted(self._retried, 'job')} submitted again"
         return f"sizing: reserved less for {counted(self._lowered, 'job')}, and {saved}, net of {retried}"
 
+    def _learn(self, task: Span) -> None:
+        declared_bytes, usage = task.integer(attr.REQUEST_MEMORY), Usage.of(task.attributes)
+        if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN):
+            return
+        group = _group(task.text(attr.STEP) or task.name, declared_bytes)
+        # Without a cgroup, a scheduler can only add up the RSS of a job's processes.
+        polled_bytes = usage.peak_rss_bytes if usage.cgroup_peak_bytes is None else None
+        peak_bytes = max(usage.peak_memory_bytes or 0, task.integer(attr.WORKER_PEAK) or 0, polled_bytes or 0)
+        with self._lock:
+            if next_bytes := task.integer(attr.NEXT_MEMORY):
+                killed = Point(usage.input_bytes, peak_bytes, task.duration_s, True, next_bytes)
+                self._sizer.learn_need(group, killed)
+            elif usage.peak_memory_bytes and not (task.failed or usage.partial):
+                self._sizer.learn_need(group, Point(usage.input_bytes, peak_bytes, task.duration_s))
+                self._most_declared_bytes[group] = max(
+                    declared_bytes, self._most_declared_bytes.get(group, 0)
+                )
 
-def _is_not_memory(task: Span, reserved_bytes: int) -> bool:
+
+def _group(step: str, declared_bytes: int) -> str:
+    """Name the jobs that learn from each other: one step's, declaring between the same powers of two."""
+    return f"{declared_bytes.bit_length()} {step}"
+
+
+def _may_have_lacked_memory(task: Span, reserved_bytes: int) -> bool:
     peak_bytes = max(task.integer(attr.RSS_PEAK) or 0, task.integer(attr.MEMORY_PEAK) or 0)
-    is_near = peak_bytes >= _NEAR * reserved_bytes or task.integer(attr.OOM_KILLS)
-    return task.text(attr.CAUSE) not in _MAY_BE_MEMORY and not is_near
+    is_near = peak_bytes >= _NEAR * reserved_bytes or bool(task.integer(attr.OOM_KILLS))
+    return is_near or task.text(attr.CAUSE) in _MAY_BE_MEMORY

@@ -1,4 +1,4 @@
-"""What is worth a message, and its words."""
+"""Decides what is worth a message, and words it."""
 
 import shlex
 from collections.abc import Sequence
@@ -14,13 +14,14 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Span
+from otel_wf.scheduler_queries.slurm import was_cancelled
 
 _MOST_ITEMS = 5
 _STALL_IS_NEWS_AGAIN_NS = 6 * 3600 * NS_PER_S
 
 
 def kind_of_news(span: Span) -> tuple[object, ...] | None:
-    """Spans that agree in this are told of once. None if it is no news."""
+    """Return a key that spans with the same news share, or None if a span is worth no message."""
     step = span.text(attr.STEP)
     if span.type == kinds.MARKER:
         return (step, span.start_ns // _STALL_IS_NEWS_AGAIN_NS) if attr.QUIET in span.attributes else None
@@ -28,7 +29,7 @@ def kind_of_news(span: Span) -> tuple[object, ...] | None:
     if not span.failed or not (is_row or span.flag(attr.HIDDEN)) or span.flag(attr.SECONDARY):
         return None
     failure = Failure.of(span.attributes)
-    if failure.cause == causes.CANCELLED and span.text(attr.BATCH_STATE) not in ("CANCELLED", "PREEMPTED"):
+    if failure.cause == causes.CANCELLED and not was_cancelled(span.text(attr.BATCH_STATE)):
         return None  # It was stopped with the run, whose end is told.
     exception = failure.exception_type if failure.cause == causes.EXCEPTION else None
     return step, failure.cause, failure.program, failure.signal, failure.reason, exception, failure.hidden

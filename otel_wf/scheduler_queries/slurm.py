@@ -3,10 +3,11 @@
 import os
 import pwd
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, parse_duration, parse_size
 from otel_wf.conventions import attributes as attr
 from otel_wf.scheduler_queries.commands import ask
@@ -16,7 +17,7 @@ _FINAL_STATES = (
     *("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "REVOKED", "SPECIAL_EXIT"),
 )
 # Reasons that waiting does not cure.
-NEVER_STARTS = (
+_NEVER_STARTS = (
     r"Partition(?:TimeLimit|NodeLimit|Config)|BadConstraints|Max\w+Per(?:Job|Node)|Invalid(?:Account|QOS)"
     r"|(?:Account|QOS)NotAllowed|DependencyNeverSatisfied|requeued.held|QOSMin|MaxMemPerLimit"
 )
@@ -31,7 +32,7 @@ _REASONS = (
     (r"BeginTime", "its start time has not come"),
     (r"JobHeld|.*held", "it is held; `scontrol release` frees it"),
     (r"ReqNodeNotAvail|Nodes required|PartitionDown|PartitionInactive", "its nodes are down or reserved"),
-    (NEVER_STARTS, "it cannot start with this request"),
+    (_NEVER_STARTS, "it cannot start with this request"),
     (
         r"(?:Assoc|QOS)\w*(?:Grp|PerUser|PerAccount|Jobs|Job)",
         "your account is at a limit until other jobs end",
@@ -40,8 +41,7 @@ _REASONS = (
 _IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
 
 
-@dataclass(frozen=True)
-class JobStatus:
+class JobStatus(NamedTuple):
     state: str
     partition: str | None = None
     node: str | None = None
@@ -64,6 +64,10 @@ class JobStatus:
     @property
     def is_final(self) -> bool:
         return self.state in _FINAL_STATES
+
+    @property
+    def will_never_start(self) -> bool:
+        return self.state == "PENDING" and bool(re.search(_NEVER_STARTS, self.reason or ""))
 
     def attributes(self) -> dict[str, Any]:
         said = {
@@ -114,6 +118,25 @@ def largest_node_bytes() -> int | None:
     return max(filter(None, map(_number, sizes)), default=0) * MIB or None
 
 
+def why_memory_is_unenforced() -> str | None:
+    """Say why a job's --mem may not be its limit on this cluster. None means that it is."""
+    answer = ask(["scontrol", "show", "config"])
+    if answer.output is None:
+        return f"Slurm did not say whether it limits memory ({one_line(answer.complaint, 200)})"
+    config = defaultdict(str, re.findall(r"(?m)^(\w+) *= (.*)", answer.output.lower()))
+    if "memory" not in config["selecttypeparameters"]:
+        return "this Slurm does not share out memory (SelectTypeParameters)"
+    has_cgroups = "cgroup" in config["taskplugin"] and config["constrainramspace"] == "yes"
+    if has_cgroups or re.search(r"\bovermemorykill", config["jobacctgatherparams"]):
+        return None
+    return "this Slurm does not limit a job's memory (ConstrainRAMSpace or OverMemoryKill)"
+
+
+def was_cancelled(state: str | None) -> bool:
+    """True if a job's state says that a person or the scheduler took it away."""
+    return state in ("CANCELLED", "PREEMPTED")
+
+
 def explained(pending_reason: str) -> str:
     meaning = next((words for pattern, words in _REASONS if re.search(pattern, pending_reason)), None)
     return f"{pending_reason}: {meaning}" if meaning else pending_reason
@@ -129,9 +152,9 @@ def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | N
     if live is None:
         return accounted
     if accounted is None or accounted.state != live.state:
-        return replace(live, earlier=accounted.earlier if accounted else (), accounting_lags=True)
-    filled = {name: value for name, value in asdict(accounted).items() if value is not None}
-    return replace(live, **{**filled, "requeues": live.requeues})
+        return live._replace(earlier=accounted.earlier if accounted else (), accounting_lags=True)
+    filled = {name: value for name, value in accounted._asdict().items() if value is not None}
+    return live._replace(**{**filled, "requeues": live.requeues})
 
 
 def parse_squeue(output: str) -> dict[str, JobStatus]:
@@ -139,8 +162,7 @@ def parse_squeue(output: str) -> dict[str, JobStatus]:
     for cells in (line.split("|") for line in output.splitlines()):
         if len(cells) >= len(_SQUEUE.split()):
             reason, wait_status, restarts = (cell.strip() for cell in cells[9:12])
-            found[cells[0].strip()] = replace(
-                _status(cells),
+            found[cells[0].strip()] = _status(cells)._replace(
                 reason=None if reason in ("None", "") else reason,
                 exit=_exit(wait_status),
                 requeues=_number(restarts) or 0,
@@ -160,12 +182,12 @@ def parse_sacct(output: str) -> dict[str, JobStatus]:
             was_requeued = before and before.state in ("REQUEUED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
             cpu_s = parse_duration(cells[11], slurm=True) or None if ":" in cells[11] else None
             earlier = (*before.earlier, f"{before.state} on {before.node}") if before and was_requeued else ()
-            found[job_id] = replace(
-                _status(cells), exit=cells[9], earlier=earlier, requeues=len(earlier), cpu_s=cpu_s
+            found[job_id] = _status(cells)._replace(
+                exit=cells[9], earlier=earlier, requeues=len(earlier), cpu_s=cpu_s
             )
         elif before and step == "batch":
             reason = "OutOfMemory" if cells[1] == "OUT_OF_MEMORY" else None
-            found[job_id] = replace(before, peak_memory_bytes=_bytes(cells[10]), reason=reason)
+            found[job_id] = before._replace(peak_memory_bytes=_bytes(cells[10]), reason=reason)
     return found
 
 
@@ -197,8 +219,8 @@ def _exit(text: str) -> str | None:
 
 
 def accelerators_in(resources: str) -> str | None:
-    """Slurm lists a typed device twice: ``gres/gpu=2,gres/gpu:a100=2``."""
-    devices = dict(re.findall(r"gres/([^=,]+)=(\d+)(?=,|$)", resources))
+    """Name the devices in a job's resources. Slurm lists a typed one twice, and adds figures of use."""
+    devices = dict(re.findall(r"gres/(?!gpumem=|gpuutil=)([^=,]+)=(\d+)(?=,|$)", resources))
     plain = [name for name in devices if not any(other.startswith(name + ":") for other in devices)]
     return ",".join(f"{name}:{devices[name]}" for name in plain) or None
 

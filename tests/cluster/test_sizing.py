@@ -8,8 +8,10 @@ import pytest
 
 from otel_wf.base.units import MIB, parse_size
 from tests.support.containers import built_image
+from tests.support.live import running, status_when
 from tests.support.slurm import SLURM, accounting
 
+AUTO = {"OTEL_WF_SIZING": "auto"}
 HOLD = "import sys, time; held = b'x' * (int(sys.argv[1]) * 2**20); time.sleep(4)"
 SHARDS = f"""
 def shard(job, mib):
@@ -55,7 +57,8 @@ def test_a_second_run_reserves_little_and_a_large_sibling_still_passes(slurm, in
     assert re.search(r"saved 0\.0\d+ GB-hours of memory, net of 1 job submitted again", done.stderr)
 
 
-def test_a_failure_of_the_jobs_own_gets_no_extra_try_and_a_chain_stays_within_its_reservation(workspace):
+def test_a_failure_of_the_jobs_own_gets_no_extra_try_and_a_chain_stays_within_its_reservation(slurm):
+    workspace = slurm.workspace()
     body = SHARDS.replace(
         "job.addFollowOnJobFn(broken", 'job.addFollowOnJobFn(gather, memory="1G").addChildJobFn(broken'
     )
@@ -63,16 +66,16 @@ def test_a_failure_of_the_jobs_own_gets_no_extra_try_and_a_chain_stays_within_it
         "def root(job):", "def root(job):\n    job.addChildJobFn(work, memory='4G')\ndef work(job):"
     )
     tries = workspace.env["TRIES"] = workspace.path / "tries"
-    workspace.toil(body, env={"SIZES": ""})
+    workspace.toil(body, *options(workspace), env={"SIZES": ""})
     chained = {row["step"]: row["queue_s"] is None for row in workspace.json("tasks")}
-    workspace.toil(body, env={"SIZES": "", "OTEL_WF_SIZING": "auto", "BREAK": 1}, status="fail")
+    workspace.toil(body, *options(workspace), env={"SIZES": "", **AUTO, "BREAK": 1}, status="fail")
     rows = {row["step"]: row for row in workspace.json("tasks")}
     assert chained["gather"] and rows["gather"]["queue_s"] is not None
     assert rows["gather"]["reserved_memory_bytes"] > 400 * MIB and rows["broken"]["reserved_memory_bytes"]
     assert tries.read_text() == "xx" and [group["cause"] for group in workspace.json("why")] == ["exception"]
 
 
-def test_a_job_that_went_on_after_our_reservation_killed_a_stage_is_run_again(workspace):
+def test_a_job_that_went_on_after_our_reservation_killed_a_stage_is_run_again(slurm):
     """The cgroup is a stand-in: a folder whose count of kills the job raises."""
     body = """
     def shard(job):
@@ -86,9 +89,37 @@ def test_a_job_that_went_on_after_our_reservation_killed_a_stage_is_run_again(wo
     def root(job):
         return job.addChildJobFn(shard, memory="2G").rv()
     """
-    workspace.toil(body)
-    assert workspace.toil(body, env={"OTEL_WF_SIZING": "auto"}).stdout == "whole\n"
+    workspace = slurm.workspace()
+    workspace.toil(body, *options(workspace))
+    assert workspace.toil(body, *options(workspace), env=AUTO).stdout == "whole\n"
     assert [row["status"] for row in workspace.json("tasks", "--step", "shard")] == ["failed", "succeeded"]
+
+
+def test_the_users_decisions_stay_theirs(slurm):
+    body = """
+    def root(job):
+        if job.memory > 2**20 * int(os.environ["SLURM_MEM_PER_NODE"]):
+            time.sleep(600)  # As if it swapped.
+    """
+    workspace = slurm.workspace()
+    usual = (*options(workspace), "--defaultMemory=1G")
+    workspace.toil(body, *usual)
+
+    def tries():
+        return [(row["cause"], row["reserved_memory_bytes"]) for row in workspace.json("tasks")]
+
+    def when_running(store, status, *action):
+        command = workspace.toil_command(body, *usual, store=store)
+        with running(workspace, *command, env=AUTO, status=status):
+            now = status_when(workspace, lambda now: now["running"] and now["running"][0]["host"], "the job")
+            workspace.run(*(word.format(now["running"][0]["batch_id"]) for word in action))
+
+    when_running("cancelled", 1, "scancel", "{}")
+    assert tries() == [("cancelled", 256 * MIB)]
+    when_running("slow", 0, "scontrol", "update", "JobId={}", "EndTime=now")
+    assert tries() == [("time_limit", 256 * MIB), (None, None)] and workspace.json("why") == []
+    refused = workspace.toil(body, *usual, "--maxMemory=500M", env=AUTO, store="refused", status="fail")
+    assert "InsufficientSystemResources" in refused.stderr
 
 
 def test_toils_options_as_printed(slurm):

@@ -102,14 +102,14 @@ def attach(call: Call) -> Steps:
 
 def issue(call: Call) -> Steps:
     """Inside the hook that opens the job's span, if the run is recorded."""
-    batch_system, description = call.instance, call.argument("job_desc") or call.args[1]
+    batch_system, description = call.instance, call.args[1]
     state: _Cluster = getattr(batch_system, _STATE)
     if state.session is None and leader_hooks.active is not None:
         state.join(leader_hooks.active.session)
     assignment, command = context.in_process, call.argument("command")
     if assignment is None and state.rules:  # Under --export=NONE nothing else tells the worker of the rules.
         call.replace("command", command := context.with_assignment(command, None))
-    demand = demand_in(description)
+    demand = demand_in(getattr(description, leader_hooks.DECLARED_STAMP, description))
     is_submitted = not stays_with_leader(description, batch_system.config)
     rule = first_match(state.rules, demand) if is_submitted else None
     job = _Submission(demand, rule, assignment and assignment.span_id)
@@ -120,11 +120,7 @@ def issue(call: Call) -> Steps:
     if not is_submitted:
         return
     if rule is not None and demand.accelerators and (state.system == SLURM or rule.accelerators):
-        call.replace("job_desc", description := _without_routed_devices(description, state.system))
-    if assignment is not None and assignment.reserved_bytes:
-        smaller = copy.deepcopy(description)  # The job store keeps what was declared, and the job sees that.
-        smaller.memory = assignment.reserved_bytes
-        call.replace("job_desc", smaller)
+        leader_hooks.replace_description(call, _without_routed_devices(description, state.system))
     if state.system in SYSTEMS:
         state.waiting[command] = job
     yield

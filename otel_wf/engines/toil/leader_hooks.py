@@ -5,13 +5,12 @@ import time
 from itertools import chain
 from typing import Any
 
-from otel_wf.base.hooks import Call, Steps, locate
+from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.chaining import stays_with_leader
 from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of
 from otel_wf.engines.toil.job_store import intercepting
-from otel_wf.engines.toil.seams import CHARGE_FAILURE
 from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
@@ -19,7 +18,7 @@ from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 
 _STATUS_UNAVAILABLE = 255  # Toil's EXIT_STATUS_UNAVAILABLE_VALUE
-_NOT_MEMORY = ("TIMELIMIT", "MAXJOBDURATION", "LOST")
+DECLARED_STAMP = "otel_wf_declared"  # On a lowered copy: the description that routes must match.
 _ON_THE_LEADERS_HOST = ("single_machine", "singleMachine")
 
 
@@ -54,12 +53,10 @@ active: ToilRun | None = None
 def issue_job(call: Call) -> Steps:
     if (run := active) is None:
         return
-    description, config, jobs = call.argument("job_desc") or call.args[1], run.leader.config, run.session.jobs
+    description, config, jobs = call.args[1], run.leader.config, run.session.jobs
     key, cleanup = str(description.jobStoreID), not description.has_body()
     attempt, links = run.history.issue(key, identity_of(description))
-    stays = config.batchSystem in _ON_THE_LEADERS_HOST or (
-        description.local and not config.run_local_jobs_on_workers
-    )
+    stays = config.batchSystem in _ON_THE_LEADERS_HOST or stays_with_leader(description, config)
     facts = {
         **facts_of(description, config.jobStore),
         attr.JOB_ATTEMPT: attempt,
@@ -67,8 +64,13 @@ def issue_job(call: Call) -> Steps:
         attr.BATCH_SYSTEM: "single_machine" if stays else config.batchSystem,
         attr.BATCH_LOCAL: (stays and config.batchSystem not in _ON_THE_LEADERS_HOST) or None,
     }
-    if (sizing := run.session.sizing) is not None and _may_reserve_less(description, config):
-        facts[attr.RESERVED_MEMORY] = sizing.reservation(names_of(description).step, key, description.memory)
+    if run.session.sizing is not None and attempt == 1:
+        from otel_wf.engines.toil.sizing import lowered
+
+        if (smaller := lowered(description, config, run.session.sizing)) is not None:
+            setattr(smaller, DECLARED_STAMP, description)
+            replace_description(call, smaller)
+            facts[attr.RESERVED_MEMORY] = smaller.memory
     name = f"{'clean up' if cleanup else 'job'} {names_of(description).task}"
     job = jobs.issue(name, facts, links, on_other_host=not stays)
     if is_service(description):
@@ -127,24 +129,18 @@ def count_failure(call: Call) -> None:
     if (run := active) is None:
         return
     run.charged_failure = True
-    reason = getattr(call.argument("exit_reason"), "name", None)
-    sizing = run.session.sizing
-    if run.finishing and sizing and reason not in _NOT_MEMORY and sizing.may_have_outgrown(run.finishing):
-        run.is_retry_free = True
-        call.answer(None)  # Its tries, and its request, stay as they are.
+    if run.finishing and run.session.sizing:
+        from otel_wf.engines.toil.sizing import earns_free_retry
+
+        reason = getattr(call.argument("exit_reason"), "name", None)
+        run.is_retry_free = earns_free_retry(run.finishing, reason, run.session.sizing)
+        if run.is_retry_free:
+            call.answer(None)  # Its tries, and its request, stay as they are.
 
 
-def _may_reserve_less(description: Any, config: Any) -> bool:
-    """A checkpoint's worker charges its own retries. A service's clients would fail with it."""
-    is_plain = (
-        description.has_body() and not is_service(description) and not hasattr(description, "checkpoint")
-    )
-    takes_a_node = (
-        getattr(config, "slurm_default_all_mem", False) and "memory" not in description.requirements
-    )
-    if config.batchSystem == "slurm" and (takes_a_node or not getattr(config, "slurm_allocate_mem", True)):
-        return False
-    return is_plain and not stays_with_leader(description, config) and locate(CHARGE_FAILURE) is not None
+def replace_description(call: Call, description: Any) -> None:
+    """Change the job that ``issueBatchJob`` gets. Batch systems differ in their name for that argument."""
+    call.args = (call.args[0], description, *call.args[2:])
 
 
 def add_edge(call: Call) -> None:

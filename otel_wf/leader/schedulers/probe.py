@@ -7,8 +7,8 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from threading import Event
+from typing import NamedTuple
 
 from otel_wf.base.text import one_line
 from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE
@@ -30,8 +30,7 @@ _FIRST_STATUS = 3  # The submitting programs use the lower ones.
 _MOST_TESTS = 6  # GridEngine gives 99 and 100 a meaning.
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     passed: tuple[bool, ...] = ()  # Empty if it did not run.
     node: str | None = None
     problem: str | None = None

@@ -1,6 +1,5 @@
 """Follows submitted jobs from a thread, and puts the scheduler's last word on each before it is recorded."""
 
-import re
 import threading
 import time
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.recording.span import Span
 from otel_wf.scheduler_queries.commands import PATIENCE_S
-from otel_wf.scheduler_queries.slurm import NEVER_STARTS, JobStatus, Slurm
+from otel_wf.scheduler_queries.slurm import JobStatus, Slurm
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
 _LOOKS_FOR_AN_END = 4
@@ -117,7 +116,7 @@ class Watch:
 
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
-    if status.state == "PENDING" and status.reason and re.search(NEVER_STARTS, status.reason):
+    if status.will_never_start:
         warn_once(
             f"pending for {status.reason}",
             f"Slurm will not start {what} as it is: {status.reason}. Change its request or its partition; "

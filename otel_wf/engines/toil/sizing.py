@@ -1,0 +1,75 @@
+"""Decides which of Toil's jobs may be submitted with less memory, and which failures earn a free retry."""
+
+import copy
+from functools import cache
+from typing import Any
+
+from otel_wf.base.guard import warn_once
+from otel_wf.base.hooks import locate
+from otel_wf.conventions import attributes as attr
+from otel_wf.engines.toil.chaining import stays_with_leader
+from otel_wf.engines.toil.descriptions import is_service, names_of
+from otel_wf.engines.toil.seams import CHARGE_FAILURE
+from otel_wf.leader.auto_sizing import AutoSizing
+from otel_wf.recording.span import Span
+from otel_wf.scheduler_queries.slurm import why_memory_is_unenforced
+
+# The batch systems to which Toil submits a job's memory as its limit. On one machine, and on Mesos, it is
+# only a number that decides how many jobs start together.
+_LIMIT_RESIDENT_MEMORY = ("slurm", "kubernetes", "aws_batch")
+_MAY_LIMIT_ADDRESS_SPACE = ("grid_engine", "lsf", "torque", "htcondor")  # A tool then fails in any way.
+# Toil's reasons for a job that was cancelled or preempted, and for one whose node went away.
+_ENDED_FROM_OUTSIDE = ("KILLED", "LOST")
+_OUT_OF_TIME_OR_MEMORY = ("TIMELIMIT", "MAXJOBDURATION", "MEMLIMIT")
+
+
+def lowered(description: Any, config: Any, sizing: AutoSizing) -> Any:
+    """Return a copy of a job's description with less memory, or None to submit the job as it is.
+
+    Only the batch system gets the copy. The job store keeps what was declared, and the job sees that.
+    """
+    if stays_with_leader(description, config):
+        return None
+    if why := _why_unenforced(config):
+        warn_once("sizing", f"OTEL_WF_SIZING=auto leaves every request as it is: {why}.")
+        return None
+    # A checkpoint's worker charges its own retries. A service's clients would fail with it.
+    is_plain = description.has_body() and not (is_service(description) or hasattr(description, "checkpoint"))
+    takes_a_node = (
+        config.batchSystem == "slurm"
+        and getattr(config, "slurm_default_all_mem", False)
+        and "memory" not in description.requirements
+    )
+    is_refused = description.memory > config.maxMemory  # Toil must still see that, and say so.
+    if not is_plain or takes_a_node or is_refused or locate(CHARGE_FAILURE) is None:
+        return None
+    if (reserved_bytes := sizing.reservation(names_of(description).step, description.memory)) is None:
+        return None
+    smaller = copy.deepcopy(description)
+    smaller.memory = reserved_bytes
+    return smaller
+
+
+def earns_free_retry(job: Span, exit_reason: str | None, sizing: AutoSizing) -> bool:
+    """True unless it is known that a smaller reservation did not fail this job."""
+    if (reserved_bytes := job.integer(attr.RESERVED_MEMORY)) is None or exit_reason in _ENDED_FROM_OUTSIDE:
+        return False
+    return (
+        exit_reason in _OUT_OF_TIME_OR_MEMORY
+        or job.text(attr.BATCH_SYSTEM) in _MAY_LIMIT_ADDRESS_SPACE
+        or not sizing.failed_by_itself(job, reserved_bytes)
+    )
+
+
+def _why_unenforced(config: Any) -> str | None:
+    system = config.batchSystem
+    if system not in (*_LIMIT_RESIDENT_MEMORY, *_MAY_LIMIT_ADDRESS_SPACE):
+        return f"on {system}, nothing is known to stop a job that outgrows its reservation"
+    if system == "grid_engine" and config.manualMemArgs:
+        return "with --manualMemArgs, Toil submits no memory"
+    if system == "slurm" and not getattr(config, "slurm_allocate_mem", True):
+        return "with --slurmAllocateMem=False, Toil submits no memory"
+    return _ask_slurm_once() if system == "slurm" else None
+
+
+_ask_slurm_once = cache(why_memory_is_unenforced)
