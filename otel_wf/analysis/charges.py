@@ -36,7 +36,7 @@ def charge_of(span: Span) -> Charge | None:
     None for what ran on the leader's host during a cluster run, which the scheduler does not count.
     """
     get: Callable[..., Any] = span.attributes.get
-    if get(attr.BATCH_LOCAL) or (span.type == kinds.JOB and span.end_ns is None):
+    if get(attr.BATCH_LOCAL) or get(attr.TASK_CACHED) or (span.type == kinds.JOB and span.end_ns is None):
         return None
     is_task, cpu_s, peak = span.type == kinds.TASK, get(attr.CPU_TIME), get(attr.MEMORY_PEAK)
     seconds = _task_s(span) if is_task else None
@@ -62,7 +62,7 @@ def charge_of(span: Span) -> Charge | None:
         _times(cores, held_s),
         cpu_s,
         _times(memory, held_s),
-        _times(peak, seconds) if is_task else 0,
+        _times(peak, seconds) if is_task else _times(None, held_s),
         _times(_gpus_in(devices), held_s) if devices else 0,
         _times(busy and busy / 100, seconds) if devices and is_task else 0,
         get(attr.QUEUE_DURATION) if is_task or not get(attr.JOB_TASKS) else None,
@@ -96,9 +96,9 @@ def _beside_tasks(job: Span) -> tuple[float | None, float | None]:
 
 def _gpus_in(devices: str) -> int:
     """As in "gpu:a100:2,fpga:1"."""
-    counts = (each.rpartition(":")[2] for each in devices.split(",") if each.startswith("gpu"))
+    counts = (each.rpartition(":")[2] for each in devices.split(",") if each.partition(":")[0] == "gpu")
     return sum(int(count) if count.isdecimal() else 1 for count in counts)
 
 
 def _times(level: float | None, seconds: float | None) -> float | None:
-    return None if level is None or seconds is None else level * seconds
+    return 0 if seconds == 0 else None if level is None or seconds is None else level * seconds

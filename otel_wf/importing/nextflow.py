@@ -205,7 +205,7 @@ def _notes(table: Table, counts: Counter[str]) -> list[str]:
         notes.append("Running times are unknown: duration includes queueing. Add realtime to trace.fields.")
     if cached := counts["cached"]:
         notes.append(
-            f"{counted(cached, 'cached task')}: usage is from an earlier run, so not on the timeline or in `cost`."
+            f"{counted(cached, 'cached task')}: usage is from an earlier run, so not timed or charged."
         )
     if unfinished := len(table.rows) - counts["all"]:
         notes.append(f"{counted(unfinished, 'unfinished task')} left out.")

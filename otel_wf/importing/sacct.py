@@ -99,7 +99,9 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
             has_cut_names |= (cells.text("jobname") or "").endswith("+")
         if is_step and (job := by_id[job_id]) and not step.startswith("ex"):
             job.steps.append(usage := _usage(cells))
-            ranks = cells.integer("ntasks") or (1 if step[:1] in ("b", "") else _most_ranks(cells, job, usage))
+            ranks = cells.integer("ntasks") or (
+                1 if step[:1] in ("b", "") else _most_ranks(cells, job, usage)
+            )
             job.ceiling_bytes = max(job.ceiling_bytes, ranks * (usage.peak_memory_bytes or 0))
             job.ran_out_of_memory |= state == "OUT_OF_MEMORY"
     yield from map(_with_steps, jobs)
@@ -227,9 +229,7 @@ def _with_steps(job: _Job) -> ImportedTask:
     cause = causes.OUT_OF_MEMORY if task.failed and job.ran_out_of_memory else task.cause
     if peak is None or job.ceiling_bytes <= peak:
         return replace(task, usage=usage, cause=cause)
-    ceiling = {attr.MEMORY_CEILING: max(peak, min(job.ceiling_bytes, task.request.memory_bytes or 2**62))}
-    usage = usage._replace(partial=True, note=_RANKS)
-    return replace(task, usage=usage, cause=cause, attributes={**task.attributes, **ceiling})
+    return replace(task, usage=usage._replace(partial=True, note=_RANKS), cause=cause)
 
 
 def _notes(table: Table, unfinished: int, has_cut_names: bool) -> Iterator[str]:

@@ -18,7 +18,9 @@ _NUMERIC = ("s", "max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out", 
 COLUMNS = frozenset(_NUMERIC) | {"h:m:s", "rule_name", "wildcards", "threads", "resources", "input_size_mb"}
 _NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
 _NAMED_AS_A_SAMPLE = r"(?i:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|[A-Z]{1,3}|[a-z]"
-_LIKE_A_TOOL = r"(?!(?i:sample|chr|rep|run|lane|patient)\d)[A-Za-z][a-z]{2,}\d[a-z]*|\D*"  # As hisat2 or bam2fq.
+_LIKE_A_TOOL = (
+    r"(?!(?i:sample|chr|rep|run|lane|patient)\d)[A-Za-z][a-z]{2,}\d[a-z]*|\D*"  # As hisat2 or bam2fq.
+)
 
 
 def is_benchmark(table: Table) -> bool:

@@ -54,3 +54,13 @@ def test_one_task_of_unknown_size_makes_the_cost_a_lower_bound(workspace):
 )
 def test_bad_prices_are_refused(workspace, run, text, said):
     assert said in workspace.cli("cost", "--prices", workspace.write("p.toml", text), status=1).stderr
+
+
+def test_nextflows_cached_tasks_cost_nothing_and_its_accelerators_count(workspace):
+    trace = (
+        "name\tstatus\trealtime\tcpus\taccelerator\taccelerator_type\n"
+        "ALIGN (a)\tCACHED\t10h\t8\t1\t-\nCALL (a)\tCOMPLETED\t10h\t1\t4\tnvidia-a100\n"
+    )
+    workspace.cli("import", "-", input=trace)
+    (row,) = workspace.json("cost")
+    assert (row["step"], row["allocated_core_hours"], row["allocated_gpu_hours"]) == ("CALL", 10, 40)

@@ -16,6 +16,10 @@ ROW = "10.5000\t0:00:10\t2000.25\t2900.00\t1990.10\t1995.00\t310.00\t42.50\t97.2
         ("benchmarks/sample1.bwa_mem.benchmark.txt", "bwa_mem", "sample1"),
         ("benchmarks/A/sort.txt", "sort", "A"),
         ("benchmarks/mark_dups_S1.txt", "mark_dups", "S1"),
+        ("benchmarks/mutect2_bam/A.txt", "mutect2_bam", "A"),
+        ("benchmarks/tumor_1/hisat2_align.txt", "hisat2_align", "tumor_1"),
+        ("benchmarks/bam2fq_sample12.txt", "bam2fq", "sample12"),
+        ("benchmarks/GATK4_hg38/SRR1.txt", "GATK4_hg38", "SRR1"),
     ],
 )
 def test_one_file(workspace, path, step, label):

@@ -75,3 +75,28 @@ def test_a_file_of_another_kind_is_told_what_import_reads(workspace, text):
         "reads a Nextflow trace, sacct's output, Snakemake's"
         in workspace.cli("import", "-", input=text, status=1).stderr
     )
+
+
+HEADER = "JobID|JobName|State|Elapsed|AllocTRES|MaxRSS|NTasks|Comment\n"
+
+
+def test_a_name_or_a_comment_may_hold_the_separator(workspace):
+    rows = "1|a|b|COMPLETED|01:00:00|cpu=1|||\n2|c|FAILED|02:00:00|cpu=1|||x|y|z\n"
+    workspace.cli("import", "-", input=HEADER + rows)
+    found = [(row["step"], row["status"], row["duration_s"]) for row in workspace.json("tasks")]
+    assert found == [("a|b", "succeeded", 3600), ("c", "failed", 7200)]
+
+
+def test_a_gpus_memory_is_no_gpu(workspace):
+    resources = "cpu=8,gres/gpu:a100=1,gres/gpu=1,gres/gpumem=40960,gres/gpuutil=90"
+    workspace.cli("import", "-", input=f"{HEADER}1|train|COMPLETED|01:00:00|{resources}|||\n")
+    assert workspace.json("cost")[0]["allocated_gpu_hours"] == 1
+
+
+def test_the_rules_of_snakemakes_plugin_are_read_from_the_comments(workspace):
+    job = "{}|3f1c2a9e-7b1d-4c55-9a10-0d5e6f7a8b9c|COMPLETED|01:00:00|cpu=8,mem=64G|||{}\n"
+    rows = job.format(1, "rule_bwa_mem_wildcards_a_1") + "1.0|python|COMPLETED|01:00:00|cpu=8|2G||\n"
+    notes = workspace.cli("import", "-", input=HEADER + rows + job.format(2, "rule_index")).stderr
+    found = [(row["step"], row["label"], row["usage_partial"]) for row in workspace.json("tasks")]
+    assert found == [("bwa_mem", "a_1", False), ("index", None, False)] and "only in Comment" not in notes
+    assert "only in Comment" in workspace.cli("import", "-", input=HEADER + job.format(3, "")).stderr
