@@ -17,7 +17,7 @@ _CREDENTIAL_FILE = (
 )
 _CODE = r"(?i)\.(?:py|r|p[lm]|rb|js|java|c|cc|cpp|h|go|rs|smk|nf|wdl|jl)$"
 _MAY_HOLD_SECRET = (
-    rb"(?i)pass[wp_ :='\"]|secret|token|cred|key|auth|cookie|pwd|://|eyj|(?:gh[pousr]|hf|live|pat)_|akia|xox.-"
+    rb"(?i)pass[wp_ :='\"]|secret|token|cred|key|auth|cookie|pw|bearer|://|eyj|(?:gh[pousr]|hf|live|pat)_|akia|xox.-"
     rb"|mysql|sshpass|curl |oracle:|sqlplus"
 )
 _CONTINUED = rb"\\\r?\n|\n\s{0,80}(?=<?value[:>])"  # A command's next line, or a name's value.
@@ -30,11 +30,9 @@ def is_credential_file(path: str) -> bool:
 
 
 def learn_from_file(redactor: Redactor, path: str, content: bytes) -> bool:
-    """Whether the content shows a secret by itself. It is hidden wherever else it appears from now on."""
-    secrets = list(_secrets_in(path, content))
-    for value, label in secrets:
-        redactor.hidden(value, label)
-    return bool(secrets)
+    """Teach the redactor the secrets that a file shows by itself, and return whether there are any."""
+    shown = [(value, redactor.hidden(value, label)) for value, label in _secrets_in(path, content)]
+    return any(not value or value != hidden for value, hidden in shown)
 
 
 def holds_secret(redactor: Redactor, path: str, content: bytes) -> bool:

@@ -1,9 +1,10 @@
+import re
 import string
 
 import pytest
 from hypothesis import given, strategies as st
 
-from otel_wf.redaction import Redactor, restore
+from otel_wf.redaction import PLACEHOLDER, Redactor, restore
 
 secrets = st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30).map("Zq{}".format)
 SHAPES = [
@@ -30,9 +31,9 @@ def test_a_secret_is_hidden_where_it_is_named_and_wherever_it_shows_later(case):
     redactor, argv = Redactor(), [word.replace("{}", secret) for word in shape]
     shown = redactor.arguments(argv)
     assert secret not in " ".join(shown) + redactor.text(f"Command {argv!r} failed: bad {secret}")
-    needed = set()
-    assert tuple(restore(word, {}, needed) for word in shown) == shown
-    assert [restore(word, dict.fromkeys(needed, secret), set()) for word in shown] == argv
+    needed = re.findall(PLACEHOLDER, " ".join(shown))
+    assert tuple(restore(word, {}) for word in shown) == shown
+    assert [restore(word, dict.fromkeys(needed, secret)) for word in shown] == argv
 
 
 @pytest.mark.parametrize("secret", ["head;tail&more", "back\\slash", "qz7", "$ecret-9", 'it\'s "both"'])

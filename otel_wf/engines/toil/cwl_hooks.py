@@ -13,6 +13,7 @@ from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
 from otel_wf.engines.toil.seams import COLLECT_OUTPUTS
 from otel_wf.engines.toil.worker_hooks import unpadded
 from otel_wf.recording.span import known
+from otel_wf.redaction.workflow_secrets import reported, variable_for
 from otel_wf.worker.task import current_task
 from otel_wf.worker.tool import Tool
 
@@ -53,9 +54,8 @@ def execute(call: Call) -> Steps:
     task, job = current_task(), call.instance
     if task is None:
         return
-    secrets = call.argument("runtimeContext").secret_store
-    for value in secrets.secrets.values() if secrets else ():
-        task.worker.redactor.learn(value, "OTEL_WF_SECRET_CWL", however_short=True)
+    store = call.argument("runtimeContext").secret_store
+    reported.update(dict.fromkeys(store.secrets.values() if store else (), variable_for("CWL")))
     for mapper in filter(None, (job.pathmapper, job.generatemapper)):
         for _, entry in mapper.items():
             is_given = entry.type.endswith(("File", "Directory")) and "Create" not in entry.type
