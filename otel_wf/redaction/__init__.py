@@ -144,7 +144,9 @@ class Redactor:
     def _hide_known(self, text: str) -> str:
         present = [(value, name) for value, name in self._known().items() if value in text]
         for value, name in sorted(present, key=lambda pair: -len(pair[0])):
-            pattern = re.escape(value) if len(value) >= _SHORTEST_ANYWHERE else rf"(?<!\w){re.escape(value)}(?!\w)"
+            pattern = (
+                re.escape(value) if len(value) >= _SHORTEST_ANYWHERE else rf"(?<!\w){re.escape(value)}(?!\w)"
+            )
             parts = re.split(r"(\[redacted:\w+\])", text)
             parts[::2] = [re.sub(pattern, placeholder(name), part) for part in parts[::2]]
             text = "".join(parts)

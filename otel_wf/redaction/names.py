@@ -6,7 +6,9 @@ from functools import lru_cache
 
 ValueTest = Callable[[str], bool]
 
-_WORTH_A_LOOK = r"pass|pw|secret|cred|token|auth|cookie|jwt|dsn|bearer|headers|notify|key|pat|sas|sig|sess|hook"
+_WORTH_A_LOOK = (
+    r"pass|pw|secret|cred|token|auth|cookie|jwt|dsn|bearer|headers|notify|key|pat|sas|sig|sess|hook"
+)
 _ALWAYS = (
     r"\w*(?:passw(?:or)?d|passphrase|secret|credential|cred|apikey|sshpass)s?|\w*(?<!de)token|authorization|cookie|jwt"
     r"|\w+_(?:pwd|dsn|bearer)|\w*otlp\w*_headers|otel_wf_notify|(?:api|access|secret|private|account|license"

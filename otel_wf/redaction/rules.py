@@ -35,7 +35,7 @@ _BY_NAME = (
     (r"(?<![\w.-])([\w.-]{1,80})=", _VALUE),
     (r"""['"]([\w.-]{2,80})['"]\]? ?(?:=>|[:=]) ?""", _QUOTED),
     (r'\\"([\w.-]{2,80})\\+" ?: ?\\+"', r'[^"\\\n]+'),  # JSON inside double quotes.
-    (rf"""(?:(?<!\S)-H|--header)[ =]?['"]?([\w-]{{2,80}}): *{_SCHEME}""", r"""[^\s'"]+"""),
+    (rf"""(?:(?<![\w-])-H|--header)[ =]?['"]?([\w-]{{2,80}}): *{_SCHEME}""", r"""[^\s'"]+"""),
     (r"""\(['"]([\w.-]{2,80})['"], ?""", r"""(['"])(?=[^'"]*[\d!@#%^&*])[^'"\s]{6,}\1(?=\))"""),
     (r"\$\{(\w{2,80}):?[-=]", r"[^\s{}$]+(?=\})"),
     (r"""name: ['"]?([\w.-]{2,80})['"]?\s+value: """, _VALUE),
@@ -64,7 +64,7 @@ _VERDICT = "PASS"  # As quality checks print it, before a sample's name.
 _NAMES_A_USER = r"""(?<![\w/])user(?:name)?['"]?[ =:]"""
 MAY_HOLD_SECRET = (
     r"(?i)://|pass|secret|token|cred|key|auth|cookie|pat\b|jwt|dsn|sig|pw|sas|oracle|sqlplus|headers|session|bearer|webhook|eyj|a[ks]ia"
-    r"|(?:gh[pousr]|hf|live|npm)_|(?:xox.|sk|pypi)-|aiza|ya29|pat[-_]|iinit| -[A-Za-z]*[pPuUawkb]|^-|'-"
+    r"|(?:gh[pousr]|hf|live|npm)_|(?:xox.|sk|pypi)-|aiza|ya29|pat[-_]|iinit|-user| -[A-Za-z]*[pPuUawkb]|^-|'-"
 )
 
 

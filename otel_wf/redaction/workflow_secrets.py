@@ -9,7 +9,9 @@ from otel_wf.redaction.variables import is_kept, kept_patterns
 
 _DEEPEST = 12  # YAML can make a table that holds itself.
 # What a table of credentials holds beside its secrets.
-_NO_SECRET = r"(?i)(?:user|login|name|host|server|port|region|url|endpoint|file|path|dir|type|id|mail|profile)$"
+_NO_SECRET = (
+    r"(?i)(?:user|login|name|host|server|port|region|url|endpoint|file|path|dir|type|id|mail|profile)$"
+)
 
 # By value, each with the variable from which a replay takes it back. Entries are only ever added.
 reported: dict[str, str] = {}
