@@ -9,16 +9,17 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_type_hints
 
 from otel_wf.base.errors import UserError
 from otel_wf.conventions import causes
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
-from otel_wf.shell.launch import Launch
+from otel_wf.shell.launch import Container, Launch, Mount, Stream
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -56,12 +57,16 @@ class InputFile:
     def why_absent(self) -> str:
         return _WHY_ABSENT.get(self.state, "was not saved")
 
+    _replace = replace
+
 
 @dataclass(frozen=True)
 class Program:
     name: str
     path: str | None = None  # None inside a container, or if it was not found.
     sha256: str | None = None
+
+    _replace = replace
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,8 @@ class Host:
     cpu_model: str | None = None
     cpu_flags: tuple[str, ...] = ()
     platform: str | None = None
+
+    _replace = replace
 
 
 @dataclass(frozen=True)
@@ -121,9 +128,51 @@ class Incident:
         others = () if program else self.suspects
         return replace(self, cause=failure.cause, signal=failure.signal, program=program, candidates=others)
 
+    _replace = replace
+
+
+# The fields that hold records.
+_PARTS = {
+    "host": Host,
+    "usage": Usage,
+    "inputs": InputFile,
+    "program": Program,
+    "candidates": Program,
+    "launches": Launch,
+    "container": Container,
+    "mounts": Mount,
+    **dict.fromkeys(("stdin", "stdout", "stderr"), Stream),
+}
+_hints = cache(get_type_hints)
+
 
 def manifest_bytes(incident: Incident) -> bytes:
-    return json.dumps(asdict(incident), indent=1).encode()
+    return json.dumps(_as_json(incident), indent=1).encode()
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "_replace"):
+        return {name: _as_json(getattr(value, name)) for name in type(value).__annotations__}
+    return list(map(_as_json, value)) if isinstance(value, tuple) else value
+
+
+def _from_json(kind: Any, fields: Any) -> Any:
+    """Make a record from its JSON object, and check each field's type. msgspec would expect a list."""
+    import msgspec  # Workers only write manifests.
+
+    values = {}
+    for name, hint in _hints(kind).items():
+        if name in fields:
+            value, part = fields[name], _PARTS.get(name)
+            if part and value is not None:
+                value = (
+                    [_from_json(part, v) for v in value] if type(value) is list else _from_json(part, value)
+                )
+            try:
+                values[name] = msgspec.convert(value, hint)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"{name}: {error}") from error
+    return kind(**values)
 
 
 def write_manifest(folder: Path, incident: Incident) -> None:
@@ -141,15 +190,11 @@ def read_manifest(folder: Path) -> Incident:
 
 
 def parse_manifest(content: bytes, path: str) -> Incident:
-    import cattrs  # Workers only write manifests.
-
     try:
         fields = json.loads(content)
         if fields["format"] > FORMAT_VERSION:
             raise UserError(f"{path} has format {fields['format']}; upgrade otel-wf to read it")
-        return _checked(cattrs.structure(fields, Incident))
-    except cattrs.BaseValidationError as error:
-        raise UserError(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from error
+        return _checked(_from_json(Incident, fields))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
 

@@ -1,7 +1,7 @@
 """How a command was started: all that is needed to start it again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 StreamKind = Literal[
@@ -22,12 +22,16 @@ class Stream:
     offset: int = 0  # Where in the file reading or writing began.
     append: bool = False
 
+    _replace = replace
+
 
 @dataclass(frozen=True)
 class Mount:
     source: str
     target: str
     read_only: bool = False
+
+    _replace = replace
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Container:
     mounts: tuple[Mount, ...] = ()
     command: tuple[str, ...] = ()  # What runs inside.
     workdir: str | None = None
+
+    _replace = replace
 
 
 @dataclass(frozen=True)
@@ -51,3 +57,5 @@ class Launch:
     stdout: Stream = Stream()
     stderr: Stream = Stream()
     container: Container | None = None
+
+    _replace = replace

@@ -13,7 +13,7 @@ from otel_wf.base.guard import guard
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
-from otel_wf.recording.files import CannotRecord, append, replace_file
+from otel_wf.recording.files import CannotRecord, append, replace_file, whole_lines
 from otel_wf.worker.usage import system
 
 if TYPE_CHECKING:
@@ -27,20 +27,35 @@ class FileChannel:
 
     def __init__(self, path: Path) -> None:
         self._path = str(path)
+        self._locks: dict[int, threading.RLock] = {}  # By process: a fork may inherit one that is held.
         self._is_whole = False  # The last write ended its line, so the next need not look.
 
     def write(self, lines: bytes) -> None:
         was_whole, self._is_whole = self._is_whole, False
         try:
-            append(self._path, lines, as_lines=not was_whole)
+            with self._lock():
+                append(self._path, lines, as_lines=not was_whole)
         except CannotRecord:
             guards.contained["writing the journal"] += 1  # The leader warns, once for all workers.
         else:
             self._is_whole = True
             system.note_written(len(lines))
 
+    def move_to(self, path: Path) -> None:
+        """Go on with the journal at another path. If that cannot be written, raise ``CannotRecord``."""
+        with self._lock():
+            old = Path(self._path)
+            append(path, lines := b"".join(whole_lines(old)))
+            system.note_written(len(lines))
+            self._path = str(path)
+            old.unlink(missing_ok=True)
+            old.with_suffix(OUTPUT_SUFFIX).unlink(missing_ok=True)
+
+    def _lock(self) -> threading.RLock:
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
     def replace_output(self, line: bytes) -> None:
-        with contextlib.suppress(CannotRecord):  # The journal's writes count that.
+        with self._lock(), contextlib.suppress(CannotRecord):  # The journal's writes count that.
             replace_file(Path(self._path).with_suffix(OUTPUT_SUFFIX), line)
 
     def hurry(self) -> None:
