@@ -19,6 +19,7 @@ from otel_wf.conventions import causes
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
+from otel_wf.redaction import Redactor
 from otel_wf.shell.launch import Container, Launch, Mount, Stream
 
 FORMAT_VERSION = 1
@@ -129,6 +130,20 @@ class Incident:
         return replace(self, cause=failure.cause, signal=failure.signal, program=program, candidates=others)
 
     _replace = replace
+
+
+def redacted_launch(launch: Launch, redactor: Redactor) -> Launch:
+    environment, inside = redactor.environment(launch.environment), launch.container
+    argv = redactor.arguments(launch.argv)
+    inside = inside and inside._replace(command=redactor.arguments(inside.command))
+    return launch._replace(argv=argv, environment=environment, container=inside)
+
+
+def redacted_output(incident: Incident, redactor: Redactor) -> Incident:
+    """Redact an incident's commands and texts again, since its inputs may have shown what is a secret."""
+    launches = tuple(redacted_launch(launch, redactor) for launch in incident.launches)
+    stderr, exception = (text and redactor.text(text) for text in (incident.stderr_tail, incident.exception))
+    return incident._replace(launches=launches, stderr_tail=stderr, exception=exception)
 
 
 # The fields that hold records.

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.incidents.saving import redacted_launch
-from otel_wf.incidents.start import Start
+from otel_wf.incidents.manifest import redacted_launch
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span
 from otel_wf.worker.command import Command
 from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.start import Start
 from otel_wf.worker.streams import StreamEnd
 
 

@@ -13,7 +13,6 @@ from otel_wf.base.quiet_files import file_tail
 from otel_wf.base.text import signal_name
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
-from otel_wf.incidents.start import note_start
 from otel_wf.recording import journal
 from otel_wf.recording.span import Attributes, Span, new_trace_id
 from otel_wf.shell import command_line
@@ -21,6 +20,7 @@ from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
 from otel_wf.shell.launch import Launch, Stream
 from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.start import note_start
 from otel_wf.worker.streams import PipeTail, StreamEnd
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import TOILS_MONITOR, CommandMeter, DaemonContainer

@@ -10,17 +10,17 @@ from pathlib import Path
 from otel_wf.base.guard import reraise_if_from_job
 from otel_wf.base.quiet_files import open_quietly, small_content
 from otel_wf.base.units import MIB
-from otel_wf.incidents.blobs import Blobs, work_folder
 from otel_wf.incidents.copying import NoRoom, blocks_of, disk_bytes, written
-from otel_wf.incidents.inputs import Kept
-from otel_wf.incidents.saving import room_of
-from otel_wf.incidents.start import FileState, own_files
-from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell.named_paths import is_within, named_paths
+from otel_wf.worker.blobs import Blobs, work_folder
 from otel_wf.worker.command import Command
+from otel_wf.worker.inputs import Kept
+from otel_wf.worker.saver import room_of
 from otel_wf.worker.saving import outbox, save_policy
+from otel_wf.worker.start import FileState, own_files
 from otel_wf.worker.usage import system
+from otel_wf.worker.watchdog import Stopped, Watchdog
 
 _MOST_IN_MEMORY_BYTES = MIB
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from otel_wf.base.quiet_files import open_quietly
-from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.shell import command_line
 from otel_wf.worker.usage import system
+from otel_wf.worker.watchdog import Stopped, Watchdog
 
 _MOST = 8
 _END_BYTES = 2**15  # A compiled program has its build's ID near its start.

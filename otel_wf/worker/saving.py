@@ -12,21 +12,10 @@ from otel_wf.base.settings import SavePolicy
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import shell_status
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.incidents.blobs import remove_work
 from otel_wf.incidents.copying import NoRoom, Room, blocks_of
+from otel_wf.incidents.from_spans import incident_of
 from otel_wf.incidents.host import describe_program, this_host
-from otel_wf.incidents.inputs import Found, InputFinder, Kept
-from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, Program, manifest_bytes
-from otel_wf.incidents.saving import (
-    Find,
-    IncidentSaver,
-    ended_export,
-    incident_of,
-    not_copied,
-    redacted_launch,
-)
-from otel_wf.incidents.start import Start
-from otel_wf.incidents.watchdog import Stopped, Watchdog
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, Program, manifest_bytes, redacted_launch
 from otel_wf.recording import journal
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import with_incident
@@ -34,10 +23,20 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.launch import Launch
+from otel_wf.worker.blobs import remove_work
 from otel_wf.worker.channel import RelayChannel
 from otel_wf.worker.command import Command
+from otel_wf.worker.inputs import Found, InputFinder, Kept
+from otel_wf.worker.saver import (
+    Find,
+    IncidentSaver,
+    ended_export,
+    not_copied,
+)
 from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.start import Start
 from otel_wf.worker.usage import system
+from otel_wf.worker.watchdog import Stopped, Watchdog
 
 
 def save_policy(task: TaskScope) -> SavePolicy:

@@ -16,19 +16,19 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.reasons import TRUNCATED_INPUT, reason_for
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.incidents.host import this_host
-from otel_wf.incidents.inputs import Kept
-from otel_wf.incidents.watchdog import Stopped, Watchdog
 from otel_wf.recording.span import Span, Value
 from otel_wf.redaction.files import is_credential_file, learn_from_file
 from otel_wf.shell import command_line
 from otel_wf.shell.named_paths import named_paths
 from otel_wf.worker.bad_inputs import empty_inputs, input_facts, truncated_inputs
 from otel_wf.worker.command import Command
+from otel_wf.worker.inputs import Kept
 from otel_wf.worker.logs import file_logs, in_reading_order, stream_log
 from otel_wf.worker.lost_stages import stage_facts
 from otel_wf.worker.program_faults import program_fault
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.usage import system
+from otel_wf.worker.watchdog import Stopped, Watchdog
 
 _HEAP_VARIABLES = ("JAVA_TOOL_OPTIONS", "JAVA_OPTS", "_JAVA_OPTIONS", "NODE_OPTIONS")
 Found = TypeVar("Found")

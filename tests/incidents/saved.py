@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from otel_wf.base.settings import SavePolicy
 from otel_wf.incidents.host import describe_program
-from otel_wf.incidents.inputs import InputFinder
 from otel_wf.incidents.manifest import Host, Incident
-from otel_wf.incidents.saving import IncidentSaver
-from otel_wf.incidents.start import note_start
-from otel_wf.incidents.watchdog import Watchdog
 from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 from otel_wf.shell.container_line import parse_container
 from otel_wf.shell.launch import Launch
+from otel_wf.worker.inputs import InputFinder
+from otel_wf.worker.saver import IncidentSaver
+from otel_wf.worker.start import note_start
+from otel_wf.worker.watchdog import Watchdog
 
 
 def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None, keep=False, **fields):

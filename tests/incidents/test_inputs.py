@@ -1,5 +1,5 @@
 from otel_wf.base.settings import SavePolicy
-from otel_wf.incidents.saving import MOST_COPIES_ALIKE
+from otel_wf.worker.saver import MOST_COPIES_ALIKE
 from tests.incidents.saved import save
 
 

@@ -14,8 +14,6 @@ from urllib.parse import unquote
 
 from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import InputFile, InputState
-from otel_wf.incidents.related_files import Folders, in_variables, is_own_script, is_pipe
-from otel_wf.incidents.start import FileState, Start
 from otel_wf.recording.journal import FileRead
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell import command_line
@@ -29,6 +27,8 @@ from otel_wf.shell.named_paths import (
     path_words,
     paths_listed_in,
 )
+from otel_wf.worker.related_files import Folders, in_variables, is_own_script, is_pipe
+from otel_wf.worker.start import FileState, Start
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200

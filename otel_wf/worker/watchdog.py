@@ -1,0 +1,83 @@
+"""Looks at and copies a job's files in a thread, so that a dead mount or a long copy cannot hold the job."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from otel_wf.base.threads import Thread
+
+STALL_S = 8.0
+_LOOK_EVERY_S = 0.05
+_LAST_BLOCK_S = 0.4
+# By these a user, a scheduler or a job's own alarm asks for an end.
+_ENDING = {signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT", "USR2", "XCPU", "ALRM")}
+INTERRUPTED = "a signal ended the copy"
+STALLED = f"a file system gave no answer for {STALL_S:.0f} s"
+_stops = _stopping = 0
+
+
+class Stopped(Exception):
+    """The message says why."""
+
+
+@contextmanager
+def copies_stopped() -> Iterator[None]:
+    """Ends all copies of this process that are under way, or begin within the block."""
+    global _stops, _stopping
+    _stops, _stopping = _stops + 1, _stopping + 1
+    try:
+        yield
+    finally:
+        _stopping -= 1
+
+
+class Watchdog:
+    """While entered, holds the signals that ask for an end, so that the caller can finish its record first.
+
+    ``around`` surrounds the work in its thread.
+    """
+
+    def __init__(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        self._around = around
+        self._stops = _stops
+
+    def __enter__(self) -> Watchdog:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def run(self, work: Callable[[Callable[[], None]], None]) -> None:
+        """``work`` must call the function that it is given at each step. Raises ``Stopped``."""
+        errors: list[Exception] = []
+        stepped_s, stopped = time.monotonic(), False
+
+        def step() -> None:
+            nonlocal stepped_s
+            stepped_s = time.monotonic()
+            if stopped:
+                raise Stopped
+
+        def guarded() -> None:
+            try:
+                with self._around():
+                    work(step)
+            except Exception as error:
+                errors.append(error)
+
+        thread = Thread(guarded)
+        try:
+            while not thread.join(_LOOK_EVERY_S):
+                if _stopping or _stops != self._stops or signal.sigpending() & _ENDING:
+                    raise Stopped(INTERRUPTED)
+                if time.monotonic() - stepped_s > STALL_S:
+                    raise Stopped(STALLED)
+        finally:
+            stopped = True
+            thread.join(_LAST_BLOCK_S)
+        if errors:
+            raise errors.pop()
