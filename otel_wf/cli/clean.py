@@ -1,3 +1,4 @@
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from otel_wf.base.text import counted
 from otel_wf.base.units import NS_PER_S, format_size
 from otel_wf.cli.common import echo, local_time, print_table, warn
 from otel_wf.incidents import cleaning
-from otel_wf.recording.folder import RunFolder, find_run, list_runs
+from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.sent import is_undelivered
 
 _DEFAULT_DAYS = 30
@@ -33,8 +34,10 @@ def command(
     runs: Sequence[str], days: float | None, incidents_only: bool, unsent: bool, dry_run: bool, yes: bool
 ) -> None:
     """Free the space of old runs. It says first what goes, and leaves runs that are still going."""
+    if days is not None and math.isnan(days):
+        raise UserError("--older-than needs a number of days")
     directory = read_settings().directory
-    chosen = list(dict.fromkeys(find_run(directory, name) for name in runs)) or list_runs(directory)
+    chosen = list(dict.fromkeys(cleaning.run_named(directory, name) for name in runs)) or list_runs(directory)
     days = (0 if runs else _DEFAULT_DAYS) if days is None else days
     planned = (_removal(run, days, incidents_only, unsent, named=bool(runs)) for run in chosen)
     removals = [removal for removal in planned if removal and removal.paths]

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_wf.base.errors import UserError
 from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.lookup import incident_folders
-from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder
+from otel_wf.recording.folder import IMPORT_PREFIX, INFO_FILE, RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 
 
@@ -22,8 +23,22 @@ class Removal(NamedTuple):
     size_bytes: int
 
 
+def run_named(directory: Path, name: str) -> RunFolder:
+    """Find a run by its whole name or its own path. What readers take for "the latest" names none here."""
+    runs = {run.path.name: run for run in list_runs(directory)}
+    if name in runs:
+        return runs[name]
+    path = Path(name)
+    if name and os.path.isfile(path / INFO_FILE):
+        # A link to a run is removed as a link, so only the way to it is resolved.
+        return RunFolder(path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name)
+    alike = [each for each in runs if name and each.startswith(name)]
+    hint = f"Did you mean {alike[0]}?" if len(alike) == 1 else "`otel-wf runs` lists them."
+    raise UserError(f"{name!r} is not a run's whole name or its own folder, so nothing was removed. {hint}")
+
+
 def ended_ns(run: RunFolder) -> int | None:
-    """None while it is going, as it is while workers outlive their leader. An import ends when it is made."""
+    """Return when the run ended, or None while its leader or a worker lives. An import ends when made."""
     recording = Recording(run)
     state = recording.state()
     if state.status in (kinds.RUNNING, kinds.QUEUED) or any(recording.facts.workers.values()):
@@ -37,7 +52,7 @@ def plan_removal(run: RunFolder, ended: int, *, incidents_only: bool) -> Removal
 
 
 def remove(removal: Removal) -> bool:
-    """False if the run has been restarted since the removal was planned."""
+    """Carry out a removal. Return False, and remove nothing, if the run has been restarted since."""
     if ended_ns(removal.run) is None:
         return False
     for path in removal.paths:
@@ -46,7 +61,7 @@ def remove(removal: Removal) -> bool:
 
 
 def _size_of(tops: Iterable[Path]) -> int:
-    """An incident's files are hard links, which count once."""
+    """Add up the space that the folders take. Hard links to one file count once."""
     sizes = {}
     for top in tops:
         for folder, _, names in () if top.is_symlink() else os.walk(top):

@@ -17,7 +17,9 @@ from otel_wf.incidents.host import file_sha256
 from otel_wf.incidents.manifest import MANIFEST_FILE, MOST_MANIFEST_BYTES, read_manifest
 from otel_wf.shell.named_paths import MOST_FILES
 
-_MOST_MEMBERS = 5 * MOST_FILES  # Packed again with tar, it has members for folders too.
+# Packed again with tar, it has members for folders too, and on macOS a second file beside each.
+_MOST_FILES, _MOST_MEMBERS = 2 * MOST_FILES + 100, 5 * MOST_FILES
+_CHECKED_FIRST_BYTES = 128 * MIB  # These are decompressed twice.
 _OWN_FILES = (MANIFEST_FILE, "replay.sh", "README.txt")
 
 
@@ -26,7 +28,7 @@ class _Refused(Exception):
 
 
 class _Bounded(gzip.GzipFile):
-    """tarfile reads a member's extended header into memory, whatever size that claims."""
+    """Refuses large reads, since tarfile reads an extended header into memory whatever size it claims."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MIB:
@@ -36,7 +38,7 @@ class _Bounded(gzip.GzipFile):
 
 @contextmanager
 def unpacked(pack: Path, beside: Path, limit_bytes: int) -> Iterator[Path]:
-    """The folder with the pack's manifest. It is made in ``beside``, and removed afterwards."""
+    """Unpack into a temporary folder in ``beside``, and yield the folder that has the manifest."""
     with tempfile.TemporaryDirectory(prefix=".otel-wf-", dir=beside) as holding:
         try:
             home = _extract(pack, Path(holding), limit_bytes)
@@ -58,28 +60,21 @@ def unpacked(pack: Path, beside: Path, limit_bytes: int) -> Iterator[Path]:
 
 
 def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
-    total_bytes, names = 0, set()
+    """Write the pack's files into ``folder``, and return the folder that has its manifest."""
     with _Bounded(pack) as compressed, tarfile.open(fileobj=compressed, mode="r:") as archive:
-        for number, member in enumerate(archive):
-            name = _inside(member.name)
-            is_own = name.count("/") <= 1 and os.path.basename(name) in _OWN_FILES and number < 10
-            total_bytes += max(0, member.size - MOST_MANIFEST_BYTES) if is_own else member.size
-            _check_size(total_bytes, limit_bytes)
-            if number >= _MOST_MEMBERS:
-                raise _Refused(f"it has more than {_MOST_MEMBERS:,} members")
-            if member.isdir():
-                continue
+        # Making files is slow, so a pack of many small ones is refused before the first is made.
+        for _, member in _checked_files(archive, limit_bytes):
+            if member.offset + member.size > _CHECKED_FIRST_BYTES:
+                break
+        for name, member in _checked_files(archive, limit_bytes):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if member.islnk() and _inside(member.linkname) in names:
+            if member.islnk():
                 os.link(folder / _inside(member.linkname), folder / name)
-            elif member.isreg() and (content := archive.extractfile(member)):
-                if member.size > shutil.disk_usage(folder).free:
-                    raise _Refused(f"{name} does not fit on this disk. Choose another with --dir.")
+            elif member.size > shutil.disk_usage(folder).free:
+                raise _Refused(f"{name} does not fit on this disk. Choose another with --dir.")
+            elif content := archive.extractfile(member):
                 with (folder / name).open("xb") as file:
                     copy_with_holes(content, file)
-            else:
-                raise _Refused(f"{member.name} is a link or a device, and a pack holds only files")
-            names.add(name)
         compressed.read(MIB)  # The checksum comes after the archive's padding.
     homes = [
         path.parent for pattern in (MANIFEST_FILE, f"*/{MANIFEST_FILE}") for path in folder.glob(pattern)
@@ -87,6 +82,23 @@ def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
     if not homes:
         raise ValueError(f"it has no {MANIFEST_FILE}")
     return homes[0]
+
+
+def _checked_files(archive: tarfile.TarFile, limit_bytes: int) -> Iterator[tuple[str, tarfile.TarInfo]]:
+    """Yield each file with its name, and refuse the pack at the first header that breaks a rule."""
+    total_bytes, names = 0, set()
+    for number, member in enumerate(archive):
+        name = _inside(member.name)
+        is_own = name.count("/") <= 1 and os.path.basename(name) in _OWN_FILES and number < 10
+        total_bytes += max(0, member.size - MOST_MANIFEST_BYTES) if is_own else member.size
+        _check_size(total_bytes, limit_bytes)
+        if number >= _MOST_MEMBERS or len(names) >= _MOST_FILES:
+            raise _Refused(f"it has more than {_MOST_FILES:,} files or {_MOST_MEMBERS:,} members")
+        if member.isreg() or (member.islnk() and _inside(member.linkname) in names):
+            names.add(name)
+            yield name, member
+        elif not member.isdir():
+            raise _Refused(f"{member.name} is a link or a device, and a pack holds only files")
 
 
 def _inside(name: str) -> str:

@@ -36,9 +36,25 @@ def test_by_default_runs_older_than_a_month_go(workspace, runs):
 
 @pytest.mark.parametrize(("answer", "left"), [("y", ["going", "old"]), ("", ["going", "old", "recent"])])
 def test_on_a_terminal_it_asks(workspace, runs, answer, left):
-    with terminal(workspace, "otel-wf", "clean", "rec") as session:
+    with terminal(workspace, "otel-wf", "clean", "recent") as session:
         session.answer("Remove?", answer)
     assert runs() == left
+
+
+@pytest.mark.parametrize(
+    "name", ["", ".", "tmp/..", ".otel-wf", ".otel-wf/", ".otel-wf/old/..", "rec", "--older-than=nan"]
+)
+def test_only_a_runs_own_name_or_path_names_a_run_to_delete(workspace, runs, name):
+    said = workspace.cli("clean", "old", name, "--yes", status=1).stderr
+    assert ("Did you mean recent?" in said) == (name == "rec") and "still going" not in said
+    assert runs() == ["going", "old", "recent"]
+
+
+def test_an_empty_name_is_no_name_inside_a_runs_folder_either(workspace, runs):
+    inside = workspace.path / ".otel-wf/old"
+    workspace.cli("clean", "", "--yes", cwd=inside, status=1)
+    workspace.cli("clean", "../recent/incidents/..", "--yes", cwd=inside)
+    assert runs() == ["going", "old"]
 
 
 def test_a_run_that_is_still_going_is_never_removed(workspace, runs):

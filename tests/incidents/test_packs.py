@@ -128,6 +128,13 @@ def test_a_pack_that_unpacks_past_the_limit_is_refused_from_its_header(workspace
     assert "unpacks to over 20.0 GiB" in refusal(workspace)
 
 
+def test_too_many_members_are_refused_before_any_is_written(workspace):
+    """The second has the name of the first, so writing it would end in another error."""
+    headers = (tarfile.TarInfo(f"incident-a1/{max(1, number)}").tobuf() for number in range(20_200))
+    (workspace.path / "bug.tar.gz").write_bytes(gzip.compress(b"".join(headers), 1))
+    assert "it has more than 20,100 files" in refusal(workspace)
+
+
 def test_the_limit_counts_a_file_as_often_as_it_is_laid_out(workspace, pack):
     assert "unpacks to over 7 B" in refusal(workspace, env={"OTEL_WF_EXPORT_LIMIT": "7"})
     workspace.cli("replay", pack, env={"OTEL_WF_EXPORT_LIMIT": "8"})
