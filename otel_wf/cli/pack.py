@@ -7,11 +7,12 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.units import format_size
 from otel_wf.cli.common import echo
-from otel_wf.incidents.lookup import find_incident, with_inputs
+from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.packing import listing, write_pack
 from otel_wf.replay.pack_script import pack_script
 from otel_wf.replay.plan import plan_replay
+from otel_wf.worker.keeper import with_inputs
 
 
 @click.command()

@@ -3,7 +3,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,16 +13,18 @@ from otel_wf.base.text import counted, for_terminal
 from otel_wf.cli.common import warn
 from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.failure import rerun_command
-from otel_wf.incidents.lookup import find_incident, with_inputs
+from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.incidents.unpacking import unpacked
 from otel_wf.recording.records import titled
 from otel_wf.replay import debugger, programs, script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, free_folder, lay_out
-from otel_wf.replay.outcome import hand_over, run_script, verdict
 from otel_wf.replay.plan import ReplayPlan, plan_replay
 from otel_wf.replay.protection import UNPROTECTED
+from otel_wf.replay.running import hand_over, run_script
 from otel_wf.replay.stage_statuses import with_reports
+from otel_wf.replay.verdict import judge, sentence
+from otel_wf.worker.keeper import with_inputs
 
 _MOST_NOTES = 20
 
@@ -89,7 +90,7 @@ def command(
     for program, fixed in swaps.items():
         launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
         _say(f"{fixed} takes the place of {program}.")
-    run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(launches, incident.stderr_path))
+    run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(plan, launches))
     _say(f"$ {script.for_pasting(launches, layout.root)}")
     if shell or no_run:
         if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
@@ -98,11 +99,13 @@ def command(
         sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
     is_hidden = incident.signal is not None and relayed_signal(incident.exit_status) != incident.signal
     if (incident.candidates or is_hidden) and not tool:
-        lines = script.run_lines(list(map(with_reports, launches)), incident.stderr_path)
+        lines = script.run_lines(plan, list(map(with_reports, launches)))
         run = layout.write_protected("stages.sh", plan, lines)
-    outcome = debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, incident)
-    _say(verdict(incident, outcome, layout.lacks))
-    sys.exit(outcome.status)
+    end = (
+        debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, plan, layout.root)
+    )
+    _say(sentence(judge(plan, end, layout.lacks, os.environ)))
+    sys.exit(end.status)
 
 
 @contextmanager
@@ -120,12 +123,12 @@ def _opened(name: str, folder: Path | None) -> Iterator[tuple[Incident, Path]]:
 
 
 def _say(text: str) -> None:
-    """On stderr, since stdout is the command's."""
+    """Print on stderr, since stdout is the command's."""
     click.secho(for_terminal(text), err=True, bold=True)
 
 
 def _open_shell(plan: ReplayPlan, layout: Layout, setting_up: Sequence[str], how: Sequence[str]) -> int:
-    on_the_host = replace(plan, launches=())
+    on_the_host = plan._replace(launches=())
     lines = [*setting_up, 'exec "${SHELL:-/bin/sh}"']
     return hand_over(["/bin/sh", layout.write_protected("shell.sh", on_the_host, lines), *how])
 

@@ -114,6 +114,15 @@ _REASONS = (
         "elsewhere.",
     ),
     Reason(
+        "temporary_folder",
+        r"(?i)mktemp: failed to create|No usable temporary directory|cannot create 'R_TempDir'"
+        r"|(?:cannot|can't|could ?n[o']t|failed to|unable to) (?:create|make|open) "
+        r"(?:a )?te?mp(?:orary)? ?(?:file|dir)"
+        r"|\$?TMPDIR\b.*(?:does not exist|not writ[e]?able|no such)",
+        "It could make no temporary file. Point TMPDIR, or the tool's own option if one is given, at a "
+        "folder that exists on the node and can be written.",
+    ),
+    Reason(
         "image_pull",
         r"(?i)pull access denied|manifest (?:for \S+ not found|unknown)|toomanyrequests|no such image"
         r"|unable to (?:find image|handle docker://)|failed to (?:pull|resolve reference)|ImageNotFound"
@@ -165,7 +174,7 @@ _REASONS = (
 
 
 def reason_for(facts: Facts) -> tuple[str, str] | None:
-    """Its name, and the next step."""
+    """Return the name of the first reason that fits the failure, and the next step to take."""
     ending = "\n".join(own_lines(facts.stderr)[-_LAST_LINES:] or (facts.stack_trace or "").splitlines()[-4:])
     lines = list(filter(None, (facts.program_fault, *facts.said)))
     for reason in _REASONS:
@@ -183,7 +192,7 @@ def reason_for(facts: Facts) -> tuple[str, str] | None:
 
 
 def _is_about_an_output(reason: Reason, found: re.Match[str], facts: Facts) -> bool:
-    """A missing folder for an output gives the same words as a missing input."""
+    """True if the missing file is an output, whose missing folder gives the same words as an input."""
     outputs = re.findall(
         r"(?:>|\s-o|\s--out\S*?|\btee)[ =]+['\"]?([^\s'\";|&]+/[^\s'\";|&]+)", " ".join(facts.arguments)
     )

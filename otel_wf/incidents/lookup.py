@@ -1,18 +1,15 @@
 """Finds incidents among the recorded runs."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from otel_wf.base.errors import UserError
-from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import spans as kinds
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.incidents.keeper import IncidentKeeper, rebuilt
+from otel_wf.incidents.from_spans import rebuilt
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.recording.folder import INFO_FILE, RunFolder, list_runs
 from otel_wf.recording.reader import Recording
@@ -33,7 +30,7 @@ def incident_folders(run: RunFolder) -> list[Path]:
 
 
 def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = "") -> Iterator[Located]:
-    """Those whose ID begins with ``prefix``. Damaged ones are left out, with a complaint."""
+    """Yield the run's incidents whose ID begins with ``prefix``, and complain of damaged ones."""
     folders = [folder for folder in incident_folders(run) if folder.name.startswith(prefix)]
     if not folders and not run.journal_names():
         return
@@ -52,13 +49,13 @@ def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = 
                 incident.explained_by(failures[incident.id]) if incident.id in failures else incident, folder
             )
     for unsaved in (unsaved for each in recording.resolutions for unsaved in each.unsaved):
-        incident = rebuilt(unsaved)
+        incident = rebuilt(unsaved.task, unsaved.command)
         if incident.id.startswith(prefix) and (home := run.incidents / incident.id) not in folders:
             yield Located(incident, home, unsaved)
 
 
 def find_incident(directory: Path, name: str) -> Located:
-    """By its ID, a unique prefix or its path, in any run under ``directory``."""
+    """Find an incident by its ID, a unique prefix or its path, in any run under ``directory``."""
     path = Path(unquote(urlsplit(name).path) if name.startswith("file://") else name)  # As spans give it.
     path = Path(os.path.abspath(path.parent if path.name == MANIFEST_FILE else path))
     in_a_run = path.parent.name == "incidents" and (path.parent.parent / INFO_FILE).exists()
@@ -75,14 +72,3 @@ def find_incident(directory: Path, name: str) -> Located:
         shown = ", ".join(f"{m.home.name} (run {m.home.parent.parent.name})" for m in matches[:_MOST_NAMED])
         raise UserError(f"{name!r} fits {len(matches)} incidents: {shown}. Give more of the ID, or a path.")
     return matches[0]
-
-
-@contextmanager
-def with_inputs(found: Located, policy: SavePolicy, beside: Path) -> Iterator[tuple[Incident, Path]]:
-    """The incident and the folder of its inputs. An unsaved one is built in ``beside``."""
-    if found.unsaved is None:
-        yield found.incident, found.home
-        return
-    with tempfile.TemporaryDirectory(prefix=".otel-wf-", dir=beside) as holding:
-        run = RunFolder(Path(holding))
-        yield IncidentKeeper(run, policy).save(found.unsaved), run.incidents / found.incident.id

@@ -2,12 +2,11 @@
 
 import fnmatch
 import os
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from otel_wf.base.quiet_files import as_script, small_content
-from otel_wf.incidents.manifest import Incident, InputFile
-from otel_wf.incidents.saving import redacted_launch, redacted_output
+from otel_wf.incidents.manifest import Incident, InputFile, redacted_launch, redacted_output
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file
 from otel_wf.shell.followed_paths import follow_paths
@@ -17,28 +16,36 @@ from otel_wf.shell.named_paths import is_list, named_paths, path_words, paths_li
 def for_packing(
     incident: Incident, home: Path, *, with_inputs: bool, with_listed: bool
 ) -> tuple[Incident, set[str]]:
-    """The incident as the pack has it, and the inputs left out because only another file names them.
+    """Return the incident as the pack has it, and the inputs left out as only another file names them.
 
     Secrets are looked for again, since the rules may be newer than the incident.
     """
-    redactor, only_listed = Redactor(os.environ), set() if with_listed else _only_listed(incident, home)
+    redactor = Redactor(os.environ, _file_names(incident))
+    only_listed = set() if with_listed else _only_listed(incident, home)
     launches = tuple(redacted_launch(launch, redactor) for launch in incident.launches)
 
     def packed(entry: InputFile) -> InputFile:
         content = small_content(home / entry.stored) if entry.stored else None
         is_credential = is_credential_file(entry.path) or is_credential_file(entry.source or "")
         if holds_secret(redactor, entry.path, content or b"") or is_credential:
-            return replace(entry, state="withheld", stored=None, sha256=None)
+            return entry._replace(state="withheld", stored=None, sha256=None)
         if entry.stored and (entry.path in only_listed or not with_inputs):
-            return replace(entry, state="listed", stored=None)
+            return entry._replace(state="listed", stored=None)
         return entry
 
     inputs = tuple(packed(entry) for entry in incident.inputs if with_inputs or entry.path not in only_listed)
-    return redacted_output(replace(incident, launches=launches, inputs=inputs), redactor), only_listed
+    return redacted_output(incident._replace(launches=launches, inputs=inputs), redactor), only_listed
+
+
+def _file_names(incident: Incident) -> Iterator[str]:
+    """Yield the paths that existed in the run, whole and as the command's folder sees them."""
+    for path in (*(each.path for each in incident.inputs), *incident.folders, *incident.partial_folders):
+        for place in (path, os.path.dirname(path)):
+            yield from (place, *(os.path.relpath(place, launch.cwd) for launch in incident.launches))
 
 
 def _only_listed(incident: Incident, home: Path) -> set[str]:
-    """A sample sheet names other patients' files too."""
+    """Find the inputs that only another file names, as a sample sheet names other patients' files."""
     stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
 
     def text_of(path: str, word: str = "") -> str | None:

@@ -18,7 +18,7 @@ _COMPRESSION_LEVEL = 3
 
 
 def write_pack(incident: Incident, home: Path, script: Iterable[str], output: Path) -> None:
-    """Nothing is left at ``output`` unless it is whole."""
+    """Write the archive. Nothing is left at ``output`` unless it is whole."""
     top = f"incident-{incident.id}"
     texts = {
         MANIFEST_FILE: manifest_bytes(incident),

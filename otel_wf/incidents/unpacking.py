@@ -86,7 +86,8 @@ def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
 
 def _checked_files(archive: tarfile.TarFile, limit_bytes: int) -> Iterator[tuple[str, tarfile.TarInfo]]:
     """Yield each file with its name, and refuse the pack at the first header that breaks a rule."""
-    total_bytes, names = 0, set()
+    total_bytes = 0
+    names: set[str] = set()
     for number, member in enumerate(archive):
         name = _inside(member.name)
         is_own = name.count("/") <= 1 and os.path.basename(name) in _OWN_FILES and number < 10

@@ -29,6 +29,10 @@ def is_credential_file(path: str) -> bool:
     return bool(re.search(_CREDENTIAL_FILE, path))
 
 
+def is_code(path: str) -> bool:
+    return bool(re.search(_CODE, path))
+
+
 def learn_from_file(redactor: Redactor, path: str, content: bytes) -> bool:
     """Teach the redactor the secrets that a file shows by itself, and return whether there are any."""
     shown = [(value, redactor.hidden(value, label)) for value, label in _secrets_in(path, content)]
@@ -53,11 +57,11 @@ def _secrets_in(path: str, content: bytes) -> Iterator[tuple[str, str]]:
             if len(words) == 1 or (is_secret(word) and "=" not in word[:-2])
         )
         yield from [("", "file")] if is_key else ()
-    is_code = re.search(_CODE, path) or re.match(rb"#!.*(?:python|perl|Rscript|ruby|node)", content)
+    is_program = is_code(path) or re.match(rb"#!.*(?:python|perl|Rscript|ruby|node)", content)
     for line in _suspect_lines(re.sub(_CONTINUED, b" ", content)):
         for start, end, label in rules.in_text(line):
             # In a program, only a literal is a secret: `token = next(tokens)` is not.
-            if not is_code or (re.match(r"""[^'"]*['"]""", line[:start]) and line[start - 1] != " "):
+            if not is_program or (re.match(r"""[^'"]*['"]""", line[:start]) and line[start - 1] != " "):
                 yield line[start:end], label
 
 

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +14,11 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.layout import RUN_SCRIPT, Layout
-from otel_wf.replay.outcome import Outcome, hand_over
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import CONFINED, REFUSED_STATUS
 from otel_wf.replay.rewriting import ROOT
-from otel_wf.replay.script import NO_VERDICT, environment_lines, quoted, run_lines
+from otel_wf.replay.running import ReplayEnd, hand_over
+from otel_wf.replay.script import CALLER_VARIABLE, DEBUGGING, environment_lines, quoted, run_lines
 from otel_wf.shell.container_edits import bind, edit_containers, option, running, with_options
 from otel_wf.shell.container_line import ContainerLine
 from otel_wf.shell.launch import Launch, Mount
@@ -58,8 +57,8 @@ def find_gdb() -> Gdb:
 
 def debug(
     gdb: Gdb, plan: ReplayPlan, launches: Sequence[Launch], layout: Layout, protection: Sequence[str]
-) -> Outcome:
-    """With a terminal it stays at gdb's prompt. Without one it prints the backtrace."""
+) -> ReplayEnd:
+    """Replay under gdb, which stays at its prompt on a terminal and otherwise prints the backtrace."""
     incident = plan.incident
     exchange = Path(layout.root + _EXCHANGE)
     exchange.mkdir()
@@ -70,17 +69,18 @@ def debug(
         options = [*_follow(incident, str(exchange)), *([] if interactive else ["-batch"])]
         # gdb goes inside the protection, or it would follow every step of setting that up.
         run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
-        line = f"{NO_VERDICT}=1 exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
+        line = "exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
         _run_protected(plan, layout, "gdb.sh", [line], protection)
     else:
         _debug_in_container(gdb, plan, launches, layout, interactive, protection)
-    return _outcome(exchange / "result")
+    return _read_end(exchange / "result")
 
 
 def _run_protected(
     plan: ReplayPlan, layout: Layout, name: str, lines: Iterable[str], protection: Sequence[str]
 ) -> None:
-    status = hand_over(["/bin/sh", layout.write_protected(name, plan, lines), *protection])
+    script = layout.write_protected(name, plan, [f"export {CALLER_VARIABLE}={DEBUGGING}", *lines])
+    status = hand_over(["/bin/sh", script, *protection])
     if status == REFUSED_STATUS and not Path(layout.root + _EXCHANGE, "result").exists():
         sys.exit(status)  # The script has said why.
 
@@ -93,11 +93,11 @@ def _follow(incident: Incident, exchange: str) -> list[str]:
     ]
 
 
-def _outcome(path: Path) -> Outcome:
+def _read_end(path: Path) -> ReplayEnd:
     result = json.loads(path.read_bytes()) if path.exists() else {}
     if "status" not in result:
         raise UserError("gdb could not run the command; see its messages above. Is ptrace allowed here?")
-    return Outcome(
+    return ReplayEnd(
         result["status"], result.get("signal"), os.path.basename(result.get("program", "")) or None
     )
 
@@ -110,7 +110,7 @@ def _debug_in_container(
     interactive: bool,
     protection: Sequence[str],
 ) -> None:
-    """Images rarely have gdb, so the host's is mounted in.
+    """Debug inside the command's container, with the host's gdb mounted in, since images rarely have one.
 
     The container's streams are the command's. So gdb logs to a file, and the prompt comes from a second
     container, on the core that the first has left.
@@ -132,10 +132,8 @@ def _debug_in_container(
         equipped.append(line)
         return running(line, "/bin/sh", f"{_INSIDE}/gdb", *options, "--args", *command)
 
-    debugged = replace(last, argv=edit_containers(last.argv, under_gdb))
-    _run_protected(
-        plan, layout, "gdb.sh", run_lines([*launches[:-1], debugged], incident.stderr_path), protection
-    )
+    debugged = last._replace(argv=edit_containers(last.argv, under_gdb))
+    _run_protected(plan, layout, "gdb.sh", run_lines(plan, [*launches[:-1], debugged]), protection)
     if (exchange / "log").exists():
         print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
     if (exchange / "core").exists():
@@ -160,7 +158,7 @@ def _launcher(gdb: Gdb) -> str:
 
 
 def _whole_command(line: ContainerLine) -> list[str]:
-    """With what the image puts before the arguments."""
+    """Return the container's command, with what the image puts before its arguments."""
     if not line.is_docker:
         return [*(["/.singularity.d/runscript"] if line.head[-1] == "run" else []), *line.command]
     if (entrypoint := line.value_of("--entrypoint")) is not None:

@@ -7,8 +7,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.quiet_files import open_quietly
@@ -26,15 +26,16 @@ _MOST_LACKS = 20
 _SCRIPTS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
+    """A replay's folder, once the inputs are in it."""
+
     folder: Path
     root: str  # The mirror, by a path that needs no quoting.
     notes: tuple[str, ...]
     lacks: tuple[str, ...]  # Inputs that are not as they were in the run.
 
     def write_protected(self, name: str, plan: ReplayPlan, lines: Iterable[str]) -> Path:
-        """A script that runs ``lines``, which must end it, with the user's real files protected."""
+        """Write a script that runs ``lines``, which must end it, with the user's real files protected."""
         path = self.folder / name
         lines = [*protecting(plan, lines, sys.executable), *map(lacking, self.lacks[:_MOST_LACKS]), START]
         text = "\n".join(("#!/bin/sh", f"{ROOT_VARIABLE}={shlex.quote(self.root)}", *lines, ""))
@@ -44,7 +45,7 @@ class Layout:
 
 
 def free_folder(incident: Incident, wanted: Path | None) -> Path:
-    """A replay never overwrites: an earlier one's folder may hold the user's own changes."""
+    """Choose a new or empty folder, since an earlier replay's may hold the user's own changes."""
     if wanted is None:
         names = (f"replay-{incident.id}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         return Path(next(name for name in names if not os.path.lexists(name))).absolute()
@@ -160,7 +161,7 @@ def _copy(entry: InputFile, source: str, root: str, new_text: str | None) -> Non
 
 
 def _modules_beside_scripts(incident: Incident) -> Iterator[str]:
-    """A saved script still has to find what it imports from its own folder."""
+    """Yield the code that lies beside each saved script, which the script may import."""
     scripts = (
         e.path for e in incident.inputs if e.path.endswith(_SCRIPTS) and not _is_engines(e.path, incident)
     )

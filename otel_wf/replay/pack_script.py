@@ -1,4 +1,4 @@
-"""The script with which a pack replays itself, with nothing but a shell."""
+"""Writes the script with which a pack replays itself, with nothing but a shell."""
 
 import os
 import shlex
@@ -36,7 +36,7 @@ def pack_script(plan: ReplayPlan) -> Iterator[str]:
     incident = plan.incident
     yield _HEAD
     if plan.launches:
-        yield from protecting(plan, run_lines(plan.launches, incident.stderr_path))
+        yield from protecting(plan, run_lines(plan, plan.launches))
     yield _PROLOGUE
     for what in plan.lacks:
         yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"

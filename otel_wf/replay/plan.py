@@ -1,15 +1,16 @@
-"""What a replay lays out and runs. Text has ``ROOT`` where the mirror's root goes."""
+"""Plans a replay: which files and folders it mirrors, and how the command's paths are rewritten."""
 
 import fnmatch
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import Incident
+from otel_wf.redaction.files import is_code
 from otel_wf.replay.host_text import HostText
 from otel_wf.replay.rewriting import ROOT, PathMap
 from otel_wf.shell import command_line
@@ -28,7 +29,7 @@ from otel_wf.shell.named_paths import (
 
 # These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
 _SESSION_VARIABLES = (
-    r"TRACE(?:PARENT|STATE)|(?:TOIL_)?OTEL_\w*|TOIL_RT_\w*|TMP|TMPDIR|TEMP|HOME|USER|LOGNAME|HOSTNAME|SHELL"
+    r"TRACE(?:PARENT|STATE)|(?:\w+_)?OTEL_\w*|TMP|TMPDIR|TEMP|HOME|USER|LOGNAME|HOSTNAME|SHELL"
     r"|SHLVL|PWD|OLDPWD|_|TERM|DISPLAY|TMUX\w*|SSH_\w*|DBUS_\w*|XDG_\w*|KRB5CCNAME|DOCKER_\w*|CONTAINER_HOST"
     r"|SLURM_(?:JOB_?ID|STEP\w*)|\w*CUDA_VISIBLE_DEVICES|(?:APPTAINER|SINGULARITY)_(?:CACHE|TMP)DIR"
     r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
@@ -40,8 +41,9 @@ _STARTS_A_CONTAINER = rf"\b({'|'.join(RUNTIMES)}) +(?:run|exec)\b"
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
 
 
-@dataclass(frozen=True)
-class ReplayPlan:
+class ReplayPlan(NamedTuple):
+    """What a replay lays out and runs. Its text has ``ROOT`` where the mirror's root goes."""
+
     incident: Incident
     launches: tuple[Launch, ...]  # Their cwd and streams keep the host's paths, and are always mirrored.
     folders: tuple[str, ...]
@@ -50,6 +52,8 @@ class ReplayPlan:
     exposed: tuple[str, ...]  # Paths outside the mirror that the command still names.
     lacks: tuple[str, ...]  # What it read in the run, and no replay can give it.
     runtimes: frozenset[str]  # The container runtimes that it starts, also from a script.
+    logs: tuple[str, ...]  # The files to which its shell strings and scripts send stderr.
+    words: frozenset[str]  # Those in its arguments and saved code, which may name variables.
 
     @property
     def workdir(self) -> str:
@@ -57,7 +61,7 @@ class ReplayPlan:
 
     @property
     def runs_only_docker(self) -> bool:
-        """Then nothing of it runs on the host."""
+        """True if every launch is a Docker container, so that nothing of it runs on the host."""
         lines = [split_line(launch.argv) for launch in self.launches]
         return bool(lines) and all(line and line.is_docker for line in lines)
 
@@ -67,7 +71,7 @@ class ReplayPlan:
 
 
 def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
-    """``home`` is the folder that holds the incident's files."""
+    """Plan the replay of an incident whose saved files are in ``home``."""
     launches = incident.launches
     streams = [s.path for each in launches for s in (each.stdin, each.stdout, each.stderr) if s.path]
     files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
@@ -101,8 +105,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
         def edit(line: ContainerLine) -> ContainerLine:
             return _rewrite_container(line, launch.cwd, mirrored, on_host, in_container)
 
-        return replace(
-            launch,
+        return launch._replace(
             argv=edit_containers(launch.argv, edit, partial(host.argument, launch=launch)),
             executable=launch.executable and on_host.rewrite(launch.executable),
             environment=dict(_environment(launch, host, in_container)),
@@ -121,6 +124,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     installed = {path for path in installed - files if not is_within_any(path, absent)}
     moved = tuple(map(rewritten, launches))
     texts = [lists.get(path, text) for path, text in scripts.items()]
+    code = [as_script(small_content(copy)) or "" for path, copy in stored.items() if is_code(path)]
     exposed = {*_exposed(moved, texts, host), *(m.source for m in mounts if m.source not in mirrored)}
     exposed.update(entry.path for entry in incident.inputs if entry.stored is None)
     return ReplayPlan(
@@ -132,6 +136,10 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
         tuple(sorted(path for path in exposed if not (path + "/").startswith(SYSTEM_FOLDERS))),
         tuple(_lacks(incident, all_followed, {*exposed, *targets} - mirrored)),
         frozenset((*(line.runtime for line, _ in lines), *re.findall(_STARTS_A_CONTAINER, "\n".join(texts)))),
+        tuple(path for followed in all_followed for path in followed.logs),
+        frozenset(
+            re.findall(r"\w+", " ".join((*(w for each in launches for w in each.argv), *texts, *code)))
+        ),
     )
 
 
@@ -164,7 +172,7 @@ def _container_lines(incident: Incident) -> Iterator[tuple[ContainerLine, str]]:
 
 
 def _other_spellings(incident: Incident, files: set[str]) -> Iterator[str]:
-    """Words that stand for saved files: a pattern, the stem of an index, or a path with a doubled slash."""
+    """Yield the words that stand for saved files: patterns, stems of indexes, paths with doubled slashes."""
     for word in path_words(word for launch in incident.launches for word in launch.argv):
         path = os.path.normpath(word)
         if word.startswith("/") and word not in files and ".." not in word.split("/"):
@@ -176,7 +184,7 @@ def _other_spellings(incident: Incident, files: set[str]) -> Iterator[str]:
 def _rewrite_container(
     line: ContainerLine, cwd: str, mirrored: set[str], on_host: PathMap, in_container: PathMap
 ) -> ContainerLine:
-    """Mounts get a new source and keep their target, so that the program sees the paths it saw."""
+    """Give mounts a new source and keep their target, so that the program sees the paths that it saw."""
     inside = str if line.is_docker else in_container.rewrite
 
     def moved(given: Option) -> Iterator[Option]:
@@ -193,7 +201,7 @@ def _rewrite_container(
             for mount in mounts:
                 spec = bind(
                     line,
-                    replace(mount, source=ROOT + mount.source if mount.source in mirrored else mount.source),
+                    mount._replace(source=ROOT + mount.source if mount.source in mirrored else mount.source),
                 ).value
                 relabel = ":z" if given.value.endswith((":z", ":Z")) and not mount.read_only else ""
                 yield option(given.flag, spec + relabel)

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
@@ -51,7 +50,7 @@ def differences(plan: ReplayPlan, layout: Layout, swapped: Sequence[str]) -> Ite
 
 
 def choose_swaps(incident: Incident, given: Sequence[str]) -> dict[str, Path]:
-    """By program name, from ``FILE`` or ``NAME=FILE``."""
+    """Read each ``FILE`` or ``NAME=FILE`` of --swap, and return the files by the programs they replace."""
     names = {program.name for program in incident.suspects}
     names.update(os.path.basename(word) for launch in incident.launches for word in _as_written(launch))
     swaps = {}
@@ -70,7 +69,7 @@ def choose_swaps(incident: Incident, given: Sequence[str]) -> dict[str, Path]:
 
 
 def swap(launch: Launch, layout: Layout, name: str, fixed: Path) -> Launch:
-    """The launch with ``fixed`` wherever it runs the program ``name``."""
+    """Return the launch with ``fixed`` wherever it runs the program ``name``."""
     link = Path(layout.root + _SWAPPED, name)
     link.parent.mkdir(exist_ok=True)
     _point(link, fixed)
@@ -88,9 +87,9 @@ def swap(launch: Launch, layout: Layout, name: str, fixed: Path) -> Launch:
             _point(Path(layout.root + word), fixed)
             rewrite = PathMap([word], ()).rewrite
             executable = launch.executable and rewrite(launch.executable)
-            launch = replace(launch, argv=tuple(map(rewrite, launch.argv)), executable=executable)
+            launch = launch._replace(argv=tuple(map(rewrite, launch.argv)), executable=executable)
     search_path = ":".join(filter(None, (ROOT + _SWAPPED, launch.environment.get("PATH"))))
-    return replace(launch, environment={**launch.environment, "PATH": search_path})
+    return launch._replace(environment={**launch.environment, "PATH": search_path})
 
 
 def _as_written(launch: Launch) -> list[str]:
@@ -126,4 +125,4 @@ def _swap_in_container(launch: Launch, word: str, link: Path) -> Launch:
         line = line._replace(options=tuple(others))
         return with_options(line, bind(line, Mount(str(link), target, read_only=True)))
 
-    return replace(launch, argv=edit_containers(launch.argv, edit))
+    return launch._replace(argv=edit_containers(launch.argv, edit))

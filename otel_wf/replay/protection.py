@@ -18,7 +18,7 @@ REFUSAL = "error: not run. "
 
 
 def protecting(plan: ReplayPlan, lines: Iterable[str], python: str = "python3") -> Iterator[str]:
-    """The head of a script in which ``START`` runs ``lines``. They must end the script."""
+    """Yield the head of a script in which ``START`` runs ``lines``. They must end the script."""
     incident, here = plan.incident, Path(__file__).parent
     yield from ("otel_wf_run() {", *lines, "}")
     settings = {

@@ -3,24 +3,35 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from otel_wf.base.text import for_terminal
+from otel_wf.incidents.manifest import Incident
 from otel_wf.redaction import placeholder
+from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.rewriting import ROOT
 from otel_wf.shell.launch import Launch, Stream
 
 ROOT_VARIABLE = "otel_wf_root"
 # What the job read through a pipe may be gigabytes of binary data.
 STDOUT_FILE = "stdout.txt"
-NO_VERDICT = "otel_wf_no_verdict"  # Set by a caller that gives its own.
+# Set by a caller that gives its own verdict. One that compares gets a mark before the command's stderr.
+CALLER_VARIABLE, COMPARING, DEBUGGING = "otel_wf_caller", "comparing", "debugging"
+COMMAND_STARTS = "\036"
 _LACKS = "otel_wf_lacks"
+_LAST_WORDS = """\
+if [ -n "${{otel_wf_caller-}}" ]; then :
+elif [ "$otel_wf_status" = 0 ] && [ -n "${{otel_wf_lacks-}}" ]; then
+    printf '%s\\n' "Inconclusive: it exited 0, but the replay lacked $otel_wf_lacks." >&2
+else
+    printf 'It exited %s; the run had %s. This script does not compare their messages.%s\\n' \\
+        "$otel_wf_status" {then} "${{otel_wf_lacks:+ The replay lacked $otel_wf_lacks.}}" >&2
+fi"""
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _SECRET = rf"\[redacted:({_NAME})\]"
 
 
 def quoted(text: str, *, secrets: bool = True) -> str:
-    """One shell word, in which only the root and redacted values are expanded."""
+    """Quote text as one shell word, in which only the root and redacted values are expanded."""
     pieces = []
     for number, piece in enumerate(re.split(_SECRET, text) if secrets else [text]):
         if number % 2:
@@ -37,16 +48,16 @@ def mirrored(path: str) -> str:
 
 
 def secret_names(launches: Sequence[Launch]) -> list[str]:
+    """List the variables whose values were not recorded, and must come from the caller."""
     texts = (text for launch in launches for text in (*launch.argv, *launch.environment.values()))
     return sorted({name for text in texts for name in re.findall(_SECRET, text)})
 
 
 def for_pasting(launches: Sequence[Launch], root: str) -> str:
-    """The command with the paths that the replay uses, and without its environment."""
+    """Write the command as one line, with the replay's paths and without its environment."""
     # Who pastes it wants to see stderr, and what an engine caught in a file that has no name.
     launches = [
-        replace(
-            each,
+        each._replace(
             stderr=Stream(),
             stdout=Stream() if re.search(r"/#\d+$", each.stdout.path or "") else each.stdout,
         )
@@ -61,28 +72,36 @@ def for_pasting(launches: Sequence[Launch], root: str) -> str:
 
 
 def lacking(what: str) -> str:
-    """A line that adds to what ``run_lines`` says after the command."""
+    """Return a line that notes something which the replay lacks, to be said after the command."""
     return f'export {_LACKS}="${{{_LACKS}:+${_LACKS}; }}"{shlex.quote(for_terminal(what))}'
 
 
-def run_lines(launches: Sequence[Launch], stderr_path: str | None = None) -> Iterator[str]:
-    """Runs the launches as one pipe, and exits with the last one's status."""
+def ending_of(incident: Incident) -> str:
+    """Say in a word or two how the command ended in the run."""
+    status = incident.exit_status
+    return incident.signal or (incident.cause if status is None else f"exit {status}")
+
+
+def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
+    """Yield the lines that run the launches as one pipe, and exit with the last one's status."""
     if names := secret_names(launches):
         yield "otel_wf_unset="
         yield from (f'[ -n "${{{name}+set}}" ] || otel_wf_unset="$otel_wf_unset {name}"' for name in names)
         yield '[ -z "$otel_wf_unset" ] || echo "note: redacted, and not set here:$otel_wf_unset" >&2'
+    for name in sorted(plan.words.intersection(names)):
+        yield f'[ -n "${{{name}+set}}" ] || {lacking(f"the variable {name}")}'
     last = launches[-1]
     if last.stdout.kind == "pipe" and last.stderr.kind != "stdout":
         kept = f'"${ROOT_VARIABLE}/../{STDOUT_FILE}"'
         yield f'if [ -t 1 ]; then echo "note: its output goes to {STDOUT_FILE}" >&2; exec >{kept}; fi'
+    yield f"""[ "${{{CALLER_VARIABLE}-}}" != {COMPARING} ] || printf '\\{ord(COMMAND_STARTS):03o}' >&2"""
     yield " | ".join("\n".join(_subshell(launch, is_last=launch is last)) for launch in launches)
     yield "otel_wf_status=$?"
     merged = last.stdout if last.stderr.kind == "stdout" else last.stderr
-    if log := stderr_path or merged.path:
+    if log := plan.incident.stderr_path or merged.path:
         yield f"[ ! -f {mirrored(log)} ] || tail -c 4000 {mirrored(log)} >&2"
-    said = f'"Inconclusive: it exited 0, but the replay lacked ${_LACKS}."'
-    is_due = f'[ "$otel_wf_status" = 0 ] && [ -n "${{{_LACKS}-}}" ] && [ -z "${{{NO_VERDICT}-}}" ]'
-    yield f"if {is_due}; then printf '%s\\n' {said} >&2; fi"
+    then = shlex.quote(for_terminal(ending_of(plan.incident)))
+    yield _LAST_WORDS.format(then=then)
     yield 'exit "$otel_wf_status"'
 
 

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from otel_wf.diagnosis.exit_status import relayed_signal
@@ -23,11 +22,15 @@ class StageEnd(NamedTuple):
 
 
 def with_reports(launch: Launch) -> Launch:
-    return replace(launch, argv=tuple(_in_words(launch.argv, 0)))
+    return launch._replace(argv=tuple(_in_words(launch.argv, 0)))
+
+
+def without_reports(stderr: str) -> str:
+    return re.sub(_REPORT + "\n?", "", stderr)
 
 
 def first_to_fail(stderr: str) -> StageEnd | None:
-    """In the last pipe that failed. A stage reports before its neighbours see it go, so the order is true."""
+    """Find the first stage to fail in the last pipe that did. Each reports before others see it go."""
     reports = re.findall(_REPORT, stderr)
     last = [StageEnd(name, int(status)) for name, pipe, status in reports if pipe == reports[-1][1]]
     return next(
@@ -83,5 +86,5 @@ def _in_script(script: str, depth: int) -> str:
 
 
 def _has_substitution(text: bytes) -> bool:
-    """Its inner commands are wrapped, which has moved its end."""
+    """True for a command with a process substitution, whose end has moved as the inner one was wrapped."""
     return b"<(" in text or b">(" in text

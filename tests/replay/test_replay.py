@@ -16,7 +16,7 @@ def script(workspace, name, body):
 
 def test_it_exits_with_the_commands_status_and_never_reuses_a_folder(workspace):
     workspace.write("job/in.txt", "ACGT")
-    name = save(workspace, "sh", "-c", "cat in.txt; rm in.txt; exit 3").id
+    name = save(workspace, "sh", "-c", "cat in.txt; rm in.txt; exit 3", stderr_tail="").id
     for _ in range(2):
         result = workspace.cli("replay", name[:5], status=3)
         assert result.stdout == "ACGT"
@@ -104,8 +104,9 @@ def test_a_file_over_the_limit_is_copied_from_the_job_store_while_that_lasts(wor
 def test_gdb_gives_the_status_of_a_command_that_does_not_crash(workspace):
     if not shutil.which("gdb"):
         pytest.skip("gdb is not installed")
-    name = save(workspace, "sh", "-c", "yes | head -1; exit 3").id
-    assert "The same failure as in the run: exit 3" in workspace.cli("replay", name, "--gdb", status=3).stderr
+    name = save(workspace, "sh", "-c", "yes | head -1; exit 3", stderr_tail="").id
+    said = workspace.cli("replay", name, "--gdb", status=3).stderr
+    assert "It ended as in the run (exit 3). Under gdb, messages are not compared." in said
 
 
 def test_incidents_are_listed_and_found_across_runs(workspace):

@@ -1,0 +1,187 @@
+"""Judges whether a replay failed as the run did. ``judge`` gives the value, and ``sentence`` the words."""
+
+import re
+import signal
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from otel_wf.base.text import one_line
+from otel_wf.conventions import causes
+from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signal, shell_status
+from otel_wf.incidents.manifest import Incident
+from otel_wf.redaction import restore
+from otel_wf.replay.messages import fault_lines, not_said
+from otel_wf.replay.plan import ReplayPlan
+from otel_wf.replay.running import ReplayEnd
+from otel_wf.replay.script import ending_of, secret_names
+
+Result = Literal["same", "different", "passed", "inconclusive"]
+
+_MISSES_A_FILE = r"(?i)no such file|does not exist|no \w+ found|(?:cannot|unable to) open"
+_LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
+_MOST_NAMED = 3
+
+
+class Ground(Enum):
+    """What the comparison found. Each has the result that it gives, and its sentence."""
+
+    SAME = "same", "The same failure as in the run: {now}."
+    SAME_HIDDEN = "same", "The same hidden failure as in the run: {then}."
+    NO_FOLDER = (
+        "same",
+        "The same failure as in the run: it cannot start, as its working folder {cwd} did not exist.",
+    )
+    NOT_STARTED = "same", "The same failure as in the run: it cannot start ({start_error})."
+    STARTED = "different", "In the run it could not start ({start_error}). Here a shell started it: {now}."
+    OTHER_ENDING = "different", "A different failure: {now}, where the run had {then}."
+    OTHER_MESSAGE = "different", "A different failure: {now} as in the run, but with another message."
+    PASSED = "passed", "It did not fail this time; the run had {then}."
+    NO_STAGE_FAILED = "passed", "No stage was seen to fail; the run had {then}."
+    PASSED_LACKING = "inconclusive", "Inconclusive: it exited 0, but the replay lacked {lacked}."
+    OTHER_MESSAGE_LACKING = "inconclusive", "Inconclusive: {now} as in the run, but with another message."
+    MISSES_A_FILE = "inconclusive", "Inconclusive: it misses a file that the run had, and ends with {now}."
+    SAYS_MORE = (
+        "inconclusive",
+        "It ended as in the run ({now}), but with a message that the run's record lacks.",
+    )
+    RUN_UNHEARD = "inconclusive", "It ended as in the run ({now}). The run left no stderr to compare."
+    REPLAY_UNHEARD = "inconclusive", "It ended as in the run ({now}). Under gdb, messages are not compared."
+    OUTPUT_UNCHECKED = (
+        "inconclusive",
+        "It ended as in the run ({now}), where an output was then missing. See what it made.",
+    )
+    FOUND_BY_DEBUGGER = "inconclusive", "The run showed only {then}; the debugger found {now}."
+    NOT_RUN = "inconclusive", "It was not run, to protect your files."
+    INTERRUPTED = "inconclusive", "It was interrupted."
+    WRITE_REFUSED = (
+        "inconclusive",
+        "Inconclusive: {now}, probably since a write outside the replay's folder was refused. "
+        "--unprotected lets it write there, over the real files.",
+    )
+
+
+class Verdict(NamedTuple):
+    """How a replay compares with the run."""
+
+    ground: Ground
+    incident: Incident
+    end: ReplayEnd
+    only_in_run: Sequence[str]  # The lines that state the run's fault, and that the replay did not say.
+    only_in_replay: Sequence[str]
+    lacks: Sequence[str]  # Inputs, and variables that the command or its messages name.
+    unset: Sequence[str]  # The run's other variables that the replay did not have.
+    changed: Sequence[str]  # Variables that are named, and had the caller's value or a new one.
+
+    @property
+    def result(self) -> Result:
+        result: Result = self.ground.value[0]
+        return result
+
+
+def judge(plan: ReplayPlan, end: ReplayEnd, lacks: Sequence[str], environ: Mapping[str, str]) -> Verdict:
+    """Compare a replay with the run. ``lacks`` are its layout's, and ``environ`` is its caller's."""
+    incident = plan.incident
+    then, now = incident.stderr_tail or "", end.stderr or ""
+    restored = restore(then, environ)
+    # A signal cuts the output off anywhere, so the last line says nothing of it.
+    then_lines, now_lines = (fault_lines(text, only_statements=bool(end.signal)) for text in (then, now))
+    only_in_run = [line for line in then_lines if not_said([restore(line, environ)], now, *end.other_output)]
+    only_in_replay = not_said(now_lines, restored)
+
+    said = " ".join((*then_lines, *now_lines))
+    named, recorded = plan.words | set(re.findall(r"\w+", said)), incident.launches[-1].environment
+    unknown = secret_names(plan.launches)
+    unset = [name for name in unknown if name not in environ]
+    changed = [
+        name
+        for name, value in recorded.items()
+        if (name in named or (name == "TMPDIR" and value and value in said))
+        and name not in unset
+        and (name in unknown or plan.launches[-1].environment.get(name, environ.get(name)) != value)
+    ]
+    lacks = [*lacks, *(f"the variable {name}" for name in unset if name in named)]
+    unset = [name for name in unset if name not in named]
+    facts = Verdict(Ground.SAME, incident, end, only_in_run, only_in_replay, lacks, unset, changed)
+    return facts._replace(ground=_ground(facts))
+
+
+def _ground(facts: Verdict) -> Ground:
+    incident, end = facts.incident, facts.end
+    passed = end.status == 0 and not end.signal
+    if not end.was_run:
+        return Ground.NOT_RUN
+    if end.status == shell_status(-signal.SIGINT) and incident.signal != "SIGINT":
+        return Ground.INTERRUPTED
+    if end.refused_write and not end.signal:
+        return Ground.WRITE_REFUSED
+    if incident.launches[-1].cwd in incident.absent_folders and not passed:
+        return Ground.NO_FOLDER
+    if incident.start_error and end.status in (NOT_RUNNABLE, NOT_FOUND):
+        return Ground.NOT_STARTED
+    if incident.exit_status == 0 and incident.signal and end.status == 0:
+        stage_signal = end.first_to_fail and relayed_signal(end.first_to_fail.status)
+        if (end.signal or stage_signal) == incident.signal:
+            return Ground.SAME_HIDDEN
+        return Ground.PASSED_LACKING if facts.lacks else Ground.NO_STAGE_FAILED
+    if passed and facts.lacks:
+        return Ground.PASSED_LACKING
+    if incident.start_error and incident.cause != causes.COMMAND_NOT_FOUND:
+        return Ground.STARTED
+    if incident.cause == causes.MISSING_OUTPUT and end.status == incident.exit_status:
+        return Ground.OUTPUT_UNCHECKED
+    if passed:
+        return Ground.PASSED
+    has_missed = incident.stderr_tail is None or re.search(_MISSES_A_FILE, incident.stderr_tail)
+    if not (has_missed or end.signal) and re.search(_MISSES_A_FILE, "\n".join(facts.only_in_replay)):
+        return Ground.MISSES_A_FILE
+    if end.signal == incident.signal and (end.signal or end.status == incident.exit_status):
+        return _ground_in_messages(facts)
+    return Ground.FOUND_BY_DEBUGGER if end.program and not incident.signal else Ground.OTHER_ENDING
+
+
+def _ground_in_messages(facts: Verdict) -> Ground:
+    """Judge a replay that ended as the run did. Where no message can be compared, a signal is enough."""
+    heard_then, heard_now = facts.incident.stderr_tail, facts.end.stderr
+    if facts.end.signal and (not heard_then or heard_now is None):
+        return Ground.SAME
+    if heard_then is None or heard_now is None:
+        return Ground.RUN_UNHEARD if heard_then is None else Ground.REPLAY_UNHEARD
+    if facts.only_in_run:
+        is_fair = not (facts.lacks or facts.unset or facts.changed)
+        return Ground.OTHER_MESSAGE if is_fair else Ground.OTHER_MESSAGE_LACKING
+    return Ground.SAYS_MORE if facts.only_in_replay else Ground.SAME
+
+
+def sentence(verdict: Verdict) -> str:
+    """Put a verdict into words, with the messages that differ on lines of their own."""
+    incident, end, ground = verdict.incident, verdict.end, verdict.ground
+    now = (end.signal or f"exit {end.status}") + (f" in {end.program}" if end.program else "")
+    lacked, cwd = _some(verdict.lacks, "; "), incident.launches[-1].cwd
+    then, start_error = ending_of(incident), incident.start_error
+    template: str = ground.value[1]
+    parts = [template.format(now=now, then=then, lacked=lacked, cwd=cwd, start_error=start_error)]
+    if ground in (Ground.NOT_RUN, Ground.INTERRUPTED, Ground.WRITE_REFUSED):
+        return parts[0]
+    if stage := end.first_to_fail:
+        how = relayed_signal(stage.status) or f"exit {stage.status}"
+        parts.append(f"The stage that failed first is {stage.program} ({how}).")
+    if verdict.lacks and ground is not Ground.PASSED_LACKING:
+        parts.append(f"The replay lacked {lacked}.")
+    if verdict.result == "same":
+        return " ".join(parts)
+    if verdict.changed:
+        parts.append(f"It may have had another value of {_some(verdict.changed, ', ')}.")
+    if verdict.unset and not verdict.lacks and ground is Ground.OTHER_MESSAGE_LACKING:
+        parts.append(f"The run also had {_some(verdict.unset, ', ')} set.")
+    if incident.cause in _LIMITS:
+        parts.append("A replay has none of the job's limits.")
+    differing = {"The run said:   ": verdict.only_in_run, "The replay said:": verdict.only_in_replay}
+    are_compared = end.status != 0 and None not in (incident.stderr_tail, end.stderr)
+    quotes = [f"  {who} {one_line(lines[0], 300)}" for who, lines in differing.items() if lines]
+    return "\n".join((" ".join(parts), *(quotes if are_compared else ())))
+
+
+def _some(items: Sequence[str], separator: str) -> str:
+    more = len(items) - _MOST_NAMED
+    return separator.join([*items[:_MOST_NAMED], *([f"and {more:,} more"] if more > 0 else [])])

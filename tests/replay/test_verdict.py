@@ -1,0 +1,109 @@
+"""What a replay says of real commands, recorded by ``exec``."""
+
+import os
+import shutil
+
+import pytest
+
+from otel_wf.incidents.lookup import find_incident
+from otel_wf.replay.layout import RUN_SCRIPT, lay_out
+from otel_wf.replay.messages import fault_lines, not_said
+from otel_wf.replay.plan import plan_replay
+from otel_wf.replay.running import run_script
+from otel_wf.replay.script import run_lines
+from otel_wf.replay.verdict import Ground, judge, sentence
+
+PYTHONS_ERROR = (
+    "import os, tempfile, time, uuid; name = tempfile.mkdtemp(dir='.')[2:]; "
+    "raise ValueError(f'{time.ctime()} {os.getpid()} {object()} {uuid.uuid4()} {name} {os.getcwd()} is bad')"
+)
+
+
+def record(workspace, *argv, **how):
+    workspace.cli("exec", "--", *argv, status="fail", **how)
+    (manifest,) = workspace.path.glob(".otel-wf/*/incidents/*/manifest.json")
+    return manifest.parent.name
+
+
+def verdict_of(workspace, name):
+    incident, home, *_ = find_incident(workspace.path / ".otel-wf", name)
+    plan = plan_replay(incident, home)
+    layout = lay_out(plan, home, workspace.path / "replay")
+    script = layout.write_protected(RUN_SCRIPT, plan, run_lines(plan, plan.launches))
+    return judge(plan, run_script(script, [], plan, layout.root), layout.lacks, os.environ)
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["samtools", "view", "bad.gz"],
+        ["Rscript", "-e", "stop('no rows in ', tempfile(), ' at ', Sys.time())"],
+        ["python3", "-c", PYTHONS_ERROR],
+        ["bash", "-c", "set -o pipefail; gzip -dc $PWD/bad.gz 2> gzip.log | sort 2> sort.log"],
+        ["bash", "-c", "set -o pipefail; cat bad.gz | sh -c 'kill -SEGV $$' | cat"],
+        ["sh", "-c", "f=$(mktemp part.XXXXXXXXXX); echo $(date) gave up on $f after $$ ms >&2; exit 4"],
+        ["sh", "-c", "exit 4"],
+    ],
+    ids=["samtools", "R", "python", "logs", "crash", "plain words", "silence"],
+)
+def test_a_failure_that_recurs_is_the_same(workspace, argv):
+    if not shutil.which(argv[0]):
+        pytest.skip(f"{argv[0]} is not installed")
+    workspace.write("bad.gz", "\x1f not what it says\n")
+    verdict = verdict_of(workspace, record(workspace, *argv))
+    assert verdict.result == "same", sentence(verdict)
+
+
+def test_another_message_for_want_of_a_variable_is_inconclusive_and_names_it(workspace):
+    code = 'import os, sys; sys.exit("bad record" if "SAMPLE" in os.environ else "nothing to work on")'
+    workspace.write("call.py", code)
+    name = record(workspace, "python", "call.py", env={"SAMPLE": "NA12878"})
+    assert workspace.cli("replay", name, status=1).stderr.splitlines()[-3:] == [
+        "Inconclusive: exit 1 as in the run, but with another message. The replay lacked the variable SAMPLE.",
+        "  The run said:    bad record",
+        "  The replay said: nothing to work on",
+    ]
+    assert "The same failure" in workspace.cli("replay", name, status=1, env={"SAMPLE": "NA12878"}).stderr
+    workspace.cli("pack", name, "-o", "bug.tar.gz")
+    said = workspace.run("sh", "-c", "tar xf bug.tar.gz && sh incident-*/replay.sh", status=1).stderr
+    assert said.endswith("does not compare their messages. The replay lacked the variable SAMPLE.\n")
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "ground"),
+    [
+        ("echo Error: no index >&2", "echo Error: no reads >&2", Ground.OTHER_MESSAGE),
+        ("echo Error: no index >&2", ":", Ground.OTHER_MESSAGE),
+        (":", "echo Error: no reads >&2", Ground.SAYS_MORE),
+        (
+            "echo assertion a failed >&2; kill -6 $$",
+            "echo assertion b failed >&2; kill -6 $$",
+            Ground.OTHER_MESSAGE,
+        ),
+    ],
+)
+def test_the_same_status_alone_is_not_the_same_failure(workspace, monkeypatch, then, now, ground):
+    for name, value in workspace.env.items():
+        monkeypatch.setenv(name, value)
+    script = f"case $PWD in */replay/*) {now};; *) {then};; esac; exit 3"
+    name = record(workspace, "sh", "-c", script.replace("$PWD", "$(pwd -P)"))
+    assert verdict_of(workspace, name).ground is ground
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "is_same"),
+    [
+        (
+            "Mon Jan 5 09:59 AM ERROR took 900 ms on node7",
+            "Tue Feb 10 1:02 PM ERROR took 1.2 s on node12",
+            True,
+        ),
+        ("cannot read tmp.aBcDeFgHiJ", "cannot read tmp.zyxwvutsrq", True),
+        ("==71==ERROR: overflow at 0x6020000000f1", "==9==ERROR: overflow at 0x7ffe00aabbcc", True),
+        ("KeyError: 'chr1'", "KeyError: 'sample1'", False),
+        ("java.io.IOError: x", "java.io.EOFError: x", False),
+        ("gzip: /a/x.gz: unexpected end of file", "gzip: /a/x.gz: not in gzip format", False),
+    ],
+)
+def test_only_numbers_paths_dates_and_temporary_names_may_differ(then, now, is_same):
+    assert (not not_said(fault_lines(then), now)) == is_same
