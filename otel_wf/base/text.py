@@ -7,6 +7,7 @@ from unicodedata import east_asian_width
 # Compiled on first use: every worker imports this module, and few need them.
 _SURROGATE = "[\ud800-\udfff]"
 _MARKUP = r"(?<!\w)@|@(?=(?i:channel|here|everyone|all|room)\b)|<(?=\S)|\](?=\()"
+_MARKUP += r"|(?:!|(?i:https?|mailto):)(?=\S.*>)"  # Older Apprise puts back the < of Slack's tags.
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -42,7 +43,7 @@ def shortened(name: str, limit: int) -> str:
 
 
 def inert(text: str) -> str:
-    """For chat, where a space of no width stops a mention, a tag or a disguised link from working."""
+    """Make text safe for chat: a space of no width disarms each mention, tag and disguised link."""
     return re.sub(_MARKUP, "\\g<0>\u200b", text)
 
 

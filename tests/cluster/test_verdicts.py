@@ -10,7 +10,7 @@ from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.schedulers.watch import pause_s
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import merged, parse_sacct, parse_squeue
+from otel_wf.scheduler_queries.slurm import accelerators_in, merged, parse_sacct, parse_squeue
 from otel_wf.worker.scheduler_environment import scheduler_facts
 
 
@@ -57,6 +57,7 @@ def test_a_workers_crash_stands_and_its_unexplained_kill_gives_way(state):
 def test_a_typed_device_counts_once():
     ended = status("COMPLETED")
     assert (ended.accelerators, ended.peak_memory_bytes) == ("gpu:a100:2", 1.5 * 2**30)
+    assert accelerators_in("cpu=8,gres/gpu=1,gres/gpumem=40960,gres/gpuutil=97") == "gpu:1"
     assert (ended.queue_s, ended.elapsed_s, ended.time_limit_s) == (5, 100, 3600)
 
 
