@@ -19,8 +19,14 @@ def headline(now: LiveView) -> list[str]:
     if state.leader and state.status == kinds.RUNNING:
         seen = format_duration(now.since_s(state.leader.beat_ns))
         lines.append(f"Leader: process {state.leader.pid} on {state.leader.host}, last seen {seen} ago")
+    lacks_records = now.recording.lacks_records()
     if now.counts.total():
-        lines.append("Tasks: " + ", ".join(f"{now.counts[status]:,} {status}" for status in kinds.STATUSES))
+        counts = ", ".join(f"{now.counts[status]:,} {status}" for status in kinds.STATUSES)
+        lines.append(
+            f"Tasks: at least {counts}; records are missing" if lacks_records else f"Tasks: {counts}"
+        )
+    elif lacks_records:
+        lines.append("The records of its tasks are missing.")
     else:
         lines.append("It has recorded no tasks" + ("." if state.ended_ns else " yet."))
     return [*lines, f"Time left: {now.time_left}"] if now.time_left else lines

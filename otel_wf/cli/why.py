@@ -29,7 +29,8 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
         elif not groups:
             outside = " Its leader stopped for another reason; see its own output."
             outside = outside if state.status == kinds.FAILED else ""
-            echo(f"No task of run {recording.info.id} has failed.{outside}")
+            task = "recorded task" if recording.lacks_records() else "task"
+            echo(f"No {task} of run {recording.info.id} has failed.{outside}")
         else:
             for number, group in enumerate(groups):
                 _show(group, changes.get(group.step), first=not number)

@@ -35,6 +35,7 @@ JOB_ATTEMPT = "wf.job.attempt"
 RETRIED = "wf.job.retry"
 JOB_CLEANUP = "wf.job.cleanup"
 JOB_STANDS_IN = "wf.job.stands_in"
+RECORDS_MISSING = "wf.job.records_missing"
 JOB_TASKS = "wf.job.tasks"
 JOB_TASKS_DURATION = "wf.job.tasks.duration"
 JOB_TASKS_CPU = "wf.job.tasks.cpu.time"
@@ -100,6 +101,7 @@ CPU_SYSTEM = "wf.usage.cpu.system"
 MEMORY_PEAK = "wf.usage.memory.peak"
 MEMORY_MEAN = "wf.usage.memory.mean"
 MEMORY_LAST = "wf.usage.memory.last"
+MEMORY_CEILING = "wf.usage.memory.ceiling"
 RSS_PEAK = "wf.usage.memory.rss.peak"
 CGROUP_PEAK = "wf.usage.memory.cgroup.peak"
 WORKER_PEAK = "wf.usage.memory.worker.peak"
@@ -181,6 +183,16 @@ PIPELINE_TASK_RUN_ID = "cicd.pipeline.task.run.id"
 PIPELINE_TASK_RESULT = "cicd.pipeline.task.run.result"
 SERVICE_NAME = "service.name"
 SERVICE_INSTANCE = "service.instance.id"
+
+# What a job's tasks repeat of it.
+OF_THE_WORKER = (WORKER_LOG_PATH, WORKER_NAME, HOST_MEMORY, WORKER_CHANNEL)
+OF_THE_BATCH = (
+    BATCH_SYSTEM, BATCH_JOB_ID, BATCH_PARTITION, BATCH_PARTITION_REQUESTED, BATCH_NODE, BATCH_STATE,
+    BATCH_EXIT, BATCH_REASON, BATCH_PENDING_REASON, BATCH_QUEUE_DURATION, BATCH_TIME_LIMIT, BATCH_REQUEUES,
+    BATCH_ACCELERATORS, BATCH_ROUTE, BATCH_STDOUT_PATH, BATCH_STDERR_PATH, BATCH_STDERR_TAIL, BATCH_LOG_FOUND,
+    BATCH_REJECTION, BATCH_ELAPSED, BATCH_MEMORY_PEAK, ALLOCATED_CORES, ALLOCATED_MEMORY, BATCH_CPU_TIME,
+    BATCH_SHARE, BATCH_LOCAL, RESERVED_MEMORY, OUTGROWN, BATCH_CANCELLED_BY, BATCH_NAMESPACE, REQUEUE_HISTORY,
+)  # fmt: skip
 
 # What OTEL_WF_SEND_TEXT=0 keeps off the wire.
 FREE_TEXT = {

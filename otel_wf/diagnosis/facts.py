@@ -76,6 +76,7 @@ class Facts(NamedTuple):
     place: Annotated[str | None, journal_only.PLACE] = None
     expression: Annotated[str | None, journal_only.EXPRESSION] = None
     expression_inputs: Annotated[str | None, journal_only.EXPRESSION_INPUTS] = None
+    engines_log: Annotated[str | None, journal_only.ENGINES_LOG] = None
     hidden: Annotated[bool | None, attr.HIDDEN] = None
     peak_disk_bytes: Annotated[int | None, attr.DISK_PEAK] = None
     requested_disk_bytes: Annotated[int | None, attr.REQUEST_DISK] = None

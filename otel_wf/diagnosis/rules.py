@@ -22,6 +22,7 @@ from otel_wf.diagnosis.phrases import (
 from otel_wf.diagnosis.reasons import ALLOCATION_WORDS, NO_MATCH, reason_for
 from otel_wf.diagnosis.scheduler_rules import SCHEDULER_RULES
 from otel_wf.diagnosis.speakers import SHELLS_LINE
+from otel_wf.diagnosis.stderr import faults_in, own_lines
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.suspects import suspects
 
@@ -31,6 +32,8 @@ _BROKEN_PIPE = (
     "pipefail makes it a failure. Write `set +o pipefail` before that pipe."
 )
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
+_FREE_SPACE = "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir)."
+_OUR_PREFIX = "otel-wf: "  # Our own warnings are about the recording's disk, not the job's.
 _UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
 _REMAKE = "Do not trust this task's outputs. Begin its script with `set -eo pipefail`, and make them again."
 _MADE_GOOD = "None is needed: otel-wf had reserved less than it declared, and has submitted it again."
@@ -154,8 +157,20 @@ def _disk_full(facts: Facts) -> Diagnosis | None:
         return None
     where = facts.fullest_file_system
     evidence = [said, where and f"The fullest file system that it used: {where}"]
-    advice = "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir)."
-    return Diagnosis(causes.DISK_FULL, evidence, advice)
+    return Diagnosis(causes.DISK_FULL, evidence, _FREE_SPACE)
+
+
+def _logged_by_the_engine(facts: Facts) -> Diagnosis | None:
+    """The worker lived to give its engine a log, though its own records end early or never came."""
+    if facts.engines_log is None or facts.signal or facts.exception_type:
+        return None
+    lines = [line for line in own_lines(facts.engines_log) if not line.startswith(_OUR_PREFIX)]
+    source = "Its own records are missing, so this is from the engine's log."
+    if full := [line for line in lines if re.search(_DISK_FULL, line)]:
+        return Diagnosis(causes.DISK_FULL, [quoted(full[-1]), source], _FREE_SPACE)
+    if raised := [each.text for each in faults_in(facts.engines_log).statements if each.language == "python"]:
+        return Diagnosis(causes.EXCEPTION, [quoted(raised[-1]), source], "Read that log: `otel-wf logs`.")
+    return None
 
 
 def _not_found(facts: Facts) -> Diagnosis | None:
@@ -339,5 +354,6 @@ _RULES: tuple[CauseRule, ...] = (
     _exit_status,
     _expression,
     _exception,
+    _logged_by_the_engine,
     _unknown,
 )

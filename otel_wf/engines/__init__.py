@@ -13,16 +13,8 @@ if TYPE_CHECKING:
     from otel_wf.base.hooks import Patches
     from otel_wf.base.settings import Settings
 
-# Each has a PATCHES table. Importing one must not import its engine.
-_SEAM_TABLES = ("otel_wf.engines.toil.seams", "otel_wf.engines.snakemake.seams")
-
 endpoint_from_code: str | None = None  # Set by otel_wf.instrument(), as is the next.
 tracer_provider: object = None
-
-
-def patches() -> list[Patches]:
-    is_toil_worker = sys.argv[0].endswith("_toil_worker")  # It runs for every job, and hosts no other engine.
-    return [import_module(name).PATCHES for name in (_SEAM_TABLES[:1] if is_toil_worker else _SEAM_TABLES)]
 
 
 def current_settings(environ: Mapping[str, str] | None = None) -> Settings:

@@ -30,6 +30,10 @@ def end_of_run_summary(session: Session) -> str:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
     if session.requeued_jobs:
         lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
+    if session.jobs_without_records:
+        lines.append(
+            f"records of {counted(session.jobs_without_records, 'job')} are missing, or yet to arrive"
+        )
     if session.sizing is not None:
         lines.append(session.sizing.summary())
     if session.delivery is not None and session.delivery.is_behind():

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import astuple
 
 from otel_wf.base.settings import Settings
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
-from otel_wf.leader.fold import Fold
+from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunFolder, RunInfo
@@ -28,11 +28,11 @@ class Jobs:
         run: Span,
         settings: Settings,
         open_spans: OpenSpans,
-        fold: Fold,
+        follower: JobFollower,
     ) -> None:
         self._run = run
         self._open = open_spans
-        self._fold = fold
+        self._follower = follower
         self._template = Assignment(
             str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, astuple(settings.export)
         )._replace(stall_after_s=settings.stall_after_s or DEFAULT_STALL_AFTER_S)
@@ -49,7 +49,9 @@ class Jobs:
         ends_itself: bool = False,
     ) -> Span:
         """With ``ends_itself``, the engine may never say that it has finished, but its journal will."""
-        job = self._run.child(kinds.JOB, name, time.time_ns(), facts)
+        job = self._run.child(
+            kinds.JOB, name, time.time_ns(), {**facts, journal_only.ON_OTHER_HOST: on_other_host or None}
+        )
         job = job._replace(
             links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
         )
@@ -58,10 +60,8 @@ class Jobs:
             job = job._replace(trace_id=new_trace_id(), parent_id=None).with_link(
                 self._run.ref, kinds.PART_OF
             )
-        if on_other_host:
-            self._fold.on_other_host.add(job.span_id)
         if ends_itself:
-            self._fold.end_themselves.add(job.span_id)
+            self._follower.end_themselves.add(job.span_id)
         self._open.put(job)
         return job
 
@@ -71,7 +71,7 @@ class Jobs:
             span_id=job.span_id,
             attempt=job.integer(attr.JOB_ATTEMPT) or 1,
             reserved_bytes=job.integer(attr.RESERVED_MEMORY),
-            scheduled=job.span_id in self._fold.on_other_host,
+            scheduled=job.flag(journal_only.ON_OTHER_HOST),
         )
 
     def get(self, span_id: str) -> Span | None:
@@ -87,15 +87,15 @@ class Jobs:
 
     def hold_for_scheduler(self, span_id: str) -> None:
         """Keep the job out of the recording until ``release``, so that its final state is on it."""
-        self._fold.awaiting_facts.add(span_id)
+        self._follower.awaiting_scheduler.add(span_id)
 
     def release(self, span_id: str) -> None:
-        self._fold.awaiting_facts.discard(span_id)
+        self._follower.awaiting_scheduler.discard(span_id)
 
     def finish(self, span_id: str, end_ns: int, facts: Facts, *, failed: bool) -> None:
         error = "failed" if failed else None
         self._open.change(span_id, lambda span: span.with_attributes(facts).ended(end_ns, error))
-        self._fold.finished[span_id] = time.monotonic()
+        self._follower.finished[span_id] = time.monotonic()
 
     def start_service(self, name: str, facts: Facts) -> Span:
         now_ns = time.time_ns()
@@ -108,7 +108,7 @@ class Jobs:
         for span in self._open.all():
             if span.type != kinds.RUN and span.end_ns is None:
                 self._open.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))
-                self._fold.finished[span.span_id] = time.monotonic()
+                self._follower.finished[span.span_id] = time.monotonic()
 
     def count_recorded(self, span: Span) -> None:
         self._spans_recorded += 1

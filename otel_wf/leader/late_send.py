@@ -4,8 +4,7 @@ from otel_wf.base.settings import Settings
 from otel_wf.conventions import spans as kinds
 from otel_wf.delivery.endpoint import Signal
 from otel_wf.delivery.sender import Sender
-from otel_wf.incidents.keeper import IncidentKeeper
-from otel_wf.leader.stray_journals import fold_strays
+from otel_wf.leader.fold import Fold
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording
@@ -18,8 +17,7 @@ class LateSender:
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self.sender = Sender(folder, settings)
         self._folder = folder
-        self._writer = RecordingWriter(folder)
-        self._keeper = IncidentKeeper(folder, settings.export)
+        self._fold = Fold(RecordingWriter(folder), settings.export)
 
     def has_leader(self) -> bool:
         return bool(read_leader_states(self._folder))
@@ -32,7 +30,7 @@ class LateSender:
     def close_what_was_left(self) -> None:
         """A running leader folds its own journals."""
         if not self.leader_is_running():
-            fold_strays(self._writer, self._keeper, self._folder.journal_names(), alone=False)
+            self._fold.take_strays(self._folder.journal_names(), alone=False)
 
     def send(self, signal: Signal, *, again: bool = True) -> None:
         """Metrics are the totals, stamped now. Raises ``Refused``."""

@@ -19,12 +19,11 @@ from otel_wf.base.settings import Settings
 from otel_wf.base.text import counted
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
-from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
+from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.leader.stray_journals import fold_strays
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import start_run
@@ -33,6 +32,7 @@ from otel_wf.recording.leader_state import (
     BEAT_S,
     LeaderState,
     read_leader_states,
+    spans_files_of,
     write_last_state,
     write_leader_state,
 )
@@ -70,7 +70,7 @@ class Session:
         self.folder = start_run(settings, run_id, workflow, engine)
         self.info = self.folder.info()
         self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
-        self.failed_jobs = self.requeued_jobs = self.hidden_crashes = 0
+        self.failed_jobs = self.requeued_jobs = self.hidden_crashes = self.jobs_without_records = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
@@ -81,9 +81,10 @@ class Session:
         write_leader_state(self.folder, self._writer.id, self._state)
         self._open = OpenSpans(self.folder, self._writer.id)
         self._open.put(self.run)
-        self._keeper = IncidentKeeper(self.folder, settings.export, store)
-        self._fold = Fold(self._writer, self._open, self._keeper, self._recorded)
-        self.jobs = Jobs(self.folder, self.info, self.run, settings, self._open, self._fold)
+        self.folder.keep_reserve()
+        self._follower = JobFollower(Fold(self._writer, settings.export, store, self._recorded), self._open)
+        self._strays = Fold(self._writer, settings.export, store, self._recorded)
+        self.jobs = Jobs(self.folder, self.info, self.run, settings, self._open, self._follower)
         self._worker_errors = self._ended_ns = 0
         self._error: BaseException | None = None
         self._runner_failed = False  # After the engine had done well.
@@ -108,7 +109,7 @@ class Session:
             self._name_orphans()
         if self.is_restart:
             with guard("closing the earlier start's spans"):
-                fold_strays(self._writer, self._keeper, self._other_journals(), alone=False)
+                Fold(self._writer, settings.export, store).take_strays(self._other_journals(), alone=False)
         self.folder.keep_trace_state(settings)
         self.delivery: BackgroundDelivery | None = None
         if settings.sends or settings.tracer_provider is not None:
@@ -131,9 +132,9 @@ class Session:
     def reading_relays(self) -> Iterator[None]:
         """Around one look at the engine's store, which takes in all that was sent before it began."""
         began_s = time.monotonic()
-        self._fold.relayed_until_s = min(self._fold.relayed_until_s, began_s)
+        self._follower.relayed_until_s = min(self._follower.relayed_until_s, began_s)
         yield
-        self._fold.relayed_until_s = began_s
+        self._follower.relayed_until_s = began_s
 
     def plan(self, tasks_by_step: Mapping[str, int]) -> None:
         """For an engine that knows its graph."""
@@ -155,11 +156,12 @@ class Session:
                 with guard("asking the scheduler about the last jobs"):
                     callback()
             with guard("folding the last journals"):
+                self.folder.release_reserve()
                 self.jobs.stop_all()
-                self._fold.step()
-                if self._fold.unsettled_remote_jobs():
+                self._follower.step()
+                if self._follower.expects_late_journals():
                     time.sleep(_LAST_LOOK_S)
-                self._fold.step(last=True)
+                self._follower.step(last=True)
                 self._fold_strays(self._other_journals())
 
     def fail(self, error: BaseException) -> None:
@@ -172,12 +174,15 @@ class Session:
         self._ended_ns = time.time_ns()
         with guard("ending the run's span"):
             self._open.put(self._ended_run())
+            self._follower.finished[self.run.span_id] = 0
+            self._follower.step(last=True)
         with guard("writing the run's last state"):
+            size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, self._writer.id))
             self._state = replace(self._state, beat_ns=self._ended_ns, status=self.status)
+            self._state = replace(
+                self._state, recorded_bytes=size_bytes, lost_spans=self._follower.lost_spans
+            )
             write_last_state(self.folder, self._writer.id, self._state)
-        with guard("ending the run's span"):
-            self._fold.finished[self.run.span_id] = 0
-            self._fold.step(last=True)
         self._save_digest()
         with guard("making metrics"):
             self._publish_metrics(self.status)
@@ -235,19 +240,19 @@ class Session:
             if self.delivery is not None:
                 self.delivery.sender.metrics.add_recorded(self.folder)
             marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
-            self._fold.record(marker.ended(marker.start_ns))
+            self._follower.record(marker.ended(marker.start_ns))
         metrics_due_s = pause_s = 0.0
         digest_due_s = time.monotonic() + _DIGEST_EVERY_S
         while not self._stop.wait(pause_s):
             began_s = time.monotonic()
             with guard("folding journals"):
-                self._fold.step()
+                self._follower.step()
                 if self._strays_budget.allows():
                     with self._strays_budget:
-                        self._fold_strays(self._fold.strays)
+                        self._fold_strays(self._follower.strays)
             if self._notifier is not None:
                 with guard("sending a message"):
-                    for span in self._fold.failures_ahead():
+                    for span in self._follower.failures_ahead():
                         self._notifier.add(span)
             if began_s >= digest_due_s:
                 digest_due_s = began_s + _DIGEST_EVERY_S
@@ -263,7 +268,9 @@ class Session:
         """Apart from folding, which may spend minutes copying a killed worker's inputs."""
         while not self._stop.wait(BEAT_S):
             with guard("writing a sign of life"):
-                self._state = replace(self._state, beat_ns=time.time_ns())
+                self._state = replace(
+                    self._state, beat_ns=time.time_ns(), lost_spans=self._follower.dropped_spans
+                )
                 write_leader_state(self.folder, self._writer.id, self._state)
 
     def _save_digest(self) -> None:
@@ -281,14 +288,15 @@ class Session:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]
 
     def _fold_strays(self, names: list[str]) -> None:
-        for span in fold_strays(self._writer, self._keeper, names, alone=True) if names else ():
-            self._recorded(span)
+        if names:
+            self._strays.take_strays(names, alone=True)
 
     def _recorded(self, span: Span) -> None:
         self.jobs.count_recorded(span)
         self.hidden_crashes += span.flag(attr.HIDDEN)
         if span.type == kinds.JOB:
             self.failed_jobs += span.failed and not span.flag(attr.OUTGROWN)
+            self.jobs_without_records += span.flag(attr.RECORDS_MISSING)
             self.requeued_jobs += bool(span.integer(attr.BATCH_REQUEUES))
             self._worker_errors += span.integer(attr.OWN_ERRORS) or 0
         if self.sizing is not None:
@@ -308,10 +316,10 @@ class Session:
             sender = self.delivery.sender
             rejected = sender.backlogs["traces"].rejected.rejected if "traces" in sender.backlogs else 0
             snapshot = sender.metrics.snapshot(
-                self._fold.unrecorded(),
+                self._follower.unrecorded(),
                 status=status,
                 own_errors=self._own_errors(),
-                dropped_spans=self._fold.dropped_spans + rejected,
+                dropped_spans=self._follower.dropped_spans + rejected,
                 unsent_bytes=sender.unsent_bytes(),
             )
             self.delivery.offer_metrics(snapshot)

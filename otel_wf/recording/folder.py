@@ -1,5 +1,6 @@
 """A run's folder: where each file lives, and how a run is found. docs/architecture.md has the format."""
 
+import contextlib
 import json
 import os
 import time
@@ -22,6 +23,7 @@ _RECORD_SUFFIXES = (".jsonl", FRAMES_SUFFIX)  # By format.
 INFO_FILE = "run.json"
 IMPORT_PREFIX = "import-"  # Of the ID of a run that was imported.
 _KEEPS_TEXT_FILE = "no-text"
+_RESERVE_FILE, _RESERVE_BYTES = "reserve", 2**19
 TO_BE_SENT_FILE = "to-be-sent"
 
 
@@ -74,6 +76,15 @@ class RunFolder:
     def keeps_text(self) -> bool:
         """Whether any part of it was recorded with OTEL_WF_SEND_TEXT=0."""
         return (self.path / _KEEPS_TEXT_FILE).exists()
+
+    def keep_reserve(self) -> None:
+        """Hold some room on the disk, so that a run can record its end after a job has filled the rest."""
+        with contextlib.suppress(CannotRecord):
+            replace_file(self.path / _RESERVE_FILE, os.urandom(_RESERVE_BYTES))  # Zeros could be compressed.
+
+    def release_reserve(self) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / _RESERVE_FILE).unlink()
 
     def journal_names(self) -> list[str]:
         try:

@@ -29,6 +29,9 @@ class JournalState:
         self.started_ns: int | None = None
         self.last_ns = 0
         self.written_ns = self.read_ns = 0  # By the file system's clock, and by this host's.
+        self.clock_offset_ns = (
+            0  # To add to its times. Whoever knows its job sets it, from ``resolve.clock``.
+        )
         self.job_facts: dict[str, Value] = {}
         self.finals: dict[str, Span] = {}  # Whoever folds them takes them out.
         self.curves: dict[str, list[CurvePoint]] = {}

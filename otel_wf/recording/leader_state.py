@@ -11,10 +11,12 @@ from pathlib import Path
 import psutil
 
 from otel_wf.base.units import NS_PER_S
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.recording import stored
 from otel_wf.recording.assignment import pid_namespace
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.selection import Selection
 
 BEAT_S = 10
 # NFS can hide a change for a minute, and clocks differ.
@@ -31,6 +33,9 @@ class LeaderState:
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     pid_namespace: str = ""  # Format 1 left it out.
+    recorded_bytes: int = 0  # Of its spans files, when it ended.
+    lost_spans: int = 0  # It could not write these.
+    is_rebuilt: bool = False  # Its file is damaged, so this is what the recording says of it.
 
     @property
     def is_alive(self) -> bool:
@@ -76,14 +81,30 @@ def write_last_state(folder: RunFolder, writer: str, state: LeaderState) -> None
 
 
 def read_leader_states(folder: RunFolder) -> dict[str, LeaderState]:
-    """By writer ID, oldest first. Damaged ones are left out."""
+    """Return each start's state by its writer ID, oldest first."""
     states = {}
     for path in folder.files("leader", ".json"):
         writer = path.stem.partition("-")[2]
         for place in (path, _spare_file(writer)):
             with contextlib.suppress(OSError, ValueError, TypeError):
                 states[writer] = LeaderState(**json.loads(place.read_bytes()))
+        if writer not in states:
+            states[writer] = _rebuilt(folder, writer, path)
     return states
+
+
+def spans_files_of(folder: RunFolder, writer: str) -> list[Path]:
+    return [path for path in stored.span_files(folder) if writer in path.name]
+
+
+def _rebuilt(folder: RunFolder, writer: str, path: Path) -> LeaderState:
+    """The run's own span tells how a start ended. Without that, the file's time is its last sign of life."""
+    notable = (each for each in spans_files_of(folder, writer) if not stored.is_routine(each))
+    for run in (span for each in notable for span in stored.spans_in(each, Selection([kinds.RUN]))):
+        status, host = kinds.FAILED if run.failed else kinds.SUCCEEDED, run.text(attr.HOST) or ""
+        return LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status, host, 0, is_rebuilt=True)
+    started_ns = int(writer.partition("-")[0], 16)
+    return LeaderState("", "", started_ns, path.stat().st_mtime_ns, host="", pid=0, is_rebuilt=True)
 
 
 def _spare_file(writer: str) -> Path:

@@ -15,7 +15,7 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.format_2 import read_outputs
 from otel_wf.recording.journal import Output
 from otel_wf.recording.journal_state import JournalState
-from otel_wf.recording.leader_state import LeaderState, read_leader_states
+from otel_wf.recording.leader_state import LeaderState, read_leader_states, spans_files_of
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
 from otel_wf.recording.run_facts import gather
@@ -119,15 +119,46 @@ class Recording:
             last, dead = leaders[-1], leaders[-1].dead
             status = kinds.FAILED if dead else last.status
             ended_ns = None if status == kinds.RUNNING else last.beat_ns
-            return RunState(status, leaders[0].started_ns, ended_ns, last.trace_id, last, dead)
+            return RunState(status, leaders[0].started_ns, ended_ns, last.trace_id or None, last, dead)
         return self._state_without_leader()
 
     def warnings(self) -> list[str]:
-        """The run's notes, and the damage met in what has been read so far."""
+        """Return the run's notes, and what it lacks. Damage is known only in what has been read so far."""
+        rebuilt = [name for name, leader in read_leader_states(self.folder).items() if leader.is_rebuilt]
+        return [
+            *self.info.notes,
+            *(
+                f"leader-{name}.json is damaged, so the run's status is taken from its spans."
+                for name in rebuilt
+            ),
+            *(f"{loss}, so counts and totals are lower bounds." for loss in self._losses()),
+        ]
+
+    def lacks_records(self) -> bool:
+        """Return whether counts and totals are only lower bounds. Ask after reading."""
+        return bool(self._losses())
+
+    def _losses(self) -> list[str]:
         damage = {path: len(lines) for path, lines in self._damaged.items()}
         damage.update({state.path: state.damaged_lines for state in self.journals if state.damaged_lines})
-        places = (f"{counted(count, 'damaged part')} in {path}" for path, count in damage.items())
-        return [*self.info.notes, *(f"{place} left out; totals may be low." for place in places)]
+        losses = [f"{counted(count, 'damaged part')} in {path} left out" for path, count in damage.items()]
+        return self._known_losses + losses
+
+    @cached_property
+    def _known_losses(self) -> list[str]:
+        losses = []
+        if jobs := sum(1 for _ in self.flagged(kinds.JOB, attr.RECORDS_MISSING)):
+            reasons = "as after a full disk, or on a node without otel-wf"
+            losses.append(f"records of {counted(jobs, 'job')} are missing ({reasons})")
+        for writer, leader in read_leader_states(self.folder).items():
+            size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, writer))
+            if leader.lost_spans:
+                losses.append(
+                    f"records are missing: the leader could not write {counted(leader.lost_spans, 'span')}"
+                )
+            elif size_bytes < leader.recorded_bytes:
+                losses.append(f"records are missing: the files spans-{writer}* are shorter than they were")
+        return losses
 
     @cached_property
     def facts(self) -> RunFacts:
@@ -135,12 +166,12 @@ class Recording:
 
     @cached_property
     def resolutions(self) -> list[Resolution]:
-        """Of all that is not folded yet."""
+        """Resolve the journals that are not yet in the recording."""
         return list(resolve(self.facts))
 
     @property
     def journals(self) -> list[JournalState]:
-        return [*(leader.journal for leader in self.facts.leaders), *self.facts.workers]
+        return [*(leader.journal for leader in self.facts.leaders if leader.journal), *self.facts.workers]
 
     def recorded(self, span_ids: Collection[str] | None = None) -> Iterator[Span]:
         return stored.recorded_spans(self.folder, span_ids)

@@ -35,9 +35,8 @@ def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = F
             journal.read()  # It may have written more before it went.
         if is_leaders:
             last_seen_ns = max(journal.last_ns, state.beat_ns if state else 0)
-            leaders.append(
-                LeaderFacts(journal, alive, state.status if state else kinds.RUNNING, last_seen_ns)
-            )
+            status = state.status if state else kinds.RUNNING
+            leaders.append(LeaderFacts(journal.drafts(), alive, status, last_seen_ns, journal))
         else:
             workers[journal] = alive
     drafts = [span.span_id for journal in journals for span in journal.drafts()]
@@ -47,14 +46,14 @@ def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = F
     since_ns = _recorded_since_ns(leaders, workers) if quickly else 0
     recorded = recorded_spans(folder, ids, since_ns) if ids else ()
     known = {span.span_id: span for span in recorded}
-    return RunFacts(leaders, workers, known, _said_of_orphans(leaders, known))
+    return RunFacts(leaders, workers, known, None, _said_of_orphans(leaders, known))
 
 
 def _said_of_orphans(leaders: Sequence[LeaderFacts], recorded: Collection[str]) -> dict[str, JobStatus]:
     """Another cluster, or this one later, may give the same ID to another job. Its submit time tells."""
     said = {}
     for leader in (each for each in leaders if not each.is_alive):
-        unended = (s for s in leader.journal.drafts() if s.end_ns is None and s.span_id not in recorded)
+        unended = (s for s in leader.drafts if s.end_ns is None and s.span_id not in recorded)
         jobs = [(job, job_id) for job in unended if (job_id := slurm_id_of(job.attributes))]
         ids = frozenset(job_id for _, job_id in jobs)
         statuses = _ask_slurm(ids, int(time.monotonic() // _ANSWER_HOLDS_S)) if ids else {}
@@ -74,8 +73,8 @@ def _ask_slurm(ids: frozenset[str], period: int) -> dict[str, JobStatus]:
 
 def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[JournalState]) -> int:
     """Nothing was recorded before its journal began, nor long ago if a living leader has it open."""
-    tracked = {span.span_id for each in leaders if each.is_alive for span in each.journal.drafts()}
-    others = [each.journal for each in leaders if not each.is_alive]
+    tracked = {span.span_id for each in leaders if each.is_alive for span in each.drafts}
+    others = [each.journal for each in leaders if each.journal and not each.is_alive]
     others += (each for each in workers if owner_of(each.path.name) not in tracked)
     began_ns = (min(each.started_ns, each.written_ns) for each in others if each.started_ns)
     return max(0, min(began_ns, default=time.time_ns()) - _SLACK_NS)

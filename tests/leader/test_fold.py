@@ -9,8 +9,8 @@ import pytest
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr
-from otel_wf.leader import fold
 from otel_wf.leader.jobs import SPAN_BUDGET
+from otel_wf.recording.resolve import runs
 from tests.support.leader import run_jobs, start_session, worker_lines, write_journal
 from tests.support.trees import assert_whole
 from tests.support.workspace import wait_for
@@ -60,7 +60,7 @@ def test_a_failed_jobs_spans_are_closed_only_after_the_grace_period(workspace, s
         lambda: any(s.type == "job" for s in workspace.recording().recorded()), "a later job to be folded"
     )
     assert not list(workspace.recording().recorded([job.span_id]))
-    monkeypatch.setattr(fold, "GRACE_S", 0)
+    monkeypatch.setattr(runs, "GRACE_S", 0)
     wait_for(lambda: list(workspace.recording().recorded([job.span_id])), "the grace period to end")
     session.finish(None)
     closed = [span for span in workspace.spans("task", "subprocess") if span.failed]

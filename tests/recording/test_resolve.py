@@ -15,10 +15,9 @@ from otel_wf.analysis.failures import root_failures
 from otel_wf.base.settings import SavePolicy
 from otel_wf.base.units import GIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.incidents.keeper import IncidentKeeper
 from otel_wf.leader.fold import Fold
+from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.leader.stray_journals import fold_strays
 from otel_wf.recording import journal
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunInfo, create_run
@@ -101,8 +100,11 @@ def new_run(path):
 
 
 def fold(folder):
-    keeper = IncidentKeeper(folder, SavePolicy())
-    return fold_strays(RecordingWriter(folder), keeper, folder.journal_names(), alone=False)
+    recorded = []
+    Fold(RecordingWriter(folder), SavePolicy(), None, recorded.append).take_strays(
+        folder.journal_names(), alone=False
+    )
+    return recorded
 
 
 def answers(folder):
@@ -153,9 +155,7 @@ def test_a_live_leader_records_what_readers_showed(tmp_path, fate):
     folder = new_run(tmp_path)
     run, writer = begin(folder, 0, os.getpid())
     open_spans = OpenSpans(folder, writer)
-    leaders = Fold(
-        RecordingWriter(folder), open_spans, IncidentKeeper(folder, SavePolicy()), lambda span: None
-    )
+    leaders = JobFollower(Fold(RecordingWriter(folder), SavePolicy()), open_spans)
     open_spans.put(run)
     for name, line in job_writes(run, None, fate, random.Random(0)):
         if name:

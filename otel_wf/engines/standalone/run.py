@@ -16,10 +16,11 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.guard import guard, say
 from otel_wf.base.settings import Settings
 from otel_wf.base.threads import no_fork
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import spans as kinds
+from otel_wf.leader.fold import Fold
 from otel_wf.recording.folder import start_run
 from otel_wf.recording.journal_state import JournalState
-from otel_wf.recording.resolve.jobs import resolve_without_job
+from otel_wf.recording.resolve.runs import RunFacts
 from otel_wf.recording.span import Span, SpanRef
 from otel_wf.recording.writer import RecordingWriter
 
@@ -71,23 +72,17 @@ class StandaloneRun:
         return self.caller if self._room_in_callers_trace >= 0 else None
 
     def fold(self, journal_path: Path) -> None:
-        """The journal has no goodbye, so a sender leaves it alone for as long as this process lives."""
+        """Move this task's journal into the recording. ``send`` skips it while this process lives."""
         journal = JournalState(journal_path).read()
         if not journal.finals:
             raise UserError(
                 f"cannot write in {journal_path.parent}, so a task was not recorded. Set OTEL_WF_DIR to a "
                 "writable folder with free space."
             )
-        spans = resolve_without_job(journal).spans
-        self._writer.add_curves(journal.curves)
-        self._writer.add_outputs(journal.outputs().values())
-        self._writer.add_spans(spans)
-        if with_incidents := [span for span in spans if attr.INCIDENT_ID in span.attributes]:
-            from otel_wf.incidents.keeper import IncidentKeeper
-
-            for span in with_incidents:
-                IncidentKeeper(self.folder, self.settings.export).note_recorded(span)
-        journal.remove()
+        fold = Fold(self._writer, self.settings.export)
+        fold.add(RunFacts((), {journal: False}, {}))
+        spans = list(fold.spans)
+        fold.write()
         self._pass_on(spans)
 
     def record_at_once(self, marker: Span) -> None:

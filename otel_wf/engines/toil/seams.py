@@ -6,6 +6,7 @@ SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
 
 _RUN = "otel_wf.engines.toil.run_hooks:"
 _LEADER = "otel_wf.engines.toil.leader_hooks:"
+_LOG = "otel_wf.engines.toil.failed_logs:"
 _WORKER = "otel_wf.engines.toil.worker_hooks:"
 _FILES = "otel_wf.engines.toil.file_hooks:"
 _CWL = "otel_wf.engines.toil.cwl_hooks:"
@@ -58,6 +59,7 @@ SEAMS: tuple[Seam, ...] = (
     Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
     Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),
     CHARGE_FAILURE,
+    Seam("toil.leader", "Leader.process_finished_job_description", _LOG + "keep_log", "failed jobs' logs"),
     Seam("toil.leader", "Leader._makeJobSuccessorReadyToRun", _LEADER + "add_edge", "links to earlier jobs"),
     Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
     Seam("toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "readiness"),

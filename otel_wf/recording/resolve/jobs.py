@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
@@ -17,18 +16,11 @@ from otel_wf.recording.resolve.failures import (
     failing_as,
     for_recording,
 )
-from otel_wf.recording.span import Span, Value, derived_span_id
+from otel_wf.recording.span import Span, Value, derived_span_id, known
 
 _END_LOST = "the worker's last records did not arrive"
 _LAST_READING = "the worker was ended, so these are its last readings"
 _LAST_RELAYED = _LAST_READING + "; it reported through the job store, so up to a minute is missing"
-
-
-class Execution(NamedTuple):
-    """One worker's run of a job. A job that the scheduler requeued has several."""
-
-    journal: JournalState
-    offset_ns: int = 0
 
 
 @dataclass
@@ -37,16 +29,16 @@ class Resolved:
     unsaved: list[UnsavedIncident] = field(default_factory=list)
 
 
-def resolve_job(job: Span, executions: Sequence[Execution], *, running: bool = False) -> Resolved:
-    """With ``running``, what the last worker has not ended stays open."""
-    executions = sorted(executions, key=lambda e: (e.journal.started_ns or 0) + e.offset_ns)
-    job, resolved = with_worker_facts(job, executions), Resolved()
-    if len(executions) > 1 and attr.BATCH_REQUEUES not in job.attributes:
-        job = job.with_attributes({attr.BATCH_REQUEUES: len(executions) - 1})
+def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = False) -> Resolved:
+    """A requeued job has several workers. With ``running``, what the last has not ended stays open."""
+    workers = sorted(workers, key=_started_ns)
+    job, resolved = with_worker_facts(job, workers), Resolved()
+    if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes:
+        job = job.with_attributes({attr.BATCH_REQUEUES: len(workers) - 1})
     tasks: list[Span] = []
-    for number, execution in enumerate(executions, 1):
-        is_last = number == len(executions)
-        own = _resolve_execution(job, execution, requeued=not is_last, running=running and is_last)
+    for number, worker in enumerate(workers, 1):
+        is_last = number == len(workers)
+        own = _resolve_worker(job, worker, requeued=not is_last, running=running and is_last)
         resolved.unsaved += own.unsaved
         for span in own.spans:
             (tasks if span.type == kinds.TASK else resolved.spans).append(
@@ -63,8 +55,8 @@ def resolve_job(job: Span, executions: Sequence[Execution], *, running: bool = F
         stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
         resolved.spans += [*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})]
     else:
-        job = _concluded(job.with_attributes(_of_tasks(job, tasks) if executions else {}), tasks)
-        resolved.spans += [*tasks, *_queue_span(job), job]
+        job = _concluded(job.with_attributes(_of_tasks(job, tasks) if workers else {}), tasks)
+        resolved.spans += [*tasks, *_queue_span(job), for_recording(job)]
     return resolved
 
 
@@ -76,12 +68,11 @@ def resolve_without_job(worker: JournalState, *, running: bool = False) -> Resol
         "", "", None, "", worker.last_ns, worker.last_ns, facts, error=causes.UNKNOWN if was_killed else None
     )
     job = job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED if was_killed else None})
-    return _resolve_execution(job, Execution(worker), requeued=False, running=running)
+    return _resolve_worker(job, worker, requeued=False, running=running)
 
 
-def final_before_its_job(execution: Execution) -> list[Span]:
+def final_before_its_job(worker: JournalState) -> list[Span]:
     """What no later fact can change, and so is sent at once: all but tasks and what may have failed them."""
-    worker = execution.journal
     spans = {key: span for key, span in worker.finals.items() if span.type != kinds.TASK}
     WorkerFailures(spans).of_stages()
     waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
@@ -91,40 +82,49 @@ def final_before_its_job(execution: Execution) -> list[Span]:
         if span.type == kinds.SUBPROCESS and is_open:
             waiting.add(span.span_id)
     final = (span for span in spans.values() if waiting.isdisjoint((span.span_id, span.parent_id)))
-    return [for_recording(shifted(span, execution.offset_ns)) for span in final]
+    return [for_recording(shifted(span, worker.clock_offset_ns)) for span in final]
 
 
-def with_worker_facts(job: Span, executions: Sequence[Execution]) -> Span:
-    """What the leader has from the scheduler wins over what the worker read in its environment."""
-    started = [e for e in executions if e.journal.started_ns is not None]
+def with_worker_facts(job: Span, workers: Sequence[JournalState]) -> Span:
+    """Add what the workers said of their job. What the leader has from the scheduler wins over it."""
+    started = [worker for worker in workers if worker.started_ns is not None]
     if not started:
         return job
-    first_ns = min((e.journal.started_ns or 0) + e.offset_ns for e in started)
-    facts = {**started[-1].journal.job_facts, attr.QUEUE_DURATION: max(0, first_ns - job.start_ns) / NS_PER_S}
-    if len(started) > 1:  # The host and log are those of the last execution.
-        job = job.with_attributes(
-            {k: v for k, v in facts.items() if k == attr.HOST or k.startswith("wf.worker.")}
-        )
-    return for_recording(job.with_attributes({**facts, **job.attributes}).without(attr.PID))
+    said = for_recording(job._replace(attributes=started[-1].job_facts)).without(attr.PID).attributes
+    queue_s = max(0, min(map(_started_ns, started)) - job.start_ns) / NS_PER_S
+    latest = {name: said.get(name) for name in (attr.HOST, *attr.OF_THE_WORKER) if len(started) > 1}
+    return job.with_attributes({**said, attr.QUEUE_DURATION: queue_s, **job.attributes, **known(latest)})
 
 
-def facts_for_tasks(job: Span, prefixes: tuple[str, ...] = ("wf.batch.", "wf.worker.")) -> dict[str, Value]:
-    """What a job's tasks repeat of it: where the scheduler put it, and its logs."""
-    return {name: value for name, value in job.attributes.items() if name.startswith(prefixes)}
+def facts_for_tasks(
+    job: Span, names: Sequence[str] = attr.OF_THE_BATCH + attr.OF_THE_WORKER
+) -> dict[str, Value]:
+    """Return what a job's tasks repeat of it: where the scheduler put it, and its logs."""
+    return {name: job.attributes[name] for name in names if name in job.attributes}
 
 
-def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, running: bool) -> Resolved:
-    worker, resolved = execution.journal, Resolved()
+def _started_ns(worker: JournalState) -> int:
+    return (worker.started_ns or 0) + worker.clock_offset_ns
+
+
+def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running: bool) -> Resolved:
+    resolved = Resolved()
     # For a requeued execution, the node and the final state are those of a later one.
-    facts = facts_for_tasks(job, ("wf.batch.requeue",)) if requeued else facts_for_tasks(job)
+    facts = (
+        facts_for_tasks(job, (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY))
+        if requeued
+        else facts_for_tasks(job)
+    )
     services = tuple(link for link in job.links if link.type == kinds.USES_SERVICE)
     # On the leader's host the job's end is the worker's. Elsewhere it may be noticed much later.
     is_local = attr.BATCH_JOB_ID not in job.attributes and attr.CLOSED_BY not in job.attributes
-    end_ns = job.end_ns if is_local and job.end_ns and not requeued else worker.last_ns + execution.offset_ns
+    end_ns = (
+        job.end_ns if is_local and job.end_ns and not requeued else worker.last_ns + worker.clock_offset_ns
+    )
     cut_short = requeued or (job.failed and not worker.complete)
     spans: dict[str, Span] = {}
     for span in (*worker.finals.values(), *worker.drafts()):
-        span = shifted(span, execution.offset_ns)
+        span = shifted(span, worker.clock_offset_ns)
         if span.type == kinds.TASK:
             span = span.with_attributes(facts)._replace(links=span.links + services)
         is_open = span.end_ns is None and not running
@@ -137,7 +137,8 @@ def _resolve_execution(job: Span, execution: Execution, *, requeued: bool, runni
             failures.of_ended_task(task, job_end)
             continue
         killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
-        killed_by[journal_only.SAVES_NOTHING] = job.flag(attr.OUTGROWN) or None
+        killed_by[journal_only.ENGINES_LOG] = None if requeued else job.text(journal_only.ENGINES_LOG)
+        killed_by[journal_only.SAVES_NOTHING] = job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
         resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
     failures.of_stages()
     if job.flag(attr.SECONDARY):
@@ -173,7 +174,7 @@ def _concluded(job: Span, tasks: Sequence[Span]) -> Span:
     if tasks and tasks[-1].failed:
         return failing_as(tasks[-1], onto=job)
     facts = {attr.JOB_STANDS_IN: True, attr.SIGNAL: signal_in(job.integer(attr.JOB_EXIT_CODE))}
-    return for_recording(diagnosed(job.without(attr.CAUSE).with_attributes(facts)))
+    return diagnosed(job.without(attr.CAUSE).with_attributes(facts))
 
 
 def _queue_span(job: Span) -> list[Span]:

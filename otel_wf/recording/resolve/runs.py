@@ -1,95 +1,146 @@
 """Resolves all that a run's journals hold, against what is recorded already."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed, for_recording
-from otel_wf.recording.resolve.jobs import Execution, Resolved, resolve_job, resolve_without_job
+from otel_wf.recording.resolve.jobs import Resolved, resolve_job, resolve_without_job, with_worker_facts
 from otel_wf.recording.span import Span
 from otel_wf.scheduler_queries.slurm import JobStatus
 
+# NFS can hide a journal's end for a minute, so until then a missing end proves nothing.
+GRACE_S = 70.0
+
 
 class LeaderFacts(NamedTuple):
-    journal: JournalState
+    drafts: Sequence[Span]  # The run, jobs and services that it has not recorded.
     is_alive: bool
-    status: str  # The last that it recorded.
-    last_seen_ns: int
+    status: str = kinds.RUNNING  # The last that it recorded.
+    last_seen_ns: int = 0
+    journal: JournalState | None = None  # Where another process has read them.
 
 
 class RunFacts(NamedTuple):
     leaders: Sequence[LeaderFacts]
     workers: Mapping[JournalState, bool]  # With whether each may still be alive.
     recorded: Mapping[str, Span]  # At least those that the journals concern.
+    waited_s: float | None = None  # Only from a leader that asks about a job of its own: since that ended.
     scheduled: Mapping[str, JobStatus] = {}  # What the scheduler says of dead leaders' jobs, by span.
 
 
-@dataclass
-class Resolution:
-    """Of one job, or of one worker that has none."""
+class Resolution(NamedTuple):
+    """The spans of one job, or of one worker that has none."""
 
-    is_final: bool  # It may be recorded, and its journals removed.
-    journals: Sequence[JournalState] = ()
-    new: list[Span] = field(default_factory=list)
-    corrections: list[Span] = field(default_factory=list)  # A worker's own end of what was closed for it.
-    unsaved: list[UnsavedIncident] = field(default_factory=list)
+    journals: Sequence[JournalState]  # To remove once the spans are recorded.
+    new: list[Span]
+    corrections: list[Span]  # A worker's own end of what was closed for it.
+    unsaved: list[UnsavedIncident]
+    log: str | None  # Of a failed job that had a worker or a log. It is empty if nobody has told it.
 
 
-def resolve(facts: RunFacts) -> Iterator[Resolution]:
-    def against_recording(resolved: Resolved, journals: Sequence[JournalState], is_final: bool) -> Resolution:
-        return Resolution(
-            is_final,
-            journals,
-            [span for span in resolved.spans if span.span_id not in facts.recorded],
-            [
-                s
-                for s in resolved.spans
-                if s.span_id in facts.recorded and _corrects(s, facts.recorded[s.span_id])
-            ],
-            [each for each in resolved.unsaved if each.task.span_id not in facts.recorded],
-        )
-
+def resolve(facts: RunFacts, *, final_only: bool = False) -> Iterator[Resolution]:
+    """Readers take all. Writers take only what is final, which no later fact can change."""
     by_job: dict[str, list[JournalState]] = {}
     for worker in facts.workers:
         by_job.setdefault(owner_of(worker.path.name), []).append(worker)
-    drafts = {span.span_id: (span, leader) for leader in facts.leaders for span in leader.journal.drafts()}
+    drafts = {span.span_id: (span, leader) for leader in facts.leaders for span in leader.drafts}
     for span_id in {**drafts, **by_job}:
         draft, leader = (None, None) if span_id in facts.recorded else drafts.get(span_id, (None, None))
         span, workers = draft or facts.recorded.get(span_id), by_job.get(span_id, [])
-        is_tracked = leader is not None and leader.is_alive
-        if span is None or span.type != kinds.JOB:
-            if draft and leader:
-                own = draft if is_tracked else left_by(leader, draft)
-                yield against_recording(Resolved([resolve_leaders_span(own)]), (), not is_tracked)
-            for worker in workers:
-                is_alive = facts.workers[worker]
-                yield against_recording(resolve_without_job(worker, running=is_alive), [worker], not is_alive)
-        elif draft or workers:
-            may_be_alive = any(facts.workers[worker] for worker in workers)
-            if said := facts.scheduled.get(span_id):
-                span = span.with_attributes(said.attributes())
-                may_be_alive = not said.is_final and not any(worker.complete for worker in workers)
-            has_ended = span.end_ns is not None and attr.CLOSED_BY not in span.attributes
-            # A killed job's cause is not known until its leader has asked the scheduler and read the store.
-            was_killed = span.failed and not any(worker.complete for worker in workers)
-            is_relayed = any(worker.job_facts.get(attr.WORKER_CHANNEL) == kinds.RELAYED for worker in workers)
-            awaits_leader = is_tracked and was_killed and (attr.BATCH_JOB_ID in span.attributes or is_relayed)
-            running = awaits_leader or (not has_ended and (may_be_alive or is_tracked))
-            if running and not is_tracked:
-                span = span.with_attributes({attr.ORPHAN: True, attr.ORPHAN_CONFIRMED: bool(said) or None})
-            job = span if running else _with_last_word(left_by(leader, span) if leader else span, workers)
-            executions = [Execution(worker, clock.offset_ns(job, worker)) for worker in workers]
-            is_final = not (is_tracked or running or (may_be_alive and not (draft and job.failed)))
-            yield against_recording(resolve_job(job, executions, running=running), workers, is_final)
+        if span is not None and span.type == kinds.JOB:
+            job, running, is_final = _progress(span, leader, workers, facts)
+            if is_final or not final_only:
+                yield _resolve_job(job, leader, workers, facts, running=running, is_final=is_final)
+            continue
+        if draft and leader and (facts.waited_s is not None or not leader.is_alive or not final_only):
+            own = resolve_leaders_span(draft if leader.is_alive else left_by(leader, draft))
+            yield _against_recording(Resolved([own]), (), facts)
+        for worker in workers:
+            if not (final_only and facts.workers[worker]):
+                yield _against_recording(
+                    resolve_without_job(worker, running=facts.workers[worker]), [worker], facts
+                )
+
+
+def _progress(
+    job: Span, leader: LeaderFacts | None, workers: Sequence[JournalState], facts: RunFacts
+) -> tuple[Span, bool, bool]:
+    """Return the job with the scheduler's word on it, whether it is running, and whether it is final."""
+    is_whole = any(worker.complete for worker in workers)
+    is_known = job.flag(journal_only.END_IS_KNOWN)
+    has_ended = is_known or (job.end_ns is not None and attr.CLOSED_BY not in job.attributes)
+    if leader is not None and leader.is_alive:
+        # A killed job's cause is not known until its leader has asked the scheduler and read the store.
+        is_relayed = any(worker.job_facts.get(attr.WORKER_CHANNEL) == kinds.RELAYED for worker in workers)
+        awaits_leader = (
+            job.failed and not (is_whole or is_known) and (attr.BATCH_JOB_ID in job.attributes or is_relayed)
+        )
+        may_grow = job.flag(journal_only.ON_OTHER_HOST) and not is_whole
+        is_final = facts.waited_s is not None and (not may_grow or facts.waited_s >= GRACE_S)
+        return job, awaits_leader or not has_ended, is_final
+    may_be_alive = any(facts.workers[worker] for worker in workers)
+    if said := facts.scheduled.get(job.span_id):
+        job, may_be_alive = job.with_attributes(said.attributes()), not (said.is_final or is_whole)
+    if may_be_alive and not has_ended:
+        return (
+            job.with_attributes({attr.ORPHAN: True, attr.ORPHAN_CONFIRMED: bool(said) or None}),
+            True,
+            False,
+        )
+    job = left_by(leader, job) if leader else job
+    return job, False, not may_be_alive or (leader is not None and job.failed)
+
+
+def _resolve_job(
+    job: Span,
+    leader: LeaderFacts | None,
+    workers: Sequence[JournalState],
+    facts: RunFacts,
+    *,
+    running: bool,
+    is_final: bool,
+) -> Resolution:
+    job = job if running else _with_last_word(job, workers)
+    for worker in workers if facts.waited_s is None else ():  # A leader has recorded spans by its own offset.
+        worker.clock_offset_ns = clock.offset_ns(job, worker)
+    is_whole, log = any(worker.complete for worker in workers), job.text(journal_only.ENGINES_LOG)
+    # A worker that passed, or that left the engine a log, was not killed, so it meant to write more.
+    lacks_records = (not is_whole and (log or not job.failed)) or any(w.damaged_lines for w in workers)
+    is_doubted = is_final if leader else job.flag(attr.RECORDS_MISSING)
+    job = job.without(attr.RECORDS_MISSING, *([journal_only.ENGINES_LOG] if is_whole else []))
+    job = job.with_attributes({attr.RECORDS_MISSING: bool(lacks_records and is_doubted) or None})
+    if facts.waited_s is not None and job.flag(journal_only.ON_OTHER_HOST) and not (is_whole or job.failed):
+        job, workers = (
+            with_worker_facts(job, workers),
+            [],
+        )  # The journal is folded as a stray when its end shows.
+    if job.failed and workers:
+        log = str(
+            max(workers, key=lambda each: each.last_ns).job_facts.get(journal_only.WORKER_LOG) or log or ""
+        )
+    return _against_recording(resolve_job(job, workers, running=running), workers, facts, log)
+
+
+def _against_recording(
+    resolved: Resolved, journals: Sequence[JournalState], facts: RunFacts, log: str | None = None
+) -> Resolution:
+    recorded = facts.recorded
+    return Resolution(
+        journals,
+        [span for span in resolved.spans if span.span_id not in recorded],
+        [s for s in resolved.spans if s.span_id in recorded and _corrects(s, recorded[s.span_id])],
+        [each for each in resolved.unsaved if each.task.span_id not in recorded],
+        log,
+    )
 
 
 def resolve_leaders_span(span: Span) -> Span:
     """A run's or a service's. A run that failed only through its jobs has no cause of its own."""
     has_cause = span.type == kinds.SERVICE or attr.EXCEPTION_TYPE in span.attributes
-    return for_recording(diagnosed(span)) if has_cause else span
+    return for_recording(diagnosed(span) if has_cause else span)
 
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:
@@ -126,8 +177,6 @@ def _corrects(span: Span, recorded: Span) -> bool:
     if span.end_ns is None:
         return False
     if span.type == kinds.JOB:
-        return (span.failed, span.flag(attr.JOB_STANDS_IN)) != (
-            recorded.failed,
-            recorded.flag(attr.JOB_STANDS_IN),
-        )
+        flags = (attr.JOB_STANDS_IN, attr.RECORDS_MISSING)
+        return span.failed != recorded.failed or any(span.flag(each) != recorded.flag(each) for each in flags)
     return attr.CLOSED_BY in recorded.attributes and attr.CLOSED_BY not in span.attributes
