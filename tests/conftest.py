@@ -1,10 +1,12 @@
 import os
 import signal
+import tempfile
 
 import pytest
 
 # Before otel_wf is imported: the guard raises in tests what it would contain in a run.
 os.environ["OTEL_WF_STRICT"] = "1"
+os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory(prefix="otel-wf-state-")).name
 
 from hypothesis import settings
 

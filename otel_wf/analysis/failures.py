@@ -63,7 +63,8 @@ def root_failures(recording: Recording, *, by_path: bool = False) -> list[Failur
     found = [
         _group(alike, origins, incidents) for alike in sorted(groups.values(), key=attrgetter("first_ns"))
     ]
-    return sorted(found, key=lambda g: (g.recovered == g.count, g.failure.cause == causes.CANCELLED))
+    rank = {causes.WORKFLOW_ERROR: 0, causes.CANCELLED: 2}  # The first is what ended the run.
+    return sorted(found, key=lambda g: (g.recovered == g.count, rank.get(g.failure.cause, 1)))
 
 
 def _roots(recording: Recording) -> Iterator[Span]:

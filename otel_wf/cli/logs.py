@@ -35,6 +35,8 @@ def command(task: str, run: str | None, follow: bool) -> None:
     TASK is its ID, name, label or batch ID, or a step. Without RUN, the latest runs are searched.
     """
     recording, found = _find(task, run)
+    for warning in recording.warnings():
+        warn(warning)
     if len(found) > _MOST_SHOWN:
         warn(
             f"{task!r} fits {counted(len(found), 'task')}; these are {_MOST_SHOWN}. Give a task's ID for one."

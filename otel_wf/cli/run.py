@@ -7,6 +7,7 @@ import click
 import otel_wf
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import ENDPOINT_VARIABLES, LOCAL, read_settings
+from otel_wf.engines.standalone.ignored_signals import IGNORED_BY_PYTHON, ignored_by_caller
 
 
 def recording_environment(endpoint: str | None = None) -> dict[str, str]:
@@ -35,8 +36,8 @@ def command(endpoint: str | None, crew: bool, words: tuple[str, ...]) -> None:
             from otel_wf.engines.standalone.passthrough import exit_like
 
             exit_like(run_r(words, settings, environment))
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
+        for number in IGNORED_BY_PYTHON - ignored_by_caller():
+            signal.signal(number, signal.SIG_DFL)
         os.execvpe(words[0], words, environment)
     except OSError as error:
         raise UserError(f"cannot run {words[0]}: {error.strerror}") from error

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from otel_wf.base.hooks import Patches
     from otel_wf.base.settings import Settings
 
 endpoint_from_code: str | None = None  # Set by otel_wf.instrument(), as is the next.

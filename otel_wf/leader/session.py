@@ -164,10 +164,10 @@ class Session:
                 self._follower.step(last=True)
                 self._fold_strays(self._other_journals())
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, *, through_jobs: bool = False) -> None:
         """Mark the run as failed after its last job. The first error is the one that is kept."""
         if self._error is None:
-            self._error, self._runner_failed = error, True
+            self._error, self._runner_failed = error, not through_jobs
 
     def conclude(self) -> None:
         """Record the run's end, and send what is left."""

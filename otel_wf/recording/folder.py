@@ -1,6 +1,8 @@
 """A run's folder: where each file lives, and how a run is found. docs/architecture.md has the format."""
 
 import contextlib
+import glob
+import hashlib
 import json
 import os
 import time
@@ -180,12 +182,22 @@ def start_run(
     return folder
 
 
+def state_directory() -> Path:
+    """Return the user's own place for what cannot go in a run's folder."""
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "otel-wf")
+
+
+def waiting_directory(directory: Path) -> Path:
+    """Return where ``exec`` records a running command that must not see ``directory`` appear."""
+    return state_directory() / hashlib.sha256(os.fsencode(os.path.realpath(directory))).hexdigest()[:16]
+
+
 def list_runs(directory: Path) -> list[RunFolder]:
-    """Oldest first."""
+    """Return the runs in a directory and those that wait to move there, oldest first."""
     try:
-        found = [RunFolder(path) for path in directory.iterdir() if _is_run(path)]
-    except FileNotFoundError:
-        return []
+        paths = [*map(Path, glob.glob(f"{glob.escape(str(waiting_directory(directory)))}/*"))]
+        paths += directory.iterdir() if directory.exists() else ()
+        found = [RunFolder(path) for path in paths if _is_run(path)]
     except OSError as error:
         raise UserError(f"cannot list runs in {directory}: {error.strerror}") from error
     return sorted(found, key=RunFolder.last_started_ns)

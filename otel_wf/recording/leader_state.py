@@ -15,7 +15,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import stored
 from otel_wf.recording.assignment import pid_namespace
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.folder import RunFolder, state_directory
 from otel_wf.recording.selection import Selection
 
 BEAT_S = 10
@@ -108,5 +108,4 @@ def _rebuilt(folder: RunFolder, writer: str, path: Path) -> LeaderState:
 
 
 def _spare_file(writer: str) -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(home, "otel-wf", f"leader-{writer}.json")
+    return state_directory() / f"leader-{writer}.json"

@@ -2,9 +2,11 @@
 
 import re
 import zlib
+from collections.abc import Mapping
 
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.diagnosis.rules import R_INTERRUPT
+from otel_wf.recording.span import Value, known
 
 _NOT_A_STEP = {"function", "if", "for", "while", "repeat", "local", "c", "list", "eval", "with", "tryCatch"}
 _MADE_UP = r"unnamed_task_\w+|[0-9a-f]{16,}(?:_\d+)?"
@@ -23,10 +25,11 @@ def step_of(name: str, code: str) -> str:
     return re.sub(r"[\s_.-]*\d+$", "", name) or "task"
 
 
-def error_facts(message: str, trace: str) -> dict[str, str]:
+def error_facts(message: str, trace: str, timeout_s: float | None) -> Mapping[str, Value]:
     """``trace`` is R's calls, from the worker's first to the handler that caught the error."""
     if not message and not trace:
-        return {attr.EXCEPTION_TYPE: R_INTERRUPT, attr.EXCEPTION_MESSAGE: "it reached its seconds_timeout"}
+        # crew interrupts a task at its timeout, and when it is cancelled. The leader knows which.
+        return known({attr.EXCEPTION_TYPE: R_INTERRUPT, attr.TOOL_TIME_LIMIT: timeout_s})
     own = trace.rpartition(_CREWS_FRAME)[2]
     frames, *handlers = re.split(_HANDLER, own, maxsplit=1)
     calls = [line for line in frames.splitlines() if line[:1].strip() and not re.match(_RAISES, line)]

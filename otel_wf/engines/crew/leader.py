@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import socket
 import sys
@@ -15,10 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_wf.base.guard import guard, say, warn_once
-from otel_wf.base.quiet_files import tail_text
 from otel_wf.base.settings import NOTIFY_VARIABLE, SavePolicy, Settings
 from otel_wf.base.threads import Thread
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.base.units import NS_PER_S
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.engines.crew.descriptions import step_of
 from otel_wf.engines.crew.mailbox import Mailbox
@@ -43,6 +42,11 @@ class _Failed(NamedTuple):
     span: SpanRef
 
 
+class _Pushed(NamedTuple):
+    job: Span
+    timeout_s: float | None  # It counts from the push.
+
+
 class CrewRun:
     """Its session begins when R loads crew. A task is a job, which ends with its journal."""
 
@@ -52,9 +56,10 @@ class CrewRun:
         self._redactor = Redactor(os.environ)
         self.session: Session | None = None
         self._watch: Watch | None = None
-        self._open: dict[str, Span] = {}  # By name, until it is popped. As is the next.
+        self._open: dict[str, _Pushed] = {}  # By name, until it is popped. As is the next.
         self._crashed: dict[str, _Failed] = {}
-        self._ending: list[tuple[float, Span, str, str]] = []
+        self._ending: list[tuple[float, Span, Facts, bool]] = []  # When, with what, and whether it failed.
+        self._uncaught: dict[str, str] = {}  # The latest error that nothing in R has caught.
 
     def answer(self, words: list[str]) -> Sequence[str]:
         if words[0] == "hello":
@@ -63,18 +68,42 @@ class CrewRun:
             return self._push(self.session, *words[1:])
         elif words[0] == "withdraw":
             self.withdraw(words[1:])
-        elif self.session is not None and words[3:] and (job := self._open.pop(words[1], None)):
-            if words[2] == "crash":
-                self._crashed[words[1]] = _Failed(job.integer(attr.JOB_ATTEMPT) or 1, job.ref)
-            self._ending.append((time.monotonic() + _LAST_WORD_S, job, words[2], words[3]))
+        elif words[0] == "error":
+            self._uncaught = dict(zip((attr.EXCEPTION_MESSAGE, journal_only.PLACE), words[1:], strict=False))
+        elif words[3:] and (pushed := self._open.pop(words[1], None)):
+            self._pop(pushed.job, *words[1:4])
         return ()
 
     def withdraw(self, names: Iterable[str] | None = None) -> None:
-        """Before crew stops them, so that a killed worker is not taken for a failure. By default, all."""
+        """Mark tasks before crew stops them, so that a killed worker is no failure. By default, mark all."""
         for name in list(self._open) if names is None else names:
-            if self.session is not None and (job := self._open.pop(name, None)):
-                self.session.jobs.annotate(job.span_id, {attr.JOB_EXIT_REASON: kinds.WITHDRAWN})
-                self._ending.append((time.monotonic() + _LAST_WORD_S, job, "cancel", ""))
+            if self.session is not None and name in self._open:
+                job, timeout_s = self._open.pop(name)
+                if timeout_s is not None and time.time_ns() >= job.start_ns + timeout_s * NS_PER_S:
+                    self._end_soon(job, {attr.TOOL_TIME_LIMIT: timeout_s}, failed=True)
+                else:
+                    self.session.jobs.annotate(job.span_id, {attr.JOB_EXIT_REASON: kinds.WITHDRAWN})
+                    self._end_soon(job, {}, failed=True)
+
+    def finish(self, session: Session, code: int) -> None:
+        """End the run. A script goes on after a task's failure, which is the cause only if R says so."""
+        self.withdraw()
+        self.wait_for_monitors()
+        self.end_popped(at_once=True)
+        if signal_in(code) in ("SIGINT", "SIGTERM"):
+            return session.finish(KeyboardInterrupt())
+        facts = {
+            attr.EXCEPTION_TYPE: "R error",
+            attr.EXCEPTION_MESSAGE: f"R ended with status {code}",
+            **self._uncaught,
+        }
+        session.end_jobs(None)
+        if code:
+            said = " ".join(self._redactor.text(facts[attr.EXCEPTION_MESSAGE]).split())
+            failed = Recording(session.folder).task_spans(failed_only=True)
+            is_a_tasks = any(_is_quoted(task, said) for task in failed if not task.flag(attr.SECONDARY))
+            session.fail(ReportedError(facts), through_jobs=is_a_tasks)
+        return session.conclude()
 
     def wait_for_monitors(self) -> None:
         """A moment, for those whose worker has just died."""
@@ -87,15 +116,26 @@ class CrewRun:
     def end_popped(self, *, at_once: bool = False) -> None:
         """Those whose journal has no end: cancelled ones, and those whose monitor died with its worker."""
         while self.session and self._ending and (at_once or self._ending[0][0] <= time.monotonic()):
-            _, pushed, status, error = self._ending.pop(0)
+            _, pushed, facts, failed = self._ending.pop(0)
             if (job := self.session.jobs.get(pushed.span_id)) is None or job.end_ns is not None:
                 continue
-            facts: Facts = {attr.JOB_EXIT_REASON: kinds.VANISHED if status == "crash" else None}
-            if status == "error":
-                facts = {attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: self._redactor.text(error)}
-            elif status == "crash" and (batch_id := slurm_id_of(job.attributes)):
+            if facts.get(attr.JOB_EXIT_REASON) == kinds.VANISHED and (
+                batch_id := slurm_id_of(job.attributes)
+            ):
                 self._watch_slurm(self.session).follow(job.span_id, batch_id)
-            self.session.jobs.finish(job.span_id, time.time_ns(), facts, failed=status != "success")
+            self.session.jobs.finish(job.span_id, time.time_ns(), facts, failed=failed)
+
+    def _pop(self, job: Span, name: str, status: str, error: str) -> None:
+        facts: Facts = {}
+        if status == "crash":
+            self._crashed[name] = _Failed(job.integer(attr.JOB_ATTEMPT) or 1, job.ref)
+            facts = {attr.JOB_EXIT_REASON: kinds.VANISHED}
+        elif status == "error":
+            facts = {attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: self._redactor.text(error)}
+        self._end_soon(job, facts, failed=status != "success")
+
+    def _end_soon(self, job: Span, facts: Facts, *, failed: bool) -> None:
+        self._ending.append((time.monotonic() + _LAST_WORD_S, job, facts, failed))
 
     def _watch_slurm(self, session: Session) -> Watch:
         if self._watch is None:
@@ -116,7 +156,9 @@ class CrewRun:
             facts = {attr.ENGINE_VERSION: version, attr.HOST: socket.gethostname()}
             self.session = Session(self._settings, os.urandom(6).hex(), self._workflow, "crew", facts)
 
-    def _push(self, session: Session, name: str, code: str, target: str, branch: str, size: str) -> list[str]:
+    def _push(
+        self, session: Session, name: str, code: str, target: str, branch: str, size: str, timeout: str
+    ) -> list[str]:
         earlier, shown = self._crashed.pop(name, None), self._redactor.text(name)
         step = target or step_of(shown, code)
         is_named = not (target or shown.startswith("unnamed_task_") or shown == step)
@@ -131,10 +173,14 @@ class CrewRun:
         )
         links = [Link(*earlier.span, kinds.RETRY_OF)] if earlier else []
         attempt = {attr.JOB_ATTEMPT: earlier.attempt + 1 if earlier else 1}
-        self._open[name] = job = session.jobs.issue(
-            f"job {shown}", {**facts, **attempt}, links, ends_itself=True
+        job = session.jobs.issue(f"job {shown}", {**facts, **attempt}, links, ends_itself=True)
+        timeout_s = float(timeout) if timeout[:1].isdigit() else None
+        self._open[name] = _Pushed(job, timeout_s)
+        ticket = (
+            session.jobs.assignment(job),
+            {**facts, "leaders_job": os.environ.get("SLURM_JOB_ID")},
+            timeout_s,
         )
-        ticket = session.jobs.assignment(job), {**facts, "leaders_job": os.environ.get("SLURM_JOB_ID")}
         return [sys.executable, json.dumps(ticket)]
 
 
@@ -144,16 +190,16 @@ def run_r(words: Sequence[str], settings: Settings, environment: Mapping[str, st
     run, passthrough = CrewRun(settings, next(scripts, Path.cwd().name or "R")), Passthrough()
     os.environ.update(environment)
     os.environ.pop(NOTIFY_VARIABLE, None)
-    mailbox, ended, said = None, threading.Event(), [b""]
+    mailbox, ended = None, threading.Event()
     with guard("preparing to record R"):
         mailbox = Mailbox(Path(tempfile.mkdtemp(prefix="otel-wf-")))
         own = {"OTEL_WF_R_TESTS": os.environ["R_TESTS"]} if "R_TESTS" in os.environ else {}
         os.environ.update(own, R_TESTS=str(_STARTUP), OTEL_WF_CREW=str(mailbox.folder))
     if mailbox is None:
-        return passthrough.run(words, lambda: None, said.append)
+        return passthrough.run(words)
     server = Thread(lambda: _serve(run, mailbox, ended))
     try:
-        code = passthrough.run(words, lambda: None, said.append)
+        code = passthrough.run(words)
     finally:
         ended.set()
         mailbox.ring()
@@ -161,10 +207,7 @@ def run_r(words: Sequence[str], settings: Settings, environment: Mapping[str, st
         shutil.rmtree(mailbox.folder, ignore_errors=True)
     if run.session is not None:
         with guard("ending the run"):
-            run.withdraw()
-            run.wait_for_monitors()
-            run.end_popped(at_once=True)
-            run.session.finish(_error_of(code, said[-1]))
+            run.finish(run.session, code)
             say(end_of_run_summary(run.session))
     return code
 
@@ -179,9 +222,7 @@ def _serve(run: CrewRun, mailbox: Mailbox, ended: threading.Event) -> None:
         mailbox.close()
 
 
-def _error_of(code: int, stderr: bytes) -> BaseException | None:
-    if signal_in(code) in ("SIGINT", "SIGTERM"):
-        return KeyboardInterrupt()
-    last = re.findall(r"(?ms)^Error.*?(?=^Error|^Execution halted|\Z)", tail_text(stderr))[-1:]
-    message = last[0] if last else f"R ended with status {code}"
-    return ReportedError({attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: message}) if code else None
+def _is_quoted(task: Span, said: str) -> bool:
+    """Return whether R's error repeats this task's, or names a task that died without one."""
+    message = " ".join((task.text(attr.EXCEPTION_MESSAGE) or "").split())[:200]
+    return message in said if message else (task.text(attr.TASK_NAME) or task.name) in said

@@ -36,12 +36,13 @@ class Monitor:
         self._task: Task | None = None
         self._first_bytes = self._usual_bytes = system.read_memory(pid).rss_bytes
         self._has_collected = False
+        self._timeout_s: float | None = None
         self._oom_kills = _hosts_oom_kills()
 
     def answer(self, words: list[str]) -> list[str]:
         if words[0] == "start":
             return self._start(*words[1:])
-        self._end(ReportedError(error_facts(*words[1:3])) if words[1:] else None)
+        self._end(ReportedError(error_facts(words[1], words[2], self._timeout_s)) if words[1:] else None)
         return []
 
     def is_alive(self) -> bool:
@@ -84,7 +85,7 @@ class Monitor:
             return ["collect"]
         self._usual_bytes = held_bytes if self._has_collected else min(self._usual_bytes, held_bytes)
         self._has_collected = False
-        fields, facts = json.loads(ticket)
+        fields, facts, self._timeout_s = json.loads(ticket)
         slurm_job, assignment = slurm_job_in(os.environ), Assignment(*fields)
         # Workers inside the leader's own Slurm job inherit its variables.
         is_scheduled = os.environ.get("SLURM_JOB_ID") not in (None, facts.pop("leaders_job"))

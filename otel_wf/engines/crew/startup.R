@@ -49,12 +49,12 @@ local(envir = new.env(parent = baseenv()), {
     if (length(target$file$bytes)) target$file$bytes else if (length(target$value)) utils::object.size(target$value$object) else NA
   }
 
-  recorded <- function(call, name, command, data) tryCatch(error = function(e) call, {
+  recorded <- function(call, name, command, data, timeout) tryCatch(error = function(e) call, {
     target <- if (inherits(data$target, "tar_target")) data$target
     inputs <- if (length(target)) as.list(target$subpipeline$targets)
     size <- if (length(inputs)) try(sum(vapply(inputs, function(x) as.numeric(stored_size(x)), 0)), TRUE)
     code <- paste(deparse(command, nlines = 20), collapse = " ")
-    answer <- ask(leader, "push", name, code, c(target$settings$name, "")[1], c(target$index, "")[1], c(size, NA)[1])
+    answer <- ask(leader, "push", name, code, c(target$settings$name, "")[1], c(target$index, "")[1], c(size, NA)[1], c(timeout, NA)[1])
     if (!is.character(answer) || length(answer) != 2) return(call)
     bquote({
       .otel_wf <- .(travelling)
@@ -83,7 +83,7 @@ local(envir = new.env(parent = baseenv()), {
     if (!fits) return()
     bare <- function(f) compiler::cmpfun(`environment<-`(f, baseenv()))
     travelling <<- list(run = bare(run), ask = bare(ask))
-    step <- bquote(expr_crew_eval <- .(recorded)(expr_crew_eval, name, command, data))
+    step <- bquote(expr_crew_eval <- .(recorded)(expr_crew_eval, name, command, data, seconds_timeout))
     crew$crew_class_controller$set("public", "push", with_step(push, step, at), overwrite = TRUE)
     withdrawn <- function(names) try(ask(leader, "withdraw", unlist(names)), TRUE)
     for (method in c("cancel", "terminate")) {
@@ -98,6 +98,14 @@ local(envir = new.env(parent = baseenv()), {
     usual <- callr::rcmd_safe_env()
     replace_in("callr", "rcmd_safe_env", bquote(return(.(replace(usual, "R_TESTS", startup)))))
   })
+  # Only an error that nothing catches comes here. R gives the reason for some in a warning of the same call.
+  warned <- NULL
+  globalCallingHandlers(warning = function(w) warned <<- w, error = function(e) {
+    call <- conditionCall(e)
+    reason <- if (!is.null(call) && !is.null(warned) && identical(conditionCall(warned), call)) conditionMessage(warned)
+    ask(leader, "error", paste(c(conditionMessage(e), reason), collapse = ": "), if (!is.null(call)) deparse(call, nlines = 1))
+  })
+
   travelling <- NULL
   if (nzchar(own)) source(own)
 })

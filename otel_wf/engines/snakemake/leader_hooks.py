@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from otel_wf import engines
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import Call, Steps
-from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
+from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
@@ -27,6 +27,7 @@ from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
+from otel_wf.redaction.credentials import credentials_withheld
 from otel_wf.scheduler_queries.slurm import Slurm
 
 if TYPE_CHECKING:
@@ -183,9 +184,10 @@ def lead(call: Call) -> Steps:
         active.watch = Watch(session.jobs, Slurm())
         session.before_finish.append(active.watch.finish)
     _note_plan(workflow.dag)
-    outer = {name: os.environ.pop(name) for name in (PARENT_VARIABLE, NOTIFY_VARIABLE) if name in os.environ}
+    outer = {name: os.environ.pop(name) for name in [PARENT_VARIABLE] if name in os.environ}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)
-    yield
+    with credentials_withheld(unless_named=workflow.envvars):  # Snakemake insists on passing those on.
+        yield
     active, error = None, call.error
     if error is None and not call.result:
         # It swallows Ctrl-C and SIGTERM too.

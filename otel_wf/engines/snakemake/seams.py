@@ -4,6 +4,7 @@ from otel_wf.base.hooks import Patches, Seam
 
 _LEADER = "otel_wf.engines.snakemake.leader_hooks:"
 _WORKER = "otel_wf.engines.snakemake.worker_hooks:"
+_SECRETS = "otel_wf.engines.snakemake.secret_hooks:"
 _SCHEDULER = "snakemake.scheduling.job_scheduler"
 _EXECUTORS = "snakemake_interface_executor_plugins.executors."
 
@@ -37,6 +38,12 @@ SEAMS = (
         "the tasks of run: rules and cluster jobs",
     ),
     Seam("snakemake.executors.local", "Executor.cached_or_run", _WORKER + "wrap_rule", "task spans"),
+    Seam("snakemake.workflow", "Workflow.include", _SECRETS + "read_config", "secrets in the config"),
+    Seam("snakemake.workflow", "Workflow.module", _SECRETS + "read_module_config", "secrets in the config"),
+    Seam("snakemake.workflow", "Workflow.register_envvars", _SECRETS + "read_envvars", "secrets in envvars"),
+    Seam(
+        _EXECUTORS + "real", "RealExecutor.format_job_exec", _SECRETS + "pass_envvars", "secrets in envvars"
+    ),
     Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
 )
 PATCHES = Patches(SEAMS)

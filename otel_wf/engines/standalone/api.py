@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple
 from functools import partial, wraps
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.engines.standalone.run import RUN_VARIABLE, StandaloneRun
 from otel_wf.engines.standalone.slurm_job import SlurmJob, slurm_job_in
-from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
+from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import new_span_id, new_trace_id
 from otel_wf.recording.usage import Request
 from otel_wf.worker.task import Task
@@ -103,29 +103,29 @@ def checked_request(cores: float | None, memory: int | str | None) -> Request:
     return Request(None if cores is None else float(cores), memory_bytes or None)
 
 
-class _OneTask(Assignment):
-    """Never requeued under the same ID, so its journal's name can be known."""
-
-    def new_journal_name(self) -> str:
-        return self.span_id + JOURNAL_SUFFIX
-
-
 @contextmanager
 def recorded(
-    step: str, label: object, run_name: str | None, inputs: Iterable[AnyPath], request: Request, program: str
-) -> Iterator[Task | None]:
-    """Gives None if nothing can be recorded. ``program`` names the workflow if nothing else does."""
+    step: str,
+    label: object,
+    run_name: str | None,
+    inputs: Iterable[AnyPath],
+    request: Request,
+    program: str,
+    *,
+    unseen: bool = False,
+) -> Iterator[tuple[StandaloneRun, Task] | None]:
+    """Record a block as a task, or give None if that fails. ``program`` is the workflow's default name."""
     begun = error = None
     with guard("beginning a task"):
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
             slurm_job = slurm_job_in(os.environ)
             # One at a time, or two threads' tasks could each believe that it has the process to itself.
             with _beginning.setdefault(os.getpid(), threading.Lock()):
-                run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), slurm_job, program)
+                run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), slurm_job, program, unseen)
                 begun = _begin(run, slurm_job, str(step), label, request)
             _declare(begun, inputs)
     try:
-        yield begun
+        yield None if begun is None else (run, begun)
     except BaseException as raised:
         is_clean_exit = isinstance(raised, SystemExit) and not raised.code
         error = None if is_clean_exit or isinstance(raised, GeneratorExit) else raised
@@ -135,25 +135,25 @@ def recorded(
             with guard("ending a task"):
                 begun.end(error)
                 if not begun.in_fork:
-                    run.fold(Path(run.folder.journals, begun.worker.assignment.new_journal_name()))
+                    run.fold(run.folder.journals / begun.worker.journal_name)
         error = None  # The traceback holds this frame.
 
 
-def _join(name: str, slurm_job: SlurmJob, program: str) -> StandaloneRun:
+def _join(name: str, slurm_job: SlurmJob, program: str, unseen: bool) -> StandaloneRun:
     key, settings = name or slurm_job.run, engines.settings_beyond_toil()
     # A worker that changes its folder between tasks stays in its run.
     moved = key in _runs and _runs[key].settings.directory != settings.directory
     if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):
-        _runs[key] = StandaloneRun(settings, key, name or slurm_job.job_name or program)
+        _runs[key] = StandaloneRun(settings, key, name or slurm_job.job_name or program, unseen=unseen)
     return _runs[key]
 
 
 def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, request: Request) -> Task:
     info, parent = run.info, run.next_parent()
-    assignment = _OneTask(
+    assignment = Assignment(
         str(run.folder.path),
         info.marker,
-        info.id,
+        run.id,
         info.workflow,
         parent.trace_id if parent else new_trace_id(),
         new_span_id(),

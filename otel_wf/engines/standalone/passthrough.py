@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from otel_wf.diagnosis.exit_status import shell_status
+from otel_wf.engines.standalone.ignored_signals import ignored_by_caller
 from otel_wf.engines.standalone.stderr_relay import StderrRelay
 from otel_wf.worker.usage import procfs
 
@@ -19,57 +20,59 @@ _FORWARDED = frozenset(
     signal.Signals[f"SIG{name}"]
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "XCPU", "URG", "WINCH")
 )
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SI_KERNEL = 0x80
 _PR_SET_PDEATHSIG = 1
 
 
 class Passthrough:
-    """From its making, signals are held for the command."""
+    """Holds signals for the command from the moment that it is made."""
 
     def __init__(self) -> None:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
         # If SIGCHLD were ignored, the command's status would be lost.
         self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
         self._prctl = getattr(ctypes.CDLL(None), "prctl", None)
-        self.on_output: Callable[[bytes], None] = lambda block: (
-            None
-        )  # Given the stderr that goes through here.
+        self._ignored = ignored_by_caller()
         _undo_locale_coercion()
 
     def run(
-        self, words: Sequence[str], on_interrupt: Callable[[], None], on_end: Callable[[bytes], None]
+        self,
+        words: Sequence[str],
+        relay: StderrRelay | None = None,
+        on_interrupt: Callable[[], None] = lambda: None,
+        on_exit: Callable[[], None] = lambda: None,
     ) -> int:
-        """The status, as Popen gives it. Raises OSError if the command cannot be started.
+        """Return the status, as Popen gives it. Raises OSError if the command cannot be started.
 
-        ``on_end`` is given the end of its stderr, where that went through here.
+        ``on_exit`` is called when the command has ended and its stderr is passed on, before it is reaped.
         """
         early = signal.sigpending() & _FORWARDED
-        relay = StderrRelay.if_unnoticed()
         streams: dict[str, Any] = relay.streams if relay else {}
         process = subprocess.Popen(
             _as_execvp(words), close_fds=False, preexec_fn=self._set_up_child, **streams
         )
         if relay:
-            relay.on_output = self.on_output
             relay.start()
         while not _has_exited(process):
             number, from_terminal = _next_signal()
-            if relay and number == signal.SIGWINCH:
-                relay.resize()
-            if number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            if number in _INTERRUPTS and signal.getsignal(number) is not signal.SIG_IGN:
                 on_interrupt()
             # A terminal signals its whole foreground group, so the command has had that one.
             if number != signal.SIGCHLD and (not from_terminal or number in early):
                 os.kill(process.pid, number)
             early.discard(number)
         if relay:
-            on_end(relay.finish())
+            relay.finish()
+        on_exit()
         return process.wait()
 
     def _set_up_child(self) -> None:
         if self._prctl is not None:  # SIGKILL cannot be forwarded, so the kernel is asked to.
             self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         signal.signal(signal.SIGCHLD, self._on_child)
+        for number in self._ignored:
+            signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import hashlib
 import os
 import re
+import shutil
 import socket
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,11 +21,14 @@ from otel_wf.base.settings import Settings
 from otel_wf.base.threads import no_fork
 from otel_wf.conventions import spans as kinds
 from otel_wf.leader.fold import Fold
-from otel_wf.recording.folder import start_run
+from otel_wf.recording.files import CannotRecord
+from otel_wf.recording.folder import start_run, waiting_directory
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.resolve.runs import RunFacts
 from otel_wf.recording.span import Span, SpanRef
 from otel_wf.recording.writer import RecordingWriter
+from otel_wf.worker.channel import FileChannel
+from otel_wf.worker.worker import Worker
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery
@@ -47,24 +53,52 @@ class StandaloneRun:
     Without, it is this process's own, and this process sends it.
     """
 
-    def __init__(self, settings: Settings, name: str | None, workflow: str) -> None:
-        run_id = checked_run_name(name) if name else os.urandom(6).hex()
-        is_new = not (settings.directory / run_id).exists()
-        self.settings = settings
-        self.folder = start_run(settings, run_id, workflow, ENGINE)
-        self.info = self.folder.info()
-        if not name:
-            self.folder.keep_trace_state(settings)
+    def __init__(self, settings: Settings, name: str | None, workflow: str, *, unseen: bool = False) -> None:
+        """With ``unseen``, a folder that the command would notice is made only by ``move_in``."""
+        self.id = checked_run_name(name) if name else os.urandom(6).hex()
+        is_new = not (settings.directory / self.id).exists()
+        self.settings, self._is_shared, self._workflow = settings, bool(name), workflow
+        self._waits = False
+        if unseen and _would_be_noticed(settings.directory, is_shared=self._is_shared):
+            with contextlib.suppress(CannotRecord):
+                own_id = f"{self.id}-{os.urandom(3).hex()}" if name else self.id
+                self._open(waiting_directory(settings.directory), own_id)
+                self._waits = True
+        if not self._waits:
+            self._open(settings.directory, self.id)
         self.caller = SpanRef.from_traceparent(settings.traceparent)
         # Nobody counts the tasks of a shared run, and together they could overflow the caller's trace.
         self._room_in_callers_trace = 0 if name else _MOST_IN_CALLERS_TRACE
-        # One host's appends are whole, however many of its processes make them. Two hosts' are not.
-        host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
-        self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
         self._sender_pid = os.getpid() if (settings.sends or settings.tracer_provider) and not name else None
         self._first_to_send = threading.Lock()
         if name and settings.sends and is_new:
             say(f"run {name} is recorded but not sent. To send it as it goes: otel-wf send {name} --follow")
+
+    def _open(self, directory: Path, run_id: str) -> None:
+        self.folder = start_run(replace(self.settings, directory=directory), run_id, self._workflow, ENGINE)
+        self.info = self.folder.info()
+        if not self._is_shared:
+            self.folder.keep_trace_state(self.settings)
+        # One host's appends are whole, however many of its processes make them. Two hosts' are not.
+        host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
+        self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
+
+    def move_in(self, worker: Worker) -> None:
+        """Bring a waiting task into its run, now that its command has ended."""
+        waiting = self.folder.path
+        if (
+            self._waits
+            and isinstance(worker.channel, FileChannel)
+            and self.settings.directory.parent.is_dir()
+        ):
+            self._open(self.settings.directory, self.id)
+            worker.channel.move_to(self.folder.journals / worker.journal_name)
+            worker.assignment = worker.assignment._replace(
+                folder=str(self.folder.path), marker=self.info.marker
+            )
+            shutil.rmtree(waiting)
+            with contextlib.suppress(OSError):
+                waiting.parent.rmdir()
 
     def next_parent(self) -> SpanRef | None:
         """None makes the task the root of a trace of its own."""
@@ -114,3 +148,10 @@ class StandaloneRun:
             (metrics := delivery.sender.metrics).add_recorded(self.folder)
             delivery.offer_metrics(metrics.snapshot((), status=Recording(self.folder).state().status))
         delivery.finish(quietly=True)
+
+
+def _would_be_noticed(directory: Path, *, is_shared: bool) -> bool:
+    """Other processes must find a shared run at once, so that waits only where the folder is still empty."""
+    if directory.exists() or not (directory.parent.exists() and directory.parent.samefile(os.curdir)):
+        return False
+    return os.access(os.curdir, os.R_OK | os.W_OK) and not (is_shared and os.listdir())

@@ -1,7 +1,5 @@
 """The start and end of a Toil leader."""
 
-import os
-import re
 import socket
 import sys
 from pathlib import PurePath
@@ -10,17 +8,15 @@ from urllib.parse import urlsplit
 
 from otel_wf import engines
 from otel_wf.base.hooks import Call, Steps, patch_object
-from otel_wf.base.settings import ENDPOINT_VARIABLES, Settings
+from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.delivery.endpoint import without_credentials
 from otel_wf.engines.toil import leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
 from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.leader.session import Session
-from otel_wf.redaction.names import is_exporter_credential
+from otel_wf.redaction.credentials import credentials_withheld, for_jobs
 
-_ENDPOINT = "|".join((*ENDPOINT_VARIABLES, r"OTEL_EXPORTER_OTLP\w*_ENDPOINT"))
 _starting: tuple[Settings, str] | None = None  # With the workflow's name.
 _ending = RunEnding("toil")
 
@@ -47,7 +43,7 @@ def set_options(call: Call) -> Steps:
     _ending.workflow_without_run = _workflow_name(call.argument("options"))
     yield
     if engines.current_settings().endpoint is not None and call.instance.environment:
-        call.instance.environment = _without_credentials(call.instance.environment)
+        call.instance.environment = for_jobs(call.instance.environment)
 
 
 def start(call: Call) -> Steps:
@@ -58,13 +54,8 @@ def start(call: Call) -> Steps:
         return
     _ending.conclude()
     _starting = settings, _workflow_name(call.instance.options)
-    clean = _without_credentials(dict(os.environ))
-    hidden = {name: value for name, value in os.environ.items() if clean.get(name) != value}
-    for name in hidden:
-        del os.environ[name]
-    os.environ.update({name: clean[name] for name in hidden if name in clean})
-    yield
-    os.environ.update(hidden)
+    with credentials_withheld():
+        yield
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
     # By now the batch system has stopped its workers, and the job store is still there.
     if run is not None:
@@ -96,14 +87,6 @@ def lead(call: Call) -> None:
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
     patch_object(leader.batchSystem, ISSUE_JOB)
     patch_object(leader.jobStore, READ_LOGS)
-
-
-def _without_credentials(environment: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: without_credentials(value) if re.fullmatch(_ENDPOINT, name) and value else value
-        for name, value in environment.items()
-        if not is_exporter_credential(name)
-    }
 
 
 def _workflow_name(options: Any) -> str:

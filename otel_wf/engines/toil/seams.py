@@ -14,6 +14,13 @@ _WDL = "otel_wf.engines.toil.wdl_hooks:"
 _CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
 _HINTS = "otel_wf.engines.toil.hints:"
 _LABELS = "otel_wf.engines.toil.labels:"
+_SECRETS = "otel_wf.engines.toil.secret_hooks:"
+_JOBS_WITH_INPUTS = (
+    ("toil.cwl.cwltoil", "CWLNamedJob"),
+    ("toil.cwl.cwltoil", "CWLScatter"),
+    ("toil.cwl.cwltoil", "CWLLoop"),
+    ("toil.wdl.wdltoil", "WDLBaseJob"),
+)
 _CHAINS = "otel_wf.engines.toil.chaining:"
 _SUBMIT_THREADS = (
     ("toil.batchSystems.slurm", "SlurmBatchSystem.GridEngineThread"),
@@ -84,6 +91,18 @@ SEAMS: tuple[Seam, ...] = (
     Seam("toil.wdl.wdltoil", "WDLScatterJob.run", _LABELS + "scatter", "labels"),
     Seam("toil.wdl.wdltoil", "WDLSectionJob.create_subgraph", _LABELS + "make_wdl_shard", "labels"),
     Seam("toil.wdl.wdltoil", "WDLBaseJob.__init__", _LABELS + "label_job", "labels"),
+    Seam("cwltool.main", "init_job_order", _SECRETS + "read_cwl_inputs", "secret inputs"),
+    Seam("cwltool.process", "Process.__init__", _SECRETS + "read_cwl_defaults", "secret inputs"),
+    Seam("toil.cwl.cwltoil", "resolve_dict_w_promises", _SECRETS + "read_cwl_step_inputs", "secret inputs"),
+    Seam("WDL", "values_from_json", _SECRETS + "read_wdl_inputs", "secret inputs"),
+    Seam("WDL.Tree", "Decl.__init__", _SECRETS + "read_wdl_default", "secret inputs"),
+    Seam("toil.wdl.wdltoil", "evaluate_named_expression", _SECRETS + "read_wdl_value", "secret inputs"),
+    Seam("toil.leader", "Leader.issueJob", _SECRETS + "take_in_leader", "secret inputs after a restart"),
+    *(
+        Seam(module, f"{job}.{method}", _SECRETS + hook, "secret inputs", optional=job == "CWLLoop")
+        for module, job in _JOBS_WITH_INPUTS
+        for method, hook in (("__init__", "pass_on"), ("_runner", "take_in_worker"))
+    ),
     Seam("cwl_utils.expression", "do_eval", _CWL + "evaluate", "the text of a failed CWL expression"),
     Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
     Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),

@@ -138,7 +138,9 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
             continue
         killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
         killed_by[journal_only.ENGINES_LOG] = None if requeued else job.text(journal_only.ENGINES_LOG)
-        killed_by[journal_only.SAVES_NOTHING] = job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
+        killed_by[journal_only.SAVES_NOTHING] = (
+            job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
+        )
         resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
     failures.of_stages()
     if job.flag(attr.SECONDARY):

@@ -50,7 +50,7 @@ def resolve(facts: RunFacts, *, final_only: bool = False) -> Iterator[Resolution
     for span_id in {**drafts, **by_job}:
         draft, leader = (None, None) if span_id in facts.recorded else drafts.get(span_id, (None, None))
         span, workers = draft or facts.recorded.get(span_id), by_job.get(span_id, [])
-        if span is not None and span.type == kinds.JOB:
+        if span is not None and span.type == kinds.JOB and (draft or workers):
             job, running, is_final = _progress(span, leader, workers, facts)
             if is_final or not final_only:
                 yield _resolve_job(job, leader, workers, facts, running=running, is_final=is_final)

@@ -1,6 +1,7 @@
 """Real crew and targets, from conda-forge."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -184,4 +185,35 @@ def test_steps(name, code, step):
 
 def test_the_call_of_an_rlang_error_is_the_function_that_aborted():
     trace = 'eval(expr = command, envir = envir)\ncheck(x)\nrlang::abort("no")\nsignal_abort(cnd, .file)\nsignalCondition(cnd)'
-    assert error_facts("no", trace)["otel_wf.place"] == "check(x)"
+    assert error_facts("no", trace, None)["otel_wf.place"] == "check(x)"
+
+
+START = "library(crew); k <- crew_controller_local(workers = 1); k$start()\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "causes", "said"),
+    [
+        (
+            'k$pop(); write.csv(1, "/no/such/folder/out.csv")',
+            ["workflow_error", "exception"],
+            "cannot open file '/no/such/folder/out.csv'",
+        ),
+        ('k$pop(error = "stop")', ["exception"], "optional input absent"),
+    ],
+)
+def test_a_tasks_error_is_the_cause_only_if_the_script_stops_for_it(workspace, rscript, ending, causes, said):
+    script = workspace.write("flow.R", START + 'k$push(stop("optional input absent")); k$wait(); ' + ending)
+    workspace.cli("run", "--", rscript, script, status=1, stderr=subprocess.DEVNULL)
+    failures = workspace.json("why")
+    assert [each["cause"] for each in failures] == causes and said in " ".join(failures[0]["evidence"])
+
+
+def test_a_task_past_its_timeout_reached_a_time_limit_and_one_within_it_was_cancelled(workspace, rscript):
+    pushes = (
+        'k$push(1); k$wait(); k$pop(); k$push(name = "slow", Sys.sleep(60), seconds_timeout = 2); k$wait()\n'
+    )
+    pushes += 'k$push(name = "unwanted", Sys.sleep(60), seconds_timeout = 600); Sys.sleep(1); k$terminate()'
+    workspace.cli("run", "--", rscript, workspace.write("flow.R", START + pushes))
+    assert [(each["cause"], each["tasks"]) for each in workspace.json("why")] == [("time_limit", ["slow"])]
+    assert workspace.json("tasks")[-1]["cause"] == "cancelled"

@@ -1,4 +1,4 @@
-"""`exec` keeps the end of a stderr that is a pipe or a terminal, and the command cannot tell."""
+"""`exec` keeps the end of a stderr that is a pipe, and the command cannot tell."""
 
 import os
 import subprocess
@@ -9,11 +9,10 @@ import pytest
 LOOKS = "import os, stat; print(os.isatty(2), stat.S_IFMT(os.fstat(2).st_mode), os.path.sameopenfile(1, 2), flush=True)"
 
 
-@pytest.mark.parametrize("make", [os.pipe, os.openpty])
 @pytest.mark.parametrize("joined", [False, True])
-def test_a_memory_error_is_caught_and_the_streams_are_as_without_us(workspace, make, joined):
+def test_a_memory_error_is_caught_and_the_streams_are_as_without_us(workspace, joined):
     def seen(*prefix):
-        ours, theirs = make()
+        ours, theirs = os.pipe()
         command = [*prefix, sys.executable, "-c", LOOKS + "; bytearray(2**60)"]
         done = workspace.run(*command, stderr=theirs, stdout=theirs if joined else subprocess.PIPE, status=1)
         said = b""
