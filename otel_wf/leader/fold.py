@@ -17,8 +17,8 @@ from otel_wf.recording.usage import CurvePoint
 from otel_wf.recording.writer import RecordingWriter
 
 if TYPE_CHECKING:
-    from otel_wf.incidents.keeper import IncidentKeeper
     from otel_wf.recording.store import Store
+    from otel_wf.worker.keeper import IncidentKeeper
 
 
 class Fold:
@@ -36,7 +36,7 @@ class Fold:
 
     @cached_property
     def keeper(self) -> IncidentKeeper:
-        from otel_wf.incidents.keeper import IncidentKeeper  # A command that passes under `exec` needs none.
+        from otel_wf.worker.keeper import IncidentKeeper  # A command that passes under `exec` needs none.
 
         return IncidentKeeper(self.writer.folder, self._policy, self._store)
 

@@ -19,7 +19,6 @@ from otel_wf.base.settings import Settings
 from otel_wf.base.text import counted
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
-from otel_wf.incidents.watchdog import copies_stopped
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import Facts, Jobs
@@ -43,6 +42,7 @@ from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import exception_facts
+from otel_wf.worker.watchdog import copies_stopped
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery

@@ -205,7 +205,7 @@ def execute(call: Call) -> Steps:
 
 def stop(call: Call) -> Steps:
     """Rules run in threads, which see no Ctrl-C or SIGTERM."""
-    from otel_wf.incidents.watchdog import copies_stopped
+    from otel_wf.worker.watchdog import copies_stopped
 
     with copies_stopped():
         yield
