@@ -29,7 +29,7 @@ from otel_wf.shell.named_paths import (
 
 # These describe the worker's session or allocation. The caller's own apply, unless they point into the task.
 _SESSION_VARIABLES = (
-    r"TRACE(?:PARENT|STATE)|(?:\w+_)?OTEL_\w*|TMP|TMPDIR|TEMP|HOME|USER|LOGNAME|HOSTNAME|SHELL"
+    r"TRACE(?:PARENT|STATE)|(?:\w+_)?(?:OTEL|RT_LOGGING)_\w*|TMP|TMPDIR|TEMP|HOME|USER|LOGNAME|HOSTNAME|SHELL"
     r"|SHLVL|PWD|OLDPWD|_|TERM|DISPLAY|TMUX\w*|SSH_\w*|DBUS_\w*|XDG_\w*|KRB5CCNAME|DOCKER_\w*|CONTAINER_HOST"
     r"|SLURM_(?:JOB_?ID|STEP\w*)|\w*CUDA_VISIBLE_DEVICES|(?:APPTAINER|SINGULARITY)_(?:CACHE|TMP)DIR"
     r"|(?:APPTAINER|SINGULARITY)ENV_TRACEPARENT|UID|EUID|PPID|SHELLOPTS|BASHOPTS|IFS|OPTIND|otel_wf_\w*"
