@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from otel_wf.base.errors import UserError
+from otel_wf.redaction.credentials import without_credentials
 
 Signal = Literal["traces", "metrics", "logs"]
 SIGNALS: tuple[Signal, ...] = ("metrics", "traces", "logs")  # Metrics first, since alerts wait for them.
@@ -82,7 +83,7 @@ def _standard(otel: Mapping[str, str], signal: Signal) -> Endpoint:
 
 def parse_endpoint(typed: str, otel: Mapping[str, str], signal: Signal = "traces") -> Endpoint:
     text = typed.strip().strip("'\"").strip()
-    shown = re.sub(r"[^/]*@|\?.*", "", text)
+    shown = without_credentials(text)
     if re.match(r"(?i)(?:https?|grpcs?)(?::/?|//)(?!/)\D", text):
         raise BadEndpoint(f"the endpoint {shown!r} needs :// after its scheme. {_FORMS}")
     try:
@@ -108,7 +109,3 @@ def parse_endpoint(typed: str, otel: Mapping[str, str], signal: Signal = "traces
         parts.query,
         (unquote(parts.username), unquote(parts.password or "")) if parts.username else None,
     )
-
-
-def without_credentials(typed: str) -> str:
-    return re.sub(r"\?.*", "", re.sub(r"(^|//)[^/]*@", r"\1", typed))

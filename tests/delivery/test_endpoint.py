@@ -2,7 +2,8 @@ import pytest
 
 from otel_wf.base.settings import read_settings
 from otel_wf.base.units import GIB
-from otel_wf.delivery.endpoint import BadEndpoint, parse_endpoint, without_credentials
+from otel_wf.delivery.endpoint import BadEndpoint, parse_endpoint
+from otel_wf.redaction.credentials import without_credentials
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,8 @@ def test_the_standard_protocol_variable_chooses_grpc():
     [
         "htp://me:secret@localhost",
         "http:/localhost",
+        "http:/me:secret@localhost",
+        "http://me:secret/more@localhost",
         "http//localhost",
         "localhost:port",
         "http://",
