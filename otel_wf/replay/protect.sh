@@ -35,6 +35,7 @@ otel_wf_refuse() {
     otel_wf_each_exposed otel_wf_tell
     printf '  it may write to %s\n' "any other path that it works out by itself" >&2
     echo "To run it all the same, add --unprotected." >&2
+    touch "$otel_wf_folder/.refused"
     exit 125
 }
 

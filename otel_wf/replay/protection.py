@@ -14,7 +14,7 @@ UNPROTECTED = "--unprotected"
 # A script's argument where its caller has seen to the protection. The mirror's root follows it.
 CONFINED = "--confined"
 REFUSED_STATUS = 125
-REFUSAL = "error: not run. "
+REFUSED_FILE = ".refused"  # The shell scripts leave it in the replay's folder when they refuse to run.
 
 
 def protecting(plan: ReplayPlan, lines: Iterable[str], python: str = "python3") -> Iterator[str]:

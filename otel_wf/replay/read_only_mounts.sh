@@ -4,6 +4,7 @@ client=${0##*/}
 
 refuse() {
     echo "error: not run. $1 could change files outside the replay's folder. To allow it, add --unprotected." >&2
+    touch "$otel_wf_folder/.refused"
     exit 125
 }
 

@@ -15,7 +15,7 @@ from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.replay.plan import ReplayPlan
-from otel_wf.replay.protection import REFUSAL, REFUSED_STATUS, UNPROTECTED
+from otel_wf.replay.protection import REFUSED_FILE, REFUSED_STATUS, UNPROTECTED
 from otel_wf.replay.script import CALLER_VARIABLE, COMMAND_STARTS, COMPARING
 from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, without_reports
 from otel_wf.shell import command_line
@@ -56,6 +56,7 @@ def hand_over(argv: Sequence[str | Path]) -> int:
 def run_script(script: Path, options: Sequence[str], plan: ReplayPlan, root: str) -> ReplayEnd:
     """Run a script of the replay whose mirror is ``root``, and pass its output on as it comes."""
     incident, launch = plan.incident, plan.incident.launches[-1]
+    (refusal := script.with_name(REFUSED_FILE)).unlink(missing_ok=True)
     may_be_merged = launch.stdout.kind == "inherit" or launch.stderr.kind == "stdout"
     with (
         interrupts_left_to_child(),
@@ -85,7 +86,7 @@ def run_script(script: Path, options: Sequence[str], plan: ReplayPlan, root: str
     refused = UNPROTECTED not in options and any(
         words in said for words in refusals if words != "Permission denied" or not is_as_in_the_run
     )
-    was_run = not (status == REFUSED_STATUS and REFUSAL in said)
+    was_run = not (status == REFUSED_STATUS and refusal.exists())
     others = [stdout.result(), *(tail_text(file_tail(root + path) or b"") for path in plan.logs)]
     return ReplayEnd(status, name, None, refused, was_run, first_to_fail(said), without_reports(said), others)
 

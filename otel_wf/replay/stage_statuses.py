@@ -12,7 +12,7 @@ from otel_wf.shell.grammar import simple_commands
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.suspects import values
 
-_REPORT = r"(?m)otel-wf: (\S+) \(in pipe (\d+)\) ended with status (\d+)$"
+_REPORT = r"(?m)otel-wf: stage=(\S+) pipe=(\d+) status=(\d+)$"
 _MOST_NESTING = 4
 
 
@@ -79,7 +79,7 @@ def _in_script(script: str, depth: int) -> str:
             source = source[: command.start] + text + source[end:]
             continue
         name = re.sub(r"[^\w.+-]", "_", command_line.program_name(command_line.unwrapped(words)[0]))
-        report = f'echo "otel-wf: {name} (in pipe {depth}{command.pipe}) ended with status $otel_wf_end" >&9'
+        report = f'echo "otel-wf: stage={name} pipe={depth}{command.pipe} status=$otel_wf_end" >&9'
         tail = f' || {{ otel_wf_end=$?; {report}; (exit "$otel_wf_end"); }}; }}'
         source = source[: command.start] + b"{ " + text + tail.encode() + source[end:]
     return "exec 9>&2; " + os.fsdecode(source)

@@ -132,8 +132,10 @@ def _ground(facts: Verdict) -> Ground:
         return Ground.OUTPUT_UNCHECKED
     if passed:
         return Ground.PASSED
-    has_missed = incident.stderr_tail is None or re.search(_MISSES_A_FILE, incident.stderr_tail)
-    if not (has_missed or end.signal) and re.search(_MISSES_A_FILE, "\n".join(facts.only_in_replay)):
+    run_missed, replay_missed = (
+        re.search(_MISSES_A_FILE, "\n".join(lines)) for lines in (facts.only_in_run, facts.only_in_replay)
+    )
+    if replay_missed and facts.only_in_run and not (run_missed or end.signal):
         return Ground.MISSES_A_FILE
     if end.signal == incident.signal and (end.signal or end.status == incident.exit_status):
         return _ground_in_messages(facts)

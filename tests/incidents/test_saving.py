@@ -49,7 +49,7 @@ def task_temporary_folder():
     with tempfile.TemporaryDirectory() as folder:
         for name in ("in", "in.fai"):
             Path(folder, name).write_bytes(LARGE)
-        tool(folder + "/in", check=True)
+        tool(folder + "/in", check=True, stderr=subprocess.PIPE)
 
 def task_gone():
     Path("in").write_bytes(LARGE)

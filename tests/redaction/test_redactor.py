@@ -1,10 +1,15 @@
+import os
 import re
+import shlex
 import string
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, strategies as st
 
 from otel_wf.redaction import PLACEHOLDER, Redactor, restore
+from otel_wf.redaction.credentials import credentials_withheld
+from otel_wf.redaction.workflow_secrets import report_inputs, reported
 
 secrets = st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30).map("Zq{}".format)
 SHAPES = [
@@ -88,6 +93,52 @@ def test_redacting_twice_changes_nothing_more(argv):
 )
 def test_ordinary_arguments_stay_as_they_are(argv):
     assert list(Redactor().arguments(argv)) == argv
+
+
+def test_the_name_of_a_file_or_folder_that_exists_is_no_secret(tmp_path):
+    (tmp_path / "batch7keys").mkdir()
+    redactor, argv = Redactor(), ("tool", "--credentials", "batch7keys", "--token=batch7keys/")
+    redactor.note_folder(str(tmp_path))
+    assert redactor.arguments(argv) == argv
+    (tmp_path / "batch7keys").rmdir()
+    assert redactor.arguments(argv) == argv and "batch7keys" not in str(Redactor().arguments(argv))
+
+
+def test_pass_is_a_password_beside_a_user_and_a_filter_alone():
+    assert Redactor().text("tool --user sam --pass hunter22").endswith("[redacted:OTEL_WF_SECRET_PASS]")
+    assert Redactor().text("tool --pass sample22") == "tool --pass sample22"
+
+
+def test_a_variable_is_not_kept_for_beginning_like_a_known_one():
+    environ = {"LDAP_URI": "ldap.lab", "LD_PRELOAD": "x.so", "PYTHONHASHSEED": "random"}
+    assert Redactor().environment(environ) == {**environ, "LDAP_URI": "[redacted:LDAP_URI]"}
+
+
+def test_what_an_engine_reports_reaches_a_redactor_that_was_made_before():
+    redactor = Redactor()
+    inputs = {
+        "db": {"user": "samuel", "pass": "swordfish"},
+        "api_keys": {"ncbi": "a b'c&d"},
+        "credentials": {"username": "ubuntu", "pin": 4711},
+        "token": {"class": "File", "basename": "given-file"},
+        "samples": [{"name": "NA12878", "pass": "run0001"}],
+        "max_tokens": 100000,
+    }
+    with patch.dict(reported):
+        report_inputs(inputs)
+        secret = redactor.text(f"swordfish {shlex.quote(inputs['api_keys']['ncbi'])} a%20b%27c%26d 4711")
+        ordinary = "samuel ubuntu given-file NA12878 run0001 100000 147110"
+        assert re.sub(PLACEHOLDER, "", secret) == " ''  " and redactor.text(ordinary) == ordinary
+
+
+def test_our_credentials_are_out_of_the_environment_only_for_a_while(monkeypatch):
+    ours = {"OTEL_WF_ENDPOINT": "https://me:a/b@localhost:4318/x", "OTEL_EXPORTER_OTLP_HEADERS": "k=v"}
+    for name, value in {**ours, "OTEL_WF_NOTIFY": "json://localhost"}.items():
+        monkeypatch.setenv(name, value)
+    with credentials_withheld(unless_named=["OTEL_WF_NOTIFY"]):
+        assert [os.environ.get(name) for name in ours] == ["https://localhost:4318/x", None]
+        assert "OTEL_WF_NOTIFY" in os.environ
+    assert {name: os.environ[name] for name in ours} == ours
 
 
 def test_an_environment_keeps_its_names_and_loses_its_secrets():

@@ -54,6 +54,13 @@ def test_a_failure_that_recurs_is_the_same(workspace, argv):
     assert verdict.result == "same", sentence(verdict)
 
 
+def test_why_names_a_temporary_folder_that_is_missing(workspace):
+    record(workspace, "bash", "-ec", "mktemp -d; echo done > out", env={"TMPDIR": "/no/such/folder"})
+    (entry,) = workspace.json("why")
+    assert entry["reason"] == "temporary_folder" and "TMPDIR" in entry["advice"]
+    workspace.cli("exec", "--", "bash", "-ec", "mktemp -d; echo done > out")
+
+
 def test_another_message_for_want_of_a_variable_is_inconclusive_and_names_it(workspace):
     code = 'import os, sys; sys.exit("bad record" if "SAMPLE" in os.environ else "nothing to work on")'
     workspace.write("call.py", code)
@@ -74,7 +81,8 @@ def test_another_message_for_want_of_a_variable_is_inconclusive_and_names_it(wor
     [
         ("echo Error: no index >&2", "echo Error: no reads >&2", Ground.OTHER_MESSAGE),
         ("echo Error: no index >&2", ":", Ground.OTHER_MESSAGE),
-        (":", "echo Error: no reads >&2", Ground.SAYS_MORE),
+        (":", "echo Error: no such file >&2", Ground.SAYS_MORE),
+        ("echo Error: no index >&2", "echo Error: no such file >&2", Ground.MISSES_A_FILE),
         (
             "echo assertion a failed >&2; kill -6 $$",
             "echo assertion b failed >&2; kill -6 $$",

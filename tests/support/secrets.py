@@ -13,6 +13,7 @@ def assert_nowhere(workspace, secrets, receiver=None):
     packed_data = re.findall(rb"H4sI[A-Za-z0-9+/=]+", report)
     assert packed_data
     places["the report's data"] = b"".join(gzip.decompress(base64.b64decode(data)) for data in packed_data)
+    places["spans"] = str(workspace.spans()).encode()  # They are compressed on disk.
     places["why"] = workspace.cli("why").stdout.encode()
     for incident in workspace.json("incidents"):
         workspace.cli("pack", incident["id"], "-o", pack := workspace.path / f"{incident['id']}.tar.gz")
