@@ -1,6 +1,7 @@
-"""The recording and its readers at 10,000 to 1,000,000 tasks, and against the release of format 1."""
+"""The recording and its readers at 10,000 to 1,000,000 tasks, and against the last release."""
 
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,20 +13,16 @@ from pathlib import Path
 from benchmarks.measure import Cost, as_users_run_it, at_once, compare, cost, meanwhile, show
 from otel_wf.recording import stored
 from otel_wf.recording.folder import create_run, find_run
-from otel_wf.recording.leader_state import read_leader_states, write_leader_state
 from otel_wf.recording.span import Span, Value
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.writer import RecordingWriter
 from tests.support.workspace import Workspace
 
-FORMAT_1 = "0da1ca3"
+RELEASED = "8ed01a6"
 ROOT = Path(__file__).parent.parent
 CLI = (sys.executable, "-m", "otel_wf")
-READERS = {
-    "tasks, the largest ten": ("tasks", "--sort", "-memory", "--limit", "10"),
-    "advise": ("advise",),
-    "report": ("report", "-o", "report.html"),
-}
+LARGEST_TEN = ("tasks", "--sort", "-memory", "--limit", "10")
+SUM_BY_STEP = ("sql", "select step, sum(cpu_s) from tasks group by step")
 TWENTY_JOBS = """
 def root(job):
     for number in range(19):
@@ -42,10 +39,7 @@ def released(folder: str, rounds: int) -> None:
     _show_bytes("20 real jobs", new.path / "real", old.path / "real")
     _both(sides, lambda side: side.run(sys.executable, "-m", "benchmarks.generated_run", 100_000))
     _show_bytes("100,000 generated jobs", new.path / ".otel-wf", old.path / ".otel-wf")
-    for name, words in {**READERS, "send": ("send", "--endpoint")}.items():
-        taken = [meanwhile(partial(_cli, old, words), partial(_cli, new, words)) for _ in range(rounds)]
-        theirs, ours = ([each.cpu_s for each in side] for side in zip(*taken, strict=True))
-        compare(f"{name}, at 100,000 / {FORMAT_1}", ours, theirs)
+    _show_costs(f"send, at 100,000 / {RELEASED}", *_beside(new, old, ("send", "--endpoint")))
 
 
 def importing(folder: str, rounds: int) -> None:
@@ -54,36 +48,51 @@ def importing(folder: str, rounds: int) -> None:
         with (path := Path(folder, "rows.tsv")).open("w") as file:
             file.writelines([header + "\n", *(row(number, dice) + "\n" for number in range(500_000))])
         old, new = meanwhile(*(partial(_cli, side, ("import", path)) for side in sides))
-        _show_costs(f"import of a {name} / {FORMAT_1}", new, old)
+        _show_costs(f"import of a {name} / {RELEASED}", new, old)
 
 
 def scale(folder: str, rounds: int) -> None:
-    runs = {10_000: as_users_run_it(folder)}
-    runs[10_000].run(sys.executable, "-m", "benchmarks.generated_run", 10_000, env={"PYTHONPATH": ROOT})
-    for count in (100_000, 1_000_000):
-        _repeat(runs[10_000], runs.setdefault(count, as_users_run_it(folder)), count // 10_000)
+    old, new = _old_and_new(folder)
+    (small := as_users_run_it(folder)).env["PYTHONPATH"] = old.env["PYTHONPATH"]  # So both sides can read it.
+    small.run(sys.executable, "-m", "benchmarks.generated_run", 10_000)
+    small.env["PYTHONPATH"] = new.env["PYTHONPATH"]
+    _repeat(small, new, 100)
+    old.env["OTEL_WF_DIR"] = str(new.path / ".otel-wf")
     for name in ("status", "why"):
-        taken = at_once({str(n): lambda w=w, c=name: _cli(w, (c,)).cpu_s for n, w in runs.items()}, rounds)
-        compare(f"{name}: 1,000,000 / 10,000", taken["1000000"], taken["10000"])
-    others = {
-        **READERS,
+        sides = {side.path.name: lambda w=side, c=name: _cli(w, (c,)).cpu_s for side in (new, small)}
+        compare(f"{name}: 1,000,000 / 10,000", *at_once(sides, rounds).values())
+    readers = {
+        "tasks, the largest ten": LARGEST_TEN,
+        "sql, a sum by step": SUM_BY_STEP,
+        "cost": ("cost",),
+        "compare": ("compare", small.recording().folder.path, "generated"),
         "tasks": ("tasks",),
         "tasks --json": ("tasks", "--json"),
         "tasks --parquet": ("tasks", "--parquet", "tasks.parquet"),
-        "cost": ("cost",),
-        "compare": ("compare", runs[10_000].recording().folder.path, "generated"),
+        "advise": ("advise",),
         "backtest": ("backtest",),
-        "send": ("send", "--endpoint"),
+        "report": ("report", "-o", "report.html"),
     }
-    for name, words in others.items():
-        large, small = (partial(_cli, runs[count], words) for count in (1_000_000, 100_000))
-        _show_costs(f"{name}: 1,000,000 / 100,000", *meanwhile(large, small))
+    before = {}
+    for name, words in readers.items():
+        without, before[name] = _beside(new, old, words)
+        _show_costs(f"{name}, no table / {RELEASED}", without, before[name])
+    keeping = cost(new, sys.executable, "-m", "otel_wf.analysis.table_keeper", new.recording().folder.path)
+    _show_costs(f"keeping the table / cost on {RELEASED}", keeping, before["cost"])
+    for name, words in readers.items():
+        _show_costs(f"{name}, kept table / {RELEASED}", _cli(new, words), before[name])
+
+
+def _beside(new: Workspace, old: Workspace, words: tuple[object, ...]) -> list[Cost]:
+    """The release has no `sql`, so its quickest pass over all tasks stands in."""
+    sides = (new, words), (old, LARGEST_TEN if words == SUM_BY_STEP else words)
+    return _both(sides, lambda side: _cli(*side))
 
 
 def _old_and_new(folder: str) -> tuple[Workspace, Workspace]:
     old, new = as_users_run_it(folder), as_users_run_it(folder)
     (source := old.path / "source").mkdir()
-    archive = subprocess.check_output(["git", "archive", FORMAT_1, "otel_wf", "benchmarks"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", RELEASED, "otel_wf", "benchmarks"], cwd=ROOT)
     subprocess.run(["tar", "x"], cwd=source, input=archive, check=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
     old.env["PYTHONPATH"], new.env["PYTHONPATH"] = str(source), str(ROOT)
@@ -124,8 +133,8 @@ def _repeat(source: Workspace, target: Workspace, times: int) -> None:
             _again(span, turn) for span in spans if not turn or span.type not in ("run", "marker")
         )
         writer.add_curves({f"{turn:02x}{key[2:]}": points for key, points in curves.items()})
-    for name, state in read_leader_states(original).items():
-        write_leader_state(writer.folder, name, state)
+    for path in original.files("leader", ".json"):
+        shutil.copy(path, writer.folder.path)
     (digest := StepDigest()).catch_up(writer.folder)
     digest.save(writer.folder)
 
@@ -150,7 +159,7 @@ def _again(span: Span, turn: int) -> Span:
 
 def _show_bytes(what: str, new: Path, old: Path) -> None:
     ours, theirs = (sum(p.stat().st_size for p in top.rglob("*") if p.is_file()) for top in (new, old))
-    show(f"bytes of {what} / {FORMAT_1}", ours / theirs, f"{ours:,} against {theirs:,}")
+    show(f"bytes of {what} / {RELEASED}", ours / theirs, f"{ours:,} against {theirs:,}")
 
 
 def _show_costs(what: str, one: Cost, other: Cost) -> None:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from otel_wf.analysis.sizer import Sizer
-from otel_wf.analysis.sizing_fit import tries
+from otel_wf.analysis.sizing_fit import Point, tries
 from otel_wf.base.units import MIB
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Usage
@@ -29,8 +29,8 @@ class Simple:
     def __init__(self, rule, after=1):
         self._rule, self._after, self._count, self._largest = rule, after, 0, 0
 
-    def learn(self, task):
-        self._count, self._largest = self._count + 1, max(self._largest, task.usage.peak_memory_bytes)
+    def learn_need(self, step, point):
+        self._count, self._largest = self._count + 1, max(self._largest, point.value)
 
     def first_request(self, step, input_bytes, declared):
         return self._rule(self._largest) if self._count >= self._after else declared
@@ -48,7 +48,7 @@ def replayed(tasks, policy, *, frozen):
                 held + sum(tries(request, need, declared)) * task.duration_s,
             )
         if is_history or not frozen:
-            policy.learn(task)
+            policy.learn_need(task.step, Point(task.input_bytes, need, task.duration_s))
     return used, held
 
 

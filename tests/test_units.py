@@ -13,14 +13,14 @@ from tests.support.importing import imported
 def test_a_duration_means_the_same_wherever_it_is_typed(text):
     (task,) = imported(f"step,duration_s\na,{text}\n".encode()).tasks
     assert task.duration_s == values.duration_s(text) == 5400
-    assert condition(f"time={text}")({"duration_s": 5400})
+    assert condition(f"time={text}") == ("duration_s", "=", 5400)
 
 
 @pytest.mark.parametrize("text", ["1.5G", "1500 mb", "1.5e9", "1500000000 bytes"])
 def test_a_size_means_the_same_wherever_it_is_typed(text):
     (task,) = imported(f"step,peak_memory_bytes\na,{text}\n".encode()).tasks
     assert task.usage.peak_memory_bytes == values.size_bytes(text) == 1_500_000_000
-    assert condition(f"memory={text}")({"peak_memory_bytes": 1_500_000_000})
+    assert condition(f"memory={text}") == ("peak_memory_bytes", "=", 1_500_000_000)
 
 
 @pytest.mark.parametrize("text", ["90", "10:00", "3 months", "1,5h", "-2h", "h", ""])

@@ -2,22 +2,24 @@
 
 import heapq
 import math
-import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
-import msgspec
-
-from otel_wf.analysis.sizer import Sizer, need_of
+from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.sizing import observed_steps
 from otel_wf.analysis.sizing_fit import Point, tries
-from otel_wf.conventions import spans as kinds
-from otel_wf.recording.records import TaskRecord
+from otel_wf.analysis.sizing_points import Observed, memory_figure, memory_points
+from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
+
+_PASSED = f"""
+    SELECT start_ns, end_ns, name, step, id, duration_s, {expressions(Observed)} FROM tasks
+    WHERE status = 'succeeded' AND NOT internal ORDER BY {BY_START}
+"""
+_USED_SHARE = "sum(used_byte_s) FILTER ({0} IS NOT NULL) / nullif(sum(used_byte_s + {0}), 0)"
 
 
-class Outcome(NamedTuple):
-    """Memory-time is in byte-seconds, and counts a failed try whole."""
+class SizedTask(NamedTuple):
+    """How one task would have fared. Memory-time is in byte-seconds, and counts a failed try whole."""
 
     name: str
     step: str
@@ -33,53 +35,58 @@ class Outcome(NamedTuple):
     declared_wasted_byte_s: float | None
 
 
-class _Passed(msgspec.Struct, frozen=True, gc=False):
-    """What a replay needs of a task, in few enough bytes to hold a million."""
-
-    order: int
-    start_ns: int | None
-    end_ns: int | None
-    name: str
-    step: str
-    id: str
-    input_bytes: int | None
-    duration_s: float | None
-    declared_bytes: int | None
-    need: Point | None
-
-    @staticmethod
-    def of(task: TaskRecord) -> "_Passed":
-        names = task.name, sys.intern(task.step), task.id
-        figures = task.usage.input_bytes, task.duration_s, task.request.memory_bytes
-        return _Passed(task.order, task.start_ns, task.end_ns, *names, *figures, need_of(task))
+class SizedStep(NamedTuple):
+    step: str | None  # None for all steps together.
+    tasks: Annotated[int, "count(*)"]
+    declared_bytes: Annotated[float | None, "median(nullif(declared_bytes, 0))"]
+    first_request_bytes: Annotated[float | None, "median(first_request_bytes)"]
+    retries: Annotated[int, "coalesce(sum(retries), 0)"]
+    wasted_byte_s: Annotated[float, "coalesce(sum(wasted_byte_s), 0)"]
+    used_share: Annotated[float | None, _USED_SHARE.format("wasted_byte_s")]
+    declared_used_share: Annotated[float | None, _USED_SHARE.format("declared_wasted_byte_s")]
 
 
-def backtest(tasks: Iterable[TaskRecord], sizer: Sizer, *, frozen: bool) -> Iterator[Outcome]:
-    """Of the tasks that succeeded, which alone show their need. One with no times ends before the next."""
+def learn_history(sizer: Sizer, table: TaskTable) -> None:
+    for step, tasks in observed_steps(table, "true"):
+        for point in memory_points(tasks, memory_figure(tasks)):
+            sizer.learn_need(step.name, point)
+
+
+def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedTask]:
+    """Size the tasks that succeeded, which alone show their need. One with no times ends before the next."""
     running: list[tuple[float, int, str, Point]] = []
-    passed = (_Passed.of(task) for task in tasks if task.status == kinds.SUCCEEDED and not task.internal)
-    waiting = deque(sorted(passed, key=attrgetter("order")))
-    while waiting:
-        task = waiting.popleft()  # Its room is then free for the outcomes.
-        while running and running[0][0] <= (task.start_ns or math.inf):
+    for number, (start_ns, end_ns, name, step, task_id, seconds, *cells) in enumerate(table.query(_PASSED)):
+        while running and running[0][0] <= (start_ns or math.inf):
             sizer.learn_need(*heapq.heappop(running)[2:])
-        yield _outcome(task, sizer.first_request(task.step, task.input_bytes, task.declared_bytes))
-        if task.need and not frozen:
-            heapq.heappush(running, (task.end_ns or 0, -len(waiting), task.step, task.need))
-
-
-def _outcome(task: _Passed, request: int | None) -> Outcome:
-    declared, seconds = task.declared_bytes, task.duration_s
-    need = int(task.need.value) if task.need else None
-
-    def wasted(first: int | None) -> float | None:
-        return (
-            (sum(tries(first, need, declared)) - need) * seconds
-            if first and need and seconds is not None
-            else None
+        task = Observed._make(cells)
+        point = next(iter(memory_points([task], memory_figure([task]))), None)
+        need, declared = int(point.value) if point else None, task.requested_memory_bytes
+        request = sizer.first_request(step, task.input_bytes, declared)
+        retries = len(tries(request, need, declared)) - 1 if request and need else None
+        used = need * seconds if need and seconds is not None else None
+        wasted = (_wasted_byte_s(first, need, declared, seconds) for first in (request, declared))
+        yield SizedTask(
+            name, step, task_id, task.input_bytes, seconds, need, declared, request, retries, used, *wasted
         )
+        if point and not frozen:
+            heapq.heappush(running, (end_ns or 0, number, step, point))
 
-    retries = len(tries(request, need, declared)) - 1 if request and need else None
-    used = need * seconds if need and seconds is not None else None
-    facts = task.name, task.step, task.id, task.input_bytes, seconds
-    return Outcome(*facts, need, declared, request, retries, used, wasted(request), wasted(declared))
+
+def by_step(table: TaskTable, tasks: Iterator[SizedTask]) -> tuple[list[SizedStep], int]:
+    """Return each step's sums, followed by those of all, and how many tasks could not be scored."""
+    table.load("sized", SizedTask, tasks)
+    scored = (
+        "FROM sized WHERE wasted_byte_s IS NOT NULL GROUP BY ROLLUP (step) ORDER BY step IS NULL, min(rowid)"
+    )
+    steps = table.select(SizedStep, scored)
+    return steps, table.value("SELECT count(*) FROM sized") - steps[-1].tasks
+
+
+def _wasted_byte_s(
+    first: int | None, need: int | None, declared: int | None, seconds: float | None
+) -> float | None:
+    return (
+        (sum(tries(first, need, declared)) - need) * seconds
+        if first and need and seconds is not None
+        else None
+    )

@@ -1,19 +1,18 @@
 """What one span held and used. ``cost``, the report and the metrics all add up these."""
 
 from collections.abc import Callable
-from typing import Any
-
-import msgspec
+from typing import Any, NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
 
 OVERHEAD = "(engine overhead)"
+ON_LEADERS_HOST, CACHED = "on_leaders_host", "cached"
 
 
-class Charge(msgspec.Struct, frozen=True, gc=False):
-    """In core-, byte- and GPU-seconds. None is not known."""
+class Charge(NamedTuple):
+    """What a task or its job held and used, in core-, byte- and GPU-seconds. None is not known."""
 
     step: str
     label: str | None
@@ -28,16 +27,12 @@ class Charge(msgspec.Struct, frozen=True, gc=False):
     gpus: float | None
     used_gpus: float | None
     queue_s: float | None
+    left_out: str | None  # Why it is not to be added up.
 
 
-def charge_of(span: Span) -> Charge | None:
-    """A task has its job's allocation for as long as it ran, and the job has the rest of its time.
-
-    None for what ran on the leader's host during a cluster run, which the scheduler does not count.
-    """
+def charge_of(span: Span) -> Charge:
+    """Charge a task its job's allocation for as long as it ran, and an ended job the rest of its time."""
     get: Callable[..., Any] = span.attributes.get
-    if get(attr.BATCH_LOCAL) or get(attr.TASK_CACHED) or (span.type == kinds.JOB and span.end_ns is None):
-        return None
     is_task, cpu_s, peak = span.type == kinds.TASK, get(attr.CPU_TIME), get(attr.MEMORY_PEAK)
     seconds = _task_s(span) if is_task else None
     held_s = seconds
@@ -51,7 +46,7 @@ def charge_of(span: Span) -> Charge | None:
     devices = get(attr.BATCH_ACCELERATORS) or (None if is_scheduled else get(attr.REQUEST_ACCELERATORS))
     held_s = held_s and held_s * get(attr.BATCH_SHARE, 1)
     is_overhead = not is_task or get(attr.INTERNAL)
-    busy = get(attr.GPU_UTILIZATION)
+    busy = get(attr.GPU_UTILIZATION) if is_task else None
     return Charge(
         OVERHEAD if is_overhead else get(attr.STEP) or span.name,
         OVERHEAD if is_overhead else get(attr.LABEL),
@@ -64,16 +59,17 @@ def charge_of(span: Span) -> Charge | None:
         _times(memory, held_s),
         _times(peak, seconds) if is_task else _times(None, held_s),
         _times(_gpus_in(devices), held_s) if devices else 0,
-        _times(busy and busy / 100, seconds) if devices and is_task else 0,
+        _times(busy and busy / 100, seconds if is_task else held_s) if devices else 0,
         get(attr.QUEUE_DURATION) if is_task or not get(attr.JOB_TASKS) else None,
+        ON_LEADERS_HOST if get(attr.BATCH_LOCAL) else CACHED if get(attr.TASK_CACHED) else None,
     )
 
 
 def _task_s(task: Span) -> float | None:
     if task.flag(attr.UNTIMED):
         return task.number(attr.TASK_DURATION)
-    if task.end_ns is None:
-        return max(0, (task.number(attr.LAST_SEEN) or 0) - task.start_ns / NS_PER_S)
+    if task.end_ns is None and (last_seen_s := task.number(attr.LAST_SEEN)):
+        return max(0, last_seen_s - task.start_ns / NS_PER_S)
     return task.duration_s
 
 

@@ -1,9 +1,10 @@
 """What a step's command lines have in common, and how that differs between two runs."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from otel_wf.base.text import one_line
 from otel_wf.conventions import attributes as attr
@@ -16,45 +17,54 @@ _MOST_WORDS, _MOST_COMMANDS, _MOST_ALIKE, _MOST_TASKS = 200, 30, 3, 500
 _RANDOM = r"\btmp[._]?\w{6,}|[0-9a-f]{8}(?:-?[0-9a-f]{4}){2,}[-0-9a-f]*"
 
 
-class Templates:
-    """Words that differ among a step's tasks, such as a sample's name, become ``ANY``."""
+class SampledCommand(NamedTuple):
+    step: str
+    name: str
+    number: int  # Which of that name it is in its task.
+    line: str | None
+    container_image: str | None
 
-    def __init__(self) -> None:
-        self.words: dict[
-            tuple[str, int], list[str]
-        ] = {}  # By name, and which of that name it is in its task.
-        self._seen: dict[str | None, Counter[str]] = {}
 
-    def add(self, command: Span) -> None:
-        task = command.text(attr.TASK_ID)
-        if task not in self._seen and len(self._seen) >= _MOST_TASKS:
-            return
-        seen = self._seen.setdefault(task, Counter())
-        seen[command.name] += 1
-        key = command.name, seen[command.name]
-        if key in self.words:
-            self.words[key] = _common(self.words[key], _words(command))
-        elif len(self.words) < _MOST_COMMANDS and key[1] <= _MOST_ALIKE:
-            self.words[key] = _words(command)
+Templates = dict[tuple[str, int], list[str]]  # The words of a step's commands, by their name and number.
+
+
+def sampled_commands(commands: Iterable[Span]) -> Iterator[SampledCommand]:
+    """Yield the commands of each step's first tasks, leaving out the engine's own steps."""
+    seen: dict[str, dict[str | None, Counter[str]]] = defaultdict(dict)
+    for command in commands:
+        step, task = command.text(attr.STEP) or command.name, command.text(attr.TASK_ID)
+        if not command.flag(attr.INTERNAL) and (task in seen[step] or len(seen[step]) < _MOST_TASKS):
+            (counts := seen[step].setdefault(task, Counter()))[command.name] += 1
+            number, image = counts[command.name], command.text(attr.CONTAINER_IMAGE)
+            if number <= _MOST_ALIKE or image:
+                line = _line(command.texts(attr.COMMAND_ARGS)) if number <= _MOST_ALIKE else None
+                yield SampledCommand(step, command.name, number, line, image)
+
+
+def add_command(templates: Templates, command: SampledCommand) -> None:
+    """Make words that differ among a step's tasks, such as a sample's name, into ``ANY``."""
+    key = command.name, command.number
+    if command.line is not None and (key in templates or len(templates) < _MOST_COMMANDS):
+        words = command.line.split()
+        templates[key] = _common(templates.get(key, words), words)
 
 
 def command_changes(before: Templates, after: Templates, *, is_whole: bool) -> Iterator[str]:
-    """``is_whole`` is false where the later tasks may have failed before their last commands."""
-    for key, words in after.words.items():
-        if key in before.words and (edits := _edits(before.words[key], words)):
+    """Say how commands differ. ``is_whole`` is false if the later tasks may have failed before their last."""
+    for key, words in after.items():
+        if key in before and (edits := _edits(before[key], words)):
             yield f"{key[0]}: {'; '.join(edits[:3])}"
-    old, new = ({name for name, _ in each.words} for each in (before, after))
-    if before.words and new - old:
+    old, new = ({name for name, _ in each} for each in (before, after))
+    if before and new - old:
         yield f"now runs {', '.join(sorted(new - old))}"
     if is_whole and old - new:
         yield f"no longer runs {', '.join(sorted(old - new))}"
 
 
-def _words(command: Span) -> list[str]:
-    """A path's folders are left out, since engines stage files in new ones."""
-    arguments = command.texts(attr.COMMAND_ARGS)
-    line = script_of(unwrapped(arguments)) or " ".join(arguments)
-    return [re.sub(_RANDOM, "…", re.sub(r"/\S*/", "…/", word)) for word in line.split()[:_MOST_WORDS]]
+def _line(arguments: Sequence[str]) -> str:
+    """Return a command's line without its paths' folders, since engines stage files in new ones."""
+    words = (script_of(unwrapped(arguments)) or " ".join(arguments)).split()[:_MOST_WORDS]
+    return re.sub(_RANDOM, "…", re.sub(r"/\S*/", "…/", " ".join(words)))
 
 
 def _common(one: list[str], other: list[str]) -> list[str]:

@@ -1,33 +1,92 @@
 """What has changed between two runs, step by step."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
-from statistics import median
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from otel_wf.analysis.command_templates import command_changes
+from otel_wf.analysis.command_templates import SampledCommand, sampled_commands
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import FailureGroup
-from otel_wf.analysis.step_profiles import FIGURES, StepProfile, profiles
+from otel_wf.analysis.step_setup import REQUESTS, SETTINGS, StepSetup
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.recording.reader import Recording
+from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 
-_LEAST_RATIO, _STANDARD_ERRORS = 1.3, 3
-# The least change that counts, and the least spread that is assumed, however well a few tasks agree.
-_NOISE = {"duration": (1, 0.1), "cpu": (1, 0.1), "memory": (32 * MIB, 0.05), "input": (1, 0.01)}
-_MOST_SPANS_OF_A_STEP = 5000
+if TYPE_CHECKING:  # `why` uses this module too, and reads no table.
+    from otel_wf.analysis.task_table import TaskTable
+
+_LEAST_RATIO, _STANDARD_ERRORS, _ENOUGH_PAIRS = 1.3, 3, 1000
+# A figure's column, the least change that counts, and the least spread, however well a few tasks agree.
+_FIGURES = {
+    "duration": ("duration_s", 1, 0.1),
+    "cpu": ("cpu_s", 1, 0.1),
+    "memory": ("peak_memory_bytes", 32 * MIB, 0.05),
+    "input": ("input_bytes", 1, 0.01),
+}
+_MOST_SPANS_OF_A_STEP, _MOST_VALUES = 5000, 200
 _LARGER_INPUT = 1.5
 _MOST_STEPS = _MOST_RUNS = 5
 _NOT_THE_STEPS = (causes.CANCELLED, causes.NODE_LOST, causes.WORKFLOW_ERROR)
 
 
+class _Sample(NamedTuple):
+    size: int = 0
+    median: float | None = None
+    spread: float | None = None  # A standard deviation of the logarithms that one odd task does not move.
+
+
+def _samples(value: str, log: str) -> str:
+    """Return SQL for a list of samples, one a figure. The two expressions have {0} for the figure's name."""
+    sample = f"row(count({value}), median({value}), 1.48 * mad({log}))"
+    return f"[{', '.join(map(sample.format, _FIGURES))}]"
+
+
+class _StepOfRun(NamedTuple):
+    step: str = ""
+    run_number: int = 0
+    succeeded: Annotated[int, "count(*) FILTER (passed)"] = 0
+    failed: Annotated[int, "count(*) FILTER (failed)"] = 0
+    samples: Annotated[tuple[_Sample, ...], _samples("{0}", "log_{0}")] = (_Sample(),) * len(_FIGURES)
+
+
+class _PairedStep(NamedTuple):
+    """How the figures of tasks that have the same name in both runs have moved, as logarithms."""
+
+    step: str = ""
+    shifts: Annotated[tuple[_Sample, ...], _samples("{0}", "{0}")] = (_Sample(),) * len(_FIGURES)
+
+
+# Figures are of the tasks that succeeded, since the others stopped early.
+_ENDED = """
+    CREATE OR REPLACE VIEW ended AS
+    SELECT step, run_number, place, hash(name, label) AS title, status = 'succeeded' AS passed,
+        status = 'failed' AND NOT secondary AS failed, {}
+    FROM tasks WHERE NOT internal AND (passed OR failed)
+""".format(
+    ", ".join(
+        f"if(passed, {column}::DOUBLE, NULL) AS {name}, "
+        f"ln(if({name} < {least / 100}, {least / 100}, {name})) AS log_{name}"
+        for name, (column, least, _) in _FIGURES.items()
+    )
+)
+_PAIRS = """
+    FROM (
+        SELECT step, {} FROM ended
+        WHERE passed AND title IN (SELECT title FROM ended WHERE run_number = $smaller)
+        GROUP BY step, title HAVING count(*) = 2 AND sum(run_number) = 1
+    ) GROUP BY step
+""".format(
+    ", ".join(f"if(count({n}) = 2, sum(log_{n} * (2 * run_number - 1)), NULL) AS {n}" for n in _FIGURES)
+)
+
+
 class Change(NamedTuple):
-    """Of a median."""
+    """How a step's median moved from one run to the other."""
 
     before: float | None
     after: float | None
@@ -38,8 +97,7 @@ class Change(NamedTuple):
         return self.after / self.before if self.before and self.after is not None else None
 
 
-@dataclass(frozen=True)
-class StepComparison:
+class StepComparison(NamedTuple):
     step: str
     tasks: tuple[int, int]  # That succeeded, in each run.
     failures: tuple[int, int]
@@ -53,11 +111,46 @@ class StepComparison:
         return "failures" not in self.flags, not self.flags, -max(sizes, default=0), not self.differences
 
 
-def compare(before: Recording, after: Recording) -> list[StepComparison]:
-    """What stands out comes first."""
-    old, new = (profiles(chain(run.task_spans(), run.spans(kinds.SUBPROCESS))) for run in (before, after))
-    steps = (_compared(step, old.get(step), new.get(step)) for step in {**new, **old})
+def compare(table: "TaskTable") -> list[StepComparison]:
+    """Compare the steps of the table's second run with those of its first. What stands out comes first."""
+    table.query(_ENDED)
+    found = table.select(
+        _StepOfRun, "FROM ended GROUP BY step, run_number ORDER BY run_number DESC, min(place)"
+    )
+    smaller = min((0, 1), key=lambda run: sum(each.succeeded for each in found if each.run_number == run))
+    pairs = {each.step: each for each in table.select(_PairedStep, _PAIRS, smaller=smaller)}
+    sides, setups = {(each.step, each.run_number): each for each in found}, _setups(table)
+    steps = []
+    for step in dict.fromkeys(each.step for each in found):
+        a, b = (sides.get((step, run), _StepOfRun()) for run in (0, 1))
+        figures = zip(_FIGURES, a.samples, b.samples, pairs.get(step, _PairedStep()).shifts, strict=True)
+        changes = {name: _change(name, *samples) for name, *samples in figures}
+        flags = [name for name, change in changes.items() if change.stands_out]
+        if (step, 0) in sides and (step, 1) in sides:
+            differences = tuple(setups[step, 1].changes_since(setups[step, 0], is_whole=bool(b.succeeded)))
+            flags = ["failures", *flags] if _failures_differ(a, b) else flags
+        else:
+            seen = "is recorded" if table.lacks_records else "ran"
+            differences = (f"{seen} only in {'A' if (step, 0) in sides else 'B'}",)
+            flags = ["failures"] if b.failed else []
+        counts = (a.succeeded, b.succeeded), (a.failed, b.failed)
+        steps.append(StepComparison(step, *counts, changes, tuple(flags), differences))
     return sorted(steps, key=lambda each: each.rank)
+
+
+def _setups(table: "TaskTable") -> dict[tuple[str, int], StepSetup]:
+    setups: dict[tuple[str, int], StepSetup] = defaultdict(StepSetup)
+    for column in SETTINGS:
+        tasks = "tasks WHERE NOT internal" + (" AND attempt = 1" if column in REQUESTS else "")
+        distinct = f'SELECT DISTINCT step, run_number, "{column}" AS value FROM {tasks}'
+        listed = (
+            f"SELECT step, run_number, list_sort(list(value))[:{_MOST_VALUES}] FROM ({distinct}) GROUP BY ALL"
+        )
+        for step, run, values in table.query(listed):
+            setups[step, run].add_values(column, values)
+    for run, *cells in table.query(f"SELECT run_number, {', '.join(SampledCommand._fields)} FROM commands"):
+        setups[cells[0], run].add_command(SampledCommand(*cells))
+    return setups
 
 
 class Changed(NamedTuple):
@@ -89,52 +182,52 @@ def _changed_since(step: str, recording: Recording, earlier: Iterable[Recording]
             for span in other.task_spans(failed_only=True)
         ):
             continue
-        if old := _profile(step, other, failed_only=False):
+        old = _tasks_of(step, other, failed_only=False)
+        if any(task.status == kinds.SUCCEEDED for task in old):
             # The task of a hidden crash has passed.
-            own = (_profile(step, recording, failed_only=each) for each in (True, False))
-            new = next(filter(None, own), StepProfile())
-            found = list(_differences(old, new, is_whole=False))
-            was, now = old.largest_input_bytes, new.largest_input_bytes
+            new = _tasks_of(step, recording, failed_only=True) or _tasks_of(
+                step, recording, failed_only=False
+            )
+            found = list(_setup(step, new, recording).changes_since(_setup(step, old, other), is_whole=False))
+            was, now = (
+                max((t.input_bytes for t in each if t.input_bytes is not None), default=None)
+                for each in (old, new)
+            )
             if was is not None and now is not None and (now > _LARGER_INPUT * was or (was and not now)):
                 found.append(f"input: {format_size(now)}, where the largest was {format_size(was)}")
             return Changed(other.info.id, found)
     return None
 
 
-def _profile(step: str, recording: Recording, *, failed_only: bool) -> StepProfile | None:
-    def own(spans: Iterable[Span]) -> list[Span]:
-        return list(islice((span for span in spans if span.text(attr.STEP) == step), _MOST_SPANS_OF_A_STEP))
-
-    hint = [step.encode(errors="backslashreplace")]
-    tasks = own(recording.task_spans(failed_only=failed_only, words=hint))
-    if failed_only:  # With the commands that led up to it, so that each is set beside its like.
-        tasks = [task for task in tasks if not task.flag(attr.SECONDARY)][:20]
-        ids = {task.span_id for task in tasks}
-        commands = recording.spans(kinds.SUBPROCESS, words=[each.encode() for each in ids]) if ids else ()
-        return profiles([*tasks, *_in_order(c for c in commands if c.text(attr.TASK_ID) in ids)]).get(step)
-    return profiles([*tasks, *_in_order(own(recording.spans(kinds.SUBPROCESS, words=hint)))]).get(step)
+def _tasks_of(step: str, recording: Recording, *, failed_only: bool) -> list[TaskRecord]:
+    spans = _first_of(step, recording.task_spans(failed_only=failed_only, words=[_hint(step)]))
+    tasks = [task for task in map(TaskRecord.of, spans) if not task.internal]
+    return [task for task in tasks if not task.secondary][:20] if failed_only else tasks
 
 
-def _in_order(commands: Iterable[Span]) -> list[Span]:
-    return sorted(commands, key=lambda span: span.start_ns)
+def _setup(step: str, tasks: Sequence[TaskRecord], recording: Recording) -> StepSetup:
+    """Failed tasks come with only their own commands, so that each is set beside its like."""
+    setup = StepSetup()
+    for column in SETTINGS:
+        counted = (task for task in tasks if task.attempt == 1 or column not in REQUESTS)
+        setup.add_values(column, [getattr(task, column) for task in counted])
+    ids = {task.id for task in tasks} if all(task.status == kinds.FAILED for task in tasks) else None
+    spans = recording.spans(kinds.SUBPROCESS, words=list(map(_hint, ids or [step]))) if tasks else ()
+    commands = _first_of(step, (span for span in spans if ids is None or span.text(attr.TASK_ID) in ids))
+    for command in sampled_commands(sorted(commands, key=lambda span: span.start_ns)):
+        setup.add_command(command)
+    return setup
 
 
-def _compared(step: str, old: StepProfile | None, new: StepProfile | None) -> StepComparison:
-    a, b = old or StepProfile(), new or StepProfile()
-    changes = {name: _change(name, a, b) for name in FIGURES}
-    flags = [name for name, change in changes.items() if change.stands_out]
-    if old and new:
-        differences = tuple(_differences(a, b, is_whole=bool(b.succeeded)))
-        flags = ["failures", *flags] if _failures_differ(a, b) else flags
-    else:
-        differences = ("ran only in A" if old else "ran only in B",)
-        flags = ["failures"] if b.failed else []
-    return StepComparison(
-        step, (a.succeeded, b.succeeded), (a.failed, b.failed), changes, tuple(flags), differences
-    )
+def _first_of(step: str, spans: Iterable[Span]) -> Iterable[Span]:
+    return islice((span for span in spans if span.text(attr.STEP) == step), _MOST_SPANS_OF_A_STEP)
 
 
-def _failures_differ(a: StepProfile, b: StepProfile) -> bool:
+def _hint(word: str) -> bytes:
+    return word.encode(errors="backslashreplace")
+
+
+def _failures_differ(a: _StepOfRun, b: _StepOfRun) -> bool:
     if not a.failed or not b.failed:
         return a.failed != b.failed
     (one, other), pooled = (p.succeeded + p.failed for p in (a, b)), a.failed + b.failed
@@ -142,47 +235,16 @@ def _failures_differ(a: StepProfile, b: StepProfile) -> bool:
     return abs(a.failed / one - b.failed / other) > _STANDARD_ERRORS * error
 
 
-def _change(figure: str, a: StepProfile, b: StepProfile) -> Change:
+def _change(figure: str, a: _Sample, b: _Sample, paired: _Sample) -> Change:
     """The same sample in both runs is the better witness, since samples differ more than runs."""
-    before, after, (least_change, least_spread) = a.median(figure), b.median(figure), _NOISE[figure]
+    before, after, (_, least_change, least_spread) = a.median, b.median, _FIGURES[figure]
     if before is None or after is None or abs(after - before) < least_change:
         return Change(before, after, False)
-
-    def log(value: float | None) -> float:
-        return math.log(max(value or 0, least_change / 100))
-
-    shift, of = log(after) - log(before), FIGURES[figure]
-    both = ((task, b.by_title.get(title)) for title, task in a.by_title.items())
-    paired = [log(of(y)) - log(of(x)) for x, y in both if x and y and of(x) is not None and of(y) is not None]
-    counts = len(a.figures[figure]), len(b.figures[figure])
-    if len(paired) >= max(3, min(_MOST_SPANS_OF_A_STEP / 5, max(counts) / 2)):
-        error = max(least_spread, _spread(paired)) / math.sqrt(len(paired))
-        shift = min(shift, median(paired), key=abs)
+    shift = math.log(max(after, least_change / 100) / max(before, least_change / 100))
+    if paired.median is not None and paired.size >= max(3, min(_ENOUGH_PAIRS, max(a.size, b.size) / 2)):
+        error = max(least_spread, paired.spread or 0) / math.sqrt(paired.size)
+        shift = min(shift, paired.median, key=abs)
     else:
-        spread = max(least_spread, *(_spread([*map(log, p.figures[figure])]) for p in (a, b)))
-        error = spread * math.sqrt(1 / counts[0] + 1 / counts[1])
+        error = max(least_spread, a.spread or 0, b.spread or 0) * math.sqrt(1 / a.size + 1 / b.size)
     # A median is a quarter less sure than a mean.
     return Change(before, after, abs(shift) > max(math.log(_LEAST_RATIO), _STANDARD_ERRORS * 1.25 * error))
-
-
-def _spread(values: Sequence[float]) -> float:
-    """A standard deviation that one odd task does not move."""
-    middle = median(values)
-    return 1.48 * median(abs(value - middle) for value in values)
-
-
-def _differences(a: StepProfile, b: StepProfile, *, is_whole: bool) -> Iterator[str]:
-    yield from (f"command {change}" for change in command_changes(a.commands, b.commands, is_whole=is_whole))
-    for setting, now in b.settings.items():
-        was = a.settings.get(setting)
-        # A request that follows each task's input has many values, and is no setting.
-        if was and now - was and (len(was) <= 3 or not setting.startswith("requested")):
-            yield (
-                f"{setting} has changed"
-                if setting.startswith("binary")
-                else f"{setting}: {_listed(was)} → {_listed(now)}"
-            )
-
-
-def _listed(values: set[str]) -> str:
-    return ", ".join(sorted(values)[:3]) + (", …" if len(values) > 3 else "")

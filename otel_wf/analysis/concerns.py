@@ -87,7 +87,7 @@ def _near_memory_limit(
     item: OpenTask, figures: StepFigures | None, curve: Sequence[CurvePoint]
 ) -> Iterator[Concern]:
     """It has grown through all of its later half, and has passed what its step's finished tasks needed."""
-    limit, held = item.task.request.memory_bytes, item.task.usage.last_memory_bytes
+    limit, held = item.task.memory_limit_bytes, item.task.last_memory_bytes
     ran_s = curve[-1].elapsed_s if curve else 0
     if not limit or not held or ran_s < min(_LEAST_GROWTH_S, item.stall_after_s):
         return

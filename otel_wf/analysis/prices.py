@@ -22,9 +22,6 @@ class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gb_hour: _Amount = 0
     gpu_hour: _Amount = 0
 
-    def of(self, core_hours: float, gb_hours: float, gpu_hours: float) -> float:
-        return self.core_hour * core_hours + self.gb_hour * gb_hours + self.gpu_hour * gpu_hours
-
 
 class Prices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     currency: str = ""

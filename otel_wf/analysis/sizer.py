@@ -3,16 +3,11 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing import FAR_OUTSIDE, LEAST_MEMORY
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import THIN, Point, fit
-from otel_wf.analysis.sizing_points import memory_figure, memory_points
-from otel_wf.conventions import spans as kinds
-from otel_wf.recording.records import TaskRecord
 
 _MOST_KEPT = 1000
 _REFIT_AFTER = 1.1  # Times as many tasks as at the last fit.
@@ -35,19 +30,6 @@ class Sizer:
         self._least_bytes = LEAST_MEMORY.get(engine, 0)
         self._steps: dict[str, _Step] = defaultdict(_Step)
         self._dice = random.Random(0)
-
-    def learn_run(self, tasks: Iterable[TaskRecord]) -> None:
-        steps: dict[str, list[Observed]] = defaultdict(list)
-        for task in tasks:
-            if task.status != kinds.QUEUED:
-                steps[task.step].append(Observed.of(task))
-        for step, observed in steps.items():
-            for point in memory_points(observed, memory_figure(observed)):
-                self.learn_need(step, point)
-
-    def learn(self, task: TaskRecord) -> None:
-        if task.status == kinds.SUCCEEDED and (point := need_of(task)):
-            self.learn_need(task.step, point)
 
     def learn_need(self, step: str, point: Point) -> None:
         # A task that failed early says little, and must not make a step look small.
@@ -84,12 +66,6 @@ class Sizer:
                 known.curve = None
         if known.largest is None or (point.input_bytes or 0) > (known.largest.input_bytes or 0):
             known.largest = point
-
-
-def need_of(task: TaskRecord) -> Point | None:
-    """The memory that one task shows by itself."""
-    alone = [Observed.of(task)]
-    return next(iter(memory_points(alone, memory_figure(alone))), None)
 
 
 def _need(point: Point) -> float:

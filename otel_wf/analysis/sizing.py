@@ -1,26 +1,26 @@
 """What to request for each step, from the tasks of one or more runs."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from otel_wf.analysis.observed import Observed, PackedTasks
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
 from otel_wf.analysis.sizing_notes import memory_notes, other_notes
 from otel_wf.analysis.sizing_points import (
+    Observed,
     disk_points,
     memory_figure,
     memory_points,
     peak_of,
     time_points,
 )
+from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
 from otel_wf.base.units import MIB, format_size
-from otel_wf.conventions import causes, spans as kinds
-from otel_wf.recording.records import TaskRecord
+from otel_wf.conventions import causes
 from otel_wf.recording.usage import Request
 from otel_wf.scheduler_queries.slurm import largest_node_bytes
 
@@ -40,6 +40,11 @@ _START_UP_S = 300  # A scheduler's clock also runs while the worker starts and e
 _REAL_WORK_S, _REAL_INPUT_BYTES = 60, 10 * MIB  # Less than these is start-up, which no input lengthens.
 _BESIDE_THE_HEAP, _DEFAULT_HEAP_SHARE = 1.25, 0.25
 _GB_HOUR, _HOUR = 1e9 * 3600, 3600
+_MOST_ASKED = ", ".join(
+    f"nullif(max(requested_{name}), 0)" for name in ("cores", "memory_bytes", "disk_bytes")
+)
+_LAST_CWL = """arg_max(row(cwl_step, cwl_tool, coalesce(cwl_inputs, [])), place)
+    FILTER (coalesce(cwl_step, cwl_tool) IS NOT NULL)"""
 
 
 class Bounds(NamedTuple):
@@ -47,9 +52,8 @@ class Bounds(NamedTuple):
     most_bytes: float = math.inf  # What the largest node has.
 
 
-@dataclass(frozen=True)
-class StepAdvice:
-    """What was not measured is ``None``."""
+class StepAdvice(NamedTuple):
+    """What a step should ask for, and what that rests on. What was not measured is ``None``."""
 
     step: str
     tasks: int  # How many attempts it rests on.
@@ -100,32 +104,38 @@ class StepAdvice:
             )
 
 
-class Observations:
-    """Tasks by step. With ``internal``, the engine's own too."""
+class ObservedStep(NamedTuple):
+    """What holds for all of a step's tasks that have started."""
 
-    def __init__(self, *, internal: bool = False) -> None:
-        self.steps: dict[str, PackedTasks] = defaultdict(PackedTasks)
-        self.host_memory_bytes = 0  # Of the largest host that a task ran on.
-        self.used_slurm = False
-        self._internal = internal
+    name: Annotated[str, "step"]
+    tasks: Annotated[int, "count(*)"]
+    asked: Annotated[Request, f"row({_MOST_ASKED}, NULL, NULL)"]
+    is_scheduled: Annotated[bool, "count(batch_system) = count(*)"]
+    cwl: Annotated[tuple[str | None, str | None, tuple[str, ...]] | None, _LAST_CWL]
 
-    def add(self, task: TaskRecord, run: str = "") -> None:
-        if task.status != kinds.QUEUED and (self._internal or not task.internal):
-            self.steps[task.step].append(Observed.of(task, run))
-            if task.host_memory_bytes:
-                self.host_memory_bytes = max(self.host_memory_bytes, task.host_memory_bytes)
-                self.used_slurm |= task.batch_system == "slurm"
 
-    def bounds(self, engines: Iterable[str]) -> Bounds:
-        """Slurm knows of nodes that no task has run on."""
-        least_bytes = max(LEAST_MEMORY.get(engine, LEAST_MEMORY_OF_ANY) for engine in engines)
-        most_bytes = (largest_node_bytes() if self.used_slurm else None) or self.host_memory_bytes
-        return Bounds(least_bytes, most_bytes // MIB * MIB or math.inf)
+def observed_steps(
+    table: TaskTable, where: str, **values: Any
+) -> Iterator[tuple[ObservedStep, list[Observed]]]:
+    """Yield each step with those of its tasks that meet a condition in SQL, both in the order they began."""
+    tasks = f"(FROM tasks WHERE status <> 'queued' AND ({where}))"
+    first = f"min(row({BY_START}))"
+    steps = table.select(ObservedStep, f"FROM {tasks} GROUP BY step ORDER BY {first}", **values)
+    ranks = f"(SELECT step, row_number() OVER (ORDER BY {first}) AS step_rank FROM {tasks} GROUP BY step)"
+    in_order = f"FROM {tasks} JOIN {ranks} USING (step) ORDER BY step_rank, {BY_START}"
+    rows = map(Observed._make, table.query(f"SELECT {expressions(Observed)} {in_order}", **values))
+    return ((step, list(islice(rows, step.tasks))) for step in steps)
 
-    def advice(self, steps: Iterable[str], bounds: Bounds, *, retries: bool = True) -> list[StepAdvice]:
-        """In the order of each step's first task. Without ``retries``, memory covers every task seen."""
-        ordered = sorted(filter(self.steps.get, steps), key=lambda step: self.steps[step].first_order)
-        return [_advise_step(step, self.steps[step].in_order(), bounds, retries) for step in ordered]
+
+def bounds_of(table: TaskTable, engines: Iterable[str]) -> Bounds:
+    """Find the least and the most memory to ask for. Slurm knows of nodes that no task has run on."""
+    placed = "FROM tasks WHERE host_memory_bytes > 0 AND NOT internal"
+    host_bytes, used_slurm = next(
+        table.query(f"SELECT max(host_memory_bytes), bool_or(batch_system = 'slurm') {placed}")
+    )
+    least_bytes = max(LEAST_MEMORY.get(engine, LEAST_MEMORY_OF_ANY) for engine in engines)
+    most_bytes = (largest_node_bytes() if used_slurm else None) or host_bytes or 0
+    return Bounds(least_bytes, most_bytes // MIB * MIB or math.inf)
 
 
 def size_range(advice: StepAdvice) -> str:
@@ -133,16 +143,19 @@ def size_range(advice: StepAdvice) -> str:
     return smallest if smallest == largest else f"{smallest} to {largest}"
 
 
-def _advise_step(step: str, tasks: list[Observed], bounds: Bounds, retries: bool) -> StepAdvice:
+def advise_step(
+    step: ObservedStep, tasks: list[Observed], bounds: Bounds, *, retries: bool = True
+) -> StepAdvice:
+    """Work out what a step should ask for. Without ``retries``, memory covers every task seen."""
     figure = memory_figure(tasks)
     peaks, disks, times = memory_points(tasks, figure), disk_points(tasks), time_points(tasks)
     sizes = [p.input_bytes for each in (peaks, disks, times) for p in each if p.input_bytes is not None]
     smallest, largest = min(sizes, default=None), max(sizes, default=None)
-    asked, cores, made_good = _most_asked(tasks), _cores(tasks), _made_good(tasks)
+    asked, cores, made_good = step.asked, _cores(tasks), _made_good(tasks)
     memory, heap_notes = _memory(tasks, peaks, asked, largest, bounds, retries) if peaks else (None, [])
     retried = _retries(peaks, memory, largest) if memory else []
     return StepAdvice(
-        step=step,
+        step=step.name,
         tasks=len(peaks or times or disks),
         smallest_input_bytes=smallest,
         largest_input_bytes=largest,
@@ -172,21 +185,11 @@ def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds
     return _memory(tasks, peaks, advice.asked, largest, bounds, retries=False)[0].at(largest or 0)
 
 
-def _most_asked(tasks: Sequence[Observed]) -> Request:
-    # Equal requests are mostly one object.
-    requests = {id(task.request): task.request for task in tasks}.values()
-    return Request(
-        cores=max(request.cores or 0 for request in requests) or None,
-        memory_bytes=max(request.memory_bytes or 0 for request in requests) or None,
-        disk_bytes=max(request.disk_bytes or 0 for request in requests) or None,
-    )
-
-
 def _made_good(tasks: Sequence[Observed]) -> set[int]:
     """The jobs that were killed in one attempt and finished in another."""
     killed = {task.job for task in tasks if task.cause in (causes.OUT_OF_MEMORY, causes.KILLED)}
     again = [task for task in tasks if task.job in killed] if killed else []
-    return {task.job for task in again if task.job and task.status == kinds.SUCCEEDED}
+    return {task.job for task in again if task.job and task.passed}
 
 
 def _memory(
@@ -239,7 +242,7 @@ def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None
 def _cores(tasks: Sequence[Observed]) -> float | None:
     """Enough for nine tenths of the step's running time. Too few cores slow a task, but do not kill it."""
     measured = [task for task in tasks if task.cores_used is not None]
-    measured = [task for task in measured if task.status == kinds.SUCCEEDED] or measured
+    measured = [task for task in measured if task.passed] or measured
     if not measured:
         return None
     left_s = 0.9 * sum(task.duration_s or 0 for task in measured)
@@ -247,7 +250,7 @@ def _cores(tasks: Sequence[Observed]) -> float | None:
         left_s -= task.duration_s or 0
         if left_s <= 0:
             break
-    used, asked = task.cores_used or 0, task.request.cores
+    used, asked = task.cores_used or 0, task.requested_cores
     if asked and used <= asked < 1:
         return asked
     return max(1, math.ceil(used - 0.1))  # A helper thread's tenth does not earn a core.
@@ -255,9 +258,9 @@ def _cores(tasks: Sequence[Observed]) -> float | None:
 
 def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float | None:
     saved = [
-        (task.request.cores - cores) * task.duration_s
+        (task.requested_cores - cores) * task.duration_s
         for task in tasks
-        if cores is not None and task.request.cores is not None and task.duration_s is not None
+        if cores is not None and task.requested_cores is not None and task.duration_s is not None
     ]
     return sum(saved) / _HOUR if saved else None
 
@@ -268,11 +271,11 @@ def _saved_gb_hours(
     """What the finished tasks held, with their attempts that ran out of memory, less what they would have."""
     saved = []
     for task, first in zip(tasks, memory.at_each(tasks, largest or 0), strict=True):
-        if task.request.memory_bytes is None or task.duration_s is None or task.outgrown:
+        if task.requested_memory_bytes is None or task.duration_s is None or task.outgrown:
             continue
         if task.cause == causes.OUT_OF_MEMORY and task.job in made_good:
-            saved.append(task.request.memory_bytes * task.duration_s)
-        elif task.status == kinds.SUCCEEDED and (need := peak_of(task, figure)):
+            saved.append(task.requested_memory_bytes * task.duration_s)
+        elif task.passed and (need := peak_of(task, figure)):
             instead = first if first >= need else sum(tries(first, need))
-            saved.append((task.request.memory_bytes - instead) * task.duration_s)
+            saved.append((task.requested_memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, Point
-from otel_wf.analysis.sizing_points import FIGURES, PEAK_MEMORY
+from otel_wf.analysis.sizing_points import FIGURES, PEAK_MEMORY, Observed
 from otel_wf.base.text import counted
 from otel_wf.base.units import format_size
-from otel_wf.conventions import causes, spans as kinds
+from otel_wf.conventions import causes
 from otel_wf.diagnosis.phrases import HANG
 from otel_wf.recording.usage import Request
 
@@ -45,7 +44,7 @@ def memory_notes(
             "a lower bound, so the request may still be too low."
         )
     elif all(point.lower_bound for point in peaks):
-        yield "No task was measured to its end, so the peaks are only lower bounds."
+        yield "No task was measured whole and to its end, so the peaks are only lower bounds."
     if not killed and any(task.cause == causes.KILLED and task.job not in made_good for task in tasks):
         yield "A task was killed for no known reason. If that was memory, the request is too low."
     if failed:
@@ -73,5 +72,5 @@ def other_notes(
     for name, points in (("disk", disks), ("time", times)):
         if killed := sum(bool(point.next_try) for point in points):
             yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
-    if times and all(task.status != kinds.SUCCEEDED for task in tasks):
+    if times and not any(task.passed for task in tasks):
         yield "No task finished, so disk and time are only lower bounds."

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Annotated, NamedTuple
 
-from otel_wf.analysis.observed import Observed
 from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, Point
-from otel_wf.conventions import causes, spans as kinds
+from otel_wf.conventions import causes
 from otel_wf.diagnosis.phrases import HANG, after_a_kill
 
 PEAK_MEMORY, PEAK_RSS = "peak_memory_bytes", "peak_rss_bytes"
@@ -16,23 +16,45 @@ FIGURES = {
 _AT_LIMIT = 0.9
 _RUNAWAY = 10
 _MAY_POLL = ("slurm", "lsf", "grid_engine", "gridengine", "torque", "htcondor")
+_IS_POLLED = f"""coalesce(peak_rss_bytes > 0 AND cgroup_peak_bytes IS NULL
+    AND coalesce(batch_system IN {_MAY_POLL}, "partition" <> ''), false)"""
+# Some engines' traces have nothing else.
+_ONLY_RSS = """peak_memory_bytes IS NULL
+    OR coalesce(batch_system IS NULL AND peak_memory_bytes = peak_rss_bytes, false)"""
+_PEAK = """if(peak_memory_bytes > 0, greatest(peak_memory_bytes, worker_peak_bytes, memory_ceiling_bytes),
+    peak_memory_bytes)"""
+
+
+class Observed(NamedTuple):
+    """The task table's columns that sizing reads: few enough that a million tasks fit in memory."""
+
+    passed: Annotated[bool, "status = 'succeeded'"]
+    cause: str | None
+    reason: str | None
+    # Two runs may use one job ID, and a success in one does not explain a failure in the other.
+    job: Annotated[int | None, "if(job_id <> '', hash(run_number, job_id), NULL)"]
+    name: Annotated[int, "hash(name)"]
+    is_polled: Annotated[bool, _IS_POLLED]
+    has_only_rss: Annotated[bool, _ONLY_RSS]
+    requested_cores: float | None
+    requested_memory_bytes: int | None
+    # The time for which a task hung is no need of its step's.
+    duration_s: Annotated[float | None, "duration_s - least(duration_s, coalesce(quiet_s, 0))"]
+    cores_used: float | None
+    peak_memory_bytes: Annotated[int | None, _PEAK]
+    peak_rss_bytes: int | None
+    peak_disk_bytes: int | None
+    input_bytes: int | None
+    usage_partial: bool
+    outgrown: bool | None
+    next_memory_bytes: int | None
+    heap_bytes: int | None
 
 
 def memory_figure(tasks: Sequence[Observed]) -> str:
-    """The figure that the scheduler enforces. Never the cgroup's peak: its page cache is given back."""
-    polled = any(
-        task.peak_rss_bytes
-        and not task.has_cgroup
-        and (task.batch_system in _MAY_POLL if task.batch_system else task.has_partition)
-        for task in tasks
-    )
-    # Nextflow measures nothing else.
-    only_rss = all(
-        task.peak_memory_bytes is None
-        or (task.batch_system is None and task.peak_memory_bytes == task.peak_rss_bytes)
-        for task in tasks
-    )
-    return PEAK_RSS if polled or only_rss else PEAK_MEMORY
+    """Name the figure that the scheduler enforces. It is never the cgroup's peak, which holds page cache."""
+    is_rss = any(task.is_polled for task in tasks) or all(task.has_only_rss for task in tasks)
+    return PEAK_RSS if is_rss else PEAK_MEMORY
 
 
 def peak_of(task: Observed, figure: str) -> int | None:
@@ -49,7 +71,7 @@ def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:
         """The same figure as `why` gives. None where its advice is about a heap, a GPU or a ulimit."""
         if task.outgrown or task.next_memory_bytes or task.reason:
             return None if task.outgrown else task.next_memory_bytes
-        used, limit = peak(task) or 0, task.request.memory_bytes or 0
+        used, limit = peak(task) or 0, task.requested_memory_bytes or 0
         # A trace from another engine seldom says why a task died. Dying at the limit is reason enough here.
         at_limit = task.cause in (causes.KILLED, causes.UNKNOWN) and used >= _AT_LIMIT * limit > 0
         return after_a_kill(max(used, limit)) if at_limit or task.cause == causes.OUT_OF_MEMORY else None
@@ -68,7 +90,7 @@ def disk_points(tasks: Sequence[Observed]) -> list[Point]:
 def time_points(tasks: Sequence[Observed]) -> list[Point]:
     """A task that hung shows no need, and nor does one that spun far past all of its step's finished ones."""
     own = [task for task in tasks if task.reason != HANG]
-    finished = [task for task in own if task.status == kinds.SUCCEEDED and task.duration_s is not None]
+    finished = [task for task in own if task.passed and task.duration_s is not None]
     if len(finished) >= FEWEST_FOR_SLOPE:
         longest_s = _RUNAWAY * max(task.duration_s or 0 for task in finished)
         largest = max(task.input_bytes or 0 for task in finished)
@@ -90,15 +112,15 @@ def _points(
     """An attempt that did not finish counts only until another shows what that task needs."""
     finished_jobs = set()
     most_by_input: dict[tuple[int, int | None], float] = {}
-    if in_doubt := {task.name for task in tasks if task.status != kinds.SUCCEEDED}:
+    if in_doubt := {task.name for task in tasks if not task.passed}:
         for task in tasks:
-            if task.name in in_doubt and task.status == kinds.SUCCEEDED and (value := used(task)) is not None:
+            if task.name in in_doubt and task.passed and (value := used(task)) is not None:
                 finished_jobs.add((task.job, task.name))
                 key = (task.name, task.input_bytes)
                 most_by_input[key] = max(value, most_by_input.get(key, 0))
     points = []
     for task in tasks:
-        unfinished = task.status != kinds.SUCCEEDED
+        unfinished = not task.passed
         more = next_try(task) if unfinished else None
         if (value := more / 2 if more else used(task)) is None:
             continue
@@ -107,6 +129,6 @@ def _points(
             or most_by_input.get((task.name, task.input_bytes), -1) > (used(task) or value)
         ):
             continue
-        lower_bound = unfinished or bool(task.partial)
+        lower_bound = unfinished or task.usage_partial
         points.append(Point(task.input_bytes, value, task.duration_s, lower_bound, more or None))
     return points

@@ -1,21 +1,17 @@
 """Picks and orders the rows of ``otel-wf tasks`` by their public columns."""
 
 import difflib
-import marshal
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
-from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
-
+from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.base.errors import UserError
+from otel_wf.base.text import valid_unicode
 from otel_wf.base.units import parse_duration, parse_size
-from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
+from otel_wf.recording.records import COLUMNS
 
-Row = Mapping[str, Cell]
-_HELD_WHOLE = 5000
 SHORT_NAMES = {
     "time": "duration_s",
     "queue": "queue_s",
@@ -29,14 +25,17 @@ SHORT_NAMES = {
     "start": "start_time",
 }
 _COUNTS = ("attempt", "cores_used", "requested_cores", "oom_kills", "gpu_percent", "exit_code", "start_time")
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    ">": operator.gt,
-    "<": operator.lt,
-    "=": operator.eq,
-}
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
+# Pads each number in a text to 20 digits, so that 2 comes before 10.
+_PADDED = (
+    r"regexp_replace(regexp_replace({}, '\d+', repeat('0', 19) || '\0', 'g'), '0*(\d{{20,}})', '\1', 'g')"
+)
+
+
+class Condition(NamedTuple):
+    column: str
+    sign: str
+    value: str | float | None
 
 
 def column_named(name: str) -> str:
@@ -58,105 +57,64 @@ def fits(text: str, pattern: str) -> bool:
     return text == pattern or fnmatchcase(text, pattern)
 
 
-def has_label(label: str | None, pattern: str) -> bool:
+def has_label(label: str, pattern: str) -> bool:
     """A task of nested scatters has a part from each."""
-    return label is not None and any(fits(part, pattern) for part in (label, *label.split(",")))
+    return any(fits(part, pattern) for part in (label, *label.split(",")))
 
 
-def condition(text: str) -> Callable[[TaskRecord], bool]:
-    """From ``memory>4G`` or ``host=node1*``. What was not measured meets no comparison but ``=null``."""
+def condition(text: str) -> Condition:
+    """Read a condition such as ``memory>4G`` or ``host=node1*``."""
     match = re.fullmatch(r"\s*(\w+)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", text, re.DOTALL)
     if not match:
         raise UserError(f"{text!r} is not a condition; write it in quotes, like 'memory>4G' or 'host=node1*'")
-    column, value = column_named(match[1]), match[3]
-    sign, wanted = ("=", match[2] != "!=") if match[2] in ("!=", "==") else (match[2], True)
-    if sign == "=" and value == "null":
-        return lambda row: (row[column] is None) == wanted
-    if is_numeric(column):
-        limit, compare = _number(column, value), _COMPARISONS[sign]
-        return lambda row: row[column] is not None and compare(row[column], limit) == wanted
-    if sign != "=":
+    column, sign, value = column_named(match[1]), match[2].replace("==", "="), match[3]
+    if sign in ("=", "!=") and value == "null":
+        return Condition(column, sign, None)
+    if not is_numeric(column) and sign not in ("=", "!="):
         raise UserError(f"{column} is text, so it takes = or !=, not {sign}")
-    return lambda row: row[column] is not None and fits(plain(row[column]), value) == wanted
+    return Condition(column, sign, _number(column, value) if is_numeric(column) else value)
 
 
-def ordering(text: str | None) -> list[tuple[str, bool]]:
-    """From ``step,-memory``: each column, and whether its largest comes first."""
-    keys = (key.strip() for key in text.split(",")) if text else ()
-    return [(column_named(key.removeprefix("-")), key.startswith("-")) for key in keys]
+def ordering(text: str | None) -> str:
+    """Turn ``step,-memory`` into SQL's order. What was not measured comes last, and ties go by start."""
+    terms = []
+    for key in map(str.strip, text.split(",")) if text else ():
+        column = column_named(key.removeprefix("-"))
+        term = f'"{column}"' if is_numeric(column) else _PADDED.format(f'"{column}"::VARCHAR')
+        terms.append(f"{term} {'DESC' if key.startswith('-') else 'ASC'} NULLS LAST")
+    return ", ".join([*terms, BY_START])
 
 
-class _Packer:
-    """Rows have much in common, so each is compressed against the first."""
+class TaskFilter:
+    """Gathers conditions on a table's tasks, as ``sql`` with the ``values`` of its parameters."""
 
-    def __init__(self) -> None:
-        self._has_model = False
+    def __init__(self, table: TaskTable) -> None:
+        self._table, self.sql = table, "true"
+        self.values: dict[str, Any] = {}
 
-    def packed(self, cells: list[Cell]) -> bytes:
-        content = marshal.dumps(cells)
-        if not self._has_model:
-            model, self._has_model = ZstdCompressionDict(content, DICT_TYPE_RAWCONTENT), True
-            self._compressor, self._decompressor = ZstdCompressor(1, model), ZstdDecompressor(model)
-        return bytes(memoryview(self._compressor.compress(content)))  # A copy, without the spare room.
+    def add(self, column: str, sign: str, value: str | float | None) -> None:
+        """Add a condition. What was not measured meets no comparison but ``=null``."""
+        if value is None:
+            self.sql += f' AND "{column}" IS {"" if sign == "=" else "NOT"} NULL'
+        elif isinstance(value, str):
+            self.add_patterns(column, [value], lambda text, pattern: fits(text, pattern) == (sign == "="))
+        else:
+            self.sql += f' AND "{column}" {sign} {self._parameter(float(value))}'
 
-    def unpacked(self, content: bytes) -> list[Cell]:
-        cells: list[Cell] = marshal.loads(self._decompressor.decompress(content))
-        return cells
-
-
-class SortedRows:
-    """Only the sort keys stay as objects, so a million rows fit. What was not measured comes last."""
-
-    def __init__(
-        self,
-        tasks: Iterable[TaskRecord],
-        keys: Sequence[tuple[str, bool]],
-        columns: Sequence[str],
-        limit: int | None,
+    def add_patterns(
+        self, column: str, patterns: Sequence[str], test: Callable[[str, str], bool] = fits
     ) -> None:
-        self.matching = 0  # Also those beyond the limit.
-        self._keys, self._columns, self._limit = keys, columns, limit
-        self._entries: list[tuple[Any, ...]] = []
-        self._packer = _Packer()
-        getters, key_getters = [COLUMNS[name] for name in columns], [COLUMNS[name] for name, _ in keys]
-        for self.matching, task in enumerate(tasks, 1):
-            is_whole = self.matching <= _HELD_WHOLE or (limit is not None and limit <= _HELD_WHOLE)
-            cells = task if is_whole else self._packer.packed([get(task) for get in getters])
-            self._entries.append((cells, task.order, *(get(task) for get in key_getters)))
-            if limit is not None and len(self._entries) > limit + _HELD_WHOLE:
-                self._sort()
-        self._sort()
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __iter__(self) -> Iterator[Row]:
-        for cells, *_ in self._entries:
-            values = (
-                self._packer.unpacked(cells)
-                if isinstance(cells, bytes)
-                else map(cells.__getitem__, self._columns)
+        """Keep the tasks that fit any of the patterns, if there are any."""
+        if patterns := list(map(valid_unicode, patterns)):
+            texts = self._table.query(
+                f'SELECT DISTINCT "{column}"::VARCHAR FROM tasks WHERE "{column}" IS NOT NULL'
             )
-            yield dict(zip(self._columns, values, strict=True))
+            fitting = [text for (text,) in texts if any(test(text, pattern) for pattern in patterns)]
+            self.sql += f' AND among("{column}"::VARCHAR, {self._parameter(fitting)})'
 
-    def _sort(self) -> None:
-        self._entries.sort(key=operator.itemgetter(1))
-        for index, (column, descending) in reversed(list(enumerate(self._keys, 2))):
-            known = [entry for entry in self._entries if entry[index] is not None]
-            known.sort(key=_sort_key(column, index), reverse=descending)
-            self._entries = known + [entry for entry in self._entries if entry[index] is None]
-        self._entries = self._entries[: self._limit]
-
-
-def plain(cell: Cell) -> str:
-    """A cell as JSON spells it, but with null empty and text bare."""
-    return "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def _sort_key(column: str, index: int) -> Callable[[Any], Any]:
-    if is_numeric(column):
-        return operator.itemgetter(index)
-    return lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(20), plain(row[index]))  # 2 before 10.
+    def _parameter(self, value: object) -> str:
+        self.values[name := f"value_{len(self.values)}"] = value
+        return f"${name}"
 
 
 def _number(column: str, text: str) -> float:

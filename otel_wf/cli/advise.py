@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import click
 
-from otel_wf.analysis.sizing import Observations, size_range
+from otel_wf.analysis.sizing import advise_step, bounds_of, observed_steps, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.snippets.engines import FORMATS
 from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, beside_the_task, in_words
-from otel_wf.analysis.task_query import fits
+from otel_wf.analysis.task_query import TaskFilter
+from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_hours, format_size, parse_size
 from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
-from otel_wf.conventions import attributes as attr
 from otel_wf.recording.records import TaskRecord
 
 _LARGEST_SCALE = 10**9
@@ -63,21 +63,25 @@ def command(
     if scale is not None and not 0 < scale <= _LARGEST_SCALE:
         raise UserError(f"--scale must be above 0 and at most {_LARGEST_SCALE:,}, like 10")
     size = None if input_size is None else parse_size(input_size)
-    seen = Observations(internal=bool(steps))
-    cwl_steps, engines = _read(runs, seen)
-    bounds = seen.bounds([*engines, *([FORMATS[language].engine] if language else [])])
-    bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds
-    wanted = [step for step in seen.steps if not steps or any(fits(step, pattern) for pattern in steps)]
-    if steps and not wanted:
-        raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
     if retries is None:
         retries = FORMATS[language].retries if language else True
     plans = []
-    for advice in seen.advice(wanted, bounds, retries=retries):
-        largest = advice.largest_input_bytes
-        chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
-        beside = beside_the_task(engines, seen.steps[advice.step]) if language == "snakemake" else 0
-        plans.append(RequestPlan(advice, chosen, cwl_steps.get(advice.step), beside))
+    with task_table(opened_runs(runs or [None]), TaskRecord) as table:
+        engines = {run.engine for run in table.runs}
+        bounds = bounds_of(table, [*engines, *([FORMATS[language].engine] if language else [])])
+        bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds
+        picked = TaskFilter(table)
+        picked.add_patterns("step", steps)
+        for step, tasks in observed_steps(table, picked.sql if steps else "NOT internal", **picked.values):
+            advice = advise_step(step, tasks, bounds, retries=retries)
+            largest = advice.largest_input_bytes
+            chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
+            beside = beside_the_task(engines, step) if language == "snakemake" else 0
+            plans.append(RequestPlan(advice, chosen, step.cwl and CwlStep(*step.cwl), beside))
+    if steps and not plans:
+        raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
+    if len(names := sorted({run.workflow for run in table.runs})) > 1:
+        warn(f"steps of the same name are pooled across these workflows: {', '.join(names)}")
     if as_json:
         print_json(map(_as_object, plans))
     elif not plans:
@@ -86,23 +90,6 @@ def command(
         echo("\n".join(FORMATS[language].lines(plans)))
     else:
         _print_readable(plans)
-
-
-def _read(runs: Sequence[str], seen: Observations) -> tuple[dict[str, CwlStep], set[str]]:
-    engines, workflows = set(), set()
-    cwl_steps: dict[str, CwlStep] = {}
-    for recording in opened_runs(runs or [None]):
-        place = str(recording.folder.path)
-        workflows.add(recording.info.workflow)
-        engines.add(recording.info.engine)
-        for span in recording.task_spans():
-            seen.add(task := TaskRecord.of(span), place)
-            if attr.CWL_TOOL in span.attributes or attr.CWL_STEP in span.attributes:
-                uris = span.text(attr.CWL_STEP), span.text(attr.CWL_TOOL)
-                cwl_steps[task.step] = CwlStep(*uris, span.texts(attr.CWL_INPUTS))
-    if len(names := sorted(workflows)) > 1:
-        warn(f"steps of the same name are pooled across these workflows: {', '.join(names)}")
-    return cwl_steps, engines
 
 
 def _as_object(plan: RequestPlan) -> dict[str, object]:

@@ -1,11 +1,8 @@
-from collections import defaultdict
-from collections.abc import Sequence
-from statistics import median
-
 import click
 
-from otel_wf.analysis.backtest import Outcome, backtest
+from otel_wf.analysis.backtest import SizedStep, backtest, by_step, learn_history
 from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, shortened
 from otel_wf.base.units import format_gb_hours, format_size
@@ -35,45 +32,37 @@ def command(runs: tuple[str, ...], history: tuple[str, ...], frozen: bool, as_js
                 raise UserError(
                     f"{earlier.info.id} is the run to be replayed, so it cannot be its own history"
                 )
-            sizer.learn_run(map(TaskRecord.of, earlier.task_spans()))
-        outcomes = backtest(map(TaskRecord.of, recording.task_spans()), sizer, frozen=frozen)
-        if as_json:
-            print_json(outcome._asdict() for outcome in outcomes)
-        else:
-            _print(list(outcomes))
+            with task_table([earlier], TaskRecord) as table:
+                learn_history(sizer, table)
+        with task_table([recording], TaskRecord) as table:
+            tasks = backtest(table, sizer, frozen=frozen)
+            if as_json:
+                print_json(task._asdict() for task in tasks)
+            else:
+                _print(*by_step(table, tasks))
 
 
-def _print(outcomes: list[Outcome]) -> None:
-    steps: dict[str, list[Outcome]] = defaultdict(list)
-    for outcome in (each for each in outcomes if each.wasted_byte_s is not None):
-        steps[outcome.step].append(outcome)
-    scored = [outcome for each in steps.values() for outcome in each]
-    if not scored:
+def _print(steps: list[SizedStep], left_out: int) -> None:
+    if not steps[-1].tasks:
         raise UserError("no task of that run has succeeded with a peak, a duration and anything to ask for")
-    total = _row("All", scored)
-    total[2:4] = None, None
-    print_filled(_HEADINGS, [*(_row(step, each) for step, each in steps.items()), total], _HEADINGS[1:])
+    print_filled(_HEADINGS, list(map(_row, steps)), _HEADINGS[1:])
     echo("\nRequests are medians. USED is a share of the memory-time held; a failed try is wasted whole.")
-    if left_out := len(outcomes) - len(scored):
+    if left_out:
         echo(
             f"Left out: {counted(left_out, 'task')} with no peak, no duration, or nothing declared or learnt."
         )
 
 
-def _row(name: str, outcomes: Sequence[Outcome]) -> list[str | None]:
-    def used(wastes: Sequence[float | None]) -> str | None:
-        pairs = [(o.used_byte_s or 0, w) for o, w in zip(outcomes, wastes, strict=True) if w is not None]
-        held = sum(map(sum, pairs))
-        return f"{sum(pair[0] for pair in pairs) / held:.1%}" if held else None
-
-    declared = [each.declared_bytes for each in outcomes if each.declared_bytes]
+def _row(step: SizedStep) -> list[str | None]:
+    requests, shares = (
+        (step.declared_bytes, step.first_request_bytes),
+        (step.used_share, step.declared_used_share),
+    )
     return [
-        shortened(name, 60),
-        f"{len(outcomes):,}",
-        format_size(median(declared)) if declared else None,
-        format_size(median(each.first_request_bytes or 0 for each in outcomes)),
-        f"{sum(each.retries or 0 for each in outcomes):,}",
-        format_gb_hours(sum(each.wasted_byte_s or 0 for each in outcomes)),
-        used([each.wasted_byte_s for each in outcomes]),
-        used([each.declared_wasted_byte_s for each in outcomes]),
+        shortened(step.step or "All", 60),
+        f"{step.tasks:,}",
+        *(format_size(size) if size and step.step else None for size in requests),
+        f"{step.retries:,}",
+        format_gb_hours(step.wasted_byte_s),
+        *(None if share is None else f"{share:.1%}" for share in shares),
     ]

@@ -1,10 +1,13 @@
 import click
 
+from otel_wf.analysis.command_templates import SampledCommand
 from otel_wf.analysis.comparison import Change, StepComparison, compare
+from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened
 from otel_wf.base.units import format_duration, format_size
 from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
+from otel_wf.recording.records import TaskRecord
 
 _HEADINGS = ("STEP", "TASKS", "FAILED", "TIME", "CPU", "MEMORY", "INPUT")
 _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
@@ -17,7 +20,8 @@ _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
 def command(a: str, b: str, as_json: bool) -> None:
     """Show how each step of run B differs from run A, and what else has changed."""
     with opened_run(a) as before, opened_run(b) as after:
-        steps = compare(before, after)
+        with task_table([before, after], TaskRecord, SampledCommand) as table:
+            steps = compare(table)
         if as_json:
             print_json(map(_as_object, steps))
             return

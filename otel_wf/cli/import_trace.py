@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from otel_wf.analysis.kept_table import keep_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
@@ -38,6 +39,7 @@ def command(files: tuple[str, ...], workflow: str | None, decimal_mark: str | No
         folder, by_step = record(trace, workflow, read_settings())
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from error
+    keep_table(folder)
     run_id, count = folder.path.name, by_step.total()
     if as_json:
         print_json([{"id": run_id, "workflow": workflow, "tasks": count, "path": str(folder.path)}])

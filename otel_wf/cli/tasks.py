@@ -1,22 +1,16 @@
 import codecs
 import csv
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import click
 
 from otel_wf.analysis.activity import dead_leader_notice
-from otel_wf.analysis.task_query import (
-    Row,
-    SortedRows,
-    column_named,
-    condition,
-    fits,
-    has_label,
-    is_numeric,
-    ordering,
-    plain,
-)
+from otel_wf.analysis.task_query import TaskFilter, column_named, condition, has_label, is_numeric, ordering
+from otel_wf.analysis.task_table import TaskTable, quoted, task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, for_spreadsheet, for_terminal, one_line
 from otel_wf.base.units import NS_PER_S, format_duration, format_size
@@ -31,8 +25,11 @@ from otel_wf.cli.common import (
     warn,
 )
 from otel_wf.conventions import spans as kinds
+from otel_wf.recording.files import share_like
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 
+_MEMORY_LIMIT = "memory_limit_bytes"  # As TaskRecord has it.
+_TIMESTAMP = "to_timestamp(start_time) AS start_time"
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")
 _HEADINGS = {
@@ -46,7 +43,7 @@ _HEADINGS = {
     "cores_used": "CORES",
     "requested_cores": "OF",
     "peak_memory_bytes": "MEMORY",
-    "requested_memory_bytes": "OF",
+    _MEMORY_LIMIT: "OF",
     "read_bytes": "READ",
     "written_bytes": "WRITTEN",
     "cause": "CAUSE",
@@ -90,32 +87,34 @@ def command(
     """
     if as_json + as_csv + as_tsv + bool(parquet) > 1:
         raise UserError("choose one of --json, --csv, --tsv and --parquet")
-    conditions, keys = [condition(text) for text in where], ordering(sort)
+    conditions, order = list(map(condition, where)), ordering(sort)
     chosen = [column_named(name) for name in columns.split(",")] if columns else None
-    is_readable = not (as_json or as_csv or as_tsv or parquet)
-    needed = (
-        [*(chosen or _HEADINGS), "usage_partial"] if is_readable else list(dict.fromkeys(chosen or COLUMNS))
-    )
-    with opened_run(run) as recording:
-        picked = (
-            task
-            for task in map(TaskRecord.of, recording.task_spans(failed_only=statuses == (kinds.FAILED,)))
-            if (not statuses or task.status in statuses)
-            and (not steps or any(fits(task.step, pattern) for pattern in steps))
-            and (not labels or any(has_label(task.label, pattern) for pattern in labels))
-            and (not conditions or all(holds(task) for holds in conditions))
-        )
-        rows = SortedRows(picked, keys, needed, limit)
+    failed_only = statuses == (kinds.FAILED,)
+    with opened_run(run) as recording, task_table([recording], TaskRecord, failed_only=failed_only) as table:
+        picked = TaskFilter(table)
+        picked.add_patterns("status", statuses)
+        picked.add_patterns("step", steps)
+        picked.add_patterns("label", labels, has_label)
+        for each in conditions:
+            picked.add(*each)
+        rows = f"FROM tasks WHERE {picked.sql} ORDER BY {order}"
+        rows += "" if limit is None else f" LIMIT {min(limit, 2**60)}"
+        names = list(dict.fromkeys(chosen or COLUMNS))
         if as_json:
-            print_json(rows)
+            found = table.query(f"SELECT {quoted(names)} {rows}", **picked.values)
+            print_json(dict(zip(names, row, strict=True)) for row in found)
         elif parquet:
-            from otel_wf.cli.parquet import write_parquet  # pyarrow takes long to load.
-
-            write_parquet(rows, needed, parquet, recording.folder)
+            typed = (_TIMESTAMP if name == "start_time" else f'"{name}"' for name in names)
+            with open(parquet, "wb", opener=partial(os.open, mode=0o600)) as file:
+                share_like(file.fileno(), recording.folder.path)  # It is as private as the recording.
+                table.write_parquet(f"SELECT {', '.join(typed)} {rows}", file, **picked.values)
         elif as_csv or as_tsv:
-            _print_separated(rows, chosen or needed, "\t" if as_tsv else ",")
-        elif rows.matching:
-            _print_readable(rows, chosen)
+            found = table.query(f"SELECT {quoted(chosen or names)} {rows}", **picked.values)
+            _print_separated(found, chosen or names, "\t" if as_tsv else ",")
+        elif matching := table.value(f"SELECT count(*) FROM tasks WHERE {picked.sql}", **picked.values):
+            _print_readable(table, rows, picked.values, chosen)
+            if limit is not None and limit < matching:
+                warn(f"{limit:,} of {counted(matching, 'task')} shown.")
         elif steps or labels or statuses or where:
             echo(f"No task of run {recording.info.id} matches.")
         else:
@@ -124,45 +123,51 @@ def command(
             warn(notice)
 
 
-def _print_separated(rows: SortedRows, columns: Sequence[str], separator: str) -> None:
+def _print_separated(rows: Iterable[Sequence[Cell]], columns: Sequence[str], separator: str) -> None:
     writer = csv.writer(
         codecs.getwriter("utf-8")(sys.stdout.buffer), delimiter=separator, lineterminator="\n"
     )
     writer.writerow(columns)
-    writer.writerows([_separated_cell(row[column]) for column in columns] for row in rows)
+    writer.writerows(map(_separated_cell, row) for row in rows)
 
 
-def _separated_cell(cell: Cell) -> str:
-    """One row stays one line, for cut and awk."""
-    if not isinstance(cell, str):
-        return plain(cell)
-    return for_terminal(for_spreadsheet(cell)).replace("\t", "\\t").replace("\n", "\\n")
+def _separated_cell(cell: Cell) -> Cell:
+    """Spell a flag as JSON does, and keep a row on one line, for cut and awk."""
+    if isinstance(cell, str):
+        return for_terminal(for_spreadsheet(cell)).replace("\t", "\\t").replace("\n", "\\n")
+    return str(cell).lower() if isinstance(cell, bool) else cell
 
 
-def _print_readable(rows: SortedRows, chosen: Sequence[str] | None) -> None:
-    filled, has_bounds = set(_ALWAYS), False
-    for row in rows:
-        filled.update(name for name, cell in row.items() if cell is not None)
-        has_bounds |= bool(row["usage_partial"]) and any(
-            n.startswith(_GROWING) and row[n] is not None for n in row
-        )
-    columns = chosen or [name for name in _HEADINGS if name in filled]
+def _print_readable(
+    table: TaskTable, rows: str, values: dict[str, Any], chosen: Sequence[str] | None
+) -> None:
+    shown = f"(SELECT *, coalesce(reserved_memory_bytes, requested_memory_bytes) AS {_MEMORY_LIMIT} {rows})"
+    columns = chosen or list(_HEADINGS)
+    counts = ", ".join(f'count("{name}")' for name in columns)
+    growing = quoted(name for name in columns if name.startswith(_GROWING)) or "NULL"
+    bounds = f"count(coalesce({growing})) FILTER (usage_partial)"
+    has_bounds, *filled = next(table.query(f"SELECT {bounds}, {counts} FROM {shown}", **values))
+    columns = chosen or [
+        name for name, count in zip(columns, filled, strict=True) if count or name in _ALWAYS
+    ]
     headings = [name.upper() if chosen else _HEADINGS[name] for name in columns]
-    cells = ([_readable_cell(row, name, whole=bool(chosen)) for name in columns] for row in rows)
+    cells = (
+        [_readable_cell(*pair, is_partial, whole=bool(chosen)) for pair in zip(row, columns, strict=True)]
+        for is_partial, *row in table.query(f"SELECT usage_partial, {quoted(columns)} FROM {shown}", **values)
+    )
     print_table(headings, cells, [h for h, name in zip(headings, columns, strict=True) if is_numeric(name)])
-    if len(rows) < rows.matching:
-        warn(f"{len(rows):,} of {counted(rows.matching, 'task')} shown.")
     if has_bounds:
-        warn("≥ marks the last reading of a task that is running or was killed.")
+        warn("≥ marks a lower bound, such as the last reading of a task that is running or was killed.")
 
 
-def _readable_cell(row: Row, column: str, *, whole: bool) -> str:
-    cell = row[column]
+def _readable_cell(cell: Cell, column: str, is_partial: bool, *, whole: bool) -> str:
     if cell is None:
         return "" if column == "cause" else "-"
-    if isinstance(cell, str | bool):
-        return plain(cell) if whole else one_line(plain(cell), _LONGEST_NAME)
-    bound = "≥" if row["usage_partial"] and column.startswith(_GROWING) else ""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, str):
+        return cell if whole else one_line(cell, _LONGEST_NAME)
+    bound = "≥" if is_partial and column.startswith(_GROWING) else ""
     if column.endswith("_bytes"):
         return bound + format_size(cell)
     if column.endswith("_s"):

@@ -78,7 +78,7 @@ class RunMetrics:
             self._add_task(span)
         if _is_job(span):
             self._add_job(span)
-        if kind in (kinds.TASK, kinds.JOB) and (charge := charge_of(span)):
+        if kind in (kinds.TASK, kinds.JOB) and not (charge := charge_of(span)).left_out:
             self._add_charge(charge)
 
     def add_recorded(self, folder: RunFolder) -> None:

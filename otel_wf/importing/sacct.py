@@ -229,7 +229,9 @@ def _with_steps(job: _Job) -> ImportedTask:
     cause = causes.OUT_OF_MEMORY if task.failed and job.ran_out_of_memory else task.cause
     if peak is None or job.ceiling_bytes <= peak:
         return replace(task, usage=usage, cause=cause)
-    return replace(task, usage=usage._replace(partial=True, note=_RANKS), cause=cause)
+    ceiling = {attr.MEMORY_CEILING: max(peak, min(job.ceiling_bytes, task.request.memory_bytes or 2**62))}
+    usage = usage._replace(partial=True, note=_RANKS)
+    return replace(task, usage=usage, cause=cause, attributes={**task.attributes, **ceiling})
 
 
 def _notes(table: Table, unfinished: int, has_cut_names: bool) -> Iterator[str]:

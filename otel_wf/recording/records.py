@@ -1,13 +1,8 @@
-"""A task attempt as the commands and the report see it."""
-
-from __future__ import annotations
+"""A task attempt as one flat record, which is also a row of the task table."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from operator import attrgetter
-from typing import Any
-
-import msgspec
+from typing import Annotated, Any, NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -16,131 +11,156 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 
-_request = lru_cache(maxsize=1024)(Request)  # A step's tasks mostly ask for the same.
-_REQUESTED = attribute_names(Request)
 Cell = str | int | float | bool | None
 
 
-class TaskRecord(msgspec.Struct, frozen=True, gc=False):
+class TaskRecord(NamedTuple):
     """One attempt at a task. A job that has run no task, or failed outside one, counts as one too."""
 
     id: str  # Its span's ID.
     trace_id: str
     job_span_id: str | None
-    job_id: str | None  # The engine's own, the same for all attempts.
     name: str
     step: str
-    attempt: int
     status: str
-    internal: bool  # The engine's own work, such as gathering a scatter's results.
-    service: bool
+    host: str | None
     start_ns: int | None  # None if it never started.
     end_ns: int | None
     issued_ns: int | None
+    start_time: float | None
     duration_s: float | None  # So far, if it is running.
     queue_s: float | None  # Only on the first task of a job.
-    host: str | None
-    batch_system: str | None
-    batch_id: str | None
-    partition: str | None
-    route: str | None
-    request: Request
-    usage: Usage
+    cores_used: float | None
     cause: str | None
     program: str | None
     signal: str | None
-    exit_code: int | None
     incident: str | None
-    label: str | None = None
-    reason: str | None = None
-    row_number: int = 0  # In the table that it was imported from.
-    quiet_s: float | None = None  # For how long it had done nothing, if it is running or has failed.
-    reserved_bytes: int | None = None  # Where automatic sizing reserved less than was declared.
-    outgrown: bool = False
-    next_memory_bytes: int | None = None
-    worker_peak_bytes: int | None = None
-    heap_bytes: int | None = None
-    host_memory_bytes: int | None = None
-    worker: str | None = None  # Where a worker runs many jobs.
+    reason: str | None
+    # The rest are attributes as they stand.
+    cpu_s: Annotated[float | None, attr.CPU_TIME] = None
+    cpu_user_s: Annotated[float | None, attr.CPU_USER] = None
+    cpu_system_s: Annotated[float | None, attr.CPU_SYSTEM] = None
+    peak_memory_bytes: Annotated[int | None, attr.MEMORY_PEAK] = None
+    mean_memory_bytes: Annotated[int | None, attr.MEMORY_MEAN] = None
+    last_memory_bytes: Annotated[int | None, attr.MEMORY_LAST] = None
+    peak_rss_bytes: Annotated[int | None, attr.RSS_PEAK] = None
+    cgroup_peak_bytes: Annotated[int | None, attr.CGROUP_PEAK] = None
+    oom_kills: Annotated[int | None, attr.OOM_KILLS] = None
+    peak_disk_bytes: Annotated[int | None, attr.DISK_PEAK] = None
+    read_bytes: Annotated[int | None, attr.IO_READ] = None
+    written_bytes: Annotated[int | None, attr.IO_WRITTEN] = None
+    storage_read_bytes: Annotated[int | None, attr.STORAGE_READ] = None
+    storage_written_bytes: Annotated[int | None, attr.STORAGE_WRITTEN] = None
+    gpu_peak_memory_bytes: Annotated[int | None, attr.GPU_MEMORY_PEAK] = None
+    gpu_percent: Annotated[float | None, attr.GPU_UTILIZATION] = None
+    input_bytes: Annotated[int | None, attr.INPUT_SIZE] = None
+    staging_s: Annotated[float | None, attr.STAGING_TIME] = None
+    requested_cores: Annotated[float | None, attr.REQUEST_CORES] = None
+    requested_memory_bytes: Annotated[int | None, attr.REQUEST_MEMORY] = None
+    requested_disk_bytes: Annotated[int | None, attr.REQUEST_DISK] = None
+    requested_walltime_s: Annotated[float | None, attr.REQUEST_WALLTIME] = None
+    requested_accelerators: Annotated[str | None, attr.REQUEST_ACCELERATORS] = None
+    usage_partial: Annotated[bool, attr.USAGE_PARTIAL] = False
+    usage_note: Annotated[str | None, attr.USAGE_NOTE] = None
+    job_id: Annotated[str | None, attr.JOB_ID] = None  # The engine's own, the same for all attempts.
+    attempt: Annotated[int, attr.JOB_ATTEMPT] = 1
+    label: Annotated[str | None, attr.LABEL] = None
+    internal: Annotated[bool, attr.INTERNAL] = False  # The engine's own work, such as a scatter's gather.
+    service: Annotated[bool, attr.IS_SERVICE] = False
+    cached: Annotated[bool, attr.TASK_CACHED] = False  # It ran in an earlier run.
+    secondary: Annotated[bool, attr.SECONDARY] = False  # It failed only because something else did.
+    exit_code: Annotated[int | None, attr.EXIT_CODE] = None
+    batch_system: Annotated[str | None, attr.BATCH_SYSTEM] = None
+    batch_id: Annotated[str | None, attr.BATCH_JOB_ID] = None
+    partition: Annotated[str | None, attr.BATCH_PARTITION] = None
+    worker: Annotated[str | None, attr.WORKER_NAME] = None  # Where a worker runs many jobs.
+    imported_row: Annotated[int | None, attr.TASK_ROW] = None
+    quiet_s: Annotated[float | None, attr.QUIET] = None  # For how long it had done nothing.
+    reserved_memory_bytes: Annotated[int | None, attr.RESERVED_MEMORY] = None  # By automatic sizing.
+    outgrown: Annotated[bool | None, attr.OUTGROWN] = None
+    next_memory_bytes: Annotated[int | None, attr.NEXT_MEMORY] = None
+    memory_ceiling_bytes: Annotated[int | None, attr.MEMORY_CEILING] = None
+    worker_peak_bytes: Annotated[int | None, attr.WORKER_PEAK] = None
+    heap_bytes: Annotated[int | None, attr.HEAP] = None
+    host_memory_bytes: Annotated[int | None, attr.HOST_MEMORY] = None
+    cpu_model: Annotated[str | None, attr.HOST_CPU] = None
+    container_image: Annotated[str | None, attr.CONTAINER_IMAGE] = None
+    programs: Annotated[tuple[str, ...] | None, attr.TASK_PROGRAMS] = None
+    cwl_step: Annotated[str | None, attr.CWL_STEP] = None
+    cwl_tool: Annotated[str | None, attr.CWL_TOOL] = None
+    cwl_inputs: Annotated[tuple[str, ...] | None, attr.CWL_INPUTS] = None
 
     @property
-    def order(self) -> int:
-        """By start. Imported tasks that have none keep their table's order."""
-        return (self.start_ns or self.issued_ns or 0) << 60 | self.row_number
+    def usage(self) -> Usage:
+        return Usage._make((*_usage_cells(self), self.usage_partial or None, self.usage_note))
+
+    @property
+    def request(self) -> Request:
+        return Request._make(_request_cells(self))
+
+    @property
+    def reserved_bytes(self) -> int | None:
+        return self.reserved_memory_bytes
+
+    @property
+    def memory_limit_bytes(self) -> int | None:
+        """The memory that it really had, which automatic sizing may have set below its request."""
+        return self.reserved_memory_bytes or self.requested_memory_bytes
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """A key that sorts tasks by start. Imported tasks that have none keep their file's order."""
+        return self.start_ns or self.issued_ns or 0, self.imported_row or 0
 
     @property
     def title(self) -> str:
         return titled(self.name, self.label)
 
-    @property
-    def cores_used(self) -> float | None:
-        cpu_s = self.usage.cpu_s
-        return cpu_s / self.duration_s if cpu_s is not None and self.duration_s else None
-
-    def __getitem__(self, column: str) -> Cell:
-        """One of the public columns of ``otel-wf tasks``."""
-        return COLUMNS[column](self)
-
     def row(self) -> dict[str, Cell]:
-        return {column: cell_of(self) for column, cell_of in COLUMNS.items()}
+        """Return the public columns of ``otel-wf tasks``."""
+        return {column: getattr(self, column) for column in COLUMNS}
 
     @staticmethod
-    def of(span: Span) -> TaskRecord:
-        """From a task span, or from the span of a job that stands in for one."""
-        get: Callable[..., Any] = span.attributes.get  # Spelled out and by position, for a million tasks.
-        is_task, failure = (
-            get(attr.SPAN_TYPE) == kinds.TASK,
-            Failure.of(span.attributes) if span.failed else None,
-        )
-        queue_s, duration_s = get(attr.QUEUE_DURATION), span.duration_s
-        if duration_s is None and (last_seen := get(attr.LAST_SEEN)) is not None:
-            duration_s = max(0.0, last_seen - span.start_ns / NS_PER_S)
-        timed = is_task and not get(attr.UNTIMED)
-        issued_ns = None if queue_s is None or not timed else span.start_ns - round(queue_s * NS_PER_S)
-        return TaskRecord(
-            span.span_id,
-            span.trace_id,
-            get(attr.JOB_SPAN_ID) if is_task else span.span_id,
-            get(attr.JOB_ID),
-            get(attr.TASK_NAME) or span.name,
-            get(attr.STEP) or span.name,
-            get(attr.JOB_ATTEMPT) or 1,
-            status_of(span),
-            get(attr.INTERNAL, False),
-            get(attr.IS_SERVICE, False),
-            span.start_ns if timed else None,
-            span.end_ns if timed or not is_task else None,
-            issued_ns if is_task else span.start_ns,
-            duration_s if timed else get(attr.TASK_DURATION),
-            queue_s if is_task or not get(attr.JOB_TASKS) else None,
-            get(attr.HOST) or get(attr.BATCH_NODE),
-            get(attr.BATCH_SYSTEM),
-            get(attr.BATCH_JOB_ID),
-            get(attr.BATCH_PARTITION),
-            get(attr.BATCH_ROUTE),
-            _request(*map(get, _REQUESTED)),
-            Usage.of(span.attributes),
-            failure.cause if failure else None,
-            failure.program if failure else None,
-            failure.signal if failure else None,
-            get(attr.EXIT_CODE),
-            failure.incident if failure else None,
-            get(attr.LABEL),
-            failure.reason if failure else None,
-            get(attr.TASK_ROW, 0),
-            get(attr.QUIET),
-            get(attr.RESERVED_MEMORY),
-            get(attr.OUTGROWN, False),
-            get(attr.NEXT_MEMORY),
-            get(attr.WORKER_PEAK),
-            get(attr.HEAP),
-            get(attr.HOST_MEMORY),
-            get(attr.WORKER_NAME),
+    def of(span: Span) -> "TaskRecord":
+        """Make the record of a task's span, or of the span of a job that stands in for one."""
+        get: Callable[..., Any] = span.attributes.get
+        start_ns: int | None = span.start_ns
+        end_ns, duration_s, queue_s = span.end_ns, span.duration_s, get(attr.QUEUE_DURATION)
+        job_span_id, issued_ns = get(attr.JOB_SPAN_ID), None
+        if get(attr.SPAN_TYPE) != kinds.TASK:
+            job_span_id, issued_ns, start_ns, duration_s = span.span_id, start_ns, None, None
+            queue_s = None if get(attr.JOB_TASKS) else queue_s
+        elif get(attr.UNTIMED):
+            start_ns, end_ns, duration_s = None, None, get(attr.TASK_DURATION)
+        else:
+            issued_ns = None if queue_s is None else span.start_ns - round(queue_s * NS_PER_S)
+            if end_ns is None and (last_seen := get(attr.LAST_SEEN)) is not None:
+                duration_s = max(0.0, last_seen - span.start_ns / NS_PER_S)
+        cpu_s = get(attr.CPU_TIME)
+        return TaskRecord._make(  # By position, since keywords would double the time of a million.
+            (
+                span.span_id,
+                span.trace_id,
+                job_span_id,
+                get(attr.TASK_NAME) or span.name,
+                get(attr.STEP) or span.name,
+                status_of(span),
+                get(attr.HOST) or get(attr.BATCH_NODE),
+                start_ns,
+                end_ns,
+                issued_ns,
+                start_ns and start_ns / NS_PER_S,
+                duration_s,
+                queue_s,
+                cpu_s / duration_s if cpu_s is not None and duration_s else None,
+                *(_NO_FAILURE if span.error is None else _failure_cells(Failure.of(span.attributes))),
+                *map(get, _ATTRIBUTES, _DEFAULTS),
+            )
         )
 
 
 def titled(name: str, label: str | None) -> str:
-    """A task's name as people read it. Snakemake's and exec's names hold their label already."""
+    """Return a task's name as people read it. Some engines' names hold their label already."""
     is_in_name = label in (None, name) or name.endswith(("]", f".{label}"))
     return name if is_in_name else f"{name} ({label})"
 
@@ -151,28 +171,21 @@ def title_of(span: Span) -> str:
 
 def status_of(span: Span) -> str:
     if span.end_ns is not None:
-        return kinds.FAILED if span.failed else kinds.SUCCEEDED
+        return kinds.SUCCEEDED if span.error is None else kinds.FAILED
     waiting = span.type == kinds.JOB and attr.QUEUE_DURATION not in span.attributes
     return kinds.QUEUED if waiting else kinds.RUNNING
 
 
-_FIRST_COLUMNS = (
+_FAILURE = ("cause", "program", "signal", "incident", "reason")
+_failure_cells, _NO_FAILURE = attrgetter(*_FAILURE), (None,) * len(_FAILURE)
+_ATTRIBUTES = tuple(filter(None, attribute_names(TaskRecord)))
+_DEFAULTS = tuple(TaskRecord._field_defaults.values())
+_USAGE = tuple(name for name in Usage._fields if name not in ("partial", "note"))
+_REQUEST = tuple(f"requested_{name}" for name in Request._fields)
+_usage_cells, _request_cells = attrgetter(*_USAGE), attrgetter(*_REQUEST)
+COLUMNS = (
     "name", "step", "attempt", "status", "host", "batch_id", "partition", "duration_s", "queue_s",
-    "cores_used",
+    "cores_used", *_USAGE, *_REQUEST, "usage_partial", "usage_note", "start_time", "cause",
+    "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id", "id",
+    "label", "reason", "worker", "reserved_memory_bytes", "cached",
 )  # fmt: skip
-_USAGE_COLUMNS = tuple(name for name in Usage._fields if name not in ("partial", "note"))
-_REQUEST_COLUMNS = Request._fields
-_LAST_COLUMNS = (
-    "cause", "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id",
-    "id", "label", "reason", "worker",
-)  # fmt: skip
-COLUMNS: dict[str, Callable[[TaskRecord], Cell]] = {
-    **{name: attrgetter(name) for name in _FIRST_COLUMNS},
-    **{name: attrgetter(f"usage.{name}") for name in _USAGE_COLUMNS},
-    **{f"requested_{name}": attrgetter(f"request.{name}") for name in _REQUEST_COLUMNS},
-    "usage_partial": lambda task: bool(task.usage.partial),
-    "usage_note": attrgetter("usage.note"),
-    "start_time": lambda task: None if task.start_ns is None else task.start_ns / NS_PER_S,
-    **{name: attrgetter(name) for name in _LAST_COLUMNS},
-    "reserved_memory_bytes": attrgetter("reserved_bytes"),
-}

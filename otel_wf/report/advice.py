@@ -1,15 +1,38 @@
 """The advice of ``otel-wf advise``, for the steps that the page lists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from otel_wf.analysis.sizing import Observations, StepAdvice
+from otel_wf.analysis.sizing import StepAdvice, advise_step, bounds_of, memory_for_all, observed_steps
 from otel_wf.analysis.sizing_points import FIGURES, PEAK_RSS
+from otel_wf.analysis.snippets.plan import beside_the_task, whole
+from otel_wf.analysis.task_table import TaskTable
+from otel_wf.base.units import MIB
 from otel_wf.report.overview import Overview
 
+_REQUESTS = {
+    "toil": 'memory="{}Mi"',
+    "CWL": "ramMin: {}",
+    "WDL": 'memory: "{} MiB"',
+    "nextflow": "memory = {}.MB",
+    "snakemake": "mem_mib={}",
+}
 
-def listed_advice(observations: Observations, overview: Overview) -> list[StepAdvice]:
-    steps = (row.label for row in overview.step_rows if row.number is not None)
-    return observations.advice(steps, observations.bounds([overview.info.engine]))
+
+def listed_advice(table: TaskTable, overview: Overview) -> tuple[list[StepAdvice], dict[str, str]]:
+    """Return each step's advice, and a line to paste. That covers every task, since it cannot retry."""
+    engine, listed = overview.info.engine, [row.label for row in overview.step_rows if row.number is not None]
+    line = _REQUESTS.get(_language(engine, overview.step_numbers), "--mem={}M")
+    advice, requests, bounds = [], {}, bounds_of(table, [engine])
+    for step, tasks in observed_steps(table, "NOT internal AND among(step, $listed)", listed=listed):
+        advice.append(advise_step(step, tasks, bounds))
+        if memory := memory_for_all(tasks, advice[-1], bounds):
+            requests[step.name] = line.format(whole(memory + beside_the_task([engine], step), MIB))
+    return advice, requests
+
+
+def _language(engine: str, steps: Collection[str]) -> str:
+    """Name the language of the workflow. Toil's runners show by the names of their own jobs."""
+    return next((step[:3] for step in steps if engine == "toil" and step.startswith(("CWL", "WDL"))), engine)
 
 
 def lines_to_draw(advice: Sequence[StepAdvice], step_numbers: Mapping[str, int]) -> list[dict[str, object]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from operator import attrgetter
 
+from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.base.text import one_line
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import Cell, TaskRecord
@@ -16,17 +17,37 @@ _FIGURES = {
     "attempt": "attempt",
     "duration": "duration_s",
     "cores": "cores_used",
-    "memory": "usage.peak_memory_bytes",
-    "rss": "usage.peak_rss_bytes",
-    "disk": "usage.peak_disk_bytes",
-    "read": "usage.read_bytes",
-    "written": "usage.written_bytes",
-    "input": "usage.input_bytes",
-    "askedCores": "request.cores",
-    "askedMemory": "request.memory_bytes",
-    "askedDisk": "request.disk_bytes",
-    "askedTime": "request.walltime_s",
+    "memory": "peak_memory_bytes",
+    "rss": "peak_rss_bytes",
+    "disk": "peak_disk_bytes",
+    "read": "read_bytes",
+    "written": "written_bytes",
+    "input": "input_bytes",
+    "askedCores": "requested_cores",
+    "askedMemory": "memory_limit_bytes",
+    "askedDisk": "requested_disk_bytes",
+    "askedTime": "requested_walltime_s",
 }
+MOST_LISTED = 100_000
+_SAMPLE = 20_000  # Of a larger run. As many again may be listed for being failed or running.
+# Tasks are counted within each step, so that a small step is there too.
+_LISTED = f"""
+    WHERE among(id, $critical) OR place IN (
+        (SELECT place FROM tasks
+            QUALIFY (row_number() OVER (PARTITION BY step ORDER BY place) - 1) % $one_in = 0)
+        UNION (SELECT place FROM tasks WHERE status <> 'succeeded' ORDER BY place LIMIT {_SAMPLE})
+        UNION (SELECT unnest([arg_max(place, peak_memory_bytes), arg_max(place, duration_s)])
+            FROM tasks GROUP BY step)
+    ) ORDER BY {BY_START}
+"""
+
+
+def listed_tasks(table: TaskTable, run: Overview, most_listed: int) -> list[TaskRecord]:
+    """Return the tasks that the page lists, by start: all, or an even sample with those that stand out."""
+    one_in = 1 if run.total.tasks <= most_listed else -(-run.total.tasks // min(_SAMPLE, most_listed))
+    return table.tasks(
+        _LISTED, one_in=one_in, critical=[task.id for task in run.path.tasks] if run.path else []
+    )
 
 
 def task_columns(tasks: Sequence[TaskRecord], run: Overview) -> dict[str, Sequence[Cell]]:
@@ -58,7 +79,7 @@ def task_columns(tasks: Sequence[TaskRecord], run: Overview) -> dict[str, Sequen
         },
         "step": [step_numbers[task.step] for task in tasks],
         "internal": [int(task.internal) for task in tasks],
-        "partial": [int(bool(task.usage.partial)) for task in tasks],
+        "partial": [int(task.usage_partial) for task in tasks],
         "startMs": [ms(task.start_ns) for task in tasks],
         # Only a job that began no task needs these: the others' follow from queue and duration.
         "issuedMs": [None if task.start_ns else ms(task.issued_ns) for task in tasks],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from otel_wf.analysis.activity import command_line
 from otel_wf.base.text import for_terminal
@@ -14,8 +14,7 @@ from otel_wf.report.packing import rounded
 LONGEST_LINE = 4000
 
 
-@dataclass(frozen=True, slots=True)
-class ShownCommand:
+class ShownCommand(NamedTuple):
     id: str
     stage_of: str | None
     start_ns: int

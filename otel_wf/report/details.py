@@ -5,7 +5,7 @@ first and stay whole, the others get coarser curves, and what does not fit the b
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from otel_wf.base.text import for_terminal
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -39,8 +39,7 @@ _FAILURE_TEXTS = {
 }
 
 
-@dataclass(frozen=True)
-class _Fidelity:
+class _Fidelity(NamedTuple):
     points: int
     curve_steps: int
     commands: int
@@ -51,8 +50,7 @@ class _Fidelity:
 _WHOLE = _Fidelity(MOST_POINTS, curve_steps=100_000, commands=200, longest_line=LONGEST_LINE, digits=5)
 
 
-@dataclass(frozen=True)
-class Details:
+class Details(NamedTuple):
     chunks: list[str]  # Each holds the details of its tasks in the order of the task list.
     chunk_of: list[int | None]  # For each task.
     coarse: int
@@ -96,7 +94,7 @@ def pack_details(
 def _coarse_fidelity(tasks: int) -> _Fidelity:
     points = max(6, min(MOST_POINTS, _COARSE_POINTS // max(tasks, 1)))
     if points >= 50:
-        return replace(_WHOLE, points=points, curve_steps=1000, commands=20, longest_line=1000)
+        return _WHOLE._replace(points=points, curve_steps=1000, commands=20, longest_line=1000)
     return _Fidelity(points, curve_steps=100, commands=6, longest_line=300, digits=4)
 
 
@@ -106,7 +104,7 @@ def _by_interest(tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord]) ->
     for task in tasks:
         steps.setdefault(task.step, []).append(task)
     for members in steps.values():
-        notable.add(max(members, key=lambda task: task.usage.peak_memory_bytes or 0).id)
+        notable.add(max(members, key=lambda task: task.peak_memory_bytes or 0).id)
         notable.add(max(members, key=lambda task: task.duration_s or 0).id)
 
     def rank(number: int) -> tuple[bool, ...]:
@@ -133,11 +131,10 @@ def _detail(
         "texts": texts.get(task.id),
     }
     if fidelity.digits == _WHOLE.digits or task.status == kinds.FAILED:
-        row = task.row()
         detail["facts"] = {
             name: for_terminal(cell) if isinstance(cell, str) else rounded(cell)
             for name in _FURTHER_COLUMNS
-            if (cell := row[name]) is not None
+            if (cell := getattr(task, name)) is not None
         }
     return {key: value for key, value in detail.items() if value}
 

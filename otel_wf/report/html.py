@@ -10,23 +10,25 @@ from pathlib import Path
 
 import jinja2
 
-from otel_wf.analysis.comparison import compare, what_changed
+from otel_wf.analysis.charges import Charge
+from otel_wf.analysis.command_templates import SampledCommand
+from otel_wf.analysis.comparison import StepComparison, compare, what_changed
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.prices import Prices
+from otel_wf.analysis.task_table import Wait, task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened, valid_unicode
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
+from otel_wf.recording.records import TaskRecord
 from otel_wf.report.advice import lines_to_draw, listed_advice
-from otel_wf.report.columns import task_columns
-from otel_wf.report.costs import step_costs
+from otel_wf.report.columns import MOST_LISTED, listed_tasks, task_columns
 from otel_wf.report.details import pack_details
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
-from otel_wf.report.survey import MOST_LISTED, survey
 from otel_wf.report.wording import FILTERS
 
 SIZE_BUDGET_BYTES = 28_000_000
@@ -76,11 +78,12 @@ def _render(
     earlier: Recording | None,
 ) -> str:
     state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
-    found = survey(recording, most_listed, prices)
-    tasks, overview = found.listed, Overview.of(recording, state, found)
+    with task_table([recording], TaskRecord, Charge, Wait) as table:
+        overview = Overview.of(recording, state, table, prices)
+        advice, requests = listed_advice(table, overview)
+        tasks = listed_tasks(table, overview, most_listed)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
-    advice = listed_advice(found.observations, overview)
     data = packed(
         {
             "originMs": state.started_ns // 10**6,
@@ -105,9 +108,8 @@ def _render(
         "failures": failures,
         "changed": changed,
         "earlier": earlier and earlier.info,
-        "changes": compare(earlier, recording) if earlier else [],
-        "costs": step_costs(found, overview, advice),
-        "cost_notes": found.ledger.notes(),
+        "changes": _changes(earlier, recording) if earlier else [],
+        "requests": requests,
         "prices": prices,
         "advice": advice,
         "listed": len(tasks),
@@ -121,9 +123,17 @@ def _render(
     template = _environment(overview.prefix).get_template("report.html")
     without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
     details = pack_details(recording, tasks, critical, budget_bytes - without_details)
-    return template.render(
-        parts, details=details, chunk_of=packed(details.chunk_of), warnings=recording.warnings()
-    )
+    warnings = recording.warnings()
+    if earlier and earlier.lacks_records():
+        warnings += (
+            f"Run {earlier.info.id}, which it is compared with: {each}" for each in earlier.warnings()
+        )
+    return template.render(parts, details=details, chunk_of=packed(details.chunk_of), warnings=warnings)
+
+
+def _changes(earlier: Recording, recording: Recording) -> list[StepComparison]:
+    with task_table([earlier, recording], TaskRecord, SampledCommand) as table:
+        return compare(table)
 
 
 def _last_that_passed(recording: Recording) -> Recording | None:

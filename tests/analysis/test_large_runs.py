@@ -4,14 +4,14 @@ import tracemalloc
 
 import pytest
 
-from otel_wf.analysis.backtest import backtest
+from otel_wf.analysis.backtest import backtest, by_step
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.sizer import Sizer
-from otel_wf.analysis.task_query import SortedRows
+from otel_wf.analysis.task_table import task_table
 from otel_wf.base.units import GIB
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.records import COLUMNS, TaskRecord
+from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import handmade_run, task_span
 
@@ -47,8 +47,14 @@ def runs(tmp_path_factory):
     }
 
 
-def records(recording):
-    return map(TaskRecord.of, recording.task_spans())
+def sorted_rows(recording):
+    with task_table([recording], TaskRecord) as table:
+        return sum(1 for _ in table.query("FROM tasks ORDER BY name"))
+
+
+def sized_steps(recording):
+    with task_table([recording], TaskRecord) as table:
+        return by_step(table, backtest(table, Sizer("toil"), frozen=True))
 
 
 @pytest.mark.parametrize(
@@ -56,8 +62,8 @@ def records(recording):
     [
         ("failed", root_failures, 300),
         ("failed", lambda run: Viewer(run.folder).view(), 300),
-        ("passed", lambda run: SortedRows(records(run), [], list(COLUMNS), None), 400),
-        ("passed", lambda run: list(backtest(records(run), Sizer("toil"), frozen=True)), 800),
+        ("passed", sorted_rows, 400),
+        ("passed", sized_steps, 800),
     ],
     ids=["why", "status", "tasks", "backtest"],
 )
@@ -74,7 +80,7 @@ def test_a_reader_holds_few_bytes_for_each_task(runs, kind, read, most_bytes):
     assert (many - few) / (MANY - FEW) < most_bytes
 
 
-def test_packed_rows_come_back_whole_and_in_order(runs):
+def test_rows_come_back_whole_and_in_order(runs):
     recording = runs["passed"][1]
-    rows = SortedRows(records(recording), [("peak_memory_bytes", True)], list(COLUMNS), None)
-    assert list(rows) == [task.row() for task in reversed(recording.tasks())]
+    with task_table([recording], TaskRecord) as table:
+        assert table.tasks("ORDER BY peak_memory_bytes DESC") == recording.tasks()[::-1]

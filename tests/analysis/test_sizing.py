@@ -1,10 +1,10 @@
 import pytest
-from msgspec import structs
 
-from otel_wf.analysis.sizing import Bounds, Observations
+from otel_wf.analysis.sizing import Bounds, advise_step, observed_steps
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import task_span
+from tests.support.task_table import table_of
 
 G = 10**9
 HOUR = 3600
@@ -13,7 +13,7 @@ HOUR = 3600
 def task(peak=G, *, asked=8 * G, cores=4, usage=None, **facts):
     used = Usage(**{"peak_memory_bytes": peak, "cpu_s": HOUR, **(usage or {})})
     span = task_span("align", 0, HOUR, usage=used, request=Request(cores, asked))
-    return structs.replace(TaskRecord.of(span), **facts)
+    return TaskRecord.of(span)._replace(**facts)
 
 
 def killed(peak=G, asked=2 * G, cause="out_of_memory", **facts):
@@ -21,10 +21,9 @@ def killed(peak=G, asked=2 * G, cause="out_of_memory", **facts):
 
 
 def advise(tasks, internal=False, bounds=Bounds(), **options):  # noqa: B008
-    seen = Observations(internal=internal)
-    for each in tasks:
-        seen.add(each)
-    return seen.advice(seen.steps, bounds, **options)
+    with table_of(tasks) as table:
+        steps = observed_steps(table, "true" if internal else "NOT internal")
+        return [advise_step(*each, bounds, **options) for each in steps]
 
 
 def only(tasks, **options):

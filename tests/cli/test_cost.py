@@ -1,5 +1,9 @@
 import pytest
 
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.recording.usage import Request, Usage
+from tests.support.synthetic import handmade_run, task_span
+
 TABLE = """\
 step,label,partition,status,duration_s,cpu_s,queue_s,peak_memory_bytes,requested_cores,requested_memory_bytes,requested_accelerators,gpu_percent
 align,A,short,succeeded,3600,7200,1800,4G,4,8G,,
@@ -64,3 +68,29 @@ def test_nextflows_cached_tasks_cost_nothing_and_its_accelerators_count(workspac
     workspace.cli("import", "-", input=trace)
     (row,) = workspace.json("cost")
     assert (row["step"], row["allocated_core_hours"], row["allocated_gpu_hours"]) == ("CALL", 10, 40)
+
+
+def test_a_failed_task_with_no_run_time_has_unknown_hours(workspace):
+    trace = (
+        "name\tstatus\trealtime\tcpus\nA (1)\tCOMPLETED\t1h\t2\nA (2)\tFAILED\t-\t2\nA (3)\tFAILED\t0\t2\n"
+    )
+    prices = workspace.write("p.toml", "[default]\ncore_hour = 1")
+    workspace.cli("import", "-", input=trace)
+    (row,) = workspace.json("cost", "--prices", prices)
+    assert (row["allocated_core_hours"], row["failed_core_hours"], row["failed_cost"]) == (2, None, None)
+    workspace.cli("import", "-", input=trace + "A (4)\tFAILED\t30m\t2\n")
+    assert "Failed attempts cost ≥ 1.00" in workspace.cli("cost", "--prices", prices).stdout
+
+
+def test_the_memory_of_the_engines_overhead_is_not_known_to_be_unused(workspace):
+    job = {
+        attr.SPAN_TYPE: kinds.JOB,
+        attr.QUEUE_DURATION: 0.0,
+        attr.JOB_TASKS: 1,
+        attr.JOB_TASKS_DURATION: 3600.0,
+    }
+    asked = Request(1, 10**9)
+    task = task_span("a", 0, 3600, request=asked, usage=Usage(cpu_s=1, peak_memory_bytes=10**9))
+    handmade_run(workspace.path / ".otel-wf", task, task_span("job", 0, 7200, request=asked, more=job))
+    hours = [(row["allocated_gb_hours"], row["used_gb_hours"]) for row in workspace.json("cost")]
+    assert hours == [(1, 1), (1, None)]

@@ -7,7 +7,6 @@ from pathlib import Path
 import duckdb
 import pytest
 from click.testing import CliRunner
-from pyarrow import parquet
 
 from otel_wf.base.units import GIB
 from otel_wf.cli.main import main
@@ -175,17 +174,32 @@ def test_parquet_has_types_and_nulls_and_answers_the_manuals_query(small, tmp_pa
     monkeypatch.chdir(tmp_path)
     tasks(small, "--parquet", "tasks.parquet")
     expected = json.loads(tasks(small, "--json").stdout)
-    table = parquet.read_table("tasks.parquet")
-    kinds = {
-        name: str(table.schema.field(name).type)
-        for name in ("peak_memory_bytes", "cpu_s", "internal", "start_time")
-    }
-    assert list(kinds.values()) == ["int64", "double", "bool", "timestamp[us, tz=UTC]"]
-    assert table.drop_columns("start_time").to_pylist() == [
-        {k: v for k, v in row.items() if k != "start_time"} for row in expected
+    database = duckdb.connect()
+    kinds = dict(row[:2] for row in database.execute("DESCRIBE FROM 'tasks.parquet'").fetchall())
+    assert list(kinds) == list(expected[0])
+    assert [kinds[name] for name in ("peak_memory_bytes", "cpu_s", "internal", "start_time")] == [
+        *("BIGINT", "DOUBLE", "BOOLEAN", "TIMESTAMP WITH TIME ZONE")
     ]
+    rows = database.execute(
+        "SELECT * REPLACE (epoch(start_time) AS start_time) FROM 'tasks.parquet'"
+    ).fetchall()
+    assert rows == [tuple(row.values()) for row in expected]
     (query,) = re.findall(r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/report.md").read_text())
     assert {row[0] for row in duckdb.sql(query).fetchall()} == {
         row["step"] for row in expected if row["status"] == "succeeded"
     }
     assert Path("tasks.parquet").stat().st_mode & 0o077 == 0
+
+
+def test_a_try_that_was_given_less_than_it_declared_is_shown_against_what_it_had(tmp_path):
+    lowered = task_span("a", request=Request(1, 4 * GIB), more={attr.RESERVED_MEMORY: GIB})
+    run = handmade_run(tmp_path, lowered)
+    assert tasks(run).stdout.split()[-2:] == ["1.0", "GiB"]
+    assert json.loads(tasks(run, "--json").stdout)[0]["requested_memory_bytes"] == 4 * GIB
+
+
+def test_names_and_patterns_are_never_taken_for_sql(tmp_path):
+    odd = ["a'); DROP TABLE read_tasks; --", '$value_0 "?" \\ %_', "{0}"]
+    run = handmade_run(tmp_path / "a[1]=*'", *(task_span(name, n, 9) for n, name in enumerate(odd)))
+    for name in odd:
+        assert names(run, "--step", name) == names(run, "--where", f"name={name}") == [name]

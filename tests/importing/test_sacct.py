@@ -100,3 +100,14 @@ def test_the_rules_of_snakemakes_plugin_are_read_from_the_comments(workspace):
     found = [(row["step"], row["label"], row["usage_partial"]) for row in workspace.json("tasks")]
     assert found == [("bwa_mem", "a_1", False), ("index", None, False)] and "only in Comment" not in notes
     assert "only in Comment" in workspace.cli("import", "-", input=HEADER + job.format(3, "")).stderr
+
+
+@pytest.mark.parametrize(("ranks", "need_gib"), [("", 56), ("4", 14), ("1", 3.5)])
+def test_advice_covers_all_the_ranks_that_a_step_may_have_had(workspace, ranks, need_gib):
+    rows = (
+        f"1|mpi|COMPLETED|01:00:00|cpu=16,mem=64G|||\n1.0|solver|COMPLETED|01:00:00|cpu=16|3584M|{ranks}|\n"
+    )
+    workspace.cli("import", "-", input=HEADER + rows)
+    (task,), (advice,) = workspace.json("tasks"), workspace.json("advise")
+    assert (task["peak_memory_bytes"], task["usage_partial"]) == (3.5 * GIB, ranks != "1")
+    assert need_gib * GIB <= advice["memory_bytes"] < 1.15 * need_gib * GIB

@@ -1,12 +1,11 @@
 """What every snippet is written from."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 
-from otel_wf.analysis.observed import Observed
-from otel_wf.analysis.sizing import LEAST_MEMORY, StepAdvice, size_range
+from otel_wf.analysis.sizing import LEAST_MEMORY, ObservedStep, StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB, format_size
@@ -59,11 +58,9 @@ class RequestPlan:
         return [comment(mark, line) for line in lines]
 
 
-def beside_the_task(engines: Collection[str], tasks: Iterable[Observed]) -> int:
+def beside_the_task(engines: Collection[str], step: ObservedStep) -> int:
     """A rule that ran on the leader's host had no Snakemake of its own, as it will on a node."""
-    return (
-        LEAST_MEMORY["snakemake"] if "snakemake" in engines and not all(t.batch_system for t in tasks) else 0
-    )
+    return LEAST_MEMORY["snakemake"] if "snakemake" in engines and not step.is_scheduled else 0
 
 
 def comment(mark: str, text: str) -> str:

@@ -1,0 +1,36 @@
+"""A run as ``otel-wf runs`` lists it, and as the view ``runs`` holds it."""
+
+import time
+from typing import NamedTuple
+
+from otel_wf.base.units import NS_PER_S
+from otel_wf.recording.reader import Recording
+
+
+class RunRow(NamedTuple):
+    id: str
+    workflow: str
+    status: str
+    engine: str
+    start_time: float
+    duration_s: float | None  # None for an import that has no times.
+    leader_dead: bool
+    trace_id: str | None
+    path: str
+    parent: str | None
+
+    @staticmethod
+    def of(recording: Recording) -> "RunRow":
+        info, state = recording.info, recording.state()
+        return RunRow(
+            id=info.id,
+            workflow=info.workflow,
+            status=state.status,
+            engine=info.engine,
+            start_time=state.started_ns / NS_PER_S,
+            duration_s=((state.ended_ns or time.time_ns()) - state.started_ns) / NS_PER_S or None,
+            leader_dead=state.leader_dead,
+            trace_id=state.trace_id,
+            path=str(recording.folder.path),
+            parent=info.parent,
+        )
