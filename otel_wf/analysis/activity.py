@@ -3,8 +3,9 @@
 import shlex
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from otel_wf.base.engine import engine_named
 from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
@@ -18,12 +19,12 @@ WORKING, IDLE, SILENT, ENDED = "working", "idle", "silent", "ended"
 _RELAY_S = 60  # A worker that reports through the job store does so once a minute.
 
 
-@dataclass(frozen=True)
-class OpenTask:
+class OpenTask(NamedTuple):
     task: TaskRecord
     command: str | None  # The latest that is still running.
     last_seen_s: float | None  # Since the epoch.
     pending_reason: str | None  # The scheduler's.
+    pending_meaning: str | None
     activity: str | None  # None if it is queued, or its work cannot be measured.
     recent_cores: float | None
     waits_on: str | None
@@ -67,6 +68,7 @@ def _open_task(
         command_line(commands[span.span_id]) if span.span_id in commands else None,
         span.number(attr.LAST_SEEN),
         span.text(attr.BATCH_PENDING_REASON),
+        span.text(attr.BATCH_PENDING_MEANING),
         activity,
         span.number(attr.RECENT_CORES) if is_heard else None,
         span.text(attr.WAITS_ON) if is_heard else None,
@@ -101,9 +103,9 @@ def dead_leader_notice(recording: Recording) -> str | None:
         return None
     silent_s = max(0, time.time_ns() - leader.beat_ns) / NS_PER_S
     has_orphans = any(span.flag(attr.ORPHAN) for span in recording.open_spans())
-    first = "Let its orphans end, or stop them. Then restart" if has_orphans else "Restart"
+    first = "First let its orphans end, or stop them. " if has_orphans else ""
     return (
         f"The leader is dead: process {leader.pid} on {leader.host} was last seen "
         f"{format_duration(silent_s)} ago and recorded no end. Nothing new will be started. "
-        f"{first} the workflow (in Toil, with --restart)."
+        f"{first}{engine_named(recording.info.engine).resume}"
     )

@@ -21,7 +21,6 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.reader import Recording, RunState
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.step_digest import StepDigest, StepFigures
-from otel_wf.scheduler_queries.slurm import explained
 
 # Past this, the steps of an ended run that no leader has summed up are left to `tasks` and the report.
 _MOST_UNREAD_BYTES = 8 * MIB
@@ -73,8 +72,8 @@ class LiveView:
 
 def why_it_waits(item: OpenTask) -> str | None:
     if item.pending_reason:
-        return explained(item.pending_reason)
-    if item.task.batch_system in ("single_machine", "singleMachine"):
+        return ": ".join(filter(None, (item.pending_reason, item.pending_meaning)))
+    if item.task.batch_system == "single_machine":
         return "no worker has begun it on the leader's host"
     return "not submitted yet" if item.task.batch_system == "slurm" and not item.task.batch_id else None
 
@@ -82,16 +81,16 @@ def why_it_waits(item: OpenTask) -> str | None:
 class Viewer:
     """Each ``view`` reads only what is open, has failed or is new since the one before."""
 
-    def __init__(self, folder: RunFolder, stall_after_s: float | None = None) -> None:
-        self._folder, self._stall_after_s = folder, stall_after_s
-        self._digest = StepDigest.saved(folder)
+    def __init__(self, recording: Recording, stall_after_s: float | None = None) -> None:
+        self._folder, self._again, self._stall_after_s = recording.folder, recording.again, stall_after_s
+        self._digest = StepDigest.saved(recording.folder)
         self._earlier: list[EarlierRun | None] = []
 
     def view(
         self, recording: Recording | None = None, failed: Iterable[TaskRecord] | None = None
     ) -> LiveView:
         """A caller that lists the ``failed`` gives them. Otherwise they are counted and not kept."""
-        recording = recording or Recording(self._folder)
+        recording = recording or self._again()
         finished = _finished_steps(recording, self._digest)
         open_spans, state, now_ns = recording.open_spans(), recording.state(), time.time_ns()
         unfinished = open_tasks(open_spans, now_ns, self._stall_after_s)

@@ -1,13 +1,13 @@
 """Jobs that have outlived their leader."""
 
+import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from otel_wf.base.text import counted, one_line
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, outcomes, spans as kinds
 from otel_wf.recording.records import status_of, title_of
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import slurm_id_of
 
 _MOST_NAMED = 10
 
@@ -17,17 +17,21 @@ class Orphan(NamedTuple):
     status: str
     batch_id: str | None
     host: str | None
-    cancel: str | None  # Only for a job that the scheduler has just confirmed.
+    cancel_program: str | None  # Only for a job that the scheduler has just confirmed.
+
+    def row(self) -> dict[str, str | None]:
+        cancel = self.cancel_program and shlex.join([self.cancel_program, self.batch_id or ""])
+        return dict(zip(("name", "status", "batch_id", "host", "cancel"), (*self[:4], cancel), strict=True))
 
 
 def orphans_among(open_spans: Iterable[Span]) -> list[Orphan]:
     return [
         Orphan(
             title_of(job),
-            kinds.RUNNING if job.text(attr.BATCH_STATE) == "RUNNING" else status_of(job),
+            kinds.RUNNING if job.text(attr.BATCH_OUTCOME) == outcomes.RUNNING else status_of(job),
             job.text(attr.BATCH_JOB_ID),
             job.text(attr.HOST) or job.text(attr.BATCH_NODE),
-            f"scancel {slurm_id_of(job.attributes)}" if job.flag(attr.ORPHAN_CONFIRMED) else None,
+            job.text(attr.ORPHAN_CANCEL),
         )
         for job in sorted(open_spans, key=lambda span: span.start_ns)
         if job.type == kinds.JOB and job.flag(attr.ORPHAN)
@@ -43,6 +47,7 @@ def orphan_lines(orphans: list[Orphan]) -> list[str]:
         lines.append(f"  {one_line(each.name, 80)}: {' '.join(filter(None, place))}")
     if len(orphans) > _MOST_NAMED:
         lines.append(f"  and {len(orphans) - _MOST_NAMED:,} more")
-    if ids := dict.fromkeys(each.cancel.split()[1] for each in orphans if each.cancel):
-        lines.append(f"  To stop them: scancel {' '.join(ids)}")
+    for program in dict.fromkeys(filter(None, (each.cancel_program for each in orphans))):
+        ids = dict.fromkeys(each.batch_id or "" for each in orphans if each.cancel_program == program)
+        lines.append(f"  To stop them: {shlex.join([program, *ids])}")
     return lines

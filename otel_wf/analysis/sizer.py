@@ -5,9 +5,10 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from otel_wf.analysis.sizing import FAR_OUTSIDE, LEAST_MEMORY
+from otel_wf.analysis.sizing import FAR_OUTSIDE
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.analysis.sizing_fit import THIN, Point, fit
+from otel_wf.base.engine import engine_named
 
 _MOST_KEPT = 1000
 _REFIT_AFTER = 1.1  # Times as many tasks as at the last fit.
@@ -27,7 +28,7 @@ class Sizer:
     """Its memory is bounded. A table's tasks have no engine to start, and so no least request."""
 
     def __init__(self, engine: str) -> None:
-        self._least_bytes = LEAST_MEMORY.get(engine, 0)
+        self._least_bytes = engine_named(engine).least_memory_bytes
         self._steps: dict[str, _Step] = defaultdict(_Step)
         self._dice = random.Random(0)
 

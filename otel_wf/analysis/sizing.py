@@ -1,7 +1,7 @@
 """What to request for each step, from the tasks of one or more runs."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
@@ -19,32 +19,29 @@ from otel_wf.analysis.sizing_points import (
     time_points,
 )
 from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
+from otel_wf.base.engine import Engine
 from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import causes
 from otel_wf.recording.usage import Request
-from otel_wf.scheduler_queries.slurm import largest_node_bytes
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
-# What an engine's own processes need in a job, however little the task does.
-LEAST_MEMORY = {
-    "toil": 256 * MIB,
-    "snakemake": 256 * MIB,
-    "crew": 256 * MIB,
-    "nextflow": 64 * MIB,
-    "standalone": 64 * MIB,
-}
 LEAST_MEMORY_OF_ANY = 64 * MIB
 # Nothing doubles disk or time on a retry. Disk is sampled seldom, and time depends on the node and its load.
 _DISK_MARGIN, _TIME_MARGIN = 1.2, 1.5
 _START_UP_S = 300  # A scheduler's clock also runs while the worker starts and ends.
 _REAL_WORK_S, _REAL_INPUT_BYTES = 60, 10 * MIB  # Less than these is start-up, which no input lengthens.
 _BESIDE_THE_HEAP, _DEFAULT_HEAP_SHARE = 1.25, 0.25
+_BESIDE_THE_JVM_BYTES = 256 * MIB  # For the engine's worker.
 _GB_HOUR, _HOUR = 1e9 * 3600, 3600
 _MOST_ASKED = ", ".join(
     f"nullif(max(requested_{name}), 0)" for name in ("cores", "memory_bytes", "disk_bytes")
 )
 _LAST_CWL = """arg_max(row(cwl_step, cwl_tool, coalesce(cwl_inputs, [])), place)
     FILTER (coalesce(cwl_step, cwl_tool) IS NOT NULL)"""
+
+
+# Given the name of a batch system, it asks that scheduler for the memory of its largest node.
+AskLargestNode = Callable[[str], int | None]
 
 
 class Bounds(NamedTuple):
@@ -127,14 +124,13 @@ def observed_steps(
     return ((step, list(islice(rows, step.tasks))) for step in steps)
 
 
-def bounds_of(table: TaskTable, engines: Iterable[str]) -> Bounds:
-    """Find the least and the most memory to ask for. Slurm knows of nodes that no task has run on."""
-    placed = "FROM tasks WHERE host_memory_bytes > 0 AND NOT internal"
-    host_bytes, used_slurm = next(
-        table.query(f"SELECT max(host_memory_bytes), bool_or(batch_system = 'slurm') {placed}")
-    )
-    least_bytes = max(LEAST_MEMORY.get(engine, LEAST_MEMORY_OF_ANY) for engine in engines)
-    most_bytes = (largest_node_bytes() if used_slurm else None) or host_bytes or 0
+def bounds_of(table: TaskTable, engines: Iterable[Engine], ask: AskLargestNode | None) -> Bounds:
+    """Find the least and the most memory to ask for. A scheduler knows of nodes that no task has run on."""
+    placed = "FROM tasks WHERE host_memory_bytes > 0 AND NOT internal GROUP BY batch_system"
+    hosts = dict(table.query(f"SELECT batch_system, max(host_memory_bytes) {placed}"))
+    least_bytes = max([LEAST_MEMORY_OF_ANY, *(engine.least_memory_bytes for engine in engines)])
+    nodes = [size for system in hosts if system and ask and (size := ask(system))]
+    most_bytes = max(nodes or hosts.values(), default=0)
     return Bounds(least_bytes, most_bytes // MIB * MIB or math.inf)
 
 
@@ -218,7 +214,7 @@ def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) 
     if not heaps:
         return 0, []
     if heap := max(heaps):
-        room = min(_BESIDE_THE_HEAP * heap + LEAST_MEMORY["toil"], max(asked or math.inf, heap))
+        room = min(_BESIDE_THE_HEAP * heap + _BESIDE_THE_JVM_BYTES, max(asked or math.inf, heap))
         return room, [f"Java may fill its heap of {format_size(heap)}. Lower -Xmx before you ask for less."]
     room = min(fitted / _DEFAULT_HEAP_SHARE, asked or math.inf)
     return room, ["Java without -Xmx takes a quarter of its limit as heap. Set -Xmx before you ask for less."]

@@ -103,6 +103,16 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
     )
 
 
+def recording_environment(endpoint: str | None = None) -> dict[str, str]:
+    """Return this environment, changed so that every Python started in it is instrumented."""
+    environment = dict(os.environ)
+    if endpoint or not any(environment.get(name, "").strip() for name in ENDPOINT_VARIABLES):
+        environment.update(dict.fromkeys(ENDPOINT_VARIABLES, endpoint or LOCAL))
+    bootstrap = str(Path(__file__).parents[1] / "bootstrap")
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (bootstrap, environment.get("PYTHONPATH"))))
+    return environment
+
+
 def _directory(typed: str | None, parent_run: str | None) -> Path:
     """Inside a job, the default or an inherited relative path would lead among the job's own files."""
     if parent_run is not None:

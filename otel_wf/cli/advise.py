@@ -4,20 +4,22 @@ from collections.abc import Sequence
 
 import click
 
+from otel_wf.analysis.request_plan import CwlStep, RequestPlan, beside_the_task, in_words
 from otel_wf.analysis.sizing import advise_step, bounds_of, observed_steps, size_range
 from otel_wf.analysis.sizing_points import FIGURES
-from otel_wf.analysis.snippets.engines import FORMATS
-from otel_wf.analysis.snippets.plan import CwlStep, RequestPlan, beside_the_task, in_words
 from otel_wf.analysis.task_query import TaskFilter
 from otel_wf.analysis.task_table import task_table
+from otel_wf.base.engine import Engine, engine_named, load, request_formats
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_hours, format_size, parse_size
 from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
 from otel_wf.recording.records import TaskRecord
+from otel_wf.schedulers import largest_node_bytes
 
 _LARGEST_SCALE = 10**9
 _STEPS_NAMED = 3
+_FORMATS = request_formats()
 
 
 @click.command()
@@ -28,17 +30,19 @@ _STEPS_NAMED = 3
 @click.option(
     "--format",
     "language",
-    type=click.Choice(list(FORMATS), case_sensitive=False),
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
     help="Print what to paste.",
 )
 @click.option(
     "--retries/--no-retries",
     default=None,
     help="Whether a rare large task may be left to a retry with double the memory. By default it may, "
-    "except in the formats cwl, wdl, toil and crew.",
+    f"except in the formats {', '.join(name for name, (_, each) in _FORMATS.items() if not each.retries)}.",
 )
 @click.option(
-    "--max-memory", metavar="SIZE", help="What the largest node has. Default: as Slurm or the run shows."
+    "--max-memory",
+    metavar="SIZE",
+    help="What the largest node has. Default: as the scheduler or the run shows.",
 )
 @json_option
 def command(
@@ -63,12 +67,13 @@ def command(
     if scale is not None and not 0 < scale <= _LARGEST_SCALE:
         raise UserError(f"--scale must be above 0 and at most {_LARGEST_SCALE:,}, like 10")
     size = None if input_size is None else parse_size(input_size)
+    target, form = _FORMATS[language] if language else (Engine(), None)
     if retries is None:
-        retries = FORMATS[language].retries if language else True
+        retries = form is None or form.retries
     plans = []
     with task_table(opened_runs(runs or [None]), TaskRecord) as table:
-        engines = {run.engine for run in table.runs}
-        bounds = bounds_of(table, [*engines, *([FORMATS[language].engine] if language else [])])
+        engines = [engine_named(run.engine) for run in table.runs]
+        bounds = bounds_of(table, [*engines, target], largest_node_bytes)
         bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds
         picked = TaskFilter(table)
         picked.add_patterns("step", steps)
@@ -76,7 +81,7 @@ def command(
             advice = advise_step(step, tasks, bounds, retries=retries)
             largest = advice.largest_input_bytes
             chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
-            beside = beside_the_task(engines, step) if language == "snakemake" else 0
+            beside = beside_the_task(target, step) if target in engines else 0
             plans.append(RequestPlan(advice, chosen, step.cwl and CwlStep(*step.cwl), beside))
     if steps and not plans:
         raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
@@ -86,8 +91,8 @@ def command(
         print_json(map(_as_object, plans))
     elif not plans:
         raise UserError("no task has started in that run, so there is nothing to advise from.")
-    elif language:
-        echo("\n".join(FORMATS[language].lines(plans)))
+    elif form:
+        echo("\n".join(load(form.lines)(plans)))
     else:
         _print_readable(plans)
 
@@ -137,7 +142,7 @@ def _print_readable(plans: Sequence[RequestPlan]) -> None:
         named = ", ".join(steps[:_STEPS_NAMED])
         more = f" and {len(steps) - _STEPS_NAMED:,} more" if len(steps) > _STEPS_NAMED else ""
         echo(note if len(steps) == len(plans) else f"{named}{more}: {note}")
-    echo(f"To paste these requests: otel-wf advise --format {'|'.join(FORMATS)}")
+    echo(f"To paste these requests: otel-wf advise --format {'|'.join(_FORMATS)}")
 
 
 def _request_cells(plan: RequestPlan) -> dict[str, str | None]:

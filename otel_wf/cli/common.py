@@ -18,6 +18,7 @@ from otel_wf.base.text import for_terminal, one_line
 from otel_wf.base.units import NS_PER_S
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
+from otel_wf.schedulers.orphans import ask_about_orphans
 
 if TYPE_CHECKING:
     from otel_wf.analysis.prices import Prices
@@ -46,7 +47,7 @@ def prices_of(path: Path | None) -> "Prices | None":
 @contextmanager
 def opened_run(run: str | None) -> Iterator[Recording]:
     """The run that the user named. Damage met while reading it is reported afterwards, on stderr."""
-    recording = Recording(find_run(read_settings().directory, run))
+    recording = Recording(find_run(read_settings().directory, run), ask_about_orphans)
     yield recording
     for warning in recording.warnings():
         warn(warning)

@@ -1,19 +1,19 @@
 import sys
+from importlib.util import find_spec
 
 import click
 
+from otel_wf.base.engine import engines, load
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, print_json, warn
-from otel_wf.engines.toil.checkup import check_toil, site_arguments, worker_needs
 from otel_wf.leader import checkup
-from otel_wf.leader.checkup import FAILED, Check
+from otel_wf.leader.checkup import FAILED, WARNING, Check
 from otel_wf.leader.node_checks import check_nodes
-from otel_wf.leader.schedulers.partitions import installed_system
-from otel_wf.routing import values
-from otel_wf.routing.rules import Rule
-from otel_wf.routing.submit_line import SYSTEMS
+from otel_wf.schedulers import NAMES, installed_scheduler, scheduler_named
+from otel_wf.schedulers.routes import values
+from otel_wf.schedulers.routes.rules import Rule
 
 
 @click.command()
@@ -21,7 +21,7 @@ from otel_wf.routing.submit_line import SYSTEMS
     "--batch-system",
     "--batchSystem",
     "system",
-    type=click.Choice(SYSTEMS),
+    type=click.Choice(NAMES),
     help="Also submit one small probe to each partition.",
 )
 @click.option(
@@ -30,12 +30,14 @@ from otel_wf.routing.submit_line import SYSTEMS
     multiple=True,
     help="Probe this one; may be repeated. Default: the usual partition and those of the routes.",
 )
-@click.option("--job-store", "--jobStore", "job_store", help="As for Toil. Default: in this folder.")
 @click.option(
-    "--batch-logs-dir", "--batchLogsDir", "logs", help="As for Toil, whose default is its --workDir."
+    "--job-store", "--jobStore", "job_store", help="As the run will have it. Default: in this folder."
 )
 @click.option(
-    "--scheduler-args", help="For each probe, such as an account. Default: TOIL_SLURM_ARGS or its like."
+    "--batch-logs-dir", "--batchLogsDir", "logs", help="As the run will have it. Default: the engine's."
+)
+@click.option(
+    "--scheduler-args", help="For each probe, such as an account. Default: what the engine adds to each job."
 )
 @click.option(
     "--timeout",
@@ -61,9 +63,25 @@ def command(
     if system is None and (partitions or job_store or logs or scheduler_args):
         raise UserError("those options are for a probe. Add --batch-system, as in --batch-system slurm.")
     chosen = [values.partition(name) for name in partitions]
-    settings, scheduler = read_settings(), system or installed_system()
-    site_args = site_arguments(scheduler, scheduler_args)
-    checks = [checkup.check_activation(), *check_toil(system), *checkup.check_endpoint(settings)]
+    settings, scheduler = read_settings(), scheduler_named(system) or installed_scheduler()
+    installed = [
+        (engine, load(engine.checkup))
+        for engine in engines().values()
+        if engine.checkup and find_spec(engine.name)
+    ]
+    prober = next((module for engine, module in installed if engine.probes_nodes), None)
+    if system is not None and prober is None:
+        titles = " or ".join(engine.title for engine in engines().values() if engine.probes_nodes)
+        raise UserError(f"a probe looks for the worker of {titles}, which is not installed in this Python")
+    site_args = prober.site_arguments(scheduler and scheduler.name, scheduler_args) if prober else []
+    checks = [
+        checkup.check_activation(),
+        *(check for _, module in installed for check in module.checks(system)),
+    ]
+    if not installed:
+        titles = " or ".join(engine.title for engine in engines().values() if engine.checkup)
+        checks.append(Check("engine", WARNING, f"to record {titles}, install otel-wf in the same Python"))
+    checks += checkup.check_endpoint(settings)
     checks.append(checkup.check_folder(settings.directory))
     if settings.notify or notify:
         checks.append(checkup.check_notify(settings, send=notify))
@@ -73,15 +91,15 @@ def command(
         checks.append(routes)
     if not as_json:
         _show(checks)
-    if system is not None:
+    if system and scheduler and prober:
         # A partition may need its route's arguments, such as a QOS.
         first_rules = {rule.partition: rule for rule in reversed(rules)}
         named = dict.fromkeys(chosen or (rule.partition for rule in rules))
         targets = [first_rules.get(name, Rule(name, None, name)) for name in named]
         probed: list[Rule | None] = [*targets] if chosen else [None, *targets]
         warn(f"waiting up to {timeout_s} s for {counted(len(probed), 'probe')}")
-        needs = worker_needs(job_store or ".", logs, settings.directory)
-        seen = check_nodes(system, site_args, probed, needs, timeout_s)
+        needs = prober.worker_needs(job_store or ".", logs, settings.directory)
+        seen = check_nodes(scheduler, site_args, probed, needs, timeout_s)
         checks += seen
         if not as_json:
             _show(seen)

@@ -15,6 +15,7 @@ from otel_wf.recording.journal import Output
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import status_of, title_of
 from otel_wf.recording.span import Span
+from otel_wf.schedulers.orphans import ask_about_orphans
 
 _MOST_SHOWN = 10
 _MOST_RUNS_SEARCHED = 20
@@ -47,7 +48,7 @@ def command(task: str, run: str | None, follow: bool) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while printer.print_news(recording, last=not follow):
             began_s = time.process_time()
-            recording = Recording(recording.folder)
+            recording = recording.again()
             printer.refresh(recording)
             time.sleep(max(_EVERY_S, 10 * (time.process_time() - began_s)))
 
@@ -56,7 +57,7 @@ def _find(task: str, run: str | None) -> tuple[Recording, list[Span]]:
     directory = read_settings().directory
     folders: list[RunFolder] = [find_run(directory, run)]
     folders += [] if run else reversed(list_runs(directory)[-_MOST_RUNS_SEARCHED:])
-    for recording in map(Recording, dict.fromkeys(folders)):
+    for recording in (Recording(folder, ask_about_orphans) for folder in dict.fromkeys(folders)):
         if found := tasks_named(recording, task):
             return recording, found
     where = f"run {folders[0].path.name}" + ("" if run else " or the runs before it")

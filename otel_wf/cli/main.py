@@ -3,40 +3,46 @@
 import gc
 import io
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
+from otel_wf.base.engine import engines, load
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
 from otel_wf.version import __version__
 
-# In the order of --help.
-COMMANDS = {
-    "demo": "demo",
-    "run": "run",
-    "runs": "runs",
-    "status": "status",
-    "logs": "logs",
-    "tasks": "tasks",
-    "report": "report",
-    "cost": "cost",
-    "compare": "compare",
-    "why": "why",
-    "incidents": "incidents",
-    "replay": "replay",
-    "pack": "pack",
-    "debug-job": "debug_job",
-    "advise": "advise",
-    "backtest": "backtest",
-    "send": "send",
-    "import": "import_trace",
-    "exec": "exec_task",
-    "routes": "routes",
-    "doctor": "doctor",
-    "clean": "clean",
-}
+# In the order of --help. Some are an engine's own, and the others are modules here.
+COMMANDS = (
+    *(
+        "demo",
+        "run",
+        "runs",
+        "status",
+        "logs",
+        "tasks",
+        "report",
+        "cost",
+        "compare",
+        "sql",
+        "why",
+        "incidents",
+    ),
+    *(
+        "replay",
+        "pack",
+        "debug-job",
+        "advise",
+        "backtest",
+        "send",
+        "import",
+        "exec",
+        "routes",
+        "doctor",
+        "clean",
+    ),
+)
+_MODULES = {"import": "import_trace", "exec": "exec_task"}
 
 
 class _Commands(click.Group):
@@ -46,7 +52,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"otel_wf.cli.{COMMANDS[cmd_name]}").command
+        own = (engine.commands[cmd_name] for engine in engines().values() if cmd_name in engine.commands)
+        command: click.Command = load(next(own, f"otel_wf.cli.{_MODULES.get(cmd_name, cmd_name)}:command"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -65,7 +72,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Traces, resource usage and failure replay for workflows.
 
-    Set TOIL_OTEL_ENDPOINT=local, or to an OTLP address, and run Toil as always. RUN is a run's ID, a
+    Set OTEL_WF_ENDPOINT=local, or to an OTLP address, and run your workflow as always. RUN is a run's ID, a
     unique prefix of it, or its path, and defaults to the latest run in OTEL_WF_DIR (.otel-wf).
     """
     gc.set_threshold(100_000)  # Commands make millions of small objects, and next to no cycles.

@@ -8,6 +8,7 @@ from otel_wf.cli.common import echo, opened_run, prices_of, prices_option, run_a
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
+from otel_wf.schedulers import largest_node_bytes
 
 
 @click.command()
@@ -30,5 +31,5 @@ def command(run: str | None, output: Path | None, compare: str | None, prices: P
         if not path.parent.is_dir():  # Said now, not after reading a large run.
             raise UserError(f"there is no folder {path.parent}. Make it, or choose another file with -o.")
         earlier = Recording(find_run(read_settings().directory, compare)) if compare else None
-        write_report(recording, path, prices=prices_of(prices), earlier=earlier)
+        write_report(recording, path, prices=prices_of(prices), earlier=earlier, ask=largest_node_bytes)
         echo(str(path))

@@ -1,5 +1,4 @@
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -7,11 +6,11 @@ import click
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_table, run_argument, warn
-from otel_wf.leader.schedulers.partitions import check_rules, installed_system
 from otel_wf.recording.folder import list_runs
-from otel_wf.routing.explain import Placement, explain
-from otel_wf.routing.file import load_rules
-from otel_wf.routing.submit_line import SYSTEMS
+from otel_wf.schedulers import NAMES, installed_scheduler, scheduler_named
+from otel_wf.schedulers.partitions import check_rules
+from otel_wf.schedulers.routes.explain import Placement, explain
+from otel_wf.schedulers.routes.file import load_rules
 
 
 @click.command()
@@ -21,15 +20,15 @@ from otel_wf.routing.submit_line import SYSTEMS
     "--batch-system",
     "--batchSystem",
     "system",
-    type=click.Choice((*SYSTEMS, "none")),
+    type=click.Choice((*NAMES, "none")),
     help="The scheduler that must know the partitions. Default: the one installed here.",
 )
 @json_option
 def command(file: Path, run: str | None, system: str | None, as_json: bool) -> None:
     """Check routing rules, and show where they would send the tasks of a past run."""
-    rules, system = load_rules(file), system or installed_system()
+    rules, scheduler = load_rules(file), scheduler_named(system) or installed_scheduler()
     if system != "none":
-        unchecked = check_rules(rules, file, system) if system else "no scheduler is installed here"
+        unchecked = check_rules(rules, file, scheduler) if scheduler else "no scheduler is installed here"
         if unchecked:
             warn(f"the partitions were not checked: {unchecked}")
     heading = f"{file} has {counted(len(rules), 'rule')}."
@@ -41,7 +40,7 @@ def command(file: Path, run: str | None, system: str | None, as_json: bool) -> N
         rows = explain(rules, None)
         heading += " There is no recorded run to try them on."
     if as_json:
-        print_json(map(asdict, rows))
+        print_json(row._asdict() for row in rows)
         return
     echo(heading)
     if rows:

@@ -47,7 +47,7 @@ def command(run: str | None, in_full: bool, watch: bool, as_json: bool) -> None:
     for problem in (problem for problem in settings.problems if "STALL" in problem):
         warn(problem)
     with opened_run(run) as recording:
-        viewer = Viewer(recording.folder, settings.stall_after_s)
+        viewer = Viewer(recording, settings.stall_after_s)
         if watch:
             from otel_wf.cli.status_watch import keep_showing
 
@@ -174,6 +174,6 @@ def _as_object(now: LiveView, failed: Sequence[TaskRecord]) -> dict[str, object]
             }
             for item in now.queued
         ],
-        "orphans": [orphan._asdict() for orphan in now.orphans],
+        "orphans": [orphan.row() for orphan in now.orphans],
         "failed": [task.row() for task in failed],
     }

@@ -9,7 +9,7 @@ JOB_STORE = "wf.job.store"
 LINK_TYPE = "wf.link.type"
 CLOSED_BY = "wf.span.closed_by"
 ORPHAN = "wf.job.orphan"
-ORPHAN_CONFIRMED = "wf.job.orphan.confirmed"
+ORPHAN_CANCEL = "wf.job.orphan.cancel"
 RUN_PLAN = "wf.run.plan"
 CLOCK_OFFSET = "wf.clock.offset"
 OWN_ERRORS = "wf.telemetry.errors"
@@ -62,10 +62,12 @@ BATCH_JOB_ID = "wf.batch.job.id"
 BATCH_PARTITION = "wf.batch.partition"
 BATCH_PARTITION_REQUESTED = "wf.batch.partition.requested"
 BATCH_NODE = "wf.batch.node"
+BATCH_OUTCOME = "wf.batch.outcome"
 BATCH_STATE = "wf.batch.state"
 BATCH_EXIT = "wf.batch.exit"
 BATCH_REASON = "wf.batch.reason"
 BATCH_PENDING_REASON = "wf.batch.pending_reason"
+BATCH_PENDING_MEANING = "wf.batch.pending_meaning"
 BATCH_QUEUE_DURATION = "wf.batch.queue.duration"
 BATCH_TIME_LIMIT = "wf.batch.time_limit"
 BATCH_REQUEUES = "wf.batch.requeues"
@@ -75,6 +77,8 @@ BATCH_STDOUT_PATH = "wf.batch.stdout.path"
 BATCH_STDERR_PATH = "wf.batch.stderr.path"
 BATCH_STDERR_TAIL = "wf.batch.stderr.tail"
 BATCH_LOG_FOUND = "wf.batch.log.found"
+LOGGED_OUTCOME = "wf.batch.log.outcome"
+LOGGED_VERDICT = "wf.batch.log.verdict"
 BATCH_REJECTION = "wf.batch.rejection"
 BATCH_ELAPSED = "wf.batch.elapsed"
 BATCH_MEMORY_PEAK = "wf.batch.memory.peak"
@@ -89,6 +93,7 @@ SIZING_SAVED = "wf.sizing.saved"
 BATCH_CANCELLED_BY = "wf.batch.cancelled_by"
 BATCH_NAMESPACE = "wf.batch.namespace"
 REQUEUE_HISTORY = "wf.batch.requeue.history"
+LOST_NODES = "wf.batch.requeue.lost_nodes"
 WORKER_LOG_PATH = "wf.worker.log.path"
 WORKER_NAME = "wf.worker.name"
 HOST_MEMORY = "wf.worker.host.memory"
@@ -187,6 +192,7 @@ SERVICE_INSTANCE = "service.instance.id"
 # What a job's tasks repeat of it.
 OF_THE_WORKER = (WORKER_LOG_PATH, WORKER_NAME, HOST_MEMORY, WORKER_CHANNEL)
 OF_THE_BATCH = (
+    BATCH_OUTCOME, BATCH_PENDING_MEANING, LOGGED_OUTCOME, LOGGED_VERDICT, LOST_NODES,
     BATCH_SYSTEM, BATCH_JOB_ID, BATCH_PARTITION, BATCH_PARTITION_REQUESTED, BATCH_NODE, BATCH_STATE,
     BATCH_EXIT, BATCH_REASON, BATCH_PENDING_REASON, BATCH_QUEUE_DURATION, BATCH_TIME_LIMIT, BATCH_REQUEUES,
     BATCH_ACCELERATORS, BATCH_ROUTE, BATCH_STDOUT_PATH, BATCH_STDERR_PATH, BATCH_STDERR_TAIL, BATCH_LOG_FOUND,
@@ -200,5 +206,5 @@ FREE_TEXT = {
     INCIDENT_URI, JOB_STORE, SEARCH_PATH, TASK_FOLDER, WORKER_LOG_PATH, WORKING_DIRECTORY, BATCH_REJECTION,
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
-    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS,
+    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS, LOGGED_VERDICT,
 }  # fmt: skip

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
+from otel_wf.base.engine import Engine, engine_named
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.conventions.attribute_fields import from_attributes
 
 
 class Facts(NamedTuple):
     kind: Annotated[str | None, attr.SPAN_TYPE] = None
+    engine_name: Annotated[str | None, attr.ENGINE] = None
     closed_by: Annotated[str | None, attr.CLOSED_BY] = None
     host: Annotated[str | None, attr.HOST] = None
     cpu_model: Annotated[str | None, attr.HOST_CPU] = None
@@ -44,6 +46,10 @@ class Facts(NamedTuple):
     batch_system: Annotated[str | None, attr.BATCH_SYSTEM] = None
     batch_id: Annotated[str | None, attr.BATCH_JOB_ID] = None
     batch_node: Annotated[str | None, attr.BATCH_NODE] = None
+    batch_outcome: Annotated[str | None, attr.BATCH_OUTCOME] = None
+    logged_outcome: Annotated[str | None, attr.LOGGED_OUTCOME] = None
+    logged_verdict: Annotated[str | None, attr.LOGGED_VERDICT] = None
+    lost_nodes: Annotated[Sequence[str], attr.LOST_NODES] = ()
     batch_state: Annotated[str | None, attr.BATCH_STATE] = None
     batch_exit: Annotated[str | None, attr.BATCH_EXIT] = None
     batch_reason: Annotated[str | None, attr.BATCH_REASON] = None
@@ -87,6 +93,10 @@ class Facts(NamedTuple):
     said: Sequence[str] = ()  # The lines of the culprit's stderr, or of the exception, that state the fault.
     last_line: str | None = None  # Of its stderr, if that is none of them.
     own_cause: str | None = None  # What the worker's facts alone show, if it lived to see the failure.
+
+    @property
+    def engine(self) -> Engine:
+        return engine_named(self.engine_name)
 
     @staticmethod
     def of(attributes: Mapping[str, Any]) -> "Facts":

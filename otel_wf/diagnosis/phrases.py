@@ -36,14 +36,18 @@ def who(facts: Facts) -> str:
     return facts.program or ("The command" if facts.kind == kinds.SUBPROCESS else "The worker")
 
 
-def quoted(line: str) -> str:
-    """The folders that Toil stages files in are long, and gone by now."""
-    return SAID + one_line(re.sub(r"""/[^\s'"]*/toilwf-[^\s'"]*/""", "…/", line), 400)
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def quoted(facts: Facts, line: str) -> str:
+    """Quote a line without the engine's staging folders, which are long, and gone by now."""
+    return SAID + one_line(re.sub(facts.engine.staging_folders, "…/", line), 400)
 
 
 def quotes(facts: Facts) -> list[str]:
-    """What the command said of its failure."""
-    lines = list(map(quoted, facts.said))
+    """Return the lines of evidence that repeat what the command said of its failure."""
+    lines = [quoted(facts, line) for line in facts.said]
     lines += [f"Its stderr ends: {one_line(facts.last_line)}"] if facts.last_line else []
     if not lines and faults_in(facts.stderr).has_usage:
         return ["It printed its usage text, so an argument is wrong or missing."]
@@ -53,7 +57,8 @@ def quotes(facts: Facts) -> list[str]:
 
 
 def out_of_time(facts: Facts, evidence: Sequence[str | None], advice: str) -> Diagnosis:
-    """``advice`` is for a task that was still working. A short limit leaves no time for a whole stall."""
+    """Tell a hang from a task that was still working, which ``advice`` is for."""
+    # A short limit leaves no time for a whole stall.
     most_of_its_time_s = max(_SHORTEST_HANG_S, facts.busy_for_s or 0)
     if facts.quiet_s is None or facts.quiet_s < min(most_of_its_time_s, facts.stall_after_s or math.inf):
         return Diagnosis(causes.TIME_LIMIT, evidence, advice)
@@ -78,16 +83,20 @@ def memory_evidence(facts: Facts) -> str | None:
     return f"Highest memory reading: {format_size(facts.peak_rss_bytes)}{asked}."
 
 
-def out_of_memory(facts: Facts, evidence: Sequence[str | None], more: str = "") -> Diagnosis:
+def out_of_memory(facts: Facts, evidence: Sequence[str | None]) -> Diagnosis:
     seen_bytes = max(facts.peak_rss_bytes or 0, facts.requested_memory_bytes or 0)
     if not seen_bytes:
-        return Diagnosis(causes.OUT_OF_MEMORY, evidence, "Ask for more memory." + more)
+        return Diagnosis(
+            causes.OUT_OF_MEMORY, evidence, sentences("Ask for more memory.", facts.engine.more_memory)
+        )
     request = after_a_kill(seen_bytes)
-    advice = f"Ask for {format_size(request)}; it died before reaching its peak.{more}"
+    advice = sentences(
+        f"Ask for {format_size(request)}; it died before reaching its peak.", facts.engine.more_memory
+    )
     return Diagnosis(causes.OUT_OF_MEMORY, evidence, advice, next_memory_bytes=request)
 
 
 def after_a_kill(seen_bytes: float) -> int:
-    """It died before its peak, so the need is unknown. Doubling finds it in few tries."""
+    """Return the request to try next. The need is unknown, and doubling finds it in few tries."""
     unit = GIB if seen_bytes >= GIB else 64 * MIB
     return math.ceil(2 * seen_bytes / unit) * unit

@@ -1,7 +1,9 @@
 """From a failed span's facts to its cause. A cause is one rule; the first that fits wins."""
 
 import re
+from collections.abc import Sequence
 
+from otel_wf.base.engine import load
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
 from otel_wf.conventions import causes, spans as kinds
@@ -32,7 +34,6 @@ _BROKEN_PIPE = (
     "pipefail makes it a failure. Write `set +o pipefail` before that pipe."
 )
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
-_FREE_SPACE = "Free space there, ask for more disk, or work elsewhere (in Toil, --workDir)."
 _OUR_PREFIX = "otel-wf: "  # Our own warnings are about the recording's disk, not the job's.
 _UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
 _REMAKE = "Do not trust this task's outputs. Begin its script with `set -eo pipefail`, and make them again."
@@ -42,15 +43,13 @@ _HAVE_REASONS = (
     *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
 )
 _NEAR_THE_REQUEST = 0.9
-R_INTERRUPT = "R interrupt"
 _XARGS_LOST_ONE = 125
-_TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy service when another job fails.
 
 
 def diagnose(facts: Facts) -> Failure:
     facts = _with_limit(with_culprit(facts))
-    failure = _failure(facts, next(filter(None, (rule(facts) for rule in _RULES))))
-    is_open = failure.cause in _HAVE_REASONS and not any(rule(facts) for rule in _LEADER_RULES)
+    failure = _failure(facts, _first(_RULES, facts) or _unknown(facts))
+    is_open = failure.cause in _HAVE_REASONS and not _by_leader(facts)
     if is_open and (found := reason_for(facts)):
         advice = failure.advice
         meaning = ["That is how grep says that no line matched."] if found[0] == NO_MATCH else []
@@ -64,9 +63,9 @@ def diagnose(facts: Facts) -> Failure:
 
 
 def reconsidered(failure: Failure, facts: Facts) -> Failure:
-    """A failure that a worker saw, in the light of how its job ended. Nothing later changes a crash."""
+    """Judge a failure that a worker saw again, knowing how its job ended. Nothing later changes a crash."""
     facts = _with_limit(facts._replace(own_cause=failure.cause))
-    found = None if failure.is_crash else next(filter(None, (rule(facts) for rule in _LEADER_RULES)), None)
+    found = None if failure.is_crash else _by_leader(facts)
     return failure if found is None else _failure(facts, found)
 
 
@@ -91,9 +90,9 @@ def _failure(facts: Facts, found: Diagnosis) -> Failure:
 
 
 def _said(facts: Facts, pattern: str) -> str | None:
-    """The latest of the lines that state the fault to match."""
+    """Quote the latest of the lines that state the fault and match the pattern."""
     fitting = (line for line in reversed(facts.said) if re.search(pattern, line))
-    return next((quoted(line) for line in fitting), None)
+    return next((quoted(facts, line) for line in fitting), None)
 
 
 def _died(facts: Facts) -> str | None:
@@ -116,30 +115,16 @@ def _workflow_error(facts: Facts) -> Diagnosis | None:
     if facts.kind != kinds.RUN:
         return None
     evidence = ["The workflow's own program failed, outside any job.", *_raised(facts)]
-    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Put that right, and run it again.")
-
-
-def _torn_down(facts: Facts) -> Diagnosis | None:
-    if _TORN_DOWN not in (facts.exception_message or ""):
-        return None
-    return Diagnosis(causes.CANCELLED, ["Toil stopped this service because another job failed."], "", True)
-
-
-def _withdrawn(facts: Facts) -> Diagnosis | None:
-    was_stopped = facts.own_cause in (None, causes.KILLED) or facts.exception_type == R_INTERRUPT
-    if facts.job_exit_reason != kinds.WITHDRAWN or not was_stopped:
-        return None
-    return Diagnosis(
-        causes.CANCELLED, ["The workflow cancelled it, or ended without waiting for it."], "", True
-    )
+    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Correct that error, and run it again.")
 
 
 def _time_limit(facts: Facts) -> Diagnosis | None:
     limit_s = facts.tool_time_limit_s
     if limit_s is None:
         return None
-    evidence = [f"{who(facts)} was stopped at its time limit of {format_duration(limit_s)}."]
-    return out_of_time(facts, evidence, "Raise the limit (in CWL, ToolTimeLimit), or split the input.")
+    what = who(facts) if facts.kind == kinds.SUBPROCESS else "The task"
+    evidence = [f"{what} was stopped at its time limit of {format_duration(limit_s)}."]
+    return out_of_time(facts, evidence, facts.engine.more_tool_time)
 
 
 def _missing_output(facts: Facts) -> Diagnosis | None:
@@ -157,7 +142,7 @@ def _disk_full(facts: Facts) -> Diagnosis | None:
         return None
     where = facts.fullest_file_system
     evidence = [said, where and f"The fullest file system that it used: {where}"]
-    return Diagnosis(causes.DISK_FULL, evidence, _FREE_SPACE)
+    return Diagnosis(causes.DISK_FULL, evidence, facts.engine.more_disk)
 
 
 def _logged_by_the_engine(facts: Facts) -> Diagnosis | None:
@@ -167,9 +152,11 @@ def _logged_by_the_engine(facts: Facts) -> Diagnosis | None:
     lines = [line for line in own_lines(facts.engines_log) if not line.startswith(_OUR_PREFIX)]
     source = "Its own records are missing, so this is from the engine's log."
     if full := [line for line in lines if re.search(_DISK_FULL, line)]:
-        return Diagnosis(causes.DISK_FULL, [quoted(full[-1]), source], _FREE_SPACE)
+        return Diagnosis(causes.DISK_FULL, [quoted(facts, full[-1]), source], facts.engine.more_disk)
     if raised := [each.text for each in faults_in(facts.engines_log).statements if each.language == "python"]:
-        return Diagnosis(causes.EXCEPTION, [quoted(raised[-1]), source], "Read that log: `otel-wf logs`.")
+        return Diagnosis(
+            causes.EXCEPTION, [quoted(facts, raised[-1]), source], "Read that log: `otel-wf logs`."
+        )
     return None
 
 
@@ -246,9 +233,7 @@ def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
     if reason not in (kinds.RUN_STOPPED, kinds.LEADER_DIED):
         return None
     how = "The run was stopped" if reason == kinds.RUN_STOPPED else "The leader died"
-    return Diagnosis(
-        causes.CANCELLED, [f"{how} before this job had finished."], "Run it again (in Toil, with --restart)."
-    )
+    return Diagnosis(causes.CANCELLED, [f"{how} before this job had finished."], facts.engine.resume)
 
 
 def _killed(facts: Facts) -> Diagnosis | None:
@@ -278,7 +263,7 @@ def _exit_status(facts: Facts) -> Diagnosis | None:
 
 
 def _is_a_pipes_status(facts: Facts) -> bool:
-    """Then it may be a later stage's."""
+    """Return whether the exit status may come from a later stage of the pipe."""
     stages = [program_name(each.program) for each in suspects(facts.arguments)]
     return facts.program in stages[:-1] and facts.signal is None and "|" in " ".join(facts.arguments)
 
@@ -289,39 +274,24 @@ def raised_in(facts: Facts) -> str | None:
 
 
 def _raised(facts: Facts) -> list[str | None]:
-    message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # CWL's, on each line.
+    message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # A place on each line.
     raised = raised_in(facts._replace(exception_message=message)) or ""
     frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
     frames = [frame for frame in frames if "/otel_wf/" not in frame[0]]
     if facts.kind == kinds.RUN:  # Where an engine raises it is of no use to its user.
-        frames = [frame for frame in frames if not re.search(r"/lib/python|/bin/toil", frame[0])]
+        frames = [
+            frame for frame in frames if not re.search(f"/lib/python|/bin/{facts.engine.name}", frame[0])
+        ]
     place = facts.place or ("{}:{}, in {}".format(*frames[-1]) if frames else None)
     # A long message may bury the error that matters.
     buried = [line for line in re.findall(r"\b\w+Error: .*", message) if one_line(line) not in raised]
     return [raised, one_line(buried[-1]) if buried else None, place and f"Raised at {place}."]
 
 
-def _expression(facts: Facts) -> Diagnosis | None:
-    message = facts.exception_message or ""
-    if facts.expression is None or "Expression evaluation error" not in message + (facts.stack_trace or ""):
-        return None
-    errors = re.findall(r"\b\w*Error: .*", message) or message.strip().splitlines()[-1:]
-    if "stdout was: 'undefined'" in message:
-        errors = []
-    evidence = [
-        f"This expression failed: {one_line(facts.expression, 400)}",
-        facts.expression_inputs and f"It was given {one_line(facts.expression_inputs, 400)}",
-        quoted(errors[-1]) if errors else "Its value is undefined.",
-    ]
-    return Diagnosis(
-        causes.EXCEPTION, evidence, "Make the expression handle that value, or supply the input."
-    )
-
-
 def _exception(facts: Facts) -> Diagnosis | None:
     if facts.exception_type is None:
         return None
-    advice = "Put that line right, or its input." if facts.place else "Run the job again under a debugger."
+    advice = "Correct that line, or its input." if facts.place else "Run the job again under a debugger."
     if facts.kind == kinds.SUBPROCESS:
         advice = "The command could not be started. Check its folder, its permissions and its image."
     let_pass = facts.let_pass and f"Earlier, the job went on after {facts.let_pass}"
@@ -331,16 +301,29 @@ def _exception(facts: Facts) -> Diagnosis | None:
 def _unknown(facts: Facts) -> Diagnosis:
     code = facts.job_exit_code
     evidence = ["The worker recorded no reason." + ("" if code is None else f" Its exit status was {code}.")]
-    return Diagnosis(
-        causes.UNKNOWN, evidence, "Read the worker's log (in Toil, --cleanWorkDir=never keeps it)."
-    )
+    return Diagnosis(causes.UNKNOWN, evidence, facts.engine.read_worker_log)
 
 
-# These use what only the leader knows.
-_LEADER_RULES: tuple[CauseRule, ...] = (_torn_down, _withdrawn, *SCHEDULER_RULES)
+def _by_leader(facts: Facts) -> Diagnosis | None:
+    """Apply the rules that use what only the leader knows: the engine's own, and then the scheduler's."""
+    return _first(_engines(facts.engine.leader_rules), facts) or _first(SCHEDULER_RULES, facts)
+
+
+def _engines_exception(facts: Facts) -> Diagnosis | None:
+    return _first(_engines(facts.engine.exception_rules), facts)
+
+
+def _engines(address: str | None) -> Sequence[CauseRule]:
+    return load(address) if address else ()
+
+
+def _first(rules: Sequence[CauseRule], facts: Facts) -> Diagnosis | None:
+    return next(filter(None, (rule(facts) for rule in rules)), None)
+
+
 _RULES: tuple[CauseRule, ...] = (
     _workflow_error,
-    *_LEADER_RULES,
+    _by_leader,
     _time_limit,
     _missing_output,
     _disk_full,
@@ -352,8 +335,7 @@ _RULES: tuple[CauseRule, ...] = (
     _stopped_with_the_run,
     _killed,
     _exit_status,
-    _expression,
+    _engines_exception,
     _exception,
     _logged_by_the_engine,
-    _unknown,
 )

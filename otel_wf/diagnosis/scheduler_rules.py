@@ -5,69 +5,66 @@ import re
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_size
-from otel_wf.conventions import causes, spans as kinds
+from otel_wf.conventions import causes, outcomes, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.phrases import CauseRule, Diagnosis, memory_evidence, out_of_memory, out_of_time
-
-_OVER_MEMORY = r"[Ee]xceeded (?:job )?memory limit|oom[-_]kill|TERM_MEMLIMIT|job killed: [pv]*mem"
-_OVER_TIME = r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime"
-_NO_PROGRAM = (
-    r"_toil_worker.*(?:not found|No such file|denied)|bad interpreter|ModuleNotFoundError|ImportError"
+from otel_wf.diagnosis.phrases import (
+    CauseRule,
+    Diagnosis,
+    memory_evidence,
+    out_of_memory,
+    out_of_time,
+    sentences,
 )
-_NO_JOB_STORE = r"Could not access the job store|NoSuchJobStoreException"
-_NO_JOB_STORE_STATUS = 76
-_CANNOT_OPEN_LOG = "0:53"
-# Toil has Slurm signal a worker 30 s before its limit, and Slurm may be a minute early.
-_WARNING_S = 90
-_WARNING_SIGNALS = ("SIGUSR2", "SIGINT")
+
+_NO_PROGRAM = r"{}.*(?:not found|No such file|denied)|bad interpreter|ModuleNotFoundError|ImportError"
 _STOPPED = (kinds.RUN_STOPPED, kinds.LEADER_DIED)
-_PROBE = "`otel-wf doctor --batch-system {}` tests the nodes."
-# What a refusal mentions, and what to change. The first that fits wins.
-_FIXES = (
-    (r"prepareSubmission\(\)", "Toil 9.6.0 cannot submit to this batch system. Use Toil 9.5."),
-    (r"(?i)account|qos|policy", "Give an account or QOS that allows it, with --slurmArgs or a route's args."),
-    (r"(?i)time limit", "Ask for less time (--slurmTime), or route the step to a longer partition."),
-    (r"(?i)partition|queue", "Name one that you may use, with --slurmPartition or in OTEL_WF_ROUTES."),
-    (r"(?i)accelerator", "Add a rule for the accelerator to OTEL_WF_ROUTES, or do not ask for it."),
-    (r"(?i)timed out|unable to contact", "When the scheduler answers again, go on with --restart."),
-    (
-        r"(?i)memory|cores|cpu|disk|gres|node configuration",
-        "Ask for less, or send the step to a partition that has it, with OTEL_WF_ROUTES.",
-    ),
-    (r"", "Put that right, and go on with --restart. Toil's --logDebug shows the submit line."),
-)
 
 
-def _is_open_to(facts: Facts, *others: str) -> bool:
+def is_open_to(facts: Facts, *others: str) -> bool:
+    """Return whether the scheduler's word may replace the cause that the worker's own facts gave."""
     return facts.own_cause in (None, causes.KILLED, causes.UNKNOWN, *others)
+
+
+def node_of(facts: Facts) -> str:
+    return facts.batch_node or facts.host or "the node"
+
+
+def verdict(facts: Facts) -> str | None:
+    """Quote the scheduler's own words for how the job ended."""
+    if facts.batch_outcome in (None, *outcomes.NOT_FINAL):
+        return None
+    details = " ".join(filter(None, (facts.batch_state, facts.batch_exit)))
+    reason = f" ({facts.batch_reason})" if facts.batch_reason is not None else ""
+    return f"The scheduler has job {facts.batch_id} as {details}{reason}."
+
+
+def logged(facts: Facts, pattern: str) -> str | None:
+    lines = (facts.batch_log or "").splitlines()
+    return _log_says(next((line for line in reversed(lines) if re.search(pattern, line)), None))
+
+
+def _log_says(line: str | None) -> str | None:
+    return line and f"Its batch log says: {one_line(line, 300)}"
+
+
+def _ended_as(facts: Facts, outcome: str) -> bool:
+    """The scheduler may say so when it is asked, in the job's log, or through the engine."""
+    by_engine = facts.engine.outcomes.get(facts.job_exit_reason or "")
+    return outcome in (facts.batch_outcome, facts.logged_outcome, by_engine)
 
 
 def _has_no_worker(facts: Facts) -> bool:
     return facts.kind == kinds.JOB and facts.host is None
 
 
-def _node(facts: Facts) -> str:
-    return facts.batch_node or facts.host or "the node"
+def _probe_advice(facts: Facts) -> str:
+    can_probe = facts.batch_stdout_path is not None and facts.engine.probes_nodes
+    return f"`otel-wf doctor --batch-system {facts.batch_system}` tests the nodes." if can_probe else ""
 
 
-def _verdict(facts: Facts) -> str | None:
-    state, job = facts.batch_state, facts.batch_id
-    if state in (None, "UNKNOWN", "PENDING", "RUNNING"):
-        return None
-    details = " ".join(filter(None, (state, facts.batch_exit)))
-    reason = f" ({facts.batch_reason})" if facts.batch_reason is not None else ""
-    return f"The scheduler has job {job} as {details}{reason}."
-
-
-def _logged(facts: Facts, pattern: str) -> str | None:
-    lines = (facts.batch_log or "").splitlines()
-    found = next((line for line in reversed(lines) if re.search(pattern, line)), None)
-    return found and f"Its batch log says: {one_line(found, 300)}"
-
-
-def _submit_rejected(facts: Facts) -> Diagnosis | None:
-    said = facts.rejection
+def submit_rejected(facts: Facts) -> Diagnosis | None:
+    said, engine = facts.rejection, facts.engine
     if said is None or facts.batch_id is not None:  # With an ID, a later try went through.
         return None
     asked = [
@@ -81,148 +78,130 @@ def _submit_rejected(facts: Facts) -> Diagnosis | None:
         f"The job was refused: {one_line(said, 400)}",
         f"It asked for {', '.join(filter(None, asked))}." if any(asked) else None,
     ]
-    advice = next(fix for pattern, fix in _FIXES if re.search(pattern, said))
+    fixes = (
+        ("account|qos|policy", engine.other_account),
+        ("time limit", engine.less_time),
+        ("partition|queue", engine.other_partition),
+        ("timed out|unable to contact", f"Wait until the scheduler answers. {engine.resume}"),
+        ("memory|cores|cpu|disk|gres|node configuration", f"Ask for less. {engine.other_partition}"),
+        ("", f"Change what it complains of. {engine.resume}"),
+    )
+    advice = next(fix for pattern, fix in fixes if re.search(pattern, said, re.IGNORECASE))
     return Diagnosis(causes.SUBMIT_REJECTED, evidence, advice)
 
 
 def _requeued(facts: Facts) -> Diagnosis | None:
-    if facts.job_exit_reason != kinds.REQUEUED or not _is_open_to(facts):
+    if facts.job_exit_reason != kinds.REQUEUED or not is_open_to(facts):
         return None
-    node, history = _node(facts), facts.requeue_history
+    node, history = node_of(facts), facts.requeue_history
     evidence = [
-        f"The scheduler requeued the job, so its work on {node} was lost. Toil was not told.",
+        f"The scheduler requeued the job unseen by {facts.engine.title}, so its work on {node} was lost.",
         history and f"Its earlier executions: {history}.",
     ]
-    is_lost = f"NODE_FAIL on {node}" in (history or "").split("; ")
-    advice = "If the step is not safe to start over, add --no-requeue to --slurmArgs."
-    return Diagnosis(causes.NODE_LOST if is_lost else causes.CANCELLED, evidence, advice)
+    cause = causes.NODE_LOST if node in facts.lost_nodes else causes.CANCELLED
+    return Diagnosis(cause, evidence, facts.engine.no_requeue)
 
 
-def _out_of_memory(facts: Facts) -> Diagnosis | None:
+def over_memory(facts: Facts) -> Diagnosis | None:
     # A tool killed for memory can look like any failure to its caller, but not like a crash.
-    if not _is_open_to(facts, causes.OUT_OF_MEMORY, causes.EXIT_STATUS, causes.EXCEPTION):
+    if not is_open_to(facts, causes.OUT_OF_MEMORY, causes.EXIT_STATUS, causes.EXCEPTION):
         return None
-    logged, peak = _logged(facts, _OVER_MEMORY), facts.batch_peak_bytes
-    request = facts.requested_memory_bytes
-    said = (facts.job_exit_reason, facts.batch_state, facts.batch_reason)
-    # Where Slurm polls, only the log says why, and that may be on the node's own disk.
-    polled = facts.batch_exit == "0:9" and facts.batch_state == "FAILED"
-    is_named = logged or {"MEMLIMIT", "OUT_OF_MEMORY", "OutOfMemory"}.intersection(said)
-    # Under cgroups Slurm's peak includes page cache, and the kernel's count of kills is the better witness.
-    is_denied = facts.oom_kills == 0
-    if not is_named and not (polled and peak and request and peak > request and not is_denied):
+    peak, request = facts.batch_peak_bytes, facts.requested_memory_bytes
+    # A scheduler that polls says why only in the log, which may be on the node's own disk. Under cgroups its
+    # peak includes page cache, and the kernel's count of kills is the better witness.
+    was_over = facts.batch_outcome == outcomes.KILLED and peak and request and peak > request
+    if not _ended_as(facts, outcomes.OUT_OF_MEMORY) and not (was_over and facts.oom_kills != 0):
         return None
     highest = facts._replace(peak_rss_bytes=max(peak or 0, facts.peak_rss_bytes or 0) or None)
-    evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest), logged]
-    doubles = facts.job_exit_reason == "MEMLIMIT"  # Toil does so only for this reason.
-    more = " With --doubleMem, Toil doubles the request on a retry." if doubles else ""
-    return out_of_memory(highest, [*evidence, _verdict(facts)], more)
+    evidence = ["The scheduler killed the job at its memory limit.", memory_evidence(highest)]
+    return out_of_memory(highest, [*evidence, _log_says(facts.logged_verdict), verdict(facts)])
 
 
-def _time_limit(facts: Facts) -> Diagnosis | None:
-    reason, logged = facts.job_exit_reason, _logged(facts, _OVER_TIME)
-    limit_s, elapsed_s = facts.batch_time_limit_s, facts.batch_elapsed_s
-    signalled = facts.signal in _WARNING_SIGNALS or facts.exception_type == "KeyboardInterrupt"
-    warned = signalled and limit_s is not None and elapsed_s is not None and elapsed_s >= limit_s - _WARNING_S
-    ended = reason in ("TIMELIMIT", "MAXJOBDURATION") or facts.batch_state == "TIMEOUT" or logged
-    if not warned and not (ended and _is_open_to(facts, causes.TIME_LIMIT)):
-        return None
-    if reason == "MAXJOBDURATION":
-        evidence = ["Toil killed the job, which had run for longer than --maxJobDuration."]
-        return out_of_time(facts, evidence, "Raise --maxJobDuration, or split the input.")
-    limit_s = limit_s or facts.requested_walltime_s
+def over_time(facts: Facts) -> Diagnosis | None:
+    has_ended = _ended_as(facts, outcomes.TIME_LIMIT) and is_open_to(facts, causes.TIME_LIMIT)
+    return at_time_limit(facts) if has_ended else None
+
+
+def at_time_limit(facts: Facts, how: str | None = None) -> Diagnosis:
+    limit_s = facts.batch_time_limit_s or facts.requested_walltime_s
     limit = f" of {format_duration(limit_s)}" if limit_s else ""
-    early = None
-    if limit_s and elapsed_s is not None and elapsed_s < limit_s:
-        early = f"It ran for {format_duration(elapsed_s)}: Toil stops a job when Slurm warns of the limit."
-    advice = "Ask for more time, with the job's walltime or --slurmTime, or route it to a longer partition."
-    return out_of_time(
-        facts, [f"The job reached its time limit{limit}.", early, logged, _verdict(facts)], advice
-    )
+    evidence = [
+        f"The job reached its time limit{limit}.",
+        how,
+        _log_says(facts.logged_verdict),
+        verdict(facts),
+    ]
+    return out_of_time(facts, evidence, facts.engine.more_time)
 
 
 def _node_lost(facts: Facts) -> Diagnosis | None:
-    is_lost = facts.batch_state in ("NODE_FAIL", "BOOT_FAIL")
-    if not (is_lost or facts.job_exit_reason == "LOST") or not _is_open_to(facts):
+    if not _ended_as(facts, outcomes.NODE_LOST) or not is_open_to(facts):
         return None
-    advice = "The step is not at fault. Go on with --restart; a --retryCount of 1 or more rides this out."
-    return Diagnosis(causes.NODE_LOST, [f"The scheduler lost {_node(facts)}.", _verdict(facts)], advice)
+    advice = sentences("The step is not at fault.", facts.engine.resume, facts.engine.retry)
+    return Diagnosis(causes.NODE_LOST, [f"The scheduler lost {node_of(facts)}.", verdict(facts)], advice)
 
 
-def _cancelled(facts: Facts) -> Diagnosis | None:
-    state, reason = facts.batch_state, facts.job_exit_reason
-    if state not in ("CANCELLED", "PREEMPTED", "DEADLINE") or reason in _STOPPED or not _is_open_to(facts):
+def cancelled(facts: Facts) -> Diagnosis | None:
+    by = f" by {user}" if (user := facts.cancelled_by) else ""
+    waiting = "" if facts.batch_node or facts.host else " before it had started"
+    what = {
+        outcomes.CANCELLED: f"The job was cancelled{by}{waiting}.",
+        outcomes.PREEMPTED: "The job was preempted by one of higher priority.",
+        outcomes.PAST_DEADLINE: "The job could not end before its deadline.",
+    }.get(facts.batch_outcome or "")
+    if what is None or facts.job_exit_reason in _STOPPED or not is_open_to(facts):
         return None
-    advice = "Go on with --restart."
-    if state == "PREEMPTED":
-        what = "The job was preempted by one of higher priority."
-        advice = "Raise --retryCount, or route the step to a partition without preemption."
-    elif state == "DEADLINE":
-        what = "The job could not end before its --deadline."
-    elif reason == "MISSING":
-        what = "Toil cancelled the job, which it could no longer find."
-    else:
-        by = f" by {user}" if (user := facts.cancelled_by) else ""
-        waiting = "" if facts.batch_node or facts.host else " before it had started"
-        what = f"The job was cancelled{by}{waiting}."
-    return Diagnosis(causes.CANCELLED, [what, _verdict(facts)], advice)
+    advice = facts.engine.resume
+    if facts.batch_outcome == outcomes.PREEMPTED:
+        advice = sentences("Send the step to a partition without preemption.", facts.engine.retry)
+    return Diagnosis(causes.CANCELLED, [what, verdict(facts)], advice)
 
 
 def _log_dir_missing(facts: Facts) -> Diagnosis | None:
     path = facts.batch_stdout_path
-    if not path or facts.batch_exit != _CANNOT_OPEN_LOG or facts.batch_log_found:
+    if not path or facts.batch_outcome != outcomes.LOG_NOT_OPENED or facts.batch_log_found:
         return None
     evidence = [
-        f"Slurm could not open the job's log on {_node(facts)}, so the job never began: {path}",
+        f"The scheduler could not open the job's log on {node_of(facts)}, so the job never began: {path}",
         f"The folder {os.path.dirname(path)} cannot be written there, or is missing and was not made.",
-        _verdict(facts),
+        verdict(facts),
     ]
-    return Diagnosis(
-        causes.LOG_DIR_MISSING, evidence, "Set --batchLogsDir to a folder that every node shares."
+    return Diagnosis(causes.LOG_DIR_MISSING, evidence, facts.engine.shared_logs)
+
+
+def not_started(facts: Facts, what: str, line: str | None, advice: str) -> Diagnosis | None:
+    """Explain a job whose worker never began, unless one did."""
+    found = Diagnosis(
+        causes.WORKER_NOT_STARTED, [what, line, verdict(facts)], sentences(advice, _probe_advice(facts))
+    )
+    return found if _has_no_worker(facts) else None
+
+
+def _no_program(facts: Facts) -> Diagnosis | None:
+    program = facts.engine.worker_program
+    line = logged(facts, _NO_PROGRAM.format(f"(?i:{re.escape(program)})"))
+    if not line and facts.job_exit_code not in (NOT_RUNNABLE, NOT_FOUND):
+        return None
+    return not_started(
+        facts, f"{program} could not be run on {node_of(facts)}.", line, facts.engine.install_on_nodes
     )
 
 
-def _worker_not_started(facts: Facts) -> Diagnosis | None:
-    if not _has_no_worker(facts):
-        return None
-    code, system = facts.job_exit_code, facts.batch_system
-    probe = f" {_PROBE.format(system)}" if facts.batch_stdout_path is not None else ""
-    if (logged := _logged(facts, _NO_JOB_STORE)) or code == _NO_JOB_STORE_STATUS:
-        what = f"The worker on {_node(facts)} could not open the job store {facts.job_store}."
-        advice = "Put the job store (--jobStore) on a file system that every node shares."
-    elif (logged := _logged(facts, _NO_PROGRAM)) or code in (NOT_RUNNABLE, NOT_FOUND):
-        what = f"_toil_worker could not be run on {_node(facts)}."
-        advice = (
-            "Install Toil where every node sees it. If jobs do not get your PATH (--export=NONE), "
-            "set TOIL_CHECK_ENV=True, so that Toil names its worker by the full path."
-        )
-    else:
-        return None
-    return Diagnosis(causes.WORKER_NOT_STARTED, [what, logged, _verdict(facts)], advice + probe)
-
-
 def _left_no_record(facts: Facts) -> Diagnosis | None:
-    """No cause, but the batch log is the place to look, and there is no worker's log to point to."""
+    """Give no cause, but point to the batch log, since there is no worker's log to point to."""
     path = facts.batch_stderr_path
-    explained = facts.signal is not None or facts.job_exit_reason in _STOPPED
+    explained = facts.signal is not None or facts.job_exit_reason in _STOPPED or facts.engines_log
     if not path or not _has_no_worker(facts) or explained:
         return None
-    evidence = [f"No record came from a worker on {_node(facts)}.", _verdict(facts), _logged(facts, r"\S")]
+    evidence = [f"No record came from a worker on {node_of(facts)}.", verdict(facts), logged(facts, r"\S")]
     advice = f"Read {path}."
     if not facts.batch_log_found:
         evidence.append(f"The leader does not see its log, {path}")
-        advice = "Set --batchLogsDir to a folder that every node shares, and run it again."
-    return Diagnosis(causes.UNKNOWN, evidence, f"{advice} {_PROBE.format(facts.batch_system)}")
+        advice = f"{facts.engine.shared_logs} {facts.engine.resume}"
+    return Diagnosis(causes.UNKNOWN, evidence, sentences(advice, _probe_advice(facts)))
 
 
 SCHEDULER_RULES: tuple[CauseRule, ...] = (
-    _submit_rejected,
-    _requeued,
-    _log_dir_missing,
-    _out_of_memory,
-    _time_limit,
-    _node_lost,
-    _cancelled,
-    _worker_not_started,
-    _left_no_record,
+    *(submit_rejected, _requeued, _log_dir_missing, over_memory, over_time),
+    *(_node_lost, cancelled, _no_program, _left_no_record),
 )

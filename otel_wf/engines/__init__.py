@@ -22,6 +22,6 @@ def current_settings(environ: Mapping[str, str] | None = None) -> Settings:
     return replace(read_settings(environ, endpoint=endpoint_from_code), tracer_provider=tracer_provider)
 
 
-def settings_beyond_toil() -> Settings:
-    """For the other engines, to which TOIL_OTEL_ENDPOINT does not speak."""
+def neutral_settings() -> Settings:
+    """Return the settings without the one endpoint variable that speaks to a single engine."""
     return current_settings({**os.environ, "TOIL_OTEL_ENDPOINT": ""})

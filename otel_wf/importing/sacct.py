@@ -20,7 +20,7 @@ from otel_wf.importing.imported import (
 )
 from otel_wf.importing.table import HEADER_WITHIN, Table
 from otel_wf.recording.usage import Usage
-from otel_wf.scheduler_queries.slurm import accelerators_in
+from otel_wf.schedulers.slurm_jobs import accelerators_in
 
 ENGINE = "sacct"
 FORMAT = (

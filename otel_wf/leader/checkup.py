@@ -7,22 +7,26 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
+from otel_wf.base.engine import Engine
 from otel_wf.base.errors import UserError
+from otel_wf.base.hooks import Seam, locate
 from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
-from otel_wf.base.text import counted
+from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import GIB, format_size
 from otel_wf.delivery.connect import open_exporter
 from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
-from otel_wf.leader.schedulers.partitions import check_rules
 from otel_wf.notifications.posting import Message, post
-from otel_wf.routing.file import load_rules
-from otel_wf.routing.rules import Rule
+from otel_wf.schedulers.partitions import check_rules
+from otel_wf.schedulers.routes.file import load_rules
+from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.scheduler import Scheduler
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 # Exits 0 where Python loads otel-wf by itself.
@@ -45,6 +49,22 @@ def check_activation() -> Check:
         return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
     fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
     return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")
+
+
+def check_seams(engine: Engine, seams: Sequence[Seam]) -> Check:
+    needed = [seam for seam in seams if not seam.optional]
+    lost = [f"{s.purpose} ({s.target})" for s in needed if import_problem(s.module) or locate(s) is None]
+    if lost:
+        return Check("seams", FAILED, f"with this {engine.title}, otel-wf lacks: {'; '.join(lost)}")
+    return Check("seams", OK, f"all {len(needed)} places that otel-wf patches in {engine.title} are there")
+
+
+def import_problem(module: str) -> str | None:
+    try:
+        import_module(module)
+    except Exception as error:  # A library of another version can fail in any way.
+        return one_line(f"{type(error).__name__}: {error}", 200)
+    return None
 
 
 def check_endpoint(settings: Settings) -> Iterator[Check]:
@@ -107,11 +127,13 @@ def check_folder(directory: Path) -> Check:
     return Check("recording", OK, f"{directory} can be written, with {format_size(free)} free")
 
 
-def check_routes(path: Path, system: str | None, site_args: Sequence[str]) -> tuple[Check, list[Rule]]:
+def check_routes(
+    path: Path, scheduler: Scheduler | None, site_args: Sequence[str]
+) -> tuple[Check, list[Rule]]:
     try:
         rules = load_rules(path)
         unchecked = (
-            check_rules(rules, path, system, site_args) if system else "no scheduler is installed here"
+            check_rules(rules, path, scheduler, site_args) if scheduler else "no scheduler is installed here"
         )
     except UserError as error:
         return Check("routes", FAILED, str(error)), []

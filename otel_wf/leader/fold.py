@@ -95,12 +95,13 @@ class Fold:
         Unless this writer is ``alone``, others may be doing the same, and only one records each span.
         """
         from otel_wf.recording.run_facts import gather
+        from otel_wf.schedulers.orphans import ask_about_orphans
 
         names = sorted(names)
         while True:
             number = self.writer.next_closing()  # Before the facts, so that it is taken if they go stale.
             self.discard()
-            self.add(facts := gather(self.writer.folder, names))
+            self.add(facts := gather(self.writer.folder, names, ask_about_orphans))
             if alone or not self.spans or self.writer.add_closing(number, self.spans):
                 break
         closed = {*facts.recorded, *(span.span_id for span in self.spans)}

@@ -134,7 +134,9 @@ class JobFollower:
         )
 
     def _read(self, span: Span, job: _Followed, name: str) -> None:
-        worker = (job.workers.get(name) or JournalState(self._folder.journals / name)).read()
+        worker = (
+            job.workers.get(name) or JournalState(self._folder.journals / name, span.text(attr.ENGINE))
+        ).read()
         if name not in job.workers:
             if worker.started_ns is None and span.end_ns is None:
                 return

@@ -9,6 +9,7 @@ from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.leader_state import read_leader_states
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.writer import RecordingWriter
+from otel_wf.schedulers.orphans import ask_about_orphans
 
 _REFUSALS_IN_A_ROW = 300
 
@@ -37,7 +38,7 @@ class LateSender:
         if signal != "metrics":
             return self.sender.backlogs[signal].send(again=again, patience=_REFUSALS_IN_A_ROW)
         self.sender.metrics.add_recorded(self._folder)
-        recording = Recording(self._folder)
+        recording = Recording(self._folder, ask_about_orphans)
         status = recording.state().status
         status = kinds.RUNNING if status == kinds.QUEUED else status
         return self.sender.send_metrics(self.sender.metrics.snapshot(recording.open_spans(), status=status))

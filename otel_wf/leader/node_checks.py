@@ -5,32 +5,36 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.leader.checkup import ACTIVATION_TEST, FAILED, OK, WARNING, Check, nearest_existing
-from otel_wf.leader.schedulers.probe import SUBMIT, Probe, probe
-from otel_wf.routing.rules import Rule
-from otel_wf.routing.submit_line import routed
+from otel_wf.schedulers.probe import Probe, probe
+from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.scheduler import Scheduler
 
 _DEFAULT = "(default)"
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(NamedTuple):
     worker_program: str
     job_store: Path | None  # None where it is not a folder.
     log_folder: Path
     run_folder: Path
+    shared_logs: str  # How to tell the engine of another log folder.
 
 
 def check_nodes(
-    system: str, site_args: Sequence[str], targets: Sequence[Rule | None], needs: Needs, timeout_s: float
+    scheduler: Scheduler,
+    site_args: Sequence[str],
+    targets: Sequence[Rule | None],
+    needs: Needs,
+    timeout_s: float,
 ) -> list[Check]:
     """One probe for each target, all at once. None stands for where a job goes without a rule."""
-    options, give_up = [*SUBMIT[system].split(), *site_args], Event()
+    options, give_up = [*scheduler.submit_probe.split(), *site_args], Event()
     with ExitStack() as stack:
         tests = [
             _sees(needs.job_store, stack) if needs.job_store else "true",
@@ -43,7 +47,9 @@ def check_nodes(
         pool = stack.enter_context(ThreadPoolExecutor(len(targets)))
         stack.callback(give_up.set)  # Also on Ctrl-C, so that no probe stays in the queue.
         probes = [
-            pool.submit(probe, system, routed(system, options, rule) if rule else options, tests, give_up)
+            pool.submit(
+                probe, scheduler, scheduler.routed(options, rule) if rule else options, tests, give_up
+            )
             for rule in targets
         ]
         wait(probes, timeout_s)
@@ -78,7 +84,7 @@ def _checks(seen: Probe, partition: str, needs: Needs) -> list[Check]:
         return Check(name, status, well if passed else ill, partition, seen.node)
 
     no_store = f"{store} is not shared. Put the job store where every node can write."
-    no_logs = f"{logs} is {logs_are}. Set --batchLogsDir to a shared folder."
+    no_logs = f"{logs} is {logs_are}. {needs.shared_logs}"
     no_runs = f"{runs} is not shared, so records go through the job store."
     no_worker = f"{worker} does not run. Install it on a shared disk, and on PATH."
     no_otel_wf = "Python does not load it, so tasks there will not be recorded. Install it there too."

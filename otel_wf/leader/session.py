@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.orphans import orphan_lines, orphans_among
 from otel_wf.base import guard as guards
 from otel_wf.base.cpu_budget import CpuBudget
+from otel_wf.base.engine import engine_named
 from otel_wf.base.guard import guard, say, warn_once
 from otel_wf.base.settings import Settings
 from otel_wf.base.text import counted
@@ -23,6 +24,7 @@ from otel_wf.leader.fold import Fold
 from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.scheduler_watch import SchedulerWatch
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import start_run
@@ -41,6 +43,8 @@ from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
 from otel_wf.redaction import Redactor
+from otel_wf.schedulers.orphans import ask_about_orphans
+from otel_wf.schedulers.scheduler import Scheduler
 from otel_wf.worker.exceptions import exception_facts
 from otel_wf.worker.watchdog import copies_stopped
 
@@ -69,7 +73,7 @@ class Session:
         self.settings = settings
         self.folder = start_run(settings, run_id, workflow, engine)
         self.info = self.folder.info()
-        self.before_finish: list[Callable[[], None]] = []  # For last questions to the scheduler.
+        self._watches: dict[str, SchedulerWatch] = {}
         self.failed_jobs = self.requeued_jobs = self.hidden_crashes = self.jobs_without_records = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
@@ -91,9 +95,10 @@ class Session:
         self._strays_budget = CpuBudget(share=0.01, allowance_s=1.0)
         self._digest = StepDigest.saved(self.folder)
         self.sizing: AutoSizing | None = None
-        if settings.sizes_jobs and engine != "toil":
+        if settings.sizes_jobs and not engine_named(engine).sizes_jobs:
             warn_once(
-                "sizing", "OTEL_WF_SIZING=auto is for Toil's jobs. `otel-wf advise` has requests to paste."
+                "sizing",
+                f"OTEL_WF_SIZING=auto is not for {engine}'s jobs. `otel-wf advise` has requests to paste.",
             )
         elif settings.sizes_jobs:
             with guard("learning from earlier runs"):
@@ -136,8 +141,14 @@ class Session:
         yield
         self._follower.relayed_until_s = began_s
 
+    def follow(self, span_id: str, scheduler: Scheduler, batch_id: str) -> None:
+        """Ask the scheduler about this job from now on, and record it with the scheduler's last word."""
+        if scheduler.name not in self._watches:
+            self._watches[scheduler.name] = SchedulerWatch(self.jobs, scheduler)
+        self._watches[scheduler.name].follow(span_id, batch_id)
+
     def plan(self, tasks_by_step: Mapping[str, int]) -> None:
-        """For an engine that knows its graph."""
+        """Note how many tasks each step will have, for an engine that knows its graph."""
         entries = [f"{count} {step}" for step, count in tasks_by_step.items()]
         self._open.change(self.run.span_id, lambda run: run.with_attributes({attr.RUN_PLAN: entries}))
 
@@ -152,9 +163,9 @@ class Session:
         with copies_stopped() if _is_interruption(error) else contextlib.nullcontext():
             for thread in self._threads:
                 thread.join()
-            for callback in self.before_finish:
+            for watch in self._watches.values():
                 with guard("asking the scheduler about the last jobs"):
-                    callback()
+                    watch.finish()
             with guard("folding the last journals"):
                 self.folder.release_reserve()
                 self.jobs.stop_all()
@@ -279,10 +290,14 @@ class Session:
                 self._digest.save(self.folder)
 
     def _name_orphans(self) -> None:
-        """Some engines give each start a run of its own."""
+        """Warn of the last start's jobs that still run. Some engines give each start a run of its own."""
         before = Recording(self.folder) if self.is_restart else next(earlier_runs(self.folder), None)
         if before and (self.is_restart or before.state().leader_dead):
-            say("\n".join(orphan_lines(orphans_among(before.open_spans()))))
+            say(
+                "\n".join(
+                    orphan_lines(orphans_among(Recording(before.folder, ask_about_orphans).open_spans()))
+                )
+            )
 
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self._open.path.name]

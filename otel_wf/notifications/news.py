@@ -7,14 +7,13 @@ from typing import NamedTuple
 from otel_wf.analysis.failures import root_failures
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import NS_PER_S, format_duration
-from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, outcomes, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.notifications.posting import Message
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import title_of
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import was_cancelled
 
 _MOST_ITEMS = 5
 _STALL_IS_NEWS_AGAIN_NS = 6 * 3600 * NS_PER_S
@@ -29,7 +28,8 @@ def kind_of_news(span: Span) -> tuple[object, ...] | None:
     if not span.failed or not (is_row or span.flag(attr.HIDDEN)) or span.flag(attr.SECONDARY):
         return None
     failure = Failure.of(span.attributes)
-    if failure.cause == causes.CANCELLED and not was_cancelled(span.text(attr.BATCH_STATE)):
+    was_taken_away = span.text(attr.BATCH_OUTCOME) in (outcomes.CANCELLED, outcomes.PREEMPTED)
+    if failure.cause == causes.CANCELLED and not was_taken_away:
         return None  # It was stopped with the run, whose end is told.
     exception = failure.exception_type if failure.cause == causes.EXCEPTION else None
     return step, failure.cause, failure.program, failure.signal, failure.reason, exception, failure.hidden

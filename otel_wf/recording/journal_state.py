@@ -24,8 +24,9 @@ def owner_of(name: str) -> str:
 
 
 class JournalState:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, engine: str | None = None) -> None:
         self.path = path
+        self._engine = {attr.ENGINE: engine}  # Its spans get this, so that their advice is in its words.
         self.started_ns: int | None = None
         self.last_ns = 0
         self.written_ns = self.read_ns = 0  # By the file system's clock, and by this host's.
@@ -100,14 +101,14 @@ class JournalState:
             span_id = record.span.span_id
             if span_id not in self._ended:
                 self._ended.add(span_id)
-                self.finals[span_id] = record.span
+                self.finals[span_id] = record.span.with_attributes(self._engine)
             self._drafts.pop(span_id, None)
             self._readings.pop(span_id, None)
             self.files_read.pop(span_id, None)
         elif isinstance(record, journal.Draft):
             span_id = record.span.span_id
             if span_id not in self._ended and time_ns >= self._drafts.get(span_id, (0,))[0]:
-                self._drafts[span_id] = (time_ns, record.span)
+                self._drafts[span_id] = (time_ns, record.span.with_attributes(self._engine))
         elif isinstance(record, journal.UsageSoFar):
             self._take_reading(time_ns, record)
         elif isinstance(record, journal.FileRead):

@@ -18,7 +18,7 @@ from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, read_leader_states, spans_files_of
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
-from otel_wf.recording.run_facts import gather
+from otel_wf.recording.run_facts import AskAboutJobs, gather
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
@@ -37,12 +37,16 @@ class RunState:
 
 
 class Recording:
-    """A view of one run. Make a new one to see what has happened since."""
+    """A view of one run at one moment. With ``ask``, a dead leader's jobs have their scheduler's word."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    def __init__(self, folder: RunFolder, ask: AskAboutJobs | None = None) -> None:
+        self.folder, self._ask = folder, ask
         self.info = folder.info()
         self._damaged: dict[Path, set[int]] = {}
+
+    def again(self) -> "Recording":
+        """Return a new view, which shows what has happened since this one was made."""
+        return Recording(self.folder, self._ask)
 
     def spans(self, *types: str, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
         """Each span of these types once, open ones included. No type means all.
@@ -162,7 +166,7 @@ class Recording:
 
     @cached_property
     def facts(self) -> RunFacts:
-        return gather(self.folder, self.folder.journal_names(), quickly=True)
+        return gather(self.folder, self.folder.journal_names(), self._ask, quickly=True)
 
     @cached_property
     def resolutions(self) -> list[Resolution]:

@@ -1,8 +1,7 @@
-"""Gathers what ``resolve`` needs, from a run's folder, this host's processes and the scheduler."""
+"""Gathers what ``resolve`` needs, from a run's folder and this host's processes."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
@@ -11,21 +10,23 @@ from otel_wf.recording.incident_links import export_span_id
 from otel_wf.recording.journal_state import LEADER, JournalState, owner_of
 from otel_wf.recording.leader_state import is_alive, read_leader_states
 from otel_wf.recording.resolve.runs import LeaderFacts, RunFacts
-from otel_wf.recording.span import derived_span_id
+from otel_wf.recording.span import Attributes, Span, derived_span_id
 from otel_wf.recording.stored import recorded_spans
-from otel_wf.scheduler_queries.slurm import JobStatus, Slurm, slurm_id_of
 
 _SLACK_NS = 600 * NS_PER_S
-_ANSWER_HOLDS_S = 30  # A leader or a live view looks far more often than a scheduler should be asked.
-_SCHEDULER_PATIENCE_S = 5.0
+# Given a dead leader's jobs and when it was last seen, it returns the scheduler's attributes by span ID.
+AskAboutJobs = Callable[[Sequence[Span], int], Mapping[str, Attributes]]
 
 
-def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = False) -> RunFacts:
+def gather(
+    folder: RunFolder, journal_names: Iterable[str], ask: AskAboutJobs | None, *, quickly: bool = False
+) -> RunFacts:
     """The recording is read last, since a journal is removed only after it has been folded.
 
     ``quickly`` trusts the hosts' clocks to tell how far back to look, which a writer must not.
     """
-    journals = [JournalState(folder.journals / name).read() for name in journal_names]
+    engine = folder.info().engine
+    journals = [JournalState(folder.journals / name, engine).read() for name in journal_names]
     states, leaders, workers = read_leader_states(folder) if journals else {}, [], {}
     for journal in journals:
         is_leaders = owner_of(journal.path.name) == LEADER
@@ -46,29 +47,12 @@ def gather(folder: RunFolder, journal_names: Iterable[str], *, quickly: bool = F
     since_ns = _recorded_since_ns(leaders, workers) if quickly else 0
     recorded = recorded_spans(folder, ids, since_ns) if ids else ()
     known = {span.span_id: span for span in recorded}
-    return RunFacts(leaders, workers, known, None, _said_of_orphans(leaders, known))
-
-
-def _said_of_orphans(leaders: Sequence[LeaderFacts], recorded: Collection[str]) -> dict[str, JobStatus]:
-    """Another cluster, or this one later, may give the same ID to another job. Its submit time tells."""
-    said = {}
-    for leader in (each for each in leaders if not each.is_alive):
-        unended = (s for s in leader.drafts if s.end_ns is None and s.span_id not in recorded)
-        jobs = [(job, job_id) for job in unended if (job_id := slurm_id_of(job.attributes))]
-        ids = frozenset(job_id for _, job_id in jobs)
-        statuses = _ask_slurm(ids, int(time.monotonic() // _ANSWER_HOLDS_S)) if ids else {}
-        for job, job_id in jobs:
-            if (status := statuses.get(job_id)) and status.submitted_s:
-                submitted_ns = status.submitted_s * NS_PER_S
-                is_in_time = status.requeues or submitted_ns <= leader.last_seen_ns + _SLACK_NS
-                if job.start_ns - _SLACK_NS <= submitted_ns and is_in_time:
-                    said[job.span_id] = status
-    return said
-
-
-@lru_cache(maxsize=8)
-def _ask_slurm(ids: frozenset[str], period: int) -> dict[str, JobStatus]:
-    return Slurm().statuses(ids, _SCHEDULER_PATIENCE_S)
+    said: dict[str, Attributes] = {}
+    for leader in leaders:
+        if ask and not leader.is_alive:
+            left = [span for span in leader.drafts if span.type == kinds.JOB and span.span_id not in known]
+            said.update(ask(left, leader.last_seen_ns))
+    return RunFacts(leaders, workers, known, scheduled=said)
 
 
 def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[JournalState]) -> int:

@@ -148,4 +148,4 @@ class Span(NamedTuple):
         return Span(self.trace_id, new_span_id(), self.span_id, name, start_ns, None, own)
 
 
-_INHERITED = (attr.RUN_ID, attr.WORKFLOW, attr.STEP, attr.TASK_NAME, attr.LABEL, attr.TASK_ID)
+_INHERITED = (attr.ENGINE, attr.RUN_ID, attr.WORKFLOW, attr.STEP, attr.TASK_NAME, attr.LABEL, attr.TASK_ID)

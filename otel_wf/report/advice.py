@@ -2,37 +2,45 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from otel_wf.analysis.sizing import StepAdvice, advise_step, bounds_of, memory_for_all, observed_steps
+from otel_wf.analysis.request_plan import beside_the_task, whole
+from otel_wf.analysis.sizing import (
+    AskLargestNode,
+    StepAdvice,
+    advise_step,
+    bounds_of,
+    memory_for_all,
+    observed_steps,
+)
 from otel_wf.analysis.sizing_points import FIGURES, PEAK_RSS
-from otel_wf.analysis.snippets.plan import beside_the_task, whole
 from otel_wf.analysis.task_table import TaskTable
+from otel_wf.base.engine import Engine, engine_named
 from otel_wf.base.units import MIB
 from otel_wf.report.overview import Overview
 
-_REQUESTS = {
-    "toil": 'memory="{}Mi"',
-    "CWL": "ramMin: {}",
-    "WDL": 'memory: "{} MiB"',
-    "nextflow": "memory = {}.MB",
-    "snakemake": "mem_mib={}",
-}
 
-
-def listed_advice(table: TaskTable, overview: Overview) -> tuple[list[StepAdvice], dict[str, str]]:
+def listed_advice(
+    table: TaskTable, overview: Overview, ask: AskLargestNode | None
+) -> tuple[list[StepAdvice], dict[str, str]]:
     """Return each step's advice, and a line to paste. That covers every task, since it cannot retry."""
-    engine, listed = overview.info.engine, [row.label for row in overview.step_rows if row.number is not None]
-    line = _REQUESTS.get(_language(engine, overview.step_numbers), "--mem={}M")
-    advice, requests, bounds = [], {}, bounds_of(table, [engine])
+    engine, listed = (
+        engine_named(overview.info.engine),
+        [row.label for row in overview.step_rows if row.number is not None],
+    )
+    line = _memory_setting(engine, overview.step_numbers)
+    advice, requests, bounds = [], {}, bounds_of(table, [engine], ask)
     for step, tasks in observed_steps(table, "NOT internal AND among(step, $listed)", listed=listed):
         advice.append(advise_step(step, tasks, bounds))
         if memory := memory_for_all(tasks, advice[-1], bounds):
-            requests[step.name] = line.format(whole(memory + beside_the_task([engine], step), MIB))
+            requests[step.name] = line.format(whole(memory + beside_the_task(engine, step), MIB))
     return advice, requests
 
 
-def _language(engine: str, steps: Collection[str]) -> str:
-    """Name the language of the workflow. Toil's runners show by the names of their own jobs."""
-    return next((step[:3] for step in steps if engine == "toil" and step.startswith(("CWL", "WDL"))), engine)
+def _memory_setting(engine: Engine, steps: Collection[str]) -> str:
+    """Return a request in the workflow's language, which the names of the engine's own steps show."""
+    formats = (
+        each for each in engine.request_formats.values() if any(s.startswith(each.step_prefix) for s in steps)
+    )
+    return next((each.memory_setting for each in formats if each.memory_setting), "--mem={}M")
 
 
 def lines_to_draw(advice: Sequence[StepAdvice], step_numbers: Mapping[str, int]) -> list[dict[str, object]]:

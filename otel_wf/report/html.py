@@ -17,6 +17,7 @@ from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.prices import Prices
+from otel_wf.analysis.sizing import AskLargestNode
 from otel_wf.analysis.task_table import Wait, task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened, valid_unicode
@@ -58,9 +59,10 @@ def write_report(
     most_listed: int = MOST_LISTED,
     prices: Prices | None = None,
     earlier: Recording | None = None,
+    ask: AskLargestNode | None = None,
 ) -> None:
     """Curves and commands give way to keep within the budget. Failures and totals never do."""
-    page = _render(recording, budget_bytes, most_listed, prices, earlier)
+    page = _render(recording, budget_bytes, most_listed, prices, earlier, ask)
     try:
         # It shows commands and stderr, so it is as private as the recording.
         with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
@@ -76,11 +78,12 @@ def _render(
     most_listed: int,
     prices: Prices | None,
     earlier: Recording | None,
+    ask: AskLargestNode | None,
 ) -> str:
     state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
     with task_table([recording], TaskRecord, Charge, Wait) as table:
         overview = Overview.of(recording, state, table, prices)
-        advice, requests = listed_advice(table, overview)
+        advice, requests = listed_advice(table, overview, ask)
         tasks = listed_tasks(table, overview, most_listed)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
@@ -104,7 +107,7 @@ def _render(
     earlier = earlier or (_last_that_passed(recording) if overview.total.tasks <= most_listed else None)
     parts = {
         "run": overview,
-        "now": Viewer(recording.folder).view() if not state.ended_ns or recording.open_spans() else None,
+        "now": Viewer(recording).view() if not state.ended_ns or recording.open_spans() else None,
         "failures": failures,
         "changed": changed,
         "earlier": earlier and earlier.info,

@@ -6,8 +6,8 @@ from typing import Any
 
 from otel_wf.analysis.cost import S_PER_HOUR
 from otel_wf.analysis.orphans import orphan_lines
+from otel_wf.analysis.request_plan import in_words
 from otel_wf.analysis.sizing import size_range
-from otel_wf.analysis.snippets.plan import in_words
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import (
     NOT_MEASURED,

@@ -61,7 +61,7 @@ def sized_steps(recording):
     ("kind", "read", "most_bytes"),
     [
         ("failed", root_failures, 300),
-        ("failed", lambda run: Viewer(run.folder).view(), 300),
+        ("failed", lambda run: Viewer(run).view(), 300),
         ("passed", sorted_rows, 400),
         ("passed", sized_steps, 800),
     ],

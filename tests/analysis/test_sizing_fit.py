@@ -3,8 +3,8 @@ import random
 import pytest
 from hypothesis import given, strategies as st
 
+from otel_wf.analysis.request_plan import formula
 from otel_wf.analysis.sizing_fit import SAFE, THIN, Point, fit, tries
-from otel_wf.analysis.snippets.plan import formula
 
 G = 10**9
 

@@ -5,7 +5,7 @@ import time
 from otel_wf.analysis.activity import open_tasks
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import JobStatus
+from otel_wf.schedulers.slurm import JobStatus
 from tests.support.live import UNTIL_RELEASED, running, status_when
 from tests.support.slurm import SLURM
 

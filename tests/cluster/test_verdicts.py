@@ -7,10 +7,11 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import reconsidered
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.schedulers.watch import pause_s
+from otel_wf.leader.scheduler_watch import pause_s
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import accelerators_in, merged, parse_sacct, parse_squeue
+from otel_wf.schedulers.slurm import SCHEDULER
+from otel_wf.schedulers.slurm_jobs import accelerators_in, merged, parse_sacct, parse_squeue
 from otel_wf.worker.scheduler_environment import scheduler_facts
 
 
@@ -23,7 +24,16 @@ def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):
 
 def failed(kind, ended, **facts):
     attributes = {attr.SPAN_TYPE: kind, attr.BATCH_JOB_ID: "7", attr.REQUEST_MEMORY: 2**31}
-    return Span("t", "s", None, "a", 0, 1, {**attributes, **ended.attributes(), **facts}, error="failed")
+    return Span(
+        "t",
+        "s",
+        None,
+        "a",
+        0,
+        1,
+        {**attributes, attr.ENGINE: "toil", **SCHEDULER.interpreted(ended).attributes(), **facts},
+        error="failed",
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +73,12 @@ def test_a_typed_device_counts_once():
 
 def test_a_pending_job_has_no_start_partition_or_devices_yet():
     waiting = parse_squeue("5|PENDING|a,b||1000|9000|12600|UNLIMITED|gres/gpu=1|Priority|0|0|\n")["5"]
-    assert waiting.attributes() == {attr.BATCH_STATE: "PENDING", attr.BATCH_PENDING_REASON: "Priority"}
+    assert SCHEDULER.interpreted(waiting).attributes() == {
+        attr.BATCH_OUTCOME: "queued",
+        attr.BATCH_STATE: "PENDING",
+        attr.BATCH_PENDING_REASON: "Priority",
+        attr.BATCH_PENDING_MEANING: "jobs of higher priority come first",
+    }
 
 
 def test_the_controller_fills_in_what_accounting_has_not_heard_yet():
@@ -106,5 +121,7 @@ def test_lsfs_verdict_is_found_in_stdout_beside_a_stderr(tmp_path):
         "TERM_RUNLIMIT: job killed after reaching LSF run time limit.\n" + "usage\n" * 23
     )
     paths = {attr.BATCH_STDERR_PATH: str(tmp_path / "err"), attr.BATCH_STDOUT_PATH: str(tmp_path / "out")}
-    job = Span("t", "s", None, "a", 0, 1, {attr.SPAN_TYPE: "job", **paths}, error="failed")
+    job = Span(
+        "t", "s", None, "a", 0, 1, {attr.SPAN_TYPE: "job", attr.BATCH_SYSTEM: "lsf", **paths}, error="failed"
+    )
     assert diagnosed(job.with_attributes(batch_log_facts(job))).text(attr.CAUSE) == "time_limit"

@@ -10,8 +10,8 @@ from otel_wf.base.units import GIB, MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries import slurm
-from otel_wf.scheduler_queries.commands import Answer
+from otel_wf.schedulers import slurm
+from otel_wf.schedulers.commands import Answer
 from tests.cluster.test_other_schedulers import IS_BROKEN, REPAIR, stand_in
 from tests.support.leader import start_session
 
@@ -71,7 +71,7 @@ def test_slurm_is_asked_whether_it_limits_memory(monkeypatch, settings, named):
     names = ("SelectTypeParameters", "TaskPlugin", "ConstrainRAMSpace", "JobAcctGatherParams")
     output = "".join(f"{name:<24}= {value}\n" for name, value in zip(names, settings.split(), strict=False))
     monkeypatch.setattr(slurm, "ask", lambda argv: Answer(output or None, "down"))
-    why = slurm.why_memory_is_unenforced()
+    why = slurm.SCHEDULER.why_memory_is_unenforced()
     assert why is None if named is None else named in why
 
 

@@ -7,8 +7,8 @@ import pytest
 import tomlkit
 from hypothesis import given, strategies as st
 
-from otel_wf.routing.file import MOST_BYTES, BadRoutes, load_rules, parse_rules
-from otel_wf.routing.rules import Demand, Rule, from_text, to_text
+from otel_wf.schedulers.routes.file import MOST_BYTES, BadRoutes, load_rules, parse_rules
+from otel_wf.schedulers.routes.rules import Demand, Rule, from_text, to_text
 
 PATH = Path("routes.toml")
 SAMPLE = """\

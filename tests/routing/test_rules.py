@@ -1,8 +1,8 @@
 import pytest
 
 import otel_wf
-from otel_wf.routing.rules import Demand, Rule, accelerators_in, first_match
-from otel_wf.routing.submit_line import routed
+from otel_wf.schedulers import scheduler_named
+from otel_wf.schedulers.routes.rules import Demand, Rule, accelerators_in, first_match
 from tests.support.synthetic import synthetic_run
 
 
@@ -55,7 +55,9 @@ def test_the_first_rule_that_holds_wins():
 )
 def test_a_slurm_line_ends_with_one_partition_and_one_gres(options, args, expected):
     devices = accelerators_in("gpu:1,fpga:2")
-    assert routed("slurm", options, rule(accelerators=["fpga"], args=args), devices) == expected
+    assert (
+        scheduler_named("slurm").routed(options, rule(accelerators=["fpga"], args=args), devices) == expected
+    )
 
 
 def test_a_hint_needs_a_job_and_a_name():

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Mapping
 
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.diagnosis.rules import R_INTERRUPT
 from otel_wf.recording.span import Value, known
 
+R_INTERRUPT = "R interrupt"
 _NOT_A_STEP = {"function", "if", "for", "while", "repeat", "local", "c", "list", "eval", "with", "tryCatch"}
 _MADE_UP = r"unnamed_task_\w+|[0-9a-f]{16,}(?:_\d+)?"
 _CREWS_FRAME = "eval(expr = command, envir = envir)\n"

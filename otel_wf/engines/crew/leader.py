@@ -24,12 +24,11 @@ from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
 from otel_wf.leader.jobs import Facts
-from otel_wf.leader.schedulers.watch import Watch
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Link, Span, SpanRef, known
 from otel_wf.redaction import Redactor
-from otel_wf.scheduler_queries.slurm import Slurm, slurm_id_of
+from otel_wf.schedulers import scheduler_named
 from otel_wf.worker.exceptions import ReportedError
 
 KNOWN_VERSIONS = ("1.3",)
@@ -55,7 +54,6 @@ class CrewRun:
         self._workflow = workflow
         self._redactor = Redactor(os.environ)
         self.session: Session | None = None
-        self._watch: Watch | None = None
         self._open: dict[str, _Pushed] = {}  # By name, until it is popped. As is the next.
         self._crashed: dict[str, _Failed] = {}
         self._ending: list[tuple[float, Span, Facts, bool]] = []  # When, with what, and whether it failed.
@@ -119,10 +117,9 @@ class CrewRun:
             _, pushed, facts, failed = self._ending.pop(0)
             if (job := self.session.jobs.get(pushed.span_id)) is None or job.end_ns is not None:
                 continue
-            if facts.get(attr.JOB_EXIT_REASON) == kinds.VANISHED and (
-                batch_id := slurm_id_of(job.attributes)
-            ):
-                self._watch_slurm(self.session).follow(job.span_id, batch_id)
+            scheduler, batch_id = scheduler_named(job.text(attr.BATCH_SYSTEM)), job.text(attr.BATCH_JOB_ID)
+            if facts.get(attr.JOB_EXIT_REASON) == kinds.VANISHED and scheduler and batch_id:
+                self.session.follow(job.span_id, scheduler, batch_id)
             self.session.jobs.finish(job.span_id, time.time_ns(), facts, failed=failed)
 
     def _pop(self, job: Span, name: str, status: str, error: str) -> None:
@@ -136,12 +133,6 @@ class CrewRun:
 
     def _end_soon(self, job: Span, facts: Facts, *, failed: bool) -> None:
         self._ending.append((time.monotonic() + _LAST_WORD_S, job, facts, failed))
-
-    def _watch_slurm(self, session: Session) -> Watch:
-        if self._watch is None:
-            self._watch = Watch(session.jobs, Slurm())
-            session.before_finish.append(self._watch.finish)
-        return self._watch
 
     def _begin(self, version: str, fits: str) -> None:
         if not version.startswith(tuple(f"{each}." for each in KNOWN_VERSIONS)) or fits != "TRUE":

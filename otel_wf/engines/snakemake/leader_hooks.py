@@ -28,11 +28,11 @@ from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
 from otel_wf.redaction.credentials import credentials_withheld
-from otel_wf.scheduler_queries.slurm import Slurm
+from otel_wf.schedulers import scheduler_named
 
 if TYPE_CHECKING:
-    from otel_wf.leader.schedulers.watch import Watch
     from otel_wf.leader.session import Session
+    from otel_wf.schedulers.scheduler import Scheduler
 
 
 class JobsFailed(Exception):
@@ -43,7 +43,7 @@ class JobsFailed(Exception):
 class SnakemakeRun:
     session: Session
     shares_stderr: bool  # Jobs run side by side on this host.
-    watch: Watch | None = None  # Where its jobs go to Slurm.
+    scheduler: Scheduler | None = None
     last_end_ns: int = 0
     open_jobs: dict[str, Span] = field(default_factory=dict)  # By name, as is the next.
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
@@ -66,14 +66,19 @@ class SnakemakeRun:
             self.session.jobs.annotate(span.span_id, facts)
 
     def follow(self, job: Any, answer: str) -> None:
-        """``answer`` is what sbatch printed, with or without --parsable."""
-        if self.watch and (match := re.fullmatch(r"(?:Submitted batch job )?([0-9]+)", answer.strip())):
+        """Have the scheduler asked about a job, given what its submit command printed."""
+        if self.scheduler and (match := re.fullmatch(self.scheduler.job_id_in_answer, answer.strip())):
             share = 1 / len(members(job)) if job.is_group() else None
             self.annotate(
-                job, {attr.BATCH_SYSTEM: "slurm", attr.BATCH_JOB_ID: match[1], attr.BATCH_SHARE: share}
+                job,
+                {
+                    attr.BATCH_SYSTEM: self.scheduler.name,
+                    attr.BATCH_JOB_ID: match[1],
+                    attr.BATCH_SHARE: share,
+                },
             )
             for span in self._spans_of(job):
-                self.watch.follow(span.span_id, match[1])
+                self.session.follow(span.span_id, self.scheduler, match[1])
 
     def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
         name = name_of(job)
@@ -136,7 +141,7 @@ def run_runner(call: Call) -> Steps:
 def start(call: Call) -> None:
     """Before --directory is entered, so that the run is where the user will look for it."""
     global _settings
-    _settings = engines.settings_beyond_toil()
+    _settings = engines.neutral_settings()
 
 
 def load(call: Call) -> None:
@@ -157,7 +162,7 @@ def report(call: Call) -> Steps:
 def lead(call: Call) -> Steps:
     global active
     _ending.workflow_without_run = None
-    scheduler, settings = call.instance, _settings or engines.settings_beyond_toil()
+    scheduler, settings = call.instance, _settings or engines.neutral_settings()
     workflow = scheduler.workflow
     if settings.endpoint is None or not workflow.is_main_process or workflow.dryrun or workflow.touch:
         return
@@ -178,11 +183,7 @@ def lead(call: Call) -> Steps:
         settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts
     )
     active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
-    if _submits_to_slurm(workflow):
-        from otel_wf.leader.schedulers.watch import Watch
-
-        active.watch = Watch(session.jobs, Slurm())
-        session.before_finish.append(active.watch.finish)
+    active.scheduler = scheduler_named("slurm") if _submits_to_slurm(workflow) else None
     _note_plan(workflow.dag)
     outer = {name: os.environ.pop(name) for name in [PARENT_VARIABLE] if name in os.environ}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)

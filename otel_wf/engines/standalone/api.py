@@ -140,7 +140,7 @@ def recorded(
 
 
 def _join(name: str, slurm_job: SlurmJob, program: str, unseen: bool) -> StandaloneRun:
-    key, settings = name or slurm_job.run, engines.settings_beyond_toil()
+    key, settings = name or slurm_job.run, engines.neutral_settings()
     # A worker that changes its folder between tasks stays in its run.
     moved = key in _runs and _runs[key].settings.directory != settings.directory
     if key not in _runs or (moved and "OTEL_WF_DIR" in os.environ):

@@ -107,7 +107,7 @@ class StandaloneRun:
 
     def fold(self, journal_path: Path) -> None:
         """Move this task's journal into the recording. ``send`` skips it while this process lives."""
-        journal = JournalState(journal_path).read()
+        journal = JournalState(journal_path, self.info.engine).read()
         if not journal.finals:
             raise UserError(
                 f"cannot write in {journal_path.parent}, so a task was not recorded. Set OTEL_WF_DIR to a "

@@ -9,7 +9,7 @@ from otel_wf.engines.toil.descriptions import names_of, request_of
 
 # Every worker loads this module, and only one with rules should pay for routing.
 if TYPE_CHECKING:
-    from otel_wf.routing.rules import Demand
+    from otel_wf.schedulers.routes.rules import Demand
 
 # The rules as text on Toil's config, which every worker reads from the job store.
 RULES_STAMP = "otel_wf_routes"
@@ -17,7 +17,7 @@ RULES_STAMP = "otel_wf_routes"
 
 def demand_in(description: Any) -> Demand:
     from otel_wf.engines.toil.hints import hint_of
-    from otel_wf.routing.rules import Demand
+    from otel_wf.schedulers.routes.rules import Demand
 
     return Demand.of(names_of(description).step, hint_of(description), request_of(description))
 
@@ -30,7 +30,7 @@ def keep_to_route(call: Call) -> Steps:
     config = call.argument("config")
     if not (text := getattr(config, RULES_STAMP, None)):
         return
-    from otel_wf.routing.rules import first_match, from_text
+    from otel_wf.schedulers.routes.rules import first_match, from_text
 
     yield
     if (successor := call.result) is None or stays_with_leader(successor, config):

@@ -15,16 +15,24 @@ from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, leader_hooks
+from otel_wf.engines.toil.batch_systems import ToilsBatchSystem, toils_batch_system
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
 from otel_wf.engines.toil.seams import ROUTE_JOB
 from otel_wf.leader.jobs import Facts
-from otel_wf.leader.schedulers.watch import Watch
 from otel_wf.leader.session import Session
 from otel_wf.redaction import Redactor
-from otel_wf.routing import submit_line
-from otel_wf.routing.rules import GPU, Demand, Rule, accelerators_in, first_match, from_text, to_text
-from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, SYSTEMS
-from otel_wf.scheduler_queries.slurm import Slurm
+from otel_wf.schedulers import NAMES, scheduler_named
+from otel_wf.schedulers.options import take
+from otel_wf.schedulers.routes.rules import (
+    GPU,
+    Demand,
+    Rule,
+    accelerators_in,
+    first_match,
+    from_text,
+    to_text,
+)
+from otel_wf.schedulers.scheduler import Scheduler
 
 _STATE = "otel_wf_cluster"  # Set on the batch system.
 _entering: object = None  # The options of the run that is being set up.
@@ -40,23 +48,17 @@ class _Submission:
 
 @dataclass
 class _Cluster:
-    system: str
+    system: ToilsBatchSystem
+    scheduler: Scheduler | None
     rules: list[Rule]
     # By command, since the submit thread can have a job before issueBatchJob has returned its ID.
     waiting: dict[str, _Submission] = field(default_factory=dict)
     submitting: _Submission | None = None
     session: Session | None = None
-    watch: Watch | None = None
 
     def annotate(self, job: _Submission, facts: Facts) -> None:
         if self.session is not None and job.span_id is not None:
             self.session.jobs.annotate(job.span_id, facts)
-
-    def join(self, session: Session) -> None:
-        self.session = session
-        if self.system in SYSTEMS:
-            self.watch = Watch(session.jobs, Slurm() if self.system == SLURM else None)
-            session.before_finish.append(self.watch.finish)
 
 
 def enter(call: Call) -> Steps:
@@ -78,15 +80,15 @@ def load_routes(call: Call) -> Steps:
     vars(config).pop(RULES_STAMP, None)  # A restart has the earlier start's config.
     if (path := engines.current_settings().routes) is None:
         return
-    from otel_wf.leader.schedulers.partitions import check_rules
-    from otel_wf.routing.file import load_rules
+    from otel_wf.schedulers.partitions import check_rules
+    from otel_wf.schedulers.routes.file import load_rules
 
     rules, system = load_rules(path), config.batchSystem
-    if system not in SYSTEMS:
-        warn_once("routes", f"{path} has no effect on {system}. Routes are for {', '.join(SYSTEMS)}.")
+    if (scheduler := scheduler_named(system)) is None:
+        warn_once("routes", f"{path} has no effect on {system}. Routes are for {', '.join(NAMES)}.")
         return
     site_args = (getattr(config, "slurm_args", None) or "").split()
-    if unchecked := check_rules(rules, path, system, site_args):
+    if unchecked := check_rules(rules, path, scheduler, site_args):
         warn_once("routes", f"the partitions in {path} could not be checked: {unchecked}")
     setattr(config, RULES_STAMP, to_text(rules))
 
@@ -96,7 +98,11 @@ def attach(call: Call) -> Steps:
     if call.error is None:
         config = call.argument("config")
         rules = from_text(getattr(config, RULES_STAMP, "[]"))
-        setattr(call.result, _STATE, _Cluster(config.batchSystem, rules))
+        setattr(
+            call.result,
+            _STATE,
+            _Cluster(toils_batch_system(config.batchSystem), scheduler_named(config.batchSystem), rules),
+        )
         patch_object(call.result, ROUTE_JOB)
 
 
@@ -105,7 +111,7 @@ def issue(call: Call) -> Steps:
     batch_system, description = call.instance, call.args[1]
     state: _Cluster = getattr(batch_system, _STATE)
     if state.session is None and leader_hooks.active is not None:
-        state.join(leader_hooks.active.session)
+        state.session = leader_hooks.active.session
     assignment, command = context.in_process, call.argument("command")
     if assignment is None and state.rules:  # Under --export=NONE nothing else tells the worker of the rules.
         call.replace("command", command := context.with_assignment(command, None))
@@ -119,20 +125,20 @@ def issue(call: Call) -> Steps:
         warn_once(f"hint {demand.hint}", f'no route takes the hint "{demand.hint}" of {demand.step}.')
     if not is_submitted:
         return
-    if rule is not None and demand.accelerators and (state.system == SLURM or rule.accelerators):
+    if rule is not None and demand.accelerators and (state.system.submits_gpus or rule.accelerators):
         leader_hooks.replace_description(call, _without_routed_devices(description, state.system))
-    if state.system in SYSTEMS:
+    if state.scheduler is not None:
         state.waiting[command] = job
     yield
     if call.error is not None:
         state.waiting.pop(command, None)
-    elif facts := _cloud_facts(state.system, batch_system, call.result):
+    elif facts := state.system.facts_at_issue(batch_system, call.result):
         state.annotate(job, facts)
 
 
 def prepare(call: Call) -> Steps:
     state: _Cluster | None = getattr(call.instance.boss, _STATE, None)
-    if state is None:
+    if state is None or (scheduler := state.scheduler) is None:
         return
     # By value, since Toil 9.6.0 passes some batch systems one argument more than they take.
     command = next((word for word in call.args if isinstance(word, str) and word in state.waiting), "")
@@ -144,12 +150,12 @@ def prepare(call: Call) -> Steps:
     if call.error is not None:
         _refused(state, job, f"{type(call.error).__name__}: {call.error}", None)
         return
-    line = call.result[0] if state.system == LSF else call.result
-    end = len(line) - (len(shlex.split(command)) if state.system == GRID_ENGINE else 1)
+    line = call.result[0] if state.system.returns_environment else call.result
+    end = len(line) - (len(shlex.split(command)) if state.system.splits_command else 1)
     options = line[:end]
     if job.rule is not None:
-        line[:end] = options = submit_line.routed(state.system, options, job.rule, job.demand.accelerators)
-    if partition := submit_line.partition_in(state.system, options):
+        line[:end] = options = scheduler.routed(options, job.rule, job.demand.accelerators)
+    for partition in take(options, scheduler.partition_options)[1][-1:]:
         state.annotate(job, {attr.BATCH_PARTITION_REQUESTED: partition})
 
 
@@ -166,15 +172,16 @@ def submit(call: Call) -> Steps:
         _refused(state, job, str(call.error) if said is None else said or "no reason given", retries_s)
     elif (batch_id := str(call.result).strip()).startswith("NOT_SUBMITTED"):
         _refused(state, job, "bsub gave no job ID; Toil's log has its answer", None)
-    elif state.watch is not None and job.span_id is not None:
+    elif state.session and state.scheduler and job.span_id is not None:
         facts = {attr.BATCH_JOB_ID: batch_id}
         for name, stream in ((attr.BATCH_STDOUT_PATH, "out"), (attr.BATCH_STDERR_PATH, "err")):
-            joined = state.system == GRID_ENGINE  # Toil submits with -j y.
-            path = batch_system.format_std_out_err_path(job.toil_id, batch_id, "out" if joined else stream)
+            path = batch_system.format_std_out_err_path(
+                job.toil_id, batch_id, "out" if state.system.joins_streams else stream
+            )
             if path != os.devnull:
                 facts[name] = os.path.abspath(path)
         state.annotate(job, facts)
-        state.watch.follow(job.span_id, batch_id)
+        state.session.follow(job.span_id, state.scheduler, batch_id)
 
 
 def _show_plainly(error: StopRun) -> None:
@@ -191,27 +198,18 @@ def _refused(state: _Cluster, job: _Submission, said: str, retries_s: float | No
     if retries_s is not None:
         message += (
             f"\nToil tries again for {format_duration(retries_s)} (--statePollingTimeout) and submits "
-            "nothing else meanwhile. If waiting cannot help, stop the run, put this right and use --restart."
+            "nothing else meanwhile. If waiting cannot help, stop the run, correct this and use --restart."
         )
     warn_once(f"refused {job.demand.step} {said}", message)
 
 
-def _without_routed_devices(description: Any, system: str) -> Any:
+def _without_routed_devices(description: Any, system: ToilsBatchSystem) -> Any:
     """A copy without what Toil would refuse, or take for a GPU. The route asks for those."""
     shown = copy.deepcopy(description)
     shown.accelerators = [
         wanted
         for wanted in description.accelerators
-        if system == SLURM and accelerators_in(f"{wanted['kind']}:{wanted.get('model', '')}:1")[0].kind == GPU
+        if system.submits_gpus
+        and accelerators_in(f"{wanted['kind']}:{wanted.get('model', '')}:1")[0].kind == GPU
     ]
     return shown
-
-
-def _cloud_facts(system: str, batch_system: Any, toil_id: int) -> Facts:
-    if system == "kubernetes":
-        name = f"{batch_system.job_prefix}{toil_id}"
-        return {attr.BATCH_JOB_ID: name, attr.BATCH_NAMESPACE: batch_system.namespace}
-    if system == "aws_batch":
-        job_id = batch_system.bs_id_to_aws_id.get(toil_id)
-        return {attr.BATCH_JOB_ID: job_id, attr.BATCH_PARTITION_REQUESTED: batch_system.queue}
-    return {}

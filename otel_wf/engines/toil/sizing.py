@@ -12,7 +12,7 @@ from otel_wf.engines.toil.descriptions import is_service, names_of
 from otel_wf.engines.toil.seams import CHARGE_FAILURE
 from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import why_memory_is_unenforced
+from otel_wf.schedulers import scheduler_named
 
 # The batch systems to which Toil submits a job's memory as its limit. On one machine, and on Mesos, it is
 # only a number that decides how many jobs start together.
@@ -69,7 +69,9 @@ def _why_unenforced(config: Any) -> str | None:
         return "with --manualMemArgs, Toil submits no memory"
     if system == "slurm" and not getattr(config, "slurm_allocate_mem", True):
         return "with --slurmAllocateMem=False, Toil submits no memory"
-    return _ask_slurm_once() if system == "slurm" else None
+    return _ask_once(system)
 
 
-_ask_slurm_once = cache(why_memory_is_unenforced)
+@cache
+def _ask_once(system: str) -> str | None:
+    return scheduler.why_memory_is_unenforced() if (scheduler := scheduler_named(system)) else None

@@ -111,7 +111,7 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
     resolved = Resolved()
     # For a requeued execution, the node and the final state are those of a later one.
     facts = (
-        facts_for_tasks(job, (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY))
+        facts_for_tasks(job, (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY, attr.LOST_NODES))
         if requeued
         else facts_for_tasks(job)
     )

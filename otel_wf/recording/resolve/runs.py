@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, journal_only, outcomes, spans as kinds
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.failures import UnsavedIncident, diagnosed, for_recording
 from otel_wf.recording.resolve.jobs import Resolved, resolve_job, resolve_without_job, with_worker_facts
-from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.slurm import JobStatus
+from otel_wf.recording.span import Attributes, Span
 
 # NFS can hide a journal's end for a minute, so until then a missing end proves nothing.
 GRACE_S = 70.0
@@ -28,7 +27,7 @@ class RunFacts(NamedTuple):
     workers: Mapping[JournalState, bool]  # With whether each may still be alive.
     recorded: Mapping[str, Span]  # At least those that the journals concern.
     waited_s: float | None = None  # Only from a leader that asks about a job of its own: since that ended.
-    scheduled: Mapping[str, JobStatus] = {}  # What the scheduler says of dead leaders' jobs, by span.
+    scheduled: Mapping[str, Attributes] = {}  # What the scheduler says of dead leaders' jobs, by span.
 
 
 class Resolution(NamedTuple):
@@ -83,14 +82,11 @@ def _progress(
         return job, awaits_leader or not has_ended, is_final
     may_be_alive = any(facts.workers[worker] for worker in workers)
     if said := facts.scheduled.get(job.span_id):
-        job, may_be_alive = job.with_attributes(said.attributes()), not (said.is_final or is_whole)
+        job = job.with_attributes(said)
+        may_be_alive = said.get(attr.BATCH_OUTCOME) in outcomes.NOT_FINAL and not (is_whole or has_ended)
     if may_be_alive and not has_ended:
-        return (
-            job.with_attributes({attr.ORPHAN: True, attr.ORPHAN_CONFIRMED: bool(said) or None}),
-            True,
-            False,
-        )
-    job = left_by(leader, job) if leader else job
+        return job.with_attributes({attr.ORPHAN: True}), True, False
+    job = (left_by(leader, job) if leader else job).without(attr.ORPHAN_CANCEL)
     return job, False, not may_be_alive or (leader is not None and job.failed)
 
 

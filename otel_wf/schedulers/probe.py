@@ -11,21 +11,9 @@ from threading import Event
 from typing import NamedTuple
 
 from otel_wf.base.text import one_line
-from otel_wf.routing.submit_line import GRID_ENGINE, LSF, SLURM, TORQUE
-from otel_wf.scheduler_queries.commands import PATIENCE_S, ask
-from otel_wf.scheduler_queries.slurm import Slurm
+from otel_wf.schedulers.commands import PATIENCE_S, ask
+from otel_wf.schedulers.scheduler import Scheduler
 
-_NAME = "otel_wf_probe"
-# Each reads a script on stdin, waits for the job and exits with its status. Torque has no way to wait, so
-# that line is PBS Pro's.
-SUBMIT = {
-    SLURM: f"sbatch --wait --job-name={_NAME} --time=2 --output=/dev/null",
-    GRID_ENGINE: f"qsub -sync y -V -S /bin/sh -N {_NAME} -j y -o /dev/null",
-    LSF: f"bsub -K -J {_NAME} -W 2 -o /dev/null",
-    TORQUE: f"qsub -W block=true -V -S /bin/sh -N {_NAME} -j oe -o /dev/null",
-}
-_CANCEL = {SLURM: "scancel", GRID_ENGINE: "qdel", LSF: "bkill", TORQUE: "qdel"}
-_JOB_ID = r"(?m)^(?:Submitted batch job |Your job |Job <|(?=\d+\.\S+$))(\d+)"
 _FIRST_STATUS = 3  # The submitting programs use the lower ones.
 _MOST_TESTS = 6  # GridEngine gives 99 and 100 a meaning.
 
@@ -37,8 +25,8 @@ class Probe(NamedTuple):
     timed_out: bool = False
 
 
-def probe(system: str, argv: Sequence[str], tests: Sequence[str], give_up: Event) -> Probe:
-    """``tests`` are shell commands. The job is cancelled when ``give_up`` is set."""
+def probe(scheduler: Scheduler, argv: Sequence[str], tests: Sequence[str], give_up: Event) -> Probe:
+    """Run these shell commands on a node. The job is cancelled when ``give_up`` is set."""
     assert len(tests) <= _MOST_TESTS
     script = ["#!/bin/sh", f"status={_FIRST_STATUS}"]
     script += [f"{{ {test}; }} </dev/null || status=$((status + {2**n}))" for n, test in enumerate(tests)]
@@ -56,13 +44,13 @@ def probe(system: str, argv: Sequence[str], tests: Sequence[str], give_up: Event
         process.wait()
         output.seek(0)
         said = output.read().decode(errors="replace")
-    job_id = match[1] if (match := re.search(_JOB_ID, said)) else None
+    job_id = match[1] if (match := re.search(scheduler.job_id_in_answer, said)) else None
     if job_id is None:
         return Probe(problem=f"{argv[0]} did not take the probe: {one_line(said, 400) or 'no answer'}")
-    status = Slurm().statuses((), PATIENCE_S).get(job_id) if system == SLURM else None
+    status = scheduler.statuses((), PATIENCE_S).get(job_id)
     if code is None or code < 0:
-        cancelled = ask([_CANCEL[system], job_id]).output is not None
-        why = f" ({status.reason})" if status and status.reason else ""
+        cancelled = ask([scheduler.cancel_program, job_id]).output is not None
+        why = f" ({status.pending_reason})" if status and status.pending_reason else ""
         fate = "so it was cancelled" if cancelled else "and could not be cancelled"
         return Probe(problem=f"job {job_id} did not run in time{why}, {fate}", timed_out=True)
     if not 0 <= code - _FIRST_STATUS < 2 ** len(tests):

@@ -1,3 +1,5 @@
+"""``otel-wf debug-job``: its options, and the protection of the job store."""
+
 import os
 import sys
 from importlib.util import find_spec

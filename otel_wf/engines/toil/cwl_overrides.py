@@ -1,4 +1,4 @@
-"""A file for the --overrides option of toil-cwl-runner and cwltool."""
+"""Writes advice as a file for the --overrides option of toil-cwl-runner and cwltool."""
 
 import json
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
+from otel_wf.analysis.request_plan import RequestPlan, comment, formula, whole
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.analysis.snippets.plan import RequestPlan, comment, formula, whole
 from otel_wf.base.units import MIB
 
 # The worker evaluates the expression again, and its Node.js stays, counted against the job. With
@@ -27,7 +27,7 @@ ${{ var bytes = 0, known = {names}.every(function (name) {{ return name in input
   return Math.ceil({formula}); }}"""
 
 
-def cwl(plans: Sequence[RequestPlan]) -> Iterator[str]:
+def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
     by_target: dict[str, list[RequestPlan]] = defaultdict(list)
     for plan in plans:
         by_target[_target(plan)].append(plan)

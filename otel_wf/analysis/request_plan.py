@@ -1,26 +1,26 @@
-"""What every snippet is written from."""
+"""What each engine writes its requests from, and the pieces that their formats share."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
+from typing import NamedTuple
 
-from otel_wf.analysis.sizing import LEAST_MEMORY, ObservedStep, StepAdvice, size_range
+from otel_wf.analysis.sizing import ObservedStep, StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
+from otel_wf.base.engine import Engine
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB, format_size
 from otel_wf.recording.usage import Request
 
+SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
 
-@dataclass(frozen=True)
-class CwlStep:
+
+class CwlStep(NamedTuple):
     step_uri: str | None  # A lone tool has none.
     tool_uri: str | None
     file_inputs: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class RequestPlan:
+class RequestPlan(NamedTuple):
     """A step's advice, and the input size that the user asked about, if any."""
 
     advice: StepAdvice
@@ -58,9 +58,9 @@ class RequestPlan:
         return [comment(mark, line) for line in lines]
 
 
-def beside_the_task(engines: Collection[str], step: ObservedStep) -> int:
-    """A rule that ran on the leader's host had no Snakemake of its own, as it will on a node."""
-    return LEAST_MEMORY["snakemake"] if "snakemake" in engines and not step.is_scheduled else 0
+def beside_the_task(engine: Engine, step: ObservedStep) -> int:
+    """Return the memory of the engine's own process, if these tasks ran without one, unlike on a node."""
+    return engine.least_memory_bytes if engine.runs_tasks_in_leader and not step.is_scheduled else 0
 
 
 def comment(mark: str, text: str) -> str:

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request
-from otel_wf.routing.rules import Demand, Rule, first_match
+from otel_wf.schedulers.routes.rules import Demand, Rule, first_match
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     route: str | None = None  # None: no rule matches, so the engine decides.
     line: int | None = None
     partition: str | None = None
@@ -41,8 +40,8 @@ def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placeme
                 steps[demand.step] += partitions[demand]
         for step, used in sorted(steps.items()):
             ran_on = tuple(sorted(set(filter(None, used))))
-            rows.append(replace(row, step=step, tasks=len(used), ran_on=ran_on))
+            rows.append(row._replace(step=step, tasks=len(used), ran_on=ran_on))
         if rule and not steps:
             earlier = {winner.name for demand, winner in winners.items() if winner and rule.matches(demand)}
-            rows.append(replace(row, tasks=None if tasks is None else 0, shadowed_by=tuple(sorted(earlier))))
+            rows.append(row._replace(tasks=None if tasks is None else 0, shadowed_by=tuple(sorted(earlier))))
     return rows

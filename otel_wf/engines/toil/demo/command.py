@@ -1,3 +1,5 @@
+"""``otel-wf demo``: runs a small real workflow, and shows what to do next."""
+
 import importlib.util
 import os
 import shutil
@@ -8,18 +10,16 @@ from pathlib import Path
 
 import click
 
-import otel_wf
 from otel_wf.analysis.failures import root_failures
 from otel_wf.base.errors import UserError
-from otel_wf.base.settings import read_settings
-from otel_wf.cli.common import echo
-from otel_wf.cli.run import recording_environment
+from otel_wf.base.settings import read_settings, recording_environment
+from otel_wf.base.text import for_terminal
 from otel_wf.conventions import causes
 from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
 
-_WORKFLOW = Path(otel_wf.__file__).parent / "engines" / "toil" / "demo" / "count_kmers.py"
+_WORKFLOW = Path(__file__).with_name("count_kmers.py")
 _OPTIONS = ("--retryCount=0", "--disableProgress", "--servicePollingInterval=0.5", "--logLevel=WARNING")
 _CRASHING_STEP = "count_kmers"
 
@@ -31,7 +31,7 @@ def command() -> None:
         raise UserError("the demo needs Toil. Install it beside otel-wf: pip install toil")
     directory = read_settings().directory
     earlier = list_runs(directory)
-    echo("Counting k-mers in five samples with Toil. One sample makes its tool crash, on purpose.")
+    click.secho("Counting k-mers in five samples with Toil. One sample makes its tool crash, on purpose.")
     log = _run_workflow()
     runs = [run for run in list_runs(directory) if run not in earlier]
     groups = root_failures(Recording(runs[-1])) if runs else []
@@ -39,7 +39,7 @@ def command() -> None:
         (_CRASHING_STEP, causes.CRASH, 1)
     ]:
         raise UserError(f"the demo did not go as scripted. Toil said:\n{log[-4000:]}")
-    echo("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
+    click.secho("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
     _show_next_steps(runs[-1])
 
 
@@ -60,8 +60,8 @@ def _run_workflow() -> str:
 def _show_next_steps(run: RunFolder) -> None:
     report = run.path / "report.html"
     write_report(Recording(run), report)
-    echo("\nThat crash was the scripted one. Try:", bold=True)
-    echo("  otel-wf why       the cause, and the command that replays it")
-    echo("  otel-wf tasks     CPU, memory and IO of each task")
-    echo("  otel-wf advise    what to request next time")
-    echo(f"\nThe report: {report}")
+    click.secho("\nThat crash was the scripted one. Try:", bold=True)
+    click.secho("  otel-wf why       the cause, and the command that replays it")
+    click.secho("  otel-wf tasks     CPU, memory and IO of each task")
+    click.secho("  otel-wf advise    what to request next time")
+    click.secho(for_terminal(f"\nThe report: {report}"))

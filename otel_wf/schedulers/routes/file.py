@@ -11,8 +11,8 @@ from tomlkit.exceptions import ParseError, TOMLKitError
 from otel_wf.base.errors import StopRun, UserError
 from otel_wf.base.text import for_terminal, one_line, saved_text
 from otel_wf.base.units import KIB, format_size
-from otel_wf.routing import values
-from otel_wf.routing.rules import Rule
+from otel_wf.schedulers.routes import values
+from otel_wf.schedulers.routes.rules import Rule
 
 MOST_BYTES = 64 * KIB
 # Each key with its field in a Rule, and its reader.

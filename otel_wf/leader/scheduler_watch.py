@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.threads import Thread
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.jobs import Facts, Jobs
 from otel_wf.recording.span import Span
-from otel_wf.scheduler_queries.commands import PATIENCE_S
-from otel_wf.scheduler_queries.slurm import JobStatus, Slurm
+from otel_wf.schedulers.commands import PATIENCE_S
+from otel_wf.schedulers.scheduler import JobStatus, Scheduler
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
 _LOOKS_FOR_AN_END = 4
@@ -31,10 +31,10 @@ class _Followed:
     looks: int = 0  # Since the engine said that it had ended.
 
 
-class Watch:
-    """Without a scheduler to ask, it only reads the logs of failed jobs."""
+class SchedulerWatch:
+    """Where a scheduler does not answer about jobs, this only reads the logs of failed ones."""
 
-    def __init__(self, jobs: Jobs, scheduler: Slurm | None) -> None:
+    def __init__(self, jobs: Jobs, scheduler: Scheduler) -> None:
         self._jobs = jobs
         self._scheduler = scheduler
         self._followed: dict[str, _Followed] = {}
@@ -81,7 +81,7 @@ class Watch:
                     spans[span_id] = span
             ended = {key for key, span in spans.items() if stopping or span.end_ns is not None}
             statuses: dict[str, JobStatus] = {}
-            if self._scheduler is not None and spans:
+            if spans:
                 ids = [self._followed[key].batch_id for key in ended]
                 statuses = self._scheduler.statuses(ids, _LAST_QUERY_S if stopping else PATIENCE_S)
             for span_id, span in spans.items():
@@ -97,14 +97,15 @@ class Watch:
         is_final = status is not None and status.is_final
         facts: Facts = status.attributes() if status else {}
         if not is_final and (status or attr.BATCH_STATE in span.attributes):
-            facts = {**facts, attr.BATCH_STATE: "UNKNOWN"}  # What was last seen is not how it ended.
+            # What was last seen is not how it ended.
+            facts = {**facts, attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
         if span.failed or span.end_ns is None:
             facts = {**facts, **batch_log_facts(span)}
         self._note(span, facts)
         job = self._followed[span.span_id]
         job.looks += 1
-        could_learn_more = not is_final or (span.failed and status is not None and status.accounting_lags)
-        if self._scheduler is None or not could_learn_more or job.looks >= _LOOKS_FOR_AN_END:
+        could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
+        if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= _LOOKS_FOR_AN_END:
             del self._followed[span.span_id]
             self._jobs.release(span.span_id)
 
@@ -118,9 +119,11 @@ def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
     if status.will_never_start:
         warn_once(
-            f"pending for {status.reason}",
-            f"Slurm will not start {what} as it is: {status.reason}. Change its request or its partition; "
-            f"see `scontrol show job {batch_id}`.",
+            f"pending for {status.pending_reason}",
+            f"the scheduler will not start {what} as it is: {status.pending_reason}. Change its request or "
+            "its partition.",
         )
     if status.requeues:
-        warn_once("requeued", f"Slurm requeued {what}, so it starts over. `otel-wf why` lists such jobs.")
+        warn_once(
+            "requeued", f"the scheduler requeued {what}, so it starts over. `otel-wf why` lists such jobs."
+        )

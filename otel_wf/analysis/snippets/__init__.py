@@ -1,1 +1,0 @@
-"""Advice in each engine's own language, ready to paste."""

@@ -1,0 +1,22 @@
+"""crew, as the rest of otel-wf knows it."""
+
+from otel_wf.base.engine import Engine, RequestFormat
+from otel_wf.base.units import MIB
+
+_HERE = "otel_wf.engines.crew."
+
+ENGINE = Engine(
+    name="crew",
+    title="crew",
+    launcher=_HERE + "leader:run_r",
+    programs=("R", "Rscript"),
+    least_memory_bytes=256 * MIB,
+    request_formats={"crew": RequestFormat(_HERE + "requests:lines", False)},
+    leader_rules=_HERE + "rules:LEADER_RULES",
+    worker_program="R",
+    more_memory="That is the controller's memory_gigabytes_required.",
+    more_time="Raise the controller's time_minutes, or lower its seconds_wall.",
+    more_tool_time="Raise its seconds_timeout, or split the input.",
+    retry="Push it again; targets does so up to the controller's crashes_max.",
+    read_worker_log="Read the worker's log, which the controller's log options keep.",
+)

@@ -1,0 +1,1 @@
+"""Nextflow, whose runs are imported from its trace."""

@@ -1,0 +1,18 @@
+"""Nextflow, as the rest of otel-wf knows it."""
+
+from otel_wf.base.engine import Engine, RequestFormat
+from otel_wf.base.units import MIB
+
+ENGINE = Engine(
+    name="nextflow",
+    title="Nextflow",
+    least_memory_bytes=64 * MIB,
+    request_formats={
+        "nextflow": RequestFormat("otel_wf.engines.nextflow.requests:lines", True, "memory = {}.MB")
+    },
+    more_memory="That is the process's memory directive.",
+    more_time="Raise the process's time directive, or give it a longer queue.",
+    retry="With errorStrategy 'retry', Nextflow rides this out.",
+    resume="Go on with -resume.",
+    read_worker_log="Read .command.log in the task's work folder.",
+)

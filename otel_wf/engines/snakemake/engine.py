@@ -1,0 +1,28 @@
+"""Snakemake, as the rest of otel-wf knows it."""
+
+from otel_wf.base.engine import Engine, RequestFormat
+from otel_wf.base.units import MIB
+
+_HERE = "otel_wf.engines.snakemake."
+
+ENGINE = Engine(
+    name="snakemake",
+    title="Snakemake",
+    hooks=_HERE + "seams:PATCHES",
+    checkup=_HERE + "checkup",
+    least_memory_bytes=256 * MIB,
+    runs_tasks_in_leader=True,
+    request_formats={"snakemake": RequestFormat(_HERE + "requests:lines", True, "mem_mib={}")},
+    worker_program="Snakemake",
+    more_memory="That is the rule's mem_mb.",
+    more_time="Raise the rule's runtime, or give it a longer slurm_partition.",
+    more_disk="Free space there, or work elsewhere with --directory or the rule's tmpdir.",
+    retry="With --retries 1 or more, Snakemake rides this out.",
+    resume="Run it again, with --rerun-incomplete.",
+    other_account="Give an account that allows it, as the resource slurm_account or in the submit command.",
+    less_time="Lower the rule's runtime, or give it a longer slurm_partition.",
+    other_partition="Name a partition that fits, as the resource slurm_partition or in the submit command.",
+    shared_logs="Set --slurm-logdir to a folder that every node shares.",
+    install_on_nodes="Install Snakemake and its plugins where every node sees them, at the leader's path.",
+    read_worker_log="Read the rule's log, and Snakemake's own in .snakemake/log.",
+)

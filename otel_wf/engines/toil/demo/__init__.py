@@ -1,0 +1,1 @@
+"""A small real workflow in which one tool crashes."""

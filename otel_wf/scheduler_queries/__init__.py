@@ -1,1 +1,0 @@
-"""Asks a cluster scheduler about jobs, and changes nothing there."""

@@ -1,0 +1,97 @@
+"""What the rest of otel-wf knows of a scheduler, and the one record in which it answers about a job."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from otel_wf.conventions import attributes as attr, outcomes
+from otel_wf.conventions.attribute_fields import as_attributes
+from otel_wf.schedulers.options import take
+from otel_wf.schedulers.routes.rules import Accelerator, Rule
+
+
+class JobStatus(NamedTuple):
+    """Logic reads ``outcome``. The scheduler's own ``state``, ``exit`` and reasons are only ever quoted."""
+
+    outcome: Annotated[str, attr.BATCH_OUTCOME] = outcomes.UNKNOWN
+    state: Annotated[str | None, attr.BATCH_STATE] = None
+    exit: Annotated[str | None, attr.BATCH_EXIT] = None
+    reason: Annotated[str | None, attr.BATCH_REASON] = None
+    pending_reason: Annotated[str | None, attr.BATCH_PENDING_REASON] = None
+    pending_meaning: Annotated[str | None, attr.BATCH_PENDING_MEANING] = None
+    partition: Annotated[str | None, attr.BATCH_PARTITION] = None
+    node: Annotated[str | None, attr.BATCH_NODE] = None
+    queue_s: Annotated[int | None, attr.BATCH_QUEUE_DURATION] = None
+    elapsed_s: Annotated[int | None, attr.BATCH_ELAPSED] = None
+    time_limit_s: Annotated[int | None, attr.BATCH_TIME_LIMIT] = None
+    cores: Annotated[int | None, attr.ALLOCATED_CORES] = None  # It may be more than was asked for.
+    memory_bytes: Annotated[int | None, attr.ALLOCATED_MEMORY] = None
+    accelerators: Annotated[str | None, attr.BATCH_ACCELERATORS] = None
+    peak_memory_bytes: Annotated[int | None, attr.BATCH_MEMORY_PEAK] = None
+    cpu_s: Annotated[float | None, attr.BATCH_CPU_TIME] = None
+    cancelled_by: Annotated[str | None, attr.BATCH_CANCELLED_BY] = None
+    requeues: Annotated[int | None, attr.BATCH_REQUEUES] = None
+    requeue_history: Annotated[str | None, attr.REQUEUE_HISTORY] = None
+    lost_nodes: Annotated[Sequence[str] | None, attr.LOST_NODES] = None  # Under its requeued executions.
+    submitted_s: int | None = None  # Since the epoch.
+    will_never_start: bool = False
+    may_say_more: bool = False  # Accounting is behind, and may soon add the peak memory.
+
+    @property
+    def is_final(self) -> bool:
+        return self.outcome not in outcomes.NOT_FINAL
+
+    def attributes(self) -> dict[str, Any]:
+        return as_attributes(self)
+
+
+class Scheduler:
+    """A subclass gives the commands, and overrides what its scheduler can answer or does otherwise."""
+
+    name: ClassVar[str]
+    list_partitions: ClassVar[tuple[str, ...]]  # It prints a partition a line, with its name first.
+    submit_probe: ClassVar[str]  # It reads a script on stdin, waits for the job and exits with its status.
+    cancel_program: ClassVar[str]
+    job_id_in_answer: ClassVar[str]  # A pattern over what the submitting program prints.
+    partition_options: ClassVar[tuple[str, ...]] = ("-q",)
+    engines_options: ClassVar[tuple[str, ...]] = ()  # A route that set one of these would break the job.
+    logged_outcomes: ClassVar[
+        tuple[tuple[str, str], ...]
+    ] = ()  # Each after the pattern of its line in a log.
+    answers_about_jobs: ClassVar[bool] = False
+
+    def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
+        """Return the user's current jobs and those in ``ended``, by ID, in as few questions as it takes."""
+        return {}
+
+    def interpreted(self, status: JobStatus) -> JobStatus:
+        """Fill in the neutral fields from the scheduler's own words."""
+        return status
+
+    def largest_node_bytes(self) -> int | None:
+        return None
+
+    def why_memory_is_unenforced(self) -> str | None:
+        """Say why a job's memory request may not be its limit on this cluster. None means that it is."""
+        return None
+
+    def routed(
+        self, options: Sequence[str], rule: Rule, accelerators: Sequence[Accelerator] = ()
+    ) -> list[str]:
+        """Add a rule to the options before a job's command. The rule's come last, and so win."""
+        return [*take(options, self.partition_options)[0], "-q", rule.partition, *rule.args]
+
+    def has_partition(self, name: str, listed: Collection[str], options: Sequence[str]) -> bool:
+        """Return whether a job with these options may find the partition. A pattern cannot be looked up."""
+        return name in listed or "*" in name or "@" in name
+
+    def refusal_of(self, rule: Rule, options: Sequence[str]) -> str | None:
+        """Return the scheduler's complaint about a rule's arguments, where it can try them without a job."""
+        return None
+
+    def verdict_in(self, log: str) -> dict[str, str]:
+        """Return the outcome that the scheduler wrote in a job's log, and that line, as attributes."""
+        for pattern, outcome in self.logged_outcomes:
+            if lines := [line for line in log.splitlines() if re.search(pattern, line)]:
+                return {attr.LOGGED_OUTCOME: outcome, attr.LOGGED_VERDICT: lines[-1]}
+        return {}

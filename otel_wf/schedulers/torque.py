@@ -1,0 +1,28 @@
+"""Torque and PBS, which take routes and probes, and write how a job ended in its log."""
+
+from collections.abc import Collection, Sequence
+
+from otel_wf.conventions import outcomes
+from otel_wf.schedulers.scheduler import Scheduler
+
+_CUT_AT = 15  # qstat shortens longer names.
+
+
+class Torque(Scheduler):
+    name = "torque"
+    list_partitions = ("qstat", "-Q")
+    # Torque has no way to wait for a job, so this line is PBS Pro's.
+    submit_probe = "qsub -W block=true -V -S /bin/sh -N otel_wf_probe -j oe -o /dev/null"
+    cancel_program = "qdel"
+    job_id_in_answer = r"(?m)^(\d+)\.\S+$"
+    logged_outcomes = (
+        ("job killed: [pv]*mem", outcomes.OUT_OF_MEMORY),
+        ("job killed: walltime", outcomes.TIME_LIMIT),
+    )
+
+    def has_partition(self, name: str, listed: Collection[str], options: Sequence[str]) -> bool:
+        is_cut = any(len(each) >= _CUT_AT and name.startswith(each.rstrip("*")) for each in listed)
+        return is_cut or super().has_partition(name, listed, options)
+
+
+SCHEDULER = Torque()
