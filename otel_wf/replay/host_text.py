@@ -14,7 +14,7 @@ _USE = r"""(?<![\w./~}\\\0])(?:~(?![\w+-])|\$(\w+)|\$\{(\w+)\})(?=("?[\w./+*$-]*
 
 
 class HostText:
-    """Saved paths move. So do the command's folder, those below it in variables, and those it goes into."""
+    """Moves saved paths into the mirror, with the command's folder, those below it, and those it enters."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class HostText:
         return "\n".join(line if line.startswith("#") else self.script(line) for line in text.split("\n"))
 
     def left_in(self, texts: Iterable[str]) -> Iterator[str]:
-        """The absolute paths that rewritten text still leads to, by itself or through a variable."""
+        """Yield the absolute paths that rewritten text still leads to, by itself or through a variable."""
         for text in texts:
             yield from re.findall(r"""(?<![^\s'"=,:;<>(])/(?!/)[^\s'"=,:;<>()|&$`*\0]+""", text)
             for use in re.finditer(_USE, text):
@@ -64,7 +64,7 @@ class HostText:
                     yield value + re.sub(r'"|[$*].*', "", use[3])
 
     def _at_use(self, use: re.Match[str]) -> str:
-        """A variable such as HOME leads to much else, so only this use of it moves."""
+        """Rewrite one use of a variable such as HOME, which leads to too much else to be moved itself."""
         value = self._staying_value(use)
         if value and needs_no_quoting(value) and self.paths.moves(value + use[3].replace('"', "")):
             return ROOT + value

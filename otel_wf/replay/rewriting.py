@@ -50,7 +50,7 @@ class PathMap:
         return _START.sub(replacement, text)
 
     def rewrite_list(self, text: str) -> str:
-        """Headers of SAM, VCF and FASTA files mention paths too, but there they are data."""
+        """Rewrite a list of paths, but not the headers of SAM, VCF and FASTA files, where a path is data."""
         lines = text.split("\n")
         return "\n".join(line if line.startswith(("#", "@", ">")) else self.rewrite(line) for line in lines)
 
@@ -73,7 +73,7 @@ def needs_no_quoting(path: str) -> bool:
 
 
 def _spellings(path: str) -> set[str]:
-    """As it is, and as shell strings escape it."""
+    """Return the path as it is, and as shell strings escape it."""
     path = path.rstrip("/")
     if not path or needs_no_quoting(path):
         return {path} - {""}
