@@ -13,6 +13,7 @@ from otel_wf.cli.common import echo, local_time, print_table, warn
 from otel_wf.incidents import cleaning
 from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.sent import is_undelivered
+from otel_wf.schedulers.orphans import ask_about_orphans
 
 _DEFAULT_DAYS = 30
 
@@ -57,7 +58,7 @@ def command(
         return
     freed_bytes = 0
     for removal in removals:
-        if cleaning.remove(removal):
+        if cleaning.remove(removal, ask_about_orphans):
             freed_bytes += removal.size_bytes
         else:
             warn(f"run {removal.run.path.name} has been restarted, and stays.")
@@ -70,7 +71,7 @@ def _removal(
     try:
         if not run.info().marker:  # Then it may be any folder that happens to hold a run.json.
             raise UserError(f"{run.path} has no readable run.json. If it is a run, remove it yourself.")
-        ended_ns = cleaning.ended_ns(run)
+        ended_ns = cleaning.ended_ns(run, ask_about_orphans)
         if ended_ns is None:
             raise UserError(f"run {run.path.name} is still going, and stays.")
         if days and time.time_ns() - ended_ns < days * 86400 * NS_PER_S:

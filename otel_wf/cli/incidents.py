@@ -7,9 +7,18 @@ import click
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.units import NS_PER_S, format_size
-from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, run_argument, warn
+from otel_wf.cli.common import (
+    echo,
+    json_option,
+    local_time,
+    opened_runs,
+    print_json,
+    print_table,
+    run_argument,
+    warn,
+)
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.incidents.lookup import incidents_of
+from otel_wf.incidents.lookup import incidents_of, may_have_incidents
 from otel_wf.incidents.manifest import Incident
 from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.recording.records import titled
@@ -24,8 +33,9 @@ def command(run: str | None, all_runs: bool, as_json: bool) -> None:
     if run and all_runs:
         raise UserError("give RUN or --all, not both")
     directory = read_settings().directory
-    runs = list_runs(directory) if all_runs else [find_run(directory, run)]
-    found = [(each.incident, each.home) for folder in runs for each in incidents_of(folder, warn)]
+    runs = list(filter(may_have_incidents, list_runs(directory))) if all_runs else [find_run(directory, run)]
+    recordings = opened_runs(str(folder.path) for folder in runs)
+    found = [(each.incident, each.home) for recording in recordings for each in incidents_of(recording, warn)]
     found.sort(key=lambda pair: pair[0].time_ns)
     if as_json:
         print_json(_row(*pair) for pair in found)

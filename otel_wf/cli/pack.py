@@ -12,6 +12,7 @@ from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.packing import listing, write_pack
 from otel_wf.replay.pack_script import pack_script
 from otel_wf.replay.plan import plan_replay
+from otel_wf.schedulers.orphans import ask_about_orphans
 from otel_wf.worker.keeper import with_inputs
 
 
@@ -25,7 +26,7 @@ from otel_wf.worker.keeper import with_inputs
 def command(name: str, output: Path | None, no_inputs: bool, listed_inputs: bool) -> None:
     """Make one archive of an incident, for a tool's author. It replays without otel-wf."""
     settings = read_settings()
-    found = find_incident(settings.directory, name)
+    found = find_incident(settings.directory, name, ask_about_orphans)
     output = output or Path(f"{found.incident.id}.tar.gz")
     if os.path.exists(output) and not (output.is_file() and output.name.endswith((".tar.gz", ".tgz"))):
         raise UserError(f"{output} exists and is no .tar.gz file. Choose another name with -o.")

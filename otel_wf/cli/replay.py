@@ -24,6 +24,7 @@ from otel_wf.replay.protection import UNPROTECTED
 from otel_wf.replay.running import hand_over, run_script
 from otel_wf.replay.stage_statuses import with_reports
 from otel_wf.replay.verdict import judge, sentence
+from otel_wf.schedulers.orphans import ask_about_orphans
 from otel_wf.worker.keeper import with_inputs
 
 _MOST_NOTES = 20
@@ -118,7 +119,9 @@ def _opened(name: str, folder: Path | None) -> Iterator[tuple[Incident, Path]]:
     elif name.endswith((".gz", ".tgz")):
         raise UserError(f"there is no file {name}")
     else:
-        with with_inputs(find_incident(settings.directory, name), settings.export, beside) as opened:
+        with with_inputs(
+            find_incident(settings.directory, name, ask_about_orphans), settings.export, beside
+        ) as opened:
             yield opened
 
 

@@ -12,6 +12,7 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.incidents.lookup import incident_folders
 from otel_wf.recording.folder import IMPORT_PREFIX, INFO_FILE, RunFolder, list_runs
 from otel_wf.recording.reader import Recording
+from otel_wf.recording.run_facts import AskAboutJobs
 
 
 class Removal(NamedTuple):
@@ -37,9 +38,9 @@ def run_named(directory: Path, name: str) -> RunFolder:
     raise UserError(f"{name!r} is not a run's whole name or its own folder, so nothing was removed. {hint}")
 
 
-def ended_ns(run: RunFolder) -> int | None:
+def ended_ns(run: RunFolder, ask: AskAboutJobs) -> int | None:
     """Return when the run ended, or None while its leader or a worker lives. An import ends when made."""
-    recording = Recording(run)
+    recording = Recording(run, ask)
     state = recording.state()
     if state.status in (kinds.RUNNING, kinds.QUEUED) or any(recording.facts.workers.values()):
         return None
@@ -51,9 +52,9 @@ def plan_removal(run: RunFolder, ended: int, *, incidents_only: bool) -> Removal
     return Removal(run, run.info().workflow, ended, len(incident_folders(run)), paths, _size_of(paths))
 
 
-def remove(removal: Removal) -> bool:
+def remove(removal: Removal, ask: AskAboutJobs) -> bool:
     """Carry out a removal. Return False, and remove nothing, if the run has been restarted since."""
-    if ended_ns(removal.run) is None:
+    if ended_ns(removal.run, ask) is None:
         return False
     for path in removal.paths:
         path.unlink() if path.is_symlink() else shutil.rmtree(path)

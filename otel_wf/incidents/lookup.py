@@ -14,6 +14,7 @@ from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, read_manifest
 from otel_wf.recording.folder import INFO_FILE, RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.failures import UnsavedIncident
+from otel_wf.recording.run_facts import AskAboutJobs
 
 _MOST_NAMED = 10
 
@@ -29,12 +30,19 @@ def incident_folders(run: RunFolder) -> list[Path]:
     return sorted(folder for folder in found if not folder.name.startswith("."))
 
 
-def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = "") -> Iterator[Located]:
+def may_have_incidents(run: RunFolder, prefix: str = "") -> bool:
+    """True if the run has a saved incident whose ID begins so, or a journal that may hold an unsaved one."""
+    return any(folder.name.startswith(prefix) for folder in incident_folders(run)) or bool(
+        run.journal_names()
+    )
+
+
+def incidents_of(
+    recording: Recording, complain: Callable[[str], None], prefix: str = ""
+) -> Iterator[Located]:
     """Yield the run's incidents whose ID begins with ``prefix``, and complain of damaged ones."""
+    run = recording.folder
     folders = [folder for folder in incident_folders(run) if folder.name.startswith(prefix)]
-    if not folders and not run.journal_names():
-        return
-    recording = Recording(run)
     failed = recording.spans(kinds.SUBPROCESS, kinds.TASK, failed_only=True)
     failures = {
         failure.incident: failure for span in failed if not (failure := Failure.of(span.attributes)).secondary
@@ -54,7 +62,7 @@ def incidents_of(run: RunFolder, complain: Callable[[str], None], prefix: str = 
             yield Located(incident, home, unsaved)
 
 
-def find_incident(directory: Path, name: str) -> Located:
+def find_incident(directory: Path, name: str, ask: AskAboutJobs | None = None) -> Located:
     """Find an incident by its ID, a unique prefix or its path, in any run under ``directory``."""
     path = Path(unquote(urlsplit(name).path) if name.startswith("file://") else name)  # As spans give it.
     path = Path(os.path.abspath(path.parent if path.name == MANIFEST_FILE else path))
@@ -63,7 +71,8 @@ def find_incident(directory: Path, name: str) -> Located:
         return Located(read_manifest(path), path)
     runs, prefix = ([RunFolder(path.parent.parent)], path.name) if in_a_run else (list_runs(directory), name)
     complaints: list[str] = []
-    matches = [found for run in runs if prefix for found in incidents_of(run, complaints.append, prefix)]
+    recordings = (Recording(run, ask) for run in runs if prefix and may_have_incidents(run, prefix))
+    matches = [found for each in recordings for found in incidents_of(each, complaints.append, prefix)]
     matches = [found for found in matches if found.home.name == prefix] or matches
     if not matches:
         hint = "`otel-wf incidents --all` lists them; set OTEL_WF_DIR if the runs are elsewhere."

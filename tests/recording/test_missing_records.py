@@ -9,7 +9,7 @@ from otel_wf.conventions import attributes as attr
 from tests.support.leader import run_jobs, start_session, worker_lines, write_journal
 from tests.support.servers import program
 
-READERS = ("status", "why", "tasks", "cost", "advise", "report", "logs")
+READERS = ("status", "why", "tasks", "cost", "advise", "report", "logs", "incidents")
 
 
 def on_a_small_disk(workspace, body, status):
