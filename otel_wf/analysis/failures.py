@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -29,13 +28,12 @@ class FailedTask(NamedTuple):
         return titled(self.name, self.label)
 
 
-@dataclass(frozen=True)
-class FailureGroup:
+class FailureGroup(NamedTuple):
     """The failure, the place and the commands are those of one example."""
 
     step: str
     failure: Failure
-    count: int  # Failed attempts.
+    count: int  # type: ignore[assignment]  # Failed attempts. It hides the method of tuples.
     recovered: int  # Those of them whose task succeeded in a later attempt.
     latest_ns: int | None
     batch_id: str | None

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.units import GIB, parse_duration, parse_size
@@ -17,16 +16,14 @@ NOTIFY_VARIABLE = "OTEL_WF_NOTIFY"
 EXPORT_MODES = ("copy", "list", "off")
 
 
-@dataclass(frozen=True)
-class SavePolicy:
+class SavePolicy(NamedTuple):
     mode: str = "copy"
     limit_bytes: int = 20 * GIB
     run_limit_bytes: int = 100 * GIB
 
 
-@dataclass(frozen=True)
-class Settings:
-    endpoint: str | None = field(repr=False)  # As typed. None: off.
+class Settings(NamedTuple):
+    endpoint: str | None  # As typed. None: off.
     directory: Path
     parent_run: str | None
     export: SavePolicy
@@ -35,12 +32,15 @@ class Settings:
     metric_interval_s: float
     traceparent: str | None
     tracestate: str | None
-    otel: Mapping[str, str] = field(repr=False)  # The standard OTEL_* variables, credentials included.
+    otel: Mapping[str, str]  # The standard OTEL_* variables, credentials included.
     problems: tuple[str, ...]
     stall_after_s: float | None = None  # None if it is not set.
     sizes_jobs: bool = False
-    notify: str | None = field(default=None, repr=False)  # Apprise URLs, which are secrets.
+    notify: str | None = None  # Apprise URLs, which are secrets.
     tracer_provider: Any = None  # A program's own, which takes the spans in the endpoint's place.
+
+    def __repr__(self) -> str:
+        return f"Settings(directory={self.directory})"  # The others may hold credentials.
 
     @property
     def sends(self) -> bool:
@@ -48,7 +48,7 @@ class Settings:
 
 
 def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | None = None) -> Settings:
-    """The settings in the environment. ``endpoint`` takes the place of the endpoint variables."""
+    """Return the settings in the environment. ``endpoint`` takes the place of the endpoint variables."""
     source = os.environ if environ is None else environ
     values = {name: value.strip() for name, value in source.items() if "OTEL_" in name and value.strip()}
     problems: list[str] = []
@@ -87,8 +87,8 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         parent_run=os.path.basename(values.get(PARENT_VARIABLE, "")) or None,
         export=SavePolicy(
             choice("OTEL_WF_EXPORT", EXPORT_MODES, "list"),
-            size("OTEL_WF_EXPORT_LIMIT", SavePolicy.limit_bytes),
-            size("OTEL_WF_EXPORT_RUN_LIMIT", SavePolicy.run_limit_bytes),
+            size("OTEL_WF_EXPORT_LIMIT", SavePolicy().limit_bytes),
+            size("OTEL_WF_EXPORT_RUN_LIMIT", SavePolicy().run_limit_bytes),
         ),
         send_text=choice("OTEL_WF_SEND_TEXT", yes + no, "0") in yes,
         routes=_absolute(values["OTEL_WF_ROUTES"]) if "OTEL_WF_ROUTES" in values else None,

@@ -1,6 +1,6 @@
 import click
 
-from otel_wf.engines.standalone.command import run_as_task
+from otel_wf.engines.standalone.command import checked_options, run_as_task
 from otel_wf.engines.standalone.run import RUN_VARIABLE
 
 
@@ -29,4 +29,5 @@ def command(
     words: tuple[str, ...],
 ) -> None:
     """Run any command as a task, and end as it ends."""
-    run_as_task(words, step=step, label=label, run=run, inputs=inputs, cores=cores, memory=memory)
+    run, request = checked_options(run, cores, memory)
+    run_as_task(words, step, label, run, inputs, request)

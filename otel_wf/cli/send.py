@@ -2,6 +2,7 @@ import time
 
 import click
 
+from otel_wf.analysis.kept_table import keep_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.guard import warn_once
 from otel_wf.base.settings import Settings, read_settings
@@ -46,6 +47,7 @@ def command(run: str | None, endpoint: str | None, follow: bool) -> None:
         warn(f"the endpoint takes no {' or '.join(not_taken)}, so none were sent.")
     if spans and spans.damaged:
         warn(f"{counted(len(spans.damaged), 'damaged part')} of the recording could not be sent.")
+    keep_table(folder)
     kept = ["Nothing is lost: send again later."] if problems else []
     if lines := [*dict.fromkeys(problems), *kept, *sender.shortfalls()]:
         raise UserError("\n".join(lines))

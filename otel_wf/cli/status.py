@@ -104,7 +104,7 @@ def _print_rest(rows: Sequence[object], limit: int | None) -> None:
 
 def _running_row(now: LiveView, item: OpenTask) -> list[str | None]:
     task, seen_s = item.task, item.last_seen_s
-    memory, request = task.usage.last_memory_bytes, task.reserved_bytes or task.request.memory_bytes
+    memory, request = task.usage.last_memory_bytes, task.memory_limit_bytes
     # With no leader to close it, a task may be long gone, so only the time that was seen counts.
     elapsed_s = task.duration_s if now.state.ended_ns else item.elapsed_s
     return [

@@ -3,8 +3,7 @@
 All series also carry the workflow and the run, because Prometheus does not make labels of a resource.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from otel_wf.conventions import attributes as attr
 
@@ -27,8 +26,7 @@ SECONDS_BOUNDS = (
 BYTES_BOUNDS = tuple(2**power for power in range(26, 42))  # 64 MiB to 2 TiB.
 
 
-@dataclass(frozen=True, eq=False)
-class Metric:
+class Metric(NamedTuple):
     name: str
     # A level is a gauge that adds up what goes on now, so it is 0 when nothing does.
     kind: Literal["counter", "histogram", "level", "gauge"]

@@ -15,11 +15,9 @@ tracer_provider: object = None
 
 
 def current_settings(environ: Mapping[str, str] | None = None) -> Settings:
-    from dataclasses import replace
-
     from otel_wf.base.settings import read_settings
 
-    return replace(read_settings(environ, endpoint=endpoint_from_code), tracer_provider=tracer_provider)
+    return read_settings(environ, endpoint=endpoint_from_code)._replace(tracer_provider=tracer_provider)
 
 
 def neutral_settings() -> Settings:

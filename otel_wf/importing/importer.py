@@ -5,7 +5,6 @@ import random
 import shutil
 import time
 from collections import Counter
-from dataclasses import replace
 from functools import lru_cache
 
 from otel_wf.base.errors import UserError
@@ -28,13 +27,13 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     made = settings.directory / run_id if settings.directory.exists() else settings.directory
     try:
-        folder = start_run(replace(settings, endpoint=None), run_id, workflow, trace.engine)
+        folder = start_run(settings._replace(endpoint=None), run_id, workflow, trace.engine)
         writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
         writer.add_spans(map(spans.of_task, trace.tasks))
         if not spans.steps:
             raise UserError("it has a header but no finished tasks.")
         writer.add_spans([run := spans.of_run()])
-        folder.describe(replace(info, notes=tuple(trace.notes)))
+        folder.describe(info._replace(notes=tuple(trace.notes)))
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED
         write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
     except BaseException as error:

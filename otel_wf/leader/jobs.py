@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple
 
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
@@ -34,7 +33,7 @@ class Jobs:
         self._open = open_spans
         self._follower = follower
         self._template = Assignment(
-            str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, astuple(settings.export)
+            str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, settings.export
         )._replace(stall_after_s=settings.stall_after_s or DEFAULT_STALL_AFTER_S)
         self._budget_spent = 0.0
         self._spans_recorded = self._jobs_recorded = 0

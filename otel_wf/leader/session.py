@@ -2,15 +2,16 @@
 
 import contextlib
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.kept_table import keep_table
 from otel_wf.analysis.orphans import orphan_lines, orphans_among
 from otel_wf.base import guard as guards
 from otel_wf.base.cpu_budget import CpuBudget
@@ -80,7 +81,13 @@ class Session:
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
         self._writer = RecordingWriter(self.folder)
         self._state = LeaderState(
-            *self.run.ref, self.run.start_ns, self.run.start_ns, pid_namespace=pid_namespace()
+            *self.run.ref,
+            self.run.start_ns,
+            self.run.start_ns,
+            kinds.RUNNING,
+            socket.gethostname(),
+            os.getpid(),
+            pid_namespace(),
         )
         write_leader_state(self.folder, self._writer.id, self._state)
         self._open = OpenSpans(self.folder, self._writer.id)
@@ -189,9 +196,9 @@ class Session:
             self._follower.step(last=True)
         with guard("writing the run's last state"):
             size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, self._writer.id))
-            self._state = replace(self._state, beat_ns=self._ended_ns, status=self.status)
-            self._state = replace(
-                self._state, recorded_bytes=size_bytes, lost_spans=self._follower.lost_spans
+            self._state = self._state._replace(beat_ns=self._ended_ns, status=self.status)
+            self._state = self._state._replace(
+                recorded_bytes=size_bytes, lost_spans=self._follower.lost_spans
             )
             write_last_state(self.folder, self._writer.id, self._state)
         self._save_digest()
@@ -205,6 +212,9 @@ class Session:
             warn_once("CannotRecord", f"workers met {count} in recording, so some telemetry is missing.")
         if self.delivery is not None:
             self.delivery.finish()
+        if not _is_interruption(self._error):
+            with guard("keeping the task table"):
+                keep_table(self.folder, patience_s=10)
 
     @property
     def status(self) -> str:
@@ -279,8 +289,8 @@ class Session:
         """Apart from folding, which may spend minutes copying a killed worker's inputs."""
         while not self._stop.wait(BEAT_S):
             with guard("writing a sign of life"):
-                self._state = replace(
-                    self._state, beat_ns=time.time_ns(), lost_spans=self._follower.dropped_spans
+                self._state = self._state._replace(
+                    beat_ns=time.time_ns(), lost_spans=self._follower.dropped_spans
                 )
                 write_leader_state(self.folder, self._writer.id, self._state)
 

@@ -1,14 +1,12 @@
 """A run's folder: where each file lives, and how a run is found. docs/architecture.md has the format."""
 
 import contextlib
-import glob
-import hashlib
 import json
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.guard import warn_once
@@ -17,7 +15,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
 from otel_wf.recording.resource import resource_for
-from otel_wf.recording.span import SpanRef, Value, new_span_id
+from otel_wf.recording.span import SpanRef, Value, derived_span_id, new_span_id
 
 FORMAT_VERSION = 2
 FRAMES_SUFFIX = ".rec"
@@ -29,15 +27,14 @@ _RESERVE_FILE, _RESERVE_BYTES = "reserve", 2**19
 TO_BE_SENT_FILE = "to-be-sent"
 
 
-@dataclass(frozen=True)
-class RunInfo:
+class RunInfo(NamedTuple):
     id: str
     workflow: str
     engine: str
-    resource: dict[str, Value] = field(default_factory=dict)  # The OTLP resource of all its telemetry.
+    resource: Mapping[str, Value] = {}  # The OTLP resource of all its telemetry.
     notes: tuple[str, ...] = ()  # What a reader should know, such as a figure the engine never records.
-    created_ns: int = field(default_factory=time.time_ns)
-    marker: str = field(default_factory=new_span_id)  # Tells this folder from another at the same path.
+    created_ns: int = 0
+    marker: str = ""  # It tells this folder from another at the same path.
     format: int = FORMAT_VERSION
     parent: str | None = None  # The run in which a job started this one.
 
@@ -45,8 +42,7 @@ class RunInfo:
         return {attr.RUN_ID: self.id, attr.WORKFLOW: self.workflow}
 
 
-@dataclass(frozen=True)
-class RunFolder:
+class RunFolder(NamedTuple):
     path: Path
 
     @property
@@ -109,11 +105,11 @@ class RunFolder:
     def raise_format(self) -> None:
         """Before adding to an older run, so that an older release refuses it rather than show a part."""
         if (info := self.info()).format < FORMAT_VERSION:
-            self.describe(replace(info, format=FORMAT_VERSION))
+            self.describe(info._replace(format=FORMAT_VERSION))
 
     def describe(self, info: RunInfo, *, only_if_new: bool = False) -> None:
         replace_file(
-            self.path / INFO_FILE, json.dumps(asdict(info), indent=1).encode(), only_if_new=only_if_new
+            self.path / INFO_FILE, json.dumps(info._asdict(), indent=1).encode(), only_if_new=only_if_new
         )
 
     def info(self) -> RunInfo:
@@ -127,10 +123,10 @@ class RunFolder:
                 )
             fields["notes"] = tuple(fields["notes"])
             fields.setdefault("parent", None)
-            return RunInfo(**{name: fields[name] for name in RunInfo.__dataclass_fields__})
+            return RunInfo(**{name: fields[name] for name in RunInfo._fields})
         except (OSError, ValueError, TypeError, KeyError):
             note = f"{self.path / INFO_FILE} is missing or damaged, so the workflow's name is unknown."
-            return RunInfo(self.path.name, "unknown", "unknown", notes=(note,), created_ns=0, marker="")
+            return RunInfo(self.path.name, "unknown", "unknown", notes=(note,))
 
     def last_started_ns(self) -> int:
         """When it was made, or last restarted."""
@@ -160,7 +156,9 @@ def create_run(directory: Path, info: RunInfo) -> RunFolder:
     # A folder that was there before may be a project's own, so only the run's part of it is ignored.
     for place in (directory, folder.path) if ours else (folder.path,):
         replace_file(place / ".gitignore", b"*\n", only_if_new=True)
-    folder.describe(info, only_if_new=True)
+    folder.describe(
+        info._replace(created_ns=info.created_ns or time.time_ns(), marker=new_span_id()), only_if_new=True
+    )
     return folder
 
 
@@ -189,15 +187,14 @@ def state_directory() -> Path:
 
 def waiting_directory(directory: Path) -> Path:
     """Return where ``exec`` records a running command that must not see ``directory`` appear."""
-    return state_directory() / hashlib.sha256(os.fsencode(os.path.realpath(directory))).hexdigest()[:16]
+    return state_directory() / derived_span_id(ascii(os.path.realpath(directory)))
 
 
 def list_runs(directory: Path) -> list[RunFolder]:
     """Return the runs in a directory and those that wait to move there, oldest first."""
     try:
-        paths = [*map(Path, glob.glob(f"{glob.escape(str(waiting_directory(directory)))}/*"))]
-        paths += directory.iterdir() if directory.exists() else ()
-        found = [RunFolder(path) for path in paths if _is_run(path)]
+        places = [place for place in (directory, waiting_directory(directory)) if os.path.lexists(place)]
+        found = [RunFolder(path) for place in places for path in place.iterdir() if _is_run(path)]
     except OSError as error:
         raise UserError(f"cannot list runs in {directory}: {error.strerror}") from error
     return sorted(found, key=RunFolder.last_started_ns)

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -124,6 +123,6 @@ def _next_frame(file: BinaryIO, offset: int) -> Frame | None:
 @cache
 def _dictionary() -> zstandard.ZstdCompressionDict:
     """A slow run's frames hold one job each, too little to learn attribute names from."""
-    words = (resources.files("otel_wf.recording") / "format_2_words.txt").read_bytes().split()
+    words = Path(__file__).with_name("format_2_words.txt").read_bytes().split()
     content = b"".join(bytes([0xA0 + len(w)] if len(w) < 32 else [0xD9, len(w)]) + w for w in words)
     return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

@@ -5,8 +5,8 @@ import json
 import os
 import socket
 import time
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -23,15 +23,14 @@ BEAT_S = 10
 SILENCE_MEANS_DEAD_S = 300
 
 
-@dataclass(frozen=True)
-class LeaderState:
+class LeaderState(NamedTuple):
     trace_id: str
     span_id: str
     started_ns: int
     beat_ns: int
     status: str = kinds.RUNNING
-    host: str = field(default_factory=socket.gethostname)
-    pid: int = field(default_factory=os.getpid)
+    host: str = ""
+    pid: int = 0
     pid_namespace: str = ""  # Format 1 left it out.
     recorded_bytes: int = 0  # Of its spans files, when it ended.
     lost_spans: int = 0  # It could not write these.
@@ -63,7 +62,7 @@ def is_alive(host: str, pid: int | None, namespace: str, seen_ns: int) -> bool:
 
 
 def write_leader_state(folder: RunFolder, writer: str, state: LeaderState) -> None:
-    replace_file(folder.file("leader", writer, ".json"), json.dumps(asdict(state)).encode())
+    replace_file(folder.file("leader", writer, ".json"), json.dumps(state._asdict()).encode())
 
 
 def write_last_state(folder: RunFolder, writer: str, state: LeaderState) -> None:
@@ -71,7 +70,7 @@ def write_last_state(folder: RunFolder, writer: str, state: LeaderState) -> None
     try:
         write_leader_state(folder, writer, state)
     except CannotRecord:
-        content = json.dumps(asdict(state)).encode()
+        content = json.dumps(state._asdict()).encode()
         with contextlib.suppress(OSError), folder.file("leader", writer, ".json").open("r+b") as file:
             file.write(content.ljust(os.fstat(file.fileno()).st_size))  # This needs no new block or name.
         with contextlib.suppress(OSError, CannotRecord):
@@ -102,9 +101,9 @@ def _rebuilt(folder: RunFolder, writer: str, path: Path) -> LeaderState:
     notable = (each for each in spans_files_of(folder, writer) if not stored.is_routine(each))
     for run in (span for each in notable for span in stored.spans_in(each, Selection([kinds.RUN]))):
         status, host = kinds.FAILED if run.failed else kinds.SUCCEEDED, run.text(attr.HOST) or ""
-        return LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status, host, 0, is_rebuilt=True)
+        return LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status, host, is_rebuilt=True)
     started_ns = int(writer.partition("-")[0], 16)
-    return LeaderState("", "", started_ns, path.stat().st_mtime_ns, host="", pid=0, is_rebuilt=True)
+    return LeaderState("", "", started_ns, path.stat().st_mtime_ns, is_rebuilt=True)
 
 
 def _spare_file(writer: str) -> Path:

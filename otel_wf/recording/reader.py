@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -26,8 +26,7 @@ from otel_wf.recording.usage import CurvePoint
 _TASKS = Selection([kinds.TASK])
 
 
-@dataclass(frozen=True)
-class RunState:
+class RunState(NamedTuple):
     status: str
     started_ns: int
     ended_ns: int | None

@@ -78,7 +78,11 @@ def begin(folder, start, pid=NO_PROCESS, **state):
     now_ns = time.time_ns() - (1000 - start) * NS_PER_S
     run = Span(new_trace_id(), new_span_id(), None, "run", now_ns, attributes={attr.SPAN_TYPE: "run"})
     writer = f"{now_ns:016x}-0000"
-    write_leader_state(folder, writer, LeaderState(*run.ref, now_ns, time.time_ns(), pid=pid, **state))
+    write_leader_state(
+        folder,
+        writer,
+        LeaderState(*run.ref, now_ns, time.time_ns(), host=socket.gethostname(), pid=pid, **state),
+    )
     return run, writer
 
 

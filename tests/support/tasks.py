@@ -27,7 +27,7 @@ if __name__ == "__main__":
     home, info = Path.cwd(), RunInfo("run", "flow", "test")
     folder = create_run(home / ".otel-wf", info)
     worker = Worker(Assignment(
-        str(folder.path), info.marker, "run", "flow", "a" * 32, "b" * 16, 1, False, ("copy", 2**30, 2**30)
+        str(folder.path), folder.info().marker, "run", "flow", "a" * 32, "b" * 16, 1, False, ("copy", 2**30, 2**30)
     ))
     for name, function in list(globals().items()):
         if name.startswith("task_"):

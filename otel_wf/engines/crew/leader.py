@@ -9,7 +9,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +49,7 @@ class CrewRun:
     """Its session begins when R loads crew. A task is a job, which ends with its journal."""
 
     def __init__(self, settings: Settings, workflow: str) -> None:
-        self._settings = replace(settings, export=SavePolicy("off"))  # No command to replay is seen.
+        self._settings = settings._replace(export=SavePolicy("off"))  # No command to replay is seen.
         self._workflow = workflow
         self._redactor = Redactor(os.environ)
         self.session: Session | None = None

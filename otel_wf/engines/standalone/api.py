@@ -1,12 +1,10 @@
 """``otel_wf.task``: a block of Python as a task."""
 
-import inspect
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import astuple
 from functools import partial, wraps
 from pathlib import PurePath
 from types import TracebackType
@@ -70,6 +68,8 @@ class task:
 
     def __call__(self, function: Function) -> Function:
         """Calling a coroutine or a generator does none of its work, so the task must cover running it."""
+
+        import inspect
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self._block():
@@ -159,7 +159,7 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
         new_span_id(),
         slurm_job.attempt,
         scheduled=True,
-        export=astuple(run.settings.export),
+        export=run.settings.export,
         stall_after_s=run.settings.stall_after_s or DEFAULT_STALL_AFTER_S,
     )
     worker = Worker(assignment)

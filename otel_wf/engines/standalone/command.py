@@ -14,23 +14,25 @@ from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import StandaloneRun, checked_run_name
 from otel_wf.engines.standalone.stderr_relay import StderrRelay
+from otel_wf.recording.usage import Request
 from otel_wf.worker.streams import StreamEnd, describe
 from otel_wf.worker.task import Task
 from otel_wf.worker.tool import Tool
 
 
+def checked_options(run: str | None, cores: float | None, memory: str | None) -> tuple[str | None, Request]:
+    return run and checked_run_name(run), checked_request(cores, memory)
+
+
 def run_as_task(
     words: Sequence[str],
-    *,
-    step: str | None = None,
-    label: str | None = None,
-    run: str | None = None,
-    inputs: Sequence[str] = (),
-    cores: float | None = None,
-    memory: str | None = None,
+    step: str | None,
+    label: str | None,
+    run: str | None,
+    inputs: Sequence[str],
+    request: Request,
 ) -> NoReturn:
     step = step or os.path.basename(words[0]) or "command"
-    run, request = run and checked_run_name(run), checked_request(cores, memory)
     passthrough = Passthrough()
     with (
         contextlib.suppress(subprocess.CalledProcessError),

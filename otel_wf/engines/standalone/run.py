@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import hashlib
 import os
 import re
 import shutil
 import socket
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,12 +73,12 @@ class StandaloneRun:
             say(f"run {name} is recorded but not sent. To send it as it goes: otel-wf send {name} --follow")
 
     def _open(self, directory: Path, run_id: str) -> None:
-        self.folder = start_run(replace(self.settings, directory=directory), run_id, self._workflow, ENGINE)
+        self.folder = start_run(self.settings._replace(directory=directory), run_id, self._workflow, ENGINE)
         self.info = self.folder.info()
         if not self._is_shared:
             self.folder.keep_trace_state(self.settings)
         # One host's appends are whole, however many of its processes make them. Two hosts' are not.
-        host = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:12]
+        host = re.sub(r"\W", "_", socket.gethostname())
         self._writer = RecordingWriter(self.folder, f"{self.info.created_ns:016x}-{host}")
 
     def move_in(self, worker: Worker) -> None:

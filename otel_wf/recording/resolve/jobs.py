@@ -1,7 +1,7 @@
 """Makes one job's spans from what its leader, its scheduler and its workers have said."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
@@ -23,23 +23,22 @@ _LAST_READING = "the worker was ended, so these are its last readings"
 _LAST_RELAYED = _LAST_READING + "; it reported through the job store, so up to a minute is missing"
 
 
-@dataclass
-class Resolved:
-    spans: list[Span] = field(default_factory=list)
-    unsaved: list[UnsavedIncident] = field(default_factory=list)
+class Resolved(NamedTuple):
+    spans: list[Span]
+    unsaved: list[UnsavedIncident]
 
 
 def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = False) -> Resolved:
     """A requeued job has several workers. With ``running``, what the last has not ended stays open."""
     workers = sorted(workers, key=_started_ns)
-    job, resolved = with_worker_facts(job, workers), Resolved()
+    job, resolved = with_worker_facts(job, workers), Resolved([], [])
     if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes:
         job = job.with_attributes({attr.BATCH_REQUEUES: len(workers) - 1})
     tasks: list[Span] = []
     for number, worker in enumerate(workers, 1):
         is_last = number == len(workers)
         own = _resolve_worker(job, worker, requeued=not is_last, running=running and is_last)
-        resolved.unsaved += own.unsaved
+        resolved.unsaved.extend(own.unsaved)
         for span in own.spans:
             (tasks if span.type == kinds.TASK else resolved.spans).append(
                 span.with_attributes({attr.RETRIED: True}) if number > 1 and span.type == kinds.TASK else span
@@ -53,10 +52,10 @@ def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = F
     ]
     if job.end_ns is None or running:
         stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
-        resolved.spans += [*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})]
+        resolved.spans.extend([*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})])
     else:
         job = _concluded(job.with_attributes(_of_tasks(job, tasks) if workers else {}), tasks)
-        resolved.spans += [*tasks, *_queue_span(job), for_recording(job)]
+        resolved.spans.extend([*tasks, *_queue_span(job), for_recording(job)])
     return resolved
 
 
@@ -108,7 +107,7 @@ def _started_ns(worker: JournalState) -> int:
 
 
 def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running: bool) -> Resolved:
-    resolved = Resolved()
+    resolved = Resolved([], [])
     # For a requeued execution, the node and the final state are those of a later one.
     facts = (
         facts_for_tasks(job, (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY, attr.LOST_NODES))
@@ -141,11 +140,11 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
         killed_by[journal_only.SAVES_NOTHING] = (
             job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
         )
-        resolved.unsaved += filter(None, [failures.of_killed_task(task, killed_by, worker)])
+        resolved.unsaved.extend(filter(None, [failures.of_killed_task(task, killed_by, worker)]))
     failures.of_stages()
     if job.flag(attr.SECONDARY):
         failures.as_secondary()
-    resolved.spans = list(map(for_recording, spans.values()))
+    resolved.spans.extend(map(for_recording, spans.values()))
     return resolved
 
 

@@ -56,7 +56,7 @@ def resolve(facts: RunFacts, *, final_only: bool = False) -> Iterator[Resolution
             continue
         if draft and leader and (facts.waited_s is not None or not leader.is_alive or not final_only):
             own = resolve_leaders_span(draft if leader.is_alive else left_by(leader, draft))
-            yield _against_recording(Resolved([own]), (), facts)
+            yield _against_recording(Resolved([own], []), (), facts)
         for worker in workers:
             if not (final_only and facts.workers[worker]):
                 yield _against_recording(
