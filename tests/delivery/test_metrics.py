@@ -19,7 +19,7 @@ from otel_wf.recording.usage import Request, Usage
 from tests.support.metrics import metrics_of, request_of
 from tests.support.synthetic import synthetic_run
 
-INFO = RunInfo("run-1", "exome", "toil", {attr.SERVICE_NAME: "toil"})
+INFO = RunInfo("run-1", "exome", "toil", {attr.SERVICE_NAME: "toil"}, created_ns=time.time_ns())
 TRACE = "ab" * 16
 
 
