@@ -71,7 +71,7 @@ def command(
         tool = debugger.find_gdb() if gdb and incident.launches else None
         swaps = programs.choose_swaps(incident, swap)
         plan = plan_replay(incident, home)
-        layout = lay_out(plan, home, free_folder(incident, folder))
+        layout = lay_out(plan, home, free_folder(folder, f"replay-{incident.id}"))
     inputs, task = counted(len(incident.inputs), "input"), titled(incident.task_name, incident.label)
     _say(f"Incident {incident.id} of {task}: {inputs} in {layout.folder}/work")
     notes = [*incident.notes, *layout.notes]

@@ -44,10 +44,10 @@ class Layout(NamedTuple):
         return path
 
 
-def free_folder(incident: Incident, wanted: Path | None) -> Path:
+def free_folder(wanted: Path | None, default: str) -> Path:
     """Choose a new or empty folder, since an earlier replay's may hold the user's own changes."""
     if wanted is None:
-        names = (f"replay-{incident.id}" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
+        names = (default + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         return Path(next(name for name in names if not os.path.lexists(name))).absolute()
     if os.path.lexists(wanted) and not (wanted.is_dir() and not any(wanted.iterdir())):
         again = (
@@ -57,15 +57,20 @@ def free_folder(incident: Incident, wanted: Path | None) -> Path:
     return Path(os.path.abspath(wanted))
 
 
+def make_private(folder: Path) -> None:
+    """Make a folder that only its owner can read and that git ignores, since inputs may be patient data."""
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    (folder / ".gitignore").write_text("*\n")
+
+
 def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
     incident = plan.incident
     sources = {entry.path: _source(entry, incident, home) for entry in incident.inputs}
     copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
     _check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
-    mirror = folder / "root"
-    mirror.mkdir(parents=True)
-    folder.chmod(0o700)
-    (folder / ".gitignore").write_text("*\n")
+    make_private(folder)
+    (mirror := folder / "root").mkdir()
     root = _plain_path_to(mirror)
     for path in plan.folders:
         os.makedirs(root + path, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What a service's ``start`` returned, which is how its clients find it."""
+"""Remembers what a service's ``start`` returned, which is how its clients find it."""
 
 import contextlib
 import hashlib
@@ -13,14 +13,14 @@ _DEEPEST = 6
 
 
 def remember(host: Any, address: object, store: Any) -> None:
-    """Toil deletes its own copy once a job has read it. It may hold a password, so it stays in the store."""
+    """Keep an address in the store, as it may hold a password. Toil deletes its own copy once it is read."""
     content = pickle.dumps([*_remembered(host, store), pickle.dumps(address)])
     with store.write_shared_file_stream(_file_name(host)) as file:
         file.write(content)
 
 
 def earlier_addresses(host: Any, store: Any) -> list[object]:
-    """Oldest first: a restarted run starts its services again."""
+    """Return the addresses that a service has had, oldest first. A restarted run starts it again."""
     pickles = _remembered(host, store)
     for file_id in filter(store.file_exists, host._rvs.get((), ())):
         with store.read_file_stream(file_id) as file:
@@ -34,7 +34,7 @@ def earlier_addresses(host: Any, store: Any) -> list[object]:
 
 
 def changed_parts(old: object, new: object, depth: int = 0) -> Iterator[tuple[str | int, str | int]]:
-    """The words and numbers that differ between two addresses of one shape."""
+    """Yield the words and numbers that differ between two addresses of one shape."""
     if type(old) is not type(new) or depth > _DEEPEST:
         return
     if isinstance(old, str | int) and isinstance(new, str | int):
@@ -51,7 +51,7 @@ def changed_parts(old: object, new: object, depth: int = 0) -> Iterator[tuple[st
 
 
 def readdressed(value: object, changes: Mapping[str | int, str | int]) -> object:
-    """A number or text with old parts replaced, also within a URL. Anything else is itself."""
+    """Return a number or text with old parts replaced, also within a URL. Anything else is itself."""
     if type(value) is int:
         return changes.get(value, value)
     if type(value) is not str or not changes:

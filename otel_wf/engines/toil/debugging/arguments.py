@@ -9,12 +9,12 @@ _TOILS_OWN = ("_description", "_registry", "_rvs", "_promiseJobStore", "_fileSto
 
 
 def plain_values(job: Any) -> list[str | int]:
-    """Its texts and whole numbers, FileIDs included."""
+    """Return the texts and whole numbers that a job holds, FileIDs included."""
     return _taken_apart(job)[1]
 
 
 def replace_values(job: Any, change: Callable[[object], object]) -> int:
-    """Returns how many values were changed. If none, the job is not touched."""
+    """Apply ``change`` to each plain value of a job, and return how many changed."""
     content, values = _taken_apart(job)
     changed = [change(value) for value in values]
     count = sum(new != old for old, new in zip(values, changed, strict=True))

@@ -38,14 +38,14 @@ def command(
     if find_spec("toil") is None:
         raise UserError("debug-job needs Toil. Run it in the environment that ran the workflow.")
     _protect(jobstore, folder, needs_read_only=not (no_run or unprotected))
-    from otel_wf.engines.toil.debugging.rerun import Options, debug_job
+    from otel_wf.engines.toil.debugging.rerun import RerunOptions, debug_job
 
-    options = Options(folder, post_mortem, start_services=not no_services, run=not no_run)
+    options = RerunOptions(folder, post_mortem, start_services=not no_services, run=not no_run)
     sys.exit(0 if debug_job(jobstore, job, options, read_settings()) else 1)
 
 
 def _protect(locator: str, folder: Path | None, *, needs_read_only: bool) -> None:
-    """Toil's own calls go to a copy-on-write layer, but a job may reach a file store by its path."""
+    """Make a file store read-only, since a job may reach it by its path and so pass the overlay by."""
     store = Path(locator.removeprefix("file:")).resolve()
     if not os.path.isdir(store / "jobs"):
         return

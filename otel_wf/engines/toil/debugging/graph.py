@@ -25,7 +25,7 @@ class JobGraph:
         self._failed = sorted(filter(_has_failed, self._runnable), key=is_service)
 
     def find(self, name: str, runs: Path) -> Any:
-        """``name`` is a job's ID, a step's or task's name, or an incident among ``runs``."""
+        """Find a job by its ID, a step's or task's name, or an incident among ``runs``."""
         named = [job for job in self._runnable if name in _names(job)]
         failed = [job for job in named if _has_failed(job)]
         if len(failed) > 1:
@@ -43,7 +43,7 @@ class JobGraph:
         return self._job_of(incident)
 
     def services_for(self, job: Any) -> list[Any]:
-        """The hosts of its ancestors' services, in Toil's order. A service gets those started before it."""
+        """List the hosts of a job's ancestors' services, in Toil's order. A service gets the earlier ones."""
         parents: dict[str, list[str]] = {}
         for key, parent in self._jobs.items():
             for child in parent.successorsAndServiceHosts():

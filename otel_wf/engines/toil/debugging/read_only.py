@@ -10,7 +10,7 @@ _KEPT_FLAGS = 0xC0E  # nosuid, nodev, noexec and those for access times, which a
 
 
 def make_read_only(folder: str) -> bool:
-    """False where the system gives no such namespace. The process must have a single thread."""
+    """Make the folder read-only, or return False where that cannot be. The process must have one thread."""
     library, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
     if not hasattr(library, "unshare"):
         return False

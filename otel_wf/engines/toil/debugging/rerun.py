@@ -10,7 +10,6 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,26 +27,30 @@ from otel_wf.engines.toil.debugging.overlay import Overlay, open_store
 from otel_wf.engines.toil.debugging.services import Service
 from otel_wf.engines.toil.debugging.stored_inputs import save_inputs
 from otel_wf.engines.toil.descriptions import CWL_TOOL_JOB, is_service, names_of
+from otel_wf.replay.layout import free_folder, make_private
 from otel_wf.worker.exceptions import chain_of
 
 # These describe the host and the login, not the run.
 _OF_THIS_HOST = r"TMP(DIR)?|HOST(NAME|TYPE)|HOME|LOGNAME|USER|DISPLAY|JAVA_HOME|TERM|(XDG|DBUS|SSH)_.*"
 
 
-class Options(NamedTuple):
+class RerunOptions(NamedTuple):
+    """What the user has asked of ``debug-job``."""
+
     folder: Path | None
     post_mortem: bool
     start_services: bool
     run: bool
 
 
-def debug_job(locator: str, name: str, options: Options, settings: Settings) -> bool:
-    """Whether the job succeeded."""
+def debug_job(locator: str, name: str, options: RerunOptions, settings: Settings) -> bool:
+    """Run a job of the store again, and return whether it succeeded."""
     base = open_store(locator)
     graph = JobGraph(base)
     description = graph.find(name, settings.directory)
     names = names_of(description)
-    folder = _new_folder(options.folder, names.task)
+    folder = free_folder(options.folder, "debug-" + re.sub(r"[^A-Za-z0-9_.-]+", "_", names.task)[:60])
+    make_private(folder)
     say(f"job {names.task} ({description.jobStoreID}), in {folder}")
     store = Promise._jobstore = Overlay(base, folder)
     _imitate_worker(store)
@@ -67,7 +70,7 @@ def debug_job(locator: str, name: str, options: Options, settings: Settings) -> 
 
 
 class _Rerun:
-    def __init__(self, store: Any, folder: Path, options: Options, limit_bytes: int) -> None:
+    def __init__(self, store: Any, folder: Path, options: RerunOptions, limit_bytes: int) -> None:
         self.open_things = ExitStack()
         self._store = store
         self._folder = folder
@@ -134,8 +137,8 @@ class _Rerun:
             yield file_store
 
 
-def _examine(error: BaseException, options: Options) -> str:
-    """Toil's WDL runner turns errors into SystemExit, which says nothing, so look behind it."""
+def _examine(error: BaseException, options: RerunOptions) -> str:
+    """Print the error, open pdb if asked, and return a summary. It looks behind WDL's empty SystemExit."""
     cause = next((each for each in chain_of(error) if not isinstance(each, SystemExit)), error)
     traceback.print_exception(cause)
     if options.post_mortem:
@@ -156,16 +159,3 @@ def _imitate_worker(store: Any) -> None:
     set_log_level(store.config.logLevel)
     logging.getLogger("toil.resource").setLevel(logging.ERROR)  # It warns that this is no worker.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that services are stopped.
-
-
-def _new_folder(wanted: Path | None, task_name: str) -> Path:
-    if wanted is None:
-        stem = "debug-" + re.sub(r"[^A-Za-z0-9_.-]+", "_", task_name)[:60]
-        paths = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
-        wanted = next(path for path in paths if not os.path.lexists(path))
-    elif wanted.exists() and (not wanted.is_dir() or any(wanted.iterdir())):
-        raise UserError(f"{wanted} exists and is not an empty folder. Give --dir a new one.")
-    wanted.mkdir(parents=True, exist_ok=True)
-    wanted.chmod(0o700)
-    (wanted / ".gitignore").write_text("*\n")  # Inputs may be patient data.
-    return wanted.absolute()

@@ -22,7 +22,7 @@ from otel_wf.redaction import Redactor
 
 @dataclass
 class Service:
-    """``host`` is the job in which Toil runs it."""
+    """A service of the run. ``host`` is the job in which Toil runs it."""
 
     host: Any
     earlier: list[object]  # The addresses that it had in the run.
@@ -40,7 +40,7 @@ class Service:
         return Service(host, earlier_addresses(host, store))
 
     def instructions(self) -> str:
-        """For a user who is to start it."""
+        """Describe the service for a user who is to start it."""
         module = self.host.serviceModule
         place = f"at {_shown(self.earlier[-1])}" if self.earlier else "at an address that was not recorded"
         return f"the service {self.name} (module {module.name} in {module.dirPath}), which was {place}"
@@ -70,11 +70,11 @@ class Service:
                 say(f"warning: the service {self.name} did not stop well: {error!r}")
 
     def readdress(self, holder: Any) -> int:
-        """A job in between may have passed the address on as a plain value."""
+        """Put the new address wherever a job in between passed the old one on, and count the places."""
         return replace_values(holder, lambda value: readdressed(value, self.changes)) if self.changes else 0
 
     def hand_to(self, job: Any) -> bool:
-        """Whether the job, once loaded, knows the address."""
+        """Give a loaded job the new address, and return whether it now knows it."""
         if count := self.readdress(job):
             say(f"put {self.name}'s new address in place of the old, in {counted(count, 'value')} of the job")
         promised = any(key in Promise.filesToDelete for keys in self.host._rvs.values() for key in keys)

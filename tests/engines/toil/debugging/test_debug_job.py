@@ -172,7 +172,7 @@ def test_wrong_names_say_what_there_is(failed, debug, tmp_path):
     assert "  indirect" in debug("nonesuch", status=1).stderr
     assert "has run to its end" in debug("serve", status=1).stderr
     assert "is no job store" in debug("direct", store="nowhere", status=1).stderr
-    assert "not an empty folder" in debug("direct", "--dir", failed.path, status=1).stderr
+    assert "Give --dir a new or empty folder" in debug("direct", "--dir", failed.path, status=1).stderr
     assert not os.listdir(tmp_path)
 
 
