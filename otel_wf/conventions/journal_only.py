@@ -6,19 +6,19 @@ RELAYS_SIGNALS = "otel_wf.relays_signals"  # It runs other programs, and may rep
 PROGRAMS_SEEN = "otel_wf.programs_seen"  # Inside a command, each as "PID program".
 STAGE_ENDS = "otel_wf.stage_ends"  # Those of them whose end was seen, each as "status program".
 LOST_STAGES = "otel_wf.lost_stages"  # Those that died of a signal that the job neither sent nor expected.
-STAGE_LOGS = (
-    "otel_wf.stage_logs"  # The end of each log that one program had to itself, after a line with its name.
-)
+STAGE_LOGS = "otel_wf.stage_logs"  # Each log that one program had to itself, after a line with its name.
 STDERR_SEEN = "otel_wf.stderr_seen"  # All of its stderr could be read, so an empty tail means silence.
 STDERR_SHARED = "otel_wf.stderr_shared"  # Other tasks wrote to the same stream meanwhile.
 FAULTY_PROGRAM = "otel_wf.faulty_program"  # A file that the system cannot start.
 PROGRAM_FAULT = "otel_wf.program_fault"  # Why not.
 HEAP_OPTIONS = "otel_wf.heap_options"  # The heap flags in its environment.
-LAUNCH = (
-    "otel_wf.launch"  # Of a command that failed in a child process, for the task to save if it is raised.
-)
+FROM_CHILD = "otel_wf.from_child"  # What a task needs to save a command that failed in a child process.
+STATUS_MEANS = "otel_wf.status_means"  # For a failed command, one of the three values below.
+RAISED = "otel_wf.raised"  # Its task's exception is about this command.
+STOPPED_BY_JOB = "otel_wf.stopped_by_job"  # The job has signalled it, or has run kill or timeout beside it.
 INTERRUPTED = "otel_wf.interrupted"  # A signal to its worker ended the wait for it.
-LET_PASS = "otel_wf.let_pass"  # The last failed command that a task's exception is not about.
+EARLIER_FAILURE = "otel_wf.earlier_failure"  # As JSON, the facts of a command that an exception is not about.
+LET_PASS = "otel_wf.let_pass"  # The same in words. Workers of formats 1 and 2 wrote it, and now resolve does.
 PLACE = "otel_wf.place"  # Where in the workflow's document an exception arose.
 EXPRESSION = "otel_wf.expression"  # A CWL expression that failed.
 EXPRESSION_INPUTS = "otel_wf.expression_inputs"  # The values that it names.
@@ -33,3 +33,7 @@ END_IS_KNOWN = "otel_wf.end_is_known"  # The leader has asked the scheduler and 
 ENGINES_LOG = "otel_wf.engines_log"  # The end of the log that the engine has of a failed job.
 
 ALL = frozenset(value for name, value in list(globals().items()) if name.isupper())
+
+TASK_FAILS = "task_fails"  # The engine ran it, and fails the task for its status.
+JOB_DECIDES = "job_decides"  # The job's own code ran it, and may deal with its status.
+SUCCESS = "success"  # Its status counts as a success, though a program inside it died.

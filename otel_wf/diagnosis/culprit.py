@@ -3,6 +3,7 @@
 import re
 import signal
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from otel_wf.base.text import signal_name
 from otel_wf.base.units import parse_duration
@@ -27,12 +28,26 @@ _JOB_REPORT = (
 _NOT_FOUND = r"(?m)^.*?([^\s:'‘]+)['’]?: (?:command not found|not found|No such file or directory)$"  # noqa: RUF001
 
 
-def with_culprit(facts: Facts) -> Facts:
-    """A command's facts with the program that failed, its signal and the limit that it met."""
+class Culprit(NamedTuple):
+    programs: Sequence[str] = ()  # All that may have failed, as the command names them.
+    signal: str | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(command_line.program_name, self.programs)))
+
+
+def shows_signal(facts: Facts, name: str | None) -> bool:
+    """True if the command's own status tells of this signal, so that whoever started it can know."""
+    return name in (facts.signal, relayed_signal(facts.exit_code))
+
+
+def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
+    """Add to a command's facts the program that failed, its signal, its words and the limit that it met."""
     if facts.kind != kinds.SUBPROCESS:
         return facts._replace(said=_raised(facts))
-    words, name = culprit_of(facts)
-    programs = tuple(dict.fromkeys(map(command_line.program_name, words)))
+    culprit = culprit or culprit_of(facts)
+    programs = culprit.names
     timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
     timed_out = timeout is not None and facts.exit_code == _TIMED_OUT
     program = programs[0] if len(programs) == 1 else None
@@ -42,7 +57,7 @@ def with_culprit(facts: Facts) -> Facts:
         said=said or _raised(facts),
         last_line=last_line,
         candidates=programs if len(programs) > 1 else (),
-        signal=name,
+        signal=culprit.signal,
         tool_time_limit_s=parse_duration(timeout[1], bare="s")
         if timeout and timed_out
         else facts.tool_time_limit_s,
@@ -51,31 +66,31 @@ def with_culprit(facts: Facts) -> Facts:
     )
 
 
-def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
-    """The programs that may have failed, as the command names them, and the signal."""
+def culprit_of(facts: Facts) -> Culprit:
+    """Find the programs of a command that may have failed, and the signal."""
     stderr = "\n".join(line[:_MOST_LINE_CHARACTERS] for line in (facts.stderr or "").splitlines())
     name = facts.signal or (relayed_signal(facts.exit_code) if facts.relays_signals else None)
     if facts.launcher and (facts.exception_type or _runtime_failed(facts)):
-        return [facts.launcher], name
+        return Culprit([facts.launcher], name)
     if facts.faulty_program:
-        return [facts.faulty_program], None
+        return Culprit([facts.faulty_program], None)
     if facts.exit_code == NOT_FOUND and (loading := re.findall(_CANNOT_LOAD, stderr)):
-        return loading[-1:], None
+        return Culprit(loading[-1:], None)
     if facts.exit_code == NOT_FOUND and (missing := re.findall(_NOT_FOUND, stderr)):
-        return missing[-1:], None
+        return Culprit(missing[-1:], None)
     if killed := re.search(r"(?m)^xargs: (.+): terminated by signal (\d+)$", stderr):
-        return [killed[1]], signal_name(int(killed[2]))
+        return Culprit([killed[1]], signal_name(int(killed[2])))
     for stage, status in stage_ends(facts):
         ended_by = signal_name(-status) if status < 0 else None
         if stage in facts.lost_stages and ended_by and name in (None, ended_by, "SIGPIPE"):
-            return [stage], ended_by
+            return Culprit([stage], ended_by)
     seen = dict(each.split(" ", 1) for each in facts.programs_seen)
     reports = re.findall(_JOB_REPORT, stderr)
     for candidate in [name] if name else CRASH_SIGNALS:
         wording = signal.strsignal(getattr(signal, candidate, signal.SIGUSR1)) or "?"
         for pid, status, text in reversed(reports):
             if status.startswith(wording):
-                return [_program_in(text, seen.get(pid))], candidate
+                return Culprit([_program_in(text, seen.get(pid))], candidate)
     if name and len(command_line.programs(facts.arguments)) > 1:
         # In another language, the stages that did not die are those whose status repeats or has a number.
         statuses = [status for _, status, _ in reports]
@@ -83,10 +98,10 @@ def culprit_of(facts: Facts) -> tuple[Sequence[str], str | None]:
             report for report in reports if statuses.count(report[1]) == 1 and not re.search(r"\d", report[1])
         ]
         if len(odd) == 1:
-            return [_program_in(odd[0][2], seen.get(odd[0][0]))], name
+            return Culprit([_program_in(odd[0][2], seen.get(odd[0][0]))], name)
     if name is None and (reported := signal_reported_by_sh(facts)):
         name = reported
-    return failed_stages(facts, name), name
+    return Culprit(failed_stages(facts, name), name)
 
 
 def signal_reported_by_sh(facts: Facts) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.diagnosis.failure import Failure
@@ -19,7 +18,7 @@ _REBUILT = "The worker was killed, so this was rebuilt from its journal. The env
 def rebuilt(task: Span, command: Span | None) -> Incident:
     """Without its inputs."""
     incident = incident_of(command or task, task, Host(task.text(attr.HOST) or "unknown"))
-    incident = replace(incident, notes=(_REBUILT,)).explained_by(Failure.of(task.attributes))
+    incident = incident._replace(notes=(_REBUILT,)).explained_by(Failure.of(task.attributes))
     if command is None:
         return incident
     argv = command.texts(journal_only.LAUNCH_ARGS) or command.texts(attr.COMMAND_ARGS)
@@ -28,7 +27,7 @@ def rebuilt(task: Span, command: Span | None) -> Incident:
     stdin, stdout = (Stream("file", path) if path else Stream() for path in paths)
     environment = Redactor().environment(os.environ)
     launch = Launch(argv, cwd, None, environment, stdin, stdout, container=parse_container(argv, cwd)[0])
-    return replace(incident, launches=(launch,))
+    return incident._replace(launches=(launch,))
 
 
 def incident_of(failed: Span, task: Span, host: Host) -> Incident:

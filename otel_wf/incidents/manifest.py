@@ -4,15 +4,13 @@ Paths are absolute and as the failing host saw them. Text is redacted, and bytes
 carried as ``os.fsdecode`` does.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 from otel_wf.base.errors import UserError
 from otel_wf.conventions import causes
@@ -43,8 +41,7 @@ _WHY_ABSENT = {
 }
 
 
-@dataclass(frozen=True)
-class InputFile:
+class InputFile(NamedTuple):
     path: str
     state: InputState
     size_bytes: int | None = None
@@ -58,30 +55,21 @@ class InputFile:
     def why_absent(self) -> str:
         return _WHY_ABSENT.get(self.state, "was not saved")
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     name: str
     path: str | None = None  # None inside a container, or if it was not found.
     sha256: str | None = None
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Host:
+class Host(NamedTuple):
     name: str
     cpu_model: str | None = None
     cpu_flags: tuple[str, ...] = ()
     platform: str | None = None
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Incident:
+class Incident(NamedTuple):
     id: str
     run_id: str
     workflow: str
@@ -105,7 +93,7 @@ class Incident:
     stderr_tail: str | None = None
     stderr_path: str | None = None  # Where a wrapper inside the command sends stderr, as in WDL.
     exception: str | None = None  # With its traceback.
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = Usage()
     inputs: tuple[InputFile, ...] = ()
     folders: tuple[str, ...] = ()  # Folders that existed at the start, such as one for output.
     outputs: tuple[str, ...] = ()  # Files that the command made or was to make. They are not saved.
@@ -123,13 +111,16 @@ class Incident:
     def suspects(self) -> tuple[Program, ...]:
         return (self.program,) if self.program else self.candidates
 
-    def explained_by(self, failure: Failure) -> Incident:
+    def with_programs(self, programs: Sequence[Program]) -> "Incident":
+        """Name the program that failed, or all that may have."""
+        only = programs[0] if len(programs) == 1 else None
+        return self._replace(program=only, candidates=() if only else tuple(programs))
+
+    def explained_by(self, failure: Failure) -> "Incident":
         known = {program.name: program for program in self.suspects}
         program = known.get(failure.program, Program(failure.program)) if failure.program else None
         others = () if program else self.suspects
-        return replace(self, cause=failure.cause, signal=failure.signal, program=program, candidates=others)
-
-    _replace = replace
+        return self._replace(cause=failure.cause, signal=failure.signal, program=program, candidates=others)
 
 
 def redacted_launch(launch: Launch, redactor: Redactor) -> Launch:
@@ -166,8 +157,8 @@ def manifest_bytes(incident: Incident) -> bytes:
 
 
 def _as_json(value: Any) -> Any:
-    if hasattr(value, "_replace"):
-        return {name: _as_json(getattr(value, name)) for name in type(value).__annotations__}
+    if hasattr(value, "_asdict"):
+        return {name: _as_json(part) for name, part in value._asdict().items()}
     return list(map(_as_json, value)) if isinstance(value, tuple) else value
 
 

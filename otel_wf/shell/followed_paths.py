@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from otel_wf.shell import command_line
-from otel_wf.shell.grammar import Assignment, Redirection, SimpleCommand, events_in
+from otel_wf.shell.grammar import Redirection, SetVariable, SimpleCommand, events_in
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.named_paths import path_words
 
@@ -99,7 +99,7 @@ class _Reader:
                 return
             if isinstance(event, SimpleCommand):
                 self.command([_expanded(word.value, variables) for word in event.words], variables, depth)
-            elif isinstance(event, Assignment):
+            elif isinstance(event, SetVariable):
                 self._assign(
                     event.name, [v for value in event.values for v in _expanded(value, variables)], variables
                 )

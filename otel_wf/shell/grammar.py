@@ -40,7 +40,7 @@ class SimpleCommand(NamedTuple):
     is_tested: bool  # It is a condition, or ``||`` or ``&&`` follows it.
 
 
-class Assignment(NamedTuple):
+class SetVariable(NamedTuple):
     name: str
     values: list[str]  # A loop's variable has several.
 
@@ -56,7 +56,7 @@ class Subshell(NamedTuple):
     begins: bool
 
 
-Event = SimpleCommand | Assignment | Redirection | Subshell
+Event = SimpleCommand | SetVariable | Redirection | Subshell
 
 
 @lru_cache(maxsize=32)
@@ -89,7 +89,7 @@ class _Reader:
         if kind in _IN_ANOTHER_SHELL:
             yield Subshell(True)
         if kind == "for_statement" and (variable := field("variable")):
-            yield Assignment(
+            yield SetVariable(
                 self._text(variable), list(map(self._value, node.children_by_field_name("value")))
             )
         for child in _children(node) if depth < _DEEPEST else ():
@@ -114,7 +114,7 @@ class _Reader:
                 any(map(_is_tested, (node, *above))),
             )
         elif kind == "variable_assignment" and (name := field("name")):
-            yield Assignment(self._text(name), [self._value(value) if (value := field("value")) else ""])
+            yield SetVariable(self._text(name), [self._value(value) if (value := field("value")) else ""])
         elif kind == "file_redirect" and (targets := node.children_by_field_name("destination")):
             operator, target = next(c.type for c in node.children if not c.is_named), self._value(targets[0])
             yield Redirection(operator, target, self._takes_stderr(node), self._redirected_program(node))

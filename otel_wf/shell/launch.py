@@ -1,8 +1,8 @@
 """How a command was started: all that is needed to start it again."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 StreamKind = Literal[
     "inherit",
@@ -15,47 +15,44 @@ StreamKind = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Stream:
+class Stream(NamedTuple):
     kind: StreamKind = "inherit"
     path: str | None = None
     offset: int = 0  # Where in the file reading or writing began.
     append: bool = False
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     source: str
     target: str
     read_only: bool = False
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     runtime: str  # docker, podman, singularity or apptainer
     image: str
     mounts: tuple[Mount, ...] = ()
     command: tuple[str, ...] = ()  # What runs inside.
     workdir: str | None = None
 
-    _replace = replace
 
-
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """``shell=True`` is spelled out as ``/bin/sh -c``, and a Docker SDK call as its ``docker run``."""
 
     argv: tuple[str, ...]
     cwd: str
     executable: str | None = None  # Where it differs from argv[0].
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = {}
     stdin: Stream = Stream()
     stdout: Stream = Stream()
     stderr: Stream = Stream()
     container: Container | None = None
 
-    _replace = replace
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The user's own command, which is the one inside its container if it has one."""
+        return self.container.command if self.container else self.argv
+
+    @property
+    def search_path(self) -> str:
+        return self.environment.get("PATH", os.defpath)

@@ -5,74 +5,69 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from types import FrameType, TracebackType
+from types import FrameType
 
-from otel_wf.conventions import attributes as attr
-from otel_wf.diagnosis.culprit import with_culprit
-from otel_wf.diagnosis.facts import Facts
-from otel_wf.worker.command import Command
+from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of
+from otel_wf.worker.failed_command import FailedCommand
 
 _GIVES_A_STATUS = ("returncode", "wait", "poll", "call", "system", "WEXITSTATUS")
 # A job raises these for its own bugs, also while it deals with a command's failure.
 _OWN_FAULTS = (ArithmeticError, AttributeError, ImportError, LookupError, NameError, TypeError, ValueError)
 
 
-def blamed(error: BaseException, failed: Sequence[Command], last_success: Command | None) -> Command | None:
-    """``failed`` is in the order of ending."""
+def blamed(
+    error: BaseException, failed: Sequence[FailedCommand], last_success_ns: int, redactor: Redactor
+) -> FailedCommand | None:
+    """``failed`` is in the order of ending. The last one to pass began at ``last_success_ns``."""
     is_own_bug = isinstance(error, _OWN_FAULTS) and not error.__cause__ and not _is_raised_by_hand(error)
     errors = [error] if is_own_bug else list(chain_of(error))
     for command in reversed(failed):
-        if command.tool is not None or any(_is_about(each, command) for each in errors):
+        if command.tool is not None or any(_is_about(each, command, redactor) for each in errors):
             return _first_of_its_pipe(command, failed)
-    failed = [command for command in failed if not command.lost_its_reader]
-    if not failed:
-        return None
-    last = failed[-1]
-    if last_success is not None and last_success.span.start_ns > (last.span.end_ns or 0):
+    failed = [command for command in failed if command.culprit.signal != "SIGPIPE"]
+    if not failed or last_success_ns > (failed[-1].span.end_ns or 0):
         return None  # The job went on after it.
+    last = failed[-1]
     # Of the stages of one pipe, a crash explains the others' failures.
     together = [c for c in failed if (c.span.end_ns or 0) >= last.span.start_ns]
-    if crashed := [command for command in together if attr.INCIDENT_ID in command.span.attributes]:
+    if crashed := [command for command in together if command.has_incident]:
         return crashed[0]
-    last = next(filter(complained, reversed(together)), last)
-    facts = with_culprit(Facts.of(last.span.attributes))
-    program, said, code = facts.program or last.span.name, str(error), abs(last.returncode or 0)
+    last = next((command for command in reversed(together) if command.complained), last)
+    program = names[0] if len(names := last.culprit.names) == 1 else last.span.name
+    said, code = str(error), abs(last.returncode or 0)
     if any(isinstance(each, subprocess.SubprocessError) for each in errors):
         return last if program in said else None  # It names a command, and a wrapper may have reworded it.
     named = re.search(rf"(?<![\w.]){re.escape(program)}(?!\w)|(?i:exit|code|status)\D{{0,12}}{code}\b", said)
     is_about = (
         named
-        or any(line in said for line in facts.said)
-        or _follows_a_status_check(error.__traceback__, last)
+        or any(line in said for line in last.said)
+        or _follows_a_status_check(error, last.returncode or 0)
     )
     return _first_of_its_pipe(last, failed) if is_about else None
 
 
-def complained(command: Command) -> bool:
-    """A silent status 1 is how grep, diff and test say "no"."""
-    return not command.lost_its_reader and (command.returncode != 1 or bool(command.stderr_text))
-
-
-def _first_of_its_pipe(command: Command, failed: Sequence[Command]) -> Command:
+def _first_of_its_pipe(command: FailedCommand, failed: Sequence[FailedCommand]) -> FailedCommand:
     """A stage that fails starves those after it, unless it only says that its reader has left."""
-    earlier = (each for each in command.pipeline() if each in failed and complained(each))
-    return next((each for each in earlier if "roken pipe" not in (each.stderr_text or "")), command)
+    earlier = (each for key in command.piped_from for each in failed if each.span.span_id == key)
+    return next((c for c in earlier if c.complained and "roken pipe" not in (c.stderr.text or "")), command)
 
 
-def _is_about(error: BaseException, command: Command) -> bool:
+def _is_about(error: BaseException, command: FailedCommand, redactor: Redactor) -> bool:
     if isinstance(error, subprocess.CalledProcessError | subprocess.TimeoutExpired):
         given = error.cmd if isinstance(error.cmd, list | tuple) else [error.cmd]
         words = tuple(os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in given)
         same_status = getattr(error, "returncode", command.returncode) == command.returncode
-        shown = command.task.worker.redactor.arguments(words)  # As a child process has passed them on.
-        return same_status and command.argv[-len(words) :] in (words, tuple(shown))
-    is_its_own = error is command.spawn_error or id(error) == command.interrupted_by
-    return is_its_own or getattr(error, "exit_status", object()) == command.returncode
+        shown = redactor.arguments(words)  # As a child process has passed them on.
+        return same_status and command.launch.argv[-len(words) :] in (words, shown)
+    if command.start_error and command.start_error[:2] == (type(error).__name__, str(error)):
+        return True
+    return id(error) == command.interrupted_by or getattr(error, "exit_status", "") == command.returncode
 
 
-def _follows_a_status_check(trace: TracebackType | None, command: Command) -> bool:
-    """Whether the job raised it within a branch on a status, as under ``if done.returncode:``."""
+def _follows_a_status_check(error: BaseException, status: int) -> bool:
+    """True if the job raised it within a branch on a status, as under ``if done.returncode:``."""
+    trace = error.__traceback__
     while trace is not None:
         code, at = trace.tb_frame.f_code, trace.tb_lasti
         lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
@@ -84,17 +79,17 @@ def _follows_a_status_check(trace: TracebackType | None, command: Command) -> bo
             step.argval for step in steps if tests and lines.get(step.offset) == lines.get(tests[-1].offset)
         )
         is_last_frames = trace.tb_next is None or trace.tb_next.tb_next is None
-        if is_last_frames and any(_is_status(name, trace.tb_frame, command) for name in names):
+        if is_last_frames and any(_is_status(name, trace.tb_frame, status) for name in names):
             return True
         trace = trace.tb_next
     return False
 
 
-def _is_status(name: object, frame: FrameType, command: Command) -> bool:
-    """Whether the name gives a status, or is a variable that holds this command's."""
+def _is_status(name: object, frame: FrameType, code: int) -> bool:
+    """True if the name gives a status, or is a variable that holds this one."""
     if not isinstance(name, str):
         return False
-    value, code = frame.f_locals.get(name), command.returncode or 0
+    value = frame.f_locals.get(name)
     held = value if isinstance(value, list | tuple) else [value]
     is_called_so = re.search(r"(?i)^r\w{0,2}$|ret|code|status|exit|result", name)
     return name in _GIVES_A_STATUS or bool(

@@ -5,19 +5,47 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from otel_wf.base.units import MIB
-from otel_wf.incidents.copying import NoRoom, Room, disk_bytes, sha256_of, written
+from otel_wf.base.units import MIB, format_size
+from otel_wf.incidents.copying import disk_bytes, sha256_of, written
 from otel_wf.recording.files import make_folder, share_like
 from otel_wf.recording.folder import RunFolder
 
 _CLAIM = "claim-"
 _CHECK_EVERY_BLOCKS = 16
+_SHARE_OF_FREE_SPACE = 4
+
+
+class NoRoom(Exception):
+    """The message says why."""
+
+
+class Room(NamedTuple):
+    """A retry needs its inputs again and room for its outputs, and so do the jobs beside it."""
+
+    scratch: str | None = None
+    requested_bytes: int = 0  # The disk that the task asked for, which a retry must find in ``scratch``.
+
+    def check(self, folder: Path, size_bytes: int, held_bytes: int) -> None:
+        """``held_bytes`` is what the run's saved inputs take there already."""
+        free_bytes = shutil.disk_usage(folder).free
+        if (held_bytes + size_bytes) * _SHARE_OF_FREE_SPACE > free_bytes + held_bytes:
+            raise NoRoom(
+                f"saved inputs take at most a quarter of the free disk space, now {format_size(free_bytes)}"
+            )
+        if size_bytes > MIB and free_bytes - size_bytes < self.requested_bytes and self._is_beside(folder):
+            raise NoRoom(
+                f"a retry needs the {format_size(self.requested_bytes)} of disk that the task asked for"
+            )
+
+    def _is_beside(self, folder: Path) -> bool:
+        places = (place for place in Path(self.scratch or folder).parents if place.exists())
+        return self.scratch is None or next(places).stat().st_dev == folder.stat().st_dev
 
 
 def work_folder(run: RunFolder, task_id: str) -> Path:
-    """For what a task holds only for a while. Whoever closes a killed task removes it."""
+    """Give the folder for what a task holds only for a while. Whoever closes a killed task removes it."""
     return run.incidents / ".work" / task_id
 
 
@@ -41,17 +69,23 @@ class Blobs:
         return size_bytes in self._sizes
 
     def add(self, blocks: Iterable[bytes], size_bytes: int) -> str:
-        """Returns the content's hash. ``size_bytes`` is what it will take on disk. Raises ``NoRoom``."""
-        with self.claimed(size_bytes), self._draft() as (draft, name):
+        """Store content that takes ``size_bytes`` on disk, and return its hash. Raises ``NoRoom``."""
+        with self._claimed(size_bytes), self._draft() as (draft, name):
             share_like(draft.fileno(), self._folder)
-            digest = sha256_of(self.while_there_is_room(written(blocks, draft), draft))
+            digest = sha256_of(self._written(blocks, draft))
             draft.flush()
             with suppress(FileExistsError):
                 self._publish(name, self._folder / digest)
         return digest
 
+    def hold(self, blocks: Iterable[bytes], size_bytes: int, path: Path) -> None:
+        """Copy content within the same limits to a path of the caller's, who will remove it."""
+        with self._claimed(size_bytes), path.open("xb") as target:
+            for _ in self._written(blocks, target):
+                pass
+
     @contextmanager
-    def claimed(self, size_bytes: int) -> Iterator[None]:
+    def _claimed(self, size_bytes: int) -> Iterator[None]:
         """An empty file tells workers that fail together of each other's large copies."""
         claim = self._work / f"{_CLAIM}{size_bytes}"
         try:
@@ -67,15 +101,15 @@ class Blobs:
         finally:
             claim.unlink(missing_ok=True)
 
-    def while_there_is_room(self, blocks: Iterable[bytes], target: BinaryIO) -> Iterator[bytes]:
+    def _written(self, blocks: Iterable[bytes], target: BinaryIO) -> Iterator[bytes]:
         """The run goes on writing, and a compressed file system understates what a copy takes."""
-        for number, block in enumerate(blocks, 1):
+        for number, block in enumerate(written(blocks, target), 1):
             if number % _CHECK_EVERY_BLOCKS == 0:
                 self._room.check(self._folder, 0, self._held_bytes + disk_bytes(os.fstat(target.fileno())))
             yield block
 
     def link(self, digest: str, path: Path) -> None:
-        """A hard link, so that the incident is whole wherever it is moved."""
+        """Make a hard link, so that the incident is whole wherever it is moved."""
         make_folder(path.parent)
         try:
             os.link(self._folder / digest, path)

@@ -1,4 +1,4 @@
-"""One launched command or container, from its start to its end."""
+"""Follows one command or container from its start to its end."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ import os
 import re
 import signal
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 from otel_wf.base.quiet_files import file_tail
 from otel_wf.base.text import signal_name
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.span import Attributes, Span, new_trace_id
+from otel_wf.recording.span import Span, Value, new_trace_id
+from otel_wf.redaction import Redactor
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
 from otel_wf.shell.launch import Launch, Stream
 from otel_wf.worker.scope import TaskScope
-from otel_wf.worker.start import note_start
+from otel_wf.worker.start import start_now
 from otel_wf.worker.streams import PipeTail, StreamEnd
 from otel_wf.worker.usage import system
-from otel_wf.worker.usage.command_meter import TOILS_MONITOR, CommandMeter, DaemonContainer
+from otel_wf.worker.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.worker.usage.process import Memory
 from otel_wf.worker.usage.totals import Totals
 
@@ -54,12 +54,10 @@ class Command:
         self.stdin, self.stdout, self.stderr = streams
         self.container, container_name = parse_container(self.argv, cwd)
         if self.container and self.tool and self.tool.script:
-            self.container = replace(self.container, command=("bash", "-c", self.tool.script))
+            self.container = self.container._replace(command=("bash", "-c", self.tool.script))
         self.words = self.container.command if self.container else self.argv
-        self.mentions = (*self.argv, self.stdin.path or "")
         self.signalled_by_job = False
         self.interrupted_by: int | None = None  # The ID of the exception that ended a wait for it.
-        self.lost_its_reader = False  # It, or a stage of it, died of SIGPIPE.
         self.pid: int | None = None
         self.returncode: int | None = None
         self.spawn_error: BaseException | None = None
@@ -68,16 +66,18 @@ class Command:
         self.stdin_data: bytes | str | None = None
         self.stderr_data: bytes | None = None
         self.stderr_pipe: PipeTail | None = None
-        self.stderr_text: str | None = None  # Set if it fails, as is the next.
-        self.log_path: str | None = None
         self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
-        self.meter = CommandMeter(self._daemon_container(container_name))
+        self.meter = CommandMeter(self._daemon_container(container_name), task.monitor if self.tool else None)
         self._end_ns: int | None = None
         self._gone = False
         self._note: str | None = None  # Why it has no status.
         self.worker_memory = _workers_memory()
-        self.span = self._open_span()
-        self.start = note_start(self.mentions, cwd, task.scratch)
+        self.span = command_span(task.span, self.launch(), task.worker.redactor, time.time_ns())
+        task.commands_begun += 1
+        if task.commands_begun > MOST_IN_TASKS_TRACE:
+            self.span = self.span._replace(trace_id=new_trace_id(), parent_id=None)
+            self.span = self.span.with_link(task.span.ref, kinds.PART_OF)
+        self.start = start_now((*self.argv, self.stdin.path or ""), cwd, task.scratch)
 
     def started(self, pid: int | None) -> None:
         self.pid = pid
@@ -124,35 +124,25 @@ class Command:
         elif memoryview(data).nbytes <= SMALL_STDIN_BYTES:
             self.stdin_data = bytes(data)
 
-    def release_stdin(self) -> None:
-        if len(self.stdin_data or b"") > SMALL_STDIN_BYTES:
-            self.stdin_data = None
-
     def close(self) -> bool:
-        """Ends its span. Returns whether it succeeded, or is not known to have failed."""
+        """End its span, and return True unless it is known to have failed."""
         usage, code = self.meter.usage(), self.returncode
         if self._note or (code is None and usage.cpu_s is not None):  # The figures are only the last sample.
             usage = usage._replace(partial=True)
-        ending = {
-            attr.EXIT_CODE: code if code is not None and code >= 0 else None,
-            attr.SIGNAL: signal_name(-code) if code is not None and code < 0 else None,
-            attr.PROCESS_NOTE: self._note,
-        }
-        self.span = self.span.with_attributes({**usage.attributes(), **ending}).ended(
-            self._end_ns or time.time_ns()
-        )
+        facts = {**usage.attributes(), **status_facts(code), attr.PROCESS_NOTE: self._note}
+        self.span = self.span.with_attributes(facts).ended(self._end_ns or time.time_ns())
         if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
             self.task.meter.disk.measure()
         succeeded = self.spawn_error is None and (
             code is None or (self.tool.succeeded(code) if self.tool else code == 0)
         )
-        if succeeded:
-            self.release_stdin()
+        if succeeded and len(self.stdin_data or "") > SMALL_STDIN_BYTES:
+            self.stdin_data = None
         return succeeded
 
     def may_hide_a_crash(self) -> bool:
-        """A quick look, since it is taken at every command that passes."""
-        signals = (-each.returncode for each in self.meter.exits.ended if not self.is_engines(each.arguments))
+        """True if a stage may have died. This is quick, since it is asked of every command that passes."""
+        signals = (-each.returncode for each in self.meter.exits.ended)
         if any(number > 0 and number not in _HARMLESS for number in signals):
             return True
         is_plain_sh = os.path.basename(self.words[0]) in ("sh", "dash", "ash") if self.words else False
@@ -162,7 +152,7 @@ class Command:
             return bool(re.search(_SHS_REPORT, self.stderr_tail() or b""))
 
     def look_without_waiting(self) -> None:
-        """The job has not waited for it, and must still be able to."""
+        """Learn its status if it has one, and leave the job able to wait for it."""
         if self.has_exited:
             return
         self._note, code = "still running when the task ended", None
@@ -190,11 +180,11 @@ class Command:
         return file_tail(end.readable_path(), end.offset)
 
     def pipeline(self) -> list[Command]:
-        """The commands whose output led to this one, and then itself."""
+        """List the commands whose output led to this one, and then itself."""
         return [*self.previous.pipeline(), self] if self.previous else [self]
 
     def launch(self) -> Launch:
-        """With its secrets still in it."""
+        """Say how it was started, with its secrets still in it."""
         stdin = self.stdin.for_launch()
         if self.previous is not None:
             stdin = Stream("previous")
@@ -203,32 +193,6 @@ class Command:
         outputs = self.stdout.for_launch(), self.stderr.for_launch()
         return Launch(self.argv, self.cwd, self.executable, self.environment, stdin, *outputs, self.container)
 
-    def _open_span(self) -> Span:
-        task, redactor, container = self.task, self.task.worker.redactor, self.container
-        redactor.learn_environment(self.environment)
-        shown = redactor.arguments(self.argv)
-        if container:
-            shown = redactor.arguments(container.command) or shown
-        programs = [program_name(program) for program in command_line.programs(shown, quickly=True)] or ["?"]
-        name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
-        details = {
-            attr.PROGRAM: programs[0] if len(programs) == 1 else program_name(shown[0]),
-            attr.COMMAND_ARGS: shown,
-            attr.WORKING_DIRECTORY: self.cwd,
-            attr.STDIN_PATH: self.stdin.path if self.stdin.kind == "file" else None,
-            attr.STDOUT_PATH: self.stdout.path if self.stdout.kind == "file" else None,
-            attr.CONTAINER_IMAGE: redactor.text(container.image) if container else None,
-            attr.CONTAINER_RUNTIME: container.runtime if container else None,
-            attr.HOST: task.span.text(attr.HOST),
-        }
-        span = task.span.child(kinds.SUBPROCESS, name, time.time_ns(), details)
-        task.commands_begun += 1
-        if task.commands_begun > MOST_IN_TASKS_TRACE:
-            span = span._replace(trace_id=new_trace_id(), parent_id=None).with_link(
-                task.span.ref, kinds.PART_OF
-            )
-        return span
-
     def _daemon_container(self, name: str | None) -> DaemonContainer | None:
         if self.container is None or self.container.runtime not in ("docker", "podman"):
             return None
@@ -236,24 +200,45 @@ class Command:
         sources = (mount.source for mount in self.container.mounts)
         return DaemonContainer(name, tuple(path for path in sources if scratch and path.startswith(scratch)))
 
-    def is_engines(self, stage: Sequence[str]) -> bool:
-        return bool(self.tool and self.meter.container and stage == TOILS_MONITOR)
-
-    def stage_records(self) -> list[journal.Final]:
-        spans = []
+    def stage_spans(self) -> Iterator[Span]:
         for stage in list(self.meter.stages.values()):
-            if self.is_engines(stage.arguments):
-                continue
             shown = self.task.worker.redactor.arguments(stage.arguments)
-            program = program_name(shown[0])
-            details: Attributes = {
+            program, start_ns = program_name(shown[0]), max(stage.start_ns, self.span.start_ns)
+            facts: dict[str, Value] = {
                 attr.PROGRAM: program,
                 attr.COMMAND_ARGS: shown,
                 attr.PID: stage.process.pid,
             }
-            span = self.span.child(kinds.STAGE, program, max(stage.start_ns, self.span.start_ns), details)
-            spans.append(span.with_attributes(stage.usage().attributes()).ended(stage.last_seen_ns))
-        return [journal.Final(span) for span in spans]
+            span = self.span.child(kinds.STAGE, program, start_ns, facts | stage.usage().attributes())
+            yield span.ended(stage.last_seen_ns)
+
+
+def command_span(task: Span, launch: Launch, redactor: Redactor, start_ns: int) -> Span:
+    """Open a command's span, and name it after the programs that it runs."""
+    redactor.note_folder(launch.cwd)
+    redactor.learn_environment(launch.environment)
+    shown, container = redactor.arguments(launch.argv), launch.container
+    if container:
+        shown = redactor.arguments(container.command) or shown
+    programs = [program_name(program) for program in command_line.programs(shown, quickly=True)] or ["?"]
+    facts = {
+        attr.PROGRAM: programs[0] if len(programs) == 1 else program_name(shown[0]),
+        attr.COMMAND_ARGS: shown,
+        attr.WORKING_DIRECTORY: launch.cwd,
+        attr.STDIN_PATH: launch.stdin.path,
+        attr.STDOUT_PATH: launch.stdout.path,
+        attr.CONTAINER_IMAGE: redactor.text(container.image) if container else None,
+        attr.CONTAINER_RUNTIME: container.runtime if container else None,
+        attr.HOST: task.text(attr.HOST),
+    }
+    name = " | ".join(programs[:4]) + (" | …" if len(programs) > 4 else "")
+    return task.child(kinds.SUBPROCESS, name, start_ns, facts)
+
+
+def status_facts(returncode: int | None) -> dict[str, Value]:
+    if returncode is None:
+        return {}
+    return {attr.SIGNAL: signal_name(-returncode)} if returncode < 0 else {attr.EXIT_CODE: returncode}
 
 
 def _workers_memory() -> Memory:

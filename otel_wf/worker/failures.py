@@ -1,32 +1,42 @@
-"""What becomes of a task's failed commands, and of its own failure."""
+"""Writes the facts of a task's failures, and decides one thing: whether to save their inputs now.
 
+``resolve`` tells the causes, and which of the failures the job dealt with.
+"""
+
+import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from otel_wf.base.guard import guard
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only
-from otel_wf.diagnosis.culprit import culprit_of, signal_reported_by_sh
-from otel_wf.diagnosis.exit_status import relayed_signal
+from otel_wf.diagnosis.culprit import Culprit, shows_signal, signal_reported_by_sh
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.rules import diagnose
+from otel_wf.incidents.manifest import redacted_launch
 from otel_wf.recording import journal
+from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span
-from otel_wf.worker import blame, symptoms
-from otel_wf.worker.child_commands import failed_in_children, left_to_the_task
-from otel_wf.worker.command import Command
+from otel_wf.redaction import Redactor
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch, Stream
+from otel_wf.worker.blame import blamed
+from otel_wf.worker.command import SMALL_STDIN_BYTES, Command
 from otel_wf.worker.exceptions import chain_of, exception_facts
+from otel_wf.worker.failed_command import FailedCommand, Log
+from otel_wf.worker.gathering import gathered, inputs_of
 from otel_wf.worker.kept_inputs import KeptInputs
-from otel_wf.worker.lost_stages import is_stopped_on_purpose
-from otel_wf.worker.saving import save_command, save_policy, save_task, tidy_up
+from otel_wf.worker.saving import TaskIncidents
 from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.start import Start
+from otel_wf.worker.symptoms import examined, examined_task
 from otel_wf.worker.usage import system
 
 # A non-zero exit may yet fail the task, so the last few are remembered, and the very last with their inputs.
-_MOST_SUSPECTS = 64
-_MOST_WITH_INPUTS = 2  # Beside the one that has just failed.
+_MOST_RECENT = 64
+_MOST_WITH_INPUTS = 3
 _STDIN_S = 30
 _NAME_THEIR_COMMAND = subprocess.SubprocessError | OSError | KeyboardInterrupt
 # What a healthy job may have to wait for, when it removes the inputs of a failure that it has dealt with.
@@ -34,142 +44,185 @@ _MOST_ON_SUSPICION_BYTES = 256 * MIB
 
 
 class Failures:
-    """Writes their facts, and saves inputs where those may be needed. ``resolve`` tells the causes."""
+    """A failed command's span stays a draft for as long as the task's exception may yet be about it."""
 
     def __init__(self, task: TaskScope) -> None:
         self._task = task
-        self._saves = save_policy(task).mode != "off"
-        self._suspects: list[Command] = []
-        self._undecided: set[Command] = set()  # Those of them that the job may yet deal with.
-        self._hiding: set[Command] = set()  # Those of these whose status hides that a stage died.
-        self._kept: dict[Command, KeptInputs] = {}
+        self._incidents = TaskIncidents(task)
+        self._recent: dict[str, FailedCommand] = {}  # By span ID, in the order of ending.
+        self._drafts: dict[str, KeptInputs] = {}  # For those of them that are not final.
 
-    def command_failed(self, command: Command, beside: Sequence[Command]) -> None:
-        kept = KeptInputs(command)
-        command.span = symptoms.of_command(command, kept.files, beside)
-        signal = culprit_of(Facts.of(command.span.attributes))[1]
-        command.lost_its_reader = signal == "SIGPIPE"
-        is_told = signal in (command.span.text(attr.SIGNAL), relayed_signal(command.returncode))
-        is_limit = signal in causes.LIMIT_SIGNALS and not is_stopped_on_purpose(command, beside)
+    def command_failed(self, command: Command, others: Sequence[Command]) -> None:
+        failed = gathered(command, others)
+        kept = KeptInputs(failed, command.pipeline()[0].stdin_data)
+        command.stdin_data = None
+        failed = examined(failed, self._task.worker.redactor, kept.files)
         if self._task.in_fork:
-            command.span = left_to_the_task(command)
-        self._suspect(command)
-        if command.interrupted_by is None and (command.tool or (signal in causes.CRASH_SIGNALS and is_told)):
-            self._save(command)
-            self._write_final(command, handled=False)
-        elif self._task.in_fork:
-            handled = command.span.with_attributes({attr.HANDLED: True})
-            self._task.worker.write(journal.Draft(handled))
-        else:
-            if is_limit or signal in causes.CRASH_SIGNALS:
-                self._save(command)
-                self._hiding.update([] if is_told else [command])
-            elif self._saves:
-                self._kept[command] = kept
-            self._undecided.add(command)
-            self._task.worker.write(journal.Draft(command.span.with_attributes({attr.HANDLED: True})))
-
-    def look_for_hidden_crash(self, command: Command, beside: Sequence[Command]) -> None:
-        """In a command that has passed. Its task goes on as the engine sees it."""
-        span = symptoms.of_command(command, {}, beside)
-        if (facts := Facts.of(span.attributes)).lost_stages or signal_reported_by_sh(facts):
-            command.span = span.with_attributes({attr.HIDDEN: True})._replace(error="failed")
-            self._save(command)
-            self._task.worker.channel.hurry()
-
-    def before_removal(self, paths: Iterable[str], last_success: Command | None) -> None:
-        """The job is about to remove these, perhaps in cleaning up while its exception rises."""
-        error = sys.exc_info()[1]
-        raised_for = blame.blamed(error, self._suspects, last_success) if error and self._kept else None
-        for path in paths if self._kept else ():
-            for command, kept in list(self._kept.items()):
-                if kept.concerns(path, raised=command is raised_for):
-                    went_on = last_success is not None and last_success.span.start_ns > command.span.start_ns
-                    most_bytes = _MOST_ON_SUSPICION_BYTES if blame.complained(command) and not went_on else 0
-                    with system.excluded_from_usage():
-                        kept.before_removal(path, sys.maxsize if command is raised_for else most_bytes)
-
-    def release_old_stdin(self) -> None:
-        for command in list(self._suspects):
-            if time.time_ns() - (command.span.end_ns or 0) > _STDIN_S * NS_PER_S:
-                command.release_stdin()
-
-    def conclude(self, span: Span, error: BaseException | None, last_success: Command | None) -> Span:
-        """The task's final span."""
-        raised_for = None if error is None else blame.blamed(error, self._suspects, last_success)
-        if error is not None and raised_for is None and self._task.has_children:
-            raised_for = blame.blamed(error, list(failed_in_children(self._task)), last_success)
-            if raised_for is not None and attr.INCIDENT_ID not in raised_for.span.attributes:
-                self._undecided.add(raised_for)
-        for command in self._suspects:
-            if command is not raised_for:
-                self._dismiss(command)
-        try:
-            return span if error is None else self._failed(span, error, raised_for)
-        finally:
-            tidy_up(self._task)
-
-    def _failed(self, span: Span, error: BaseException, command: Command | None) -> Span:
-        task, redactor = self._task, self._task.worker.redactor
-        exception, files = exception_facts(error, redactor), list(map(redactor.text, task.files.accessed()))
-        span = span.with_attributes({**exception, attr.TASK_FILES: files or None})
-        span = span.with_event("exception", span.end_ns or 0, exception)
-        if command is None:
-            span = span.with_attributes(
-                symptoms.of_task(task, span, next(filter(blame.complained, reversed(self._suspects)), None))
-            )
-            if self._saves and diagnose(Facts.of(span.attributes)).cause != causes.CANCELLED:
-                with guard("saving a failure's inputs"):
-                    span = save_task(task, span)
-            return span
-        is_inferred = command.tool is None and not isinstance(error, _NAME_THEIR_COMMAND)
-        span = span.with_attributes(
-            {journal_only.RAISED_FOR: command.span.span_id, journal_only.IS_INFERRED: is_inferred}
-        )
-        if command in self._undecided:
-            limits = [each.timeout for each in chain_of(error) if isinstance(each, subprocess.TimeoutExpired)]
-            limit_s = limits[0] if limits and (command.returncode or 0) < 0 else None
-            facts = {attr.TOOL_TIME_LIMIT: limit_s, attr.JOB_EXIT_REASON: span.text(attr.JOB_EXIT_REASON)}
-            is_stopped = command.interrupted_by is not None
-            command.span = command.span.with_attributes(
-                {**facts, journal_only.INTERRUPTED: is_stopped or None}
-            )
-            # Ctrl-C needs no incident, but on a node it cannot be told from a scheduler's warning.
-            is_wanted = not is_stopped or task.worker.assignment.scheduled or facts[attr.JOB_EXIT_REASON]
-            task.worker.write(journal.Draft(span))  # The process may be killed during the copy.
-            if is_wanted:
-                self._save(command, span.text(attr.EXCEPTION_STACKTRACE))
-            self._write_final(command, handled=False)
-        return span
-
-    def _suspect(self, command: Command) -> None:
-        for earlier in list(self._kept)[:-_MOST_WITH_INPUTS]:
-            self._kept.pop(earlier).release()
-        if self._suspects:
-            self._suspects[-1].release_stdin()
-        self._suspects.append(command)
-        if len(self._suspects) > _MOST_SUSPECTS:
-            least = next((c for c in self._suspects[:-1] if not blame.complained(c)), self._suspects[0])
-            self._suspects.remove(least)
-            self._dismiss(least)
-
-    def _save(self, command: Command, exception: str | None = None) -> None:
-        if self._saves and attr.INCIDENT_ID not in command.span.attributes:
-            kept = self._kept.get(command)
-            with guard("saving a failure's inputs"):
-                command.span = save_command(command, kept.files if kept else {}, exception)
-
-    def _write_final(self, command: Command, *, handled: bool) -> None:
-        span = command.span.with_attributes({attr.HANDLED: handled or None})
-        self._task.worker.write(*command.stage_records(), journal.Final(span))
-        if not handled:
-            self._task.worker.channel.hurry()
-
-    def _dismiss(self, command: Command) -> None:
-        """The job dealt with it. A crash is already final, and stays a failure."""
-        if kept := self._kept.pop(command, None):
+            packed = _packed(failed, self._task.worker.redactor)
+            failed = failed._replace(span=failed.span.with_attributes({journal_only.FROM_CHILD: packed}))
+        self._remember(failed, kept)
+        signal = failed.culprit.signal
+        is_tool = failed.span.text(journal_only.STATUS_MEANS) == journal_only.TASK_FAILS
+        is_crash = signal in causes.CRASH_SIGNALS
+        is_limit = signal in causes.LIMIT_SIGNALS and not failed.span.flag(journal_only.STOPPED_BY_JOB)
+        if is_tool or is_crash or is_limit:
+            failed = self._saved(failed)
+        if failed.has_incident or not self._incidents.are_saved:
             kept.release()
-        if command in self._undecided:
-            self._undecided.remove(command)
-            command.span = command.span.with_attributes({attr.HIDDEN: command in self._hiding or None})
-            self._write_final(command, handled=command not in self._hiding)
+        if is_tool or (is_crash and shows_signal(Facts.of(failed.span.attributes), signal)):
+            self._write_final(failed)  # Nothing that the job does next makes it less of a failure.
+            self._task.worker.channel.hurry()
+        else:
+            self._task.worker.write(journal.Draft(self._redacted(failed.span)))
+
+    def look_for_hidden_crash(self, command: Command, others: Sequence[Command]) -> Span:
+        """Give the span of a command that has passed. Its task goes on as the engine sees it."""
+        failed = examined(gathered(command, others), self._task.worker.redactor, {})
+        if not ((facts := Facts.of(failed.span.attributes)).lost_stages or signal_reported_by_sh(facts)):
+            return command.span
+        span = failed.span.with_attributes({journal_only.STATUS_MEANS: journal_only.SUCCESS})
+        return self._redacted(self._saved(failed._replace(span=span._replace(error="failed"))).span)
+
+    def before_removal(self, paths: Iterable[str], last_success_ns: int) -> None:
+        """The job is about to remove these, perhaps in cleaning up while its exception rises."""
+        holding = {key: kept for key, kept in self._drafts.items() if not kept.is_released}
+        error = sys.exc_info()[1] if holding else None
+        raised = error and blamed(
+            error, [*self._recent.values()], last_success_ns, self._task.worker.redactor
+        )
+        for path in paths if holding else ():
+            for failed, kept in ((self._recent[key], kept) for key, kept in holding.items()):
+                if kept.concerns(path, raised=failed is raised):
+                    may_be_raised = failed.complained and last_success_ns <= failed.span.start_ns
+                    most_bytes = sys.maxsize if failed is raised else may_be_raised * _MOST_ON_SUSPICION_BYTES
+                    most_bytes = min(most_bytes, self._incidents.policy.limit_bytes)
+                    with system.excluded_from_usage():
+                        kept.before_removal(path, most_bytes, self._incidents.set_aside)
+
+    def release_stdin(self, after_s: float = _STDIN_S) -> None:
+        """Let go of large data that was given to commands which ended at least this long ago."""
+        for key, kept in list(self._drafts.items()):
+            if len(kept.stdin_data or "") > SMALL_STDIN_BYTES and (failed := self._recent.get(key)):
+                is_old = time.time_ns() - (failed.span.end_ns or 0) >= after_s * NS_PER_S
+                kept.stdin_data = None if is_old else kept.stdin_data
+
+    def conclude(self, span: Span, error: BaseException | None, last_success_ns: int) -> Span:
+        """Make every failed command final, and give the task's final span."""
+        redactor, recent, raised = self._task.worker.redactor, list(self._recent.values()), None
+        if error is not None and (raised := blamed(error, recent, last_success_ns, redactor)) is None:
+            raised = blamed(error, list(self._failed_in_children()), last_success_ns, redactor)
+        for failed in recent:
+            if failed is not raised and failed.span.span_id in self._drafts:
+                self._write_final(failed)
+        try:
+            if error is None:
+                return span
+            files = list(map(redactor.text, self._task.files.accessed()))
+            span = span.with_attributes({**exception_facts(error, redactor), attr.TASK_FILES: files or None})
+            span = self._raised_for(span, error, raised) if raised else self._raised_alone(span)
+            exception = exception_facts(error, redactor)  # Again: saved inputs may have shown a secret.
+            return span.with_attributes(exception).with_event("exception", span.end_ns or 0, exception)
+        finally:
+            self._incidents.tidy_up()
+
+    def _raised_for(self, task: Span, error: BaseException, failed: FailedCommand) -> Span:
+        key, reason = failed.span.span_id, task.text(attr.JOB_EXIT_REASON)
+        is_inferred = failed.tool is None and not isinstance(error, _NAME_THEIR_COMMAND)
+        task = task.with_attributes({journal_only.RAISED_FOR: key, journal_only.IS_INFERRED: is_inferred})
+        if key in self._drafts or key not in self._recent:
+            limits = (each.timeout for each in chain_of(error) if isinstance(each, subprocess.TimeoutExpired))
+            limit_s = next(limits, None) if (failed.returncode or 0) < 0 else None
+            facts = {journal_only.RAISED: True, attr.TOOL_TIME_LIMIT: limit_s, attr.JOB_EXIT_REASON: reason}
+            failed = failed._replace(span=failed.span.with_attributes(facts))
+            self._task.worker.write(
+                journal.Draft(failed.span), journal.Draft(task)
+            )  # It may be killed in the copy.
+            # Ctrl-C needs no incident, but on a node it cannot be told from a scheduler's warning.
+            if failed.interrupted_by is None or self._task.worker.assignment.scheduled or reason:
+                failed = self._saved(failed, task.text(attr.EXCEPTION_STACKTRACE))
+            self._write_final(failed)
+        return task
+
+    def _raised_alone(self, task: Span) -> Span:
+        inputs = inputs_of(self._task)
+        task = examined_task(task, inputs, self._task.worker.redactor)
+        if earlier := next((each for each in reversed(self._recent.values()) if each.complained), None):
+            facts = json.dumps(self._redacted(earlier.span).attributes)
+            task = task.with_attributes({journal_only.EARLIER_FAILURE: facts})
+        is_interrupt = task.text(attr.EXCEPTION_TYPE) == "KeyboardInterrupt" and not task.text(
+            attr.JOB_EXIT_REASON
+        )
+        if self._incidents.are_saved and not is_interrupt and not self._task.was_stopped:
+            with guard("saving a failure's inputs"):
+                task, export = self._incidents.linked(task)
+                self._incidents.save_task(task, export, inputs)
+        return task
+
+    def _remember(self, failed: FailedCommand, kept: KeptInputs) -> None:
+        self.release_stdin(after_s=0)
+        if len(self._recent) >= _MOST_RECENT:
+            least = min(self._recent.values(), key=lambda each: each.complained)
+            if least.span.span_id in self._drafts and not self._task.in_fork:
+                self._write_final(least)
+            self._drafts.pop(least.span.span_id, None)
+            del self._recent[least.span.span_id]
+        self._recent[failed.span.span_id], self._drafts[failed.span.span_id] = failed, kept
+        for earlier in [each for each in self._drafts.values() if not each.is_released][:-_MOST_WITH_INPUTS]:
+            earlier.release()
+
+    def _saved(self, failed: FailedCommand, exception: str | None = None) -> FailedCommand:
+        if self._incidents.are_saved and not failed.has_incident:
+            span, export = self._incidents.linked(failed.span)
+            failed = failed._replace(span=span)
+            if kept := self._drafts.get(failed.span.span_id):
+                self._recent[failed.span.span_id] = (
+                    failed  # Now: a signal may raise as soon as the copy ends.
+                )
+            with guard("saving a failure's inputs"):
+                self._incidents.save_command(failed, export, kept.with_stdin() if kept else {}, exception)
+        return failed
+
+    def _write_final(self, failed: FailedCommand) -> None:
+        if kept := self._drafts.pop(failed.span.span_id, None):
+            kept.release()
+        self._task.worker.write(*(journal.Final(self._redacted(s)) for s in (*failed.stages, failed.span)))
+
+    def _redacted(self, span: Span) -> Span:
+        """Hide in a command's span what its inputs have shown to be secret since it started."""
+        redactor, logs = self._task.worker.redactor, span.texts(journal_only.STAGE_LOGS)
+        texts = {name: span.text(name) for name in (attr.STDERR_TAIL, attr.EXCEPTION_MESSAGE)}
+        return span.with_attributes(
+            {
+                **{name: text and redactor.text(text) for name, text in texts.items()},
+                attr.COMMAND_ARGS: redactor.arguments(span.texts(attr.COMMAND_ARGS)),
+                journal_only.STAGE_LOGS: list(map(redactor.text, logs)) or None,
+            }
+        )
+
+    def _failed_in_children(self) -> Iterator[FailedCommand]:
+        task, worker = self._task, self._task.worker
+        if task.has_children:
+            state = JournalState(Path(worker.assignment.folder, "journals", worker.journal_name)).read()
+            spans = [*state.finals.values(), *state.drafts()]
+            for span in sorted(spans, key=lambda span: span.end_ns or 0):
+                if (
+                    journal_only.FROM_CHILD in span.attributes
+                    and span.text(attr.TASK_ID) == task.span.span_id
+                ):
+                    yield _unpacked(span, task)
+
+
+def _packed(failed: FailedCommand, redactor: Redactor) -> str:
+    """Give what the task's own process needs to save a command that failed in a child process."""
+    launch = redacted_launch(failed.launch, redactor)
+    return json.dumps([launch[:-1], failed.returncode, failed.start.stamp_ns, failed.culprit, failed.said])
+
+
+def _unpacked(span: Span, task: TaskScope) -> FailedCommand:
+    launch, returncode, stamp_ns, culprit, said = json.loads(span.text(journal_only.FROM_CHILD) or "")
+    argv, cwd, executable, environment, *streams = launch
+    stdin, stdout, stderr = (Stream(*stream) for stream in streams)
+    container = parse_container(argv, cwd)[0]
+    launch = Launch(tuple(argv), cwd, executable, environment, stdin, stdout, stderr, container)
+    failed = FailedCommand(span, task.span, (launch,), returncode, Start(stamp_ns), inputs_of(task))
+    return failed._replace(stderr=Log(span.text(attr.STDERR_TAIL)), culprit=Culprit(*culprit), said=said)

@@ -22,6 +22,7 @@ class TaskFiles:
     def __init__(self, task: Span, worker: Worker) -> None:
         self.reads: list[journal.FileRead] = []
         self.stored_as: dict[str, str] = {}  # The IDs of the files read, by their resolved local path.
+        self.store_folder: str | None = None  # Where those IDs are paths in a folder.
         self.staged: list[str] = []
         self.staged_empty: list[str] = []
         self.makers: dict[str, str] = {}  # The tasks that wrote its inputs, where the engine says.

@@ -5,15 +5,16 @@ import itertools
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from otel_wf.base.quiet_files import as_script, small_content
-from otel_wf.incidents.manifest import InputFile, InputState
+from otel_wf.incidents.host import describe_program
+from otel_wf.incidents.manifest import Incident, InputFile, InputState
 from otel_wf.recording.journal import FileRead
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell import command_line
@@ -27,16 +28,17 @@ from otel_wf.shell.named_paths import (
     path_words,
     paths_listed_in,
 )
+from otel_wf.worker.failed_command import FailedCommand, Kept, TaskInputs
 from otel_wf.worker.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.worker.start import FileState, Start
+from otel_wf.worker.watchdog import Step
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
 _MOST_IN_OWN_FOLDER = 2000
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """An input, and where its content is: in a file, in the engine's store, or in memory."""
 
     entry: InputFile
@@ -45,43 +47,61 @@ class Wanted:
     data: bytes | None = None
 
 
-class Found(NamedTuple):
-    inputs: Sequence[Wanted]
-    folders: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    absent_folders: Sequence[str] = ()
-    partial_folders: Sequence[str] = ()
-    pipes: Sequence[str] = ()
-    read_only_folders: Sequence[str] = ()
+Found = tuple[Incident, Sequence[Wanted]]
+# Adds to an incident what its files show. The flag keeps it to the task's own folder.
+Find = Callable[[Incident, bool, Step], Found]
 
 
-class Kept(NamedTuple):
-    """A file as it was when the command had failed, with its content if that was set aside."""
+def find_for_command(
+    failed: FailedCommand, kept: Mapping[str, Kept], incident: Incident, own_only: bool, step: Step
+) -> Found:
+    files, launch, stdin = dict(kept), failed.launch, incident.launches[0].stdin
+    data = files.pop(stdin.path or "").data if stdin.kind == "data" else None
+    finder = _Finder(failed.inputs, failed.start, files, step, own_only)
+    if stdin.path and data is not None:
+        finder.add_data(stdin.path, data)
+    elif stdin.path and failed.stdin.path and not own_only and not os.path.exists(stdin.path):
+        finder.add_unnamed(stdin.path, failed.stdin.readable_path())
+    for shown, given in zip(incident.launches, failed.launches, strict=True):
+        finder.add_command(shown)
+        # What the worker inherited names the site's files, such as certificates, and not inputs.
+        finder.add_named_in(
+            value for name, value in given.environment.items() if os.environ.get(name) != value
+        )
+    if failed.inputs.scratch is None:  # Declared inputs, which the command line need not name.
+        finder.add_staged(failed.inputs.staged)
+    finder.add_outputs(map(os.path.abspath, failed.tool.outputs if failed.tool else ()))
+    search_path = None if own_only or launch.container else launch.search_path
+    if programs := [
+        describe_program(name, launch.cwd, search_path, step) for name in failed.culprit.programs
+    ]:
+        incident = incident.with_programs(programs)
+    if not launch.container:
+        finder.add_temporary_folders(filter(None, map(launch.environment.get, ("TMPDIR", "TMP", "TEMP"))))
+    return finder.found(incident)
 
-    state: FileState | None  # None for a link that was removed. Then ``copy`` is where it led.
-    data: bytes | None = None
-    copy: str | None = None
+
+def find_for_task(
+    inputs: TaskInputs, unread: Mapping[str, int | None], incident: Incident, own_only: bool, step: Step
+) -> Found:
+    """``unread`` has the IDs and sizes of the stored files that the task was given."""
+    finder = _Finder(inputs, Start(time.time_ns()), {}, step, own_only)
+    finder.add_stored({**unread, **{read.file_id: read.size_bytes for read in inputs.reads}})
+    finder.add_staged(inputs.staged)
+    return finder.found(incident)
 
 
-class InputFinder:
-    """``step`` is called for each file that is looked at. With ``own_only``, none outside ``scratch`` is."""
+class _Finder:
+    """``step`` is called for each file that is looked at. With ``own_only``, none outside the task's is."""
 
     def __init__(
-        self,
-        scratch: str | None,
-        start: Start,
-        reads: Sequence[FileRead],
-        kept: Mapping[str, Kept],
-        step: Callable[[], None] = lambda: None,
-        own_only: bool = False,
+        self, inputs: TaskInputs, start: Start, kept: Mapping[str, Kept], step: Step, own_only: bool
     ) -> None:
-        self._scratch = scratch
+        self._scratch = scratch = inputs.scratch
         # A command's folder is known by its real path, and on clusters scratch is often behind a link.
         self._scratch_names = (scratch + "/", os.path.realpath(scratch) + "/") if scratch else ()
         self._start = start
-        self._all_reads = reads
-        self._reads = {read.path: read for read in reads if read.path}
+        self._reads = {read.path: read for read in inputs.reads if read.path}
         self._kept = kept
         self._step = step
         self._own_only = own_only
@@ -91,7 +111,6 @@ class InputFinder:
         self._skipped: set[str] = set()
         self._folders: dict[str, None] = {}
         self._outputs: dict[str, None] = {}
-        self._notes: list[str] = []
         self._present_folders: set[str] = set()  # At the start, whatever has become of them.
         self._needed_folders: set[str] = set()
         self._made_folders: set[str] = set()
@@ -100,34 +119,43 @@ class InputFinder:
         self._partial_folders: dict[str, None] = {}
         self._pipes: dict[str, None] = {}
 
-    def found(self) -> Found:
+    def found(self, incident: Incident) -> Found:
         """The likeliest inputs come first, since the limit is spent in this order."""
+        partial = self._partial_folders
+        notes = [f"Of the folder {top}, only the files that the command names are saved." for top in partial]
         if len(self._wanted) >= MOST_FILES:
-            self._notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
+            notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
         for folder in {os.path.dirname(path) for path in self._wanted} | self._present_folders:
             self._present_folders.update(map(str, (Path(folder), *Path(folder).parents)))
         needed = filter(self._may_look_at, {*self._needed_folders, *map(os.path.dirname, self._outputs)})
-        return Found(
-            list(self._wanted.values()),
-            list(self._folders),
-            list(self._outputs),
-            self._notes,
-            sorted(set(filter(None, map(self._outermost_absent, needed)))),
-            list(self._partial_folders),
-            list(self._pipes),
-            sorted(
-                filter(
-                    self._is_read_only,
-                    {*self._folders, *self._cwds, *map(os.path.dirname, (*self._wanted, *self._outputs))},
-                )
+        used = {*self._folders, *self._cwds, *map(os.path.dirname, (*self._wanted, *self._outputs))}
+        described = incident._replace(
+            folders=tuple(self._folders),
+            outputs=tuple(self._outputs),
+            absent_folders=(
+                *incident.absent_folders,
+                *sorted({*filter(None, map(self._outermost_absent, needed))}),
             ),
+            partial_folders=tuple(partial),
+            read_only_folders=tuple(sorted(filter(self._is_read_only, used))),
+            unsaved_streams=(*incident.unsaved_streams, *self._pipes),
+            notes=(*incident.notes, *notes),
         )
+        return described, list(self._wanted.values())
+
+    def add_temporary_folders(self, paths: Iterable[str]) -> None:
+        """Note those that were missing or read-only, so that a replay fails as the command did."""
+        for path in filter(self._may_look_at, map(os.path.normpath, filter(os.path.isabs, paths))):
+            if not os.path.isdir(path):
+                self._needed_folders.add(path)
+            elif self._is_read_only(path):
+                self._folders[path] = None
 
     def add_data(self, path: str, data: bytes) -> None:
         self._wanted[path] = Wanted(InputFile(path, "copied", len(data)), data=data)
 
     def add_unnamed(self, path: str, readable: str | None) -> None:
-        """An open file that has been deleted, as temporary files are."""
+        """Add an open file that has been deleted, as temporary files are."""
         if path not in self._kept:
             size_bytes = os.path.getsize(readable) if readable else None
             self._wanted[path] = Wanted(
@@ -179,7 +207,7 @@ class InputFinder:
         self.add_outputs([path for path in unmade if os.path.dirname(path) != launch.cwd or path in line])
 
     def _add_from_shell(self, launch: Launch, followed: FollowedPaths, tokens: set[str]) -> None:
-        """What only variables, ``cd`` and scripts lead to."""
+        """Add what only variables, ``cd`` and scripts lead to."""
         words = {**in_variables(launch), **followed.named}
         for path in (path for path in words if path not in tokens and self._may_look_at(path)):
             if os.path.isdir(path):
@@ -207,14 +235,13 @@ class InputFinder:
                 self._skipped.add(path)
 
     def add_named_in(self, values: Iterable[str]) -> None:
-        """The files that variables name."""
+        """Add the files that variables name."""
         for word in path_words(values):
             if os.path.isabs(word) and self._may_look_at(word) and not os.access(word, os.X_OK):
                 self._add(os.path.normpath(word))
 
-    def add_task(self, staged: Iterable[str], unread: Mapping[str, int | None]) -> None:
-        """For a failure of the task's own code: what it was given, under its names in the store."""
-        stored = {**unread, **{read.file_id: read.size_bytes for read in self._all_reads}}
+    def add_stored(self, stored: Mapping[str, int | None]) -> None:
+        """Add files of the engine's store, under their names there."""
         for file_id, size_bytes in stored.items():
             name = os.path.basename(unquote(file_id)) or "input"
             names = (name if number == 1 else f"{number}-{name}" for number in itertools.count(1))
@@ -222,7 +249,6 @@ class InputFinder:
             self._wanted[path] = Wanted(
                 InputFile(path, "restored", size_bytes, source=file_id), file_id=file_id
             )
-        self.add_staged(staged)
 
     def add_staged(self, paths: Iterable[str]) -> None:
         for path in filter(self._may_look_at, paths):
@@ -237,7 +263,7 @@ class InputFinder:
             return
         if not self._may_look_at(path) or (self._own_only and self._leads_out(path)):
             return
-        then, read, kept = self._start.own.files.get(path), self._reads.get(path), self._kept.get(path)
+        then, read, kept = self._start.files.get(path), self._reads.get(path), self._kept.get(path)
         status = _status(path)
         seen = status and FileState.of(status)
         # A file whose time lies in the future has not been written to, unless its inode has changed too.
@@ -247,7 +273,7 @@ class InputFinder:
         was_set_aside = kept is not None and (kept.data is not None or kept.copy)
         if kept and was_set_aside and at_failure and (seen is None or seen[:2] != at_failure[:2]):
             seen, is_newer = at_failure, at_failure.mtime_ns > self._start.stamp_ns
-            content = replace(content, readable=kept.copy, data=kept.data)
+            content = content._replace(readable=kept.copy, data=kept.data)
         was_kept = at_failure is not None and at_failure.mtime_ns <= self._start.stamp_ns
         if not (then or read or was_kept or self._start.existed(path)):
             if status or kept:
@@ -260,14 +286,14 @@ class InputFinder:
         source = self._real_path(path)
         entry = InputFile(path, state, source=read.file_id if read and self._in_scratch(source) else source)
         if shown := then or at_failure or seen:
-            entry = replace(entry, size_bytes=shown.size_bytes, mode=shown.mode, mtime_ns=shown.mtime_ns)
+            entry = entry._replace(size_bytes=shown.size_bytes, mode=shown.mode, mtime_ns=shown.mtime_ns)
         if not intact and read is not None and _store_has_original(read, then, path if status else None):
-            entry = replace(entry, state="restored", size_bytes=read.size_bytes, source=read.file_id)
+            entry = entry._replace(state="restored", size_bytes=read.size_bytes, source=read.file_id)
             self._wanted[path] = Wanted(entry, file_id=read.file_id)
         elif not intact and then is not None and not then.size_bytes:  # It was there to be written to.
-            self._wanted[path] = Wanted(replace(entry, state="copied"), data=b"")
+            self._wanted[path] = Wanted(entry._replace(state="copied"), data=b"")
         else:
-            self._wanted[path] = replace(content, entry=entry)
+            self._wanted[path] = content._replace(entry=entry)
 
     def _add_folder(self, top: str) -> None:
         own = self._in_scratch(top)
@@ -280,7 +306,6 @@ class InputFinder:
         if entries is None or len(entries) > most:
             if top != "/":
                 self._partial_folders[top] = None
-                self._notes.append(f"Of the folder {top}, only the files that the command names are saved.")
             return
         self._folders[top] = None
         for path in entries:
@@ -307,7 +332,7 @@ class InputFinder:
         return all(file in self._wanted or file in self._outputs for file in self._listings.extending(path))
 
     def _listed_in(self, path: str) -> list[str]:
-        """The files that a small text file names, as a list of samples does."""
+        """List the files that a small text file names, as a list of samples does."""
         text = self._text_of(path) if path in self._wanted and not is_credential_file(path) else None
         places = filter(self._may_look_at, paths_listed_in(text or "", path))
         # A script names its programs by their paths too.

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +29,9 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.redaction import Redactor
 from otel_wf.worker.blobs import remove_work
-from otel_wf.worker.inputs import Found, InputFinder, Wanted
-from otel_wf.worker.saver import Find, IncidentSaver, ended_export
+from otel_wf.worker.failed_command import FailedCommand, TaskInputs
+from otel_wf.worker.inputs import Find, Wanted, find_for_command, find_for_task
+from otel_wf.worker.saver import IncidentSaver, ended_export
 from otel_wf.worker.start import Start
 from otel_wf.worker.watchdog import Watchdog
 
@@ -47,7 +48,7 @@ class IncidentKeeper:
         self._store = store
 
     def with_saved(self, spans: Sequence[Span], unsaved: Sequence[UnsavedIncident]) -> list[Span]:
-        """Saves those incidents, and returns the spans with what each export took."""
+        """Save those incidents, and return the spans with what each export took."""
         exports = {}
         for each in unsaved:
             with guard("saving a killed worker's incident"):
@@ -56,20 +57,16 @@ class IncidentKeeper:
         return [exports.get(span.span_id, span) for span in spans]
 
     def save(self, unsaved: UnsavedIncident) -> Incident:
-        incident, start = (
-            rebuilt(unsaved.task, unsaved.command),
-            Start((unsaved.command or unsaved.task).start_ns),
-        )
-
-        def find(step: Callable[[], None], own_only: bool) -> tuple[Incident, Found]:
-            finder = InputFinder(incident.scratch, start, unsaved.reads, {}, step, own_only)
-            finder.add_command(incident.launches[0]) if incident.launches else finder.add_task((), {})
-            return incident, finder.found()
-
-        return self._save(unsaved.task, incident, find)
+        task, command = unsaved.task, unsaved.command
+        incident = rebuilt(task, command)
+        inputs = TaskInputs(incident.scratch, unsaved.reads)
+        if command is None:
+            return self._save(task, incident, partial(find_for_task, inputs, {}))
+        failed = FailedCommand(command, task, incident.launches, None, Start(command.start_ns), inputs)
+        return self._save(task, incident, partial(find_for_command, failed, {}))
 
     def note_recorded(self, span: Span) -> None:
-        """Copies the cause into the manifest, so that an incident is whole wherever it is moved."""
+        """Copy the cause into the manifest, so that an incident is whole wherever it is moved."""
         if span.type == kinds.TASK and attr.CLOSED_BY in span.attributes:
             remove_work(self._run, span.span_id)
         name = span.failed and span.type in (kinds.TASK, kinds.SUBPROCESS) and span.text(attr.INCIDENT_ID)
@@ -95,11 +92,12 @@ class IncidentKeeper:
         with store.read(file_ids[MANIFEST_FILE]) as manifest:
             incident = parse_manifest(manifest.read(), MANIFEST_FILE)
         inputs = [
-            Wanted(replace(entry, stored=None, sha256=None), file_id=file_ids.get(entry.stored or ""))
+            Wanted(entry._replace(stored=None, sha256=None), file_id=file_ids.get(entry.stored or ""))
             for entry in incident.inputs
         ]
-        found, bare = Found(inputs, incident.folders, incident.outputs), replace(incident, inputs=())
-        self._save(Span("", incident.id, None, "", 0), bare, lambda *_: (bare, found))
+        self._save(
+            Span("", incident.id, None, "", 0), incident._replace(inputs=()), lambda bare, *_: (bare, inputs)
+        )
 
     def _save(self, task: Span, incident: Incident, find: Find) -> Incident:
         saver = IncidentSaver(self._run, task, self._policy, Redactor(os.environ), self._store)

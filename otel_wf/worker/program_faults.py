@@ -1,45 +1,37 @@
-"""Why the system could not start a file that is there."""
+"""Finds why the system could not start a file that is there."""
 
 import os
 import shutil
-from collections.abc import Callable
 
 from otel_wf.base.quiet_files import open_quietly
 from otel_wf.shell import command_line
 from otel_wf.shell.followed_paths import follow_paths
-from otel_wf.worker.command import Command
+from otel_wf.worker.failed_command import FailedCommand
+from otel_wf.worker.watchdog import Step
 
 
-def program_fault(command: Command, step: Callable[[], None]) -> tuple[str, str] | None:
-    """The program as the command names it, and a sentence."""
-    search_path = command.environment.get("PATH", os.defpath)
+def program_fault(failed: FailedCommand, step: Step) -> tuple[str, str] | None:
+    """Give the program as the command names it, and a sentence on what is wrong with it."""
+    launch, said = failed.launch, failed.stderr.text
     words = (
-        [command.executable or command.argv[0]]
-        if command.spawn_error
-        else command_line.programs(command.argv)
+        [launch.executable or launch.argv[0]] if failed.start_error else command_line.programs(launch.argv)
     )
-    followed = follow_paths(command.launch(), lambda *_: None).programs  # After each cd.
-    for word in () if command.container else words:
+    followed = sorted(follow_paths(launch, lambda *_: None).programs)  # After each cd.
+    for word in words:
         step()
-        reached = (each for each in sorted(followed) if each.endswith(os.path.normpath("/" + word)))
-        path = (
-            next(reached, os.path.join(command.cwd, word))
-            if "/" in word
-            else shutil.which(word, os.F_OK, search_path)
-        )
-        is_named = command.spawn_error or not command.stderr_text or word in command.stderr_text
-        if path and os.path.isfile(path) and (fault := _fault_of(path, search_path, bool(is_named))):
+        reached = (each for each in followed if each.endswith(os.path.normpath("/" + word)))
+        given = next(reached, os.path.join(launch.cwd, word))
+        path = given if "/" in word else shutil.which(word, os.F_OK, launch.search_path)
+        is_named = bool(failed.start_error) or not said or word in said
+        if path and os.path.isfile(path) and (fault := _fault_of(path, launch.search_path, is_named)):
             return word, f"{word} {fault}"
     return None
 
 
 def _fault_of(path: str, search_path: str, is_named: bool) -> str | None:
     if not os.access(path, os.X_OK):
-        return (
-            "may not be executed: it lacks the permission, or its disk is mounted noexec."
-            if is_named
-            else None
-        )
+        fault = "may not be executed: it lacks the permission, or its disk is mounted noexec."
+        return fault if is_named else None
     if not os.access(path, os.R_OK):
         return None
     with open_quietly(path) as file:

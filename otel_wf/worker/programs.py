@@ -5,44 +5,36 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from otel_wf.base.quiet_files import open_quietly
 from otel_wf.shell import command_line
-from otel_wf.worker.usage import system
-from otel_wf.worker.watchdog import Stopped, Watchdog
+from otel_wf.shell.launch import Launch
+from otel_wf.worker.watchdog import Step, looked_up
 
 _MOST = 8
 _END_BYTES = 2**15  # A compiled program has its build's ID near its start.
 _SCRIPTS = (".py", ".R", ".r", ".pl", ".sh", ".jar")
 
 
-class Started(NamedTuple):
-    words: tuple[str, ...]
-    cwd: str
-    search_path: str
-
-
-def fingerprints(commands: Sequence[Started]) -> list[str]:
-    """Each as "name size:checksum". Taken at the task's end, so that no command waits for it."""
+def fingerprints(commands: Sequence[Launch]) -> list[str]:
+    """Describe each program as "name size:checksum". This is for a task's end, so that no command waits."""
     found: dict[str, str] = {}
 
-    def look(step: Callable[[], None]) -> None:
+    def look(step: Step) -> None:
         for path in dict.fromkeys(path for each in commands for path in _files_of(each, step)):
             with contextlib.suppress(OSError):
                 if len(found) < _MOST and os.path.isfile(path):
                     found.setdefault(os.path.basename(path), _fingerprint(path))
 
-    with Watchdog(system.excluded_from_usage) as watchdog, contextlib.suppress(Stopped):
-        watchdog.run(look)
+    looked_up(look)
     return [f"{name} {fingerprint}" for name, fingerprint in list(found.items())]
 
 
-def _files_of(command: Started, step: Callable[[], None]) -> Iterator[str]:
+def _files_of(command: Launch, step: Step) -> Iterator[str]:
     """Where a script changes its PATH, only a whole path says which file ran."""
-    is_sure = not re.search(r"PATH=|activate|module|source ", " ".join(command.words))
-    for program, *arguments in command_line.stages(command.words, quickly=True)[:_MOST]:
+    is_sure = not re.search(r"PATH=|activate|module|source ", " ".join(command.argv))
+    for program, *arguments in command_line.stages(command.argv, quickly=True)[:_MOST]:
         step()
         if "/" in program:
             yield os.path.join(command.cwd, program)

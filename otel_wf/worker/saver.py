@@ -7,31 +7,64 @@ import io
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import IO
 
 from otel_wf.base.quiet_files import SMALL_BYTES, open_quietly, small_content
 from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import attributes as attr
-from otel_wf.incidents.copying import NoRoom, Room, blocks_of, disk_bytes, sha256_of
-from otel_wf.incidents.manifest import Incident, InputFile, redacted_output, write_manifest
+from otel_wf.diagnosis.exit_status import shell_status
+from otel_wf.incidents.copying import blocks_of, disk_bytes, sha256_of
+from otel_wf.incidents.from_spans import incident_of
+from otel_wf.incidents.manifest import (
+    Host,
+    Incident,
+    InputFile,
+    Program,
+    redacted_launch,
+    redacted_output,
+    write_manifest,
+)
 from otel_wf.recording.files import CannotRecord, make_folder
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file, learn_from_file
-from otel_wf.worker.blobs import Blobs
-from otel_wf.worker.inputs import Found, Wanted
-from otel_wf.worker.watchdog import STALLED, Stopped, Watchdog
+from otel_wf.shell.launch import Stream
+from otel_wf.worker.blobs import Blobs, NoRoom, Room, work_folder
+from otel_wf.worker.failed_command import FailedCommand, Kept
+from otel_wf.worker.inputs import Find, Wanted
+from otel_wf.worker.watchdog import STALLED, Step, Stopped, Watchdog, looked_up
 
 # Beyond this many failures of one kind, inputs are listed and not copied.
 MOST_COPIES_ALIKE = 20
 _MOST_LISTED_ALIKE = 200
 _UNFINISHED = "The process was killed while it saved this, so inputs are at most listed."
-# Given the function to call at each step, and whether to keep to the task's own folder.
-Find = Callable[[Callable[[], None], bool], tuple[Incident, Found]]
+
+
+def incident_of_command(
+    failed: FailedCommand, kept: Mapping[str, Kept], host: Host, redactor: Redactor
+) -> Incident:
+    """Make as much of an incident as needs no look at a file. The span must name the incident already."""
+    first, *later = (redacted_launch(launch, redactor) for launch in failed.launches)
+    if first.stdin.kind == "data" and first.stdin.path not in kept:
+        first = first._replace(stdin=Stream("pipe"))
+    # An engine gives its tools a pipe only to close it, and what its worker inherits is no input of the job.
+    inherits_a_pipe = first.stdin.kind == "inherit" and failed.stdin.inode and not failed.inputs.scratch
+    is_stdin_lost = inherits_a_pipe or (first.stdin.kind == "pipe" and not failed.tool)
+    error, programs = failed.start_error, [Program(name) for name in failed.culprit.names]
+    incident = incident_of(failed.span, failed.task, host).with_programs(programs)
+    return incident._replace(
+        launches=(first, *later),
+        exit_status=None if failed.returncode is None else shell_status(failed.returncode),
+        stderr_tail=failed.stderr.text,
+        stderr_path=(failed.tool and failed.tool.stderr_path) or failed.stderr.path,
+        absent_folders=(failed.launch.cwd,) if error and error.is_about_its_folder else (),
+        unsaved_streams=("stdin",) if is_stdin_lost else (),
+        start_error=redactor.text(error.message) if error else None,
+    )
 
 
 def ended_export(export: Span, incident: Incident) -> Span:
@@ -64,7 +97,7 @@ class IncidentSaver:
         try:
             make_folder(folder)
             write_manifest(
-                folder, replace(incident, inputs_known=False, notes=(*incident.notes, _UNFINISHED))
+                folder, incident._replace(inputs_known=False, notes=(*incident.notes, _UNFINISHED))
             )
             incident, wanted = self._find(incident, find, watchdog)
             inputs = [self._without_copy(each.entry) for each in wanted]
@@ -73,7 +106,7 @@ class IncidentSaver:
                 self._reasons[f"{MOST_COPIES_ALIKE} failures like this one have theirs saved"] = None
             elif self._policy.mode == "copy" and wanted:
                 write_manifest(
-                    folder, replace(incident, inputs=tuple(inputs), notes=(*incident.notes, _UNFINISHED))
+                    folder, incident._replace(inputs=tuple(inputs), notes=(*incident.notes, _UNFINISHED))
                 )
                 try:
                     watchdog.run(lambda step: self._copy_all(wanted, inputs, incident, step))
@@ -82,33 +115,39 @@ class IncidentSaver:
         except OSError as error:
             raise CannotRecord(folder, error) from error
         notes = (*incident.notes, *map(not_copied, self._reasons))
-        incident = replace(incident, inputs=tuple(inputs), notes=tuple(dict.fromkeys(notes)))
+        incident = incident._replace(inputs=tuple(inputs), notes=tuple(dict.fromkeys(notes)))
         write_manifest(folder, incident := redacted_output(incident, self._redactor))
         return incident
 
+    def set_aside(self, path: str) -> str | None:
+        """Copy a file that is about to be removed, and give the copy's path if that worked."""
+        copy = work_folder(self._run, self._task.span_id) / os.urandom(8).hex()
+
+        def work(step: Step) -> str | None:
+            with contextlib.suppress(NoRoom), open_quietly(path) as source:
+                self._blobs().hold(blocks_of(source, step), disk_bytes(os.fstat(source.fileno())), copy)
+                return str(copy)
+            return None
+
+        if not (copied := looked_up(work) if self._policy.mode == "copy" else None):
+            with contextlib.suppress(OSError):
+                copy.unlink()
+        return copied
+
     def _find(self, incident: Incident, find: Find, watchdog: Watchdog) -> tuple[Incident, Sequence[Wanted]]:
-        answers: list[tuple[Incident, Found]] = []
+        """If a file system does not answer, try again with the task's own folder alone."""
         for own_only in (False, True):
             try:
-                watchdog.run(lambda step: answers.append(find(step, own_only)))  # noqa: B023
-                break
+                return watchdog.run(partial(find, incident, own_only))
             except Stopped as reason:
-                self._reasons[str(reason)] = None
+                self._reasons[str(reason)], incident = None, incident._replace(inputs_known=False)
                 if str(reason) != STALLED:
                     break
-        incident, found = answers[-1] if answers else (incident, Found(()))
-        described = replace(
-            incident,
-            folders=tuple(found.folders),
-            outputs=tuple(found.outputs),
-            absent_folders=(*incident.absent_folders, *found.absent_folders),
-            partial_folders=(*incident.partial_folders, *found.partial_folders),
-            read_only_folders=(*incident.read_only_folders, *found.read_only_folders),
-            unsaved_streams=(*incident.unsaved_streams, *found.pipes),
-            notes=(*incident.notes, *found.notes),
-            inputs_known=not self._reasons and incident.inputs_known,
-        )
-        return described, found.inputs
+        return incident, ()
+
+    def _blobs(self) -> Blobs:
+        room = Room(self._task.text(attr.TASK_FOLDER), self._task.integer(attr.REQUEST_DISK) or 0)
+        return Blobs(self._run, self._task.span_id, self._policy.run_limit_bytes, room)
 
     def _claim_copy(self, incident: Incident) -> bool:
         """Workers count through files that only one of them can create."""
@@ -122,10 +161,10 @@ class IncidentSaver:
         return False
 
     def _copy_all(
-        self, wanted: Sequence[Wanted], inputs: list[InputFile], incident: Incident, step: Callable[[], None]
+        self, wanted: Sequence[Wanted], inputs: list[InputFile], incident: Incident, step: Step
     ) -> None:
-        """Fills ``inputs`` in as it goes, since it may be stopped."""
-        blobs = Blobs(self._run, self._task.span_id, self._policy.run_limit_bytes, room_of(self._task))
+        """Fill ``inputs`` in as it goes, since it may be stopped."""
+        blobs = self._blobs()
         # Small files first, in case one of them holds a secret that another repeats.
         for each in wanted:
             step()
@@ -136,68 +175,64 @@ class IncidentSaver:
             step()
             entry = self._store(each, blobs, step)
             if entry.sha256 is not None:
-                entry = replace(entry, stored=_stored_name(entry.path, incident.scratch))
+                entry = entry._replace(stored=_stored_name(entry.path, incident.scratch))
                 blobs.link(str(entry.sha256), self._run.incidents / incident.id / str(entry.stored))
-            inputs[number] = replace(entry, source=inputs[number].source)
+            inputs[number] = entry._replace(source=inputs[number].source)
 
-    def _store(self, wanted: Wanted, blobs: Blobs, step: Callable[[], None]) -> InputFile:
+    def _store(self, wanted: Wanted, blobs: Blobs, step: Step) -> InputFile:
         entry = wanted.entry
         if is_credential_file(entry.path) or is_credential_file(entry.source or ""):
-            return replace(entry, state="withheld")
+            return entry._replace(state="withheld")
         try:
             if wanted.data is not None:
                 return self._store_content(entry, io.BytesIO(wanted.data), len(wanted.data), blobs, step)
             if wanted.readable is not None:
                 with open_quietly(wanted.readable) as file:
                     status = os.fstat(file.fileno())
-                    entry = replace(entry, size_bytes=status.st_size)
+                    entry = entry._replace(size_bytes=status.st_size)
                     if status.st_size > SMALL_BYTES and blobs.may_have(status.st_size):
                         self._check_limit(status.st_size)
                         if blobs.has(digest := sha256_of(blocks_of(file, step))):
-                            return replace(entry, sha256=digest)
+                            return entry._replace(sha256=digest)
                         file.seek(0)
                     return self._store_content(entry, file, disk_bytes(status), blobs, step)
             if wanted.file_id is None or self._engines_store is None:
-                return replace(entry, state="missing") if wanted.file_id else entry
+                return entry._replace(state="missing") if wanted.file_id else entry
             with self._engines_store.read(wanted.file_id) as stream:
                 return self._store_content(entry, stream, entry.size_bytes or 0, blobs, step)
         except NoRoom as reason:
             self._reasons[str(reason)] = None
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                return replace(entry, state="missing")
+                return entry._replace(state="missing")
             self._reasons[f"the recording's folder said: {error.strerror}"] = None
-        return replace(entry, state="over_limit")
+        return entry._replace(state="over_limit")
 
     def _store_content(
-        self, entry: InputFile, content: IO[bytes], size_bytes: int, blobs: Blobs, step: Callable[[], None]
+        self, entry: InputFile, content: IO[bytes], size_bytes: int, blobs: Blobs, step: Step
     ) -> InputFile:
         self._check_limit(entry.size_bytes or 0)
         head = content.read(2 * SMALL_BYTES)
         if len(head) <= SMALL_BYTES:
-            entry = replace(entry, size_bytes=len(head))
+            entry = entry._replace(size_bytes=len(head))
             if holds_secret(self._redactor, entry.path, head):
-                return replace(entry, state="withheld")
+                return entry._replace(state="withheld")
         if len(head) > SMALL_BYTES or not blobs.has(digest := sha256_of([head])):
             digest = blobs.add(itertools.chain([head], blocks_of(content, step)), size_bytes)
         self._left_bytes -= entry.size_bytes or 0
-        return replace(entry, sha256=digest)
+        return entry._replace(sha256=digest)
 
     def _check_limit(self, size_bytes: int) -> None:
         if size_bytes > self._left_bytes:
             raise NoRoom("OTEL_WF_EXPORT_LIMIT was reached")
 
     def _without_copy(self, entry: InputFile) -> InputFile:
-        entry = replace(entry, source=entry.source and self._redactor.text(entry.source))
-        return replace(entry, state="listed") if entry.state in ("copied", "restored") else entry
+        entry = entry._replace(source=entry.source and self._redactor.text(entry.source))
+        return entry._replace(state="listed") if entry.state in ("copied", "restored") else entry
 
 
 def not_copied(reason: str) -> str:
     return f"Some inputs were not copied: {reason}."
-
-
-def room_of(task: Span) -> Room:
-    return Room(task.text(attr.TASK_FOLDER), task.integer(attr.REQUEST_DISK) or 0)
 
 
 def _stored_name(path: str, scratch: str | None) -> str:

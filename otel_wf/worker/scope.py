@@ -42,6 +42,10 @@ class TaskScope:
         self.commands_begun = 0
         self.in_fork = False  # Or in another child process, whose commands are the task's too.
         self.has_children = False
+        self.was_stopped = False  # By its engine, for no fault of its own, so it needs no incident.
+        self.monitor: tuple[str, ...] | None = (
+            None  # What the engine runs in a loop in its tools' containers.
+        )
         # Whether another task may have written to the same stderr since that time.
         self.has_neighbours: Callable[[int], bool] = lambda since_ns: False
         self.is_engines_line: Callable[[bytes], bool] = lambda line: False  # In the task's own stream.

@@ -4,8 +4,6 @@ Before a command, only the task's own folder is looked at: never through a link 
 dead. Everything else is judged afterwards, by its time stamps.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import re
@@ -32,24 +30,20 @@ class FileState(NamedTuple):
     mode: int
 
     @staticmethod
-    def of(status: os.stat_result) -> FileState:
+    def of(status: os.stat_result) -> "FileState":
         return FileState(status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode))
-
-
-class OwnFiles(NamedTuple):
-    files: Mapping[str, FileState]  # The plain files whose names are in the command.
-    folders: Mapping[str, frozenset[str]]  # All names in each folder that was listed to its end.
 
 
 class Start(NamedTuple):
     stamp_ns: int  # A file with a later stamp was written after the start.
-    own: OwnFiles = OwnFiles({}, {})
+    files: Mapping[str, FileState] = {}  # The plain files whose names are in the command.
+    names: Mapping[str, frozenset[str]] = {}  # All names in each folder that was listed to its end.
 
     def listed(self, path: str) -> bool | None:
-        """Whether it was there, where a listing tells."""
+        """Say whether the path was there, or give None if no listing tells."""
         folder, name = os.path.split(path)
-        if folder in self.own.folders:
-            return name in self.own.folders[folder]
+        if folder in self.names:
+            return name in self.names[folder]
         return False if name and self.listed(folder) is False else None
 
     def existed(self, path: str) -> bool:
@@ -65,14 +59,16 @@ class Start(NamedTuple):
             return born_ns <= self.stamp_ns
         return stat.S_ISDIR(status.st_mode) or status.st_mtime_ns <= self.stamp_ns
 
+    def was_written(self, path: str) -> bool:
+        """True if the file is new or has changed. A file server's clock may be off."""
+        try:
+            return os.stat(path).st_mtime_ns >= self.stamp_ns or not self.existed(path)
+        except OSError:
+            return False
 
-def note_start(words: Iterable[str], cwd: str, scratch: str | None) -> Start:
-    own = own_files(words, cwd, scratch)
-    return Start(_file_clock_ns(), own)
 
-
-def own_files(words: Iterable[str], cwd: str, scratch: str | None) -> OwnFiles:
-    """Below ``scratch``. A task without one has only the top of the folder in which the command runs."""
+def start_now(words: Iterable[str], cwd: str, scratch: str | None) -> Start:
+    """Note the files below ``scratch`` that the words name. Without one, look only in ``cwd`` itself."""
     text = "/".join((cwd, *words))
     names = {*re.split(r"""[/\s=,:;|&<>()\[\]'"@]""", text), *re.split(r"""[/'"]""", text)}
     files: dict[str, FileState] = {}
@@ -107,7 +103,7 @@ def own_files(words: Iterable[str], cwd: str, scratch: str | None) -> OwnFiles:
             folders[folder] = frozenset(entry.name for entry in entries)
         else:
             _crowded[folder] = time.monotonic() + _CROWDED_S, mounts_below(folder)
-    return OwnFiles(files, folders)
+    return Start(_file_clock_ns(), files, folders)
 
 
 def _link_status(path: str) -> os.stat_result | None:

@@ -51,7 +51,7 @@ def describe(target: Any, standard: int) -> StreamEnd:
     try:
         descriptor = standard if target is None else target if isinstance(target, int) else target.fileno()
         status = os.fstat(descriptor)
-        if stat.S_ISFIFO(status.st_mode):
+        if stat.S_ISFIFO(status.st_mode) or (target is None and stat.S_ISSOCK(status.st_mode)):
             return StreamEnd("inherit" if target is None else "pipe", descriptor, status.st_ino)
         if not stat.S_ISREG(status.st_mode):
             return StreamEnd("inherit" if target is None or os.isatty(descriptor) else "null")

@@ -26,6 +26,7 @@ from otel_wf.worker.usage.sampler import Sampler
 from otel_wf.worker.worker import Worker
 
 if TYPE_CHECKING:
+    from otel_wf.shell.launch import Launch
     from otel_wf.worker.command import Command
     from otel_wf.worker.failures import Failures
 
@@ -82,7 +83,7 @@ class Task(TaskScope):
         self.last_command: Command | None = None  # The latest that succeeded.
         self._provisional: list[Command] = []  # Tools that exited well. The engine may yet miss an output.
         self._failures: Failures | None = None
-        self._started: dict[str, tuple[tuple[str, ...], str, str]] = {}  # Words, folder and PATH, by name.
+        self._started: dict[str, Launch] = {}  # By name, for fingerprints of their programs.
         self.sets_traceparent = propagate and owns_process and not running and not joins
         self.progress = Progress(self)
         self.sampler = Sampler(self.meter, self._report, runs=not joins)
@@ -103,6 +104,10 @@ class Task(TaskScope):
     def has_failures(self) -> bool:
         return self._failures is not None and not self.in_fork
 
+    @property
+    def _last_success_ns(self) -> int:
+        return self.last_command.span.start_ns if self.last_command else 0
+
     def annotate(self, attributes: Mapping[str, Value | None]) -> None:
         self.span = self.span.with_attributes(attributes)
         self.worker.write(journal.Draft(self.span))
@@ -111,11 +116,7 @@ class Task(TaskScope):
         command.started(pid)
         self.commands[command.span.span_id] = command
         if not command.container and len(self._started) < _MOST_FINGERPRINTED:
-            self._started[command.span.name] = (
-                command.argv,
-                command.cwd,
-                command.environment.get("PATH", os.defpath),
-            )
+            self._started[command.span.name] = command.launch()
         if pid is not None:
             self.unreaped[pid] = command
         if not self.in_fork:
@@ -145,11 +146,11 @@ class Task(TaskScope):
             return self._command_failed(command, {})
         if command.may_hide_a_crash():
             with system.excluded_from_usage():
-                self._load_failures().look_for_hidden_crash(command, self._beside())
+                command.span = self._load_failures().look_for_hidden_crash(command, self._beside())
         self.last_command = command
         self._provisional += [command] if command.tool else []
         record = journal.Draft if command.tool else journal.Final
-        return self.worker.write(*command.stage_records(), record(command.span))
+        return self.worker.write(*map(journal.Final, command.stage_spans()), record(command.span))
 
     def abandon(self, command: Command) -> None:
         command.look_without_waiting()
@@ -158,11 +159,10 @@ class Task(TaskScope):
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         """The engine has found fault with a tool that exited well."""
         self._provisional.remove(command)
-        command.span = command.span.without(attr.HIDDEN)
         self._command_failed(command, facts)
 
     def before_removal(self, paths: Iterable[str]) -> None:
-        self._load_failures().before_removal(paths, self.last_command)
+        self._load_failures().before_removal(paths, self._last_success_ns)
 
     def usage(self, *, running: bool = False) -> Usage:
         usage = self.meter.usage(running=running)
@@ -208,29 +208,37 @@ class Task(TaskScope):
         if self._started:
             with guard("noting a task's programs"):
                 span = span.with_attributes({attr.TASK_PROGRAMS: self._fingerprints() or None})
+        output: list[journal.Output] = []
         with guard("keeping a task's output"):
-            self.worker.write(*self.progress.last_output(failed=error is not None))
+            self.worker.write(*(output := self.progress.last_output(failed=error is not None)))
         if error is not None:
             span = span.with_attributes(self.progress.facts)
         if error is not None or self._failures is not None:
             with guard("recording a failure"):
-                span = self._load_failures().conclude(span, error, self.last_command)
+                span = self._load_failures().conclude(span, error, self._last_success_ns)
+                for kept in output:  # Saved inputs may have shown a secret.
+                    if (lines := list(map(self.worker.redactor.text, kept.lines))) != kept.lines:
+                        self.worker.write(kept._replace(lines=lines))
         self.worker.write(journal.Final(span))
         self.worker.channel.hurry()
 
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
-        command.span = command.span.with_attributes({**facts, **self.progress.facts})._replace(error="failed")
+        is_engines = command.tool and command.interrupted_by is None
+        means = {
+            journal_only.STATUS_MEANS: journal_only.TASK_FAILS if is_engines else journal_only.JOB_DECIDES
+        }
+        command.span = command.span.with_attributes({**facts, **self.progress.facts, **means})._replace(
+            error="failed"
+        )
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())
 
     def _fingerprints(self) -> list[str]:
         with no_fork:
-            from otel_wf.worker.programs import Started, fingerprints
+            from otel_wf.worker.programs import fingerprints
 
-        return list(
-            map(self.worker.redactor.text, fingerprints([Started(*each) for each in self._started.values()]))
-        )
+        return list(map(self.worker.redactor.text, fingerprints(list(self._started.values()))))
 
     def _note_heap(self, command: Command) -> None:
         with no_fork:
@@ -278,7 +286,7 @@ class Task(TaskScope):
         self.worker.write(*readings)
         self.progress.publish_output()
         if self._failures is not None:
-            self._failures.release_old_stdin()
+            self._failures.release_stdin()
 
 
 def _have_tasks_overlapped(since_ns: int) -> bool:

@@ -1,13 +1,13 @@
 """Looks at and copies a job's files in a thread, so that a dead mount or a long copy cannot hold the job."""
 
-from __future__ import annotations
-
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
+from typing import TypeVar
 
 from otel_wf.base.threads import Thread
+from otel_wf.worker.usage import system
 
 STALL_S = 8.0
 _LOOK_EVERY_S = 0.05
@@ -17,6 +17,8 @@ _ENDING = {signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT
 INTERRUPTED = "a signal ended the copy"
 STALLED = f"a file system gave no answer for {STALL_S:.0f} s"
 _stops = _stopping = 0
+Step = Callable[[], None]  # Work calls it now and then, to show that it goes on and to be stopped.
+Result = TypeVar("Result")
 
 
 class Stopped(Exception):
@@ -25,7 +27,7 @@ class Stopped(Exception):
 
 @contextmanager
 def copies_stopped() -> Iterator[None]:
-    """Ends all copies of this process that are under way, or begin within the block."""
+    """End all copies of this process that are under way, or begin within the block."""
     global _stops, _stopping
     _stops, _stopping = _stops + 1, _stopping + 1
     try:
@@ -35,24 +37,19 @@ def copies_stopped() -> Iterator[None]:
 
 
 class Watchdog:
-    """While entered, holds the signals that ask for an end, so that the caller can finish its record first.
+    """While entered, holds the signals that ask for an end, so that the caller can finish its record."""
 
-    ``around`` surrounds the work in its thread.
-    """
-
-    def __init__(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
-        self._around = around
+    def __enter__(self) -> "Watchdog":
         self._stops = _stops
-
-    def __enter__(self) -> Watchdog:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
         return self
 
     def __exit__(self, *exception: object) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
-    def run(self, work: Callable[[Callable[[], None]], None]) -> None:
-        """``work`` must call the function that it is given at each step. Raises ``Stopped``."""
+    def run(self, work: Callable[[Step], Result]) -> Result:
+        """Do the work in a thread and wait for it. Raise ``Stopped`` if it stalls or an end is asked for."""
+        results: list[Result] = []
         errors: list[Exception] = []
         stepped_s, stopped = time.monotonic(), False
 
@@ -64,8 +61,8 @@ class Watchdog:
 
         def guarded() -> None:
             try:
-                with self._around():
-                    work(step)
+                with system.excluded_from_usage():
+                    results.append(work(step))
             except Exception as error:
                 errors.append(error)
 
@@ -81,3 +78,13 @@ class Watchdog:
             thread.join(_LAST_BLOCK_S)
         if errors:
             raise errors.pop()
+        return results[0]
+
+
+def looked_up(work: Callable[[Step], Result]) -> Result | None:
+    """Do the work under a watchdog, and give None if a file system refuses or does not answer."""
+    with Watchdog() as watchdog:
+        try:
+            return watchdog.run(work)
+        except (Stopped, OSError):
+            return None

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from dataclasses import replace
+from functools import partial
 
 from otel_wf.base.settings import SavePolicy
 from otel_wf.incidents.host import describe_program
@@ -13,9 +13,10 @@ from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 from otel_wf.shell.container_line import parse_container
 from otel_wf.shell.launch import Launch
-from otel_wf.worker.inputs import InputFinder
+from otel_wf.worker.failed_command import FailedCommand, TaskInputs
+from otel_wf.worker.inputs import find_for_command
 from otel_wf.worker.saver import IncidentSaver
-from otel_wf.worker.start import note_start
+from otel_wf.worker.start import start_now
 from otel_wf.worker.watchdog import Watchdog
 
 
@@ -25,19 +26,19 @@ def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None,
     scratch.mkdir(exist_ok=True)
     argv, cwd = tuple(map(str, argv)), str(scratch)
     started = Launch(argv, cwd, container=parse_container(argv, cwd)[0], **(launch or {}))
-    finder = InputFinder(cwd, note_start(argv, cwd, cwd), [], {})
+    span = Span("", "task", None, "", 0)
+    failed = FailedCommand(span, span, (started,), 3, start_now(argv, cwd, cwd), TaskInputs(cwd))
     if meanwhile:
         meanwhile()
-    finder.add_command(started)
     incident = Incident(
         os.urandom(4).hex(), run, "flow", "align", "align.1", time.time_ns(), Host("node1"), "exit_status",
         scratch=cwd, launches=(started,), program=describe_program(argv[0], cwd, os.environ["PATH"]), exit_status=3,
     )  # fmt: skip
     folder = create_run(workspace.path / ".otel-wf", RunInfo(run, "flow", "test"))
-    saver = IncidentSaver(folder, Span("", "task", None, "", 0), policy or SavePolicy(), Redactor({}), None)
-    incident = replace(incident, **fields)
+    saver = IncidentSaver(folder, span, policy or SavePolicy(), Redactor({}), None)
+    incident = incident._replace(**fields)
     with Watchdog() as watchdog:
-        incident = saver.save(incident, lambda *_: (incident, finder.found()), watchdog)
+        incident = saver.save(incident, partial(find_for_command, failed, {}), watchdog)
     if not keep:
         shutil.rmtree(scratch)
     return incident

@@ -30,6 +30,8 @@ _ENGINE_PACKAGES = ("toil", "cwltool", "cwl_utils", "schema_salad", "WDL", "gala
 _RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli_subprocess", "_run"))
 _HELPERS_FOR_JOBS = ("toil.lib.misc", "toil.lib.bioio", "toil.lib.docker", "toil.lib.retry")
 _ROUTINE = [(level, name) for level in (b"I", b"D") for name in (b"toil.", b"cwltool]")]
+_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
+STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _MOST_ARGUMENTS_SEARCHED = 10_000
 
 _worker: Worker | None = None
@@ -80,7 +82,10 @@ def run_body(call: Call) -> Steps:
     plain = description.jobName not in (CWL_TOOL_JOB, WDL_TASK_JOB)
     task = Task(worker, span, scratch=scratch, propagate=plain, is_users=_is_users)
     task.is_engines_line = _is_toils_line
+    task.monitor = _MONITOR
     task.files.engine_reports_inputs = True
+    store = file_store.jobStore.config.jobStore.removeprefix("file:")
+    task.files.store_folder = store if os.path.isabs(store) else None
     task.unread_inputs = lambda: {str(file): file.size for file in _file_ids(vars(job))}
     yield
     unpadded.clear()
@@ -92,6 +97,7 @@ def run_body(call: Call) -> Steps:
     if call.error is None and worker.assignment.reserved_bytes and task.meter.usage().oom_kills:
         # Our smaller reservation killed a program and the job went on, so its results must not be kept.
         os.kill(os.getpid(), signal.SIGKILL)
+    task.was_stopped = is_service(description) and STOPS_A_SERVICE in str(call.error)
     task.end(call.error)
 
 

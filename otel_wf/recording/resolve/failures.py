@@ -1,15 +1,17 @@
 """Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
+from otel_wf.diagnosis.culprit import shows_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import disk_evidence, who
 from otel_wf.diagnosis.rules import diagnose, raised_in, reconsidered
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.incident_links import with_incident
+from otel_wf.recording.incident_links import export_span_id, with_incident
 from otel_wf.recording.journal import FileRead
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span, Value
@@ -29,7 +31,7 @@ _KILLED_IN_SAVING = "Its worker was then killed, while the inputs were being sav
 
 
 class UnsavedIncident(NamedTuple):
-    """A killed worker's. Its spans name it already, and the first writer of the recording saves it."""
+    """An incident that a killed worker's spans name already. The first writer of the recording saves it."""
 
     task: Span
     command: Span | None
@@ -48,14 +50,37 @@ def with_failure(span: Span, failure: Failure) -> Span:
 
 
 def diagnosed(span: Span) -> Span:
-    """By its own facts. In a journal of format 1 it has its cause already."""
+    """Give a failed span the cause that its own facts show. In a journal of format 1 it has one already."""
     if not span.failed or attr.CAUSE in span.attributes:
         return span
+    if earlier := span.text(journal_only.EARLIER_FAILURE):
+        evidence = diagnose(Facts.of(json.loads(earlier))).evidence
+        span = span.with_attributes({journal_only.LET_PASS: "this: " + " ".join(evidence[:2])})
     return with_failure(span, diagnose(Facts.of(span.attributes)))
 
 
+def judged(command: Span) -> Span:
+    """Diagnose a command, and mark it if the job dealt with its failure or could not see it.
+
+    Workers of formats 1 and 2 set those marks themselves, and did not say what a status means.
+    """
+    means, found = command.text(journal_only.STATUS_MEANS), diagnosed(command)
+    is_hidden = means == journal_only.SUCCESS
+    if means == journal_only.JOB_DECIDES and not command.flag(journal_only.RAISED):
+        signal = found.text(attr.SIGNAL)
+        is_shown, is_crash = (
+            shows_signal(Facts.of(command.attributes), signal),
+            signal in causes.CRASH_SIGNALS,
+        )
+        is_limit = signal in causes.LIMIT_SIGNALS and not command.flag(journal_only.STOPPED_BY_JOB)
+        is_hidden = (is_crash or is_limit) and not is_shown
+        if not is_hidden and not is_crash:  # A crash is a failure, whatever the job does next.
+            return found.with_attributes({attr.HANDLED: True})
+    return diagnosed(command.with_attributes({attr.HIDDEN: True})) if is_hidden else found
+
+
 def failing_as(failed: Span, *, onto: Span) -> Span:
-    """A span that fails for the same reason as another, and leads to the same incident."""
+    """Make a span fail for the same reason as another, and lead to the same incident."""
     shared = {name: value for name, value in failed.attributes.items() if name.startswith(_SHARED)}
     links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
     return onto.with_attributes(shared)._replace(error=failed.error, links=onto.links + links)
@@ -68,19 +93,28 @@ def for_recording(span: Span) -> Span:
     return span.without(*journal_only.ALL)
 
 
+def _was_being_saved(command: Span, drafts: Container[str]) -> bool:
+    """True if the worker ended in saving a failed command's inputs, before the job had its status."""
+    if command.span_id not in drafts or attr.INCIDENT_ID not in command.attributes:
+        return False
+    if command.text(journal_only.STATUS_MEANS) == journal_only.JOB_DECIDES:
+        return export_span_id(command.span_id) in drafts
+    return not (command.flag(attr.HANDLED) or command.flag(attr.HIDDEN))
+
+
 class WorkerFailures:
     """Changes ``spans`` in place. Those that were closed for a dead worker have failed, with no cause yet."""
 
     def __init__(self, spans: dict[str, Span]) -> None:
-        self._spans = spans
+        self._spans, self._reported = spans, dict(spans)
         for span in list(spans.values()):
             if span.type == kinds.SUBPROCESS and attr.CLOSED_BY not in span.attributes:
-                self._put(diagnosed(span))
+                self._put(judged(span))
 
     def of_ended_task(self, task: Span, job_end: Mapping[str, Value | None]) -> None:
-        """The worker saw it fail."""
+        """Diagnose a task that its worker saw fail."""
         command = self._spans.get(task.text(journal_only.RAISED_FOR) or "")
-        task = diagnosed(failing_as(command, onto=task.without(attr.HANDLED)) if command else task)
+        task = diagnosed(failing_as(command, onto=task) if command else task)
         task, own = task.with_attributes(job_end), Failure.of(task.attributes)
         failure = reconsidered(own, Facts.of(task.attributes))
         if command and failure is not own:
@@ -100,14 +134,11 @@ class WorkerFailures:
     ) -> UnsavedIncident | None:
         below = [s for s in self._spans.values() if task.span_id in (s.text(attr.TASK_ID), s.parent_id)]
         cut = [span for span in below if attr.CLOSED_BY in span.attributes and span.span_id != task.span_id]
-        saving = {
-            s.span_id
-            for s in worker.drafts()
-            if s.text(attr.INCIDENT_ID) and not (s.flag(attr.HANDLED) or s.flag(attr.HIDDEN))
-        }
+        drafts = {span.span_id for span in worker.drafts()}
         commands = [span for span in below if span.type == kinds.SUBPROCESS]
         unsaved = None
-        if failed := next((span for span in commands if span.span_id in saving), None):
+        if failed := next((span for span in commands if _was_being_saved(span, drafts)), None):
+            self._put(failed := diagnosed(self._reported[failed.span_id]))
             task = failing_as(failed, onto=task)
             task = task.with_attributes({attr.EVIDENCE: (*task.texts(attr.EVIDENCE), _KILLED_IN_SAVING)})
         else:
@@ -136,7 +167,7 @@ class WorkerFailures:
             self._put(span.with_attributes({attr.SECONDARY: True}))
 
     def of_stages(self) -> None:
-        """Where a signal ended one of the programs seen inside a command."""
+        """Mark as failed each program inside a command that a signal is known to have ended."""
         stages: dict[tuple[str | None, str], list[Span]] = {}
         for span in self._spans.values():
             if span.type == kinds.STAGE:

@@ -13,7 +13,6 @@ from otel_wf.worker.usage.stage_exits import StageExits
 from otel_wf.worker.usage.totals import UNKNOWN_TOTALS, Totals
 
 _MOST_STAGES = 64
-TOILS_MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
 TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"
 CONTAINER_SAMPLED = "Docker: sampled, so up to the last quarter second is missing"
 CONTAINER_UNSEEN = "Docker: the container's processes were not seen"
@@ -39,7 +38,9 @@ class Stage(NamedTuple):
 
 
 class CommandMeter:
-    def __init__(self, container: DaemonContainer | None = None) -> None:
+    def __init__(self, container: DaemonContainer | None, monitor: tuple[str, ...] | None) -> None:
+        """``monitor`` is what the engine runs in a loop inside the container, to measure it."""
+        self._monitor_words = monitor if container else None
         self.container = container
         self.pid: int | None = None  # The top of its tree, once that is known.
         self.exit_seen_ns: int | None = None  # A job may wait for a command long after it has ended.
@@ -49,7 +50,7 @@ class CommandMeter:
         self.file_bytes = 0
         self.stages: dict[tuple[int, float], Stage] = {}
         self.exits = StageExits()
-        self.monitor: int | None = None  # The loop with which Toil measures a Docker container from inside.
+        self.monitor: int | None = None  # The shell that runs that loop.
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
@@ -91,11 +92,12 @@ class CommandMeter:
             age_s = time.clock_gettime(time.CLOCK_BOOTTIME) if system.HAS_PROCFS else time.time()
             start_ns = now_ns - round((age_s - process.started) * 1e9)
             arguments = system.read_arguments(process.pid) or (process.name,)
+            parent = next(each for each in tree if process.pid in each.children)
+            if arguments == self._monitor_words:
+                self.monitor = min(self.monitor or parent.pid, parent.pid) if parent.forked else self.monitor
+                return
             self.stages[key] = Stage(arguments, start_ns, now_ns, process)
             # Any other parent has started its child by itself, and sees how it ends.
-            parent = next(each for each in tree if process.pid in each.children)
-            if self.container and parent.forked and arguments == TOILS_MONITOR:
-                self.monitor = min(self.monitor or parent.pid, parent.pid)
             if is_shell_or_wrapper(system.read_arguments(parent.pid)):
                 self.exits.watch(process.pid, tree[0].pid, arguments)
 

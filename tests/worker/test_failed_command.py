@@ -1,0 +1,133 @@
+"""A failed command is one record, whoever makes it, and its worker writes only facts about it."""
+
+import os
+import subprocess
+import time
+from functools import partial
+
+import pytest
+
+from otel_wf.base.settings import SavePolicy
+from otel_wf.conventions import attributes as attr
+from otel_wf.diagnosis.failure import Failure
+from otel_wf.incidents.manifest import Host, read_manifest
+from otel_wf.recording import journal
+from otel_wf.recording.folder import RunInfo, create_run
+from otel_wf.recording.incident_links import with_incident
+from otel_wf.recording.resolve.failures import diagnosed
+from otel_wf.recording.span import Span, new_span_id, new_trace_id
+from otel_wf.redaction import Redactor
+from otel_wf.shell.launch import Launch
+from otel_wf.worker.command import command_span, status_facts
+from otel_wf.worker.failed_command import FailedCommand, Log, TaskInputs
+from otel_wf.worker.inputs import find_for_command
+from otel_wf.worker.saver import IncidentSaver, incident_of_command
+from otel_wf.worker.start import Start
+from otel_wf.worker.symptoms import examined
+from otel_wf.worker.watchdog import Watchdog
+from tests.support.secrets import assert_nowhere
+from tests.support.tasks import Ran
+
+SECRET = "PLANTED1x92mZq"
+
+
+def test_a_work_folder_alone_gives_a_cause_and_an_incident_that_replays(workspace):
+    script = "set -eo pipefail\ngzip -dc reads.gz 2> gzip.log | sort > sorted.txt\n"
+    work = workspace.write("work/command.sh", script).parent
+    (work / "reads.gz").write_bytes(subprocess.check_output(["gzip"], input=os.urandom(9999))[:5000])
+    time.sleep(0.02)  # File times move in ticks.
+    subprocess.run(": > began; sleep 0.02; bash command.sh 2> err; echo $? > status", shell=True, cwd=work)
+
+    # From here on only the folder is read.
+    launch = Launch(("bash", "-c", (work / "command.sh").read_text()), str(work), None, {"PATH": os.defpath})
+    start_ns, end_ns = ((work / name).stat().st_mtime_ns for name in ("began", "status"))
+    status, redactor = int((work / "status").read_text()), Redactor({})
+    facts = {attr.RUN_ID: "run", attr.STEP: "unpack", attr.TASK_FOLDER: str(work)}
+    task = Span(new_trace_id(), new_span_id(), None, "unpack", start_ns, end_ns, facts)
+    span = command_span(task, launch, redactor, start_ns).with_attributes(status_facts(status))
+    run = create_run(workspace.path / ".otel-wf", RunInfo("run", "flow", "test"))
+    span = with_incident(span.ended(end_ns, "failed"), task, run, end_ns)[0]
+    found = FailedCommand(span, task, (launch,), status, Start(start_ns), TaskInputs(str(work)))
+    failed = examined(found._replace(stderr=Log((work / "err").read_text())), redactor, {})
+
+    failure = Failure.of(diagnosed(failed.span).attributes)
+    assert (failure.cause, failure.program, failure.reason) == ("exit_status", "gzip", "truncated_input")
+    assert failed.span.texts(attr.TRUNCATED_INPUTS) == (str(work / "reads.gz"),)
+    with Watchdog() as watchdog:
+        incident = IncidentSaver(run, task, SavePolicy(), redactor, None).save(
+            incident_of_command(failed, {}, Host("node1"), redactor).explained_by(failure),
+            partial(find_for_command, failed, {}),
+            watchdog,
+        )
+    assert {"reads.gz"} <= (saved := {os.path.basename(e.path) for e in incident.inputs if e.stored})
+    assert not saved & {"sorted.txt", "gzip.log"}
+    work.rename(workspace.path / "gone")
+    assert "The same failure" in workspace.cli("replay", run.incidents / incident.id, status=1).stderr
+
+
+BODY = """
+from otel_wf.diagnosis import culprit
+from otel_wf.worker import symptoms
+
+real, asked = culprit.culprit_of, []
+culprit.culprit_of = symptoms.culprit_of = lambda facts: asked.append(1) or real(facts)
+
+def task_raised():
+    done = subprocess.run("echo no good >&2; exit 3", shell=True, stderr=subprocess.PIPE)
+    raise RuntimeError(f"exit status {done.returncode}")
+
+def task_count():
+    Path("note").write_text(str(len(asked)))
+
+def task_handled():
+    subprocess.run(["false"])
+
+def task_hidden():
+    subprocess.run("sh -c 'sleep 0.3; kill -SEGV $$' | grep x", shell=True)
+
+def task_went_on():
+    subprocess.run("kill -SEGV $$", shell=True)
+    subprocess.run(["true"])
+    {}["missing"]
+"""
+
+
+@pytest.fixture(scope="module")
+def ran(module_workspace):
+    return Ran(module_workspace, BODY)
+
+
+def test_a_failure_that_is_examined_blamed_and_saved_has_its_culprit_found_once(ran):
+    assert ran.command("raised").text(attr.INCIDENT_ID) and ran.note("count") == "1"
+
+
+def test_the_worker_writes_no_verdict_and_resolve_gives_each(ran):
+    (path,) = ran.workspace.recording().folder.journals.iterdir()
+    records = (journal.decode(line)[1] for line in path.read_bytes().splitlines())
+    written = {name for each in records if hasattr(each, "span") for name in each.span.attributes}
+    assert attr.STDERR_TAIL in written and not written & {attr.HANDLED, attr.HIDDEN, attr.CAUSE}
+    marks = {
+        name: (ran.below(name)[0].flag(attr.HANDLED), ran.below(name)[0].flag(attr.HIDDEN))
+        for name in ("raised", "handled", "hidden", "went_on")
+    }
+    assert marks == {
+        "raised": (False, False),
+        "handled": (True, False),
+        "hidden": (False, True),
+        "went_on": (False, False),
+    }
+    assert "went on after this: sh died of SIGSEGV" in " ".join(ran.tasks["went_on"].texts(attr.EVIDENCE))
+
+
+@pytest.mark.parametrize("file", ["db.yaml", "elsewhere/db.yaml"])
+def test_a_secret_that_an_input_shows_leaves_the_same_commands_arguments_and_output(workspace, file):
+    workspace.write(file, f"password: {SECRET}\n")
+    workspace.cli("exec", "--", "sh", "-c", 'echo "bad login $0" >&2; exit 1', SECRET, file, status=1)
+    assert len(workspace.json("incidents")) == 1
+    assert_nowhere(workspace, [SECRET])
+
+
+def test_an_incident_says_that_the_temporary_folder_was_missing(workspace):
+    workspace.cli("exec", "--", "mktemp", status=1, env={"TMPDIR": workspace.path / "no/tmp"})
+    (home,) = workspace.path.glob(".otel-wf/*/incidents/[!.]*")
+    assert read_manifest(home).absent_folders == (str(workspace.path / "no"),)
