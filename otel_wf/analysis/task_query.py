@@ -10,7 +10,7 @@ from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import valid_unicode
 from otel_wf.base.units import parse_duration, parse_size
-from otel_wf.recording.records import COLUMNS
+from otel_wf.recording.records import COLUMNS, TaskRecord, field_types
 
 SHORT_NAMES = {
     "time": "duration_s",
@@ -24,7 +24,6 @@ SHORT_NAMES = {
     "input": "input_bytes",
     "start": "start_time",
 }
-_COUNTS = ("attempt", "cores_used", "requested_cores", "oom_kills", "gpu_percent", "exit_code", "start_time")
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
 # Pads each number in a text to 20 digits, so that 2 comes before 10.
 _PADDED = (
@@ -49,7 +48,7 @@ def column_named(name: str) -> str:
 
 
 def is_numeric(column: str) -> bool:
-    return column.endswith(("_bytes", "_s")) or column in _COUNTS
+    return column.endswith("_bytes") or field_types(TaskRecord)[column] in (int, float)
 
 
 def fits(text: str, pattern: str) -> bool:

@@ -9,9 +9,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from itertools import islice
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -24,7 +23,7 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.attribute_fields import attribute_names
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.records import TaskRecord, field_types
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -199,10 +198,8 @@ def _rows_of(recording: Recording, parts: Collection[type], failed_only: bool) -
         yield from sampled_commands(recording.spans(kinds.SUBPROCESS))
 
 
-@cache
 def _column_types(kind: type) -> dict[str, str]:
-    plain = {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(kind).items()}
-    return {name: _TYPES[get_origin(hint) or hint] for name, hint in plain.items()}
+    return {name: _TYPES[each] for name, each in field_types(kind).items()}
 
 
 def _no_rows(kind: type) -> str:

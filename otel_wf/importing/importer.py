@@ -5,21 +5,22 @@ import random
 import shutil
 import time
 from collections import Counter
-from functools import lru_cache
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import Settings
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.importing.imported import ImportedRun, ImportedTask
+from otel_wf.conventions.attribute_fields import attribute_names
+from otel_wf.importing.imported import ImportedRun
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
+from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Link, Span, SpanRef, Value, known, new_span_id, new_trace_id
-from otel_wf.recording.usage import Request
 from otel_wf.recording.writer import RecordingWriter
 
 SPANS_A_TRACE = 2000  # Back ends refuse or crawl on larger traces.
+_NAMES = attribute_names(TaskRecord)
 
 
 def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
@@ -49,9 +50,6 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     return folder, spans.steps
 
 
-_requested = lru_cache(maxsize=4096)(Request.attributes)
-
-
 class _Spans:
     """Makes each task's span, and then that of the run. A retry must come after the attempt before it."""
 
@@ -66,38 +64,29 @@ class _Spans:
         self._failures: dict[tuple[str | None, int], SpanRef] = {}
         self._unfinished: dict[str | None, str | None] = {}  # By job, the cause.
 
-    def of_task(self, task: ImportedTask) -> Span:
+    def of_task(self, task: TaskRecord) -> Span:
         ids = self._dice.randbytes(24).hex()
-        span_id, attempt, extent = ids[:16], task.attempt or 1, None
+        span_id, attempt, extent = ids[:16], task.attempt, None
         if task.start_ns is not None and task.duration_s is not None:
             extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
             first_ns, last_ns = self._extent or extent
             self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
         attributes: dict[str, Value] = {
             **self._of_every_task,
-            attr.STEP: task.step,
-            attr.TASK_NAME: task.name,
+            **{
+                name: cell
+                for name, cell in zip(_NAMES, task, strict=True)
+                if cell is not None and cell is not False and name
+            },
             attr.TASK_ID: span_id,
-            attr.TASK_ROW: task.row,
-            attr.JOB_ID: task.job_id or span_id,
-            attr.JOB_ATTEMPT: attempt,
             attr.PIPELINE_TASK_NAME: task.step,
             attr.PIPELINE_TASK_RUN_ID: span_id,
             attr.PIPELINE_TASK_RESULT: "failure" if task.failed else "success",
-            **_requested(task.request),
-            **task.usage.attributes(),
         }
-        may_be_unknown = (
-            (attr.RETRIED, attempt > 1 or None),
-            (attr.UNTIMED, None if extent else True),
-            (attr.TASK_DURATION, None if extent else task.duration_s),
-            (attr.EXIT_CODE, task.exit_code),
-            (attr.SIGNAL, task.signal),
-            (attr.CAUSE, task.cause),
-        )
-        for name, value in (*may_be_unknown, *task.attributes.items()):
-            if value is not None:
-                attributes[name] = value
+        if attempt > 1:
+            attributes[attr.RETRIED] = True
+        if not extent:
+            attributes |= known({attr.UNTIMED: True, attr.TASK_DURATION: task.duration_s})
         self.steps[task.step] += 1
         self._count += 1
         inside = self._count < SPANS_A_TRACE
@@ -117,7 +106,7 @@ class _Spans:
         )
         if task.failed:
             self._failures[task.job_id, attempt] = span.ref
-        if task.failed and not task.attributes.get(attr.HANDLED):
+        if task.failed and not task.handled:
             self._unfinished.setdefault(task.job_id, task.cause)
         else:
             self._unfinished.pop(task.job_id, None)

@@ -4,23 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, valid_unicode
 from otel_wf.base.units import KIB, NS_PER_S, format_size
-from otel_wf.conventions import attributes as attr, causes
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.importing.cells import Cells
-from otel_wf.importing.imported import (
-    ImportedRun,
-    ImportedTask,
-    shared_request,
-    with_cause,
-    with_jobs,
-    work_folder,
-)
+from otel_wf.importing.imported import ImportedRun, with_cause, with_jobs, work_folder
 from otel_wf.importing.table import Table
-from otel_wf.recording.usage import Usage
+from otel_wf.recording.records import TaskRecord
 
 ENGINE = "nextflow"
 # Nextflow writes neither, but a person can join one to the trace.
@@ -50,7 +41,7 @@ def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
     return ImportedRun(ENGINE, _tasks(Cells(table, _NUMERIC, decimal_mark, lenient=True), notes), notes)
 
 
-def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
+def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     table, counts = cells.table, Counter[str]()
     failed = set()  # By step and name, which is all that ties a retry to its task.
     for _ in cells.rows(holding=_FAILURES_WORDS if "status" in table.columns else None):
@@ -60,21 +51,21 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
     tasks = with_jobs(
         _finished(cells), (lambda task: (task.step, task.name) in failed) if are_named else None
     )
-    tried: list[ImportedTask] = []
+    tried: list[TaskRecord] = []
     for task in tasks:
         counts["all"] += 1
         counts["timed"] += task.duration_s is not None
-        counts["cached"] += bool(task.attributes[attr.TASK_CACHED])
+        counts["cached"] += task.cached
         if task.failed or task.attempt != 1:
             tried.append(task)
         else:
             yield task
-    needs = {task.job_id: task.usage.peak_memory_bytes for task in tried if not task.failed}
+    needs = {task.job_id: task.peak_memory_bytes for task in tried if not task.failed}
     yield from (_with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tried)
     notes += (*_notes(table, counts), *cells.notes())
 
 
-def _finished(cells: Cells) -> Iterator[ImportedTask]:
+def _finished(cells: Cells) -> Iterator[TaskRecord]:
     """A retry has a later ID, whatever order the rows were sorted into."""
     for number, _ in enumerate(cells.rows(), 1):
         if (cells.text("status") or "").upper() not in _UNFINISHED:
@@ -87,7 +78,7 @@ def _names(cells: Cells) -> tuple[str, str]:
     return step, valid_unicode(name or (f"{step} ({tag})" if tag else step))
 
 
-def _task(cells: Cells, row: int) -> ImportedTask:
+def _task(cells: Cells, row: int) -> TaskRecord:
     step, name = _names(cells)
     if not step:
         raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
@@ -102,38 +93,45 @@ def _task(cells: Cells, row: int) -> ImportedTask:
         duration_s = None
     native_id = cells.text("native_id")
     cached, aborted = status == "CACHED", status == "ABORTED"
-    ignored = (cells.text("error_action") or "").upper() == "IGNORE"
-    return ImportedTask(
-        row=row,
+    percent, sized = cells.number("%cpu"), next(filter(cells.text, _INPUT_SIZES), None)
+    # A task that ends before the first sample is written with 0.
+    peak, last = cells.size("peak_rss", KIB) or None, cells.size("rss", KIB) or None
+    only_last = peak is None and last is not None
+    return TaskRecord(
+        imported_row=row,
         name=name,
         step=step,
-        failed=_FAILED[status],
-        attempt=cells.integer("attempt"),
-        job_id=None,
+        status=kinds.FAILED if _FAILED[status] else kinds.SUCCEEDED,
+        attempt=cells.integer("attempt") or 0,
         start_ns=None if cached else start_ns,  # It ran in an earlier run.
         duration_s=duration_s,
-        request=shared_request(
-            cores=cells.number("cpus"),
-            memory_bytes=cells.size("memory", KIB) or None,
-            disk_bytes=cells.size("disk", KIB) or None,
-            walltime_s=cells.seconds("time", bare_ms=True) or None,
-            accelerators=_accelerators(cells),
-        ),
-        usage=_usage(cells, duration_s),
+        queue_s=None if cached else queue_s,
+        requested_cores=cells.number("cpus"),
+        requested_memory_bytes=cells.size("memory", KIB) or None,
+        requested_disk_bytes=cells.size("disk", KIB) or None,
+        requested_walltime_s=cells.seconds("time", bare_ms=True) or None,
+        requested_accelerators=_accelerators(cells),
+        cpu_s=None if percent is None or not duration_s else percent / 100 * duration_s,
+        peak_memory_bytes=peak or last,
+        peak_rss_bytes=peak or last,
+        read_bytes=cells.size("rchar", KIB),
+        written_bytes=cells.size("wchar", KIB),
+        storage_read_bytes=cells.size("read_bytes", KIB),
+        storage_written_bytes=cells.size("write_bytes", KIB),
+        input_bytes=cells.size(sized, KIB) if sized else None,
+        usage_partial=only_last,
+        usage_note="The trace has rss but no peak_rss, so memory is a lower bound." if only_last else None,
         exit_code=exit_code,
         cause=causes.CANCELLED if aborted else None,
-        attributes={
-            attr.QUEUE_DURATION: None if cached else queue_s,
-            attr.HOST: cells.text("hostname"),
-            attr.HOST_CPU: cells.text("cpu_model"),
-            attr.BATCH_JOB_ID: native_id and native_id.removesuffix(".0"),  # As a spreadsheet writes it.
-            attr.BATCH_PARTITION: cells.text("queue"),
-            attr.CONTAINER_IMAGE: cells.text("container"),
-            attr.WORKING_DIRECTORY: cells.text("workdir") or (_by_hash(cells) if _FAILED[status] else None),
-            attr.TASK_CACHED: cached or None,
-            attr.SECONDARY: aborted or None,
-            attr.HANDLED: ignored or None,
-        },
+        host=cells.text("hostname"),
+        cpu_model=cells.text("cpu_model"),
+        batch_id=native_id and native_id.removesuffix(".0"),  # As a spreadsheet writes it.
+        partition=cells.text("queue"),
+        container_image=cells.text("container"),
+        work_folder=cells.text("workdir") or (_by_hash(cells) if _FAILED[status] else None),
+        cached=cached,
+        secondary=aborted,
+        handled=(cells.text("error_action") or "").upper() == "IGNORE",
     )
 
 
@@ -164,34 +162,14 @@ def _times(cells: Cells) -> tuple[int | None, float | None, float | None]:
     return start_ns, running_s, queue_s
 
 
-def _usage(cells: Cells, duration_s: float | None) -> Usage:
-    percent = cells.number("%cpu")
-    # A task that ends before the first sample is written with 0.
-    peak, last = cells.size("peak_rss", KIB) or None, cells.size("rss", KIB) or None
-    only_last = peak is None and last is not None
-    sized = next(filter(cells.text, _INPUT_SIZES), None)
-    return Usage(
-        cpu_s=None if percent is None or not duration_s else percent / 100 * duration_s,
-        peak_memory_bytes=peak or last,
-        peak_rss_bytes=peak or last,
-        read_bytes=cells.size("rchar", KIB),
-        written_bytes=cells.size("wchar", KIB),
-        storage_read_bytes=cells.size("read_bytes", KIB),
-        storage_written_bytes=cells.size("write_bytes", KIB),
-        input_bytes=cells.size(sized, KIB) if sized else None,
-        partial=only_last or None,
-        note="The trace has rss but no peak_rss, so memory is a lower bound." if only_last else None,
-    )
-
-
-def _with_memory_cause(task: ImportedTask, need_bytes: int | None) -> ImportedTask:
+def _with_memory_cause(task: TaskRecord, need_bytes: int | None) -> TaskRecord:
     """Exit status 137 alone proves only a SIGKILL. A retry that used more than this attempt had says why."""
-    limit = task.request.memory_bytes
+    limit = task.requested_memory_bytes
     if task.cause != causes.KILLED or task.signal != "SIGKILL" or not (limit and (need_bytes or 0) > limit):
         return task
     evidence = f"It was killed with {format_size(limit)}, and its retry used {format_size(need_bytes)}."
-    said = {attr.EVIDENCE: (evidence, *work_folder(task)), attr.ADVICE: "Ask for as much as the retry had."}
-    return replace(task, cause=causes.OUT_OF_MEMORY, attributes={**task.attributes, **said})
+    advice = "Ask for as much as the retry had."
+    return task._replace(cause=causes.OUT_OF_MEMORY, evidence=(evidence, *work_folder(task)), advice=advice)
 
 
 def _notes(table: Table, counts: Counter[str]) -> list[str]:

@@ -3,23 +3,15 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-
-from msgspec.structs import replace
+from dataclasses import dataclass
 
 from otel_wf.base.text import counted, signal_name
 from otel_wf.base.units import KIB, MIB, NS_PER_S
-from otel_wf.conventions import attributes as attr, causes
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.importing.cells import Cells
-from otel_wf.importing.imported import (
-    ImportedRun,
-    ImportedTask,
-    shared_request,
-    with_cause,
-    with_jobs,
-)
+from otel_wf.importing.imported import ImportedRun, with_cause, with_jobs
 from otel_wf.importing.table import HEADER_WITHIN, Table
-from otel_wf.recording.usage import Usage
+from otel_wf.recording.records import TaskRecord
 from otel_wf.schedulers.slurm_jobs import accelerators_in
 
 ENGINE = "sacct"
@@ -50,13 +42,40 @@ _RANKS = "Its memory is that of its largest rank, and it may have had several."
 _RULER = r"(?m)^ *-+(?: -+)+ *$"
 
 
-@dataclass
+@dataclass(slots=True)
 class _Job:
-    task: ImportedTask
+    task: TaskRecord
     has_own_row: bool
-    steps: list[Usage] = field(default_factory=list)
-    ran_out_of_memory: bool = False
+    own_cpu_s: float = 0
+    steps_cpu_s: float = 0
+    peak_bytes: int = 0
     ceiling_bytes: int = 0  # The most that the ranks of one of its steps can have used together.
+    read_bytes: int = 0
+    written_bytes: int = 0
+    ran_out_of_memory: bool = False
+
+    def add_row(self, cells: Cells, step: str | None) -> None:
+        """Add the usage in the job's own row, or in that of one of its steps."""
+        peak_bytes, cpu_s = cells.size("maxrss", KIB) or 0, cells.seconds("totalcpu", slurm=True) or 0
+        self.peak_bytes = max(self.peak_bytes, peak_bytes)
+        self.read_bytes += cells.size("maxdiskread", KIB) or 0
+        self.written_bytes += cells.size("maxdiskwrite", KIB) or 0
+        if step is None:
+            self.own_cpu_s = cpu_s
+            return
+        ranks = cells.integer("ntasks") or (self._most_ranks(cells, peak_bytes) if step[:1].isdigit() else 1)
+        self.steps_cpu_s += cpu_s
+        self.ceiling_bytes = max(self.ceiling_bytes, ranks * peak_bytes)
+        self.ran_out_of_memory |= _state(cells) == "OUT_OF_MEMORY"
+
+    def _most_ranks(self, cells: Cells, peak_bytes: int) -> int:
+        """Return how many ranks a step without NTasks can have had: one a core, if two fit in its memory."""
+        is_rule = cells.text("jobname") == "python" and _UUID.match(
+            self.task.name
+        )  # The plugin's `srun -n1`.
+        if is_rule or 2 * peak_bytes > (self.task.requested_memory_bytes or math.inf):
+            return 1
+        return _cores(cells) or round(self.task.requested_cores or 1)
 
 
 def with_separators(text: str) -> str:
@@ -77,7 +96,7 @@ def read_sacct(table: Table, decimal_mark: str | None) -> ImportedRun:
     return ImportedRun(ENGINE, map(with_cause, with_jobs(_tasks(cells, notes), lambda task: False)), notes)
 
 
-def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
+def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     jobs: list[_Job] = []
     by_id: dict[str, _Job | None] = {}  # None for one that has not ended.
     latest, unfinished, has_cut_names = "", 0, False
@@ -92,31 +111,17 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[ImportedTask]:
             earlier, latest = by_id.get(job_id), job_id
             if task and earlier and not earlier.has_own_row:  # A spreadsheet has sorted its steps first.
                 earlier.task, earlier.has_own_row = task, True
-                continue
-            by_id[job_id] = job = _Job(task, not is_step) if task else None
-            jobs += [job] if job else []
-            unfinished += job is None
-            has_cut_names |= (cells.text("jobname") or "").endswith("+")
-        if is_step and (job := by_id[job_id]) and not step.startswith("ex"):
-            job.steps.append(usage := _usage(cells))
-            ranks = cells.integer("ntasks") or (
-                1 if step[:1] in ("b", "") else _most_ranks(cells, job, usage)
-            )
-            job.ceiling_bytes = max(job.ceiling_bytes, ranks * (usage.peak_memory_bytes or 0))
-            job.ran_out_of_memory |= state == "OUT_OF_MEMORY"
+            else:
+                by_id[job_id] = job = _Job(task, not is_step) if task else None
+                jobs += [job] if job else []
+                unfinished += job is None
+                has_cut_names |= (cells.text("jobname") or "").endswith("+")
+        if (job := by_id[job_id]) and not step.startswith("ex"):
+            job.add_row(cells, step if is_step else None)
     yield from map(_with_steps, jobs)
     if any(_UUID.fullmatch(job.task.step) for job in jobs):
         notes.append("Snakemake's Slurm plugin has each job's rule only in Comment. Add that to --format.")
     notes += (*_notes(cells.table, unfinished, has_cut_names), *cells.notes())
-
-
-def _most_ranks(cells: Cells, job: _Job, step: Usage) -> int:
-    """Return how many ranks a step without NTasks can have had: one a core, if two fit in its memory."""
-    task = job.task
-    is_rule = cells.text("jobname") == "python" and _UUID.match(task.name)  # The plugin's own `srun -n1`.
-    if is_rule or 2 * (step.peak_memory_bytes or 0) > (task.request.memory_bytes or math.inf):
-        return 1
-    return _cores(cells) or round(task.request.cores or 1)
 
 
 def _cores(cells: Cells) -> int | None:
@@ -130,7 +135,7 @@ def _state(cells: Cells) -> str | None:
     return next((state for state in _CAUSES if state.startswith(word)), None)
 
 
-def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> ImportedTask:
+def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> TaskRecord:
     array, _, index = job_id.partition("_")
     name = (None if is_step else cells.text("jobname")) or (f"array {array}" if index else "job")
     step = next(filter(None, match.groups())) if (match := re.fullmatch(_ENGINES_NAME, name)) else name
@@ -153,37 +158,32 @@ def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> Imp
     )
     code, signal = map(int, re.findall(r"\d{1,3}", f"{cells.text('exitcode') or ''}:0:0")[:2])
     minutes = cells.integer("timelimitraw")
-    return ImportedTask(
-        row=row,
+    return TaskRecord(
+        imported_row=row,
         name=f"{name} ({job_id})",
         step=step,
-        failed=state != "COMPLETED",
-        attempt=None,
+        label=label,
+        status=kinds.SUCCEEDED if state == "COMPLETED" else kinds.FAILED,
+        attempt=0,
         job_id=None if job_id.endswith("+") else job_id,
         start_ns=start_ns,
         duration_s=elapsed_s,
-        request=shared_request(
-            cores=cells.integer("reqcpus") or cores,
-            memory_bytes=memory_bytes,
-            walltime_s=cells.seconds("timelimit", slurm=True) or (minutes and 60 * minutes) or None,
-        ),
-        usage=_usage(cells),
+        queue_s=(start_ns - submit_ns) / NS_PER_S
+        if submit_ns and start_ns and start_ns >= submit_ns
+        else None,
+        requested_cores=cells.integer("reqcpus") or cores,
+        requested_memory_bytes=memory_bytes,
+        requested_walltime_s=cells.seconds("timelimit", slurm=True) or (minutes and 60 * minutes) or None,
         exit_code=code if cells.text("exitcode") and not signal else None,
         signal=signal_name(signal) if state == "FAILED" and 0 < signal < 65 else None,
         cause=_CAUSES[state],
-        attributes={
-            attr.BATCH_SYSTEM: "slurm",
-            attr.BATCH_JOB_ID: job_id,
-            attr.BATCH_STATE: state,
-            attr.BATCH_PARTITION: cells.text("partition"),
-            attr.HOST: cells.text("nodelist"),
-            attr.LABEL: label,
-            attr.ALLOCATED_CORES: cores,
-            attr.BATCH_ACCELERATORS: accelerators_in(resources),
-            attr.QUEUE_DURATION: (start_ns - submit_ns) / NS_PER_S
-            if submit_ns and start_ns and start_ns >= submit_ns
-            else None,
-        },
+        batch_system="slurm",
+        batch_id=job_id,
+        batch_state=state,
+        partition=cells.text("partition"),
+        host=cells.text("nodelist"),
+        allocated_cores=cores,
+        allocated_accelerators=accelerators_in(resources),
     )
 
 
@@ -201,37 +201,24 @@ def _memory_bytes(cells: Cells, allocated: str | None, cores: int | None) -> int
     return round(amount * times) or None
 
 
-def _usage(cells: Cells) -> Usage:
-    """Zero is what Slurm prints for a job that ended before its first reading, or with -X."""
-    peak = cells.size("maxrss", KIB) or None
-    return Usage(
-        cpu_s=cells.seconds("totalcpu", slurm=True) or None,
+def _with_steps(job: _Job) -> TaskRecord:
+    """Give a job the usage of its steps. Zero is what Slurm prints for no reading, so it is not measured."""
+    task, peak = job.task, job.peak_bytes or None
+    has_ranks = job.ceiling_bytes > job.peak_bytes
+    ceiling_bytes = max(
+        job.peak_bytes, min(job.ceiling_bytes, task.requested_memory_bytes or job.ceiling_bytes)
+    )
+    return task._replace(
+        cpu_s=job.own_cpu_s or job.steps_cpu_s or None,
         peak_memory_bytes=peak,
         peak_rss_bytes=peak,
-        read_bytes=cells.size("maxdiskread", KIB) or None,
-        written_bytes=cells.size("maxdiskwrite", KIB) or None,
+        read_bytes=job.read_bytes or None,
+        written_bytes=job.written_bytes or None,
+        memory_ceiling_bytes=ceiling_bytes if has_ranks else None,
+        usage_partial=has_ranks,
+        usage_note=_RANKS if has_ranks else None,
+        cause=causes.OUT_OF_MEMORY if task.failed and job.ran_out_of_memory else task.cause,
     )
-
-
-def _with_steps(job: _Job) -> ImportedTask:
-    task, steps = job.task, job.steps
-    every = [task.usage, *steps] if job.has_own_row else steps
-    peak = max((each.peak_memory_bytes or 0 for each in every), default=0) or None
-    usage = Usage(
-        cpu_s=(task.usage.cpu_s if job.has_own_row else None)
-        or sum(each.cpu_s or 0 for each in steps)
-        or None,
-        peak_memory_bytes=peak,
-        peak_rss_bytes=peak,
-        read_bytes=sum(each.read_bytes or 0 for each in every) or None,
-        written_bytes=sum(each.written_bytes or 0 for each in every) or None,
-    )
-    cause = causes.OUT_OF_MEMORY if task.failed and job.ran_out_of_memory else task.cause
-    if peak is None or job.ceiling_bytes <= peak:
-        return replace(task, usage=usage, cause=cause)
-    ceiling = {attr.MEMORY_CEILING: max(peak, min(job.ceiling_bytes, task.request.memory_bytes or 2**62))}
-    usage = usage._replace(partial=True, note=_RANKS)
-    return replace(task, usage=usage, cause=cause, attributes={**task.attributes, **ceiling})
 
 
 def _notes(table: Table, unfinished: int, has_cut_names: bool) -> Iterator[str]:

@@ -7,11 +7,10 @@ from pathlib import PurePath
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB
-from otel_wf.conventions import attributes as attr
 from otel_wf.importing.cells import Cells
-from otel_wf.importing.imported import ImportedRun, ImportedTask, shared_request
+from otel_wf.importing.imported import ImportedRun
 from otel_wf.importing.table import Table
-from otel_wf.recording.usage import Usage
+from otel_wf.recording.records import TaskRecord
 
 ENGINE = "snakemake"
 _NUMERIC = ("s", "max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time")
@@ -45,7 +44,7 @@ def read_benchmarks(
 ) -> ImportedRun:
     """Each row is a task. ``repeat()`` writes several to a file."""
 
-    def tasks() -> Iterator[ImportedTask]:
+    def tasks() -> Iterator[TaskRecord]:
         count, guessed = 0, None
         for path, table in tables:
             cells = Cells(table, _NUMERIC, decimal_mark, lenient=True)
@@ -65,7 +64,7 @@ def read_benchmarks(
     return ImportedRun(ENGINE, tasks(), notes)
 
 
-def _task(cells: Cells, path: PurePath, row: int) -> ImportedTask:
+def _task(cells: Cells, path: PurePath, row: int) -> TaskRecord:
     step, label = _names(path)
     if rule := cells.text("rule_name"):
         values = re.findall(r"""['"]: ['"](.*?)['"][,}]""", cells.text("wildcards") or "")
@@ -79,25 +78,21 @@ def _task(cells: Cells, path: PurePath, row: int) -> ImportedTask:
     cpu_s = cells.number("cpu_time") or (load / 100 * seconds if load and seconds else None)
     sizes = re.findall(r"""['"]: (\d[\d.e+-]{0,30})[,}]""", cells.text("input_size_mb") or "")
     memory = re.search(r"""['"]mem_mb['"]: (\d{1,12})\b""", cells.text("resources") or "")
-    return ImportedTask(
-        row=row,
+    return TaskRecord(
+        imported_row=row,
         name=f"{step} ({label})" if label else step,
         step=step,
-        failed=False,
-        attempt=1,
+        label=label,
         job_id=f"row-{row}",
-        start_ns=None,
         duration_s=seconds,
-        request=shared_request(cells.number("threads"), int(memory[1]) * 10**6 if memory else None),
-        usage=Usage(
-            cpu_s=cpu_s if rss else None,
-            peak_memory_bytes=mib("max_pss") or rss,
-            peak_rss_bytes=rss,
-            storage_read_bytes=mib("io_in") if rss else None,
-            storage_written_bytes=mib("io_out") if rss else None,
-            input_bytes=round(sum(map(float, sizes)) * MIB) if sizes else None,
-        ),
-        attributes={attr.LABEL: label},
+        requested_cores=cells.number("threads"),
+        requested_memory_bytes=int(memory[1]) * 10**6 if memory else None,
+        cpu_s=cpu_s if rss else None,
+        peak_memory_bytes=mib("max_pss") or rss,
+        peak_rss_bytes=rss,
+        storage_read_bytes=mib("io_in") if rss else None,
+        storage_written_bytes=mib("io_out") if rss else None,
+        input_bytes=round(sum(map(float, sizes)) * MIB) if sizes else None,
     )
 
 

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice, pairwise, takewhile
 from operator import itemgetter
@@ -63,12 +62,11 @@ class Rows:
         )
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     columns: tuple[str, ...]
     separator: str
-    rows: Rows = field(default_factory=Rows)
-    notes: list[str] = field(default_factory=list)
+    rows: Rows
+    notes: list[str]
 
 
 def read_table(text: str, known: Collection[str]) -> Table:
@@ -94,7 +92,7 @@ def read_table(text: str, known: Collection[str]) -> Table:
         if is_csv
         else _unquoted_rows(body(), index + 2, separator, columns)
     )
-    table = Table(columns, separator)
+    table = Table(columns, separator, Rows(), [])
     for row, following in pairwise(chain(_filled(rows), [None])):
         if row is not None:
             _add(table, row, last=following is None, torn=not text.endswith("\n"))

@@ -1,8 +1,9 @@
 """A task attempt as one flat record, which is also a row of the task table."""
 
 from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -17,26 +18,27 @@ Cell = str | int | float | bool | None
 class TaskRecord(NamedTuple):
     """One attempt at a task. A job that has run no task, or failed outside one, counts as one too."""
 
-    id: str  # Its span's ID.
-    trace_id: str
-    job_span_id: str | None
-    name: str
-    step: str
-    status: str
-    host: str | None
-    start_ns: int | None  # None if it never started.
-    end_ns: int | None
-    issued_ns: int | None
-    start_time: float | None
-    duration_s: float | None  # So far, if it is running.
-    queue_s: float | None  # Only on the first task of a job.
-    cores_used: float | None
-    cause: str | None
-    program: str | None
-    signal: str | None
-    incident: str | None
-    reason: str | None
-    # The rest are attributes as they stand.
+    # These are worked out from the span.
+    id: str = ""
+    trace_id: str = ""
+    job_span_id: str | None = None
+    name: Annotated[str, attr.TASK_NAME] = ""
+    step: Annotated[str, attr.STEP] = ""
+    status: str = kinds.SUCCEEDED
+    host: Annotated[str | None, attr.HOST] = None
+    start_ns: int | None = None  # None if it never started.
+    end_ns: int | None = None
+    issued_ns: int | None = None
+    start_time: float | None = None
+    duration_s: float | None = None  # So far, if it is running.
+    queue_s: Annotated[float | None, attr.QUEUE_DURATION] = None  # Only on the first task of a job.
+    cores_used: float | None = None
+    cause: Annotated[str | None, attr.CAUSE] = None
+    program: Annotated[str | None, attr.FAILED_PROGRAM] = None
+    signal: Annotated[str | None, attr.SIGNAL] = None
+    incident: str | None = None
+    reason: Annotated[str | None, attr.REASON] = None
+    # The rest are its attributes as they stand.
     cpu_s: Annotated[float | None, attr.CPU_TIME] = None
     cpu_user_s: Annotated[float | None, attr.CPU_USER] = None
     cpu_system_s: Annotated[float | None, attr.CPU_SYSTEM] = None
@@ -69,10 +71,18 @@ class TaskRecord(NamedTuple):
     service: Annotated[bool, attr.IS_SERVICE] = False
     cached: Annotated[bool, attr.TASK_CACHED] = False  # It ran in an earlier run.
     secondary: Annotated[bool, attr.SECONDARY] = False  # It failed only because something else did.
+    handled: Annotated[bool | None, attr.HANDLED] = None  # It failed, and the workflow was told to go on.
+    evidence: Annotated[tuple[str, ...] | None, attr.EVIDENCE] = None
+    advice: Annotated[str | None, attr.ADVICE] = None
+    work_folder: Annotated[str | None, attr.WORKING_DIRECTORY] = None
     exit_code: Annotated[int | None, attr.EXIT_CODE] = None
     batch_system: Annotated[str | None, attr.BATCH_SYSTEM] = None
     batch_id: Annotated[str | None, attr.BATCH_JOB_ID] = None
     partition: Annotated[str | None, attr.BATCH_PARTITION] = None
+    route: Annotated[str | None, attr.BATCH_ROUTE] = None
+    batch_state: Annotated[str | None, attr.BATCH_STATE] = None
+    allocated_cores: Annotated[float | None, attr.ALLOCATED_CORES] = None
+    allocated_accelerators: Annotated[str | None, attr.BATCH_ACCELERATORS] = None
     worker: Annotated[str | None, attr.WORKER_NAME] = None  # Where a worker runs many jobs.
     imported_row: Annotated[int | None, attr.TASK_ROW] = None
     quiet_s: Annotated[float | None, attr.QUIET] = None  # For how long it had done nothing.
@@ -89,6 +99,10 @@ class TaskRecord(NamedTuple):
     cwl_step: Annotated[str | None, attr.CWL_STEP] = None
     cwl_tool: Annotated[str | None, attr.CWL_TOOL] = None
     cwl_inputs: Annotated[tuple[str, ...] | None, attr.CWL_INPUTS] = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status == kinds.FAILED
 
     @property
     def usage(self) -> Usage:
@@ -159,6 +173,13 @@ class TaskRecord(NamedTuple):
         )
 
 
+@cache
+def field_types(kind: type) -> dict[str, type]:
+    """Return the plain type of each of a record's fields: ``int`` for ``int | None``."""
+    plain = {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(kind).items()}
+    return {name: get_origin(hint) or hint for name, hint in plain.items()}
+
+
 def titled(name: str, label: str | None) -> str:
     """Return a task's name as people read it. Some engines' names hold their label already."""
     is_in_name = label in (None, name) or name.endswith(("]", f".{label}"))
@@ -178,8 +199,8 @@ def status_of(span: Span) -> str:
 
 _FAILURE = ("cause", "program", "signal", "incident", "reason")
 _failure_cells, _NO_FAILURE = attrgetter(*_FAILURE), (None,) * len(_FAILURE)
-_ATTRIBUTES = tuple(filter(None, attribute_names(TaskRecord)))
-_DEFAULTS = tuple(TaskRecord._field_defaults.values())
+_FIRST_COPIED = TaskRecord._fields.index("cpu_s")
+_ATTRIBUTES, _DEFAULTS = attribute_names(TaskRecord)[_FIRST_COPIED:], tuple(TaskRecord())[_FIRST_COPIED:]
 _USAGE = tuple(name for name in Usage._fields if name not in ("partial", "note"))
 _REQUEST = tuple(f"requested_{name}" for name in Request._fields)
 _usage_cells, _request_cells = attrgetter(*_USAGE), attrgetter(*_REQUEST)

@@ -8,7 +8,6 @@ from hypothesis import given, strategies as st
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.units import GIB, KIB, MIB, NS_PER_S
-from otel_wf.conventions import attributes as attr
 from tests.support.importing import imported
 
 SAMPLE = (Path(__file__).parent / "nextflow-trace.txt").read_text()
@@ -26,7 +25,7 @@ def test_the_default_trace_gives_each_figure_in_our_units():
     assert task.usage.cpu_s == pytest.approx(0.987 * 123)
     assert task.usage.peak_memory_bytes == 412.5 * MIB
     assert (task.usage.read_bytes, task.usage.written_bytes) == (1.5 * GIB, 980 * KIB)
-    assert task.attributes[attr.BATCH_JOB_ID] == "90562"
+    assert task.batch_id == "90562"
 
 
 def test_what_nextflow_did_not_measure_is_unknown():
@@ -35,14 +34,14 @@ def test_what_nextflow_did_not_measure_is_unknown():
     assert too_short.usage.peak_memory_bytes is None
     assert killed.usage.attributes() == {}
     assert {task.usage.input_bytes for task in trace.tasks} == {None}
-    assert {task.attributes[attr.QUEUE_DURATION] for task in trace.tasks} == {None}
+    assert {task.queue_s for task in trace.tasks} == {None}
     assert "Nextflow records no input size" in trace.notes[0]
 
 
 def test_a_cached_task_keeps_its_usage_but_not_the_earlier_runs_time():
     task = read(SAMPLE).tasks[0]
     assert (task.failed, task.start_ns, task.duration_s) == (False, None, 827)
-    assert task.attributes[attr.TASK_CACHED]
+    assert task.cached
 
 
 def test_a_retry_is_the_next_attempt_of_the_same_job():
@@ -65,7 +64,7 @@ def test_a_raw_trace_is_in_bytes_and_milliseconds():
     ).tasks
     assert (task.name, task.cause, task.exit_code) == ("A (s1)", "cancelled", None)
     assert (task.start_ns, task.duration_s) == (1741946430 * NS_PER_S, 61.5)
-    assert (task.attributes[attr.QUEUE_DURATION], task.usage.cpu_s) == (30, 92.25)
+    assert (task.queue_s, task.usage.cpu_s) == (30, 92.25)
     assert (task.request.cores, task.request.memory_bytes, task.request.walltime_s) == (2, 4096, 3600)
 
 

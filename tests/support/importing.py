@@ -8,5 +8,5 @@ from otel_wf.importing.kinds import read_run
 
 def imported(content, decimal_mark=None):
     run = read_run(io.BytesIO(content), decimal_mark)
-    tasks = sorted(run.tasks, key=lambda task: task.row)
+    tasks = sorted(run.tasks, key=lambda task: task.imported_row)
     return SimpleNamespace(engine=run.engine, tasks=tasks, notes=tuple(run.notes))
