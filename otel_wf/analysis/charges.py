@@ -77,7 +77,8 @@ def _beside_tasks(job: Span) -> tuple[float | None, float | None]:
     """The time and CPU time of a worker's start and end. A scheduler's whole seconds may put one below 0."""
     queue_s, elapsed_s = job.number(attr.QUEUE_DURATION), job.number(attr.BATCH_ELAPSED)
     if elapsed_s is None and queue_s is None:
-        return (0, 0) if job.failed else (None, None)  # No worker was heard from.
+        # No worker was heard from. A failed job that never had a node has held nothing.
+        return (0, 0) if job.failed and attr.BATCH_NODE not in job.attributes else (None, None)
     if job.integer(attr.JOB_TASKS) and attr.JOB_TASKS_DURATION not in job.attributes:
         return None, None  # Format 1.
     whole_s = (job.duration_s or 0) - (queue_s or 0) if elapsed_s is None else elapsed_s

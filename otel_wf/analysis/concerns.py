@@ -71,7 +71,7 @@ def _stragglers(working: Sequence[OpenTask], steps: Mapping[str, StepFigures]) -
             continue
         if ran_s <= figures.longest_s + min(_LEAST_EXCESS_S, item.stall_after_s):
             continue
-        like = durations_like(figures, item.task.usage.input_bytes)
+        like = durations_like(figures, item.task.input_bytes)
         if ran_s > _TIMES_LONGER * like[round(0.9 * (len(like) - 1))]:
             peers = f"the step's {counted(figures.count, 'finished task')}"
             text = (
@@ -112,7 +112,7 @@ def _near_time_limit(item: OpenTask, figures: StepFigures | None) -> Iterator[Co
         return
     ends = f"its time limit ends in {format_duration(max(0, left_s))}"
     is_timed = figures and len(figures.sample) >= _FEWEST_PEERS
-    usual_s = _usual_s(figures, item.task.usage.input_bytes) if figures and is_timed else 0
+    usual_s = _usual_s(figures, item.task.input_bytes) if figures and is_timed else 0
     if usual_s > ran_s + left_s:
         yield Concern(
             item, TIME_LIMIT, f"{ends}; at its step's pace, its input takes {format_duration(usual_s)}"

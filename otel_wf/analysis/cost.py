@@ -84,6 +84,7 @@ class CostRow(NamedTuple):
     gpus: Annotated[Hours, _hours("gpus")]
     queue_hours: Annotated[float | None, f"fsum(queue_s) / {S_PER_HOUR}"]
     money: Annotated[Money, _MONEY]
+    lacks_tasks: Annotated[bool, "$lacks_records"]  # Some are missing from the recording.
 
     @property
     def has_gpus(self) -> bool:

@@ -29,13 +29,13 @@ class CriticalPath(NamedTuple):
     tasks: list[TaskRecord]  # First to last.
     length_s: float
     running_s: float
-    queued_s: float
+    queued_s: float | None  # None if no task's wait was recorded.
     broken: bool  # Its first job waited for something that has no link, as after a restart.
 
     @property
     def between_s(self) -> float:
         """The time in which the engine noticed that a job had ended, and issued the next."""
-        return max(0.0, self.length_s - self.running_s - self.queued_s)
+        return max(0.0, self.length_s - self.running_s - (self.queued_s or 0))
 
 
 def critical_path(table: TaskTable) -> CriticalPath | None:
@@ -52,10 +52,11 @@ def critical_path(table: TaskTable) -> CriticalPath | None:
     if not path:
         return None
     began_ns = path[0].issued_ns or path[0].start_ns or ended_ns
+    waits_s = [task.queue_s for task in path if task.queue_s is not None]
     return CriticalPath(
         tasks=path,
         length_s=(ended_ns - began_ns) / NS_PER_S,
         running_s=sum(task.duration_s or 0.0 for task in path),
-        queued_s=sum(task.queue_s or 0.0 for task in path),
+        queued_s=sum(waits_s) if waits_s else None,
         broken=first_end_ns < began_ns,
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -45,8 +44,7 @@ class Waiting(NamedTuple):
     longest_s: float | None
 
 
-@dataclass(frozen=True)
-class LiveView:
+class LiveView(NamedTuple):
     recording: Recording
     state: RunState
     now_ns: int
@@ -98,10 +96,10 @@ class Viewer:
         running = [item for item in own if item.task.status == kinds.RUNNING]
         queued = [item for item in own if item.task.status == kinds.QUEUED]
         failed = map(TaskRecord.of, recording.task_spans(failed_only=True)) if failed is None else failed
-        tally = _Tally(chain((item.task for item in own), failed))
+        others = _Unsucceeded(chain((item.task for item in own), failed))
         # A live run moves on between two readings, so what is listed is counted from the lists.
         counts = Counter({kinds.RUNNING: len(running), kinds.QUEUED: len(queued)})
-        counts[kinds.FAILED] = tally.failures.total()
+        counts[kinds.FAILED] = others.failures.total()
         counts[kinds.SUCCEEDED] = (
             recording.succeeded_tasks() if finished is None else sum(f.count for f in finished.values())
         )
@@ -113,7 +111,7 @@ class Viewer:
             left = self._time_left(
                 finished or {}, own, found, (now_ns - state.started_ns) / NS_PER_S, planned
             )
-        steps = None if finished is None else _progress(finished, tally, planned)
+        steps = None if finished is None else _progress(finished, others, planned)
         notice, orphans = dead_leader_notice(recording), orphans_among(open_spans)
         return LiveView(
             recording,
@@ -123,7 +121,7 @@ class Viewer:
             counts,
             running,
             queued,
-            tally.failures,
+            others.failures,
             orphans,
             found,
             steps,
@@ -155,8 +153,8 @@ class Viewer:
         return left
 
 
-class _Tally:
-    """Of the tasks that have not succeeded."""
+class _Unsucceeded:
+    """Counts the tasks that are queued, running or failed, without keeping them."""
 
     def __init__(self, tasks: Iterable[TaskRecord]) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()  # By step and status.
@@ -196,7 +194,7 @@ def _earlier_run(folder: RunFolder) -> EarlierRun | None:
 
 
 def _progress(
-    finished: dict[str, StepFigures], others: _Tally, planned: dict[str, int] | None
+    finished: dict[str, StepFigures], others: _Unsucceeded, planned: dict[str, int] | None
 ) -> list[StepProgress]:
     counts = others.counts
     first = {step: (figures.first_ns, figures.internal) for step, figures in finished.items()}

@@ -66,12 +66,12 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
     cells = [
         [
             shortened(row.name or "(none)", 60),
-            f"{row.tasks:,}",
+            _bounded(row.tasks, row.lacks_tasks, "{:,}".format),
             *_cells(row.cores),
             *_cells(row.memory),
             *(_cells(row.gpus) if row.has_gpus else (None, None)),
             _bounded(row.cores.failed or None, row.cores.lacks_failed),
-            _bounded(row.queue_hours, False),
+            _bounded(row.queue_hours, row.lacks_tasks),
             _bounded(row.money.whole, row.money.lacks_whole, format_money),
         ]
         for row in (*rows, total)

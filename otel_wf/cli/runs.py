@@ -10,6 +10,7 @@ from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.cli.common import echo, json_option, local_time, print_json, print_table, warn
 from otel_wf.recording.folder import list_runs
 from otel_wf.recording.reader import Recording
+from otel_wf.schedulers.orphans import ask_about_orphans
 
 
 @click.command()
@@ -29,7 +30,7 @@ def readable_runs(directory: Path) -> Iterator[Recording]:
     """Yield the runs, oldest first, and warn of any that a later release has written."""
     for folder in list_runs(directory):
         try:
-            yield Recording(folder)
+            yield Recording(folder, ask_about_orphans)
         except UserError as error:
             warn(str(error))
 

@@ -35,7 +35,7 @@ class ListedTasks:
         self._records: dict[str, tuple[float, ...]] = {}
 
     def add(self, span: Span, task: TaskRecord, step: str) -> None:
-        figures = (task.duration_s, task.usage.peak_memory_bytes, task.request.memory_bytes)
+        figures = (task.duration_s, task.peak_memory_bytes, task.requested_memory_bytes)
         pairs = list(zip((each or 0 for each in figures), self._records.get(step, (0, 0)), strict=False))
         self._records[step] = tuple(max(pair) for pair in pairs)
         is_record = any(figure > record * _RECORD_MARGIN for figure, record in pairs)

@@ -148,13 +148,13 @@ class RunMetrics:
 
     def _add_task(self, span: Span) -> None:
         task, store = TaskRecord.of(span), self._store
-        usage, step = task.usage, self._steps.name(task.step)
+        step = self._steps.name(task.step)
         placed = (step, label(task.partition))
         for status in (kinds.SUCCEEDED, kinds.FAILED):
             store.add(metrics.TASK_FINISHED, (step, status), int(task.status == status))
         store.add(metrics.TASK_DURATION, (step,), task.duration_s, span)
         store.add(metrics.QUEUE_DURATION, placed, task.queue_s, span)
-        store.add(metrics.MEMORY_PEAK, (step,), usage.peak_memory_bytes, span)
+        store.add(metrics.MEMORY_PEAK, (step,), task.peak_memory_bytes, span)
         for metric, labels, amount in _consumed(task, step):
             store.add(metric, labels, amount, span)
         self._raise_maxima(task, step)
@@ -170,17 +170,19 @@ class RunMetrics:
 
     def _add_held(self, task: TaskRecord, placed: Labels, duration_s: float) -> None:
         """What a task kept from others while it ran, beside what it made use of."""
-        store, usage, request, step = self._store, task.usage, task.request, placed[0]
-        if request.cores and usage.cpu_s is not None:
-            store.add(metrics.CPU_SIZING, (step, metrics.REQUESTED), request.cores * duration_s)
-            store.add(metrics.CPU_SIZING, (step, metrics.USED), usage.cpu_s)
-        if request.memory_bytes and usage.peak_memory_bytes is not None:
-            store.add(metrics.MEMORY_SIZING, (step, metrics.REQUESTED), request.memory_bytes * duration_s)
-            store.add(metrics.MEMORY_SIZING, (step, metrics.USED), usage.peak_memory_bytes * duration_s)
-        if request.accelerators:
-            store.add(metrics.ACCELERATOR_TIME, (*placed, label(request.accelerators)), duration_s)
-        if usage.gpu_percent is not None:
-            store.add(metrics.GPU_TIME, placed, usage.gpu_percent / 100 * duration_s)
+        store, step = self._store, placed[0]
+        if task.requested_cores and task.cpu_s is not None:
+            store.add(metrics.CPU_SIZING, (step, metrics.REQUESTED), task.requested_cores * duration_s)
+            store.add(metrics.CPU_SIZING, (step, metrics.USED), task.cpu_s)
+        if task.requested_memory_bytes and task.peak_memory_bytes is not None:
+            store.add(
+                metrics.MEMORY_SIZING, (step, metrics.REQUESTED), task.requested_memory_bytes * duration_s
+            )
+            store.add(metrics.MEMORY_SIZING, (step, metrics.USED), task.peak_memory_bytes * duration_s)
+        if task.requested_accelerators:
+            store.add(metrics.ACCELERATOR_TIME, (*placed, label(task.requested_accelerators)), duration_s)
+        if task.gpu_percent is not None:
+            store.add(metrics.GPU_TIME, placed, task.gpu_percent / 100 * duration_s)
 
     def _add_charge(self, charge: Charge) -> None:
         placed = (
@@ -198,9 +200,9 @@ class RunMetrics:
 
     def _raise_maxima(self, task: TaskRecord, step: str) -> None:
         self._store.raise_to(metrics.TASK_DURATION_MAX, (step,), task.duration_s)
-        self._store.raise_to(metrics.MEMORY_PEAK_MAX, (step,), task.usage.peak_memory_bytes)
-        self._store.raise_to(metrics.MEMORY_REQUEST_MAX, (step,), task.request.memory_bytes)
-        self._store.raise_to(metrics.DISK_PEAK_MAX, (step,), task.usage.peak_disk_bytes)
+        self._store.raise_to(metrics.MEMORY_PEAK_MAX, (step,), task.peak_memory_bytes)
+        self._store.raise_to(metrics.MEMORY_REQUEST_MAX, (step,), task.requested_memory_bytes)
+        self._store.raise_to(metrics.DISK_PEAK_MAX, (step,), task.peak_disk_bytes)
 
     def _add_job(self, span: Span) -> None:
         placed = _placed(span, self._steps)
@@ -215,7 +217,7 @@ class RunMetrics:
             self._raise_maxima(task, step)
         if active:
             labels = (self._active_steps.name(task.step),)
-            self._store.add(metrics.MEMORY_USAGE, labels, task.usage.last_memory_bytes)
+            self._store.add(metrics.MEMORY_USAGE, labels, task.last_memory_bytes)
             self._store.raise_to(metrics.MEMORY_UTILIZATION, labels, _memory_share(task))
 
     def _add_open_job(self, span: Span, now_ns: int) -> None:
@@ -250,13 +252,13 @@ def _placed(span: Span, steps: Vocabulary) -> Labels:
 
 def _consumed(task: TaskRecord, step: str) -> Iterable[tuple[metrics.Metric, Labels, float | None]]:
     return (
-        (metrics.CPU_TIME, (step,), task.usage.cpu_s),
-        (metrics.IO, (step, metrics.READ), task.usage.read_bytes),
-        (metrics.IO, (step, metrics.WRITE), task.usage.written_bytes),
+        (metrics.CPU_TIME, (step,), task.cpu_s),
+        (metrics.IO, (step, metrics.READ), task.read_bytes),
+        (metrics.IO, (step, metrics.WRITE), task.written_bytes),
     )
 
 
 def _memory_share(task: TaskRecord) -> float | None:
     """None for the engine's own steps too: their requests are not the user's to change."""
-    peak_bytes, requested_bytes = task.usage.peak_memory_bytes, task.request.memory_bytes
+    peak_bytes, requested_bytes = task.peak_memory_bytes, task.requested_memory_bytes
     return peak_bytes / requested_bytes if peak_bytes and requested_bytes and not task.internal else None

@@ -113,10 +113,6 @@ class TaskRecord(NamedTuple):
         return Request._make(_request_cells(self))
 
     @property
-    def reserved_bytes(self) -> int | None:
-        return self.reserved_memory_bytes
-
-    @property
     def memory_limit_bytes(self) -> int | None:
         """The memory that it really had, which automatic sizing may have set below its request."""
         return self.reserved_memory_bytes or self.requested_memory_bytes

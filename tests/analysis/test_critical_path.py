@@ -52,7 +52,7 @@ def test_it_includes_failed_attempts_and_chained_tasks():
         task("first try", 0, 15, error="crash"),
     ]
     path = path_of(tasks, [job("retry", "first try")])
-    assert names(path) == ["first try", "retry", "chained"]
+    assert (names(path), path.queued_s) == (["first try", "retry", "chained"], None)
 
 
 def test_a_live_run_ends_at_a_running_task():

@@ -94,3 +94,10 @@ def test_the_memory_of_the_engines_overhead_is_not_known_to_be_unused(workspace)
     handmade_run(workspace.path / ".otel-wf", task, task_span("job", 0, 7200, request=asked, more=job))
     hours = [(row["allocated_gb_hours"], row["used_gb_hours"]) for row in workspace.json("cost")]
     assert hours == [(1, 1), (1, None)]
+
+
+@pytest.mark.parametrize(("node", "hours"), [(None, 0), ("n1", None)])
+def test_a_job_that_failed_unheard_has_held_nothing_only_if_it_had_no_node(workspace, node, hours):
+    job = task_span("job", request=Request(1), error="killed", more={attr.SPAN_TYPE: kinds.JOB})
+    handmade_run(workspace.path / ".otel-wf", job.with_attributes({attr.BATCH_NODE: node}))
+    assert workspace.json("cost")[0]["failed_core_hours"] == hours
