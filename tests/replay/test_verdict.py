@@ -115,3 +115,8 @@ def test_the_same_status_alone_is_not_the_same_failure(workspace, monkeypatch, t
 )
 def test_only_numbers_paths_dates_and_temporary_names_may_differ(then, now, is_same):
     assert (not not_said(fault_lines(then), now)) == is_same
+
+
+def test_a_temporary_folder_that_was_missing_is_missing_in_the_replay(workspace):
+    name = record(workspace, "bash", "-ec", "mktemp -d; echo done > out", env={"TMPDIR": "/no/such/folder"})
+    assert "The same failure as in the run: exit 1." in workspace.cli("replay", name, status=1).stderr
