@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from otel_wf.base.hooks import Seam
-from otel_wf.engines.toil.checkup import check_seams
+from otel_wf.engines.toil.engine import ENGINE
+from otel_wf.leader.checkup import check_seams
 from tests.support.servers import free_port
 
 
@@ -14,7 +15,7 @@ def statuses(workspace, status=0, **env):
 def test_a_sound_set_up_passes_and_leaves_nothing(workspace, receiver):
     found = statuses(workspace, TOIL_OTEL_ENDPOINT=receiver.url)
     assert found == dict.fromkeys(
-        ["activation", "toil", "seams", "traces", "metrics", "logs", "recording"], "ok"
+        ["activation", "toil", "snakemake", "seams", "traces", "metrics", "logs", "recording"], "ok"
     )
     assert [path for path, _, _ in receiver.requests] == ["/v1/traces", "/v1/metrics", "/v1/logs"]
     assert not receiver.spans
@@ -40,7 +41,9 @@ def test_all_faults_are_shown_together_and_no_password(workspace):
 
 
 def test_a_seam_that_toil_lacks_is_named_with_what_is_lost():
-    check = check_seams([Seam("toil.job", "Job.run", "", "kept"), Seam("toil.job", "Job.gone", "", "links")])
+    check = check_seams(
+        ENGINE, [Seam("toil.job", "Job.run", "", "kept"), Seam("toil.job", "Job.gone", "", "links")]
+    )
     assert check.status == "failed"
     assert check.detail.endswith("lacks: links (Job.gone)")
 

@@ -58,7 +58,9 @@ def _assert_agree(recording):
         assert failure in [
             named(group) for group in why if group["step"] == (span.text(attr.STEP) or span.name)
         ]
-        assert saved.get(incident, failure) == failure
+        assert incident is None or saved.get(incident) == failure, (
+            f"incident {incident} is missing or differs"
+        )
         alike = [each for each in spans if incident and each.text(attr.INCIDENT_ID) == incident]
         assert {sent[each.span_id] for each in alike} <= {failure}
     with tempfile.TemporaryDirectory() as place:

@@ -19,7 +19,7 @@ from otel_wf.leader.node_checks import Needs
 # Toil's extras: the runner, the package that it is built on, and the modules patched only for its sake.
 _EXTRAS = {
     "cwl": ("toil.cwl.cwltoil", "cwltool", ("toil.cwl.", "cwltool.", "cwl_utils.")),
-    "wdl": ("toil.wdl.wdltoil", "WDL", ("toil.wdl.", "WDL.")),
+    "wdl": ("toil.wdl.wdltoil", "WDL", ("toil.wdl.", "WDL")),
 }
 
 
