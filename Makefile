@@ -27,7 +27,7 @@ bench: $(READY)
 	$(ISOLATED) python -m benchmarks $(ARGS)
 
 matrix: $(READY)
-	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
+	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.10/8.2.0/lowest 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
 	$(ISOLATED) python -m benchmarks.thousand_jobs
 
 # Without compiled bytecode, each Toil worker takes three times as long to start.

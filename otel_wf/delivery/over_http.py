@@ -21,7 +21,7 @@ vars(official_client)["random"] = random.SystemRandom()
 
 class HttpExporter:
     def __init__(self, signal: Signal, endpoint: Endpoint, options: Options) -> None:
-        self._session = _Session(signal, endpoint)
+        self._session = _WatchedRequests(signal, endpoint)
         self._official = official_exporter("http", signal)(
             endpoint.url(signal) + (f"?{endpoint.query}" if endpoint.query else ""),
             certificate_file=options.authority,
@@ -44,7 +44,7 @@ class HttpExporter:
         return answer
 
 
-class _Session(requests.Session):
+class _WatchedRequests(requests.Session):
     """Raises each refusal, so that the official exporter gives up at once. The recording is the queue."""
 
     answer: Receipt | Refused

@@ -23,7 +23,7 @@ _CHECKED_FIRST_BYTES = 128 * MIB  # These are decompressed twice.
 _OWN_FILES = (MANIFEST_FILE, "replay.sh", "README.txt")
 
 
-class _Refused(Exception):
+class _BadPack(Exception):
     pass
 
 
@@ -32,7 +32,7 @@ class _Bounded(gzip.GzipFile):
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MIB:
-            raise _Refused("it has an oversized header")
+            raise _BadPack("it has an oversized header")
         return super().read(size)
 
 
@@ -52,7 +52,7 @@ def unpacked(pack: Path, beside: Path, limit_bytes: int) -> Iterator[Path]:
             RecursionError,
         ) as error:
             raise UserError(f"{pack} is damaged, or is no pack: {error}. Ask for a new copy.") from error
-        except (_Refused, UserError) as error:
+        except (_BadPack, UserError) as error:
             raise UserError(f"{pack} is refused: {str(error).replace(holding + '/', '')}") from error
         except OSError as error:
             raise UserError(f"cannot unpack {pack}: {error.strerror}") from error
@@ -71,7 +71,7 @@ def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
             if member.islnk():
                 os.link(folder / _inside(member.linkname), folder / name)
             elif member.size > shutil.disk_usage(folder).free:
-                raise _Refused(f"{name} does not fit on this disk. Choose another with --dir.")
+                raise _BadPack(f"{name} does not fit on this disk. Choose another with --dir.")
             elif content := archive.extractfile(member):
                 with (folder / name).open("xb") as file:
                     copy_with_holes(content, file)
@@ -94,23 +94,23 @@ def _checked_files(archive: tarfile.TarFile, limit_bytes: int) -> Iterator[tuple
         total_bytes += max(0, member.size - MOST_MANIFEST_BYTES) if is_own else member.size
         _check_size(total_bytes, limit_bytes)
         if number >= _MOST_MEMBERS or len(names) >= _MOST_FILES:
-            raise _Refused(f"it has more than {_MOST_FILES:,} files or {_MOST_MEMBERS:,} members")
+            raise _BadPack(f"it has more than {_MOST_FILES:,} files or {_MOST_MEMBERS:,} members")
         if member.isreg() or (member.islnk() and _inside(member.linkname) in names):
             names.add(name)
             yield name, member
         elif not member.isdir():
-            raise _Refused(f"{member.name} is a link or a device, and a pack holds only files")
+            raise _BadPack(f"{member.name} is a link or a device, and a pack holds only files")
 
 
 def _inside(name: str) -> str:
     if name.startswith("/") or ".." in name.split("/"):
-        raise _Refused(f"the path {name} leaves its folder")
+        raise _BadPack(f"the path {name} leaves its folder")
     return os.path.normpath(name)
 
 
 def _check_size(size_bytes: int, limit_bytes: int) -> None:
     if size_bytes > limit_bytes:
-        raise _Refused(
+        raise _BadPack(
             f"it unpacks to over {format_size(limit_bytes)}. If you trust it, raise OTEL_WF_EXPORT_LIMIT."
         )
 

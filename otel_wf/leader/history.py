@@ -10,7 +10,7 @@ from otel_wf.recording.span import Link, SpanRef
 MOST_DEPENDENCIES = 32
 
 
-class _Failure(NamedTuple):
+class _FailedAttempt(NamedTuple):
     span: SpanRef
     identity: str | None
     attempt: int
@@ -20,7 +20,7 @@ class JobHistory:
     """A job's ``key`` is its ID in the engine's store. Its ``identity`` differs if it was chained."""
 
     def __init__(self) -> None:
-        self._failures: dict[str, _Failure] = {}
+        self._failures: dict[str, _FailedAttempt] = {}
         self._waited_for: dict[str, list[SpanRef]] = {}
         self._last: dict[str, list[SpanRef]] = {}  # What a job's next successors will have waited for.
         self._returned: dict[str, list[SpanRef]] = {}  # The last jobs of its successors that are done.
@@ -38,7 +38,7 @@ class JobHistory:
         return attempt, [*links, Link(*failure.span, kinds.RETRY_OF)]
 
     def failed(self, key: str, identity: str | None, span: SpanRef, attempt: int) -> None:
-        self._failures[key] = _Failure(span, identity, attempt)
+        self._failures[key] = _FailedAttempt(span, identity, attempt)
 
     def ran(self, key: str, span: SpanRef) -> None:
         self._last[key] = [span]

@@ -16,7 +16,7 @@ from otel_wf.recording.span import Link, Span, Value, new_trace_id
 # Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
 SPAN_BUDGET = 2000
 _LEAST_SPANS_A_JOB = 4
-Facts = Mapping[str, Value | None]
+AttributeUpdates = Mapping[str, Value | None]
 
 
 class Jobs:
@@ -41,7 +41,7 @@ class Jobs:
     def issue(
         self,
         name: str,
-        facts: Facts,
+        facts: AttributeUpdates,
         links: Iterable[Link] = (),
         *,
         on_other_host: bool = False,
@@ -77,7 +77,7 @@ class Jobs:
         """A job or service that is not in the recording yet."""
         return self._open.get(span_id)
 
-    def annotate(self, span_id: str, facts: Facts, event: str | None = None) -> None:
+    def annotate(self, span_id: str, facts: AttributeUpdates, event: str | None = None) -> None:
         def change(span: Span) -> Span:
             span = span.with_attributes(facts)
             return span.with_event(event, time.time_ns()) if event else span
@@ -91,12 +91,12 @@ class Jobs:
     def release(self, span_id: str) -> None:
         self._follower.awaiting_scheduler.discard(span_id)
 
-    def finish(self, span_id: str, end_ns: int, facts: Facts, *, failed: bool) -> None:
+    def finish(self, span_id: str, end_ns: int, facts: AttributeUpdates, *, failed: bool) -> None:
         error = "failed" if failed else None
         self._open.change(span_id, lambda span: span.with_attributes(facts).ended(end_ns, error))
         self._follower.finished[span_id] = time.monotonic()
 
-    def start_service(self, name: str, facts: Facts) -> Span:
+    def start_service(self, name: str, facts: AttributeUpdates) -> Span:
         now_ns = time.time_ns()
         service = self._run.child(kinds.SERVICE, name, now_ns, facts).with_event("start", now_ns)
         self._open.put(service)

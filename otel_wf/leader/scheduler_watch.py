@@ -8,7 +8,7 @@ from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.jobs import Facts, Jobs
+from otel_wf.leader.jobs import AttributeUpdates, Jobs
 from otel_wf.recording.span import Span
 from otel_wf.schedulers.commands import PATIENCE_S
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler
@@ -26,7 +26,7 @@ def pause_s(age_s: float, last_query_s: float) -> float:
 
 
 @dataclass
-class _Followed:
+class _WatchedJob:
     batch_id: str
     looks: int = 0  # Since the engine said that it had ended.
 
@@ -37,14 +37,14 @@ class SchedulerWatch:
     def __init__(self, jobs: Jobs, scheduler: Scheduler) -> None:
         self._jobs = jobs
         self._scheduler = scheduler
-        self._followed: dict[str, _Followed] = {}
+        self._followed: dict[str, _WatchedJob] = {}
         self._deadline_s = 0.0
         self._stop = threading.Event()
         self._thread = Thread(self._work)
 
     def follow(self, span_id: str, batch_id: str) -> None:
         self._jobs.hold_for_scheduler(span_id)
-        self._followed[span_id] = _Followed(batch_id)
+        self._followed[span_id] = _WatchedJob(batch_id)
 
     def finish(self) -> None:
         """A hung controller or file system holds up the end of the run only so long."""
@@ -95,7 +95,7 @@ class SchedulerWatch:
 
     def _note_end(self, span: Span, status: JobStatus | None) -> None:
         is_final = status is not None and status.is_final
-        facts: Facts = status.attributes() if status else {}
+        facts: AttributeUpdates = status.attributes() if status else {}
         if not is_final and (status or attr.BATCH_STATE in span.attributes):
             # What was last seen is not how it ended.
             facts = {**facts, attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
@@ -109,7 +109,7 @@ class SchedulerWatch:
             del self._followed[span.span_id]
             self._jobs.release(span.span_id)
 
-    def _note(self, span: Span, facts: Facts) -> None:
+    def _note(self, span: Span, facts: AttributeUpdates) -> None:
         """Each change is a line in the leader's journal."""
         if any(span.attributes.get(name) != value for name, value in facts.items()):
             self._jobs.annotate(span.span_id, facts)

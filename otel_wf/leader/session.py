@@ -23,7 +23,7 @@ from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.job_follower import JobFollower
-from otel_wf.leader.jobs import Facts, Jobs
+from otel_wf.leader.jobs import AttributeUpdates, Jobs
 from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.scheduler_watch import SchedulerWatch
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
@@ -68,7 +68,7 @@ class Session:
         run_id: str,
         workflow: str,
         engine: str,
-        facts: Facts,
+        facts: AttributeUpdates,
         store: Store | None = None,
     ) -> None:
         self.settings = settings
@@ -220,7 +220,7 @@ class Session:
     def status(self) -> str:
         return kinds.SUCCEEDED if self._error is None else kinds.FAILED
 
-    def _run_span(self, facts: Facts, earlier: list[LeaderState]) -> Span:
+    def _run_span(self, facts: AttributeUpdates, earlier: list[LeaderState]) -> Span:
         parent = SpanRef.from_traceparent(self.settings.traceparent)
         own = {
             attr.SPAN_TYPE: kinds.RUN,

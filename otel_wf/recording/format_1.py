@@ -27,15 +27,15 @@ _SPAN_ID = b'"spanId":"'
 _NOTABLE = (_FAILED, *(f'{{"key":"{name}",'.encode() for name in NOTABLE_ATTRIBUTES))
 
 
-class _Message(msgspec.Struct, rename="camel", gc=False):
+class _OtlpMessage(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class _Array(_Message):
+class _Array(_OtlpMessage):
     values: list[_AnyValue]
 
 
-class _AnyValue(_Message):
+class _AnyValue(_OtlpMessage):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | None = None
@@ -43,29 +43,29 @@ class _AnyValue(_Message):
     array_value: _Array | None = None
 
 
-class _KeyValue(_Message):
+class _KeyValue(_OtlpMessage):
     key: str
     value: _AnyValue
 
 
-class _Link(_Message):
+class _OtlpLink(_OtlpMessage):
     trace_id: str
     span_id: str
     attributes: list[_KeyValue]
 
 
-class _Event(_Message):
+class _OtlpEvent(_OtlpMessage):
     name: str
     time_unix_nano: int
     attributes: list[_KeyValue]
 
 
-class _Status(_Message):
+class _Status(_OtlpMessage):
     code: int = 0
     message: str = ""
 
 
-class _Span(_Message):
+class _OtlpSpan(_OtlpMessage):
     trace_id: str
     span_id: str
     name: str
@@ -73,20 +73,20 @@ class _Span(_Message):
     end_time_unix_nano: int
     attributes: list[_KeyValue]
     parent_span_id: str | None = None
-    links: tuple[_Link, ...] = ()
-    events: tuple[_Event, ...] = ()
+    links: tuple[_OtlpLink, ...] = ()
+    events: tuple[_OtlpEvent, ...] = ()
     status: _Status | None = None
 
 
-class _ScopeSpans(_Message):
-    spans: list[_Span]
+class _ScopeSpans(_OtlpMessage):
+    spans: list[_OtlpSpan]
 
 
-class _ResourceSpans(_Message):
+class _ResourceSpans(_OtlpMessage):
     scope_spans: list[_ScopeSpans]
 
 
-class _Line(_Message):
+class _Line(_OtlpMessage):
     resource_spans: list[_ResourceSpans]
 
 

@@ -14,9 +14,9 @@ from otel_wf.recording.selection import Selection, StoredSpan
 from otel_wf.recording.span import Event, Link, Scalar, Span
 from otel_wf.recording.usage import CurvePoint
 
-_Attributes = dict[str, Scalar | tuple[Scalar, ...]]
-_Events = tuple[tuple[str, int, _Attributes], ...]
-_Body = tuple[str, str | None, str, int, int, _Attributes, tuple[Link, ...], _Events, str | None]
+_PackedAttributes = dict[str, Scalar | tuple[Scalar, ...]]
+_Events = tuple[tuple[str, int, _PackedAttributes], ...]
+_Body = tuple[str, str | None, str, int, int, _PackedAttributes, tuple[Link, ...], _Events, str | None]
 # What readers choose by stands before each body, which is parsed only if it is chosen.
 _decode_heads = msgspec.msgpack.Decoder(list[tuple[str, bool, str, msgspec.Raw]]).decode
 _decode_body = msgspec.msgpack.Decoder(_Body).decode

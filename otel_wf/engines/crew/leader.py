@@ -22,7 +22,7 @@ from otel_wf.engines.crew.descriptions import step_of
 from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
-from otel_wf.leader.jobs import Facts
+from otel_wf.leader.jobs import AttributeUpdates
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Link, Span, SpanRef, known
@@ -55,7 +55,9 @@ class CrewRun:
         self.session: Session | None = None
         self._open: dict[str, _Pushed] = {}  # By name, until it is popped. As is the next.
         self._crashed: dict[str, _Failed] = {}
-        self._ending: list[tuple[float, Span, Facts, bool]] = []  # When, with what, and whether it failed.
+        self._ending: list[
+            tuple[float, Span, AttributeUpdates, bool]
+        ] = []  # When, with what, and whether it failed.
         self._uncaught: dict[str, str] = {}  # The latest error that nothing in R has caught.
 
     def answer(self, words: list[str]) -> Sequence[str]:
@@ -122,7 +124,7 @@ class CrewRun:
             self.session.jobs.finish(job.span_id, time.time_ns(), facts, failed=failed)
 
     def _pop(self, job: Span, name: str, status: str, error: str) -> None:
-        facts: Facts = {}
+        facts: AttributeUpdates = {}
         if status == "crash":
             self._crashed[name] = _Failed(job.integer(attr.JOB_ATTEMPT) or 1, job.ref)
             facts = {attr.JOB_EXIT_REASON: kinds.VANISHED}
@@ -130,7 +132,7 @@ class CrewRun:
             facts = {attr.EXCEPTION_TYPE: "R error", attr.EXCEPTION_MESSAGE: self._redactor.text(error)}
         self._end_soon(job, facts, failed=status != "success")
 
-    def _end_soon(self, job: Span, facts: Facts, *, failed: bool) -> None:
+    def _end_soon(self, job: Span, facts: AttributeUpdates, *, failed: bool) -> None:
         self._ending.append((time.monotonic() + _LAST_WORD_S, job, facts, failed))
 
     def _begin(self, version: str, fits: str) -> None:

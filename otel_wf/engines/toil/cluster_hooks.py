@@ -18,7 +18,7 @@ from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.batch_systems import ToilsBatchSystem, toils_batch_system
 from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
 from otel_wf.engines.toil.seams import ROUTE_JOB
-from otel_wf.leader.jobs import Facts
+from otel_wf.leader.jobs import AttributeUpdates
 from otel_wf.leader.session import Session
 from otel_wf.redaction import Redactor
 from otel_wf.schedulers import NAMES, scheduler_named
@@ -56,7 +56,7 @@ class _Cluster:
     submitting: _Submission | None = None
     session: Session | None = None
 
-    def annotate(self, job: _Submission, facts: Facts) -> None:
+    def annotate(self, job: _Submission, facts: AttributeUpdates) -> None:
         if self.session is not None and job.span_id is not None:
             self.session.jobs.annotate(job.span_id, facts)
 
