@@ -189,7 +189,7 @@ class JobFollower:
             warn_once(
                 "silent worker",
                 f"{job.name} passed on {job.text(attr.BATCH_NODE) or place}, but its worker recorded "
-                "nothing. Install otel-wf in the Python environment that workers use.",
+                "nothing. Unless the recording's disk was full, install otel-wf in the Python that workers use.",
             )
 
     def _write(self) -> None:
