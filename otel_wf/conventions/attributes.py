@@ -11,6 +11,14 @@ CLOSED_BY = "wf.span.closed_by"
 ORPHAN = "wf.job.orphan"
 ORPHAN_CANCEL = "wf.job.orphan.cancel"
 RUN_PLAN = "wf.run.plan"
+RUN_COMMAND = "wf.run.command"
+RUN_PARAMETERS = "wf.run.parameters"
+RUN_INPUTS = "wf.run.inputs"
+RUN_OUTPUTS = "wf.run.outputs"
+WORKFLOW_FILE = "wf.workflow.file"
+WORKFLOW_CHECKSUM = "wf.workflow.checksum"
+REVISION = "vcs.ref.head.revision"
+REVISION_DIRTY = "wf.workflow.dirty"
 CLOCK_OFFSET = "wf.clock.offset"
 OWN_ERRORS = "wf.telemetry.errors"
 
@@ -29,6 +37,8 @@ TASK_PROGRAMS = "wf.task.programs"
 TASK_FILES = "wf.task.files"
 TASK_OUTPUT_KEYS = "wf.task.outputs.keys"
 TASK_OUTPUTS_EMPTY = "wf.task.outputs.empty"
+TASK_OUTPUTS_CUT = "wf.task.outputs.cut"
+SUSPECT = "wf.task.suspect"
 JOB_ID = "wf.job.id"
 JOB_SPAN_ID = "wf.job.span_id"
 JOB_ATTEMPT = "wf.job.attempt"
@@ -128,6 +138,7 @@ QUIET = "wf.activity.quiet"
 STALL_AFTER = "wf.activity.stall_after"
 WAITS_ON = "wf.activity.waits_on"
 INPUT_SIZE = "wf.input.size"
+OUTPUT_SIZE = "wf.output.size"
 STAGING_TIME = "wf.staging.time"
 
 TRANSFER_DIRECTION = "wf.transfer.direction"
@@ -206,5 +217,6 @@ FREE_TEXT = {
     INCIDENT_URI, JOB_STORE, SEARCH_PATH, TASK_FOLDER, WORKER_LOG_PATH, WORKING_DIRECTORY, BATCH_REJECTION,
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
-    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS, LOGGED_VERDICT,
+    TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS, LOGGED_VERDICT, TASK_OUTPUTS_CUT,
+    RUN_COMMAND, RUN_PARAMETERS, RUN_INPUTS, RUN_OUTPUTS, WORKFLOW_FILE,
 }  # fmt: skip

@@ -125,5 +125,6 @@ def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
         )
     if status.requeues:
         warn_once(
-            "requeued", f"the scheduler requeued {what}, so it starts over. `otel-wf why` lists any task lost."
+            "requeued",
+            f"the scheduler requeued {what}, so it starts over. `otel-wf why` lists any task lost.",
         )

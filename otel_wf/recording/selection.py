@@ -7,7 +7,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.span import Span
 
 NOTABLE_TYPES = (kinds.RUN, kinds.MARKER, kinds.SERVICE)
-NOTABLE_ATTRIBUTES = (attr.RETRIED, attr.CLOSED_BY, attr.INCIDENT_ID, attr.RECORDS_MISSING)
+NOTABLE_ATTRIBUTES = (attr.RETRIED, attr.CLOSED_BY, attr.INCIDENT_ID, attr.RECORDS_MISSING, attr.SUSPECT)
 # Where it starts and ends in its file. Without a span, it only tells how far the reading has come.
 StoredSpan = tuple[int, int, Span | None]
 
