@@ -30,6 +30,9 @@ def activate() -> None:
 
 def _patch(engine: str) -> None:
     if _applied is not None:
+        from otel_wf.base.bundle import use_bundle
+
+        use_bundle(engine)
         from otel_wf.base.own_modules import keep_apart
 
         keep_apart()

@@ -1,8 +1,8 @@
 """Lets our threads live beside a job's signals and forks."""
 
+import _signal  # type: ignore[import-not-found]  # signal would try to make an enum of each number.
 import _thread
 import os
-import signal
 import threading
 from collections.abc import Callable
 
@@ -26,15 +26,15 @@ class Thread:
                 self._ended.set()
 
         with address_space.accounted():
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
             try:
                 _thread.start_new_thread(run, ())
             finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
             started.wait()
 
     def join(self, timeout_s: float | None = None) -> bool:
-        """Whether it has ended."""
+        """Wait for it, and return True if it has ended."""
         return self._ended.wait(timeout_s)
 
 
