@@ -4,7 +4,6 @@ A hook is a generator. What precedes its ``yield`` runs before the original func
 runs after it, each under the guard. A hook that returns without yielding has no interest in the call.
 """
 
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -43,14 +42,14 @@ class Call:
         self.answered = False
 
     def argument(self, name: str, default: Any = None) -> Any:
-        """An argument, whether it was passed by position or by name."""
+        """Give an argument, whether it was passed by position or by name."""
         if name in self.kwargs:
             return self.kwargs[name]
         position = self._position(name)
         return default if position is None else self.args[position]
 
     def replace(self, name: str, value: Any) -> None:
-        """An argument that was passed. Another package's ``*args`` may hide it, and it must not go twice."""
+        """Change an argument that was passed. Another package's ``*args`` may hide it, which is an error."""
         if name in self.kwargs:
             self.kwargs = {**self.kwargs, name: value}
         elif (position := self._position(name)) is not None:
@@ -63,21 +62,17 @@ class Call:
         self.result, self.answered = result, True
 
     def _position(self, name: str) -> int | None:
-        function = getattr(self.original, "__func__", self.original)
-        if function not in _positions:
-            parameters = inspect.signature(self.original).parameters.values()
-            _positions[function] = {
-                parameter.name: index
-                for index, parameter in enumerate(parameters)
-                if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-            }
-        position = _positions[function].get(name)
-        return position if position is not None and position < len(self.args) else None
+        function: Any = self.original
+        bound = 0
+        while hasattr(function, "__wrapped__") or hasattr(function, "__func__"):
+            bound |= hasattr(function, "__func__")
+            function = getattr(function, "__func__", None) or function.__wrapped__
+        names = function.__code__.co_varnames[bound : function.__code__.co_argcount]
+        return names.index(name) if name in names[: len(self.args)] else None
 
 
 Steps = Iterator[None]
 Hook = Callable[[Call], Steps | None]
-_positions: dict[object, dict[str, int]] = {}
 
 
 class Patches:
@@ -123,14 +118,14 @@ class Patches:
                 return wrapped(*args, **kwargs)
             return call_through(seam.hook, Call(wrapped, instance, args, kwargs))
 
-        function, is_method = inspect.getattr_static(owner, name), isinstance(owner, type)
-        patched = stand_in(function, wrapper, seam.module, seam.target, is_method=is_method)
+        function = next(vars(each)[name] for each in getattr(owner, "__mro__", [owner]) if name in vars(each))
+        patched = stand_in(function, wrapper, seam.module, seam.target, is_method=isinstance(owner, type))
         setattr(owner, name, patched)
         self._undo[seam] = (owner, name, original, patched)
 
 
 def patch_object(instance: object, seam: Seam) -> None:
-    """The patch lasts as long as the object."""
+    """Patch a method of one object, for as long as that lives."""
     method = seam.target.rpartition(".")[2]
     original = getattr(instance, method, None)
     if original is None:
@@ -151,7 +146,7 @@ def _warn_of_missing(seam: Seam) -> None:
 
 
 def locate(seam: Seam) -> tuple[Any, str] | None:
-    """The object that holds a seam and the attribute's name. The seam's module must be imported."""
+    """Find the object that holds a seam and the attribute's name. The seam's module must be imported."""
     owner: Any = sys.modules[seam.module]
     *path, name = seam.target.split(".")
     for part in path:

@@ -37,11 +37,6 @@ class Culprit(NamedTuple):
         return tuple(dict.fromkeys(map(command_line.program_name, self.programs)))
 
 
-def shows_signal(facts: Facts, name: str | None) -> bool:
-    """True if the command's own status tells of this signal, so that whoever started it can know."""
-    return name in (facts.signal, relayed_signal(facts.exit_code))
-
-
 def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
     """Add to a command's facts the program that failed, its signal, its words and the limit that it met."""
     if facts.kind != kinds.SUBPROCESS:

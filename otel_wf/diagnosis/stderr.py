@@ -14,8 +14,8 @@ _WRAPPERS_REPORT = (
     r"|(?:Segmentation fault|Aborted|Killed|Bus error|Illegal instruction)(?: \(core dumped\))?$"
     r"|Command (?:exited with|terminated by)|\t[A-Z][^\t]*: |[\d.]+user |\d+inputs\+"  # GNU time.
     r"|(?:real|user|sys)\s+[\d.m]+s?$|CACTUS-LOGGED-MEMORY"
-    # The engine's own lines, in a stream that its commands inherit.
-    r"|\[\d{4}-\d\d-\d\dT\S+\] \[\S+\] \[[DIWEC]\] \[(?:toil|cwltool|miniwdl)"
+    # The log of the worker that started it, in a stream that its commands inherit.
+    r"|\[\d{4}-\d\d-\d\dT\S+\] \[\S+\] \[[DIWEC]\] \["
     r"|(?:Select jobs to execute|Execute \d+ jobs)\.\.\.$|Waiting for (?:more resources|running jobs)"
 )
 # What follows an error and adds nothing: stack frames, hints and last words.
@@ -66,7 +66,7 @@ class Faults(NamedTuple):
 
 
 def own_lines(stderr: str | None) -> list[str]:
-    """Without what a shell, `time` or the engine added. Of a progress bar, only its last state."""
+    """List the lines without what a shell, `time` or the engine added, and a progress bar as it ended."""
     lines = re.sub(_COLOUR, "", stderr or "").split("\n")
     shown = (re.sub(r"^.*\r(?=\w|\[)", "", line[-20_000:].rstrip())[:_MOST_LINE_CHARACTERS] for line in lines)
     return [line for line in shown if line and not re.match(_WRAPPERS_REPORT, line)]
@@ -96,7 +96,7 @@ def faults_in(stderr: str | None) -> Faults:
 
 
 def _items(lines: Sequence[str]) -> Iterator[Statement | str | None]:
-    """Statements, and plain lines as they are. None takes the last statement back."""
+    """Yield statements, and plain lines as they are. None takes the last statement back."""
     in_usage = in_traceback = False
     index = 0
     while index < len(lines):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from otel_wf.base.engine import engines
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import host_path
 from otel_wf.shell.launch import Launch
@@ -13,14 +14,15 @@ MOST_FILES = 10_000
 _MOST_TOKENS = 2 * MOST_FILES
 _NOT_THE_PROJECTS = (
     r"(?:\w*(?:LIBRARY|PYTHON|CLASS|MODULE|CONFIG|NODE)_?|MAN|GO)?PATH|\w*(?:HOME|PREFIX|_ENV|LIBS?)(?:_\w+)?"
-    r"|(?:OLD)?PWD|_|TMP|TMPDIR|TEMP|(?:OTEL|TOIL|XDG|CONDA|MAMBA|APPTAINER|SINGULARITY)_\w*"
+    r"|(?:OLD)?PWD|_|TMP|TMPDIR|TEMP|(?:OTEL|XDG|CONDA|MAMBA|APPTAINER|SINGULARITY)_\w*"
 )
 _SEPARATORS = r"""[\s=,:;|&<>()\[\]'"@]+"""
 
 
 def is_projects_variable(name: str) -> bool:
-    """Others lead to installed software or belong to the session, even when they point into the project."""
-    return not re.fullmatch(_NOT_THE_PROJECTS, name)
+    """False for a variable that leads to installed software, or belongs to the session or an engine."""
+    prefix, has_prefix, _ = name.partition("_")
+    return not re.fullmatch(_NOT_THE_PROJECTS, name) and not (has_prefix and prefix.lower() in engines())
 
 
 def path_words(words: Iterable[str]) -> list[str]:

@@ -13,7 +13,8 @@ from pathlib import Path
 from otel_wf.base.guard import guard
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only
-from otel_wf.diagnosis.culprit import Culprit, shows_signal, signal_reported_by_sh
+from otel_wf.diagnosis.culprit import Culprit, signal_reported_by_sh
+from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.manifest import redacted_launch
 from otel_wf.recording import journal
@@ -69,7 +70,7 @@ class Failures:
             failed = self._saved(failed)
         if failed.has_incident or not self._incidents.are_saved:
             kept.release()
-        if is_tool or (is_crash and shows_signal(Facts.of(failed.span.attributes), signal)):
+        if is_tool or (is_crash and signal == signal_in(failed.returncode)):
             self._write_final(failed)  # Nothing that the job does next makes it less of a failure.
             self._task.worker.channel.hurry()
         else:

@@ -33,7 +33,7 @@ def in_variables(launch: Launch) -> dict[str, str]:
     return {
         os.path.normpath(value): value
         for name, value in launch.environment.items()
-        if is_projects_variable(name) and re.fullmatch(rf"{re.escape(launch.cwd)}(?:/[^./:][^/:]*)+/?", value)
+        if re.fullmatch(rf"{re.escape(launch.cwd)}(?:/[^./:][^/:]*)+/?", value) and is_projects_variable(name)
     }
 
 

@@ -12,6 +12,7 @@ from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
+from otel_wf.engines.snakemake.places import place_of
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of, exception_facts
 from otel_wf.worker.task import Task
@@ -91,7 +92,9 @@ def _decide(job: Any, error: Exception | None) -> None:
         _end(task, error)
     elif error is not None and leader_hooks.active is not None:
         # Such as a wrong checksum. The task is over, so its job says why.
-        leader_hooks.active.annotate(job, exception_facts(error, Redactor(os.environ)))
+        redactor, place = Redactor(os.environ), place_of(error)
+        facts = {**exception_facts(error, redactor), journal_only.PLACE: place and redactor.text(place)}
+        leader_hooks.active.annotate(job, facts)
 
 
 def _fault_outputs(task: Task, job: Any) -> None:
@@ -108,6 +111,8 @@ def _fault_outputs(task: Task, job: Any) -> None:
 
 
 def _end(task: Task, error: BaseException | None) -> None:
+    if error is not None and (place := place_of(error)):
+        task.annotate({journal_only.PLACE: task.worker.redactor.text(place)})
     task.end(error)
     task.worker.close()
 

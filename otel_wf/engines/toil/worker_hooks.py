@@ -97,6 +97,10 @@ def run_body(call: Call) -> Steps:
     if call.error is None and worker.assignment.reserved_bytes and task.meter.usage().oom_kills:
         # Our smaller reservation killed a program and the job went on, so its results must not be kept.
         os.kill(os.getpid(), signal.SIGKILL)
+    if call.error is not None:
+        from otel_wf.engines.toil.places import place_of
+
+        task.annotate({journal_only.PLACE: (place := place_of(call.error)) and worker.redactor.text(place)})
     task.was_stopped = is_service(description) and STOPS_A_SERVICE in str(call.error)
     task.end(call.error)
 

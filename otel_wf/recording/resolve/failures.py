@@ -1,15 +1,15 @@
-"""Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one."""
+"""Gives one worker's failed spans their ``Failure``. A task and the command that failed it share one.
+
+The rules are imported when a span has failed, since ``exec`` resolves every command that it runs.
+"""
 
 import json
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
-from otel_wf.diagnosis.culprit import shows_signal
-from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.failure import Failure
-from otel_wf.diagnosis.phrases import disk_evidence, who
-from otel_wf.diagnosis.rules import diagnose, raised_in, reconsidered
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import export_span_id, with_incident
 from otel_wf.recording.journal import FileRead
@@ -17,15 +17,14 @@ from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Span, Value
 
 _STDERR_CHARACTERS = 2000
+# What a span takes over from the one that it fails for.
 _SHARED = (
-    "wf.failure.",
-    "wf.incident.",
-    "wf.activity.",
-    attr.CAUSE,
-    attr.SIGNAL,
-    attr.EXIT_CODE,
-    attr.STDERR_TAIL,
-    attr.HOST_CPU,
+    *(attr.CAUSE, attr.REASON, attr.EVIDENCE, attr.ADVICE, attr.FAILED_PROGRAM, attr.CANDIDATES),
+    *(attr.HANDLED, attr.SECONDARY, attr.HIDDEN, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL),
+    *(attr.EMPTY_INPUTS, attr.TRUNCATED_INPUTS, attr.INPUT_MAKERS, attr.MISSING_OUTPUT, attr.OUTPUTS_MADE),
+    *(attr.SEARCH_PATH, attr.FILE_SYSTEM, attr.TOOL_TIME_LIMIT, attr.NEXT_MEMORY, attr.HOST_CPU),
+    *(attr.INCIDENT_ID, attr.INCIDENT_URI, attr.INCIDENT_REPLAY),
+    *(attr.RECENT_CORES, attr.BUSY_FOR, attr.QUIET, attr.STALL_AFTER, attr.WAITS_ON),
 )
 _KILLED_IN_SAVING = "Its worker was then killed, while the inputs were being saved."
 
@@ -40,19 +39,17 @@ class UnsavedIncident(NamedTuple):
 
 
 def with_failure(span: Span, failure: Failure) -> Span:
-    return (
-        span.without(attr.REASON, attr.NEXT_MEMORY)
-        .with_attributes(failure.attributes())
-        ._replace(
-            error=failure.span_status,
-        )
-    )
+    span = span.without(attr.REASON, attr.NEXT_MEMORY).with_attributes(failure.attributes())
+    return span._replace(error=failure.span_status)
 
 
 def diagnosed(span: Span) -> Span:
     """Give a failed span the cause that its own facts show. In a journal of format 1 it has one already."""
     if not span.failed or attr.CAUSE in span.attributes:
         return span
+    from otel_wf.diagnosis.facts import Facts
+    from otel_wf.diagnosis.rules import diagnose
+
     if earlier := span.text(journal_only.EARLIER_FAILURE):
         evidence = diagnose(Facts.of(json.loads(earlier))).evidence
         span = span.with_attributes({journal_only.LET_PASS: "this: " + " ".join(evidence[:2])})
@@ -68,10 +65,8 @@ def judged(command: Span) -> Span:
     is_hidden = means == journal_only.SUCCESS
     if means == journal_only.JOB_DECIDES and not command.flag(journal_only.RAISED):
         signal = found.text(attr.SIGNAL)
-        is_shown, is_crash = (
-            shows_signal(Facts.of(command.attributes), signal),
-            signal in causes.CRASH_SIGNALS,
-        )
+        is_shown = signal in (command.text(attr.SIGNAL), relayed_signal(command.integer(attr.EXIT_CODE)))
+        is_crash = signal in causes.CRASH_SIGNALS
         is_limit = signal in causes.LIMIT_SIGNALS and not command.flag(journal_only.STOPPED_BY_JOB)
         is_hidden = (is_crash or is_limit) and not is_shown
         if not is_hidden and not is_crash:  # A crash is a failure, whatever the job does next.
@@ -81,7 +76,7 @@ def judged(command: Span) -> Span:
 
 def failing_as(failed: Span, *, onto: Span) -> Span:
     """Make a span fail for the same reason as another, and lead to the same incident."""
-    shared = {name: value for name, value in failed.attributes.items() if name.startswith(_SHARED)}
+    shared = {name: failed.attributes.get(name) for name in _SHARED}
     links = tuple(link for link in failed.links if link.type == kinds.EXPORTED_BY and link not in onto.links)
     return onto.with_attributes(shared)._replace(error=failed.error, links=onto.links + links)
 
@@ -113,6 +108,10 @@ class WorkerFailures:
 
     def of_ended_task(self, task: Span, job_end: Mapping[str, Value | None]) -> None:
         """Diagnose a task that its worker saw fail."""
+        from otel_wf.diagnosis.facts import Facts
+        from otel_wf.diagnosis.phrases import disk_evidence, who
+        from otel_wf.diagnosis.rules import raised_in, reconsidered
+
         command = self._spans.get(task.text(journal_only.RAISED_FOR) or "")
         task = diagnosed(failing_as(command, onto=task) if command else task)
         task, own = task.with_attributes(job_end), Failure.of(task.attributes)
