@@ -4,13 +4,14 @@ The names in ``__all__`` are the whole public Python API. They load on first use
 Python process of an instrumented run imports this package.
 """
 
-__all__ = ["hint", "instrument", "task", "uninstrument"]
+__all__ = ["hint", "instrument", "label", "task", "uninstrument"]
 
 TYPE_CHECKING = False  # Importing typing would cost more than the rest of activation.
 if TYPE_CHECKING:
     from otel_wf.activation import instrument, uninstrument
     from otel_wf.engines.standalone.api import task
     from otel_wf.engines.toil.hints import hint
+    from otel_wf.engines.toil.job_labels import label
     from otel_wf.version import __version__ as __version__
 
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "uninstrument": "otel_wf.activation",
     "task": "otel_wf.engines.standalone.api",
     "hint": "otel_wf.engines.toil.hints",
+    "label": "otel_wf.engines.toil.job_labels",
     "__version__": "otel_wf.version",
 }
 

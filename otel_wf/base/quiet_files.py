@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from otel_wf.base.guard import reraise_if_from_job
 
 TAIL_BYTES = 16 * 1024
 SMALL_BYTES = 2**20
+_END_BYTES = 2**15
 
 
 def open_quietly(path: str | Path) -> BinaryIO:
@@ -55,6 +57,14 @@ def file_tail(path: str | None, offset: int = 0) -> bytes | None:
     except OSError as error:
         reraise_if_from_job(error)
     return None
+
+
+def ends_checksum(path: str) -> str:
+    """Return a checksum of a file's first and last 32 KiB, which tells most changes at any size."""
+    with open_quietly(path) as file:
+        checksum, size_bytes = zlib.crc32(file.read(_END_BYTES)), file.seek(0, os.SEEK_END)
+        file.seek(max(_END_BYTES, size_bytes - _END_BYTES))
+        return f"{zlib.crc32(file.read(_END_BYTES), checksum):08x}"
 
 
 def tail_text(tail: bytes) -> str:

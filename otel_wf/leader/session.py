@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from otel_wf.base.text import counted
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.leader.fold import Fold
+from otel_wf.leader.invocation import Start, file_attributes, listed_files, start_attributes
 from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import AttributeUpdates, Jobs
 from otel_wf.leader.open_spans import OpenSpans
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 
 _DIGEST_EVERY_S = 60.0
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
+_FILES_PATIENCE_S = 2.0
 _LAST_LOOK_S = 1.0
 
 
@@ -69,6 +71,7 @@ class Session:
         workflow: str,
         engine: str,
         facts: AttributeUpdates,
+        start: Start = Start(),  # noqa: B008
         store: Store | None = None,
     ) -> None:
         self.settings = settings
@@ -79,6 +82,11 @@ class Session:
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
         self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
+        with guard("noting what was run"):
+            self.run = self.run.with_attributes(start_attributes(start))
+        self.outputs: Sequence[
+            str
+        ] = ()  # The paths or URLs of the workflow's final outputs, once it has ended.
         self._writer = RecordingWriter(self.folder)
         self._state = LeaderState(
             *self.run.ref,
@@ -131,6 +139,7 @@ class Session:
                 self.delivery = background.BackgroundDelivery(self.folder, settings)
         self._stop = threading.Event()
         self._threads = Thread(self._work), Thread(self._keep_beating)
+        self._looking = Thread(lambda: self._look_at_files(start))
 
     def relay(self, journal_name: str, lines: bytes) -> None:
         """Take in records that came through the engine's store."""
@@ -157,7 +166,7 @@ class Session:
     def plan(self, tasks_by_step: Mapping[str, int]) -> None:
         """Note how many tasks each step will have, for an engine that knows its graph."""
         entries = [f"{count} {step}" for step, count in tasks_by_step.items()]
-        self._open.change(self.run.span_id, lambda run: run.with_attributes({attr.RUN_PLAN: entries}))
+        self._annotate_run({attr.RUN_PLAN: entries})
 
     def finish(self, error: BaseException | None) -> None:
         self.end_jobs(error)
@@ -190,6 +199,10 @@ class Session:
     def conclude(self) -> None:
         """Record the run's end, and send what is left."""
         self._ended_ns = time.time_ns()
+        self._looking.join(_FILES_PATIENCE_S)
+        if self.outputs:
+            with guard("noting the run's outputs"):
+                self._annotate_run({attr.RUN_OUTPUTS: listed_files(self.outputs)})
         with guard("ending the run's span"):
             self._open.put(self._ended_run())
             self._follower.finished[self.run.span_id] = 0
@@ -253,8 +266,16 @@ class Session:
                     g.failure.cause for g in root_failures(Recording(self.folder)) if not g.failure.hidden
                 )
                 facts[attr.CAUSE] = next(roots, causes.UNKNOWN)
-        run = self.run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
+        run = (self._open.get(self.run.span_id) or self.run).without(attr.RUN_PLAN)
+        run = run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
         return run.ended(self._ended_ns, type(error).__name__ if error else None)
+
+    def _annotate_run(self, facts: AttributeUpdates) -> None:
+        self._open.change(self.run.span_id, lambda run: run.with_attributes(facts))
+
+    def _look_at_files(self, start: Start) -> None:
+        with guard("looking at the workflow's files"):
+            self._annotate_run(file_attributes(start))
 
     def _work(self) -> None:
         with guard("starting the recording"):

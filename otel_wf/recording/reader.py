@@ -13,6 +13,7 @@ from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.format_2 import read_outputs
+from otel_wf.recording.invocation import Invocation
 from otel_wf.recording.journal import Output
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.leader_state import LeaderState, read_leader_states, spans_files_of
@@ -115,6 +116,9 @@ class Recording:
         for path in self.folder.records(stored.OUTPUTS) if set(task_ids) - unfinished else ():
             found.update((each.task_id, each) for each in read_outputs(path, task_ids, self.note_damage))
         return {key: each for key, each in found.items() if key in task_ids}
+
+    def invocation(self) -> Invocation:
+        return Invocation.of(self.notable_spans(kinds.RUN))
 
     def state(self) -> RunState:
         leaders = list(read_leader_states(self.folder).values())

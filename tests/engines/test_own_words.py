@@ -127,7 +127,8 @@ def test_no_code_outside_an_engines_folder_names_an_engine():
         for node in ast.walk(tree):
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = ""
-        code = ast.unparse(tree).replace("TOIL_OTEL_ENDPOINT", "").replace("otel_wf.engines.toil.hints", "")
+        code = ast.unparse(tree).replace("TOIL_OTEL_ENDPOINT", "")
+        code = re.sub(r"otel_wf.engines.toil.(?:hints|job_labels)", "", code)  # Public functions live there.
         if names := re.findall(
             r"(?i)toil|snakemake|nextflow|\bcrew\b|cwltool|miniwdl|--restart|--retryCount", code
         ):

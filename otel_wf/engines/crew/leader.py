@@ -22,6 +22,7 @@ from otel_wf.engines.crew.descriptions import step_of
 from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
+from otel_wf.leader.invocation import Start
 from otel_wf.leader.jobs import AttributeUpdates
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
@@ -48,9 +49,9 @@ class _Pushed(NamedTuple):
 class CrewRun:
     """Its session begins when R loads crew. A task is a job, which ends with its journal."""
 
-    def __init__(self, settings: Settings, workflow: str) -> None:
+    def __init__(self, settings: Settings, workflow: str, start: Start) -> None:
         self._settings = settings._replace(export=SavePolicy("off"))  # No command to replay is seen.
-        self._workflow = workflow
+        self._workflow, self._start = workflow, start
         self._redactor = Redactor(os.environ)
         self.session: Session | None = None
         self._open: dict[str, _Pushed] = {}  # By name, until it is popped. As is the next.
@@ -146,7 +147,9 @@ class CrewRun:
             )
         if self.session is None and fits == "TRUE":
             facts = {attr.ENGINE_VERSION: version, attr.HOST: socket.gethostname()}
-            self.session = Session(self._settings, os.urandom(6).hex(), self._workflow, "crew", facts)
+            self.session = Session(
+                self._settings, os.urandom(6).hex(), self._workflow, "crew", facts, self._start
+            )
 
     def _push(
         self, session: Session, name: str, code: str, target: str, branch: str, size: str, timeout: str
@@ -178,8 +181,9 @@ class CrewRun:
 
 def run_r(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
     """The command's status, as Popen gives it."""
-    scripts = (Path(word).stem for word in words[1:] if word.lower().endswith((".r", ".sh")))
-    run, passthrough = CrewRun(settings, next(scripts, Path.cwd().name or "R")), Passthrough()
+    script = next((os.path.abspath(word) for word in words[1:] if word.lower().endswith((".r", ".sh"))), None)
+    workflow = Path(script).stem if script else Path.cwd().name or "R"
+    run, passthrough = CrewRun(settings, workflow, Start(script, command=words)), Passthrough()
     os.environ.update(environment)
     os.environ.pop(NOTIFY_VARIABLE, None)
     mailbox, ended = None, threading.Event()

@@ -171,6 +171,7 @@ def lead(call: Call) -> Steps:
         return
     from snakemake import __version__
 
+    from otel_wf.leader.invocation import Start
     from otel_wf.leader.session import Session
 
     facts = {
@@ -179,8 +180,9 @@ def lead(call: Call) -> Steps:
         attr.HOST: socket.gethostname(),
     }
     _ending.conclude()
+    start = Start(os.path.abspath(workflow.main_snakefile), workflow.config, _source_files(workflow.dag))
     session = Session(
-        settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts
+        settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts, start
     )
     active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
     active.scheduler = scheduler_named("slurm") if _submits_to_slurm(workflow) else None
@@ -196,6 +198,8 @@ def lead(call: Call) -> Steps:
     del os.environ[PARENT_VARIABLE]
     os.environ.update(outer)
     _ending.end_jobs(session, error)
+    targets = (file for job in workflow.dag.targetjobs for file in job.output or job.input)
+    session.outputs = [os.path.abspath(file) for file in targets] if error is None else ()
 
 
 def execute(call: Call) -> Steps:
@@ -249,6 +253,12 @@ def fail_job(call: Call) -> None:
 def _submits_to_slurm(workflow: Any) -> bool:
     command = getattr(workflow.executor_settings, "submit_cmd", None) or ""
     return bool(workflow.executor_plugin.name == "slurm" or re.search(r"\bsbatch\b", command))
+
+
+def _source_files(dag: Any) -> list[str]:
+    """Return the inputs that no job makes, also of jobs that need not run."""
+    made = {file for job in dag.jobs for file in job.output}
+    return [os.path.abspath(file) for file in {file for job in dag.jobs for file in job.input} - made]
 
 
 def _note_plan(dag: Any) -> None:

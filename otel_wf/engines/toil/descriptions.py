@@ -25,6 +25,13 @@ class Names(NamedTuple):
     internal: bool  # The runner's own work, not a step that the user wrote.
 
 
+def description_of(job: Any, function: str) -> Any:
+    """Return the description of a job that the user has given to one of our public functions."""
+    if not hasattr(description := getattr(job, "description", None), "jobStoreID"):
+        raise TypeError(f"otel_wf.{function}() takes a Toil job, not {type(job).__name__}")
+    return description
+
+
 def names_of(description: Any) -> Names:
     kind, unit = description.jobName, description.unitName
     if kind in (CWL_TOOL_JOB, WDL_TASK_JOB):
@@ -66,10 +73,11 @@ def is_service(description: Any) -> bool:
 def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
     """What a job's span and its task's span both say."""
     names, service = names_of(description), is_service(description)
+    is_python = not (names.internal or service or description.jobName in (CWL_TOOL_JOB, WDL_TASK_JOB))
     return {
         attr.STEP: names.step,
         attr.TASK_NAME: names.task,
-        attr.LABEL: getattr(description, LABEL_STAMP, None),
+        attr.LABEL: getattr(description, LABEL_STAMP, None) or (is_python and description.unitName) or None,
         attr.INTERNAL: names.internal or None,
         attr.JOB_ID: identity_of(description),
         attr.JOB_STORE: job_store,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil.descriptions import FACTS_STAMP
+from otel_wf.engines.toil.descriptions import FACTS_STAMP, description_of
 
 JobT = TypeVar("JobT")
 _OVERRIDE = "otelwf:RouteOverride"
@@ -18,9 +18,7 @@ def hint(job: JobT, name: str) -> JobT:
 
     Call it in the job that creates ``job``, before or after adding it. With no rules it has no effect.
     """
-    description = getattr(getattr(job, "encapsulatedJob", None) or job, "description", None)
-    if not hasattr(description, "jobStoreID"):
-        raise TypeError(f"otel_wf.hint() takes a Toil job, not {type(job).__name__}")
+    description = description_of(getattr(job, "encapsulatedJob", None) or job, "hint")
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"a hint is a name such as 'fast-io', not {name!r}")
     _stamp(description, name)

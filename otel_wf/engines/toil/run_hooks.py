@@ -7,17 +7,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from otel_wf import engines
+from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil import leader_hooks
+from otel_wf.engines.toil import invocation_hooks, leader_hooks
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
+from otel_wf.leader.invocation import Start
 from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.leader.session import Session
 from otel_wf.redaction.credentials import credentials_withheld, for_jobs
 
-_starting: tuple[Settings, str] | None = None  # With the workflow's name.
+_starting: tuple[Settings, Any] | None = None  # With Toil's options.
 _ending = RunEnding("toil")
 
 
@@ -53,7 +55,7 @@ def start(call: Call) -> Steps:
     if settings.endpoint is None:
         return
     _ending.conclude()
-    _starting = settings, _workflow_name(call.instance.options)
+    _starting = settings, call.instance.options
     with credentials_withheld():
         yield
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
@@ -74,7 +76,7 @@ def lead(call: Call) -> None:
         return
     from toil.version import baseVersion
 
-    leader, (settings, workflow) = call.instance, _starting
+    leader, (settings, options) = call.instance, _starting
     facts = {
         attr.ENGINE_VERSION: baseVersion,
         attr.JOB_STORE: leader.config.jobStore,
@@ -83,13 +85,36 @@ def lead(call: Call) -> None:
     }
     # A restart keeps the workflow's ID, and so joins the same run.
     run_id = leader.config.workflowID.replace("-", "")[:12]
-    session = Session(settings, run_id, workflow, "toil", facts, JobStore(leader.jobStore))
+    start = Start()
+    with guard("reading the workflow's parameters"):
+        start = _start_of(options)
+    invocation_hooks.forget()
+    session = Session(
+        settings, run_id, _workflow_name(options), "toil", facts, start, JobStore(leader.jobStore)
+    )
+    session.outputs = invocation_hooks.exported
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
     patch_object(leader.batchSystem, ISSUE_JOB)
     patch_object(leader.jobStore, READ_LOGS)
 
 
+def _start_of(options: Any) -> Start:
+    document = _document_of(options)
+    is_unread = options.restart and not invocation_hooks.parameters  # The first start has recorded them.
+    parameters = dict(invocation_hooks.parameters) if document else invocation_hooks.own_options(options)
+    file = document.partition("#")[0] if document else getattr(sys.modules["__main__"], "__file__", None)
+    inputs = None if options.restart else list(invocation_hooks.imported)
+    return Start(
+        file and invocation_hooks.place_of(file), None if document and is_unread else parameters, inputs
+    )
+
+
+def _document_of(options: Any) -> str | None:
+    document: str | None = getattr(options, "cwltool", None) or getattr(options, "wdl_uri", None)
+    return document
+
+
 def _workflow_name(options: Any) -> str:
-    source = getattr(options, "cwltool", None) or getattr(options, "wdl_uri", None) or sys.argv[0]
+    source = _document_of(options) or sys.argv[0]
     path = PurePath(urlsplit(source).path or source)
     return (path.parent.name if path.stem == "__main__" else path.stem).lstrip("-") or "workflow"

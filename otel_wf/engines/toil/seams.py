@@ -7,6 +7,7 @@ SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
 _RUN = "otel_wf.engines.toil.run_hooks:"
 _LEADER = "otel_wf.engines.toil.leader_hooks:"
 _LOG = "otel_wf.engines.toil.failed_logs:"
+_INVOCATION = "otel_wf.engines.toil.invocation_hooks:"
 _WORKER = "otel_wf.engines.toil.worker_hooks:"
 _FILES = "otel_wf.engines.toil.file_hooks:"
 _CWL = "otel_wf.engines.toil.cwl_hooks:"
@@ -71,6 +72,23 @@ SEAMS: tuple[Seam, ...] = (
     Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
     Seam("toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "readiness"),
     Seam("toil.serviceManager", "ServiceManager.kill_services", _LEADER + "stop_services", "stop events"),
+    Seam(
+        "toil.jobStores.abstractJobStore",
+        "AbstractJobStore.import_file",
+        _INVOCATION + "note_import",
+        "the run's inputs",
+    ),
+    Seam(
+        "toil.jobStores.abstractJobStore",
+        "AbstractJobStore.export_file",
+        _INVOCATION + "note_export",
+        "the run's outputs",
+    ),
+    Seam("cwltool.main", "init_job_order", _INVOCATION + "note_cwl_inputs", "the run's parameters"),
+    Seam("WDL", "values_from_json", _INVOCATION + "note_wdl_inputs", "the run's parameters"),
+    Seam(
+        "toil.job", "Job._saveJobGraph", "otel_wf.engines.toil.job_labels:hand_down", "labels of later jobs"
+    ),
     Seam("toil.worker", "workerScript", _WORKER + "work", "all that workers record"),
     Seam("toil.job", "Job._runner", _WORKER + "run_body", "task spans"),
     Seam("toil.job", "ServiceHostJob._fulfillPromises", _WORKER + "service_started", "service readiness"),
