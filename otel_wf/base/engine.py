@@ -38,6 +38,8 @@ class Engine(NamedTuple):
 
     leader_rules: str | None = None  # Rules for its own faults, which come before all others.
     exception_rules: str | None = None  # Those that explain one of its exceptions.
+    place_of: str | None = None  # It finds where in the workflow's document an exception arose.
+    generated_scripts: str | None = None  # What marks a script that it wrote, whose paths cannot be changed.
     outcomes: Mapping[str, str] = _NONE  # What its reasons for a job's end mean, as a scheduler's outcomes.
     staging_folders: str = "$^"  # A pattern for its long temporary paths, which quotations leave out.
     worker_program: str = "The job's program"

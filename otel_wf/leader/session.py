@@ -15,12 +15,12 @@ from otel_wf.analysis.kept_table import keep_table
 from otel_wf.analysis.orphans import orphan_lines, orphans_among
 from otel_wf.base import guard as guards
 from otel_wf.base.cpu_budget import CpuBudget
-from otel_wf.base.engine import engine_named
+from otel_wf.base.engine import engine_named, load
 from otel_wf.base.guard import guard, say, warn_once
 from otel_wf.base.settings import Settings
 from otel_wf.base.text import counted
 from otel_wf.base.threads import Thread
-from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.invocation import Start, file_attributes, listed_files, start_attributes
 from otel_wf.leader.job_follower import JobFollower
@@ -260,7 +260,9 @@ class Session:
         elif error is not None:
             result = "failure"
             if self._runner_failed or not self.failed_jobs:
-                facts.update(exception_facts(error, Redactor(os.environ)))
+                facts.update(exception_facts(error, redactor := Redactor(os.environ)))
+                if (finder := engine_named(self.info.engine).place_of) and (place := load(finder)(error)):
+                    facts[journal_only.PLACE] = redactor.text(place)
             else:
                 roots = (
                     g.failure.cause for g in root_failures(Recording(self.folder)) if not g.failure.hidden

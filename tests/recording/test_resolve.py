@@ -76,7 +76,14 @@ def job_writes(run, leader, fate, dice):
 
 def begin(folder, start, pid=NO_PROCESS, **state):
     now_ns = time.time_ns() - (1000 - start) * NS_PER_S
-    run = Span(new_trace_id(), new_span_id(), None, "run", now_ns, attributes={attr.SPAN_TYPE: "run"})
+    run = Span(
+        new_trace_id(),
+        new_span_id(),
+        None,
+        "run",
+        now_ns,
+        attributes={attr.SPAN_TYPE: "run", attr.ENGINE: "test"},
+    )
     writer = f"{now_ns:016x}-0000"
     write_leader_state(
         folder,

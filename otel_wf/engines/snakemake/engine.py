@@ -13,6 +13,8 @@ ENGINE = Engine(
     least_memory_bytes=256 * MIB,
     runs_tasks_in_leader=True,
     request_formats={"snakemake": RequestFormat(_HERE + "requests:lines", True, "mem_mib={}")},
+    place_of=_HERE + "places:place_of",
+    generated_scripts="snakemake preamble start",
     worker_program="Snakemake",
     more_memory="That is the rule's mem_mb.",
     more_time="Raise the rule's runtime, or give it a longer slurm_partition.",

@@ -67,6 +67,7 @@ def start(call: Call) -> Steps:
 def leave(call: Call) -> Steps:
     """A program exports its outputs after the last job, and before it leaves ``with Toil``."""
     yield
+    invocation_hooks.imported.clear()  # What came after the start is no input of a later run.
     _leave(call.args[1] or call.error)
 
 
