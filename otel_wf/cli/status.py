@@ -44,7 +44,7 @@ def command(run: str | None, in_full: bool, watch: bool, as_json: bool) -> None:
     if watch and (as_json or in_full):
         raise UserError("--watch shows one screen, so it takes neither --json nor --all")
     settings = read_settings()
-    for problem in (problem for problem in settings.problems if "STALL" in problem):
+    for problem in settings.problems:
         warn(problem)
     with opened_run(run) as recording:
         viewer = Viewer(recording, settings.stall_after_s)

@@ -35,7 +35,8 @@ class Failure(NamedTuple):
 
     @property
     def headline(self) -> str:
-        ending = self.signal or (None if self.exit_code is None else f"exit {self.exit_code}")
+        has_status = self.exit_code is not None and not self.hidden  # A hidden one's is its script's 0.
+        ending = self.signal or (f"exit {self.exit_code}" if has_status else None)
         details = ", ".join(filter(None, (self.program, ending, self.reason)))
         cause = f"hidden {self.cause}" if self.hidden else self.cause
         return f"{cause} ({details})" if details else cause

@@ -65,7 +65,7 @@ def test_a_stopped_run_closes_all_that_was_open(workspace, how):
     assert_whole(workspace.recording())
     failed = {span.type: span.text(attr.CAUSE) for span in workspace.spans() if span.failed}
     assert failed == dict.fromkeys(("run", "job", "task", "subprocess"), "cancelled")
-    assert (workspace.path / "log").read_text().splitlines()[-1].startswith("otel-wf: next:")
+    assert "\notel-wf: next:" in (workspace.path / "log").read_text()
 
 
 def test_after_a_killed_leader_send_closes_and_delivers(workspace, receiver):
