@@ -5,7 +5,7 @@ ISOLATED := PATH="$(BIN):$$PATH" tests/rig/private-network
 # An editable install belongs to one checkout, so the stamp names it.
 READY := $(VENV)/.ready-$(firstword $(shell pwd | cksum))
 
-.PHONY: demo test lint servers bench matrix
+.PHONY: demo quick test lint servers bench matrix
 
 demo: $(READY)
 	$(BIN)/otel-wf demo
@@ -13,6 +13,9 @@ demo: $(READY)
 # Most tests wait for Toil or a server, so more processes than cores pay off.
 test: $(READY)
 	$(ISOLATED) pytest -n 3 --dist loadfile $(ARGS)
+
+quick: $(READY)
+	$(ISOLATED) pytest -n 2 --dist loadfile -m "not end_to_end" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -27,7 +30,7 @@ bench: $(READY)
 	$(ISOLATED) python -m benchmarks $(ARGS)
 
 matrix: $(READY)
-	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.10/8.2.0/lowest 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
+	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.11/9.6.0/lowest 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
 	$(ISOLATED) python -m benchmarks.thousand_jobs
 
 # Without compiled bytecode, each Toil worker takes three times as long to start.

@@ -29,6 +29,23 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_STARTS_PROGRAMS = {"workspace", "module_workspace", "browser", "docker", "apptainer", "slurm", "rscript"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "end_to_end: it starts an engine or a server; this file marks those")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that start an engine or a server, which ``make quick`` leaves out."""
+    for item in items:
+        used = (getattr(each, "__module__", None) for each in vars(item.module).values())
+        has_own = "Workspace" in vars(item.module) or "tests.support.servers" in used
+        if has_own or _STARTS_PROGRAMS.intersection(item.fixturenames):
+            item.add_marker("end_to_end")
+
+
 @pytest.fixture
 def workspace(tmp_path):
     yield Workspace(tmp_path)

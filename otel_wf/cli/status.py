@@ -144,7 +144,7 @@ def _as_object(now: LiveView, failed: Sequence[TaskRecord]) -> dict[str, object]
         "leader": leader
         and {
             "host": leader.host,
-            "pid": leader.pid,
+            "pid": leader.pid or None,
             "dead": state.leader_dead,
             "last_seen_time": leader.beat_ns / NS_PER_S,
         },

@@ -18,7 +18,8 @@ def headline(now: LiveView) -> list[str]:
         lines.append(f"Started {local_time(state.started_ns)}, {lasted}")
     if state.leader and state.status == kinds.RUNNING:
         seen = format_duration(now.since_s(state.leader.beat_ns))
-        lines.append(f"Leader: process {state.leader.pid} on {state.leader.host}, last seen {seen} ago")
+        place = "" if state.leader.is_rebuilt else f"process {state.leader.pid} on {state.leader.host}, "
+        lines.append(f"Leader: {place}last seen {seen} ago")
     lacks_records = now.recording.lacks_records()
     if now.counts.total():
         counts = ", ".join(f"{now.counts[status]:,} {status}" for status in kinds.STATUSES)

@@ -11,6 +11,7 @@ CLOSED_BY = "wf.span.closed_by"
 ORPHAN = "wf.job.orphan"
 ORPHAN_CANCEL = "wf.job.orphan.cancel"
 RUN_PLAN = "wf.run.plan"
+RUN_LOCKS = "wf.run.locks"
 RUN_COMMAND = "wf.run.command"
 RUN_PARAMETERS = "wf.run.parameters"
 RUN_INPUTS = "wf.run.inputs"
@@ -137,6 +138,7 @@ BUSY_FOR = "wf.activity.busy_for"
 QUIET = "wf.activity.quiet"
 STALL_AFTER = "wf.activity.stall_after"
 WAITS_ON = "wf.activity.waits_on"
+WAITING_ARGS = "wf.activity.waiting_args"
 INPUT_SIZE = "wf.input.size"
 OUTPUT_SIZE = "wf.output.size"
 STAGING_TIME = "wf.staging.time"
@@ -161,6 +163,7 @@ NEXT_MEMORY = "wf.failure.next_memory"
 CANDIDATES = "wf.failure.candidates"
 EMPTY_INPUTS = "wf.failure.empty_inputs"
 TRUNCATED_INPUTS = "wf.failure.truncated_inputs"
+WRONG_INPUTS = "wf.failure.wrong_inputs"
 INPUT_MAKERS = "wf.failure.input_makers"
 SEARCH_PATH = "wf.failure.search_path"
 FILE_SYSTEM = "wf.failure.file_system"
@@ -218,6 +221,7 @@ FREE_TEXT = {
     BATCH_STDERR_TAIL, COMMAND_ARGS, EMPTY_INPUTS, EVIDENCE, EXCEPTION_MESSAGE, EXCEPTION_STACKTRACE,
     MISSING_OUTPUT, OUTPUTS_MADE, STDERR_TAIL, STDIN_PATH, STDOUT_PATH, TASK_FILES, TASK_OUTPUTS_EMPTY,
     TRANSFER_FILE, LABEL, TRUNCATED_INPUTS, INPUT_MAKERS, TASK_PROGRAMS, LOGGED_VERDICT, TASK_OUTPUTS_CUT,
+    WRONG_INPUTS, WAITING_ARGS,
     RUN_COMMAND, RUN_PARAMETERS, RUN_INPUTS, RUN_OUTPUTS, WORKFLOW_FILE, WORKFLOW_CHECKSUM, REVISION,
     REVISION_DIRTY,
 }  # fmt: skip

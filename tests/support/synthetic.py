@@ -4,6 +4,7 @@ The run is planned first and then written, so a test can check what it reads aga
 """
 
 import heapq
+import os
 import random
 import socket
 import time
@@ -109,7 +110,7 @@ def synthetic_run(directory, tasks=200, *, seed=1, leader="ended", run_id="cohor
         writer.add_curves(curves)
     status = kinds.SUCCEEDED if leader == "ended" else kinds.RUNNING
     host = socket.gethostname() if leader == "alive" else "login1"
-    state = LeaderState(root.trace_id, root.span_id, origin_ns, now_ns, status, host)
+    state = LeaderState(root.trace_id, root.span_id, origin_ns, now_ns, status, host, os.getpid())
     write_leader_state(folder, writer.id, state)
     return SyntheticRun(folder, issued)
 
