@@ -76,6 +76,7 @@ def command(
     site_args = prober.site_arguments(scheduler and scheduler.name, scheduler_args) if prober else []
     checks = [
         checkup.check_activation(),
+        checkup.check_kernel(),
         *(check for _, module in installed for check in module.checks(system)),
     ]
     if not installed:

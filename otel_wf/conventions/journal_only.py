@@ -14,6 +14,7 @@ PROGRAM_FAULT = "otel_wf.program_fault"  # Why not.
 HEAP_OPTIONS = "otel_wf.heap_options"  # The heap flags in its environment.
 FROM_CHILD = "otel_wf.from_child"  # What a task needs to save a command that failed in a child process.
 STATUS_MEANS = "otel_wf.status_means"  # For a failed command, one of the three values below.
+UNSEEN_FAILURE = "otel_wf.unseen_failure"  # As JSON, what failed inside a command that passed.
 RAISED = "otel_wf.raised"  # Its task's exception is about this command.
 STOPPED_BY_JOB = "otel_wf.stopped_by_job"  # The job has signalled it, or has run kill or timeout beside it.
 INTERRUPTED = "otel_wf.interrupted"  # A signal to its worker ended the wait for it.
@@ -36,4 +37,7 @@ ALL = frozenset(value for name, value in list(globals().items()) if name.isupper
 
 TASK_FAILS = "task_fails"  # The engine ran it, and fails the task for its status.
 JOB_DECIDES = "job_decides"  # The job's own code ran it, and may deal with its status.
-SUCCESS = "success"  # Its status counts as a success, though a program inside it died.
+SUCCESS = "success"  # Its status counts as a success, though a program inside it failed.
+
+# What kept a program's status from failing its script.
+IN_A_PIPE, NOT_LAST, IN_A_WORD, IN_BACKGROUND = "in_a_pipe", "not_last", "in_a_word", "in_background"

@@ -27,6 +27,7 @@ from otel_wf.schedulers.partitions import check_rules
 from otel_wf.schedulers.routes.file import load_rules
 from otel_wf.schedulers.routes.rules import Rule
 from otel_wf.schedulers.scheduler import Scheduler
+from otel_wf.worker.usage import stage_exits
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 # Exits 0 where Python loads otel-wf by itself.
@@ -65,6 +66,18 @@ def import_problem(module: str) -> str | None:
     except Exception as error:  # A library of another version can fail in any way.
         return one_line(f"{type(error).__name__}: {error}", 200)
     return None
+
+
+def check_kernel() -> Check:
+    """Say what this host's kernel cannot show of a failure inside a pipe. That is no fault of the set-up."""
+    if stage_exits.SUPPORTED:
+        return Check("kernel", OK, "it tells how each stage of a pipe ended")
+    detail = (
+        f"only Linux 6.15 and later tell how a stage of a pipe ended, and this is {os.uname().release}. "
+        "A stage that fails with no word on stderr, as when bash's is killed, is missed. "
+        "`set -e -o pipefail` in each script closes that gap."
+    )
+    return Check("kernel", OK, detail)
 
 
 def check_endpoint(settings: Settings) -> Iterator[Check]:

@@ -62,17 +62,18 @@ Event = SimpleCommand | SetVariable | Redirection | Subshell
 @lru_cache(maxsize=32)
 def events_in(script: str) -> tuple[Event, ...]:
     """In the order in which they would happen if every branch were taken. What cannot be read is skipped."""
-    if not script:
-        return ()
+    return tuple(_Reader(os.fsencode(script)).events(tree_of(script), 0, False)) if script else ()
+
+
+@lru_cache(maxsize=32)
+def tree_of(script: str) -> Node:
     with no_fork:
         import tree_sitter
         import tree_sitter_bash
 
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-    source = os.fsencode(script)[:_MOST_BYTES]
     # The grammar stops at a NUL or at bytes that are not UTF-8. Words are cut from the true source.
-    tree = parser.parse(re.sub(rb"[\0\x80-\xff]", b"_", source))
-    return tuple(_Reader(source).events(tree.root_node, 0, False))
+    return parser.parse(re.sub(rb"[\0\x80-\xff]", b"_", os.fsencode(script)[:_MOST_BYTES])).root_node
 
 
 def simple_commands(script: str) -> list[SimpleCommand]:

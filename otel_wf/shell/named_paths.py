@@ -68,8 +68,8 @@ def paths_listed_in(text: str, path: str) -> list[str]:
 
 
 def is_list(text: str) -> bool:
-    """Snakemake's generated scripts hold a pickle, in which every path comes with its length."""
-    return "snakemake preamble start" not in text
+    """False for a script that an engine has generated, whose pickled paths each come with their length."""
+    return not any(each.generated_scripts and each.generated_scripts in text for each in engines().values())
 
 
 def is_within(path: str, folder: str) -> bool:

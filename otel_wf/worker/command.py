@@ -19,6 +19,7 @@ from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
 from otel_wf.shell.launch import Launch, Stream
+from otel_wf.worker.fatal_lines import fatal_lines
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.start import start_now
 from otel_wf.worker.streams import PipeTail, StreamEnd
@@ -31,7 +32,8 @@ from otel_wf.worker.usage.totals import Totals
 MOST_IN_TASKS_TRACE = 1000
 SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
 _HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_SHS_REPORT = rb"(?m)^(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"
+_LOG = r"""(?:2>>?|&>>?|>(?= *\S+ +2>&1)) *["']?([\w./+${}-]+)"""  # Where a script plainly sends stderr.
+_MOST_LOGS = 8
 _INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
 _last_memory = (0.0, Memory())
@@ -140,16 +142,27 @@ class Command:
             self.stdin_data = None
         return succeeded
 
-    def may_hide_a_crash(self) -> bool:
-        """True if a stage may have died. This is quick, since it is asked of every command that passes."""
-        signals = (-each.returncode for each in self.meter.exits.ended)
-        if any(number > 0 and number not in _HARMLESS for number in signals):
+    def may_hide_a_failure(self) -> bool:
+        """True if a stage may have failed. Every command that passes is asked, so no grammar is loaded."""
+        ends = self.meter.exits.ended
+        if any(each.returncode and -each.returncode not in _HARMLESS and not each.says_no for each in ends):
             return True
-        is_plain_sh = os.path.basename(self.words[0]) in ("sh", "dash", "ash") if self.words else False
-        if not is_plain_sh or "|" not in self.words[-1]:
+        program = (command_line.unwrapped(self.words) or ("",))[0]
+        is_script = os.path.basename(program) in command_line.SHELLS or program.endswith(".sh") or bool(ends)
+        if not (is_script or self.container) or (self.meter.totals.written_bytes == 0 and not self.container):
             return False
         with system.excluded_from_usage():
-            return bool(re.search(_SHS_REPORT, self.stderr_tail() or b""))
+            said = b"\n".join(filter(None, (self.stderr_tail(), *map(file_tail, self.logs()))))
+            return bool(said) and any(fatal_lines(said.decode(errors="replace")))
+
+    def logs(self) -> list[str]:
+        """List the files that are declared as its logs, or to which its script plainly sends stderr."""
+        script = "".join(self.words[-1:])
+        if names := re.findall(_LOG, script):
+            values = {**self.environment, **dict(re.findall(r"""(\w+)=["']?([\w./+-]+)""", script))}
+            names = [re.sub(r"\$\{?(\w+)\}?", lambda used: values.get(used[1], ""), name) for name in names]
+        named = (os.path.join(self.cwd, name) for name in names)
+        return [*map(os.path.normpath, named), *(self.tool.logs if self.tool else ())][:_MOST_LOGS]
 
     def look_without_waiting(self) -> None:
         """Learn its status if it has one, and leave the job able to wait for it."""

@@ -1,10 +1,9 @@
 """An exception as span attributes."""
 
-import re
 import traceback
 from collections.abc import Iterator, Mapping
 
-from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 
@@ -33,7 +32,7 @@ def exception_facts(error: BaseException, redactor: Redactor) -> dict[str, Value
             k: redactor.text(v)[:_MOST_CHARACTERS] if isinstance(v, str) else v
             for k, v in error.facts.items()
         }
-    # Toil's WDL runner turns errors into SystemExit, which says nothing.
+    # A runner may turn errors into SystemExit, which says nothing.
     telling = next((each for each in chain_of(error) if not isinstance(each, SystemExit)), error)
     stack = "".join(traceback.format_exception(error))[-2 * _MOST_CHARACTERS :]
     message = (_usage_error(telling) or str(telling))[: 2 * _MOST_CHARACTERS]
@@ -42,7 +41,6 @@ def exception_facts(error: BaseException, redactor: Redactor) -> dict[str, Value
         # Cut again after redacting, so that no half of a secret is left at the edge.
         attr.EXCEPTION_MESSAGE: redactor.text(message)[:_MOST_CHARACTERS],
         attr.EXCEPTION_STACKTRACE: redactor.text(stack)[-_MOST_CHARACTERS:],
-        **({journal_only.PLACE: redactor.text(place)} if (place := _place_of(error)) else {}),
     }
 
 
@@ -57,16 +55,3 @@ def _usage_error(error: BaseException) -> str | None:
         ),
         None,
     )
-
-
-def _place_of(error: BaseException) -> str | None:
-    """miniwdl's and Snakemake's errors know their line in the workflow's own document."""
-    for each in chain_of(error):
-        library, fields = type(each).__module__.partition(".")[0], vars(each)
-        if library == "WDL" and (position := fields.get("pos")):
-            return f"{position.uri}, line {position.line}"
-        if library.startswith("snakemake") and (rule := fields.get("rule")) is not None:
-            lines = re.findall(r'File "(.+)", line (\d+)', str(each))
-            file, line = lines[-1] if lines else (rule.snakefile, rule.lineno)
-            return f"{file}, line {line}, in rule {rule.name}"
-    return None

@@ -13,9 +13,8 @@ from pathlib import Path
 from otel_wf.base.guard import guard
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only
-from otel_wf.diagnosis.culprit import Culprit, signal_reported_by_sh
+from otel_wf.diagnosis.culprit import Culprit
 from otel_wf.diagnosis.exit_status import signal_in
-from otel_wf.diagnosis.facts import Facts
 from otel_wf.incidents.manifest import redacted_launch
 from otel_wf.recording import journal
 from otel_wf.recording.journal_state import JournalState
@@ -29,6 +28,7 @@ from otel_wf.worker.exceptions import chain_of, exception_facts
 from otel_wf.worker.failed_command import FailedCommand, Log
 from otel_wf.worker.gathering import gathered, inputs_of
 from otel_wf.worker.kept_inputs import KeptInputs
+from otel_wf.worker.lost_stages import unseen_failure
 from otel_wf.worker.saving import TaskIncidents
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.start import Start
@@ -52,6 +52,7 @@ class Failures:
         self._incidents = TaskIncidents(task)
         self._recent: dict[str, FailedCommand] = {}  # By span ID, in the order of ending.
         self._drafts: dict[str, KeptInputs] = {}  # For those of them that are not final.
+        self._is_suspect = False  # A program has failed where the job could not see it.
 
     def command_failed(self, command: Command, others: Sequence[Command]) -> None:
         failed = gathered(command, others)
@@ -66,23 +67,31 @@ class Failures:
         is_tool = failed.span.text(journal_only.STATUS_MEANS) == journal_only.TASK_FAILS
         is_crash = signal in causes.CRASH_SIGNALS
         is_limit = signal in causes.LIMIT_SIGNALS and not failed.span.flag(journal_only.STOPPED_BY_JOB)
+        is_shown = signal == signal_in(failed.returncode)
+        self._is_suspect |= (is_crash or is_limit) and not is_shown
         if is_tool or is_crash or is_limit:
             failed = self._saved(failed)
         if failed.has_incident or not self._incidents.are_saved:
             kept.release()
-        if is_tool or (is_crash and signal == signal_in(failed.returncode)):
+        if is_tool or (is_crash and is_shown):
             self._write_final(failed)  # Nothing that the job does next makes it less of a failure.
             self._task.worker.channel.hurry()
         else:
             self._task.worker.write(journal.Draft(self._redacted(failed.span)))
 
-    def look_for_hidden_crash(self, command: Command, others: Sequence[Command]) -> Span:
+    def look_inside(self, command: Command, others: Sequence[Command]) -> Span:
         """Give the span of a command that has passed. Its task goes on as the engine sees it."""
-        failed = examined(gathered(command, others), self._task.worker.redactor, {})
-        if not ((facts := Facts.of(failed.span.attributes)).lost_stages or signal_reported_by_sh(facts)):
+        failed = examined(gathered(command, others), redactor := self._task.worker.redactor, {})
+        if (unseen := unseen_failure(failed)) is None:
             return command.span
-        span = failed.span.with_attributes({journal_only.STATUS_MEANS: journal_only.SUCCESS})
-        return self._redacted(self._saved(failed._replace(span=span._replace(error="failed"))).span)
+        self._is_suspect = True
+        unseen = unseen._replace(programs=list(map(redactor.text, unseen.programs)))
+        facts = {
+            journal_only.STATUS_MEANS: journal_only.SUCCESS,
+            journal_only.UNSEEN_FAILURE: json.dumps(unseen),
+        }
+        span = failed.span.with_attributes(facts)._replace(error="failed")
+        return self._redacted(self._saved(failed._replace(span=span, culprit=Culprit(unseen.programs))).span)
 
     def before_removal(self, paths: Iterable[str], last_success_ns: int) -> None:
         """The job is about to remove these, perhaps in cleaning up while its exception rises."""
@@ -117,7 +126,7 @@ class Failures:
                 self._write_final(failed)
         try:
             if error is None:
-                return span
+                return span.with_attributes({attr.SUSPECT: self._is_suspect or None})
             files = list(map(redactor.text, self._task.files.accessed()))
             span = span.with_attributes({**exception_facts(error, redactor), attr.TASK_FILES: files or None})
             span = self._raised_for(span, error, raised) if raised else self._raised_alone(span)
@@ -192,6 +201,11 @@ class Failures:
         """Hide in a command's span what its inputs have shown to be secret since it started."""
         redactor, logs = self._task.worker.redactor, span.texts(journal_only.STAGE_LOGS)
         texts = {name: span.text(name) for name in (attr.STDERR_TAIL, attr.EXCEPTION_MESSAGE)}
+        if unseen := span.text(journal_only.UNSEEN_FAILURE):
+            *found, line = json.loads(unseen)
+            span = span.with_attributes(
+                {journal_only.UNSEEN_FAILURE: json.dumps([*found, line and redactor.text(line)])}
+            )
         return span.with_attributes(
             {
                 **{name: text and redactor.text(text) for name, text in texts.items()},

@@ -16,6 +16,7 @@ _SPAN_FROM_BYTES = MIB
 _SPAN_FROM_NS = NS_PER_S // 2
 _MOST_SPANS = 100
 _MOST_NAMES = 50
+_MAY_BE_CUT = (".bam", ".bcf", ".gz", ".bgz", ".sam", ".vcf", ".fastq", ".fq")
 
 
 class TaskFiles:
@@ -34,6 +35,7 @@ class TaskFiles:
         self._written: list[str] = []
         self._written_keys: list[str] = []
         self._written_empty: list[str] = []
+        self._written_cut: list[str] = []
         self._counts = {READ: 0, WRITE: 0}
         self._sizes = {READ: 0, WRITE: 0}
         self._staging_ns = 0
@@ -74,6 +76,10 @@ class TaskFiles:
                 self._written_keys += [file_key(file_id)] if len(self._written_keys) < _MOST_NAMES else []
                 if size_bytes == 0:
                     self._written_empty.append(file_id)
+                elif path and path.endswith(_MAY_BE_CUT) and os.path.isfile(path):
+                    from otel_wf.worker.outputs import ends_too_early
+
+                    self._written_cut += [file_id] if ends_too_early(path) else []
         notable = (size_bytes or 0) >= _SPAN_FROM_BYTES or end_ns - start_ns >= _SPAN_FROM_NS or error
         if notable and self._spans < _MOST_SPANS:
             self._spans += 1
@@ -110,6 +116,8 @@ class TaskFiles:
                 attr.TRANSFER_WRITE_SIZE: self._sizes[WRITE],
                 attr.TASK_OUTPUT_KEYS: self._written_keys or None,
                 attr.TASK_OUTPUTS_EMPTY: self._written_empty[:_MOST_NAMES] or None,
+                attr.TASK_OUTPUTS_CUT: self._written_cut[:_MOST_NAMES] or None,
+                attr.OUTPUT_SIZE: self._sizes[WRITE] if self._counts[WRITE] else None,
             }
         )
 

@@ -1,75 +1,197 @@
-"""Finds the programs inside a command that died of a signal which the job neither sent nor expected."""
+"""Finds the programs inside a command that failed where its script did not look.
+
+There are two signs. From Linux 6.15 the kernel tells a stage's status. On any kernel a program may say that
+it gives up. Either counts only if the script's syntax shows that this very command's status was not tested.
+"""
 
 import os
 import re
+import signal
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.base.text import signal_name
 from otel_wf.conventions import journal_only
 from otel_wf.conventions.causes import CRASH_SIGNALS, LIMIT_SIGNALS
+from otel_wf.diagnosis.exit_status import NOT_FOUND, signal_in
+from otel_wf.diagnosis.speakers import SIGNING, speakers
+from otel_wf.diagnosis.stderr import Statement
+from otel_wf.diagnosis.suspect import UnseenFailure
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
-from otel_wf.shell.followed_paths import follow_paths
-from otel_wf.shell.grammar import simple_commands
-from otel_wf.shell.launch import Launch
+from otel_wf.shell.container_line import host_path
+from otel_wf.shell.statuses import ScriptCommand, script_commands
+from otel_wf.shell.suspects import Suspect
 from otel_wf.worker.failed_command import FailedCommand
+from otel_wf.worker.fatal_lines import SIGNALS, FatalLine, fatal_lines
 from otel_wf.worker.usage.stage_exits import StageExit
 
 _SENDS_SIGNALS = r"(?:^|[\s/;&|('\"])(?:timeout|p?kill|killall)\s(?![^;&|]*\$(?:\$|BASHPID))"
-_IN_THE_BACKGROUND = r"(?<![&>|])&(?![&>])"
-_LOOKS_AT_A_STATUS = r"\|\||\b(?:if|until|while)\b|\$\?"
+# These tidy up, look around or set up, and make no result.
+_CHORES = frozenset(
+    "cd chgrp chmod chown conda df du find free hostname id killall ln ls lscpu mkdir module nproc "  # noqa: SIM905
+    "nvidia-smi pgrep pkill ps readlink realpath rm rmdir stat sync touch tput ulimit uname which".split()
+)
+_ASKS_FOR_ITS_VERSION = r"(?: +(?:--?(?:version|help|v|V|h)|version|help))+(?: +\d?[>|&].*)?$|^\S+ +2>&1$"
+
+
+class _Script(NamedTuple):
+    commands: Sequence[ScriptCommand]
+    text: str  # Of the command line, and of the files that it ran.
 
 
 def stage_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value | None]:
-    ended, named = failed.stage_exits, set(map(program_name, command_line.programs(failed.launch.words)))
-
-    def name_of(stage: StageExit) -> str:
-        """A script shows as its interpreter, with its own name after it."""
-        names = [program_name(word) for word in stage.arguments[:2]]
-        return redactor.text(next((name for name in names if name in named), names[0]))
-
-    dead = [stage for stage in ended if stage.returncode < 0]
-    scripts = _scripts(failed.launch) if dead else []
-    lost = [name_of(each) for each in dead if _is_lost(each, name_of(each), scripts, failed)]
+    """Say how the stages ended, and which died of a signal that the job neither sent nor expected."""
+    script = _script_of(failed) if failed.stage_exits else _Script((), "")
+    named = [(redactor.text(_name_of(stage, script)), stage) for stage in failed.stage_exits]
+    lost = [name for name, stage in named if stage.returncode < 0 and _by_status(stage, script, failed)]
     return {
-        journal_only.STAGE_ENDS: [f"{stage.returncode} {name_of(stage)}" for stage in ended] or None,
+        journal_only.STAGE_ENDS: [f"{stage.returncode} {name}" for name, stage in named] or None,
         journal_only.LOST_STAGES: lost or None,
-        journal_only.STOPPED_BY_JOB: _is_stopped_by_job(failed) or None,
+        journal_only.STOPPED_BY_JOB: _is_stopped_by_job(failed, "") or None,
     }
 
 
-def _is_stopped_by_job(failed: FailedCommand, scripts: Sequence[str] = ()) -> bool:
+def unseen_failure(passed: FailedCommand) -> UnseenFailure | None:
+    """Find the first failure inside a command that has passed. Its stderr must have been gathered."""
+    script = _script_of(passed)
+    by_status = list(filter(None, (_by_status(stage, script, passed) for stage in passed.stage_exits)))
+    by_words = list(
+        filter(None, (_by_words(x, script, passed) for x in fatal_lines(passed.stderr.text or "")))
+    )
+    if not by_status:
+        return next(iter(by_words), None)
+    if by_words and not any(set(each.programs) & set(by_words[0].programs) for each in by_status):
+        is_signal = (by_status[0].returncode or 0) < 0
+        return (
+            by_status[0] if is_signal else by_words[0]
+        )  # It failed too soon to be seen, and starved the rest.
+    first = next(each for each in by_status if not by_words or each.programs[0] in by_words[0].programs)
+    return first._replace(line=by_words[0].line if by_words else None)
+
+
+def _by_status(stage: StageExit, script: _Script, failed: FailedCommand) -> UnseenFailure | None:
+    name, code = _name_of(stage, script), stage.returncode
+    alike = [each for each in script.commands if each.name == name]
+    fitting = [each for each in alike if all(w in stage.arguments for w in each.words[1:] if _is_literal(w))]
+    written = fitting or alike or [each for each in script.commands if "$" in each.name]
+    lost = [each for each in written if each.lost_by]
+    if code == 0 or any(each.is_tested for each in written):
+        return None
+    if code < 0:
+        is_left = failed.launch.container and any(journal_only.IN_BACKGROUND in c.lost_by for c in lost)
+        is_fault = _is_fault(signal_name(-code), script, failed) and (written or stage.is_piped)
+        # A container's end kills what is left in the background.
+        return _found([name], lost, code) if is_fault and not (is_left and code == -signal.SIGKILL) else None
+    lost = [each for each in lost if _makes_a_result(each)]
+    is_excused = stage.says_no or signal_in(code) in ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
+    return _found([name], lost, code) if lost and name not in command_line.SHELLS and not is_excused else None
+
+
+def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> UnseenFailure | None:
+    if line.text in script.text:
+        return None  # The script prints it itself.
+    died_of = next(
+        (SIGNALS[words] for words in SIGNALS if re.match(rf"(?:.*\d+:)? *\d* ?{words}", line.text)), None
+    )
+    writers = _writers(line, script, died_of)
+    # A program that was seen to pass, or whose failure would have failed the script, did not give up.
+    ends = [(_name_of(stage, script), stage.returncode) for stage in passed.stage_exits]
+    lost = [
+        each
+        for each in writers
+        if each.lost_by and (died_of or _makes_a_result(each)) and not _was_seen_to_pass(each, script, ends)
+    ]
+    if (
+        not lost
+        or any(each.is_tested for each in writers)
+        or (died_of and not _is_fault(died_of, script, passed))
+    ):
+        return None
+    code = -signal.Signals[died_of] if died_of else NOT_FOUND if line.text.endswith("not found") else None
+    return _found([each.name for each in lost], lost, code)._replace(line=None if died_of else line.text)
+
+
+def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[ScriptCommand]:
+    """List the commands that the line may be by or, if the shell wrote it, about."""
+    programs = [c for c in script.commands if "$" in c.name or not command_line.is_built_in(c.words)]
+    if died_of:
+        # bash repeats the command as it is written. Other shells give only the signal.
+        repeated = [c for c in programs if c.words[0] in line.text.replace('"', "").split()]
+        inside = [c for c in programs if c.is_tested or c.lost_by]
+        return repeated or [c for c in inside if c.name not in SIGNING] or inside
+    if about := re.match(r"\S+: (?:eval: )?(?:line )?\d+: (?:cannot \w+ )?(.+?): ", line.text):
+        return [
+            c
+            for c in programs
+            if about[1] == c.words[0] or re.search(rf"[<>] *\W?{re.escape(about[1])}", c.text)
+        ]
+    programs = [c for c in programs if not command_line.script_of(c.words)]
+    names = speakers(Statement(*line), [Suspect(each.words) for each in programs])
+    named = [each for each in programs if each.words[0] in names]
+    # As in "samtools sort: ...", or where it names a file that only one of them was given.
+    told = [c for c in named if " ".join(c.words[:2]) + ":" in line.text]
+    return told or [c for c in named if any("." in w and w in line.text for w in c.words[1:])] or named
+
+
+def _found(names: Sequence[str], lost: Sequence[ScriptCommand], code: int | None) -> UnseenFailure:
+    ways = sorted({way for each in lost for way in each.lost_by}) or [journal_only.IN_A_PIPE]
+    return UnseenFailure(tuple(dict.fromkeys(names)), ways, code)
+
+
+def _makes_a_result(command: ScriptCommand) -> bool:
+    """False for a chore, for asking a program's version, and in a pipe that is cut off on purpose."""
+    return not (
+        command.name in _CHORES or command.is_cut_off or re.search(_ASKS_FOR_ITS_VERSION, command.text)
+    )
+
+
+def _was_seen_to_pass(command: ScriptCommand, script: _Script, ends: Sequence[tuple[str, int]]) -> bool:
+    is_alone = sum(each.name == command.name for each in script.commands) == 1
+    is_repeated = re.search(r"\b(?:for|while|until)\b", script.text)
+    return is_alone and not is_repeated and {code for name, code in ends if name == command.name} == {0}
+
+
+def _is_fault(name: str, script: _Script, failed: FailedCommand) -> bool:
+    """True for a crash or a limit's signal, unless the job may have sent it."""
+    if name in LIMIT_SIGNALS:
+        return not _is_stopped_by_job(failed, script.text)
+    if name not in CRASH_SIGNALS or failed.was_signalled:
+        return False
+    number = signal.Signals[name].value
+    return not re.search(
+        rf"(?:kill|killall|timeout) +-(?:s +)?(?:SIG)?(?:{name[3:]}|{number})\b(?! +\$\$)", script.text
+    )
+
+
+def _is_stopped_by_job(failed: FailedCommand, script: str) -> bool:
     """The job may signal through Python, or by a ``kill`` or ``timeout`` in this command or one beside it."""
-    lines = (*scripts, " ".join(failed.launch.argv), *failed.beside)
+    lines = (script, " ".join(failed.launch.argv), *failed.beside)
     return failed.was_signalled or any(re.search(_SENDS_SIGNALS, line) for line in lines)
 
 
-def _is_lost(stage: StageExit, name: str, scripts: Sequence[str], failed: FailedCommand) -> bool:
-    signal = signal_name(-stage.returncode)
-    if signal in LIMIT_SIGNALS:
-        # A container's end kills what is left in the background.
-        may_be_left = failed.launch.container and any(re.search(_IN_THE_BACKGROUND, text) for text in scripts)
-        is_fault = stage.is_piped and not may_be_left and not _is_stopped_by_job(failed, scripts)
-    else:
-        sent = rf"(?:kill|killall|timeout) +-(?:s +)?(?:SIG)?(?:{signal[3:]}|{-stage.returncode})\b(?! +\$\$)"
-        is_fault = signal in CRASH_SIGNALS and not failed.was_signalled
-        is_fault = is_fault and not any(re.search(sent, text) for text in scripts)
-    if not stage.is_piped:
-        return is_fault and not any(re.search(_LOOKS_AT_A_STATUS, text) for text in scripts)
-    written = [c for text in scripts for c in simple_commands(text) if program_name(c.words[0].value) == name]
-    is_expected = any("PIPESTATUS" in text for text in scripts) or (
-        written and all(c.is_forgiven for c in written)
-    )
-    text = "\n".join(scripts)
-    is_seen = "pipefail" in text and ("$?" in text or bool(written and all(c.is_tested for c in written)))
-    return is_fault and not is_expected and not is_seen
+def _name_of(stage: StageExit, script: _Script) -> str:
+    """A script shows as its interpreter, with its own name after it."""
+    names = [program_name(word) for word in stage.arguments[:2]]
+    return next((name for name in names if any(name == each.name for each in script.commands)), names[0])
 
 
-def _scripts(launch: Launch) -> list[str]:
-    """List the shell text that the command ran. Files that it has just run are no dead mount."""
-    own = command_line.script_of(command_line.unwrapped(launch.words))
-    files = follow_paths(launch, lambda path, _: as_script(small_content(path))).scripts
-    return [*filter(None, [own]), *(text for path, text in files.items() if os.path.isfile(path))]
+def _is_literal(word: str) -> bool:
+    return not re.search(r"[$`*?{~<>]", word)
+
+
+def _script_of(failed: FailedCommand) -> _Script:
+    launch, container = failed.launch, failed.launch.container
+    words = launch.words if failed.tool and failed.tool.script else launch.argv
+    texts = [" ".join(words)]
+
+    def text_of(word: str) -> str | None:
+        inside = container and host_path(os.path.join(container.workdir or "/", word), container)
+        path = os.path.normpath(inside or os.path.join(launch.cwd, word))
+        texts.append(as_script(small_content(path)) or "")  # A file that it has just run is on no dead mount.
+        return texts[-1]
+
+    return _Script(script_commands(words, text_of), "\n".join(texts))

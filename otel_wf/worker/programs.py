@@ -4,16 +4,14 @@ import contextlib
 import os
 import re
 import shutil
-import zlib
 from collections.abc import Iterator, Sequence
 
-from otel_wf.base.quiet_files import open_quietly
+from otel_wf.base.quiet_files import ends_checksum
 from otel_wf.shell import command_line
 from otel_wf.shell.launch import Launch
 from otel_wf.worker.watchdog import Step, looked_up
 
 _MOST = 8
-_END_BYTES = 2**15  # A compiled program has its build's ID near its start.
 _SCRIPTS = (".py", ".R", ".r", ".pl", ".sh", ".jar")
 
 
@@ -25,7 +23,7 @@ def fingerprints(commands: Sequence[Launch]) -> list[str]:
         for path in dict.fromkeys(path for each in commands for path in _files_of(each, step)):
             with contextlib.suppress(OSError):
                 if len(found) < _MOST and os.path.isfile(path):
-                    found.setdefault(os.path.basename(path), _fingerprint(path))
+                    found.setdefault(os.path.basename(path), f"{os.path.getsize(path)}:{ends_checksum(path)}")
 
     looked_up(look)
     return [f"{name} {fingerprint}" for name, fingerprint in list(found.items())]
@@ -43,10 +41,3 @@ def _files_of(command: Launch, step: Step) -> Iterator[str]:
         if re.match(r"python|Rscript|perl|java|(?:ba)?sh$", os.path.basename(program)):
             scripts = (word for word in arguments if word.endswith(_SCRIPTS))
             yield from (os.path.join(command.cwd, word) for word in list(scripts)[:1])
-
-
-def _fingerprint(path: str) -> str:
-    with open_quietly(path) as file:
-        checksum, size_bytes = zlib.crc32(file.read(_END_BYTES)), file.seek(0, os.SEEK_END)
-        file.seek(max(_END_BYTES, size_bytes - _END_BYTES))
-        return f"{size_bytes}:{zlib.crc32(file.read(_END_BYTES), checksum):08x}"

@@ -144,9 +144,9 @@ class Task(TaskScope):
                 self.progress.read_last_of_command()
         if not command.close():
             return self._command_failed(command, {})
-        if command.may_hide_a_crash():
+        if command.may_hide_a_failure():
             with system.excluded_from_usage():
-                command.span = self._load_failures().look_for_hidden_crash(command, self._beside())
+                command.span = self._load_failures().look_inside(command, self._beside())
         self.last_command = command
         self._provisional += [command] if command.tool else []
         record = journal.Draft if command.tool else journal.Final
@@ -205,6 +205,9 @@ class Task(TaskScope):
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
+        if error is None and self.last_command and not self.files.engine_reports_inputs:
+            with guard("noting a task's outputs"):
+                span = span.with_attributes(self._output_facts(self.last_command))
         if self._started:
             with guard("noting a task's programs"):
                 span = span.with_attributes({attr.TASK_PROGRAMS: self._fingerprints() or None})
@@ -233,6 +236,27 @@ class Task(TaskScope):
         self.worker.write(journal.Draft(command.span))
         with system.excluded_from_usage():
             self._load_failures().command_failed(command, self._beside())
+
+    def _output_facts(self, last: Command) -> Mapping[str, Value | None]:
+        """Look at the declared outputs, or else at the new files in the last command's words."""
+        with no_fork:
+            from otel_wf.worker.outputs import output_facts
+            from otel_wf.worker.start import start_now
+            from otel_wf.worker.watchdog import looked_up
+
+        if self.tool and self.tool.outputs:
+            paths = [path for path in self.tool.outputs if path not in self.tool.logs]
+        else:
+            named = start_now((*last.argv, last.stdout.path or ""), last.cwd, self.scratch).files
+            paths = [
+                path
+                for path in named
+                if named[path] != last.start.files.get(path) or path == last.stdout.path
+            ]
+            paths = [path for path in paths if path not in last.logs()]
+        found = looked_up(lambda step: output_facts(paths, step)) if paths else None
+        text = self.worker.redactor.text
+        return {k: list(map(text, v)) if isinstance(v, list) else v for k, v in (found or {}).items()}
 
     def _fingerprints(self) -> list[str]:
         with no_fork:

@@ -61,17 +61,25 @@ def judged(command: Span) -> Span:
 
     Workers of formats 1 and 2 set those marks themselves, and did not say what a status means.
     """
-    means, found = command.text(journal_only.STATUS_MEANS), diagnosed(command)
-    is_hidden = means == journal_only.SUCCESS
+    means = command.text(journal_only.STATUS_MEANS)
+    if means == journal_only.SUCCESS:
+        from otel_wf.diagnosis.facts import Facts
+        from otel_wf.diagnosis.suspect import UnseenFailure, as_suspect
+
+        unseen = UnseenFailure(*json.loads(command.text(journal_only.UNSEEN_FAILURE) or ""))
+        failure = as_suspect(Facts.of(command.attributes), unseen)
+        return with_failure(command.with_attributes({attr.HIDDEN: True}), failure)
+    found = diagnosed(command)
     if means == journal_only.JOB_DECIDES and not command.flag(journal_only.RAISED):
         signal = found.text(attr.SIGNAL)
         is_shown = signal in (command.text(attr.SIGNAL), relayed_signal(command.integer(attr.EXIT_CODE)))
         is_crash = signal in causes.CRASH_SIGNALS
         is_limit = signal in causes.LIMIT_SIGNALS and not command.flag(journal_only.STOPPED_BY_JOB)
-        is_hidden = (is_crash or is_limit) and not is_shown
-        if not is_hidden and not is_crash:  # A crash is a failure, whatever the job does next.
+        if (is_crash or is_limit) and not is_shown:
+            return diagnosed(command.with_attributes({attr.HIDDEN: True}))
+        if not is_crash:  # A crash is a failure, whatever the job does next.
             return found.with_attributes({attr.HANDLED: True})
-    return diagnosed(command.with_attributes({attr.HIDDEN: True})) if is_hidden else found
+    return found
 
 
 def failing_as(failed: Span, *, onto: Span) -> Span:

@@ -14,6 +14,7 @@ from otel_wf.base.guard import reraise_if_from_job
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
 _MOST_WATCHED, _MOST_ENDS = 16, 256
 _LEAST_LIMIT = 256  # Below this, or with half of its descriptors in use, the job may need every one.
+_NO_FAILURE = r"(?:\w*grep|rg|ag|\w*diff|\w*cmp|test|\[|expr|tar) 1|(?:gzip|gunzip|zcat|pigz|xz|xzcat) 2"
 _RELEASE = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 SUPPORTED = hasattr(os, "pidfd_open") and _RELEASE >= (6, 15)
 
@@ -22,6 +23,13 @@ class StageExit(NamedTuple):
     arguments: tuple[str, ...]
     is_piped: bool  # To or from another stage.
     returncode: int = 0
+
+    @property
+    def says_no(self) -> bool:
+        """True for a status by which a program answers a question, or only warns."""
+        return any(
+            re.fullmatch(_NO_FAILURE, f"{os.path.basename(w)} {self.returncode}") for w in self.arguments[:2]
+        )
 
 
 class StageExits:

@@ -1,0 +1,221 @@
+"""Tells from a script's syntax tree what becomes of each command's exit status. Nothing is executed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from otel_wf.conventions.journal_only import IN_A_PIPE, IN_A_WORD, IN_BACKGROUND, NOT_LAST
+from otel_wf.shell import command_line
+from otel_wf.shell.container_line import split_line
+from otel_wf.shell.grammar import simple_commands, tree_of
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_DEEPEST = 150
+_MOST_NODES = 50_000
+_ENDS_THE_SCRIPT = r"\b(?:exit|return|false|die|fail\w*)\b"
+_STOPS_READING = r"(?:head|(?<!while )read|cmp|dd)\b|\w*grep .*-\w*[qml]|sed .*[\d/{; ]q\b|[gm]?awk .*\bexit"
+_SEQUENCES = ("program", "compound_statement", "do_group", "else_clause", "case_item")
+_CONDITIONALS = ("if_statement", "elif_clause", "while_statement")
+
+
+class Fate(NamedTuple):
+    """What becomes of a bad status. If it is neither tested nor lost, it fails the script."""
+
+    is_tested: bool = False  # The script expects it, or looks at it and goes on.
+    lost_by: frozenset[str] = frozenset()  # Each of the things that keep it from failing the script.
+    is_guard: bool = False  # It decides whether the next command runs, as in ``a && b`` and ``a || exit``.
+
+    def lost(self, how: str) -> Fate:
+        return Fate(self.is_tested, self.lost_by | {how})
+
+
+class ScriptCommand(NamedTuple):
+    words: tuple[str, ...]  # Without wrappers such as ``time``.
+    is_tested: bool
+    lost_by: frozenset[str]
+    is_cut_off: bool  # Another stage of its pipe stops early on purpose, as ``head`` does.
+    text: str  # As it is written, with its redirections.
+
+    @property
+    def name(self) -> str:
+        return command_line.program_name(self.words[0])
+
+
+class _Shell:
+    """The state of one shell process, as far as it has been read."""
+
+    def __init__(self, at_exit: Fate, options: set[str], functions: dict[str, tuple[_Script, Node]]) -> None:
+        self.at_exit, self.options, self.functions = at_exit, set(options), dict(functions)
+
+    def set(self, words: Sequence[str]) -> None:
+        for word, following in zip(words, (*words[1:], ""), strict=False):
+            if re.fullmatch(r"[-+][a-zA-Z]+", word):
+                named = {"errexit"} if "e" in word else set()
+                named |= {following} if word.endswith("o") else set()
+                self.options = self.options | named if word[0] == "-" else self.options - named
+
+
+class _Script(NamedTuple):
+    text: str
+    words_at: dict[int, tuple[str, ...]]  # Each simple command's, by where it starts.
+
+    def of(self, node: Node | None) -> str:
+        return os.fsdecode(os.fsencode(self.text)[node.start_byte : node.end_byte]) if node else ""
+
+
+def script_commands(argv: Sequence[str], text_of: Callable[[str], str | None]) -> list[ScriptCommand]:
+    """List the programs that a command line may run. ``text_of`` reads the file that a word names."""
+    reader = _Reader(text_of)
+    reader.command(tuple(argv), " ".join(argv), _Shell(Fate(), set(), {}), Fate())
+    return reader.commands
+
+
+class _Reader:
+    def __init__(self, text_of: Callable[[str], str | None]) -> None:
+        self.commands: list[ScriptCommand] = []
+        self._text_of = text_of
+        self._depth = self._nodes = 0
+        self._is_cut_off = False
+
+    def command(self, argv: tuple[str, ...], text: str, shell: _Shell, fate: Fate) -> None:
+        program, *arguments = words = command_line.unwrapped(argv)
+        if program == "set":
+            shell.set(arguments)
+        elif program == "trap" and "ERR" in arguments:
+            shell.set(["-e"])
+        elif program == "eval":
+            self._script(" ".join(arguments), shell, fate)
+        elif program in (".", "source"):
+            self._script(self._text_of("".join(arguments[:1])) or "", shell, fate)
+        elif program in shell.functions:
+            self._node(*shell.functions[program], shell, fate)
+        elif (line := split_line(words)) and line.command:
+            self.command(line.command, text, _Shell(fate, set(), {}), fate)
+        else:
+            is_tested = fate.is_tested or fate.is_guard
+            self.commands.append(ScriptCommand(words, is_tested, fate.lost_by, self._is_cut_off, text))
+            self._inner_script(words, fate)
+
+    def _inner_script(self, words: tuple[str, ...], fate: Fate) -> None:
+        text, options = command_line.script_of(words), list(words[1:])
+        is_shell = os.path.basename(words[0]) in command_line.SHELLS
+        if text is None and is_shell:
+            files = (word for word in options if word[:1] not in "-+" and word != "pipefail")
+            options, text = (
+                options[: options.index(file)] if (file := next(files, "")) else [],
+                self._text_of(file),
+            )
+        elif text is None and "/" in words[0]:
+            text = self._text_of(words[0])
+            first_line = re.match(r"#!.*\b(?:ba|da|z|k|a)?sh\b(.*)", text or "")
+            text, options = (text, first_line[1].split()) if first_line else (None, [])
+        if text:
+            # What the caller tests is the script's own status, which says nothing of those inside it.
+            at_exit = fate._replace(is_guard=False)
+            (shell := _Shell(at_exit, set(), {})).set(
+                options[: options.index(text)] if text in options else options
+            )
+            self._script(text, shell, fate)
+
+    def _script(self, text: str, shell: _Shell, fate: Fate) -> None:
+        if text:
+            words_at = {
+                each.start: tuple(word.value for word in each.words) for each in simple_commands(text)
+            }
+            self._node(_Script(text, words_at), tree_of(text), shell, fate)
+
+    def _node(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
+        self._depth, self._nodes = self._depth + 1, self._nodes + 1
+        if self._depth < _DEEPEST and self._nodes < _MOST_NODES:
+            self._read(script, node, shell, fate)
+        self._depth -= 1
+
+    def _read(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
+        kind, parts = node.type, [part for part in node.named_children if part.type != "comment"]
+        if kind in _SEQUENCES:
+            self._sequence(script, parts, shell, fate, repeats=kind == "do_group")
+        elif kind in ("subshell", "command_substitution", "process_substitution"):
+            options = shell.options if kind == "subshell" else shell.options - {"errexit"}
+            self._sequence(script, parts, _Shell(fate, options, shell.functions), fate)
+        elif kind in _CONDITIONALS:
+            end = next((each.start_byte for each in node.children if each.type in ("then", "do_group")), 0)
+            branches = [part for part in parts if part.type in ("elif_clause", "else_clause")]
+            self._sequence(script, [p for p in parts if p.start_byte < end], shell, Fate(is_tested=True))
+            self._sequence(
+                script, [p for p in parts if p.start_byte >= end and p not in branches], shell, fate
+            )
+            for branch in branches:
+                self._node(script, branch, shell, fate)
+        elif kind == "function_definition":
+            shell.functions[script.of(parts[0])] = script, parts[1]
+        elif kind == "list":
+            self._node(script, parts[0], shell, self._before(script, node, fate))
+            self._node(script, parts[-1], shell, fate)
+        elif kind == "pipeline":
+            self._pipe(script, parts, shell, fate)
+        elif kind == "redirected_statement":
+            self._redirected(script, parts, shell, fate)
+        else:
+            # Only a bare assignment has the status of what it substitutes.
+            has_words = kind in ("command", "declaration_command", "test_command", "file_redirect")
+            inner = Fate(True) if kind in ("negated_command", "test_command") else fate
+            for part in parts:
+                is_word = has_words or (kind == "for_statement" and part.type != "do_group")
+                self._node(script, part, shell, inner.lost(IN_A_WORD) if is_word else inner)
+            if kind == "command" and node.start_byte in script.words_at:
+                whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
+                self.command(script.words_at[node.start_byte], script.of(whole), shell, fate)
+
+    def _sequence(
+        self, script: _Script, parts: list[Node], shell: _Shell, fate: Fate, *, repeats: bool = False
+    ) -> None:
+        for part, following in zip(parts, (*parts[1:], None), strict=False):
+            is_last = following is None and not repeats
+            looks = re.search(r"\$\{?(\?|PIPESTATUS)", script.of(following).partition("\n")[0])
+            stops = "errexit" in shell.options
+            if part.next_sibling and part.next_sibling.type == "&":
+                own = Fate(True) if re.search(r"\bwait +[^\s;&|#]", script.text) else fate.lost(IN_BACKGROUND)
+            elif looks:
+                own = Fate(is_tested=looks[1] == "PIPESTATUS", is_guard=True)
+            elif fate.is_tested or (is_last and not (stops and fate.lost_by)):
+                own = fate
+            else:
+                own = shell.at_exit if stops else shell.at_exit.lost(NOT_LAST)
+            self._node(script, part, shell, own)
+
+    def _before(self, script: _Script, joined: Node, fate: Fate) -> Fate:
+        """Give the fate of what stands before ``&&`` or ``||``."""
+        is_or = any(each.type == "||" for each in joined.children)
+        is_forgiven = is_or and not re.search(_ENDS_THE_SCRIPT, script.of(joined.named_children[-1]))
+        return Fate(is_tested=fate.is_tested or is_forgiven, is_guard=True)
+
+    def _pipe(self, script: _Script, stages: list[Node], shell: _Shell, fate: Fate) -> None:
+        texts, was_cut_off = [script.of(stage) for stage in stages], self._is_cut_off
+        is_probe = stages[0].type == "negated_command" or (
+            fate.is_guard and re.match(r"\w*grep\b", texts[-1])
+        )
+        for number, stage in enumerate(stages):
+            others = (*texts[:number], *texts[number + 1 :])
+            self._is_cut_off = was_cut_off or any(
+                re.search(rf"(?:^|[(;|{{] *)(?:{_STOPS_READING})", t) for t in others
+            )
+            is_seen = stage == stages[-1] or "pipefail" in shell.options
+            own = Fate(True) if is_probe else fate if is_seen else fate.lost(IN_A_PIPE)
+            self._node(script, stage, _Shell(own, shell.options, shell.functions), own)
+        self._is_cut_off = was_cut_off
+
+    def _redirected(self, script: _Script, parts: list[Node], shell: _Shell, fate: Fate) -> None:
+        """The grammar puts what follows ``<<END`` on its line inside that redirection."""
+        own = fate
+        for here in (part for part in parts if part.type == "heredoc_redirect"):
+            if here.child_by_field_name("right"):
+                own = Fate(is_tested=True)
+            elif any(each.type == "pipeline" for each in here.children) and "pipefail" not in shell.options:
+                own = fate.lost(IN_A_PIPE)
+        for part in parts:
+            self._node(script, part, shell, own if part == parts[0] else fate)

@@ -1,0 +1,90 @@
+"""Tasks that pass although a program in them failed are found, and healthy ones are left alone."""
+
+import pytest
+
+from otel_wf.conventions import attributes as attr
+from otel_wf.leader.checkup import check_kernel
+from otel_wf.worker.usage import stage_exits
+from tests.corpus.silent import suspects
+from tests.corpus.silent_cases import HEALTHY, SILENT
+from tests.support.containers import IMAGE
+from tests.support.servers import program
+from tests.support.tasks import Ran
+from tests.support.workspace import QUICK
+
+
+@pytest.mark.parametrize("statuses", [True, False], ids=["with_stage_statuses", "as_on_an_old_kernel"])
+def test_most_silent_failures_are_found_and_no_healthy_task_raises_an_alarm(workspace, rscript, statuses):
+    for name in ("bwa", "samtools", "bcftools", "java", "node", "jq", "zstd", "gcc"):
+        program(name)
+    entries = suspects(workspace, [*(script for _, script in SILENT), *HEALTHY], statuses=statuses)
+    assert [script for script, entry in zip(HEALTHY, entries[len(SILENT) :], strict=True) if entry] == []
+    found = [(name, entry) for (name, _), entry in zip(SILENT, entries, strict=False) if entry]
+    assert len(found) >= 0.85 * len(SILENT)
+    assert all(entry["program"] == name and entry["hidden"] and entry["incident"] for name, entry in found)
+
+
+@pytest.mark.parametrize(
+    ("script", "fix"),
+    [
+        ("cat absent | sort > out", "set -o pipefail"),
+        ("cat absent > out; sort out", "set -e"),
+        ("cat absent | sort > out; sort out", "set -e -o pipefail"),
+        ("set -e; cat absent | sort > out; sort out", "set -o pipefail"),
+    ],
+)
+def test_the_fix_that_is_advised_makes_the_script_fail(workspace, script, fix):
+    workspace.cli("exec", "--", "bash", "-c", script)
+    assert workspace.json("why")[0]["advice"].endswith(f"with `{fix}`, and make them again.")
+    workspace.run("bash", "-c", f"{fix}; {script}", status=1)
+
+
+def test_a_healthy_script_that_talks_loads_no_grammar(workspace):
+    body = """
+    def task_healthy():
+        script = "echo 'error rate 0.1' >&2; (sleep .1; grep a /dev/null) | sort; yes | head -1"
+        subprocess.run(["bash", "-c", script], check=True, capture_output=True)
+    def task_after():
+        assert "tree_sitter" not in sys.modules and "otel_wf.worker.failures" not in sys.modules
+    """
+    Ran(workspace, body).passed("after")
+
+
+def test_a_toil_run_ends_by_naming_its_suspect_and_notes_what_each_task_stored(workspace):
+    body = """
+    def root(job):
+        subprocess.run("cat absent.fq | bgzip > out.gz; head -c 20 out.gz > cut.gz", shell=True, check=True)
+        job.fileStore.writeGlobalFile("out.gz"), job.fileStore.writeGlobalFile("cut.gz")
+    """
+    program("bgzip")
+    said = workspace.toil(body).stderr
+    assert "root: hidden exit_status (cat" in said and "cat: absent.fq: No such file" in said
+    (task,) = workspace.spans("task")
+    assert not task.failed and task.flag(attr.SUSPECT) and task.integer(attr.OUTPUT_SIZE) == 28 + 20
+    assert [name.rpartition("/")[2] for name in task.texts(attr.TASK_OUTPUTS_CUT)] == ["cut.gz"]
+
+
+def test_a_suspect_is_found_inside_a_wdl_container(docker):
+    workspace = docker.workspace()
+    task = f'command <<<\ncat absent.fq | sort > out\n>>>\nruntime {{ docker: "{IMAGE}" memory: "200M" }}'
+    flow = workspace.write(
+        "flow.wdl", f"version 1.0\ntask merge {{\n{task}\n}}\nworkflow flow {{ call merge }}"
+    )
+    workspace.run("toil-wdl-runner", flow, "--container=docker", *QUICK)
+    assert [(each["step"], each["program"], each["hidden"]) for each in workspace.json("why")] == [
+        ("merge", "cat", True)
+    ]
+
+
+def test_exec_notes_the_outputs_that_its_command_names(workspace):
+    workspace.write("in.txt", "12345")
+    workspace.cli("exec", "--", "sh", "-c", "cp in.txt a.vcf; sort /dev/null > none 2> log")
+    (task,) = workspace.spans("task")
+    noted = task.texts(attr.TASK_OUTPUTS_EMPTY), task.texts(attr.TASK_OUTPUTS_CUT)
+    assert noted == ((str(workspace.path / "none"),), (str(workspace.path / "a.vcf"),))
+    assert task.integer(attr.OUTPUT_SIZE) == 5
+
+
+def test_doctor_says_what_an_old_kernel_cannot_see(monkeypatch):
+    monkeypatch.setattr(stage_exits, "SUPPORTED", False)
+    assert "with no word on stderr" in check_kernel().detail
