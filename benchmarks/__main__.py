@@ -1,7 +1,7 @@
 import argparse
 import tempfile
 
-from benchmarks import files_run, overhead, scale, stored_form
+from benchmarks import exec_start, files_run, overhead, scale, stored_form
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -11,6 +11,7 @@ BENCHMARKS = {
         overhead.watching,
         overhead.crew,
         overhead.start,
+        exec_start.exec_true,
         files_run.files,
         scale.released,
         scale.importing,

@@ -32,6 +32,11 @@ PID_NAMESPACE = "otel_wf.pid_namespace"  # Of a worker. Its PID means nothing in
 ON_OTHER_HOST = "otel_wf.on_other_host"  # A job's journal is written on another host, so it may arrive late.
 END_IS_KNOWN = "otel_wf.end_is_known"  # The leader has asked the scheduler and read the store about this job.
 ENGINES_LOG = "otel_wf.engines_log"  # The end of the log that the engine has of a failed job.
+STILL_RUNNING = "otel_wf.still_running"  # The names of a command's processes at its last sample.
+USER_PATHS = "otel_wf.user_paths"  # Each path that its stderr names, a tab, and the user's own for it.
+ABSENT_TMPDIR = "otel_wf.absent_tmpdir"  # Its TMPDIR, if that is no folder.
+LOCK_HOLDER = "otel_wf.lock_holder"  # The run whose lock kept this one from starting.
+LOCK_IS_STALE = "otel_wf.lock_is_stale"  # That run's leader is dead.
 
 ALL = frozenset(value for name, value in list(globals().items()) if name.isupper())
 
