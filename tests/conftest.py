@@ -29,6 +29,7 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_START_SERVERS = {"tests.support.servers", "tests.backends.stack"}
 _STARTS_PROGRAMS = {"workspace", "module_workspace", "browser", "docker", "apptainer", "slurm", "rscript"}
 
 
@@ -41,7 +42,7 @@ def pytest_collection_modifyitems(items):
     """Mark the tests that start an engine or a server, which ``make quick`` leaves out."""
     for item in items:
         used = (getattr(each, "__module__", None) for each in vars(item.module).values())
-        has_own = "Workspace" in vars(item.module) or "tests.support.servers" in used
+        has_own = "Workspace" in vars(item.module) or _START_SERVERS.intersection(used)
         if has_own or _STARTS_PROGRAMS.intersection(item.fixturenames):
             item.add_marker("end_to_end")
 

@@ -3,9 +3,9 @@
 import time
 
 from otel_wf.analysis.activity import open_tasks
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, outcomes, spans as kinds
 from otel_wf.recording.span import Span
-from otel_wf.schedulers.slurm import JobStatus
+from otel_wf.schedulers.scheduler import JobStatus
 from tests.support.live import UNTIL_RELEASED, running, status_when
 from tests.support.slurm import SLURM
 
@@ -39,5 +39,5 @@ def test_a_task_is_not_working_once_the_scheduler_has_ended_its_job():
         return item.activity
 
     now_ns = time.time_ns()
-    assert activity(JobStatus("RUNNING", elapsed_s=3600)) == "working"
-    assert activity(JobStatus("OUT_OF_MEMORY", elapsed_s=5)) == "ended"
+    assert activity(JobStatus(outcomes.RUNNING, elapsed_s=3600)) == "working"
+    assert activity(JobStatus(outcomes.OUT_OF_MEMORY, elapsed_s=5)) == "ended"
