@@ -6,13 +6,13 @@ runs after it, each under the guard. A hook that returns without yielding has no
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import update_wrapper, wraps
 from importlib import import_module
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from otel_wf.base.after_import import after_import
 from otel_wf.base.guard import guard, warn_once
-from otel_wf.base.patching import stand_in
 from otel_wf.base.threads import no_fork
 
 
@@ -71,6 +71,9 @@ class Call:
         return names.index(name) if name in names[: len(self.args)] else None
 
 
+Function = Callable[..., Any]
+# Called with the original, bound if it is a method; its instance; and the arguments.
+Around = Callable[[Function, Any, tuple[Any, ...], dict[str, Any]], Any]
 Steps = Iterator[None]
 Hook = Callable[[Call], Steps | None]
 
@@ -184,3 +187,45 @@ def call_through(hook: str, call: Call) -> Any:
                 next(steps, None)
         call.error = None  # The traceback holds this frame, and a cycle would delay the job's clean-up.
     return call.result
+
+
+def stand_in(original: Function, around: Around, module: str, target: str, *, is_method: bool) -> Function:
+    """Wrap a function. wrapt was slow to import, and its wrappers cannot be pickled for ``pool.map``."""
+    if isinstance(original, staticmethod):
+        return staticmethod(stand_in(original.__func__, around, module, target, is_method=False))
+    if not isinstance(original, FunctionType):
+        if is_method:
+            raise TypeError(f"{target} is not a plain method")
+        return _BuiltIn(original, around, f"{module}:{target}")
+
+    def method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return around(original.__get__(self), self, args, kwargs)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return around(original, None, args, kwargs)
+
+    patched = update_wrapper(method if is_method else function, original)
+    patched.__module__, patched.__qualname__ = module, target  # Where pickle will look for it.
+    return patched
+
+
+class _BuiltIn:
+    """Unlike a function it does not become a method in a class, and it equals its original in a set."""
+
+    def __init__(self, original: Function, around: Around, address: str) -> None:
+        update_wrapper(self, original)
+        self._original, self._around, self._address = original, around, address
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, None, args, kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> tuple[Function, tuple[str]]:
+        from pkgutil import resolve_name
+
+        return resolve_name, (self._address,)

@@ -196,9 +196,9 @@ class _Reader:
 
     def _pipe(self, script: _Script, stages: list[Node], shell: _Shell, fate: Fate) -> None:
         texts, was_cut_off = [script.of(stage) for stage in stages], self._is_cut_off
-        is_probe = stages[0].type == "negated_command" or (
-            fate.is_guard and re.match(r"\w*grep\b", texts[-1])
-        )
+        # A pipe that ends in a search may ask a question, of a program's output or of its complaints.
+        asks = fate.is_guard or "2>&1" in texts[-2:][0]
+        is_probe = stages[0].type == "negated_command" or (asks and re.match(r"\w*grep (?!.*-v)", texts[-1]))
         for number, stage in enumerate(stages):
             others = (*texts[:number], *texts[number + 1 :])
             self._is_cut_off = was_cut_off or any(

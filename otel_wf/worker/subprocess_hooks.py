@@ -23,7 +23,7 @@ from otel_wf.worker.usage.totals import cpu_of, max_rss_bytes
 
 _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its clean-up is not delayed.
 _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
-_OUR_PLUMBING = ("otel_wf.base.hooks", "otel_wf.base.patching", "otel_wf.worker.")
+_OUR_PLUMBING = ("otel_wf.base.hooks", "otel_wf.worker.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
 _last_environment: tuple[object, dict[str, str]] = (None, {})
 

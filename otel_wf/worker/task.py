@@ -266,7 +266,7 @@ class Task(TaskScope):
 
     def _note_heap(self, command: Command) -> None:
         with no_fork:
-            from otel_wf.worker.heaps import heap_bytes
+            from otel_wf.worker.programs import heap_bytes
 
         programs = (command.words, *(stage.arguments for stage in list(command.meter.stages.values())))
         if (heap := heap_bytes(programs, command.environment)) is not None:

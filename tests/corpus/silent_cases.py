@@ -199,4 +199,5 @@ HEALTHY = [
     "cp error_rates.tsv x 2> /dev/null || :; cp -v t.tsv failed_samples.tsv >&2; echo copied",
     "zgrep absent 1.fq.gz | wc -l > n; gzip -t 1.fq.gz; echo ok",
     "trap 'echo caught' ERR; samtools view -c absent.bam; echo went on",
+    "python column.py t.tsv 0 2>&1 | grep -c Error > n",  # Added after the first score.
 ]
