@@ -11,7 +11,7 @@ from otel_wf.analysis.sizing_fit import Point, tries
 from otel_wf.analysis.sizing_points import Observed, memory_figure, memory_points
 from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
 
-_PASSED = f"""
+PASSED = f"""
     SELECT start_ns, end_ns, name, step, id, duration_s, {expressions(Observed)} FROM tasks
     WHERE status = 'succeeded' AND NOT internal ORDER BY {BY_START}
 """
@@ -55,7 +55,7 @@ def learn_history(sizer: Sizer, table: TaskTable) -> None:
 def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedTask]:
     """Size the tasks that succeeded, which alone show their need. One with no times ends before the next."""
     running: list[tuple[float, int, str, Point]] = []
-    for number, (start_ns, end_ns, name, step, task_id, seconds, *cells) in enumerate(table.query(_PASSED)):
+    for number, (start_ns, end_ns, name, step, task_id, seconds, *cells) in enumerate(table.query(PASSED)):
         while running and running[0][0] <= (start_ns or math.inf):
             sizer.learn_need(*heapq.heappop(running)[2:])
         task = Observed._make(cells)
@@ -76,7 +76,7 @@ def by_step(table: TaskTable, tasks: Iterator[SizedTask]) -> tuple[list[SizedSte
     """Return each step's sums, followed by those of all, and how many tasks could not be scored."""
     table.load("sized", SizedTask, tasks)
     scored = (
-        "FROM sized WHERE wasted_byte_s IS NOT NULL GROUP BY ROLLUP (step) ORDER BY step IS NULL, min(rowid)"
+        "FROM sized WHERE wasted_byte_s IS NOT NULL GROUP BY ROLLUP (step) ORDER BY step IS NULL, min(place)"
     )
     steps = table.select(SizedStep, scored)
     return steps, table.value("SELECT count(*) FROM sized") - steps[-1].tasks

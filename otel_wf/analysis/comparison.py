@@ -74,6 +74,7 @@ _ENDED = """
         for name, (column, least, _) in _FIGURES.items()
     )
 )
+COMPARISON_READS = " ".join([_ENDED, *SETTINGS, "attempt"])
 _PAIRS = """
     FROM (
         SELECT step, {} FROM ended

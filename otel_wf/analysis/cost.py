@@ -16,7 +16,7 @@ _LEFT_OUT = {
 # A job that never started has no partition, and costs nothing.
 _IS_CHARGED = "(cores IS DISTINCT FROM 0 OR coalesce(memory, 0) <> 0)"
 _PRICED_CHARGES = f"""
-    SELECT *, {_IS_CHARGED} AND core_hour IS NULL AS is_unpriced,
+    SELECT charges.*, {_IS_CHARGED} AND core_hour IS NULL AS is_unpriced,
         coalesce(core_hour * cores, 0) + coalesce(gb_hour * memory / {_GB}, 0) + coalesce(gpu_hour * gpus, 0)
             AS money_s,
         {_IS_CHARGED} AND (core_hour > 0 AND cores IS NULL OR gb_hour > 0 AND memory IS NULL

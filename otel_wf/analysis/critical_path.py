@@ -6,7 +6,7 @@ from otel_wf.analysis.task_table import TaskTable
 from otel_wf.base.units import NS_PER_S
 from otel_wf.recording.records import TaskRecord
 
-_JOB = "coalesce(job_span_id, id)"
+_JOB = "hash(coalesce(job_span_id, id))"  # It takes a quarter of the room of the ID.
 _SEEN_NS = "coalesce(end_ns, start_ns + (coalesce(duration_s, 0) * 1e9)::BIGINT)"  # Or its last sign of life.
 _JOB_ENDS = f"""
     CREATE OR REPLACE TABLE job_ends AS
@@ -20,9 +20,14 @@ _LAST_JOB = """
     ORDER BY ended_ns DESC, place LIMIT 1
 """
 _WAITED_FOR = """
-    SELECT job_span_id, arg_max(job, ended_ns) FROM waits JOIN job_ends ON job = earlier_span_id
-    WHERE job_span_id = $last OR job_span_id IN (SELECT earlier_span_id FROM waits) GROUP BY ALL
+    SELECT hash(job_span_id) AS later, arg_max(job, ended_ns)
+    FROM waits JOIN job_ends ON job = hash(earlier_span_id) GROUP BY later
 """
+
+
+class _JobOnPath(NamedTuple):
+    job: str
+    back: int  # How many jobs before the last it is.
 
 
 class CriticalPath(NamedTuple):
@@ -42,13 +47,13 @@ def critical_path(table: TaskTable) -> CriticalPath | None:
     """Return None if no task has times, or there are several jobs and no links between them."""
     table.query(_JOB_ENDS)
     job, ended_ns, first_end_ns = next(table.query(_LAST_JOB), (None, 0, 0))
-    waited_for = dict(table.query(_WAITED_FOR, last=job))
-    steps_back: dict[str, int] = {}
+    waited_for = dict(table.query(_WAITED_FOR))
+    steps_back: dict[int, int] = {}
     while job is not None and job not in steps_back:
         steps_back[job], job = len(steps_back), waited_for.get(job)
-    clauses = f"WHERE among({_JOB}, $jobs) AND {_SEEN_NS} IS NOT NULL ORDER BY {_SEEN_NS}, place"
-    path = table.tasks(clauses, jobs=list(steps_back))
-    path.sort(key=lambda task: -steps_back[task.job_span_id or task.id])
+    table.load("chain", _JobOnPath, (_JobOnPath(str(job), back) for job, back in steps_back.items()))
+    on_chain = f"JOIN (SELECT job::UBIGINT AS job, back FROM chain) ON job = {_JOB}"
+    path = table.tasks(f"{on_chain} WHERE {_SEEN_NS} IS NOT NULL ORDER BY back DESC, {_SEEN_NS}, place")
     if not path:
         return None
     began_ns = path[0].issued_ns or path[0].start_ns or ended_ns

@@ -111,6 +111,9 @@ class ObservedStep(NamedTuple):
     cwl: Annotated[tuple[str | None, str | None, tuple[str, ...]] | None, _LAST_CWL]
 
 
+SIZING_READS = f"{expressions(ObservedStep)} {expressions(Observed)} internal host_memory_bytes"
+
+
 def observed_steps(
     table: TaskTable, where: str, **values: Any
 ) -> Iterator[tuple[ObservedStep, list[Observed]]]:

@@ -5,11 +5,11 @@ a ``place`` that tells it from all others and rises in the order of the recordin
 """
 
 import os
+import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -62,7 +62,6 @@ class TaskTable:
         self.runs: list[RunInfo] = []  # By run_number.
         self.kept_paths: list[str] = []
         self.lacks_records = False  # Then every total is a lower bound.
-        self._filled: dict[str, set[str]] = {}  # By table. An empty column would take as much room as any.
         connection.execute(
             """CREATE MACRO among(x, texts) AS x IN (SELECT unnest(from_json(texts, '["text"]')))"""
         )
@@ -71,7 +70,7 @@ class TaskTable:
         """Run a query, and stream its rows."""
         bound = {name: _bindable(value) for name, value in values.items()}
         cursor = self.connection.cursor().execute(sql, bound)
-        return (row for rows in iter(lambda: cursor.fetchmany(_BATCH_ROWS), []) for row in rows)
+        return (row for rows in iter(lambda: cursor.fetchmany(1024), []) for row in rows)
 
     def value(self, sql: str, /, **values: Any) -> Any:
         return next(self.query(sql, **values))[0]
@@ -87,83 +86,110 @@ class TaskTable:
 
     def load(self, name: str, kind: type[RowT], rows: Iterable[RowT]) -> None:
         """Make a further table from records, for a query to read or join."""
-        self.connection.execute(f"CREATE OR REPLACE TABLE {name} AS {_no_rows(kind)}")
-        self._filled[name], waiting = set(kind._fields), iter(rows)
-        while batch := list(islice(waiting, _BATCH_ROWS)):
-            self._insert(name, _column_types(kind), zip(*batch, strict=True))
+        loader = _Loader(self.connection, name, kind, kind._fields)
+        for row in rows:
+            loader.add(row)
+        loader.finish()
 
     def write_parquet(self, sql: str, file: IO[bytes], /, **values: Any) -> None:
         options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 30720, USE_TMP_FILE false"
         self.query(f"COPY ({sql}) TO '{_path_of(file)}' ({options})", **values)
 
-    def _read(
-        self, recordings: Iterable[Recording], parts: Collection[type], failed_only: bool, files: ExitStack
+
+class _Loader:
+    """Makes one view, from records that it takes in batches and from kept files."""
+
+    def __init__(
+        self, connection: "DuckDBPyConnection", name: str, kind: Any, columns: Sequence[str]
     ) -> None:
-        """Make each part a view of the runs' kept files, and of one table that holds the other runs."""
-        sources: dict[type, list[str]] = {kind: [] for kind in parts}
-        batches: dict[type, list[tuple[int, Any]]] = defaultdict(list)
-        for kind in parts:
-            self.connection.execute(f"CREATE TABLE read_{PARTS[kind]} (run_number INTEGER)")
-            self._filled[f"read_{PARTS[kind]}"] = {"run_number"}
-        for number, recording in enumerate(recordings):
-            kept = {} if failed_only else open_kept(recording.folder, [PARTS[k] for k in parts], files)
-            for kind in parts if kept else ():
-                self.kept_paths.append(path := _path_of(kept[PARTS[kind]]))
-                moved = f"{number} AS run_number, place + {number * _PLACES_A_RUN} AS place"
-                sources[kind].append(f"SELECT * REPLACE ({moved}) FROM read_parquet('{path}')")
-            for row in () if kept else _rows_of(recording, parts, failed_only):
-                (batch := batches[type(row)]).append((number, row))
-                if len(batch) == _BATCH_ROWS:
-                    self._insert_batch(type(row), batches.pop(type(row)))
-            self.runs.append(recording.info)
-            self.lacks_records |= recording.lacks_records()
-        for kind, batch in batches.items():
-            self._insert_batch(kind, batch)
-        for kind, name in ((kind, PARTS[kind]) for kind in parts):
-            read = f"SELECT *, rowid + run_number::BIGINT * {_PLACES_A_RUN} AS place FROM read_{name}"
-            union = " UNION ALL BY NAME ".join(f"({each})" for each in (_no_rows(kind), read, *sources[kind]))
-            self.connection.execute(f"CREATE VIEW {name} AS {union}")
+        self._connection, self._name = connection, name
+        self._types = {"run_number": "BIGINT", **{each: _TYPES[field_types(kind)[each]] for each in columns}}
+        self._cells_of = itemgetter(*map(kind._fields.index, columns))
+        self._batch: list[tuple[Any, ...]] = []
+        self._filled = {"run_number"}  # An empty column would take as much room as any.
+        empty = ", ".join(f'NULL::{sql} AS "{column}"' for column, sql in self._types.items())
+        self._sources = [
+            f"SELECT {empty} WHERE false",
+            f"SELECT *, rowid + run_number * {_PLACES_A_RUN} AS place FROM read_{name}",
+        ]
+        connection.execute(f"CREATE OR REPLACE TABLE read_{name} (run_number BIGINT)")
 
-    def _insert_batch(self, kind: type, batch: list[tuple[int, Any]]) -> None:
-        numbers, rows = zip(*batch, strict=True)
-        types = {"run_number": "INTEGER", **_column_types(kind)}
-        self._insert(f"read_{PARTS[kind]}", types, (numbers, *zip(*rows, strict=True)))
+    def add(self, row: tuple[Any, ...], run_number: int = 0) -> None:
+        self._batch.append((run_number, *self._cells_of(row)))
+        if len(self._batch) == _BATCH_ROWS:
+            self._insert()
 
-    def _insert(self, name: str, types: dict[str, str], columns: Iterable[tuple[Any, ...]]) -> None:
+    def add_file(self, path: str, run_number: int) -> None:
+        moved = f"{run_number} AS run_number, place + {run_number * _PLACES_A_RUN} AS place"
+        self._sources.append(f"SELECT {moved}, {quoted(list(self._types)[1:])} FROM read_parquet('{path}')")
+
+    def finish(self) -> None:
+        if self._batch:
+            self._insert()
+        union = " UNION ALL BY NAME ".join(f"({source})" for source in self._sources)
+        self._connection.execute(f"CREATE OR REPLACE VIEW {self._name} AS {union}")
+
+    def _insert(self) -> None:
         """Pass each column as one JSON list, which is the quickest way in without Arrow."""
-        pairs = zip(types, columns, strict=True)
+        columns, self._batch = zip(self._types, zip(*self._batch, strict=True), strict=True), []
         filled = {
-            each: cells for each, cells in pairs if cells[0] is not None or cells.count(None) < len(cells)
+            each: cells for each, cells in columns if cells[0] is not None or cells.count(None) < len(cells)
         }
-        for column in filled.keys() - self._filled[name]:
-            self.connection.execute(f'ALTER TABLE {name} ADD "{column}" {types[column]}')
-            self._filled[name].add(column)
+        for column in filled.keys() - self._filled:
+            self._connection.execute(f'ALTER TABLE read_{self._name} ADD "{column}" {self._types[column]}')
+            self._filled.add(column)
         lists = (
-            f"""unnest(from_json(lists[{n}], '["{types[each]}"]'))""" for n, each in enumerate(filled, 1)
+            f"""unnest(from_json(lists[{n}], '["{self._types[c]}"]'))""" for n, c in enumerate(filled, 1)
         )
         # The outer unnest keeps the planner from parsing the lists itself, which takes three times as long.
         source = f"SELECT {', '.join(lists)} FROM (SELECT unnest([?]) AS lists)"
-        self.connection.execute(
-            f"INSERT INTO {name} ({quoted(filled)}) {source}", [[*map(_json, filled.values())]]
-        )
+        statement = f"INSERT INTO read_{self._name} ({quoted(filled)}) {source}"
+        self._connection.execute(statement, [list(map(_json, filled.values()))])
 
 
 @contextmanager
 def task_table(
-    recordings: Iterable[Recording], *parts: type, failed_only: bool = False
+    recordings: Iterable[Recording], *parts: Any, reads: str | None = None, failed_only: bool = False
 ) -> Iterator[TaskTable]:
-    """Open these ``PARTS`` of the runs. With ``failed_only``, only failed tasks are read, which is quick."""
+    """Open these ``PARTS`` of the runs. Two options save time where a run has no kept table.
+
+    ``reads`` is text that names each column of ``tasks`` that is needed. ``failed_only`` reads only failures.
+    """
+    named = set(re.findall(r"\w+", f"{reads} {BY_START}"))
+    with _connected() as connection, ExitStack() as files:
+        table, loaders = TaskTable(connection), {}
+        connection.begin()  # A commit after each batch would compress the same rows again and again.
+        for kind in parts:
+            columns = [each for each in kind._fields if each in named or not reads or kind is not TaskRecord]
+            loaders[kind] = _Loader(connection, PARTS[kind], kind, columns)
+        for number, recording in enumerate(recordings):
+            kept = {} if failed_only else open_kept(recording.folder, [PARTS[kind] for kind in parts], files)
+            for kind in parts if kept else ():
+                table.kept_paths.append(path := _path_of(kept[PARTS[kind]]))
+                loaders[kind].add_file(path, number)
+            for row in () if kept else _rows_of(recording, parts, failed_only):
+                loaders[type(row)].add(row, number)
+            table.runs.append(recording.info)
+            table.lacks_records |= recording.lacks_records()
+        for loader in loaders.values():
+            loader.finish()
+        connection.commit()
+        yield table
+
+
+@contextmanager
+def _connected() -> Iterator["DuckDBPyConnection"]:
     import duckdb  # It takes longer to load than `why` takes to run.
 
-    with ExitStack() as files:
+    with ExitStack() as stack:
         spill, scratch = "", os.environ.get("TMPDIR") or "/tmp"
         with suppress(OSError):  # Only a very large run needs it.
-            spill = files.enter_context(tempfile.TemporaryDirectory(prefix="otel-wf-", dir=scratch))
+            spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-wf-", dir=scratch))
         threads = {"async_threads": 0} if int(duckdb.__version__.partition(".")[0]) >= 2 else {}
         try:
-            with duckdb.connect(config={**_SETTINGS, **threads, "temp_directory": spill}) as connection:
-                (table := TaskTable(connection))._read(recordings, parts, failed_only, files)
-                yield table
+            yield stack.enter_context(
+                duckdb.connect(config={**_SETTINGS, **threads, "temp_directory": spill})
+            )
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
             raise UserError(
                 f"{one_line(str(error).splitlines()[0], 300)}. What does not fit in {_MEMORY} of memory "
@@ -196,15 +222,6 @@ def _rows_of(recording: Recording, parts: Collection[type], failed_only: bool) -
                 yield Wait(span.span_id, link.span_id)
     if SampledCommand in parts:
         yield from sampled_commands(recording.spans(kinds.SUBPROCESS))
-
-
-def _column_types(kind: type) -> dict[str, str]:
-    return {name: _TYPES[each] for name, each in field_types(kind).items()}
-
-
-def _no_rows(kind: type) -> str:
-    columns = (f'NULL::{sql} AS "{name}"' for name, sql in _column_types(kind).items())
-    return f"SELECT {', '.join(columns)} WHERE false"
 
 
 def _path_of(file: IO[bytes]) -> str:

@@ -14,10 +14,10 @@ from otel_wf.base.text import valid_unicode
 from otel_wf.recording.records import COLUMNS
 
 _VIEWS = f"""
-    CREATE SCHEMA shown;
-    CREATE VIEW shown.runs AS SELECT id AS run, * FROM main.listed_runs;
-    CREATE VIEW shown.tasks AS SELECT run, {quoted(COLUMNS)} FROM main.tasks
-        JOIN (SELECT rowid AS run_number, id AS run FROM main.listed_runs) USING (run_number);
+    ATTACH ':memory:' AS shown;
+    CREATE VIEW shown.runs AS SELECT id AS run, {quoted(RunRow._fields)} FROM memory.listed_runs;
+    CREATE VIEW shown.tasks AS SELECT run, {quoted(COLUMNS)} FROM memory.tasks
+        JOIN (SELECT place AS run_number, id AS run FROM memory.listed_runs) USING (run_number);
     USE shown;
     SET enable_external_access = false;
     SET lock_configuration = true;
@@ -63,4 +63,5 @@ def _explained() -> Iterator[None]:
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        raise UserError(f"{error}\n`otel-wf sql 'describe tasks'` lists the columns.") from None
+        said = str(error).partition("\n\nLINE 1: SELECT json_array")[0]  # That line is ours.
+        raise UserError(f"{said}\n`otel-wf sql 'describe tasks'` lists the columns.") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from otel_wf.analysis.request_plan import CwlStep, RequestPlan, beside_the_task, in_words
-from otel_wf.analysis.sizing import advise_step, bounds_of, observed_steps, size_range
+from otel_wf.analysis.sizing import SIZING_READS, advise_step, bounds_of, observed_steps, size_range
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.task_query import TaskFilter
 from otel_wf.analysis.task_table import task_table
@@ -71,7 +71,7 @@ def command(
     if retries is None:
         retries = form is None or form.retries
     plans = []
-    with task_table(opened_runs(runs or [None]), TaskRecord) as table:
+    with task_table(opened_runs(runs or [None]), TaskRecord, reads=SIZING_READS) as table:
         engines = [engine_named(run.engine) for run in table.runs]
         bounds = bounds_of(table, [*engines, target], largest_node_bytes)
         bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds

@@ -1,7 +1,8 @@
 import click
 
-from otel_wf.analysis.backtest import SizedStep, backtest, by_step, learn_history
+from otel_wf.analysis.backtest import PASSED, SizedStep, backtest, by_step, learn_history
 from otel_wf.analysis.sizer import Sizer
+from otel_wf.analysis.sizing import SIZING_READS
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, shortened
@@ -32,9 +33,9 @@ def command(runs: tuple[str, ...], history: tuple[str, ...], frozen: bool, as_js
                 raise UserError(
                     f"{earlier.info.id} is the run to be replayed, so it cannot be its own history"
                 )
-            with task_table([earlier], TaskRecord) as table:
+            with task_table([earlier], TaskRecord, reads=SIZING_READS) as table:
                 learn_history(sizer, table)
-        with task_table([recording], TaskRecord) as table:
+        with task_table([recording], TaskRecord, reads=PASSED) as table:
             tasks = backtest(table, sizer, frozen=frozen)
             if as_json:
                 print_json(task._asdict() for task in tasks)

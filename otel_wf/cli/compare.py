@@ -1,7 +1,7 @@
 import click
 
 from otel_wf.analysis.command_templates import SampledCommand
-from otel_wf.analysis.comparison import Change, StepComparison, compare
+from otel_wf.analysis.comparison import COMPARISON_READS, Change, StepComparison, compare
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened
@@ -20,7 +20,7 @@ _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
 def command(a: str, b: str, as_json: bool) -> None:
     """Show how each step of run B differs from run A, and what else has changed."""
     with opened_run(a) as before, opened_run(b) as after:
-        with task_table([before, after], TaskRecord, SampledCommand) as table:
+        with task_table([before, after], TaskRecord, SampledCommand, reads=COMPARISON_READS) as table:
             steps = compare(table)
         if as_json:
             print_json(map(_as_object, steps))

@@ -28,7 +28,7 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.recording.files import share_like
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 
-_MEMORY_LIMIT = "memory_limit_bytes"  # As TaskRecord has it.
+_LIMIT = "coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes"  # As in TaskRecord.
 _TIMESTAMP = "to_timestamp(start_time) AS start_time"
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")
@@ -43,7 +43,7 @@ _HEADINGS = {
     "cores_used": "CORES",
     "requested_cores": "OF",
     "peak_memory_bytes": "MEMORY",
-    _MEMORY_LIMIT: "OF",
+    "memory_limit_bytes": "OF",
     "read_bytes": "READ",
     "written_bytes": "WRITTEN",
     "cause": "CAUSE",
@@ -89,8 +89,14 @@ def command(
         raise UserError("choose one of --json, --csv, --tsv and --parquet")
     conditions, order = list(map(condition, where)), ordering(sort)
     chosen = [column_named(name) for name in columns.split(",")] if columns else None
-    failed_only = statuses == (kinds.FAILED,)
-    with opened_run(run) as recording, task_table([recording], TaskRecord, failed_only=failed_only) as table:
+    shown = chosen or (COLUMNS if as_json or as_csv or as_tsv or parquet else _HEADINGS)
+    reads = " ".join(
+        [*shown, *(each.column for each in conditions), order, _LIMIT, "step label status usage_partial"]
+    )
+    with (
+        opened_run(run) as recording,
+        task_table([recording], TaskRecord, reads=reads, failed_only=statuses == (kinds.FAILED,)) as table,
+    ):
         picked = TaskFilter(table)
         picked.add_patterns("status", statuses)
         picked.add_patterns("step", steps)
@@ -141,7 +147,7 @@ def _separated_cell(cell: Cell) -> Cell:
 def _print_readable(
     table: TaskTable, rows: str, values: dict[str, Any], chosen: Sequence[str] | None
 ) -> None:
-    shown = f"(SELECT *, coalesce(reserved_memory_bytes, requested_memory_bytes) AS {_MEMORY_LIMIT} {rows})"
+    shown = f"(SELECT *, {_LIMIT} {rows})"
     columns = chosen or list(_HEADINGS)
     counts = ", ".join(f'count("{name}")' for name in columns)
     growing = quoted(name for name in columns if name.startswith(_GROWING)) or "NULL"

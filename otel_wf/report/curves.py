@@ -6,12 +6,12 @@ from otel_wf.recording.curve import thinned
 from otel_wf.recording.usage import CurvePoint
 from otel_wf.report.packing import rounded
 
-Series = list[float | None]  # The highest value, then each point's steps.
+_Steps = list[float | None]  # The highest value, then each point's steps.
 # The kernel counts CPU time in ticks of 10 ms, so a rate over less than this is noise.
 _SHORTEST_RATE_S = 0.25
 
 
-def curve_series(points: Sequence[CurvePoint], most: int, steps: int) -> dict[str, Series]:
+def curve_series(points: Sequence[CurvePoint], most: int, steps: int) -> dict[str, _Steps]:
     """Series that were never measured are left out."""
     kept = thinned(points, most)
     series: dict[str, Sequence[float | None]] = {

@@ -12,7 +12,7 @@ import jinja2
 
 from otel_wf.analysis.charges import Charge
 from otel_wf.analysis.command_templates import SampledCommand
-from otel_wf.analysis.comparison import StepComparison, compare, what_changed
+from otel_wf.analysis.comparison import COMPARISON_READS, StepComparison, compare, what_changed
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import Viewer
@@ -135,7 +135,7 @@ def _render(
 
 
 def _changes(earlier: Recording, recording: Recording) -> list[StepComparison]:
-    with task_table([earlier, recording], TaskRecord, SampledCommand) as table:
+    with task_table([earlier, recording], TaskRecord, SampledCommand, reads=COMPARISON_READS) as table:
         return compare(table)
 
 

@@ -34,7 +34,7 @@ class StepCost(NamedTuple):
     cost: CostRow
 
 
-class _Step(NamedTuple):
+class _StepExtent(NamedTuple):
     step: str
     is_internal: Annotated[bool, "bool_and(internal)"]
     is_timed: Annotated[bool, "count(coalesce(start_ns, issued_ns)) > 0"]
@@ -65,7 +65,7 @@ class Overview(NamedTuple):
     @staticmethod
     def of(recording: Recording, state: RunState, table: TaskTable, prices: Prices | None) -> "Overview":
         now_ns = time.time_ns()
-        steps = table.select(_Step, f"FROM tasks GROUP BY step ORDER BY min(row({BY_START}))")
+        steps = table.select(_StepExtent, f"FROM tasks GROUP BY step ORDER BY min(row({BY_START}))")
         timed = any(each.is_timed for each in steps) if steps else state.leader is not None
         numbers = {each.step: number for number, each in enumerate(steps)}
         own = [each.step for each in sorted(steps, key=lambda each: -each.task_s) if not each.is_internal]
@@ -75,7 +75,7 @@ class Overview(NamedTuple):
         labels = [*numbers, shorter, "The engine's own jobs"]
         keys = (_RowOfStep(each.step, listed.get(each.step, len(steps) + each.is_internal)) for each in steps)
         table.load("rows_of_steps", _RowOfStep, keys)
-        *rows, total = summaries(table, "FROM tasks JOIN rows_of_steps USING (step)")
+        *rows, total = summaries(table, "SELECT tasks.*, key FROM tasks JOIN rows_of_steps USING (step)")
         cost = costs(table, prices, "if(among(step, $steps), step, NULL)", steps=[*listed, OVERHEAD])
         cost.rows.sort(key=lambda row: (row.name == OVERHEAD, row.name is None, -(row.memory.unused or 0)))
         names = {None: shorter, OVERHEAD: "The engine's overhead"}

@@ -11,5 +11,5 @@ def table_of(tasks, waits=()):
     with task_table([]) as table:
         table.load("given", TaskRecord, tasks)
         table.load("waits", Wait, waits)
-        table.query("CREATE VIEW tasks AS SELECT *, 0 AS run_number, rowid AS place FROM given")
+        table.query("CREATE VIEW tasks AS FROM given")
         yield table
