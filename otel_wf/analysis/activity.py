@@ -39,7 +39,7 @@ class OpenTask(NamedTuple):
 
 
 def open_tasks(open_spans: Iterable[Span], now_ns: int, stall_after_s: float | None = None) -> list[OpenTask]:
-    """The queued and the running, oldest first. By default a stall is as long as the run was told."""
+    """List queued and running tasks, oldest first. A stall's default length is the run's own setting."""
     oldest_first = sorted((s for s in open_spans if s.end_ns is None), key=lambda span: span.start_ns)
     commands = {span.text(attr.TASK_ID): span for span in oldest_first if span.type == kinds.SUBPROCESS}
     jobs = {span.span_id: span for span in oldest_first if span.type == kinds.JOB}
@@ -92,7 +92,7 @@ def _activity(span: Span, task: TaskRecord, now_s: float, job_s: float, stall_af
 
 
 def command_line(span: Span) -> str:
-    """A subprocess or stage as it would be typed."""
+    """Show a subprocess or stage as it would be typed."""
     arguments = span.texts(attr.COMMAND_ARGS)
     return shlex.join(arguments) if arguments else span.text(attr.PROGRAM) or span.name
 

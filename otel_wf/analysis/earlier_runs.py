@@ -9,7 +9,7 @@ from otel_wf.recording.reader import Recording
 
 
 def earlier_runs(folder: RunFolder) -> Iterator[Recording]:
-    """The latest first."""
+    """List the earlier runs of the same workflow, the latest first."""
     own = folder.info()
     for other in reversed(list_runs(folder.path.parent)):
         with contextlib.suppress(UserError):  # A later release has written it.

@@ -41,11 +41,11 @@ class RequestPlan(NamedTuple):
         return (*self.advice.notes, *self.advice.doubts(self.input_bytes))
 
     def curve(self, fitted: Curve) -> Curve:
-        """For an engine that can work out each task's request. A chosen size gives one figure for all."""
+        """Give the request for any input, or one figure for all if the user chose a size."""
         return fitted if self.chosen_bytes is None else Curve.level(fitted.at(self.chosen_bytes))
 
     def comments(self, mark: str, *, fixed: bool = True) -> list[str]:
-        """``fixed`` says that the figures below are for one input size."""
+        """Give the notes for a request. ``fixed`` means that it is for one input size."""
         title = f"{self.advice.step}: from {counted(self.advice.tasks, 'task')}"
         if self.input_bytes is not None and (fixed or self.chosen_bytes is not None):
             title += f", for inputs of up to {format_size(self.input_bytes)}"
@@ -64,12 +64,12 @@ def beside_the_task(engine: Engine, step: ObservedStep) -> int:
 
 
 def comment(mark: str, text: str) -> str:
-    """On one line, so that no step's name can end the comment."""
+    """Make a comment of one line, so that no step's name can end it."""
     return f"{mark} {one_line(text, 1000)}"
 
 
 def whole(amount: float, unit: float = 1) -> int:
-    """Requests are rounded up, and most engines take 0 for "no request"."""
+    """Round a request up to at least one unit, since most engines take 0 for "no request"."""
     return max(1, math.ceil(amount / unit))
 
 
@@ -78,7 +78,7 @@ def rounded_up(slope: float) -> str:
 
 
 def formula(curve: Curve, unit: float, mib: str) -> str:
-    """In ``unit``s, for Python and JavaScript alike. ``mib`` is the variable that holds the input size."""
+    """Write a curve in ``unit``s, for Python or JavaScript. The variable ``mib`` has the input's size."""
     terms = [str(whole(curve.knots[0][1], unit))]
     for start, end, slope in curve.rises:
         until = mib if end == math.inf else f"min({mib}, {end / MIB:.9g})"
@@ -89,7 +89,7 @@ def formula(curve: Curve, unit: float, mib: str) -> str:
 
 
 def in_words(curve: Curve) -> str:
-    """How the request follows the input."""
+    """Say how the request follows the input."""
     sizes = sorted({curve.knots[0][0], curve.knots[-1][0]})
     if curve.at(sizes[0]) == curve.at(sizes[-1]):
         text = format_size(curve.at(sizes[0]))

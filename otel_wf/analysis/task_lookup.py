@@ -11,7 +11,7 @@ _SHORTEST_PREFIX = 6
 
 
 def tasks_named(recording: Recording, word: str) -> list[Span]:
-    """Those that it names most exactly. A running task's ID needs no search of the recording."""
+    """Find the tasks that a word names most exactly. A running task's ID needs no search."""
     for span in recording.open_spans():
         if span.span_id == word and span.type == kinds.TASK:
             return [span]

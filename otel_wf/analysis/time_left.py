@@ -47,7 +47,7 @@ def time_left(
     earlier: EarlierRun | None = None,
     planned: Mapping[str, int] | None = None,
 ) -> TimeLeft:
-    """``planned`` is each step's number of tasks, where the engine knows it."""
+    """Estimate the time left. ``planned`` has each step's number of tasks, if the engine knows it."""
     least_s = _LOW * _least_s(finished, now, elapsed_s, planned or {})
     has_same_steps = earlier and {*finished, *now} <= earlier.steps.keys()
     if (
@@ -72,7 +72,7 @@ def _least_s(
     elapsed_s: float,
     planned: Mapping[str, int],
 ) -> float:
-    """The work in hand, of steps that have been timed, shared among as many tasks as run at once."""
+    """Share the known work of timed steps among as many tasks as run at once."""
     work_s = longest_s = 0.0
     for step, figures in finished.items():
         running_s, queued = now.get(step, OpenStep())
@@ -96,7 +96,7 @@ def _most_s(
     elapsed_s: float,
     planned: Mapping[str, int],
 ) -> float | None:
-    """All work at the run's mean pace, and then each step's longest task, one after another."""
+    """Time all work at the run's mean pace, and add each step's longest task, one after another."""
     left = {
         step: count - (finished[step].count if step in finished else 0) for step, count in planned.items()
     }
@@ -124,7 +124,7 @@ def _by_earlier_run(
     earlier: EarlierRun,
     planned: Mapping[str, int] | None,
 ) -> list[float]:
-    """What that run had left when it was as far: as it was, at this run's speed, and at this run's size."""
+    """Give an earlier run's time left at this point: as it was, at this speed, and at this size."""
     done = {step: finished[step].count if step in finished else 0 for step in earlier.steps}
     seen = {
         step: n + len(now[step].running_s) + now[step].queued if step in now else n

@@ -5,7 +5,7 @@ from types import TracebackType
 
 
 class CpuBudget:
-    """``with budget:`` charges the block's CPU time. ``allowance_s`` lets short tasks be watched closely."""
+    """Limits a chore's CPU: ``with budget:`` charges a block. ``allowance_s`` is free at the start."""
 
     def __init__(self, share: float, allowance_s: float) -> None:
         self._share = share
@@ -15,7 +15,7 @@ class CpuBudget:
         self._entered_s: list[float] = []
 
     def wait_s(self) -> float:
-        """How long until the chore may run again."""
+        """Say how long the chore must wait before it may run again."""
         now = time.monotonic()
         self._credit_s = min(self._allowance_s, self._credit_s + (now - self._credited_at) * self._share)
         self._credited_at = now

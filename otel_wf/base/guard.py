@@ -63,13 +63,13 @@ class guard:
 
 
 def reraise_if_from_job(error: BaseException) -> None:
-    """For a handler of our own, in the job's thread: an alarm's TimeoutError is an OSError too."""
+    """Raise a caught error again if it is the job's, as an alarm's TimeoutError (an OSError) is."""
     if _raised_by_signal_handler(error.__traceback__):
         raise error
 
 
 def _raised_by_signal_handler(trace: TracebackType | None) -> bool:
-    """A job's alarm or Toil's walltime warning can fire inside our code. That error is the job's.
+    """True if the job's own signal handler, such as an alarm's, raised it inside our code.
 
     A handler, of whatever kind, is known by its argument: the frame that it interrupted.
     """

@@ -22,7 +22,7 @@ def open_quietly(path: str | Path) -> BinaryIO:
 
 @contextmanager
 def listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
-    """Only the entries' names are of use, not their paths."""
+    """List a folder and leave its access time. The entries' names are usable, but not their paths."""
     descriptor = _descriptor(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with os.scandir(descriptor) as entries:
@@ -32,7 +32,7 @@ def listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 
 
 def small_content(path: str | Path) -> bytes | None:
-    """Of a plain file of up to 1 MiB."""
+    """Read a plain file of up to 1 MiB, or give None."""
     try:
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode) and status.st_size <= SMALL_BYTES:
@@ -44,7 +44,7 @@ def small_content(path: str | Path) -> bytes | None:
 
 
 def as_script(content: bytes | None) -> str | None:
-    """The content as text, if it may be a script or a list of paths."""
+    """Return the content as text, if it may be a script or a list of paths."""
     return None if content is None or b"\0" in content else os.fsdecode(content)
 
 
@@ -68,13 +68,13 @@ def ends_checksum(path: str) -> str:
 
 
 def tail_text(tail: bytes) -> str:
-    """Without a first line that was cut, since half of a secret would not be recognised."""
+    """Decode a log's end without its cut first line, since half a secret would not be recognised."""
     whole = (tail.partition(b"\n")[2] or tail[256:]) if len(tail) >= TAIL_BYTES else tail
     return whole.decode(errors="backslashreplace")
 
 
 def mounts_below(folder: str) -> set[str]:
-    """A mount may be dead, and then even a look at its top blocks."""
+    """List the mounts below a folder without touching them, since a look at a dead one blocks."""
     real = os.path.realpath(folder)
     try:
         table = Path("/proc/self/mountinfo").read_bytes()

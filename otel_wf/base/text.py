@@ -12,7 +12,7 @@ _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def saved_text(content: bytes) -> str:
-    """A file's text, however an editor or a spreadsheet has encoded it."""
+    """Decode a file's text, however an editor or a spreadsheet has saved it."""
     from ftfy import guess_bytes
 
     return guess_bytes(content)[0].removeprefix("\ufeff")

@@ -35,7 +35,7 @@ def _plain_number(text: str, is_whole: bool) -> Decimal:
 
 
 def parse_size(text: str, kilo: int = 1000, number: ReadNumber = _plain_number) -> int:
-    """Bytes in ``32G``, ``32gb`` or ``32 GiB``. As in Toil, G is 10^9 unless ``kilo`` says otherwise."""
+    """Read ``32G``, ``32gb`` or ``32 GiB`` as bytes. G is 10^9 unless ``kilo`` says otherwise."""
     with contextlib.suppress(ValueError):
         if match := re.fullmatch(_SIZE, text.strip().lower()):
             digits, prefix, binary = match.groups()
@@ -47,7 +47,7 @@ def parse_size(text: str, kilo: int = 1000, number: ReadNumber = _plain_number) 
 def parse_duration(
     text: str, bare: str = "", number: ReadNumber = _plain_number, *, slurm: bool = False
 ) -> float:
-    """Seconds in ``90min``, ``1h 30m`` or ``1-12:00:00``. A number alone needs the unit ``bare``.
+    """Read ``90min``, ``1h 30m`` or ``1-12:00:00`` as seconds. A lone number needs the unit ``bare``.
 
     ``10:00`` may be hours or minutes, so it is read only as ``slurm`` prints it.
     """

@@ -46,7 +46,7 @@ def prices_of(path: Path | None) -> "Prices | None":
 
 @contextmanager
 def opened_run(run: str | None) -> Iterator[Recording]:
-    """The run that the user named. Damage met while reading it is reported afterwards, on stderr."""
+    """Open the run that the user named. Damage met in reading it is reported afterwards, on stderr."""
     recording = Recording(find_run(read_settings().directory, run), ask_about_orphans)
     yield recording
     for warning in recording.warnings():
@@ -54,7 +54,7 @@ def opened_run(run: str | None) -> Iterator[Recording]:
 
 
 def opened_runs(runs: Iterable[str | None]) -> Iterator[Recording]:
-    """Each once, however often and by whatever names it was given."""
+    """Open each run once, however often and by whatever names it was given."""
     read = set()
     for run in runs:
         with opened_run(run) as recording:
@@ -72,7 +72,7 @@ def warn(text: str) -> None:
 
 
 def print_json(rows: Iterable[Mapping[str, object]]) -> None:
-    """One object a line, so that a large list streams and can be searched."""
+    """Print a list with one object a line, so that a large one streams and can be searched."""
     opening = "["
     for row in rows:
         sys.stdout.write(f"{opening}\n{json.dumps(row)}")
@@ -106,6 +106,6 @@ def local_time(time_ns: int) -> str:
 def print_filled(
     headers: Sequence[str], rows: Sequence[Sequence[str | None]], right: Collection[str]
 ) -> None:
-    """As ``print_table``, with a dash for None and without the columns that have nothing else."""
+    """Print a table with a dash for None, and leave out the columns that have nothing else."""
     used = [index for index in range(len(headers)) if any(row[index] is not None for row in rows)]
     print_table([headers[i] for i in used], ([row[i] or "-" for i in used] for row in rows), right)

@@ -72,7 +72,7 @@ class _Printer:
         self._latest = ""
 
     def print_news(self, recording: Recording, *, last: bool) -> bool:
-        """Returns whether more may come."""
+        """Print the lines that are new, and return whether more may come."""
         outputs = recording.outputs({span.span_id for span in self._tasks})
         for span in self._tasks:
             self._print(span, outputs.get(span.span_id), last=last or span.end_ns is not None)
@@ -80,7 +80,7 @@ class _Printer:
         return bool(self._tasks) and not last
 
     def refresh(self, recording: Recording) -> None:
-        """A queued job gives way to its task."""
+        """Look the task up again, since a queued job gives way to its task."""
         now = {span.span_id: span for span in recording.open_spans()}
         gone = {s.span_id for s in self._tasks if s.span_id not in now or not _is_row(now[s.span_id])}
         self._tasks = [now[span.span_id] for span in self._tasks if span.span_id not in gone]
@@ -114,7 +114,7 @@ def _is_row(span: Span) -> bool:
 
 
 def _said_at_failure(span: Span, output: Output | None) -> list[str]:
-    """What is not in its logs: a pipe that the job read, an exception, or the scheduler's words."""
+    """Give what a failed task's logs lack: a pipe that it read, an exception, the scheduler's words."""
     kept, lines = set(output.lines if output else ()), []
     for title, name in (
         ("the failed command's stderr", attr.STDERR_TAIL),

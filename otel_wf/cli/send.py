@@ -54,7 +54,7 @@ def command(run: str | None, endpoint: str | None, follow: bool) -> None:
 
 
 def _send_all(late: LateSender, signal: Signal) -> Refused | None:
-    """It goes on for as long as some requests get through."""
+    """Send one signal for as long as some requests get through, and return the last refusal."""
     backlog, pauses_s, has_waited = late.sender.backlogs.get(signal), iter(_RETRY_PAUSES_S), False
     while True:
         sent = backlog and backlog.sent

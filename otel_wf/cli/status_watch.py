@@ -37,7 +37,7 @@ def keep_showing(viewer: Viewer) -> None:
 
 
 def _views(viewer: Viewer) -> Iterator[LiveView]:
-    """A run without a leader has no end but Ctrl-C, since another task may join it."""
+    """Yield views until the run ends. One with no leader never does, since a task may yet join it."""
     has_run = False
     while True:
         began_s = time.process_time()

@@ -34,7 +34,7 @@ def headline(now: LiveView) -> list[str]:
 
 
 def step_rows(now: LiveView, longest_name: int, most: int | None) -> list[list[str]]:
-    """Steps with work in hand come first in being listed. The rest share a row, so that the rows add up."""
+    """Make a row for each step, busy ones first. Those left over share a row, so the rows add up."""
     own = [step for step in now.steps or () if not step.internal]
     ranked = sorted(own, key=lambda step: (not (step.running or step.queued), not step.failed))
     rest = set(ranked[most - 1 :] if most and len(ranked) > most else ())

@@ -18,5 +18,5 @@ def as_attributes(record: NamedTuple) -> dict[str, Any]:
 
 @cache
 def attribute_names(kind: type) -> tuple[str, ...]:
-    """The name is empty for a field that no attribute holds."""
+    """List the attribute of each of a record's fields, with "" for a field that has none."""
     return tuple(getattr(hint, "__metadata__", [""])[0] for hint in kind.__annotations__.values())

@@ -15,7 +15,7 @@ MAX_REPLAY_CHARACTERS = 300
 
 @lru_cache(maxsize=1024)
 def label(text: str | None) -> str:
-    """One line of valid UTF-8. Long names that differ only at their ends stay apart."""
+    """Make a label's value: one line of valid UTF-8. Long names that differ only at the end stay apart."""
     if not text:
         return metrics.NONE
     encoded = for_terminal(text).replace("\n", "\\n").replace("\t", "\\t").encode()
@@ -39,7 +39,7 @@ class Vocabulary:
         return name if name in self._names else metrics.OTHER
 
     def early_name(self, text: str | None) -> str | None:
-        """For work that has not ended. None if it must wait until then.
+        """Name work that has not ended, or give None if its name must wait until then.
 
         A restart replays only what has ended, and has to arrive at the same names. So the last half of
         the places go in the order of ending.
@@ -49,7 +49,7 @@ class Vocabulary:
 
 
 def replay_label(span: Span, sends_text: bool) -> str:
-    """The long form holds a path, and would not work if cut. The short one works in the run's folder."""
+    """Give the replay command: with its path if that fits, or else as it works in the run's folder."""
     incident, replay = span.text(attr.INCIDENT_ID), span.text(attr.INCIDENT_REPLAY) or ""
     if incident and not (sends_text and replay and one_line(replay, MAX_REPLAY_CHARACTERS) == replay):
         return str(rerun_command(label(incident)))

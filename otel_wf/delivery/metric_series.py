@@ -87,5 +87,5 @@ class SeriesStore:
 
 
 def is_amount(value: object) -> bool:
-    """One NaN or negative figure from a damaged record would spoil a total for good."""
+    """True if a figure may be added up. One NaN or negative would spoil a total for good."""
     return isinstance(value, int | float) and 0 <= value < 2**100

@@ -12,16 +12,16 @@ _LIKELY = (*CRASH_SIGNALS, "SIGKILL", "SIGTERM", "SIGPIPE", "SIGXCPU", "SIGXFSZ"
 
 
 def shell_status(returncode: int) -> int:
-    """From Popen's, which is -N for signal N."""
+    """Turn Popen's status, which is -N for signal N, into a shell's."""
     return _SIGNAL_BASE - returncode if returncode < 0 else returncode
 
 
 def signal_in(returncode: int | None) -> str | None:
-    """For a status that a scheduler or a shell gives, where 128+N means signal N."""
+    """Name the signal in a scheduler's or a shell's status, where 128+N means signal N."""
     number = shell_status(returncode or 0) - _SIGNAL_BASE
     return signal_name(number) if 0 < number < (signal.NSIG if (returncode or 0) < 0 else 32) else None
 
 
 def relayed_signal(exit_code: int | None) -> str | None:
-    """For a program that may be reporting another's fate, or its own."""
+    """Name the signal that an exit status may be passing on from another program."""
     return name if (name := signal_in(exit_code)) in _LIKELY else None

@@ -43,13 +43,13 @@ class Failure(NamedTuple):
 
     @property
     def span_status(self) -> str:
-        """It goes on the wire even without text, so it holds none of the user's."""
+        """Describe the failure with none of the user's text, since this is always sent."""
         details = " ".join(filter(None, (self.program, self.signal or self.exception_type)))
         return f"{self.cause}: {details}" if details else self.cause
 
     @property
     def likeness(self) -> tuple[object, ...]:
-        """Failures of one step that agree in this are shown as one."""
+        """Give a key by which a step's like failures are shown as one."""
         exception = self.exception_type if self.cause == causes.EXCEPTION else None
         said = next((line for line in self.evidence if line.startswith(SAID)), "")
         wording = re.findall(r"(?<!\S)[a-z]+(?!\S)", said)[:_TELLING_WORDS]  # No names, paths or numbers.
@@ -65,7 +65,7 @@ class Failure(NamedTuple):
         )
 
     def next_commands(self, incident: str, job_store: str | None) -> list[str]:
-        """``incident`` is the ID or the path by which the user's shell will find it."""
+        """List what to run next. ``incident`` is the ID or path by which a shell will find it."""
         if self.incident is None or self.cause == causes.NODE_LOST:  # Then the step was not at fault.
             return []
         crashed = self.cause in (causes.CRASH, causes.ILLEGAL_INSTRUCTION)
@@ -76,7 +76,7 @@ class Failure(NamedTuple):
         return list(filter(None, commands))
 
     def attributes(self) -> dict[str, Any]:
-        """What was concluded. The rest is on the span already."""
+        """Give the conclusions as attributes. The other fields are on the span already."""
         return {
             attr.CAUSE: self.cause,
             attr.EVIDENCE: self.evidence,
@@ -113,7 +113,7 @@ class Failure(NamedTuple):
 def rerun_command(
     incident: str, job_store: str | None = None, *, replays: bool = True, debug: bool = False
 ) -> str | None:
-    """Runs the failed command again, or else its whole job. None if there is no way to."""
+    """Give the command that reruns the failed command, or else its whole job. None if there is none."""
     if replays:
         return shlex.join(["otel-wf", "replay", incident, *(["--gdb"] if debug else [])])
     return job_store and shlex.join(

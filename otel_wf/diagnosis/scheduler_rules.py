@@ -49,7 +49,7 @@ def _log_says(line: str | None) -> str | None:
 
 
 def _ended_as(facts: Facts, outcome: str) -> bool:
-    """The scheduler may say so when it is asked, in the job's log, or through the engine."""
+    """True if the scheduler gave this outcome: when asked, in the job's log, or through the engine."""
     by_engine = facts.engine.outcomes.get(facts.job_exit_reason or "")
     return outcome in (facts.batch_outcome, facts.logged_outcome, by_engine)
 

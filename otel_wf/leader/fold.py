@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Fold:
-    """``add`` gathers and ``write`` records. What a full disk refuses is kept for the next ``write``."""
+    """Gathers spans in ``add`` and records them in ``write``. What a full disk refuses is kept for later."""
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ class JobHistory:
         self._services: dict[str, tuple[SpanRef, ...]] = {}
 
     def issue(self, key: str, identity: str) -> tuple[int, list[Link]]:
-        """The attempt's number and links."""
+        """Note a new attempt of a job, and return its number and links."""
         links = [Link(*span, kinds.DEPENDS_ON) for span in self._waited_for.pop(key, ())]
         links += [Link(*span, kinds.USES_SERVICE) for span in self._services.get(key, ())]
         failure = self._failures.pop(key, None)
@@ -55,7 +55,7 @@ class JobHistory:
             self._services[successor] = tuple(dict.fromkeys(inherited))
 
     def done(self, key: str, predecessors: Iterable[str]) -> None:
-        """The job and all below it have finished."""
+        """Note that a job and all below it have finished."""
         own = self._last.pop(key, [])
         last = self._returned.pop(key, own)
         self._services.pop(key, None)

@@ -106,7 +106,7 @@ def _checksum(value: Any) -> str:
 
 
 def _revision(folder: str, name: str) -> dict[str, Value]:
-    """A file that git does not track has no revision, though it may lie in a repository."""
+    """Ask git for a file's commit. A file that git does not track has none, even in a repository."""
 
     def git(*words: str) -> str:
         # These keep git from writing its index, and from starting a daemon.

@@ -61,7 +61,7 @@ class JobFollower:
 
     @property
     def lost_spans(self) -> int:
-        """How many spans the recording lacks, if nothing more can be written."""
+        """Count the spans that the recording will lack if nothing more can be written."""
         return self.dropped_spans + len(self._fold.spans)
 
     def step(self, *, last: bool = False) -> None:
@@ -193,7 +193,7 @@ class JobFollower:
             )
 
     def _write(self) -> None:
-        """If the disk is full, the fold keeps what it has, and the next step tries again."""
+        """Record what has ended. If the disk is full, the fold keeps it for the next try."""
         with guard("writing the recording"):
             self._fold.write()
         if len(self._fold.spans) > _MOST_UNWRITTEN_SPANS:

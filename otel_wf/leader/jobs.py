@@ -47,7 +47,7 @@ class Jobs:
         on_other_host: bool = False,
         ends_itself: bool = False,
     ) -> Span:
-        """With ``ends_itself``, the engine may never say that it has finished, but its journal will."""
+        """Open a job's span. With ``ends_itself``, its journal ends it, since the engine may not."""
         job = self._run.child(
             kinds.JOB, name, time.time_ns(), {**facts, journal_only.ON_OTHER_HOST: on_other_host or None}
         )
@@ -74,7 +74,7 @@ class Jobs:
         )
 
     def get(self, span_id: str) -> Span | None:
-        """A job or service that is not in the recording yet."""
+        """Find a job or service that is not in the recording yet."""
         return self._open.get(span_id)
 
     def annotate(self, span_id: str, facts: AttributeUpdates, event: str | None = None) -> None:
@@ -103,7 +103,7 @@ class Jobs:
         return service
 
     def stop_all(self) -> None:
-        """The run is ending, and the engine will say no more about what is still open."""
+        """End all that is still open, since the run is ending and the engine will say no more."""
         for span in self._open.all():
             if span.type != kinds.RUN and span.end_ns is None:
                 self._open.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))

@@ -29,12 +29,12 @@ class LateSender:
         )
 
     def close_what_was_left(self) -> None:
-        """A running leader folds its own journals."""
+        """Fold the journals that dead writers left. A running leader folds its own."""
         if not self.leader_is_running():
             self._fold.take_strays(self._folder.journal_names(), alone=False)
 
     def send(self, signal: Signal, *, again: bool = True) -> None:
-        """Metrics are the totals, stamped now. Raises ``Refused``."""
+        """Send one signal, or raise ``Refused``. Metrics are the run's totals, stamped now."""
         if signal != "metrics":
             return self.sender.backlogs[signal].send(again=again, patience=_REFUSALS_IN_A_ROW)
         self.sender.metrics.add_recorded(self._folder)

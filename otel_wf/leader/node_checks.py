@@ -33,7 +33,7 @@ def check_nodes(
     needs: Needs,
     timeout_s: float,
 ) -> list[Check]:
-    """One probe for each target, all at once. None stands for where a job goes without a rule."""
+    """Probe all targets at once. The target None is where a job goes without a rule."""
     options, give_up = [*scheduler.submit_probe.split(), *site_args], Event()
     with ExitStack() as stack:
         tests = [
@@ -61,7 +61,7 @@ def check_nodes(
 
 
 def _sees(folder: Path, stack: ExitStack) -> str:
-    """The same path on a node's own disk is another folder, so look for a marker."""
+    """Give a test that a node sees this very folder, and not its own at the same path."""
     place = nearest_existing(folder)
     try:
         marker = stack.enter_context(tempfile.NamedTemporaryFile(dir=place, prefix=".otel-wf-probe-"))  # noqa: SIM115

@@ -37,7 +37,7 @@ class OpenSpans:
             append(self.path, journal.encode(journal.Draft(span)))
 
     def change(self, span_id: str, change: Callable[[Span], Span]) -> None:
-        """Does nothing if the span has been recorded meanwhile."""
+        """Change an open span, unless it has been recorded meanwhile."""
         with self._lock:
             if span_id in self._spans:
                 self.put(change(self._spans[span_id]))

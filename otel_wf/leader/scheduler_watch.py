@@ -47,7 +47,7 @@ class SchedulerWatch:
         self._followed[span_id] = _WatchedJob(batch_id)
 
     def finish(self) -> None:
-        """A hung controller or file system holds up the end of the run only so long."""
+        """Ask a last time. A hung controller or file system holds up the run's end only so long."""
         self._deadline_s = time.monotonic() + _LAST_QUERY_S
         self._stop.set()
         self._thread.join(_LAST_LOOK_S)
@@ -68,7 +68,7 @@ class SchedulerWatch:
             self._look(stopping=True)
 
     def _has_failure(self) -> bool:
-        """Its cause, and so the message about it, waits for the scheduler's word."""
+        """True if a failed job's cause, and so the message about it, waits for the scheduler's word."""
         return any(span and span.failed for span in map(self._jobs.get, list(self._followed)))
 
     def _look(self, *, stopping: bool) -> None:
@@ -110,7 +110,7 @@ class SchedulerWatch:
             self._jobs.release(span.span_id)
 
     def _note(self, span: Span, facts: AttributeUpdates) -> None:
-        """Each change is a line in the leader's journal."""
+        """Put the facts that have changed on a span. Each change costs a line in the leader's journal."""
         if any(span.attributes.get(name) != value for name, value in facts.items()):
             self._jobs.annotate(span.span_id, facts)
 

@@ -173,7 +173,7 @@ class Session:
         self.conclude()
 
     def end_jobs(self, error: BaseException | None) -> None:
-        """The engine has stopped its workers, and its store is still there. ``conclude`` must follow."""
+        """Close the jobs once the workers have stopped, while the store exists. Then call ``conclude``."""
         self._error = error
         self._stop.set()
         with copies_stopped() if _is_interruption(error) else contextlib.nullcontext():

@@ -11,7 +11,7 @@ _FILE = "alerted.json"
 
 
 def read_alerted(folder: RunFolder) -> dict[str, int] | None:
-    """None for a run that nobody was watching: what has failed in it so far is history."""
+    """Read the failures that an endpoint was told of. None means that nobody has watched the run."""
     with suppress(OSError, ValueError, TypeError, AttributeError):
         return {kind: int(count) for kind, count in json.loads((folder.path / _FILE).read_bytes()).items()}
     return {} if (folder.path / TO_BE_SENT_FILE).exists() else None

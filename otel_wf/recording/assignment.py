@@ -23,11 +23,11 @@ class Assignment(NamedTuple):
     reserved_bytes: int | None = None  # Where that is less than the job declared.
 
     def new_journal_name(self) -> str:
-        """A requeued job runs the same command again, perhaps on another host."""
+        """Make a name of its own for each worker, since a requeued job runs the same command again."""
         return f"{self.span_id}.{os.urandom(4).hex()}{JOURNAL_SUFFIX}"
 
     def sees_folder(self) -> bool:
-        """The same path on a private disk is another folder, so look for the marker."""
+        """True if the run's marker is there. The same path on a private disk is another folder."""
         try:
             with open(os.path.join(self.folder, "run.json"), "rb") as file:
                 found = self.marker.encode() in file.read()

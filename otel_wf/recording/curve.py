@@ -8,7 +8,7 @@ MOST_POINTS = 400
 
 
 def merge(earlier: CurvePoint, later: CurvePoint) -> CurvePoint:
-    """One point in place of two, with the higher levels of both."""
+    """Make one point of two, with the higher levels of both."""
     return later._replace(
         memory_bytes=_higher(earlier.memory_bytes, later.memory_bytes),
         disk_bytes=_higher(earlier.disk_bytes, later.disk_bytes),
@@ -16,7 +16,7 @@ def merge(earlier: CurvePoint, later: CurvePoint) -> CurvePoint:
 
 
 def thinned(points: Sequence[CurvePoint], most: int = MOST_POINTS) -> list[CurvePoint]:
-    """At most ``most`` points in time order, spread evenly. Peaks and the final totals are kept."""
+    """Keep at most ``most`` points, spread evenly in time, with the peaks and the final totals."""
     ordered = sorted(points, key=lambda point: point.elapsed_s)
     if len(ordered) <= most:
         return ordered

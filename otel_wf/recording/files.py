@@ -21,7 +21,7 @@ class CannotRecord(UserError):
 
 
 def make_folder(path: Path) -> bool:
-    """Its owner's alone, unless the folder above is shared with a group. False if it was there."""
+    """Make a folder, private unless the one above is shared with a group. False if it was there."""
     if not path.parent.is_dir():
         make_folder(path.parent)
     with contextlib.suppress(FileExistsError):
@@ -39,7 +39,7 @@ def share_like(descriptor: int, folder: str | Path) -> None:
 
 
 def append(path: str | Path, content: bytes, *, as_lines: bool = True) -> None:
-    """No descriptor is kept: a job may close it, and NFS flushes on close."""
+    """Append and close, since a job may close a kept descriptor, and NFS flushes on close."""
     unwritten = content
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
@@ -59,7 +59,7 @@ def append(path: str | Path, content: bytes, *, as_lines: bool = True) -> None:
 
 
 def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> bool:
-    """Readers see the old content or the new, never a mixture. Returns whether it was written."""
+    """Write a file so that readers see the old or the new, never a mixture. True if it was written."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -79,7 +79,7 @@ def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> bo
 
 
 def whole_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
-    """The lines from ``offset`` on. An unfinished last line is left for the next reading."""
+    """Read the lines from ``offset`` on. An unfinished last line is left for the next reading."""
     try:
         with path.open("rb", buffering=2**20) as file:
             file.seek(offset)

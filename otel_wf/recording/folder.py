@@ -67,12 +67,12 @@ class RunFolder(NamedTuple):
             replace_file(self.file("tracestate", caller.trace_id, ""), os.fsencode(settings.tracestate))
 
     def trace_states(self) -> dict[str, str]:
-        """By the trace's ID."""
+        """Read the TRACESTATE of each start, by its trace's ID."""
         return {path.name[-32:]: os.fsdecode(path.read_bytes()) for path in self.files("tracestate", "")}
 
     @property
     def keeps_text(self) -> bool:
-        """Whether any part of it was recorded with OTEL_WF_SEND_TEXT=0."""
+        """True if any part of the run was recorded with OTEL_WF_SEND_TEXT=0."""
         return (self.path / _KEEPS_TEXT_FILE).exists()
 
     def keep_reserve(self) -> None:
@@ -91,19 +91,19 @@ class RunFolder(NamedTuple):
             return []
 
     def file(self, kind: str, writer: str, suffix: str) -> Path:
-        """Each writer has files of its own, so two hosts never append to one."""
+        """Give a writer's own file of one kind, so that two hosts never append to one."""
         return self.path / f"{kind}-{writer}{suffix}"
 
     def files(self, kind: str, suffix: str) -> list[Path]:
-        """All writers' files of one kind, oldest first."""
+        """List all writers' files of one kind, oldest first."""
         return sorted(self.path.glob(f"{kind}-*{suffix}"))
 
     def records(self, kind: str) -> list[Path]:
-        """The same for spans or curves, in any format."""
+        """List all writers' files of spans or curves, in any format, oldest first."""
         return [path for path in self.files(kind, "") if path.suffix in _RECORD_SUFFIXES]
 
     def raise_format(self) -> None:
-        """Before adding to an older run, so that an older release refuses it rather than show a part."""
+        """Raise an older run's format before adding to it, so that no older release shows only a part."""
         if (info := self.info()).format < FORMAT_VERSION:
             self.describe(info._replace(format=FORMAT_VERSION))
 
@@ -113,7 +113,7 @@ class RunFolder(NamedTuple):
         )
 
     def info(self) -> RunInfo:
-        """The run's description. If that is damaged, a stand-in says so and the rest stays readable."""
+        """Read the run's description. If it is damaged, a stand-in says so and the rest stays readable."""
         try:
             fields = json.loads((self.path / INFO_FILE).read_bytes())
             if fields["format"] > FORMAT_VERSION:
@@ -129,7 +129,7 @@ class RunFolder(NamedTuple):
             return RunInfo(self.path.name, "unknown", "unknown", notes=(note,))
 
     def last_started_ns(self) -> int:
-        """When it was made, or last restarted."""
+        """Say when the run was made, or last restarted."""
         starts = [path.stem.split("-")[1] for path in self.files("leader", ".json")]
         try:
             created_ns = self.info().created_ns
@@ -139,7 +139,7 @@ class RunFolder(NamedTuple):
 
 
 def new_writer_id() -> str:
-    """Sorts by time, and is unique among hosts."""
+    """Make an ID that sorts by time and is unique among hosts."""
     return f"{time.time_ns():016x}-{os.urandom(2).hex()}"
 
 
@@ -201,7 +201,7 @@ def list_runs(directory: Path) -> list[RunFolder]:
 
 
 def find_run(directory: Path, name: str | None) -> RunFolder:
-    """The run with this ID, unique prefix or path. Without a name, the latest."""
+    """Find the run with this ID, unique prefix or path. Without a name, find the latest."""
     if name and _is_run(Path(name)):
         return RunFolder(Path(name).absolute())
     for place in (Path(name), Path(name, DEFAULT_DIRECTORY)) if name else ():
@@ -225,7 +225,7 @@ def find_run(directory: Path, name: str | None) -> RunFolder:
 
 
 def _latest(runs: list[RunFolder]) -> RunFolder:
-    """A run that a job started is part of the one that the user started."""
+    """Pick the latest run that the user started. One that a job started is only a part of that."""
     names = {run.path.name for run in runs}
     return next((run for run in reversed(runs) if run.info().parent not in names), runs[-1])
 

@@ -147,7 +147,7 @@ def _text_after(mark: bytes, line: bytes) -> str:
 
 
 def _decode_line(line: bytes) -> Span | None:
-    """The span on a line, or None if the line is damaged."""
+    """Decode the span on a line, or give None if the line is damaged."""
     try:
         body = _decode(line).resource_spans[0].scope_spans[0].spans[0]
         return Span(

@@ -25,7 +25,7 @@ _decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
 
 
 def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) -> bytes:  # noqa: B008
-    """Its count is that of its tasks."""
+    """Encode spans as one frame, whose count is the number of tasks among them."""
     tasks = [span for span in spans if span.type == kinds.TASK]
     entries = [
         (
@@ -55,7 +55,7 @@ def read_outputs(path: Path, task_ids: Collection[str], damaged: frames.Damaged)
 
 
 def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damaged) -> Iterator[StoredSpan]:
-    """A span's place is its frame's offset plus its number there, since each takes more than a byte."""
+    """Read spans with their places: the frame's offset plus the span's number in it, which is unique."""
     types, ids, failed_only, words = wanted.types, wanted.ids, wanted.failed_only, wanted.words
     only_tasks = list(types) == [kinds.TASK]
     for frame, content in frames.contents(path, offset, damaged, counted_only=only_tasks):
@@ -93,7 +93,7 @@ def _encoded(value: object) -> bytes:
 
 
 def _plain(value: Any) -> Any:
-    """Bytes of a name that are not UTF-8 become escapes, and a number beyond 64 bits becomes text."""
+    """Make a value encodable: bytes that are not UTF-8 become escapes, and huge numbers text."""
     if isinstance(value, str):
         return valid_unicode(str(value))
     if isinstance(value, Mapping):

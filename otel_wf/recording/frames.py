@@ -48,7 +48,7 @@ def framed(content: bytes, counted: int = 0, before: Tally = Tally()) -> bytes: 
 def contents(
     path: Path, offset: int, damaged: Damaged, *, counted_only: bool = False
 ) -> Iterator[tuple[Frame, bytes]]:
-    """From the frame that holds ``offset``."""
+    """Read frames and their contents, from the one that holds ``offset``."""
     unpack = zstandard.ZstdDecompressor(_dictionary()).decompress
     return (
         (frame, unpack(frame.packed))
@@ -66,7 +66,7 @@ def tally(path: Path, damaged: Damaged = lambda path, offset: None) -> Tally:
 
 
 def backwards(path: Path, end: int | None = None) -> Iterator[Frame]:
-    """The frames that start before ``end``."""
+    """List the frames that start before ``end``, the last first."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         end = os.fstat(file.fileno()).st_size if end is None else end
         while end > 0:
@@ -122,7 +122,7 @@ def _next_frame(file: BinaryIO, offset: int) -> Frame | None:
 
 @cache
 def _dictionary() -> zstandard.ZstdCompressionDict:
-    """A slow run's frames hold one job each, too little to learn attribute names from."""
+    """Load zstd's dictionary. A slow run's frames hold one job each, too little to learn names from."""
     words = Path(__file__).with_name("format_2_words.txt").read_bytes().split()
     content = b"".join(bytes([0xA0 + len(w)] if len(w) < 32 else [0xD9, len(w)]) + w for w in words)
     return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

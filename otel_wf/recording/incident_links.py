@@ -11,7 +11,7 @@ def export_span_id(failed_span_id: str) -> str:
 
 
 def with_incident(failed: Span, task: Span, run: RunFolder, start_ns: int) -> tuple[Span, Span]:
-    """The failed command or task with the way to its incident, and the open span of saving it."""
+    """Give a failed span the way to its incident, and open the span of saving that."""
     span_id = export_span_id(failed.span_id)
     folder = run.incidents / span_id[:8]
     rerun = rerun_command(str(folder), task.text(attr.JOB_STORE), replays=failed.type == kinds.SUBPROCESS)

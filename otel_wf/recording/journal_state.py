@@ -19,7 +19,7 @@ LEADER = "leader"  # Stands where a worker's journal has its job's ID.
 
 
 def owner_of(name: str) -> str:
-    """The ID of the job span that a journal's name starts with. A requeued job has several journals."""
+    """Read the job span's ID from a journal's name. A requeued job has several journals."""
     return name.partition(".")[0]
 
 
@@ -49,7 +49,7 @@ class JournalState:
 
     @property
     def complete(self) -> bool:
-        """The worker has said goodbye, and all that it wrote before has arrived."""
+        """True if the worker has said goodbye, and all that it wrote before has arrived."""
         return self._promised_lines is not None and self._lines > self._promised_lines
 
     def read(self) -> JournalState:
@@ -73,11 +73,11 @@ class JournalState:
         return self
 
     def drafts(self) -> list[Span]:
-        """The spans that have no final form, each with its latest usage."""
+        """List the spans that have no final form, each with its latest usage."""
         return [self._with_reading(span) for _, span in self._drafts.values()]
 
     def outputs(self) -> dict[str, journal.Output]:
-        """By task. That of a task which has not ended is in a file of its own."""
+        """Give each task's last lines by its ID. A running task's are in a file of their own."""
         lines = whole_lines(self.path.with_suffix(OUTPUT_SUFFIX)) if self._drafts else ()
         latest = (decoded[1] for decoded in map(journal.decode, lines) if decoded)
         return {each.task_id: each for each in latest if isinstance(each, journal.Output)} | self._outputs

@@ -42,12 +42,12 @@ class LeaderState(NamedTuple):
 
     @property
     def dead(self) -> bool:
-        """It stopped without recording an end."""
+        """True if the leader stopped without recording an end."""
         return self.status == kinds.RUNNING and not self.is_alive
 
 
 def is_alive(host: str, pid: int | None, namespace: str, seen_ns: int) -> bool:
-    """Whether a process that was seen at ``seen_ns`` still runs: by its PID, or else by its silence."""
+    """True if a process seen at ``seen_ns`` still runs, judged by its PID or else by its silence."""
     if host == socket.gethostname() and pid is not None and namespace in ("", pid_namespace()):
         try:
             os.kill(pid, 0)
@@ -66,7 +66,7 @@ def write_leader_state(folder: RunFolder, writer: str, state: LeaderState) -> No
 
 
 def write_last_state(folder: RunFolder, writer: str, state: LeaderState) -> None:
-    """Without it the leader is taken for dead, so it goes elsewhere if the folder is full or read-only."""
+    """Record a leader's end, elsewhere if the folder is full or read-only, or it would seem dead."""
     try:
         write_leader_state(folder, writer, state)
     except CannotRecord:
@@ -97,7 +97,7 @@ def spans_files_of(folder: RunFolder, writer: str) -> list[Path]:
 
 
 def _rebuilt(folder: RunFolder, writer: str, path: Path) -> LeaderState:
-    """The run's own span tells how a start ended. Without that, the file's time is its last sign of life."""
+    """Rebuild a damaged state from the run's span, or else take the file's time as a last sign of life."""
     notable = (each for each in spans_files_of(folder, writer) if not stored.is_routine(each))
     for run in (span for each in notable for span in stored.spans_in(each, Selection([kinds.RUN]))):
         status, host = kinds.FAILED if run.failed else kinds.SUCCEEDED, run.text(attr.HOST) or ""

@@ -49,7 +49,7 @@ class Recording:
         return Recording(self.folder, self._ask)
 
     def spans(self, *types: str, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
-        """Each span of these types once, open ones included. No type means all.
+        """Read each span of these types once, open ones included. No type means all.
 
         ``failed_only`` leaves out commands that the job dealt with. Spans with none of ``words`` may be too.
         """
@@ -65,11 +65,11 @@ class Recording:
         return (span for span in found if span.flag(flag))
 
     def tasks(self, *, failed_only: bool = False) -> list[TaskRecord]:
-        """In the order in which they started."""
+        """Read all tasks, in the order in which they started."""
         return sorted(map(TaskRecord.of, self.task_spans(failed_only=failed_only)), key=attrgetter("order"))
 
     def task_spans(self, *, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
-        """The spans behind ``tasks``: tasks, and jobs that stand in for one."""
+        """Read the spans behind ``tasks``: tasks, and jobs that stand in for one."""
         waiting = (span for span in self.open_spans() if span.type == kinds.JOB)
         unfinished = {span.span_id: span for span in waiting if span.flag(attr.JOB_STANDS_IN)}
         for span in self.flagged(kinds.JOB, attr.JOB_STANDS_IN):
@@ -80,19 +80,19 @@ class Recording:
         yield from self.spans(kinds.TASK, failed_only=failed_only, words=words)
 
     def hidden_crashes(self) -> Iterator[Span]:
-        """Commands that passed though one of their stages died."""
+        """Read the commands that passed though a program in them failed."""
         return (span for span in self.spans(kinds.SUBPROCESS, failed_only=True) if span.flag(attr.HIDDEN))
 
     def tasks_beside_routine(self) -> Iterator[Span]:
-        """Those that are in no file of routine spans."""
+        """Read the tasks that are in no file of routine spans."""
         return self._select(_TASKS, routine=False)
 
     def open_spans(self) -> list[Span]:
-        """What is queued or running now."""
+        """List what is queued or running now."""
         return [span for span in self._unrecorded.values() if span.end_ns is None]
 
     def succeeded_tasks(self) -> int:
-        """How many of ``tasks`` have succeeded. Routine ones are not read, since their files keep a tally."""
+        """Count the tasks that have succeeded. Routine ones are not read, since their files keep a tally."""
         found: set[str] = set()
         routine = 0
         for path in stored.span_files(self.folder):

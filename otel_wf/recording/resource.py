@@ -9,7 +9,7 @@ from otel_wf.redaction import Redactor
 
 
 def resource_for(engine: str, run_id: str, otel: Mapping[str, str]) -> dict[str, Value]:
-    """The service is the engine unless the standard variables say otherwise."""
+    """Make a run's resource. The service is the engine unless the standard variables say otherwise."""
     resource: dict[str, Value] = {attr.SERVICE_NAME: engine, attr.SERVICE_INSTANCE: run_id}
     for pair in Redactor(otel).text(otel.get("OTEL_RESOURCE_ATTRIBUTES", "").replace(",", " ,")).split(","):
         name, equals, value = pair.partition("=")

@@ -21,7 +21,7 @@ AskAboutJobs = Callable[[Sequence[Span], int], Mapping[str, Attributes]]
 def gather(
     folder: RunFolder, journal_names: Iterable[str], ask: AskAboutJobs | None, *, quickly: bool = False
 ) -> RunFacts:
-    """The recording is read last, since a journal is removed only after it has been folded.
+    """Read all that ``resolve`` needs. The recording comes last, since a folded journal is removed.
 
     ``quickly`` trusts the hosts' clocks to tell how far back to look, which a writer must not.
     """
@@ -56,7 +56,7 @@ def gather(
 
 
 def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[JournalState]) -> int:
-    """Nothing was recorded before its journal began, nor long ago if a living leader has it open."""
+    """Give the earliest time at which a span of these journals can have been recorded."""
     tracked = {span.span_id for each in leaders if each.is_alive for span in each.drafts}
     others = [each.journal for each in leaders if each.journal and not each.is_alive]
     others += (each for each in workers if owner_of(each.path.name) not in tracked)

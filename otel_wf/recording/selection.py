@@ -29,7 +29,7 @@ class Selection(NamedTuple):
 
 
 def is_notable(span: Span) -> bool:
-    """``status`` and ``why`` read only these, so they are kept apart from the millions that are routine."""
+    """True if ``status`` and ``why`` need the span, which is then kept apart from the routine millions."""
     if span.error is not None and not (span.type == kinds.SUBPROCESS and span.flag(attr.HANDLED)):
         return True
     return span.type in NOTABLE_TYPES or not span.attributes.keys().isdisjoint(NOTABLE_ATTRIBUTES)

@@ -10,7 +10,7 @@ from otel_wf.recording.stored import span_files
 
 
 class Mark:
-    """For each spans file: how far it has been offered, and the stretches before that which were refused."""
+    """Holds how far each spans file has been offered to an endpoint, and which stretches it refused."""
 
     def __init__(self, path: Path, endpoint: str = "") -> None:
         self.path, self._endpoint = path, endpoint
@@ -20,7 +20,7 @@ class Mark:
         self.read()
 
     def read(self) -> None:
-        """With no readable mark, everything is sent: at least once."""
+        """Read the mark. If that cannot be done everything is sent, so each span arrives at least once."""
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             found = json.loads(self.path.read_bytes())
             for name, offset in found["sent_bytes"].items():
@@ -52,7 +52,7 @@ class Mark:
 
 
 def is_undelivered(folder: RunFolder) -> bool:
-    """It was meant for an endpoint, and none has all of it."""
+    """True if the run was meant for an endpoint, and none has all of it."""
     marks = [Mark(path) for path in folder.files("sent", ".json")]
     if not marks and not (folder.path / TO_BE_SENT_FILE).exists():
         return False

@@ -22,7 +22,7 @@ def new_trace_id() -> str:
 
 
 def derived_span_id(span_id: str, purpose: str = "") -> str:
-    """For a span that ``resolve`` makes, so that every reader and writer makes the same."""
+    """Make an ID from another, so that every reader and writer gives ``resolve``'s spans the same."""
     import hashlib
 
     return hashlib.sha256((span_id + purpose).encode()).hexdigest()[:16]
@@ -35,7 +35,7 @@ def checked_id(text: str, size_bytes: int) -> str:
 
 
 def file_key(file_id: str) -> str:
-    """Stands for a stored file on the span of the task that wrote it, in a tenth of the room."""
+    """Hash a stored file's ID to a tenth of its length, for the span of the task that wrote it."""
     return derived_span_id(ascii(file_id))[:12]
 
 
@@ -142,7 +142,7 @@ class Span(NamedTuple):
     def child(
         self, span_type: str, name: str, start_ns: int, attributes: Mapping[str, Value | None] | None = None
     ) -> "Span":
-        """A new open span below this one, which says what run, step and task it is part of."""
+        """Open a span below this one, which says what run, step and task it is part of."""
         inherited = {key: self.attributes[key] for key in _INHERITED if key in self.attributes}
         own = {attr.SPAN_TYPE: span_type, **inherited, **known(attributes or {})}
         return Span(self.trace_id, new_span_id(), self.span_id, name, start_ns, None, own)

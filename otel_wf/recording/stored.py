@@ -22,7 +22,7 @@ ROUTINE = "routine"  # Ends the name of a spans file that has no notable span.
 
 
 def ignore_damage(path: Path, offset: int) -> None:
-    """For those who have no way to report it."""
+    """Pass over damage, for a caller that has no way to report it."""
 
 
 def is_routine(path: Path) -> bool:
@@ -30,7 +30,7 @@ def is_routine(path: Path) -> bool:
 
 
 def span_files(folder: RunFolder, wanted: Selection = Selection()) -> list[Path]:  # noqa: B008
-    """Those that may hold a notable span come first."""
+    """List a run's spans files, first those that may hold a notable span."""
     paths = sorted(folder.records(SPANS), key=is_routine)
     return [path for path in paths if not (wanted.notable_only and is_routine(path))]
 
@@ -52,7 +52,7 @@ def spans_in(
 def recorded_spans(
     folder: RunFolder, span_ids: Collection[str] | None = None, since_ns: int = 0
 ) -> Iterator[Span]:
-    """As first written, which is how they are sent. Routine ones from before ``since_ns`` may be left out."""
+    """Read spans as first written and sent. Routine ones from before ``since_ns`` may be left out."""
     for path in span_files(folder):
         older = (f.end for f in frames.backwards(path) if f.written_s * NS_PER_S < since_ns)
         yield from spans_in(
@@ -61,7 +61,7 @@ def recorded_spans(
 
 
 def outermost_tasks(path: Path) -> Iterator[Span]:
-    """Those of a routine file's first and last frames."""
+    """Read the tasks in a routine file's first and last frames."""
     tasks, last = Selection([kinds.TASK]), next((f for f in frames.backwards(path) if f.counted), None)
     for _, _, span in read_spans(path, tasks):
         if span is None:

@@ -68,5 +68,5 @@ class CurvePoint(NamedTuple):
 
 
 def report_interval_s(elapsed_s: float) -> float:
-    """How often a worker writes a running task's usage."""
+    """Say how often a worker writes a running task's usage."""
     return 1 if elapsed_s < 30 else 5 if elapsed_s < 600 else 15 if elapsed_s < 3600 else 60

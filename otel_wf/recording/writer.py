@@ -28,7 +28,7 @@ class RecordingWriter:
         self._has_written = False
 
     def add_spans(self, spans: Iterable[Span], written: list[Span] | None = None) -> None:
-        """``written`` gains each span that is safe, so that a caller can go on after a full disk."""
+        """Record spans. ``written`` gains each that is safe, so a caller can go on after a full disk."""
         waiting = iter(spans)
         while batch := list(islice(waiting, _MOST_A_FRAME)):
             parts: dict[tuple[str, bool], list[Span]] = {}
@@ -52,7 +52,7 @@ class RecordingWriter:
         return len(self.folder.records(f"{SPANS}-{_CLOSING}"))
 
     def add_closing(self, number: int, spans: Sequence[Span]) -> bool:
-        """False if another writer has made this closing first. Taking a file's name needs no lock."""
+        """Record a closing, or give False if another writer was first. Taking a name needs no lock."""
         parts = (spans[first : first + _MOST_A_FRAME] for first in range(0, len(spans), _MOST_A_FRAME))
         path = self._file(SPANS, f"{_CLOSING}-{number:06}")
         return replace_file(path, b"".join(map(spans_frame, parts)), only_if_new=True)

@@ -41,7 +41,7 @@ def _is_about(status: JobStatus, job: Span, leader_seen_ns: int) -> bool:
 
 
 def _interpreted(scheduler: Scheduler, job: Span) -> Attributes:
-    """Journals of earlier releases hold only the scheduler's own words."""
+    """Give a job's neutral outcome, which journals of earlier releases do not hold."""
     status = scheduler.interpreted(from_attributes(JobStatus, job.attributes))
     return {**status.attributes(), **scheduler.verdict_in(job.text(attr.BATCH_STDERR_TAIL) or "")}
 

@@ -100,7 +100,7 @@ def _status(cells: list[str]) -> JobStatus:
 
 
 def _exit(text: str) -> str | None:
-    """From Slurm 23.02 it is "status:signal" already. Before, it is a raw wait status."""
+    """Give an exit as "status:signal", as Slurm does from 23.02. Before, it gave a raw wait status."""
     if (code := _number(text)) is None:
         return text if ":" in text else None
     return f"0:{code & 127}" if code & 127 else f"{code >> 8 & 255}:0"

@@ -16,7 +16,7 @@ _RAISES = r"(?:\w+::)?(?:stop|abort|cli_abort)\("
 
 
 def step_of(name: str, code: str) -> str:
-    """The function that it calls, or else its name without a number. Unnamed code is known by a checksum."""
+    """Name a step by its function, its task's name without a number, or a checksum of its code."""
     called = re.fullmatch(r"(?:[\w.]+:::?)?([A-Za-z.][\w.]*)\(.*", code.strip(), re.DOTALL)
     if called and called[1] not in _NOT_A_STEP:
         return called[1]
@@ -26,7 +26,7 @@ def step_of(name: str, code: str) -> str:
 
 
 def error_facts(message: str, trace: str, timeout_s: float | None) -> Mapping[str, Value]:
-    """``trace`` is R's calls, from the worker's first to the handler that caught the error."""
+    """Describe an R error. ``trace`` is R's calls, from the worker's first to the error's handler."""
     if not message and not trace:
         # crew interrupts a task at its timeout, and when it is cancelled. The leader knows which.
         return known({attr.EXCEPTION_TYPE: R_INTERRUPT, attr.TOOL_TIME_LIMIT: timeout_s})

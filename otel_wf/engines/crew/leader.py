@@ -47,7 +47,7 @@ class _Pushed(NamedTuple):
 
 
 class CrewRun:
-    """Its session begins when R loads crew. A task is a job, which ends with its journal."""
+    """Records a run from when R loads crew. Each task is a job, which ends with its journal."""
 
     def __init__(self, settings: Settings, workflow: str, start: Start) -> None:
         self._settings = settings._replace(export=SavePolicy("off"))  # No command to replay is seen.
@@ -106,7 +106,7 @@ class CrewRun:
         return session.conclude()
 
     def wait_for_monitors(self) -> None:
-        """A moment, for those whose worker has just died."""
+        """Wait a moment for the monitors whose worker has just died."""
         deadline_s = time.monotonic() + _LAST_WORD_S
         while self.session and time.monotonic() < deadline_s:
             if not any(Recording(self.session.folder).facts.workers.values()):
@@ -114,7 +114,7 @@ class CrewRun:
             time.sleep(0.1)
 
     def end_popped(self, *, at_once: bool = False) -> None:
-        """Those whose journal has no end: cancelled ones, and those whose monitor died with its worker."""
+        """End the tasks whose journal never will: cancelled ones, and those whose monitor died."""
         while self.session and self._ending and (at_once or self._ending[0][0] <= time.monotonic()):
             _, pushed, facts, failed = self._ending.pop(0)
             if (job := self.session.jobs.get(pushed.span_id)) is None or job.end_ns is not None:
@@ -180,7 +180,7 @@ class CrewRun:
 
 
 def run_r(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
-    """The command's status, as Popen gives it."""
+    """Run an R command recorded, and return its status as Popen gives it."""
     script = next((os.path.abspath(word) for word in words[1:] if word.lower().endswith((".r", ".sh"))), None)
     workflow = Path(script).stem if script else Path.cwd().name or "R"
     run, passthrough = CrewRun(settings, workflow, Start(script, command=words)), Passthrough()

@@ -24,7 +24,7 @@ class Mailbox:
         self._waiting.register(self._bell, select.POLLIN)
 
     def serve(self, answer: Callable[[list[str]], Sequence[str]], patience_s: float) -> None:
-        """Answers what has been asked, and then waits for the next question."""
+        """Answer what R has asked, and then wait for its next question."""
         for question in [self.folder / name for name in os.listdir(self.folder) if name.endswith(".ask")]:
             lines: Sequence[str] = ()
             with guard("answering R"), question.open("rb") as file:

@@ -67,7 +67,7 @@ class Monitor:
         self._end(ReportedError(facts))
 
     def _exit_code(self) -> int | None:
-        """From /proc until its parent has waited for it. From Linux 6.15 the kernel keeps it for us."""
+        """Read the worker's status from /proc until it is reaped, or from the kernel on Linux 6.15."""
         fields = (procfs.read(f"/proc/{self._pid}/stat") or b"").rpartition(b") ")[2].split()
         if fields[:1] == [b"Z"] and len(fields) >= 50 and int(fields[49]):
             return os.waitstatus_to_exitcode(int(fields[49]))
@@ -109,7 +109,7 @@ class Monitor:
 
 
 def _input_bytes(data_bytes: str, strings: tuple[str, ...]) -> int | None:
-    """Its data, and the files that its data names."""
+    """Add up a task's data and the files that its data names."""
     if data_bytes == "NA":
         return None
     files = {text for text in strings[:1000] if re.search(r"[./]", text) and os.path.isfile(text)}

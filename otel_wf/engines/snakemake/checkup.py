@@ -8,6 +8,6 @@ from otel_wf.leader.checkup import FAILED, WARNING, Check, check_seams
 
 
 def checks(system: str | None) -> Iterator[Check]:
-    """An old Snakemake is only a warning, since it may merely be installed beside the engine in use."""
+    """Check Snakemake. An old one is only a warning, since another engine may be the one in use."""
     found = check_seams(ENGINE, SEAMS)
     yield found._replace(check=ENGINE.name, status=WARNING if found.status == FAILED else found.status)

@@ -10,7 +10,7 @@ _MB = 10**6
 
 
 def members(job: Any) -> list[Any]:
-    """A group is submitted as one, but each of its rules is recorded as a job."""
+    """List the jobs of a group, which is submitted as one but recorded rule by rule."""
     return list(job) if job.is_group() else [job]
 
 
@@ -21,7 +21,7 @@ def name_of(job: Any) -> str:
 
 
 def facts_of(job: Any) -> dict[str, Value | None]:
-    """What a job's span and its task's span both say, beside the request."""
+    """Give the attributes that a job's span and its task's span share, other than the request."""
     return {
         attr.STEP: job.rule.name,
         attr.TASK_NAME: name_of(job),

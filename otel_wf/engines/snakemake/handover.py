@@ -24,7 +24,7 @@ class Handover(NamedTuple):
 
 
 def with_handovers(command: str, python: str, handovers: Mapping[str, Handover]) -> str:
-    """Executors quote the command in their own ways and put srun before it, so add only plain words."""
+    """Add the assignments to a job's command as plain words, since executors quote it in their own ways."""
     content = json.dumps(dict(islice(handovers.items(), _MOST_IN_A_GROUP))).encode()
     packed = base64.urlsafe_b64encode(zlib.compress(content)).decode()
     start = f"{python} -m snakemake "
@@ -33,7 +33,7 @@ def with_handovers(command: str, python: str, handovers: Mapping[str, Handover])
 
 @cache
 def given_handovers() -> dict[str, Handover]:
-    """By the job's name."""
+    """Read what the leader handed to this process, by the job's name."""
     if _VARIABLE not in os.environ:
         return {}
     unpacked = json.loads(zlib.decompress(base64.urlsafe_b64decode(os.environ[_VARIABLE])))

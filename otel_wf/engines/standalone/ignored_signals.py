@@ -10,7 +10,7 @@ _PASS_THEM_ON = r"(?:a|ba|da|k|mk|z|t?c)?sh\d*|busybox|time|timeout|xargs|flock|
 
 
 def ignored_by_caller() -> set[signal.Signals]:
-    """Python has overwritten what this process inherited before any code runs, so ask its parent."""
+    """Ask our parent which signals it ignores, since Python overwrites what we inherited."""
     try:
         program = os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")).removesuffix(" (deleted)")
         with open(f"/proc/{os.getppid()}/status", "rb") as status:

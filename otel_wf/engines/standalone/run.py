@@ -46,13 +46,13 @@ def checked_run_name(name: str) -> str:
 
 
 class StandaloneRun:
-    """With a ``name``, any process may join it, and ``otel-wf send`` is its one sender.
+    """Records a run with no leader. Any process may join one with a ``name``, which ``send`` sends.
 
     Without, it is this process's own, and this process sends it.
     """
 
     def __init__(self, settings: Settings, name: str | None, workflow: str, *, unseen: bool = False) -> None:
-        """With ``unseen``, a folder that the command would notice is made only by ``move_in``."""
+        """Open the run. With ``unseen``, a folder that the command would notice waits for ``move_in``."""
         self.id = checked_run_name(name) if name else os.urandom(6).hex()
         is_new = not (settings.directory / self.id).exists()
         self.settings, self._is_shared, self._workflow = settings, bool(name), workflow
@@ -99,7 +99,7 @@ class StandaloneRun:
                 waiting.parent.rmdir()
 
     def next_parent(self) -> SpanRef | None:
-        """None makes the task the root of a trace of its own."""
+        """Give the next task's parent, or None if it must be the root of a trace of its own."""
         self._room_in_callers_trace -= 1
         return self.caller if self._room_in_callers_trace >= 0 else None
 
@@ -149,7 +149,7 @@ class StandaloneRun:
 
 
 def _would_be_noticed(directory: Path, *, is_shared: bool) -> bool:
-    """Other processes must find a shared run at once, so that waits only where the folder is still empty."""
+    """True if the recording would appear in the command's folder. A shared run minds only an empty one."""
     if directory.exists() or not (directory.parent.exists() and directory.parent.samefile(os.curdir)):
         return False
     return os.access(os.curdir, os.R_OK | os.W_OK) and not (is_shared and os.listdir())

@@ -20,7 +20,7 @@ _MOST_LEFT_BYTES = 2**20
 
 
 class StderrRelay:
-    """``streams`` are Popen's arguments. Call ``start`` once the command runs, and ``finish`` at its end."""
+    """Passes a command's stderr on, and keeps its end. Give Popen ``streams``, then call ``start``."""
 
     def __init__(self, on_output: Callable[[bytes], None]) -> None:
         self._ours, self._theirs = os.pipe()
@@ -73,7 +73,7 @@ class StderrRelay:
 
 
 def _hand_over(descriptor: int) -> None:
-    """Not through Popen, since this is no command of the task."""
+    """Leave a ``cat`` to drain the pipe. Popen would record it as one of the task's commands."""
     moves = [(os.POSIX_SPAWN_DUP2, descriptor, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
     script = "exec 3<&0; cat <&3 2>/dev/null &"
     os.waitpid(

@@ -74,7 +74,7 @@ def worker_needs(job_store: str, log_folder: str | None, run_folder: Path) -> Ne
 
 
 def _can_submit(system: str) -> bool:
-    """Toil 9.6.0 passes a walltime that only its Slurm code takes."""
+    """False where Toil cannot submit at all: 9.6.0 passes a walltime that only its Slurm code takes."""
     from toil.batchSystems.abstractGridEngineBatchSystem import AbstractGridEngineBatchSystem
     from toil.batchSystems.registry import get_batch_system
 

@@ -72,7 +72,7 @@ def enter(call: Call) -> Steps:
 
 
 def load_routes(call: Call) -> Steps:
-    """Before the job store is made, so that the same command works once the file is put right."""
+    """Read the routes before the job store is made, so that the same command works once they are mended."""
     yield
     config = call.instance
     if call.argument("options") is not _entering or call.error is not None:
@@ -204,7 +204,7 @@ def _refused(state: _Cluster, job: _Submission, said: str, retries_s: float | No
 
 
 def _without_routed_devices(description: Any, system: ToilsBatchSystem) -> Any:
-    """A copy without what Toil would refuse, or take for a GPU. The route asks for those."""
+    """Copy a job without the devices that its route asks for, which Toil would refuse or call GPUs."""
     shown = copy.deepcopy(description)
     shown.accelerators = [
         wanted

@@ -39,14 +39,14 @@ def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
 
 
 def _target(plan: RequestPlan) -> str:
-    """A tool's own requirement beats an override of its step, so the tool is named wherever it can be."""
+    """Name what to override: the tool if possible, since its requirement beats an override of its step."""
     if plan.cwl and plan.cwl.tool_uri and not plan.cwl.tool_uri.startswith("_:"):
         return plan.cwl.tool_uri
     return plan.cwl.step_uri if plan.cwl and plan.cwl.step_uri else "#" + quote(plan.advice.step)
 
 
 def _overrides(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
-    """An override replaces the whole requirement, so what was not measured stays as it was asked for."""
+    """Write overrides that repeat what was not measured, since each replaces the whole requirement."""
     memory = [c for p in plans if (c := _curve(p, p.advice.memory, p.advice.asked.memory_bytes))]
     disk = [c for p in plans if (c := _curve(p, p.advice.disk, p.advice.asked.disk_bytes, at_least=1))]
     cores = max(plan.advice.cores or plan.advice.asked.cores or 0 for plan in plans)
@@ -76,7 +76,7 @@ def _overrides(target: str, plans: Sequence[RequestPlan]) -> Iterator[str]:
 
 
 def _curve(plan: RequestPlan, fitted: Curve | None, asked: int | None, at_least: float = 0) -> Curve | None:
-    """``at_least`` is the slope past the largest input of what was not measured."""
+    """Give a request's curve. ``at_least`` is the least slope past the largest input."""
     largest = plan.advice.largest_input_bytes
     if fitted is None and asked:
         fitted = replace(Curve(((largest or 0, asked),)), beyond=at_least if largest else 0)

@@ -48,7 +48,7 @@ def names_of(description: Any) -> Names:
 
 
 def identity_of(description: Any) -> str:
-    """A chained job takes over the ID of its chain's head. This is the ID it was made with."""
+    """Give the ID that a job was made with, though a chained job takes over that of its chain's head."""
     return str(description.get_chain()[-1].job_store_id)
 
 
@@ -71,7 +71,7 @@ def is_service(description: Any) -> bool:
 
 
 def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
-    """What a job's span and its task's span both say."""
+    """Give the attributes that a job's span and its task's span share."""
     names, service = names_of(description), is_service(description)
     is_python = not (names.internal or service or description.jobName in (CWL_TOOL_JOB, WDL_TASK_JOB))
     return {

@@ -31,7 +31,7 @@ def hint_of(description: Any) -> str | None:
 
 
 def pass_on(call: Call) -> Steps:
-    """A job with a promised requirement only makes the real one, as its child."""
+    """Pass a hint to the real job, which a job with a promised requirement makes as its child."""
     yield
     job = call.instance
     if call.error is None and (name := hint_of(job.description)):
@@ -70,7 +70,7 @@ def stamp_wdl(call: Call) -> Steps:
 
 
 def _cwl_hint(entries: Any) -> str | None:
-    """The innermost. The class's prefix stands for whichever address the document gave it."""
+    """Find the innermost hint. Its class may have any prefix that the document has declared."""
     for entry in reversed(entries):
         kind = str(entry.get("class")) if isinstance(entry, Mapping) else ""
         if re.search(r"[#/:]Route$", kind):

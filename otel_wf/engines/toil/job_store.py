@@ -16,7 +16,7 @@ class JobStore:
         self._store = store
 
     def send(self, journal_name: str, lines: bytes) -> None:
-        """Toil's leader reads this channel anyway, and ignores a key that it does not know."""
+        """Send lines as statistics, which Toil's leader reads anyway, ignoring keys it does not know."""
         self._store.write_logs(json.dumps({_KEY: [journal_name, lines.decode()]}))
 
     def upload(self, blocks: Iterable[bytes]) -> str:
@@ -46,7 +46,7 @@ class JobStore:
 
 
 def intercepting(callback: Callable[[Any], Any], relay: Callable[[str, bytes], None]) -> Callable[[Any], Any]:
-    """A ``read_logs`` callback that takes out our messages and hands Toil the rest."""
+    """Wrap a ``read_logs`` callback so that it takes out our messages and hands Toil the rest."""
 
     def read(file: Any) -> Any:
         content = file.read()

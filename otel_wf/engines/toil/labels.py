@@ -68,7 +68,7 @@ def make_wdl_shard(call: Call) -> Steps:
 
 
 def telling_apart(rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """For each row, the values of as few fields as tell it from the others."""
+    """Label each row with the values of as few fields as tell it from the others."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     ranked = sorted(names, key=lambda name: not re.search(_NAMES_A_SAMPLE, name))
     chosen: list[str] = []

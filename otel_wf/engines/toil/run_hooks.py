@@ -49,7 +49,7 @@ def set_options(call: Call) -> Steps:
 
 
 def start(call: Call) -> Steps:
-    """Toil copies its environment to the job store and to every job, so credentials leave it meanwhile."""
+    """Begin the run, and hide credentials meanwhile, since Toil copies its environment to every job."""
     global _starting
     settings = engines.current_settings()
     if settings.endpoint is None:
@@ -65,7 +65,7 @@ def start(call: Call) -> Steps:
 
 
 def leave(call: Call) -> Steps:
-    """A program exports its outputs after the last job, and before it leaves ``with Toil``."""
+    """Note the end of ``with Toil``. A program exports its outputs between its last job and here."""
     yield
     invocation_hooks.imported.clear()  # What came after the start is no input of a later run.
     _leave(call.args[1] or call.error)

@@ -29,7 +29,7 @@ class Resolved(NamedTuple):
 
 
 def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = False) -> Resolved:
-    """A requeued job has several workers. With ``running``, what the last has not ended stays open."""
+    """Make a job's spans from its workers, several if it was requeued. ``running`` leaves the last open."""
     workers = sorted(workers, key=_started_ns)
     job, resolved = with_worker_facts(job, workers), Resolved([], [])
     if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes:
@@ -60,7 +60,7 @@ def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = F
 
 
 def resolve_without_job(worker: JournalState, *, running: bool = False) -> Resolved:
-    """With no scheduler's word on it, a worker that is gone in the middle of a task was killed."""
+    """Make the spans of a worker with no job. If it is gone in the middle of a task, it was killed."""
     was_killed = any(span.type == kinds.TASK and span.end_ns is None for span in worker.drafts())
     facts = {**worker.job_facts, attr.CLOSED_BY: "sender"}
     job = Span(
@@ -71,7 +71,7 @@ def resolve_without_job(worker: JournalState, *, running: bool = False) -> Resol
 
 
 def final_before_its_job(worker: JournalState) -> list[Span]:
-    """What no later fact can change, and so is sent at once: all but tasks and what may have failed them."""
+    """List the spans that no later fact can change: all but tasks and what may have failed them."""
     spans = {key: span for key, span in worker.finals.items() if span.type != kinds.TASK}
     WorkerFailures(spans).of_stages()
     waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
@@ -158,7 +158,7 @@ def _closed_for_worker(span: Span, job: Span, end_ns: int, *, cut_short: bool) -
 
 
 def _of_tasks(job: Span, tasks: Sequence[Span]) -> dict[str, Value | None]:
-    """The sums are of the tasks within the job's own time, which a scheduler counts from its last start."""
+    """Sum the tasks within the job's own time, which a scheduler counts from its last start."""
     is_restarted = attr.BATCH_ELAPSED in job.attributes
     own = [t for t in tasks if not (is_restarted and t.text(attr.JOB_EXIT_REASON) == kinds.REQUEUED)]
     return {

@@ -41,7 +41,7 @@ class Resolution(NamedTuple):
 
 
 def resolve(facts: RunFacts, *, final_only: bool = False) -> Iterator[Resolution]:
-    """Readers take all. Writers take only what is final, which no later fact can change."""
+    """Turn a run's open facts into spans. Readers take all, and writers only those that are final."""
     by_job: dict[str, list[JournalState]] = {}
     for worker in facts.workers:
         by_job.setdefault(owner_of(worker.path.name), []).append(worker)
@@ -134,13 +134,13 @@ def _against_recording(
 
 
 def resolve_leaders_span(span: Span) -> Span:
-    """A run's or a service's. A run that failed only through its jobs has no cause of its own."""
+    """Give a run's or a service's span its cause. A run that failed only through its jobs has none."""
     has_cause = span.type == kinds.SERVICE or attr.EXCEPTION_TYPE in span.attributes
     return for_recording(diagnosed(span) if has_cause else span)
 
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:
-    """A job, service or run that was still open when its leader stopped."""
+    """Close a job, service or run that was still open when its leader stopped."""
     return span.with_attributes({attr.JOB_EXIT_REASON: reason, attr.CLOSED_BY: "leader"}).ended(
         end_ns, reason
     )
@@ -160,7 +160,7 @@ def left_by(leader: LeaderFacts, span: Span) -> Span:
 
 
 def _with_last_word(job: Span, workers: Sequence[JournalState]) -> Span:
-    """A worker that outlived its leader knows better how the job ended."""
+    """End a job as its worker says, since one that outlived its leader knows better."""
     for worker in workers if attr.CLOSED_BY in job.attributes else ():
         job = job._replace(end_ns=max(job.end_ns or 0, worker.last_ns))
         if worker.complete and worker.job_facts.get(attr.JOB_EXIT_CODE) == 0:

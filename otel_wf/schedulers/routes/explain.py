@@ -22,7 +22,7 @@ class Placement(NamedTuple):
 
 
 def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placement]:
-    """A row for each rule and step, in the rules' order, and then the steps that match none."""
+    """Make a row for each rule and step, in the rules' order, and then for the steps that match none."""
     partitions: dict[Demand, list[str | None]] = defaultdict(list)
     for task in tasks or ():
         # The engine's own bookkeeping is not submitted, unless it has a job on the cluster.

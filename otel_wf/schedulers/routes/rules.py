@@ -72,7 +72,7 @@ def first_match(rules: Iterable[Rule], job: Demand) -> Rule | None:
 
 
 def accelerators_in(request: str | None) -> tuple[Accelerator, ...]:
-    """From the text of ``wf.request.accelerators``, such as ``gpu:a100:2,fpga:1``."""
+    """Read the text of ``wf.request.accelerators``, such as ``gpu:a100:2,fpga:1``."""
     found = []
     for entry in request.split(",") if request else ():
         kind, *rest = entry.split(":")
@@ -86,7 +86,7 @@ def accelerators_in(request: str | None) -> tuple[Accelerator, ...]:
 
 
 def to_text(rules: Sequence[Rule]) -> str:
-    """For workers, which may not see the file, or may see a later edit of it."""
+    """Write rules as text for workers, which may not see the file, or may see a later edit of it."""
     return json.dumps(rules)
 
 

@@ -72,5 +72,5 @@ def cores(value: Any) -> float:
 
 
 def duration_s(value: Any) -> float:
-    """A bare number is refused: it is seconds to Toil and minutes to Slurm."""
+    """Read a duration. A bare number is refused, since it is seconds to Toil and minutes to Slurm."""
     return parse_duration(str(value))

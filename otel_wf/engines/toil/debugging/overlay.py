@@ -32,7 +32,7 @@ def open_store(locator: str) -> Any:
 
 
 def _read_description(store: Any, job_id: str) -> Any:
-    """Toil's own way deletes an update in progress, which would fail a worker that is still running."""
+    """Read a job as Toil does, but keep an update in progress, which a running worker needs."""
     try:
         description = pickle.loads(Path(store._get_job_file_name(job_id)).read_bytes())
     except FileNotFoundError:
@@ -101,7 +101,7 @@ class Overlay(FileJobStore):  # type: ignore[misc]
         super().update_job(job)
 
     def _get_unique_file_path(self, name: str, *_: Any, **__: Any) -> Any:
-        """Under a random ID. One made from hints could be that of a file in the other store."""
+        """Make a path with a random ID. One made from hints could be a file's in the other store."""
         return super()._get_unique_file_path(name)
 
     def _get_file_path_from_id(self, file_id: str) -> Any:
