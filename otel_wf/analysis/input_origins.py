@@ -1,4 +1,4 @@
-"""Follows a failure's empty and truncated inputs back to the tasks that made them."""
+"""Follows a failure's bad inputs back to the tasks that made them, or to where they were fetched."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ class InputOrigins:
     """Of the failures in ``examples``."""
 
     def __init__(self, recording: Recording, examples: Sequence[Span]) -> None:
+        self._recording = recording
         inputs = [(span, name) for span in examples for name, _ in _bad_inputs(span)]
         words = {
             text for pair in inputs for text in (file_key(pair[1]), pair[1], _makers_name(*pair)) if text
@@ -32,11 +33,21 @@ class InputOrigins:
         for name, fault in _bad_inputs(span):
             shown = name if os.path.isabs(name) else os.path.basename(unquote(name))
             maker = self._maker(span, name)
-            origin = f"; the task {title_of(maker)} wrote it" if maker else ""
+            origin = f"; the task {title_of(maker)} wrote it" if maker else self._source(span, name, shown)
             if maker and (crash := self._hidden.get(maker.span_id)):
                 failure = Failure.of(crash.attributes)
                 origin += f", and there {failure.program or 'a stage'} was killed by {failure.signal}"
             yield f"The input {shown} is {fault}{origin}."
+
+    def _source(self, failed: Span, name: str, shown: str) -> str:
+        """Say where an input came from that no task of this run is known to have written."""
+        if maker := _makers_name(failed, name):
+            return f"; it is an output of {maker}, from before this run"
+        given = self._recording.invocation().inputs or {}
+        if name in given:
+            return "; it was given to the run, and no task wrote it" if name in _wrong_inputs(failed) else ""
+        sources = [place for place in given if unquote(place).partition("?")[0].endswith(f"/{shown}")]
+        return f"; it came from {sources[0]}" if len(sources) == 1 else ""
 
     def _maker(self, failed: Span, name: str) -> Span | None:
         words = {_makers_name(failed, name), file_key(name), name}
@@ -44,12 +55,22 @@ class InputOrigins:
 
 
 def _clues(task: Span) -> tuple[str, ...]:
-    return task.name, *task.texts(attr.TASK_OUTPUT_KEYS), *task.texts(attr.TASK_OUTPUTS_EMPTY)
+    return (
+        task.name,
+        *task.texts(attr.TASK_OUTPUT_KEYS),
+        *task.texts(attr.TASK_OUTPUTS_EMPTY),
+        *task.texts(attr.TASK_OUTPUTS_CUT),
+    )
 
 
 def _bad_inputs(span: Span) -> list[tuple[str, str]]:
     kinds_of = ((attr.TRUNCATED_INPUTS, "truncated"), (attr.EMPTY_INPUTS, "empty"))
-    return [(name, fault) for key, fault in kinds_of for name in span.texts(key)][:_MOST_INPUTS]
+    others = ((name, fault) for key, fault in kinds_of for name in span.texts(key))
+    return [*_wrong_inputs(span).items(), *others][:_MOST_INPUTS]
+
+
+def _wrong_inputs(span: Span) -> dict[str, str]:
+    return dict(each.rpartition("\t")[::2] for each in span.texts(attr.WRONG_INPUTS))
 
 
 def _makers_name(failed: Span, name: str) -> str | None:

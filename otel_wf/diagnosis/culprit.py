@@ -9,9 +9,10 @@ from otel_wf.base.text import signal_name
 from otel_wf.base.units import parse_duration
 from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.causes import CRASH_SIGNALS
+from otel_wf.diagnosis.evals import EVAL, through_evals
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_ends
+from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_ends, starved_stage
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import APPTAINERS_ERROR, DAEMON_RUNTIMES
 from otel_wf.shell.grammar import simple_commands
@@ -42,9 +43,7 @@ def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
     if facts.kind != kinds.SUBPROCESS:
         return facts._replace(said=_raised(facts))
     culprit = culprit or culprit_of(facts)
-    programs = culprit.names
-    timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
-    timed_out = timeout is not None and facts.exit_code == _TIMED_OUT
+    facts, programs = _as_it_ran(facts), culprit.names
     program = programs[0] if len(programs) == 1 else None
     said, last_line = quoted_lines(facts, program)
     return facts._replace(
@@ -53,9 +52,7 @@ def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
         last_line=last_line,
         candidates=programs if len(programs) > 1 else (),
         signal=culprit.signal,
-        tool_time_limit_s=parse_duration(timeout[1], bare="s")
-        if timeout and timed_out
-        else facts.tool_time_limit_s,
+        starved=starved_stage(facts),
         # The request is for the worker and its command together.
         peak_rss_bytes=facts.peak_rss_bytes and facts.peak_rss_bytes + (facts.worker_rss_bytes or 0),
     )
@@ -63,10 +60,14 @@ def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
 
 def culprit_of(facts: Facts) -> Culprit:
     """Find the programs of a command that may have failed, and the signal."""
+    facts = _as_it_ran(facts)
     stderr = "\n".join(line[:_MOST_LINE_CHARACTERS] for line in (facts.stderr or "").splitlines())
     name = facts.signal or (relayed_signal(facts.exit_code) if facts.relays_signals else None)
     if facts.launcher and (facts.exception_type or _runtime_failed(facts)):
         return Culprit([facts.launcher], name)
+    if facts.missing_output and not facts.lost_stages:  # Nothing shows which program should have made it.
+        programs = command_line.programs(facts.arguments)
+        return Culprit(programs if len(programs) == 1 else ())
     if facts.faulty_program:
         return Culprit([facts.faulty_program], None)
     if facts.exit_code == NOT_FOUND and (loading := re.findall(_CANNOT_LOAD, stderr)):
@@ -96,7 +97,17 @@ def culprit_of(facts: Facts) -> Culprit:
             return Culprit([_program_in(odd[0][2], seen.get(odd[0][0]))], name)
     if name is None and (reported := signal_reported_by_sh(facts)):
         name = reported
-    return Culprit(failed_stages(facts, name), name)
+    shell = command_line.unwrapped(facts.arguments)[:1]  # It stands for what an unread ``eval`` ran.
+    return Culprit([shell[0] if word == EVAL else word for word in failed_stages(facts, name)], name)
+
+
+def _as_it_ran(facts: Facts) -> Facts:
+    """Spell out the command's ``eval``, and take the limit from a ``timeout`` that has stopped it."""
+    facts = facts._replace(arguments=through_evals(facts.arguments))
+    timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
+    if timeout and facts.exit_code == _TIMED_OUT:
+        return facts._replace(tool_time_limit_s=parse_duration(timeout[1], bare="s"))
+    return facts
 
 
 def signal_reported_by_sh(facts: Facts) -> str | None:

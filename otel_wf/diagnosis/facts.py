@@ -26,6 +26,8 @@ class Facts(NamedTuple):
     tool_time_limit_s: Annotated[float | None, attr.TOOL_TIME_LIMIT] = None
     missing_output: Annotated[str | None, attr.MISSING_OUTPUT] = None
     outputs_made: Annotated[Sequence[str], attr.OUTPUTS_MADE] = ()
+    wrong_inputs: Annotated[Sequence[str], attr.WRONG_INPUTS] = ()
+    truncated_inputs: Annotated[Sequence[str], attr.TRUNCATED_INPUTS] = ()
     fullest_file_system: Annotated[str | None, attr.FILE_SYSTEM] = None
     search_path: Annotated[str | None, attr.SEARCH_PATH] = None
     image: Annotated[str | None, attr.CONTAINER_IMAGE] = None
@@ -77,6 +79,11 @@ class Facts(NamedTuple):
     faulty_program: Annotated[str | None, journal_only.FAULTY_PROGRAM] = None
     program_fault: Annotated[str | None, journal_only.PROGRAM_FAULT] = None
     heap_options: Annotated[str | None, journal_only.HEAP_OPTIONS] = None
+    still_running: Annotated[Sequence[str], journal_only.STILL_RUNNING] = ()
+    user_paths: Annotated[Sequence[str], journal_only.USER_PATHS] = ()
+    absent_tmpdir: Annotated[str | None, journal_only.ABSENT_TMPDIR] = None
+    lock_holder: Annotated[str | None, journal_only.LOCK_HOLDER] = None
+    lock_is_stale: Annotated[bool | None, journal_only.LOCK_IS_STALE] = None
     interrupted: Annotated[bool | None, journal_only.INTERRUPTED] = None
     let_pass: Annotated[str | None, journal_only.LET_PASS] = None
     place: Annotated[str | None, journal_only.PLACE] = None
@@ -92,6 +99,7 @@ class Facts(NamedTuple):
     waits_on: Annotated[str | None, attr.WAITS_ON] = None
     said: Sequence[str] = ()  # The lines of the culprit's stderr, or of the exception, that state the fault.
     last_line: str | None = None  # Of its stderr, if that is none of them.
+    starved: tuple[str, str] | None = None  # A stage that complained of its stdin, and the one before it.
     own_cause: str | None = None  # What the worker's facts alone show, if it lived to see the failure.
 
     @property

@@ -3,12 +3,12 @@
 import re
 import signal
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.speakers import NEVER_SILENT, SHELLS_LINE, SURE, is_surely_by, speakers
-from otel_wf.diagnosis.stderr import Faults, Statement, faults_in
+from otel_wf.diagnosis.stderr import Faults, Statement, faults_in, rest_of
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.grammar import SimpleCommand, simple_commands
@@ -16,11 +16,17 @@ from otel_wf.shell.suspects import Suspect, stops_at_a_failure, suspects, values
 
 GREPS = ("grep", "egrep", "fgrep", "zgrep")
 _SAY_NO_SILENTLY = (*GREPS, "cmp", "diff")
+_FROM_OUTSIDE = ("SIGTERM", "SIGINT", "SIGUSR2")
 _CHECKS = ("[", "test", "read", "let", "false")
 _READER_LEFT = r"(?i)broken ?pipe"
-_ABOUT_STDIN = r'"-"|\bstdin\b|standard input|(?:from|open|read) -(?::|$)'
+_ABOUT_STDIN = r"""["'`]-["']|\bstdin\b|standard input|(?:from|open|read|file) -(?::|$)|: -: """
+_GOT_TOO_LITTLE = (
+    r"(?i)unexpected (?:end|EOF)|ends unexpectedly|premature|truncated|empty|no data|short read"
+    r"|read (?:the )?header|unknown file type"
+)
+_NAME_BYTES = 15  # Linux keeps this much of a program's name.
 _STOPS_READING = r"head\b|[ez]?grep .*-\w*[qml]|sed .*\dq|[gm]?awk .*\bexit"
-_MOST_QUOTED = 3
+_MOST_QUOTED = 6
 
 
 def stage_ends(facts: Facts) -> list[tuple[str, int]]:
@@ -31,6 +37,8 @@ def stage_ends(facts: Facts) -> list[tuple[str, int]]:
 def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
     """One program where the run shows which, and otherwise all that it may have been."""
     found = suspects(facts.arguments)
+    if facts.tool_time_limit_s is not None or facts.interrupted or facts.signal in _FROM_OUTSIDE:
+        return _running_at_the_end(facts)
     if _is_shells_own_failure(facts, found):
         return [command_line.unwrapped(facts.arguments)[0]]
     commands = _commands(facts)
@@ -49,7 +57,8 @@ def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
         silent = [word for word in _by_their_statuses(facts, left) if program_name(word) not in passed]
         return list(dict.fromkeys([*silent, command_line.unwrapped(facts.arguments)[0]]))
     if signal_name is None:
-        return _by_their_words(facts, left) or _by_their_statuses(facts, left) or _programs(left)
+        by_words = _starving(facts, left) or _by_their_words(facts, left)
+        return by_words or _by_their_statuses(facts, left) or _programs(left)
     return _programs(left)
 
 
@@ -65,9 +74,65 @@ def quoted_lines(facts: Facts, culprit: str | None) -> tuple[list[str], str | No
     if endings and not re.search(r"CalledProcessError|exit (?:status|code)", endings[-1].text):
         is_caused = endings[-1].text.startswith("Caused by") or "was the direct cause" in (facts.stderr or "")
         last = statements.index(endings[-1])
-        return [each.text for each in statements[max(0, last - is_caused) : last + 1]], None
-    texts = list(dict.fromkeys(each.text for each in statements))
-    return texts[: _MOST_QUOTED - 1] + texts[_MOST_QUOTED - 1 :][-1:], faults.after
+        first = max(0, last - is_caused)
+        while endings[-1].language == "perl" and first and not statements[first - 1].language:
+            first -= 1  # Perl marks the last line of its message, and the others the first.
+        statements, faults = statements[first : last + 1], faults._replace(after=None)
+    statements = list(dict.fromkeys(statements))
+    statements = statements[: _MOST_QUOTED - 1] + statements[_MOST_QUOTED - 1 :][-1:]
+    others = {program_name(each.program) for each in found} - {culprit or ""}
+    texts = []
+    for each in statements:
+        rest = rest_of(each, facts.stderr)
+        texts += [each.text, *takewhile(lambda line: not _is_by_any(line, others), rest)]
+    return list(dict.fromkeys(texts)), None if faults.after in texts else faults.after
+
+
+def starved_stage(facts: Facts) -> tuple[str, str] | None:
+    """Name the stage whose complaint of its stdin is the first in its pipe, and the stage that fed it."""
+    before, reader, _ = _stdin_complaint(facts)
+    return (program_name(reader), program_name(before[-1])) if before else None
+
+
+def _is_by_any(line: str, names: set[str]) -> bool:
+    return any(is_surely_by(Statement(line), name) for name in names)
+
+
+def _stdin_complaint(facts: Facts) -> tuple[list[str], str, str]:
+    """Give the stages before the first to complain, that stage and its words, if they are about its stdin."""
+    found, complaints = suspects(facts.arguments), _complaints(_faults(facts))
+    who = speakers(complaints[0], found) if complaints else []
+    text = " ".join(each.text for each in complaints if speakers(each, found) == who)
+    readers = [
+        i for i, each in enumerate(found) if i and [each.program] == who and found[i - 1].pipe == each.pipe
+    ]
+    if len(readers) != 1 or not re.search(_ABOUT_STDIN, text):
+        return [], "", ""
+    return [each.program for each in found[: readers[0]] if each.pipe == found[readers[0]].pipe], who[0], text
+
+
+def _starving(facts: Facts, left: Sequence[Suspect]) -> list[str]:
+    """List the earlier stages that may have failed in silence, if a later one says that it got too little."""
+    before, reader, text = _stdin_complaint(facts)
+    silent = _by_their_statuses(facts, [each for each in left if each.program in before])
+    failed = [name for name, status in stage_ends(facts) if status not in (0, -signal.SIGPIPE)]
+    if re.search(_GOT_TOO_LITTLE, text) or not set(map(program_name, silent)).isdisjoint(failed):
+        return silent
+    return [*silent, reader] if silent and _faults(facts).before else []
+
+
+def _running_at_the_end(facts: Facts) -> list[str]:
+    """List the programs that ran when the command was stopped. Where none was seen to, name its shell."""
+    words = command_line.programs(facts.arguments)
+    ended = [name for name, status in stage_ends(facts) if status >= 0]
+    seen = [program_name(each.partition(" ")[2]) for each in facts.programs_seen]
+    running = [
+        word
+        for word, name in zip(words, map(program_name, words), strict=True)
+        if name[:_NAME_BYTES] in facts.still_running and not 0 < seen.count(name) <= ended.count(name)
+    ]
+    commands = [each for each in _commands(facts) if values(each)[0] != "set"]
+    return running or (words if len(commands) <= 1 else [command_line.unwrapped(facts.arguments)[0]])
 
 
 def _faults_of(facts: Facts, culprit: str | None) -> Faults:
@@ -129,12 +194,9 @@ def _by_their_words(facts: Facts, found: Sequence[Suspect]) -> list[str]:
     pipes = {each.pipe for each in found if each.program in said[-1][1]}
     last = [each for each in found if each.pipe in pipes]
     said = [(each, who) for each, _ in said if (who := speakers(each, last))]
-    first, who = said[0]
+    who = said[0][1]
     if len(who) > 1:  # A library's line comes just before that of the program that called it.
         who = next((later for _, later in said if len(later) == 1 and later[0] in who), who)
-    if faults.before and len(who) == 1 and re.search(_ABOUT_STDIN, first.text):
-        earlier = _programs(last)[: _programs(last).index(who[0])]
-        return [word for word in earlier if program_name(word) not in NEVER_SILENT] + who
     return who
 
 

@@ -13,7 +13,8 @@ from otel_wf.diagnosis.failure import SAID
 from otel_wf.diagnosis.stderr import faults_in
 
 HANG = "hang"
-_SHORTEST_HANG_S = 10
+SHORTEST_HANG_S = 10
+_MOST_CHARACTERS = 1200
 
 
 class Diagnosis(NamedTuple):
@@ -41,14 +42,21 @@ def sentences(*parts: str) -> str:
 
 
 def quoted(facts: Facts, line: str) -> str:
-    """Quote a line without the engine's staging folders, which are long, and gone by now."""
-    return SAID + one_line(re.sub(facts.engine.staging_folders, "…/", line), 400)
+    return SAID + with_user_paths(facts, line)
+
+
+def with_user_paths(facts: Facts, text: str) -> str:
+    """Put the user's own paths for a container's, and leave out staging folders, which are gone by now."""
+    if own := dict(each.split("\t", 1) for each in facts.user_paths):
+        seen = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
+        text = re.sub(rf"(?<![\w.-])(?:{seen})(?![\w-])", lambda path: own[path[0]], text)
+    return one_line(re.sub(facts.engine.staging_folders, "…/", text), _MOST_CHARACTERS)
 
 
 def quotes(facts: Facts) -> list[str]:
     """Return the lines of evidence that repeat what the command said of its failure."""
     lines = [quoted(facts, line) for line in facts.said]
-    lines += [f"Its stderr ends: {one_line(facts.last_line)}"] if facts.last_line else []
+    lines += [f"Its stderr ends: {with_user_paths(facts, facts.last_line)}"] if facts.last_line else []
     if not lines and faults_in(facts.stderr).has_usage:
         return ["It printed its usage text, so an argument is wrong or missing."]
     if not lines and facts.stderr_shared:
@@ -59,7 +67,7 @@ def quotes(facts: Facts) -> list[str]:
 def out_of_time(facts: Facts, evidence: Sequence[str | None], advice: str) -> Diagnosis:
     """Tell a hang from a task that was still working, which ``advice`` is for."""
     # A short limit leaves no time for a whole stall.
-    most_of_its_time_s = max(_SHORTEST_HANG_S, facts.busy_for_s or 0)
+    most_of_its_time_s = max(SHORTEST_HANG_S, facts.busy_for_s or 0)
     if facts.quiet_s is None or facts.quiet_s < min(most_of_its_time_s, facts.stall_after_s or math.inf):
         return Diagnosis(causes.TIME_LIMIT, evidence, advice)
     waiting = f", waiting on {facts.waits_on}" if facts.waits_on else ""

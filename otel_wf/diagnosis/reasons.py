@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from otel_wf.base.units import MIB, format_size, parse_size
@@ -11,15 +11,29 @@ from otel_wf.diagnosis.failed_stage import GREPS
 from otel_wf.diagnosis.phrases import out_of_memory
 from otel_wf.diagnosis.stderr import own_lines
 
-TRUNCATED_INPUT, NO_MATCH = "truncated_input", "no_match"
+TRUNCATED_INPUT = "truncated_input"
+MISSING_INPUT, MISSING_PROGRAM, _ALLOCATION_FAILED = "missing_input", "missing_program", "allocation_failed"
 ALLOCATION_WORDS = (
-    r"(?i)(?:can ?not|couldn't|could not|unable to|failed to) allocate|out of memory|memory exhausted"
+    r"(?i)(?:can ?not|couldn't|could not|unable to|failed to) allocate|out.?of.?memory(?!error)"
+    r"|memory exhausted"
     r"|memory allocation (?:of \d+ bytes )?failed|(?:m|c|re)alloc(?:\(\))?:? failed"
     r"|CU\w+_ALLOC_FAILED|OOM when allocating"
 )
 _HEAPS_SHARE = 0.75  # Of the request. The runtime needs the rest for itself.
 _HEAP_FLAG = r"(-Xmx|--max[-_]old[-_]space[-_]size=)(\d+)([kKmMgGtT]?)"
 _LAST_LINES = 12
+_ON_A_GPU = r"(?<![/\w.-])(?:cuda|cupy|hip(?=_|[A-Z]|\W)|gpu\b(?!/))"
+_TEMPORARY_FOLDER = r"""(?i)(?:te?mp[-_.]?dir(?:ectory)?[= ]|\bsort\b[^|;&]* -T ?)['"]?(/[^\s'";|&]+)"""
+_ABOUT_CONTENT = (
+    r"(?i)format|magic|header|pars(?:e|ing)|decod|token|corrupt|malformed|file type|unexpected (?:end|char)"
+    r"|not (?:an?|in|look like)\b|truncated|EOF"
+)
+_FETCH_AGAIN = "Make or fetch it again; running only this task again will not help."
+_INSTALL = "It could not start {}. Install that where the job runs, or add its folder to PATH."
+_NEW_TMPDIR = (
+    "It could make no temporary file. Point TMPDIR, or the tool's own option if one is given, at a "
+    "folder that exists on the node and can be written."
+)
 
 
 class Reason(NamedTuple):
@@ -27,6 +41,14 @@ class Reason(NamedTuple):
     said: str  # Its groups fill the advice in.
     advice: str | Callable[[Facts], str]
     unless: str = "$^"  # Anywhere in the last lines.
+    needs: str = ""  # Likewise.
+
+
+class Finding(NamedTuple):
+    reason: str
+    advice: str  # It replaces the cause's.
+    evidence: str | None = None
+    asks_for_memory: bool = False  # The cause's larger request still holds.
 
 
 def _raise_the_heap(facts: Facts) -> str:
@@ -45,8 +67,6 @@ def _raise_the_heap(facts: Facts) -> str:
 
 
 def _allow_the_allocation(facts: Facts) -> str:
-    if limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", " ".join(facts.arguments)):
-        return f"Raise or remove `{limit[0]}`, under which it ran."
     return f"{out_of_memory(facts, ()).advice} If it asked for an absurd size, suspect its input instead."
 
 
@@ -81,20 +101,22 @@ _REASONS = (
     Reason(
         "missing_module",
         r"No module named '?([\w.]+)|install the ([\w:]+) module|(\S+) in @INC(?! \(you may)"
+        r"|could not find (?:these )?packages?:? ([\w.]+(?:, [\w.]+)*)"
+        r"|The packages? .([\w.]+).* (?:is|are) required"
         r"|no package called .([\w.]+)|Cannot find (?:module|package) '([^./][^']*)'"
         r"|(?:ClassNotFoundException|NoClassDefFoundError): ([\w./$]+)",
         "Install {} for the interpreter that the job uses, or activate the environment that has it.",
     ),
     Reason(
         "gpu_memory",
-        r"(?i)(?:CUDA|HIP|GPU)\W+(?:error\W+)?out.of.memory|cudaErrorMemoryAllocation|CU\w+_ALLOC_FAILED"
+        rf"(?i){_ON_A_GPU}.*out.?of.?memory|out.of.memory.*{_ON_A_GPU}|cudaErrorMemoryAllocation|CU\w+_ALLOC_FAILED"
         r"|OOM when allocating tensor.*GPU",
         "The GPU's memory ran out, not the node's. Use a smaller batch or a larger GPU; the memory request "
         "can stay.",
     ),
     Reason("heap_limit", r"Java heap space|GC overhead limit|JavaScript heap out of memory", _raise_the_heap),
     Reason(
-        "allocation_failed", f"{ALLOCATION_WORDS}|bad_alloc|MemoryError", _allow_the_allocation, "OutOfMemory"
+        _ALLOCATION_FAILED, f"{ALLOCATION_WORDS}|bad_alloc|MemoryError", _allow_the_allocation, "OutOfMemory"
     ),
     Reason(
         "open_files",
@@ -119,8 +141,18 @@ _REASONS = (
         r"|(?:cannot|can't|could ?n[o']t|failed to|unable to) (?:create|make|open) "
         r"(?:a )?te?mp(?:orary)? ?(?:file|dir)"
         r"|\$?TMPDIR\b.*(?:does not exist|not writ[e]?able|no such)",
-        "It could make no temporary file. Point TMPDIR, or the tool's own option if one is given, at a "
-        "folder that exists on the node and can be written.",
+        _NEW_TMPDIR,
+    ),
+    Reason(
+        MISSING_PROGRAM,
+        r"""Cannot run program "([^"]+)"(?::| \(.*\):) error=2|Can't exec "([^"]+)": No such"""
+        r"|spawn(?:Sync)? (\S+) ENOENT|sh: \d+: (\S+): not found"
+        r"""|exec: \\?"([^"\\]+)\\?": (?:executable file not found|stat )|(\S+): command not found"""
+        r"|(?:cannot run|failed to run command|execvp?e?(?:\(\))?:?) \W?([\w./+-]+)\W*: No such",
+        _INSTALL,
+    ),
+    Reason(
+        MISSING_PROGRAM, r"FileNotFoundError: .*: '(.+)'", _INSTALL, unless="cwd=", needs="in _execute_child"
     ),
     Reason(
         "image_pull",
@@ -156,11 +188,11 @@ _REASONS = (
         TRUNCATED_INPUT,
         r"(?i)unexpected end of (?:file|input|zlib|gzip|stream)|EOF marker|premature (?:end|EOF)|short read"
         r"|\btruncated\b|ended before the end-of-stream|Unexpected EOF in archive|file ends unexpectedly",
-        "An input ends too early. Make or fetch it again; running only this task again will not help.",
+        f"An input ends too early. {_FETCH_AGAIN}",
         unless=r"sam_parse|parse_cigar|aux_parse|[Pp]arse error|[Ss]yntax ?[Ee]rror",
     ),
     Reason(
-        "missing_input",
+        MISSING_INPUT,
         r"(?i)no such file|FileNotFoundException|NoSuchFileException|ENOENT|Missing input files"
         r"|(?:file|input|path)\b.{0,200}(?:does(?: not|n't) exist|not found)|unable to access jarfile"
         r"|Missing required (?:secondary|input)|could not find (?:file|.{0,300} at any of)|"
@@ -173,28 +205,63 @@ _REASONS = (
 )
 
 
-def reason_for(facts: Facts) -> tuple[str, str] | None:
-    """Return the name of the first reason that fits the failure, and the next step to take."""
+def reason_for(facts: Facts) -> Finding | None:
+    """Give the reason that the command's words state, corrected by what is known of its files and limits."""
+    found, said, command = (
+        _stated(facts),
+        "\n".join(facts.said) or facts.last_line or "",
+        " ".join(facts.arguments),
+    )
+    reason = found and found.reason
+    if reason in (None, MISSING_INPUT, "temporary_folder"):
+        if (absent := facts.absent_tmpdir) and (absent in said or reason == "temporary_folder"):
+            evidence = f"TMPDIR is {absent}, which is no folder on {facts.host}."
+            return Finding("temporary_folder", _NEW_TMPDIR, evidence)
+        if reason and any(folder in said for folder in re.findall(_TEMPORARY_FOLDER, command)):
+            return Finding("temporary_folder", _NEW_TMPDIR)
+    if reason in (None, TRUNCATED_INPUT):
+        if _complains_of(facts.wrong_inputs, said):
+            return Finding("wrong_input", f"An input is not what its name says. {_FETCH_AGAIN}")
+        if _complains_of(facts.truncated_inputs, said):
+            return Finding(TRUNCATED_INPUT, f"An input ends too early. {_FETCH_AGAIN}")
+        if facts.starved and facts.program != facts.starved[0]:
+            return None  # What ended too early is the output of the stage before.
+    if reason == _ALLOCATION_FAILED and (limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", command)):
+        advice = f"Raise or remove `{limit[0]}`, under which it ran."
+        return Finding(_ALLOCATION_FAILED, advice)
+    if reason is None and facts.program in GREPS and facts.exit_code == 1 and not facts.said:
+        advice = (
+            "If finding nothing is fine here, write { grep ... || test $? = 1; }. Otherwise check its input."
+        )
+        return Finding("no_match", advice, "That is how grep says that no line matched.")
+    return None if reason == MISSING_INPUT and _names_an_output(facts) else found
+
+
+def _stated(facts: Facts) -> Finding | None:
     ending = "\n".join(own_lines(facts.stderr)[-_LAST_LINES:] or (facts.stack_trace or "").splitlines()[-4:])
     lines = list(filter(None, (facts.program_fault, *facts.said)))
     for reason in _REASONS:
         found = next(filter(None, (re.search(reason.said, line) for line in lines)), None)
-        if found and not re.search(reason.unless, ending) and not _is_about_an_output(reason, found, facts):
+        if found and re.search(reason.needs, ending) and not re.search(reason.unless, ending):
             filled = next(filter(None, found.groups()), "")
             advice = reason.advice(facts) if callable(reason.advice) else reason.advice.format(filled)
-            return reason.name, advice
-    if facts.program in GREPS and facts.exit_code == 1 and not facts.said:
-        return (
-            NO_MATCH,
-            "If finding nothing is fine here, write { grep ... || test $? = 1; }. Otherwise check its input.",
-        )
+            return Finding(reason.name, advice, asks_for_memory=reason.name == _ALLOCATION_FAILED)
     return None
 
 
-def _is_about_an_output(reason: Reason, found: re.Match[str], facts: Facts) -> bool:
+def _complains_of(inputs: Sequence[str], said: str) -> bool:
+    """True if the error names one of these inputs, or is about some file's content."""
+    names = [each.partition("\t")[0].rpartition("/")[2] for each in inputs]
+    return bool(names and (any(name in said for name in names) or re.search(_ABOUT_CONTENT, said)))
+
+
+def outputs_in(command: str) -> list[str]:
+    """List the words of a command that name what it writes."""
+    outputs = re.findall(r"(?:>|\s-o|\s--out\S*?|\btee)[ =]+['\"]?([^\s'\";|&]+)", command)
+    return outputs + re.findall(r"""open\(\W+([^'"\\]+)\W+[wax]b?\\?['"]""", command)
+
+
+def _names_an_output(facts: Facts) -> bool:
     """True if the missing file is an output, whose missing folder gives the same words as an input."""
-    outputs = re.findall(
-        r"(?:>|\s-o|\s--out\S*?|\btee)[ =]+['\"]?([^\s'\";|&]+/[^\s'\";|&]+)", " ".join(facts.arguments)
-    )
-    outputs += re.findall(r"""open\(\W+([^'"\\]+)\W+[wax]b?\\?['"]""", " ".join(facts.arguments))
-    return reason.name == "missing_input" and any(path in found.string for path in outputs)
+    outputs = [path for path in outputs_in(" ".join(facts.arguments)) if "/" in path]
+    return any(path in line for line in facts.said for path in outputs)

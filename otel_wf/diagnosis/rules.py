@@ -10,6 +10,7 @@ from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.culprit import with_culprit
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.failed_stage import stage_ends
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import (
     CauseRule,
@@ -20,8 +21,9 @@ from otel_wf.diagnosis.phrases import (
     quoted,
     quotes,
     who,
+    with_user_paths,
 )
-from otel_wf.diagnosis.reasons import ALLOCATION_WORDS, NO_MATCH, reason_for
+from otel_wf.diagnosis.reasons import ALLOCATION_WORDS, MISSING_INPUT, MISSING_PROGRAM, reason_for
 from otel_wf.diagnosis.scheduler_rules import SCHEDULER_RULES
 from otel_wf.diagnosis.speakers import SHELLS_LINE
 from otel_wf.diagnosis.stderr import faults_in, own_lines
@@ -42,6 +44,7 @@ _HAVE_REASONS = (
     *(causes.EXIT_STATUS, causes.EXCEPTION, causes.OUT_OF_MEMORY, causes.COMMAND_NOT_FOUND),
     *(causes.DISK_FULL, causes.WORKFLOW_ERROR, causes.SERVICE_FAILED),
 )
+_SAY_NO_MORE = (MISSING_INPUT, MISSING_PROGRAM)
 _NEAR_THE_REQUEST = 0.9
 _XARGS_LOST_ONE = 125
 
@@ -49,14 +52,16 @@ _XARGS_LOST_ONE = 125
 def diagnose(facts: Facts) -> Failure:
     facts = _with_limit(with_culprit(facts))
     failure = _failure(facts, _first(_RULES, facts) or _unknown(facts))
-    is_open = failure.cause in _HAVE_REASONS and not _by_leader(facts)
-    if is_open and (found := reason_for(facts)):
-        advice = failure.advice
-        meaning = ["That is how grep says that no line matched."] if found[0] == NO_MATCH else []
-        evidence = (*failure.evidence[:1], *meaning, *failure.evidence[1:])
-        failure = failure._replace(reason=found[0], advice=found[1], evidence=evidence)
-        if not found[1].startswith(advice):
-            failure = failure._replace(next_memory_bytes=None)
+    is_open = failure.cause in _HAVE_REASONS and not (failure.reason or _by_leader(facts))
+    found = reason_for(facts) if is_open else None
+    # A program that is not there is reported in the same words as an input.
+    if found and not (failure.cause == causes.COMMAND_NOT_FOUND and found.reason in _SAY_NO_MORE):
+        failure = failure._replace(
+            reason=found.reason,
+            advice=found.advice,
+            evidence=(*failure.evidence, *filter(None, [found.evidence])),
+            next_memory_bytes=failure.next_memory_bytes if found.asks_for_memory else None,
+        )
     if facts.hidden:
         return failure._replace(hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
     return failure
@@ -115,7 +120,8 @@ def _workflow_error(facts: Facts) -> Diagnosis | None:
     if facts.kind != kinds.RUN:
         return None
     evidence = ["The workflow's own program failed, outside any job.", *_raised(facts)]
-    return Diagnosis(causes.WORKFLOW_ERROR, evidence, "Correct that error, and run it again.")
+    found = Diagnosis(causes.WORKFLOW_ERROR, evidence, "Correct that error, and run it again.")
+    return _engines_exception(facts) or found
 
 
 def _time_limit(facts: Facts) -> Diagnosis | None:
@@ -131,9 +137,17 @@ def _missing_output(facts: Facts) -> Diagnosis | None:
     complaint = facts.missing_output
     if complaint is None or facts.lost_stages:
         return None
-    made = ", ".join(facts.outputs_made) or "nothing"
-    evidence = [f"{who(facts)} succeeded, but: {one_line(complaint, 400)}", f"It made: {made}"]
-    return Diagnosis(causes.MISSING_OUTPUT, evidence, "Compare the declared output with what was made.")
+    what = facts.program or ("The command" if facts.kind == kinds.SUBPROCESS else "The task")
+    made = one_line(", ".join(facts.outputs_made), 1200)
+    evidence = [
+        f"{what} succeeded, but: {with_user_paths(facts, complaint)}",
+        f"It made: {made}" if made else "No new file was found where its outputs belong.",
+        *(quotes(facts) if facts.kind == kinds.SUBPROCESS and facts.stderr else ()),
+    ]
+    advice = "Compare the declared output with what was made." if made else "Check where the command writes."
+    if facts.kind == kinds.SUBPROCESS and facts.said:
+        advice = f"It reported an error though it passed, so start with that. {advice}"
+    return Diagnosis(causes.MISSING_OUTPUT, evidence, advice)
 
 
 def _disk_full(facts: Facts) -> Diagnosis | None:
@@ -254,10 +268,16 @@ def _exit_status(facts: Facts) -> Diagnosis | None:
     evidence = [_died(facts) or f"{who(facts)} exited with status {code}{counts}."]
     if code and _is_a_pipes_status(facts):
         evidence = [f"{who(facts)} failed, and the command exited with status {code}."]
-    evidence += filter(None, (facts.program_fault, *quotes(facts)))
-    advice = (
-        "A replay tells which stage fails first." if facts.candidates else "Read its stderr, or replay it."
-    )
+    advice = "Correct what it complains of." if facts.said else "Read its stderr, or replay it."
+    reader, writer = facts.starved or (None, None)
+    if reader and facts.program not in (None, reader):
+        ends = [status for name, status in stage_ends(facts) if name == facts.program and status > 0]
+        how = f"failed first, with status {ends[0]}" if ends else "most likely failed first"
+        evidence = [f"{facts.program} {how}: {reader} then complained of its stdin."]
+        advice = f"Run {facts.program} alone, without any option that silences it, to see why."
+    fed = f"Its stdin came from {writer}." if writer and facts.program == reader else None
+    evidence += filter(None, (facts.program_fault, *quotes(facts), fed))
+    advice = "A replay tells which stage fails first." if facts.candidates else advice
     advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else advice
     return Diagnosis(causes.EXIT_STATUS, evidence, advice)
 
@@ -270,28 +290,38 @@ def _is_a_pipes_status(facts: Facts) -> bool:
 
 def raised_in(facts: Facts) -> str | None:
     kind = facts.exception_type
-    return kind and one_line(f"{kind}: {facts.exception_message or ''}", 400)
+    return kind and with_user_paths(facts, f"{kind}: {facts.exception_message or ''}")
 
 
 def _raised(facts: Facts) -> list[str | None]:
     message = re.sub(r"(?m)(?<=\n)\S+:\d+:\d+: ", "", facts.exception_message or "")  # A place on each line.
     raised = raised_in(facts._replace(exception_message=message)) or ""
-    frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
-    frames = [frame for frame in frames if "/otel_wf/" not in frame[0]]
-    if facts.kind == kinds.RUN:  # Where an engine raises it is of no use to its user.
-        frames = [
-            frame for frame in frames if not re.search(f"/lib/python|/bin/{facts.engine.name}", frame[0])
-        ]
-    place = facts.place or ("{}:{}, in {}".format(*frames[-1]) if frames else None)
+    frames = [frame for frame in _frames(facts) if facts.kind != kinds.RUN]  # A job's code may be installed.
+    place = facts.place or next(reversed(_own_frames(facts) or frames), None)
     # A long message may bury the error that matters.
     buried = [line for line in re.findall(r"\b\w+Error: .*", message) if one_line(line) not in raised]
     return [raised, one_line(buried[-1]) if buried else None, place and f"Raised at {place}."]
 
 
+def _frames(facts: Facts) -> list[str]:
+    frames = re.findall(r'File "(.+)", line (\d+), in (.+)', facts.stack_trace or "")
+    return ["{}:{}, in {}".format(*frame) for frame in frames if "/otel_wf/" not in frame[0]]
+
+
+def _own_frames(facts: Facts) -> list[str]:
+    """List the frames of the user's code. Where a library or the engine raises is of no use to them."""
+    return [
+        each
+        for each in _frames(facts)
+        if not re.search(f"/lib(?:64)?/python|/bin/_?{facts.engine.name}|^<frozen", each)
+    ]
+
+
 def _exception(facts: Facts) -> Diagnosis | None:
     if facts.exception_type is None:
         return None
-    advice = "Correct that line, or its input." if facts.place else "Run the job again under a debugger."
+    is_placed = facts.place or _own_frames(facts)
+    advice = "Correct that line, or its input." if is_placed else "Correct what it complains of."
     if facts.kind == kinds.SUBPROCESS:
         advice = "The command could not be started. Check its folder, its permissions and its image."
     let_pass = facts.let_pass and f"Earlier, the job went on after {facts.let_pass}"

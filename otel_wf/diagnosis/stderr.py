@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 _MOST_LINE_CHARACTERS = 600  # Some patterns take quadratic time in a line's length.
@@ -23,7 +24,8 @@ _TRAILER = (
     r"\s+(?:at |\.\.\. \d+ |\d+: |-{1,2}\w|[~^]+$|Suppressed: )|\t.* called at |Calls: |Execution halted"
     r"|BEGIN failed|Compilation failed in require|Execution of .* aborted|.* had compilation errors"
     r"|Try .*--help|Try `|Run .*(?:--help|last_trace)|Node\.js v|note: run with|[-*=#^ }]+$"
-    r"|\[main\] (?:Version|CMD|Real time)|terminate called|The above exception was|Require stack:|- /"
+    r"|\[main\] (?:Version|CMD|Real time)|terminate called (?:rec|without)"
+    r"|The above exception was|Require stack:|- /"
     r"|(?i:.{0,60}(?:elapsed|total|wall|run) ?time\b|[^:]{0,40}\b(?:exiting|aborting|cleaning up)\W*$)"
     r"|Runtime\.totalMemory|tar: (?:Exiting with|Error is not rec|Child returned)|\++ \S"
 )
@@ -42,12 +44,19 @@ _ENDINGS = {
 }
 _MARKED = (
     r"\[E::|\s*what\(\):|panic: |thread '.*' panicked|FATAL|(?:\w+\.)*\w*(?:Error|Exception)\b[^:]{0,30}:"
+    r"|terminate called after|(?:std::|St9)bad_alloc|.*_OUT_OF_MEMORY\b"
 )
+_AFTER_A_MESSAGE = (
+    r"\s+at |Traceback \(|During handling of|The above exception|Caused by|\s*(?i:stack )?backtrace:"
+    r"|note: run |Require stack:|\++ \S"
+)
+_MOST_MESSAGE_LINES = 12
 _SIGNED = r"\[|\S+(?: \w+)?: |(?i:.*\b(?:error|fatal)\b)|.* line \d+"
 _COMPLAINT = (
     r"(?i)\b(?:error|fatal|fail(?:s|ed|ure)?|can ?not|can't|could ?n[o']t|unable to|no such|not found|denied"
     r"|invalid|illegal|unrecogni[sz]ed|unexpected|unknown|undefined|unbound|missing|corrupt\w*|truncated|malformed"
-    r"|(?:is|are|does|was|were) not|not (?:in|an?|sorted)|exceed\w*|exhausted|out of|too (?:many|long|large)"
+    r"|(?:is|are|does|was|were) not|not (?:in|an?|sorted|recogni[sz]ed)"
+    r"|exceed\w*|exhausted|out of|too (?:many|long|large)"
     r"|no space|stale file|bad|requires?|assertion|mismatch\w*|different|only works|broken pipe)\b"
 )
 
@@ -95,6 +104,23 @@ def faults_in(stderr: str | None) -> Faults:
     return Faults(() if is_survived else run, before, plain[-1] if plain else None, has_usage, earlier)
 
 
+def rest_of(statement: Statement, stderr: str | None) -> list[str]:
+    """List the further lines of a message. Outside a runtime's last words, those are the indented ones."""
+    lines = own_lines(stderr)
+    starts = [index for index, line in enumerate(lines) if line == statement.text.partition(": ")[0] + ":"]
+    starts = [index for index, line in enumerate(lines) if line == statement.text] or [i + 1 for i in starts]
+    if not starts or statement.language in ("R", "perl"):
+        return []
+    is_open = statement.language or re.match(r"\s*what\(\):|thread '.*' panicked", statement.text)
+
+    def belongs(line: str) -> bool:
+        is_indented = line[0].isspace() and not re.match(r"\s+(?:[~^]+$|\.\.\. \d+ )|\t.* called at ", line)
+        return bool(is_open or is_indented) and not re.match(f"{_AFTER_A_MESSAGE}|(?i:{_USAGE[4:]})", line)
+
+    rest = list(takewhile(belongs, lines[starts[-1] + 1 :]))
+    return rest[: _MOST_MESSAGE_LINES - 2] + rest[_MOST_MESSAGE_LINES - 2 :][-2:]
+
+
 def _items(lines: Sequence[str]) -> Iterator[Statement | str | None]:
     """Yield statements, and plain lines as they are. None takes the last statement back."""
     in_usage = in_traceback = False
@@ -117,6 +143,8 @@ def _items(lines: Sequence[str]) -> Iterator[Statement | str | None]:
             in_usage = True
         elif re.match(_TRAILER, line):
             continue
+        elif line.startswith("terminate called") and "what():" in "".join(lines[index : index + 2]):
+            continue  # That line names the exception too.
         elif language == "java" and line.startswith("Caused by: "):
             yield from [None] if ": " in line.removeprefix("Caused by: ") else []
             yield Statement(line, language)
@@ -158,7 +186,7 @@ def _r_error(first: str, rest: Sequence[str]) -> str:
         for line in rest[end:]
         if "cannot open" in line and "cannot open" in " ".join([first, *rest[:end]])
     ]
-    return " ".join(line.strip() for line in (first, *rest[: min(end, 4)], *files[-1:]))
+    return " ".join(line.strip() for line in (first, *rest[: min(end, _MOST_MESSAGE_LINES)], *files[-1:]))
 
 
 def _end_of_node_error(lines: Sequence[str], start: int) -> int | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ from otel_wf.conventions import attributes as attr
 if TYPE_CHECKING:  # A process that only runs one job loads this module too.
     from otel_wf.base.settings import Settings
     from otel_wf.leader.session import Session
+    from otel_wf.recording.span import Value
 
 _all: list[RunEnding] = []
 
@@ -45,8 +46,10 @@ class RunEnding:
         session.end_jobs(error)
         self._held[os.getpid()] = session
 
-    def note_failed_start(self, settings: Settings, error: BaseException | None) -> None:
-        """Make a run for a workflow that has failed before its first job."""
+    def note_failed_start(
+        self, settings: Settings, error: BaseException | None, known: Mapping[str, Value | None] | None = None
+    ) -> None:
+        """Make a run for a workflow that has failed before its first job. ``known`` goes on its span."""
         if _is_clean(error):
             return
         workflow, self.workflow_without_run = self.workflow_without_run, None
@@ -54,7 +57,7 @@ class RunEnding:
             from otel_wf.leader.session import Session
 
             self.conclude()
-            facts = {attr.HOST: socket.gethostname()}
+            facts = {attr.HOST: socket.gethostname(), **(known or {})}
             self.end_jobs(Session(settings, os.urandom(6).hex(), workflow, self._engine, facts), None)
 
     def leave(self, error: BaseException | None) -> None:

@@ -19,6 +19,7 @@ def gathered(command: Command, others: Sequence[Command]) -> FailedCommand:
     facts = {
         attr.RESERVED_MEMORY: task.worker.assignment.reserved_bytes,
         attr.OOM_KILLS: None if task.in_fork else task.meter.usage().oom_kills,
+        journal_only.STILL_RUNNING: list(map(task.worker.redactor.text, set(command.meter.running))) or None,
         journal_only.WORKER_RSS: command.worker_memory.rss_bytes if task.owns_process else None,
     }
     has_neighbours = task.has_neighbours(command.span.start_ns)

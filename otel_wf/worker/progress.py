@@ -32,6 +32,7 @@ class Progress:
         self._task = task
         self._activity: ActivityMeter | None = None
         self._published: journal.Output | None = None
+        self._buffered: Command | None = None  # A tool whose stderr is in a file without a name.
         self._markers = 0
         self._gpu_s = 0.0
         try:
@@ -55,6 +56,7 @@ class Progress:
             is_log = end is command.stderr or (command.tool and not os.path.exists(end.path or "/"))
             if end.kind == "file" and end.inode and is_log:
                 name = end.path if os.path.exists(end.path or "") else None
+                self._buffered = command if end is command.stderr and not name else self._buffered
                 for path in filter(None, (f"/proc/self/fd/{end.descriptor}", name)):
                     self.output.follow(path, name, end.inode, end.offset)
 
@@ -67,7 +69,9 @@ class Progress:
             with no_fork:
                 from otel_wf.worker.usage.activity import ActivityMeter
 
-            self._activity = ActivityMeter(task.worker.assignment.stall_after_s)
+            self._activity = ActivityMeter(
+                task.worker.assignment.stall_after_s, task.worker.redactor.arguments
+            )
         was_idle, gpu_s, self._gpu_s = self._activity.is_idle, self._gpu_s, meter.gpu_s
         # An engine polls the tool that it runs, which is no work of that tool's.
         only_commands = task.tool is not None or not task.owns_process
@@ -92,7 +96,9 @@ class Progress:
                 self._task.worker.channel.replace_output(journal.encode(kept))
 
     def read_last_of_command(self) -> None:
-        """An engine is about to close or remove its tool's logs."""
+        """Read a tool's logs, which its engine is about to close. It may yet miss one of its outputs."""
+        if (command := self._buffered) and command.tool and command.has_exited:
+            command.stderr_data, self._buffered = command.stderr_tail(), None
         self._find_logs()
         self.output.read()
 

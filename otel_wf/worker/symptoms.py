@@ -15,13 +15,14 @@ from otel_wf.recording.span import Span, Value
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import is_credential_file, learn_from_file
 from otel_wf.shell import command_line
-from otel_wf.shell.launch import Launch
+from otel_wf.shell.launch import Container, Launch
 from otel_wf.shell.named_paths import named_paths
-from otel_wf.worker.bad_inputs import bad_input_facts, empty_inputs
+from otel_wf.worker.bad_inputs import bad_input_facts, empty_inputs, given_files
 from otel_wf.worker.failed_command import FailedCommand, Kept, Log, TaskInputs
 from otel_wf.worker.logs import logs_of
 from otel_wf.worker.lost_stages import stage_facts
 from otel_wf.worker.program_faults import program_fault
+from otel_wf.worker.user_paths import user_paths
 from otel_wf.worker.watchdog import looked_up
 
 _HEAP_VARIABLES = ("JAVA_TOOL_OPTIONS", "JAVA_OPTS", "_JAVA_OPTIONS", "NODE_OPTIONS")
@@ -49,11 +50,13 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     )
     culprit = culprit_of(facts := Facts.of(span.attributes))
     facts = with_culprit(facts, culprit)
-    given = (path for path in (*named, *failed.inputs.staged) if failed.start.existed(path))
+    # Of a command that has passed, no input is opened.
+    given = given_files(failed, named) if failed.span.failed else ()
     places = [launch.cwd, launch.stdout.path, launch.environment.get("TMPDIR"), *named]
     found = {
         attr.HOST_CPU: failed.task.text(attr.HOST_CPU) if culprit.signal == "SIGILL" else None,
         attr.FILE_SYSTEM: _fullest_file_system(facts, places),
+        **_path_facts(facts, failed.inputs, launch.container, named, redactor),
         **bad_input_facts(facts, failed.inputs, empty_inputs(failed, named), given, redactor),
     }
     return failed._replace(span=span.with_attributes(found), culprit=culprit, said=facts.said)
@@ -65,7 +68,16 @@ def examined_task(span: Span, inputs: TaskInputs, redactor: Redactor) -> Span:
     paths = {read.path or read.file_id: read.size_bytes for read in inputs.reads}
     empty = [*(path for path in paths if paths[path] == 0), *inputs.staged_empty]
     found = bad_input_facts(facts, inputs, empty, [*paths, *inputs.staged], redactor)
+    found.update(_path_facts(facts, inputs, None, [], redactor))
     return span.with_attributes({**found, attr.FILE_SYSTEM: _fullest_file_system(facts, [inputs.scratch])})
+
+
+def _path_facts(
+    facts: Facts, inputs: TaskInputs, container: Container | None, named: list[str], redactor: Redactor
+) -> dict[str, Value | None]:
+    text = f"{facts.stderr} {facts.exception_message} {facts.missing_output}"
+    paths = looked_up(lambda _: list(user_paths(text, inputs, container, named))) if "/" in text else None
+    return {journal_only.USER_PATHS: list(map(redactor.text, paths or ())) or None}
 
 
 def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value | None]:
@@ -77,7 +89,10 @@ def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value 
     word = fault = None
     if (error or status in (NOT_FOUND, NOT_RUNNABLE)) and not launch.container:
         word, fault = looked_up(lambda step: program_fault(failed, step)) or (None, None)
+    tmpdir = None if launch.container else launch.environment.get("TMPDIR")
+    is_absent = tmpdir and looked_up(lambda _: not os.path.isdir(os.path.join(launch.cwd, tmpdir)))
     return {
+        journal_only.ABSENT_TMPDIR: redactor.text(tmpdir) if tmpdir and is_absent else None,
         attr.EXCEPTION_TYPE: error.type if error else None,
         attr.EXCEPTION_MESSAGE: redactor.text(error.message) if error else None,
         attr.TOOL_TIME_LIMIT: limit_s if limit_s and (failed.span.duration_s or 0) >= limit_s else None,

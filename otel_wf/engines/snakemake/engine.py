@@ -13,6 +13,7 @@ ENGINE = Engine(
     least_memory_bytes=256 * MIB,
     runs_tasks_in_leader=True,
     request_formats={"snakemake": RequestFormat(_HERE + "requests:lines", True, "mem_mib={}")},
+    exception_rules=_HERE + "rules:EXCEPTION_RULES",
     place_of=_HERE + "places:place_of",
     generated_scripts="snakemake preamble start",
     worker_program="Snakemake",

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
@@ -128,6 +128,7 @@ class SnakemakeRun:
 
 active: SnakemakeRun | None = None
 _settings: Settings | None = None
+_locks = Path()
 _ending = RunEnding("snakemake")
 
 
@@ -155,7 +156,12 @@ def report(call: Call) -> Steps:
     """Snakemake reads its rules and makes its graph before it has a scheduler."""
     yield
     if _settings is not None:
-        _ending.note_failed_start(_settings, call.argument("ex"))
+        facts = {}
+        if type(call.argument("ex")).__name__ == "LockException":
+            from otel_wf.engines.snakemake.locks import holder_facts
+
+            facts = holder_facts(_settings.directory, _locks)
+        _ending.note_failed_start(_settings, call.argument("ex"), facts)
     _ending.leave(call.argument("ex"))
 
 
@@ -171,6 +177,7 @@ def lead(call: Call) -> Steps:
         return
     from snakemake import __version__
 
+    from otel_wf.engines.snakemake.locks import stamps_of
     from otel_wf.leader.invocation import Start
     from otel_wf.leader.session import Session
 
@@ -178,6 +185,7 @@ def lead(call: Call) -> Steps:
         attr.ENGINE_VERSION: __version__,
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
         attr.HOST: socket.gethostname(),
+        attr.RUN_LOCKS: stamps_of(getattr(workflow.persistence, "_lockfile", {}).values()) or None,
     }
     _ending.conclude()
     start = Start(os.path.abspath(workflow.main_snakefile), workflow.config, _source_files(workflow.dag))
@@ -204,6 +212,8 @@ def lead(call: Call) -> Steps:
 
 def execute(call: Call) -> Steps:
     """Its onsuccess handler runs after the last job."""
+    global _locks
+    _locks = Path(".snakemake", "locks").absolute()  # Within --directory.
     yield
     _ending.leave(call.error)
 

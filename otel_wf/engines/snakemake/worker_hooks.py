@@ -1,6 +1,7 @@
 """Turns the running of a rule into a task, in Snakemake's main process or in one started for the job."""
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Awaitable
@@ -8,7 +9,7 @@ from typing import Any
 
 from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps, call_through
-from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.conventions import journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
@@ -22,6 +23,8 @@ from otel_wf.worker.worker import Worker
 _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
 # Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides.
 _undecided: dict[str, Task] = {}
+_made: dict[str, list[str]] = {}  # What those made, which Snakemake may remove before it decides.
+_FILE_CLOCK_TICK_NS = 10**7
 
 
 def wrap_rule(call: Call) -> None:
@@ -56,12 +59,12 @@ def run_rule(call: Call) -> Steps:
         task.tool = Tool(good.__contains__, logs=logs, outputs=[*(_path(job, f) for f in job.output), *logs])
     yield
     error = _cause_of(call.error)
-    if line := getattr(call.error, "lineno", None):  # The traceback's is one of the compiled Snakefile.
-        task.annotate({journal_only.PLACE: f"{getattr(call.error, 'filename', '')}, line {line}"})
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
         error = None
     if error is None and _missing_outputs(job):
         _undecided[name] = task
+        _made[name] = _files_made(task, job)
+        _keep_stderr(task)
     else:
         _end(task, error)
 
@@ -98,16 +101,45 @@ def _decide(job: Any, error: Exception | None) -> None:
 
 
 def _fault_outputs(task: Task, job: Any) -> None:
-    missing = _missing_outputs(job)
-    made = [str(file) for file in job.output if file not in missing]
-    facts = {
-        attr.MISSING_OUTPUT: f"{', '.join(missing) or 'an output'} is missing or empty",
-        attr.OUTPUTS_MADE: made,
-    }
+    from otel_wf.worker.made_files import missing_output_facts
+
+    complaint = f"{', '.join(_missing_outputs(job)) or 'an output'} is missing or empty"
+    facts = missing_output_facts(complaint, _made.pop(name_of(job), ()), task.worker.redactor)
     if task.tool and task.last_command:
         task.fail_after_all(task.last_command, facts)
     else:
         task.annotate(facts)
+
+
+def _files_made(task: Task, job: Any) -> list[str]:
+    """List the new files. Where other rules ran in the folder meanwhile, only those tied to this one."""
+    from otel_wf.worker.made_files import files_made
+
+    outputs = [_path(job, file) for file in job.output]
+    others = {_path(job, file) for each in job.dag.jobs for file in (*each.output, *each.log)} - {*outputs}
+    others |= {os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)}
+    command, has_neighbours = job.shellcmd or "", task.has_neighbours(task.span.start_ns)
+    stems = [os.path.basename(path).partition(".")[0].lower() for path in outputs]
+
+    def is_its(path: str) -> bool:
+        name, words = os.path.basename(path), set(re.split(r"[/._-]", path))
+        is_alike = name.partition(".")[0].lower() in stems or bool(job.wildcards_dict)
+        is_tied = name in command or (
+            is_alike and all({*re.split(r"[/._-]", value)} <= words for value in job.wildcards_dict.values())
+        )
+        return path not in others and (is_tied or not has_neighbours)
+
+    since_ns = task.span.start_ns - _FILE_CLOCK_TICK_NS
+    return files_made(_path(job, "."), since_ns, is_its, map(os.path.dirname, outputs))
+
+
+def _keep_stderr(task: Task) -> None:
+    """Snakemake is about to write of the missing files to the stream that the rule had."""
+    from otel_wf.worker.gathering import gathered
+
+    if task.tool and (command := task.last_command):
+        log = gathered(command, ()).stderr
+        command.stderr_data = None if log.text is None else b"" if log.is_shared else log.text.encode()
 
 
 def _end(task: Task, error: BaseException | None) -> None:

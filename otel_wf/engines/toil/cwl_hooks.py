@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from otel_wf.base.hooks import Call, Steps, patch_object
@@ -78,9 +77,10 @@ def collect_outputs(call: Call) -> Steps:
     yield
     task = current_task()
     if task and call.error is not None and (command := task.last_command) and command.tool is task.tool:
-        made = _files_in(call.args[0])
-        complaint = task.worker.redactor.text(str(call.error))
-        task.fail_after_all(command, {attr.MISSING_OUTPUT: complaint, attr.OUTPUTS_MADE: made})
+        from otel_wf.worker.made_files import files_made, missing_output_facts
+
+        made = files_made(call.args[0], command.start.stamp_ns, lambda path: not os.path.islink(path))
+        task.fail_after_all(command, missing_output_facts(str(call.error), made, task.worker.redactor))
 
 
 def evaluate(call: Call) -> Steps:
@@ -111,9 +111,3 @@ def _tools_within(tool: Any) -> Iterator[Any]:
     yield tool
     for step in getattr(tool, "steps", ()):
         yield from _tools_within(step.embedded_tool)
-
-
-def _files_in(folder: str) -> list[str]:
-    paths = (os.path.join(place, name) for place, _, names in os.walk(folder) for name in sorted(names))
-    made = (os.path.relpath(path, folder) for path in paths if not os.path.islink(path))
-    return list(islice(made, 50))

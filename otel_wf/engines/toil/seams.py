@@ -124,6 +124,7 @@ SEAMS: tuple[Seam, ...] = (
     Seam("cwl_utils.expression", "do_eval", _CWL + "evaluate", "the text of a failed CWL expression"),
     Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
     Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),
+    Seam("toil.wdl.wdltoil", "WDLTaskJob.run", _WDL + "run_task", "missing outputs"),
     # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
     Seam("toil.lib.interpreter", "add_injections", *_PADDING, optional=True),
     Seam("toil.wdl.wdltoil", "WDLTaskJob.add_injections", *_PADDING, optional=True),

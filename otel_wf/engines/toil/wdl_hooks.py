@@ -1,4 +1,4 @@
-"""Makes a subprocess span of a WDL task's command."""
+"""Makes a subprocess span of a WDL task's command, and fails it if an output is missing."""
 
 import os
 from typing import Any
@@ -10,6 +10,29 @@ from otel_wf.shell.launch import Mount
 from otel_wf.worker.docker_hooks import begin_container
 from otel_wf.worker.task import current_task
 from otel_wf.worker.tool import Tool
+
+
+def run_task(call: Call) -> Steps:
+    """Toil looks for the outputs after the command, and its complaint names neither the command nor them."""
+    yield
+    task = current_task()
+    if call.error is None or task is None or not (command := task.last_command) or not command.tool:
+        return
+    from otel_wf.worker.exceptions import chain_of
+    from otel_wf.worker.made_files import files_made, missing_output_facts
+
+    work = os.path.join(os.path.dirname(command.tool.stderr_path or ""), "work")
+    if complaint := next(filter(None, (_missing(each, work) for each in chain_of(call.error))), None):
+        made = files_made(work, command.start.stamp_ns, lambda path: "/_miniwdl_inputs/" not in path)
+        task.fail_after_all(command, missing_output_facts(complaint, made, task.worker.redactor))
+
+
+def _missing(error: BaseException, work: str) -> str | None:
+    if isinstance(error, FileNotFoundError):
+        path = os.path.join(work, str(error.filename or str(error).rpartition(" ")[2]))
+        return f"{os.path.relpath(path, work)} is missing" if path.startswith(work + "/") else None
+    is_no_match = type(error).__name__ == "OutOfBounds" and "glob(" in (text := str(vars(error).get("node")))
+    return f"{text} found too few files" if is_no_match else None
 
 
 def run_container(call: Call) -> Steps:

@@ -1,7 +1,7 @@
 """For how long a task has used next to no CPU and moved no bytes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from otel_wf.base.units import KIB, MIB
 from otel_wf.conventions import attributes as attr
@@ -19,7 +19,7 @@ _SHORTEST_S, _ASKS_EVERY_S = 0.9, 60
 
 
 class ActivityMeter:
-    def __init__(self, stall_after_s: float) -> None:
+    def __init__(self, stall_after_s: float, redacted: Callable[[Sequence[str]], Sequence[str]]) -> None:
         self.facts: dict[str, Value] = {}
         self.has_written = True  # Since the look before.
         self._stall_after_s = stall_after_s
@@ -28,6 +28,8 @@ class ActivityMeter:
         self._held_bytes = 0
         self._seen_s = self._asked_s = -math.inf
         self._waits_on: str | None = None
+        self._waiting_args: Sequence[str] = ()
+        self._redacted = redacted
         self._cpu_s: float | None = None
 
     @property
@@ -50,7 +52,8 @@ class ActivityMeter:
             self._busy_until_s = now_s
         elif system.HAS_PROCFS and self._is_time_to_ask(now_s):
             self._busy_until_s = max(self._busy_until_s, now_s - since_network_traffic_s(pids))
-            self._asked_s, self._waits_on = now_s, what_it_waits_on(processes)
+            self._waits_on, arguments = what_it_waits_on(processes)
+            self._asked_s, self._waiting_args = now_s, self._redacted(arguments)
         quiet_s = now_s - self._busy_until_s
         is_known = not (quiet_s and any(map(math.isnan, used)))
         cores = None if cpu_s is None else round((cpu_s - (before_cpu_s or 0)) / interval_s, 3)
@@ -61,6 +64,7 @@ class ActivityMeter:
                 attr.BUSY_FOR: round(self._busy_until_s, 3) if is_known else None,
                 attr.QUIET: round(quiet_s, 3) if is_known else None,
                 attr.WAITS_ON: self._waits_on if quiet_s else None,
+                attr.WAITING_ARGS: tuple(self._waiting_args) if quiet_s and self._waiting_args else None,
             }
         )
 

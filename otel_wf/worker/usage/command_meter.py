@@ -50,6 +50,7 @@ class CommandMeter:
         self.file_bytes = 0
         self.stages: dict[tuple[int, float], Stage] = {}
         self.exits = StageExits()
+        self.running: list[str] = []  # The names of its processes, when it was last seen to run.
         self.monitor: int | None = None  # The shell that runs that loop.
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
@@ -58,6 +59,7 @@ class CommandMeter:
             self.exit_seen_ns = self.exit_seen_ns or now_ns
         else:
             self.last_seen_ns = now_ns
+            self.running = [process.name for process in tree if not process.exited]
         totals = Totals(*map(sum, zip(*(process.totals for process in tree), strict=True)))
         self.totals = totals.at_least(self.totals)
         self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)

@@ -17,6 +17,7 @@ _WAITS = (
     (r"^[Tt] ", "SIGCONT"),
     (r"locks?_|setlk|flock|semtimedop", "a lock"),
     (r"wait_for_partner|fifo_open", "a named pipe"),
+    (r" stdin$", "its stdin"),
     (r"tty_read", "the terminal"),
     (r"sk_wait|sk_stream|tcp_|inet_|skb_wait|unix_|sock_", "a socket"),
     (r"nanosleep", "a timer"),
@@ -25,6 +26,7 @@ _WAITS = (
     (r"futex", "a thread's lock"),
     (r"do_wait|wait4|sigsuspend|sigtimedwait", "a child"),
 )
+_READS = {"x86_64": (b"0", b"19"), "aarch64": (b"63", b"65"), "ppc64le": (b"3", b"145")}  # read and readv.
 _MOST_PROCESSES, _MOST_FILES = 64, 256
 
 # See sock_diag(7) and struct tcp_info.
@@ -34,21 +36,37 @@ _INODE_AT, _ATTRIBUTES_AT = _HEADER.size + 68, _HEADER.size + 72
 _MS_SINCE_SENT_AND_RECEIVED = struct.Struct("=44xI4xI")
 
 
-def what_it_waits_on(processes: Sequence[Process]) -> str | None:
-    """Such as "a lock (flock)". Of two that wait alike, the one that began later."""
-    found = []
-    for process in processes[-_MOST_PROCESSES:]:
+def what_it_waits_on(processes: Sequence[Process]) -> tuple[str | None, tuple[str, ...]]:
+    """Give such words as "a lock (flock)", and that program's arguments. Of two alike, take the later."""
+    found, processes = [], processes[-_MOST_PROCESSES:]
+    fed = {_stream(each.pid, number) for each in processes for number in (1, 2)}
+    for process in processes:
         state = (process.stat or procfs.read(f"/proc/{process.pid}/stat") or b"").rpartition(b") ")[2][:2]
         place = (state + (procfs.read(f"/proc/{process.pid}/wchan") or b"")).decode(errors="replace")
+        place += " stdin" if _reads_stdin(process.pid, fed) else ""
         rank = next((n for n, (pattern, _) in enumerate(_WAITS) if re.search(pattern, place)), None)
         if rank is not None:
             # A worker polls or sleeps while its command runs, which says nothing of that command.
             is_worker = process.pid == os.getpid()
-            found.append((is_worker, rank, -process.started, process.name))
+            found.append((is_worker, rank, -process.started, process.name, process.pid))
     if not found:
-        return None
-    is_worker, rank, _, name = min(found)
-    return _WAITS[rank][1] + ("" if is_worker else f" ({name})")
+        return None, ()
+    is_worker, rank, _, name, pid = min(found)
+    return (_WAITS[rank][1], ()) if is_worker else (f"{_WAITS[rank][1]} ({name})", procfs.read_arguments(pid))
+
+
+def _reads_stdin(pid: int, fed: set[str]) -> bool:
+    """True if the process is blocked on its stdin, and that is no pipe from another of the task's stages."""
+    number, _, arguments = (procfs.read(f"/proc/{pid}/syscall") or b"").partition(b" ")
+    is_reading = number in _READS.get(os.uname().machine, ()) and arguments.startswith(b"0x0 ")
+    return is_reading and not ((stdin := _stream(pid, 0)).startswith("pipe:") and stdin in fed)
+
+
+def _stream(pid: int, number: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    except OSError:
+        return ""
 
 
 def since_network_traffic_s(pids: Iterable[int]) -> float:

@@ -1,6 +1,11 @@
 """Where a rule's stderr went, whose it is, and runs that fail before their first job."""
 
+import os
+import signal
+
 import pytest
+
+from tests.support.workspace import wait_for
 
 ON = {"OTEL_WF_ENDPOINT": "local"}
 
@@ -84,3 +89,59 @@ def test_a_run_that_fails_before_its_first_job_is_the_one_that_why_explains(work
     assert (entry["cause"], entry["reason"]) == ("workflow_error", reason) and words in str(entry["evidence"])
     workspace.run("snakemake", "--dry-run", env=ON, status=1)
     assert len(workspace.json("runs")) == 2
+
+
+def test_a_web_page_what_was_really_made_and_the_snakefiles_own_line(workspace):
+    workspace.write("reads.fq.gz", "<!DOCTYPE html><html>Sign in</html>")
+    rules = """\
+    rule all:
+        input: "n.txt", "results/s1.txt", "raised", "second", "elsewhere"
+    rule count:
+        input: "reads.fq.gz"
+        output: "n.txt"
+        shell: "gzip -dc {input} | wc -l > {output}"
+    rule pack:
+        output: "results/{sample}.txt"
+        log: "{sample}.log"
+        shell: "seq 30 > {output}; gzip {output}; echo 'packed, and removed the original' > {log}"
+    rule raises:
+        output: "raised"
+        run:
+            {}["S9"]
+    rule fetch:
+        output: "db.xz"
+        shell: "cp reads.fq.gz {output}"
+    rule second:
+        input: "db.xz"
+        output: "second"
+        shell: "xz -t {input}"
+    rule idle:
+        output: "elsewhere"
+        shell: "true"
+    """
+    why = why_of(
+        workspace, rules, SNAKEMAKE_PROFILE=workspace.write("p/config.yaml", "latency-wait: 1").parent
+    )
+    told = {step: "\n".join(entry["evidence"]) for step, entry in why.items()}
+    assert "reads.fq.gz is a web page; it was given to the run" in told["count"]
+    assert "db.xz is a web page; the task fetch wrote it." in told["second"]
+    assert "It made: results/s1.txt.gz\n" in told["pack"] and "removed the original" in told["pack"]
+    assert told["idle"].endswith("No new file was found where its outputs belong.")
+    assert "Snakefile, line 14." in told["raises"] and "debugger" not in why["raises"]["advice"]
+
+
+def test_a_lock_is_stale_only_once_its_run_is_dead(workspace):
+    rules = 'rule trim:\n    output: "t.fq"\n    shell: "touch started; sleep 60"'
+    workspace.write("Snakefile", rules)
+    with workspace.start("snakemake", "-c1", env=ON, start_new_session=True) as first:
+        try:
+            wait_for((workspace.path / "started").exists, "the rule")
+            (entry,) = why_of(workspace, rules).values()
+            assert f"process {first.pid} " in entry["evidence"][0] and "Leave the lock" in entry["advice"]
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
+    (entry,) = why_of(workspace, rules).values()
+    assert entry["reason"] == "stale_lock" and "`snakemake --unlock`" in entry["advice"]
+    os.utime(next((workspace.path / ".snakemake/locks").iterdir()))  # As if an unrecorded run had taken it.
+    (entry,) = why_of(workspace, rules).values()
+    assert entry["reason"] is None and "If you are sure" in entry["evidence"][1]

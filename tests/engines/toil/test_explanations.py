@@ -173,3 +173,63 @@ def test_a_worker_without_otel_wf_is_warned_of(workspace):
         "def root(job): pass", env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"}
     )
     assert "Install otel-wf in the Python environment that workers use" in done.stderr
+
+
+def test_wdl_has_missing_outputs_sees_through_eval_and_names_the_users_path(docker):
+    workspace = docker.workspace()
+    tasks = {
+        "lost": ("echo x > Out.txt; echo 'wrote 1 line' >&2", 'File o = "out.txt"'),
+        "unread": ("true", 'Int n = read_int("n.txt")'),
+        "evals": ('set -eo pipefail; c="gzip -t nosuch.gz | sort"; eval "$c"', ""),
+        "page": ("wc ~{f}; cat ~{f}/x", ""),
+    }
+    document = "version 1.0\nworkflow flow {{\ninput {{ File f }}\n{}\n}}\n".format(
+        "\n".join(f"call {name} {{ input: f = f }}" for name in tasks)
+    )
+    for name, (command, output) in tasks.items():
+        document += f'task {name} {{\ninput {{ File f }}\ncommand <<< {command} >>>\noutput {{ {output} }}\nruntime {{ docker: "{IMAGE}" }}\n}}\n'
+    workspace.write("flow.wdl", document), workspace.write("r.fq", "<html></html>")
+    workspace.run(
+        "toil-wdl-runner", "flow.wdl", '{"flow.f": "r.fq"}', "--container=docker", *QUICK, status="fail"
+    )
+    why = {entry["step"].split(".")[-1]: entry for entry in workspace.json("why")}
+    told = {step: "\n".join(entry["evidence"]) for step, entry in why.items()}
+    assert why["lost"]["cause"] == why["unread"]["cause"] == "missing_output"
+    assert "out.txt is missing\nIt made: Out.txt\nIts stderr ends: wrote 1 line" in told["lost"]
+    assert "n.txt is missing\nNo new file" in told["unread"]
+    assert "wrote 1 line" in workspace.cli("replay", why["lost"]["incident"], status=None).stderr
+    assert why["evals"]["program"] == "gzip"
+    assert f"{workspace.path}/r.fq/x" in told["page"] and "/mnt/" not in told["page"]
+    assert f"The input {workspace.path}/r.fq is a web page" in told["page"]
+
+
+def test_cwl_names_a_staged_input_by_the_users_path_and_quotes_a_tool_that_passed(workspace):
+    workspace.write("r.gz", "<!doctype html>")
+    lost = {
+        **tool("echo 'error: no reads' >&2; touch R.gz"),
+        "outputs": {"o": {"type": "File", "outputBinding": {"glob": "o"}}},
+    }
+    steps = {
+        "check": {"in": {"f": "reads"}, "run": tool("gzip -t < $0 || ls $0.tbi", f="File")},
+        "lost": {"run": lost},
+    }
+    run_cwl(workspace, flow(steps, reads="File"), "--reads", "r.gz")
+    told = {entry["step"]: "\n".join(entry["evidence"]) for entry in workspace.json("why")}
+    assert f"'{workspace.path}/r.gz.tbi'" in told["check"] and "r.gz is a web page" in told["check"]
+    assert "It made: R.gz\nIt said: error: no reads" in told["lost"]
+
+
+def test_a_python_jobs_own_error_is_placed_in_its_code_and_its_input_is_looked_at(workspace):
+    body = """
+    import json
+    def fetch(job):
+        with open(path := os.path.join(job.fileStore.getLocalTempDir(), "sheet.json"), "w") as file:
+            file.write("<html>404</html>")
+        return job.fileStore.writeGlobalFile(path)
+    def read(job, sheet): json.load(open(job.fileStore.readGlobalFile(sheet)))
+    def root(job): job.addFollowOnJobFn(read, job.addChildJobFn(fetch).rv())
+    """
+    workspace.toil(body, status="fail")
+    (entry,) = workspace.json("why")
+    assert entry["evidence"][-1] == "The input sheet.json is a web page; the task fetch wrote it."
+    assert "flow.py" in entry["evidence"][1] and entry["reason"] == "wrong_input"

@@ -1,0 +1,116 @@
+"""Tells from a file's content whether it is cut short, or is not what its name says."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, BinaryIO
+
+from otel_wf.base.quiet_files import open_quietly
+from otel_wf.base.threads import no_fork
+from otel_wf.base.units import KIB, MIB
+from otel_wf.worker.outputs import ends_too_early
+
+WEB_PAGE = "a web page"
+_HEAD_BYTES = 4 * KIB
+_MOST_UNPACKED_BYTES = 32 * MIB  # About a fifth of a second.
+_PACKINGS = {".gz": "gzip", ".bzip2": "bzip2", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
+_UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+# What a name promises, by its last suffix.
+_PROMISES = {
+    **dict.fromkeys(("gz", "bgz", "tgz", "bam", "tbi"), "gzip"),
+    "bz2": "bzip2",
+    "xz": "xz",
+    "zst": "zstd",
+    "zip": "zip",
+    "jar": "zip",
+    "xlsx": "zip",
+    **dict.fromkeys("bed csv fa faa fasta fastq fna fq gff gff3 gtf json sam tsv txt vcf".split(), "text"),  # noqa: SIM905
+}
+_MAY_BE_MARKUP = r"(?i)\.(?:html?|(?!ya?ml|toml)\w*ml|svg|php|j2|jinja2?|te?m?pl\w*|r?md|xs[dl]t?|rdf)\b"
+_SERVERS_ERROR = rb"(?:<\?xml[^>]*>\s*)?<Error>\s*<Code>"  # As S3 and its like refuse a request.
+_GIT_LFS = b"version https://git-lfs."
+
+
+def wrong_content(path: str, name: str) -> str | None:
+    """Say what the file is, if that is not what ``name`` promises."""
+    with open_quietly(path) as file:
+        head = file.read(_HEAD_BYTES)
+    if not head.strip():
+        return None
+    text = head.lstrip(b"\xef\xbb\xbf \t\r\n")
+    if not re.search(_MAY_BE_MARKUP, name):
+        if re.match(_SERVERS_ERROR, text):
+            return "a server's error message"
+        if ".html" in _types_of(re.sub(rb"(?s)^(?:<(?:\?xml|!--).*?>\s*)+", b"", text).lower()) or re.match(
+            rb"(?i)<(?:html|head|body)\b", text
+        ):
+            return WEB_PAGE
+    if head.startswith(_GIT_LFS):
+        return "a Git LFS pointer, whose content was never fetched"
+    promised, found = _PROMISES.get(name.rpartition(".")[2].lower()), _packing_of(head)
+    if promised is None or found in (None, promised):
+        return None
+    return f"{_in_words(found or '')}, though its name says {_in_words(promised)}"
+
+
+@lru_cache(maxsize=64)
+def is_cut_short(path: str, name: str, stamp: tuple[int, int]) -> bool | None:
+    """Give None where that is not known, as of a large gzip file. ``stamp`` changes when the file does."""
+    with open_quietly(path) as file:
+        head = file.read(_HEAD_BYTES)
+        file.seek(max(0, stamp[0] - 64 * KIB))
+        tail = file.read(64 * KIB)
+        packing = _packing_of(head)
+        if packing == "gzip" and head[12:14] == b"BC":  # BGZF has an end mark.
+            return ends_too_early(path)
+        if packing in _UNPACKERS and stamp[0] < _MOST_UNPACKED_BYTES / 2:
+            file.seek(0)
+            return _ends_in_unpacking(file, packing)
+    return (packing == "text" and _ends_within_a_record(name, tail.split(b"\n"))) or None
+
+
+def _ends_in_unpacking(file: BinaryIO, packing: str) -> bool | None:
+    try:
+        with _UNPACKERS[packing](file) as content:
+            is_read = any(not content.read(MIB) for _ in range(_MOST_UNPACKED_BYTES // MIB))
+    except EOFError:
+        return True
+    except (OSError, zlib.error, lzma.LZMAError):
+        return None
+    return False if is_read else None
+
+
+def _ends_within_a_record(name: str, lines: list[bytes]) -> bool:
+    """A missing last line end alone proves nothing, since editors leave it out."""
+    if len(lines) < 4 or not lines[-1]:
+        return False
+    if name.endswith((".fq", ".fastq")):
+        return not (lines[-2].startswith(b"+") and len(lines[-1]) == len(lines[-3].rstrip(b"\r")))
+    fields = [line.count(b"\t") + 1 for line in lines[-2:]]
+    return (name.endswith(".vcf") and fields[1] < fields[0]) or (
+        name.endswith(".sam") and fields[1] < 11 <= fields[0]
+    )
+
+
+def _packing_of(head: bytes) -> str | None:
+    if not re.search(rb"[\0-\x08\x0e-\x1a]", head):  # Short signatures also begin some plain tables.
+        return "text"
+    return next((_PACKINGS[each] for each in _types_of(head) if each in _PACKINGS), None)
+
+
+def _types_of(head: bytes) -> list[str]:
+    with no_fork:
+        import puremagic
+
+    try:
+        return [match.extension for match in puremagic.magic_string(head)]
+    except (puremagic.PureError, ValueError):
+        return []
+
+
+def _in_words(packing: str) -> str:
+    return "plain text" if packing == "text" else f"{packing} data"
