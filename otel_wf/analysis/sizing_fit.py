@@ -12,6 +12,8 @@ from operator import attrgetter
 from statistics import StatisticsError, correlation, fmean, linear_regression, median, pstdev
 from typing import NamedTuple
 
+import msgspec
+
 from otel_wf.analysis.sizing_curve import Curve
 
 FEW_TASKS = 10
@@ -26,7 +28,7 @@ _LEFT_TO_A_RETRY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 _MOST_COMPARED, _MOST_KNOTS = 500, 5
 
 
-class Point(NamedTuple):
+class Point(msgspec.Struct, frozen=True, gc=False):  # Named tuples would add 100 MB for a million tasks.
     """What one task needed: bytes or seconds."""
 
     input_bytes: int | None

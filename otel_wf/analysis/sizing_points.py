@@ -23,6 +23,8 @@ _ONLY_RSS = """peak_memory_bytes IS NULL
     OR coalesce(batch_system IS NULL AND peak_memory_bytes = peak_rss_bytes, false)"""
 _PEAK = """if(peak_memory_bytes > 0, greatest(peak_memory_bytes, worker_peak_bytes, memory_ceiling_bytes),
     peak_memory_bytes)"""
+# Only these are looked up, and the others would take room.
+_IF_EVER_UNFINISHED = "if({0} IN (SELECT {0} FROM tasks WHERE status <> 'succeeded'), {1}, NULL)"
 
 
 class Observed(NamedTuple):
@@ -32,8 +34,8 @@ class Observed(NamedTuple):
     cause: str | None
     reason: str | None
     # Two runs may use one job ID, and a success in one does not explain a failure in the other.
-    job: Annotated[int | None, "if(job_id <> '', hash(run_number, job_id), NULL)"]
-    name: Annotated[int, "hash(name)"]
+    job: Annotated[int | None, _IF_EVER_UNFINISHED.format("job_id", "hash(run_number, job_id)")]
+    name: Annotated[int | None, _IF_EVER_UNFINISHED.format("name", "hash(name)")]
     is_polled: Annotated[bool, _IS_POLLED]
     has_only_rss: Annotated[bool, _ONLY_RSS]
     requested_cores: float | None
@@ -111,7 +113,7 @@ def _points(
 ) -> list[Point]:
     """An attempt that did not finish counts only until another shows what that task needs."""
     finished_jobs = set()
-    most_by_input: dict[tuple[int, int | None], float] = {}
+    most_by_input: dict[tuple[int | None, int | None], float] = {}
     if in_doubt := {task.name for task in tasks if not task.passed}:
         for task in tasks:
             if task.name in in_doubt and task.passed and (value := used(task)) is not None:

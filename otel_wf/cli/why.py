@@ -2,6 +2,7 @@ import click
 
 from otel_wf.analysis.comparison import Changed, what_changed
 from otel_wf.analysis.failures import FailureGroup, root_failures
+from otel_wf.analysis.idle_tasks import idle_notices
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
@@ -34,6 +35,8 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
         else:
             for number, group in enumerate(groups):
                 _show(group, changes.get(group.step), first=not number)
+        for notice in idle_notices(recording, read_settings().stall_after_s):
+            (warn if as_json else echo)(notice)
         if state.leader_dead:
             warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
 

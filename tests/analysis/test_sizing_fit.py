@@ -87,7 +87,6 @@ def test_a_killed_task_does_not_flatten_the_slope():
             st.floats(0, 2**62),
             st.none() | st.floats(0, 1e9),
             st.booleans(),
-            st.none(),  # Hypothesis would fill a named tuple's default with any value.
         ),
         min_size=1,
         max_size=14,
