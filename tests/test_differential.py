@@ -37,13 +37,14 @@ def test_a_command_line_gives_the_same_status_streams_and_files(both, line):
     assert recorded[line] == plain[line]
 
 
-def test_the_lines_are_many_and_fail_in_many_ways_and_only_crashes_are_incidents(both):
+def test_the_lines_are_many_and_fail_in_many_ways_and_only_crashes_and_a_suspect_are_incidents(both):
     plain, _, workspace = both
     statuses = [step["status"] for line in LINES for step in plain[line]["steps"]]
     assert len(LINES) >= 100 and 127 not in statuses[: -len(LINES) // 10]
     assert len(set(statuses)) >= 8 and sum(map(bool, statuses)) >= 50
     assert len(workspace.spans("subprocess")) >= len(statuses)
-    assert {each["signal"] for each in workspace.json("incidents")} == {"SIGSEGV", "SIGABRT"}
+    assert {each["signal"] for each in workspace.json("incidents")} == {"SIGSEGV", "SIGABRT", None}
+    assert [each["program"] for each in workspace.json("why") if not each["signal"]] == ["no-such-program"]
     assert "[redacted:" not in str([span.texts(attr.COMMAND_ARGS) for span in workspace.spans("subprocess")])
     assert {run["status"] for run in workspace.json("runs")} == {"succeeded"}
 

@@ -78,6 +78,7 @@ class Task(TaskScope):
         self.has_neighbours = _have_tasks_overlapped
         worker.tasks_begun += 1
         self.is_users = is_users
+        self.before_finish: Callable[[Command], None] = lambda command: None  # Before any of it is saved.
         self.commands: dict[str, Command] = {}  # The open ones, by span ID.
         self.unreaped: dict[int, Command] = {}  # By PID.
         self.last_command: Command | None = None  # The latest that succeeded.
@@ -137,6 +138,7 @@ class Task(TaskScope):
         if self.commands.pop(command.span.span_id, None) is None:
             return None
         self.unreaped.pop(command.pid or 0, None)
+        self.before_finish(command)
         if "java" in command.span.name or "-Xmx" in " ".join(command.words) or command.meter.stages:
             self._note_heap(command)
         if command.tool and not self.in_fork:

@@ -10,7 +10,7 @@ from tests.corpus.silent_cases import HEALTHY, SILENT
 from tests.support.containers import IMAGE
 from tests.support.servers import program
 from tests.support.tasks import Ran
-from tests.support.workspace import QUICK
+from tests.support.workspace import QUICK, wait_for
 
 
 @pytest.mark.parametrize("statuses", [True, False], ids=["with_stage_statuses", "as_on_an_old_kernel"])
@@ -50,14 +50,15 @@ def test_a_healthy_script_that_talks_loads_no_grammar(workspace):
     Ran(workspace, body).passed("after")
 
 
-def test_a_toil_run_ends_by_naming_its_suspect_and_notes_what_each_task_stored(workspace):
+def test_a_toil_run_ends_by_naming_its_suspect_and_notes_what_each_task_stored(workspace, inbox):
     body = """
     def root(job):
         subprocess.run("cat absent.fq | bgzip > out.gz; head -c 20 out.gz > cut.gz", shell=True, check=True)
         job.fileStore.writeGlobalFile("out.gz"), job.fileStore.writeGlobalFile("cut.gz")
     """
     program("bgzip")
-    said = workspace.toil(body).stderr
+    said = workspace.toil(body, env={"OTEL_WF_NOTIFY": inbox.url}).stderr
+    wait_for(lambda: "cat: absent.fq: No such file" in inbox.text, "a message")
     assert "root: hidden exit_status (cat" in said and "cat: absent.fq: No such file" in said
     (task,) = workspace.spans("task")
     assert not task.failed and task.flag(attr.SUSPECT) and task.integer(attr.OUTPUT_SIZE) == 28 + 20
