@@ -82,6 +82,7 @@ def test_the_nodes_part_needs_no_other_packages_than_these(python):
     assert names - sys.stdlib_module_names - {"otel_wf", "toil"} == {
         *("tree_sitter", "tree_sitter_bash"),  # For the shell text of a failed command.
         *("docker", "opentelemetry", "pynvml"),  # Where a job uses Docker, spans of its own, or a GPU.
+        "puremagic",  # For the types of a failed command's inputs.
         "psutil",  # Where there is no /proc.
         *("ftfy", "msgspec"),  # In functions that only readers call.
     }
