@@ -1,4 +1,4 @@
-"""Spells out what a script's ``eval`` runs, so that the rules see the programs inside it."""
+"""Spells out what a script runs by ``eval`` or by a variable, so that the rules see those programs."""
 
 import re
 from collections.abc import Sequence
@@ -8,14 +8,15 @@ from otel_wf.shell.grammar import SetVariable, SimpleCommand, events_in
 
 EVAL = "eval"
 _VARIABLE = r"\$(\w+)|\$\{(\w+)\}"
+_ONLY_A_VARIABLE = r"\$[\w@{][^/]*"
 _AS_BYTES = "surrogateescape"  # The grammar counts in bytes.
 _MOST_CHARACTERS = 100_000
 
 
 def through_evals(arguments: Sequence[str]) -> Sequence[str]:
-    """Replace each ``eval`` by its text. One whose text the script does not show stays as it is."""
+    """Replace each ``eval`` by its text. What the script does not show is left as a bare ``eval``."""
     script = script_of(unwrapped(arguments))
-    if script is None or EVAL not in script:
+    if script is None or not re.search(r"eval|\$", script):
         return arguments
     known: dict[str, str] = {}
     unused: set[str] = set()
@@ -37,5 +38,11 @@ def through_evals(arguments: Sequence[str]) -> Sequence[str]:
             if re.match(r"\s*[^\s$`]", text) and event.words[0].start >= position:
                 pieces += [source[position : event.words[0].start], f"{{ {text}\n}}".encode(errors=_AS_BYTES)]
                 position = event.words[-1].end
+        elif isinstance(event, SimpleCommand) and re.fullmatch(_ONLY_A_VARIABLE, event.words[0].value):
+            word, text = event.words[0], expanded(event.words[0].value)
+            if word.start >= position:
+                text = text if re.match(r"\s*[\w./]", text) else EVAL
+                pieces += [source[position : word.start], text.encode(errors=_AS_BYTES)]
+                position = word.end
     spelt_out = b"".join((*pieces, source[position:])).decode(errors=_AS_BYTES)
     return [spelt_out if word == script else word for word in arguments]

@@ -27,6 +27,7 @@ class Facts(NamedTuple):
     missing_output: Annotated[str | None, attr.MISSING_OUTPUT] = None
     outputs_made: Annotated[Sequence[str], attr.OUTPUTS_MADE] = ()
     wrong_inputs: Annotated[Sequence[str], attr.WRONG_INPUTS] = ()
+    empty_inputs: Annotated[Sequence[str], attr.EMPTY_INPUTS] = ()
     truncated_inputs: Annotated[Sequence[str], attr.TRUNCATED_INPUTS] = ()
     fullest_file_system: Annotated[str | None, attr.FILE_SYSTEM] = None
     search_path: Annotated[str | None, attr.SEARCH_PATH] = None
@@ -98,7 +99,7 @@ class Facts(NamedTuple):
     stall_after_s: Annotated[float | None, attr.STALL_AFTER] = None
     waits_on: Annotated[str | None, attr.WAITS_ON] = None
     said: Sequence[str] = ()  # The lines of the culprit's stderr, or of the exception, that state the fault.
-    last_line: str | None = None  # Of its stderr, if that is none of them.
+    last_line: str | None = None  # What its stderr holds after those.
     starved: tuple[str, str] | None = None  # A stage that complained of its stdin, and the one before it.
     own_cause: str | None = None  # What the worker's facts alone show, if it lived to see the failure.
 

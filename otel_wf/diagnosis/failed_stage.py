@@ -22,7 +22,8 @@ _READER_LEFT = r"(?i)broken ?pipe"
 _ABOUT_STDIN = r"""["'`]-["']|\bstdin\b|standard input|(?:from|open|read|file) -(?::|$)|: -: """
 _GOT_TOO_LITTLE = (
     r"(?i)unexpected (?:end|EOF)|ends unexpectedly|premature|truncated|empty|no data|short read"
-    r"|read (?:the )?header|unknown file type"
+    r"|read (?:the )?header|unknown file type|not look like a tar"
+    r"|column 1 \(char 0\)|No columns to parse"
 )
 _NAME_BYTES = 15  # Linux keeps this much of a program's name.
 _STOPS_READING = r"head\b|[ez]?grep .*-\w*[qml]|sed .*\dq|[gm]?awk .*\bexit"
@@ -63,13 +64,20 @@ def failed_stages(facts: Facts, signal_name: str | None) -> list[str]:
 
 
 def quoted_lines(facts: Facts, culprit: str | None) -> tuple[list[str], str | None]:
-    """The lines that state the fault, and the last line if that is none of them."""
+    """The lines that state the fault, and the plain lines that follow them."""
     faults, found = _faults_of(facts, culprit), suspects(facts.arguments)
     statements = [each for each in faults.statements if not re.search(_READER_LEFT, each.text)]
     own = [s for s in statements if culprit in [program_name(word) for word in speakers(s, found)]]
     if own and len(_programs(found)) > 1:
-        statements, faults = own, faults._replace(after=None)
+        statements, faults = own, faults._replace(tail=())
     statements = statements or list(faults.statements)
+    for opening in [each for each in faults.earlier if each.language][-1:]:
+        if (
+            statements
+            and is_surely_by(opening, culprit or "")
+            and statements[0].text in rest_of(opening, facts.stderr)
+        ):
+            statements = [opening, *statements]  # They are further lines of its message.
     endings = [each for each in statements if each.language]
     if endings and not re.search(r"CalledProcessError|exit (?:status|code)", endings[-1].text):
         is_caused = endings[-1].text.startswith("Caused by") or "was the direct cause" in (facts.stderr or "")
@@ -77,7 +85,7 @@ def quoted_lines(facts: Facts, culprit: str | None) -> tuple[list[str], str | No
         first = max(0, last - is_caused)
         while endings[-1].language == "perl" and first and not statements[first - 1].language:
             first -= 1  # Perl marks the last line of its message, and the others the first.
-        statements, faults = statements[first : last + 1], faults._replace(after=None)
+        statements, faults = statements[first : last + 1], faults._replace(tail=())
     statements = list(dict.fromkeys(statements))
     statements = statements[: _MOST_QUOTED - 1] + statements[_MOST_QUOTED - 1 :][-1:]
     others = {program_name(each.program) for each in found} - {culprit or ""}
@@ -85,7 +93,7 @@ def quoted_lines(facts: Facts, culprit: str | None) -> tuple[list[str], str | No
     for each in statements:
         rest = rest_of(each, facts.stderr)
         texts += [each.text, *takewhile(lambda line: not _is_by_any(line, others), rest)]
-    return list(dict.fromkeys(texts)), None if faults.after in texts else faults.after
+    return list(dict.fromkeys(texts)), "\n".join(line for line in faults.tail if line not in texts) or None
 
 
 def starved_stage(facts: Facts) -> tuple[str, str] | None:
@@ -103,22 +111,31 @@ def _stdin_complaint(facts: Facts) -> tuple[list[str], str, str]:
     found, complaints = suspects(facts.arguments), _complaints(_faults(facts))
     who = speakers(complaints[0], found) if complaints else []
     text = " ".join(each.text for each in complaints if speakers(each, found) == who)
-    readers = [
-        i for i, each in enumerate(found) if i and [each.program] == who and found[i - 1].pipe == each.pipe
-    ]
-    if len(readers) != 1 or not re.search(_ABOUT_STDIN, text):
+    is_said = re.search(_ABOUT_STDIN, complaints[0].text if complaints else "")
+    fed = [later for earlier, later in pairwise(found) if earlier.pipe == later.pipe]
+    # Only a stage that is fed can have written of its stdin, whoever else the words would fit.
+    readers = [each for each in fed if each.program in who] or (
+        fed if is_said and not any(is_surely_by(complaints[0], program_name(word)) for word in who) else []
+    )
+    if len(readers) != 1:
         return [], "", ""
-    return [each.program for each in found[: readers[0]] if each.pipe == found[readers[0]].pipe], who[0], text
+    (reader,) = readers
+    reads_a_file = "-" not in reader.words and any(re.search(r"\w\.\w+$", word) for word in reader.words[1:])
+    is_implied = who == [reader.program] and not reads_a_file and re.search(_GOT_TOO_LITTLE, text)
+    before = [each.program for each in found[: found.index(reader)] if each.pipe == reader.pipe]
+    is_its = reader.program not in before or is_said
+    return (before, reader.program, text) if (is_said or is_implied) and is_its else ([], "", "")
 
 
 def _starving(facts: Facts, left: Sequence[Suspect]) -> list[str]:
-    """List the earlier stages that may have failed in silence, if a later one says that it got too little."""
+    """List the earlier stages that may have failed in silence, if a later one complains of its stdin."""
     before, reader, text = _stdin_complaint(facts)
     silent = _by_their_statuses(facts, [each for each in left if each.program in before])
-    failed = [name for name, status in stage_ends(facts) if status not in (0, -signal.SIGPIPE)]
-    if re.search(_GOT_TOO_LITTLE, text) or not set(map(program_name, silent)).isdisjoint(failed):
+    if re.search(_GOT_TOO_LITTLE, text):
         return silent
-    return [*silent, reader] if silent and _faults(facts).before else []
+    # A writer also fails when its reader leaves, so its status does not show which was first.
+    failed = {name for name, status in stage_ends(facts) if status > 0} & set(map(program_name, silent))
+    return [*silent, reader] if silent and (failed or _faults(facts).before) else []
 
 
 def _running_at_the_end(facts: Facts) -> list[str]:
@@ -255,7 +272,10 @@ def _is_shells_own_failure(facts: Facts, found: Sequence[Suspect]) -> bool:
         sourced = [
             values(each)[1] for each in commands if values(each)[0] in (".", "source") and each.words[1:]
         ]
-        start = "|".join((SHELLS_LINE, *(rf"{re.escape(name)}: line \d+: " for name in sourced)))
+        own = (
+            f"(?=(?:\\S*/)?{re.escape(program_name(shell[0]))}: ){SHELLS_LINE}"  # Not a program's own shell.
+        )
+        start = "|".join((own, *(rf"{re.escape(name)}: line \d+: " for name in sourced)))
         about = re.match(rf"(?:{start})(.*?)(?::|$)", complaints[0].text)
         return bool(about and about[1] not in _programs(found) and facts.exit_code in (1, 2, 127))
     if not exits:

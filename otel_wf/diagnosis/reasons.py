@@ -45,7 +45,7 @@ class Reason(NamedTuple):
 
 
 class Finding(NamedTuple):
-    reason: str
+    reason: str | None
     advice: str  # It replaces the cause's.
     evidence: str | None = None
     asks_for_memory: bool = False  # The cause's larger request still holds.
@@ -200,7 +200,7 @@ _REASONS = (
         "Check the path, and that the file is an input of this task or step, so that it is there in time.",
         unless=r"(?i)(?:cannot|can't|could not|failed to|unable to) (?:create|write|touch)|for writing|: cd: "
         r"|output (?:file|dir|fo)|open\(.*, *['\"][wax]b?['\"]|FileOutputStream|Cannot run program"
-        r"|in _execute_child|In file\(.*\"[wa]",
+        r"|in _exec(?:ute_child|vpe)|In file\(.*\"[wa]",
     ),
 )
 
@@ -221,9 +221,13 @@ def reason_for(facts: Facts) -> Finding | None:
             return Finding("temporary_folder", _NEW_TMPDIR)
     if reason in (None, TRUNCATED_INPUT):
         if _complains_of(facts.wrong_inputs, said):
-            return Finding("wrong_input", f"An input is not what its name says. {_FETCH_AGAIN}")
+            return Finding(
+                "wrong_input", "An input is not what its name says. Put the right file in its place."
+            )
         if _complains_of(facts.truncated_inputs, said):
             return Finding(TRUNCATED_INPUT, f"An input ends too early. {_FETCH_AGAIN}")
+        if reason is None and _complains_of(facts.empty_inputs, said):
+            return Finding(None, f"An input is empty. {_FETCH_AGAIN}")
         if facts.starved and facts.program != facts.starved[0]:
             return None  # What ended too early is the output of the stage before.
     if reason == _ALLOCATION_FAILED and (limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", command)):

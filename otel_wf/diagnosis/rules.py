@@ -270,12 +270,20 @@ def _exit_status(facts: Facts) -> Diagnosis | None:
         evidence = [f"{who(facts)} failed, and the command exited with status {code}."]
     advice = "Correct what it complains of." if facts.said else "Read its stderr, or replay it."
     reader, writer = facts.starved or (None, None)
+    statuses = {name: status for name, status in stage_ends(facts) if status > 0}
     if reader and facts.program not in (None, reader):
-        ends = [status for name, status in stage_ends(facts) if name == facts.program and status > 0]
-        how = f"failed first, with status {ends[0]}" if ends else "most likely failed first"
+        status = statuses.get(facts.program or "")
+        how = f"failed first, with status {status}" if status else "most likely failed first"
         evidence = [f"{facts.program} {how}: {reader} then complained of its stdin."]
         advice = f"Run {facts.program} alone, without any option that silences it, to see why."
-    fed = f"Its stdin came from {writer}." if writer and facts.program == reader else None
+    ended = (
+        f", which exited with status {statuses[writer]}" if writer in statuses and writer != reader else ""
+    )
+    fed = (
+        f"The stdin of {reader} came from {writer if writer != reader else 'the stage before'}{ended}."
+        if writer and facts.program in (None, reader)
+        else None
+    )
     evidence += filter(None, (facts.program_fault, *quotes(facts), fed))
     advice = "A replay tells which stage fails first." if facts.candidates else advice
     advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else advice

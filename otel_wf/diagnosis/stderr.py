@@ -72,6 +72,7 @@ class Faults(NamedTuple):
     after: str | None = None  # The last line, if it is plain and follows it.
     has_usage: bool = False
     earlier: Sequence[Statement] = ()  # Those of the runs before.
+    tail: Sequence[str] = ()  # All plain lines that follow the run, or only the last if they are many.
 
 
 def own_lines(stderr: str | None) -> list[str]:
@@ -101,7 +102,8 @@ def faults_in(stderr: str | None) -> Faults:
             run, plain = [*run, item], []
     is_survived = len(plain) > _MOST_LINES_AFTER and not (run and run[-1].language)
     has_usage = any(re.match(_USAGE, line) for line in lines)
-    return Faults(() if is_survived else run, before, plain[-1] if plain else None, has_usage, earlier)
+    tail = plain[-1:] if len(plain) > _MOST_LINES_AFTER else plain
+    return Faults(() if is_survived else run, before, plain[-1] if plain else None, has_usage, earlier, tail)
 
 
 def rest_of(statement: Statement, stderr: str | None) -> list[str]:

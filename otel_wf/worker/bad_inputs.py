@@ -10,7 +10,7 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.reasons import TRUNCATED_INPUT, outputs_in, reason_for
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
-from otel_wf.shell.named_paths import SYSTEM_FOLDERS
+from otel_wf.shell.named_paths import SYSTEM_FOLDERS, is_within
 from otel_wf.worker.failed_command import FailedCommand, TaskInputs
 from otel_wf.worker.user_paths import origin_of
 from otel_wf.worker.watchdog import Step, looked_up
@@ -23,7 +23,8 @@ def empty_inputs(failed: FailedCommand, named: Iterable[str]) -> list[str]:
     inputs, read = failed.inputs, set(named) - {failed.launch.stdout.path, failed.launch.stderr.path}
     stored = [each.path for each in inputs.reads if each.size_bytes == 0 and each.path]
     if failed.tool and inputs.scratch:  # A runner makes empty files for a tool to write to.
-        return list(dict.fromkeys(stored or inputs.staged_empty))[:_MOST]
+        scratch, staged = os.path.realpath(inputs.scratch), set(inputs.staged_empty) & set(inputs.staged)
+        return [*stored, *(path for path in staged if not is_within(os.path.realpath(path), scratch))][:_MOST]
     own = [path for path, state in failed.start.files.items() if not state.size_bytes]
     own = [path for path in own if not _is_output(failed, path)]
     return [path for path in dict.fromkeys((*own, *inputs.staged_empty, *stored)) if path in read][:_MOST]

@@ -14,7 +14,7 @@ from otel_wf.base.threads import no_fork
 from otel_wf.base.units import KIB, MIB
 from otel_wf.worker.outputs import ends_too_early
 
-WEB_PAGE = "a web page"
+_TEXT = "plain text"
 _HEAD_BYTES = 4 * KIB
 _MOST_UNPACKED_BYTES = 32 * MIB  # About a fifth of a second.
 _PACKINGS = {".gz": "gzip", ".bzip2": "bzip2", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
@@ -22,13 +22,19 @@ _UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {"gzip": gzip.open, "bzip2": 
 # What a name promises, by its last suffix.
 _PROMISES = {
     **dict.fromkeys(("gz", "bgz", "tgz", "bam", "tbi"), "gzip"),
-    "bz2": "bzip2",
-    "xz": "xz",
-    "zst": "zstd",
-    "zip": "zip",
-    "jar": "zip",
-    "xlsx": "zip",
-    **dict.fromkeys("bed csv fa faa fasta fastq fna fq gff gff3 gtf json sam tsv txt vcf".split(), "text"),  # noqa: SIM905
+    **dict.fromkeys(("zip", "jar", "xlsx"), "zip"),
+    **dict.fromkeys(("fa", "faa", "fasta", "fna"), "FASTA"),
+    **dict.fromkeys(("bed", "csv", "gff", "gff3", "gtf", "tsv", "txt"), _TEXT),
+    **{"bz2": "bzip2", "xz": "xz", "zst": "zstd"},  # noqa: PIE800
+    **{"fq": "FASTQ", "fastq": "FASTQ", "sam": "SAM", "vcf": "VCF", "json": "JSON"},  # noqa: PIE800
+}
+# How the kinds of text begin, which the library does not know.
+_TEXTS = {
+    "FASTA": rb">.*\n[A-Za-z]",
+    "FASTQ": rb"@.*\n[A-Za-z]+\r?\n\+",
+    "SAM": rb"@(?:HD|SQ)\t",
+    "VCF": rb"##fileformat=VCF",
+    "JSON": rb'\{\s*"',
 }
 _MAY_BE_MARKUP = r"(?i)\.(?:html?|(?!ya?ml|toml)\w*ml|svg|php|j2|jinja2?|te?m?pl\w*|r?md|xs[dl]t?|rdf)\b"
 _SERVERS_ERROR = rb"(?:<\?xml[^>]*>\s*)?<Error>\s*<Code>"  # As S3 and its like refuse a request.
@@ -48,13 +54,17 @@ def wrong_content(path: str, name: str) -> str | None:
         if ".html" in _types_of(re.sub(rb"(?s)^(?:<(?:\?xml|!--).*?>\s*)+", b"", text).lower()) or re.match(
             rb"(?i)<(?:html|head|body)\b", text
         ):
-            return WEB_PAGE
+            return "a web page"
     if head.startswith(_GIT_LFS):
         return "a Git LFS pointer, whose content was never fetched"
-    promised, found = _PROMISES.get(name.rpartition(".")[2].lower()), _packing_of(head)
-    if promised is None or found in (None, promised):
-        return None
-    return f"{_in_words(found or '')}, though its name says {_in_words(promised)}"
+    suffix, found = name.rpartition(".")[2], _packing_of(head)
+    promised = _PROMISES.get(suffix.lower())
+    if found == _TEXT:
+        found = next((kind for kind, start in _TEXTS.items() if re.match(start, head)), _TEXT)
+        if promised == _TEXT or (found == _TEXT and promised in _TEXTS):
+            return None
+    is_sound = promised is None or found in (None, promised)
+    return None if is_sound else f"{found} data, though its name ends in .{suffix}"
 
 
 @lru_cache(maxsize=64)
@@ -70,7 +80,7 @@ def is_cut_short(path: str, name: str, stamp: tuple[int, int]) -> bool | None:
         if packing in _UNPACKERS and stamp[0] < _MOST_UNPACKED_BYTES / 2:
             file.seek(0)
             return _ends_in_unpacking(file, packing)
-    return (packing == "text" and _ends_within_a_record(name, tail.split(b"\n"))) or None
+    return (packing == _TEXT and _ends_within_a_record(name, tail.split(b"\n"))) or None
 
 
 def _ends_in_unpacking(file: BinaryIO, packing: str) -> bool | None:
@@ -98,7 +108,7 @@ def _ends_within_a_record(name: str, lines: list[bytes]) -> bool:
 
 def _packing_of(head: bytes) -> str | None:
     if not re.search(rb"[\0-\x08\x0e-\x1a]", head):  # Short signatures also begin some plain tables.
-        return "text"
+        return _TEXT
     return next((_PACKINGS[each] for each in _types_of(head) if each in _PACKINGS), None)
 
 
@@ -110,7 +120,3 @@ def _types_of(head: bytes) -> list[str]:
         return [match.extension for match in puremagic.magic_string(head)]
     except (puremagic.PureError, ValueError):
         return []
-
-
-def _in_words(packing: str) -> str:
-    return "plain text" if packing == "text" else f"{packing} data"

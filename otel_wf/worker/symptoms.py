@@ -50,8 +50,9 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     )
     culprit = culprit_of(facts := Facts.of(span.attributes))
     facts = with_culprit(facts, culprit)
-    # Of a command that has passed, no input is opened.
-    given = given_files(failed, named) if failed.span.failed else ()
+    # No input is opened for a command that has passed, or whose silent "no" the job may expect.
+    is_probe = failed.returncode == 1 and stderr.text == "" and not failed.tool
+    given = given_files(failed, named) if failed.span.failed and not is_probe else ()
     places = [launch.cwd, launch.stdout.path, launch.environment.get("TMPDIR"), *named]
     found = {
         attr.HOST_CPU: failed.task.text(attr.HOST_CPU) if culprit.signal == "SIGILL" else None,

@@ -26,11 +26,12 @@ def why_of(workspace, script, setup="", wrapper=(), **how):
         (f"{PAGE} > r.bam", "samtools view r.bam", "wrong_input", "r.bam is a web page"),
         (f"{PAGE} > page", "curl -so r.gz file://$PWD/page; gunzip r.gz", "wrong_input", "r.gz is a web page"),
         ("echo '<Error><Code>AccessDenied</Code>' > r.xz", "xz -t r.xz", "wrong_input", "r.xz is a server's error"),
-        ("seq 9 | bzip2 > r.gz", "gzip -t r.gz", "wrong_input", "r.gz is bzip2 data, though its name says gzip"),
-        ("echo BM1 > r.gz", "zcat < r.gz | wc", "wrong_input", "r.gz is plain text, though"),
+        ("seq 9 | bzip2 > r.gz", "gzip -t r.gz", "wrong_input", "r.gz is bzip2 data, though its name ends in .gz"),
+        ("echo BM1 > r.gz", "zcat < r.gz | wc", "wrong_input", "r.gz is plain text"),
         ("seq 9 | gzip > s.csv", "python -c 'open(\"s.csv\").read()'", "wrong_input", "s.csv is gzip data"),
         ("seq 9 | gzip > a.gz; seq 9999 | gzip | head -c 99 > b.gz", "cat a.gz b.gz | gzip -t", "truncated_input", "b.gz is truncated"),
         (r"printf '@a\nAC\n+\nII\n@b\nAC\n+\nI' > r.fq", "samtools import r.fq", "truncated_input", "r.fq is truncated"),
+        (r"printf '>a\nAC\n' > r.fq", "echo 'r.fq: no @' >&2; exit 1", "wrong_input", "r.fq is FASTA data"),
         (f"{PAGE} > r.csv", "cat r.csv; exit 3", None, "r.csv is a web page"),
     ],
 )  # fmt: skip
@@ -56,6 +57,8 @@ def test_sound_inputs_and_old_outputs_are_not_blamed(workspace):
         ("""node -e 'throw Error("bad sheet:\\nrow 7 has no lane")'""", "row 7 has no lane"),
         ("""Rscript -e 'stop(paste(c("bad sheet", 1:6, "row 7"), collapse="\\n"))'""", "row 7"),
         ("""perl -e 'die "bad sheet\\nrow 7 has no lane"'""", "bad sheet"),
+        ("""python -c 'raise ValueError("first\\nb\\nc\\nd\\nerror: last")'""", "first\nIt said: b"),
+        ("""python -c 'exit("The sheet:\\nrow 7\\nrow 8")'""", "The sheet: row 7 row 8"),
         ("printf 'error: bad sheet\\n  row 7\\n  row 8\\n' >&2; exit 1", "row 7"),
     ],
 )
@@ -70,8 +73,11 @@ def test_a_message_of_several_lines_is_quoted_whole(workspace, script, words):
     [
         ("curl -sf file:///no/such.gz | gunzip -c > list", "curl", "failed first"),
         ("python -c 'exit(3)' | samtools sort -o a.bam -", "python", "failed first"),
-        ("seq 9 | gunzip", "gunzip", "Its stdin came from seq."),
+        ("seq 9 | gunzip", "gunzip", "The stdin of gunzip came from seq."),
         ('set -e; c="gzip -t nosuch.gz"; c="$c | sort"; eval "$c"; date', "gzip", "nosuch.gz"),
+        ("curl -sf file:///no/such.gz | tar xz", "curl", "failed first"),
+        ("curl -sf file:///no/such.gz | bcftools view -", "curl", "failed first"),
+        ('set -e; c="ls absent"; $c; date', "ls", "absent"),
         ('eval "$(echo ls absent)"', "bash", "absent"),
     ],
 )
