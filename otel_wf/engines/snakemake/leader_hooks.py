@@ -205,7 +205,8 @@ def lead(call: Call) -> Steps:
         error = JobsFailed() if scheduler.failed or scheduler._executor_error else KeyboardInterrupt()
     del os.environ[PARENT_VARIABLE]
     os.environ.update(outer)
-    _ending.end_jobs(session, error)
+    # The scheduler's own exception, as for an unknown name in a command, is no job's. `execute` records it.
+    _ending.end_jobs(session, None if isinstance(call.error, Exception) else error)
     targets = (file for job in workflow.dag.targetjobs for file in job.output or job.input)
     session.outputs = [os.path.abspath(file) for file in targets] if error is None else ()
 

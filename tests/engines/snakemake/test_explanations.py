@@ -145,3 +145,10 @@ def test_a_lock_is_stale_only_once_its_run_is_dead(workspace):
     os.utime(next((workspace.path / ".snakemake/locks").iterdir()))  # As if an unrecorded run had taken it.
     (entry,) = why_of(workspace, rules).values()
     assert entry["reason"] is None and "If you are sure" in entry["evidence"][1]
+
+
+def test_an_unknown_name_in_a_command_is_the_workflows_error(workspace):
+    rules = 'rule all:\n    input: "a"\n\nrule a:\n    output: "a"\n    shell: "echo {nope}"'
+    entry = next(iter(why_of(workspace, rules).values()))
+    assert entry["cause"] == "workflow_error" and "'nope' is unknown" in entry["evidence"][1]
+    assert entry["evidence"][-1].endswith("Snakefile, line 4, in rule a.")

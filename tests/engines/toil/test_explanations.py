@@ -172,7 +172,7 @@ def test_a_worker_without_otel_wf_is_warned_of(workspace):
     done = workspace.toil(
         "def root(job): pass", env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"}
     )
-    assert "Install otel-wf in the Python environment that workers use" in done.stderr
+    assert "install otel-wf in the workers' Python" in done.stderr
 
 
 def test_wdl_has_missing_outputs_sees_through_eval_and_names_the_users_path(docker):
