@@ -268,7 +268,8 @@ class Session:
                     g.failure.cause for g in root_failures(Recording(self.folder)) if not g.failure.hidden
                 )
                 facts[attr.CAUSE] = next(roots, causes.UNKNOWN)
-        run = (self._open.get(self.run.span_id) or self.run).without(attr.RUN_PLAN)
+        run = self._open.get(self.run.span_id) or self.run
+        run = run if error else run.without(attr.RUN_PLAN)  # It shows the steps that were never reached.
         run = run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
         return run.ended(self._ended_ns, type(error).__name__ if error else None)
 

@@ -39,6 +39,7 @@ REFUSALS = (
     "accelerator",
 )
 FAILURES = [
+    *({"kind": "run", "lock_holder": "run 1", "lock_is_stale": is_stale} for is_stale in (True, False)),
     *(
         {**JOB, "batch_outcome": value}
         for name, value in vars(outcomes).items()

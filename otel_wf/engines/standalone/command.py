@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from otel_wf.base.guard import guard, say
@@ -15,6 +16,7 @@ from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import StandaloneRun, checked_run_name
 from otel_wf.engines.standalone.stderr_relay import StderrRelay
 from otel_wf.recording.usage import Request
+from otel_wf.worker.command import Command
 from otel_wf.worker.streams import StreamEnd, describe
 from otel_wf.worker.task import Task
 from otel_wf.worker.tool import Tool
@@ -44,8 +46,6 @@ def run_as_task(
         except OSError as error:
             say(f"cannot run {words[0]}: {error.strerror}")
             returncode = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
-            if begun:
-                _after_exit(*begun, None)
         if not _succeeded(returncode):
             raise subprocess.CalledProcessError(returncode, words[0])
     exit_like(returncode)
@@ -54,15 +54,16 @@ def run_as_task(
 def _run_recorded(passthrough: Passthrough, words: Sequence[str], run: StandaloneRun, task: Task) -> int:
     task.tool, task.has_neighbours = Tool(_succeeded), _has_neighbours
     relay = StderrRelay(task.progress.output.add) if StderrRelay.is_unnoticed() else None
-    return passthrough.run(words, relay, lambda: _copy_no_inputs(task), lambda: _after_exit(run, task, relay))
+    task.before_finish = partial(_after_exit, run, relay)
+    return passthrough.run(words, relay, lambda: _copy_no_inputs(task))
 
 
-def _after_exit(run: StandaloneRun, task: Task, relay: StderrRelay | None) -> None:
+def _after_exit(run: StandaloneRun, relay: StderrRelay | None, command: Command) -> None:
     with guard("moving a task into its run"):
-        run.move_in(task.worker)
+        run.move_in(command.task.worker)
     if relay is not None:
-        for each in task.commands.values():
-            each.stderr_data, each.stderr, each.stdout = relay.tail, StreamEnd("inherit"), describe(None, 1)
+        command.stderr_data, command.stderr = relay.tail, StreamEnd("inherit")
+        command.stdout = describe(None, 1)
 
 
 def _has_neighbours(since_ns: int) -> bool:

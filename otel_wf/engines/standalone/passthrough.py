@@ -41,12 +41,8 @@ class Passthrough:
         words: Sequence[str],
         relay: StderrRelay | None = None,
         on_interrupt: Callable[[], None] = lambda: None,
-        on_exit: Callable[[], None] = lambda: None,
     ) -> int:
-        """Return the status, as Popen gives it. Raises OSError if the command cannot be started.
-
-        ``on_exit`` is called when the command has ended and its stderr is passed on, before it is reaped.
-        """
+        """Return the status, as Popen gives it. Raises OSError if the command cannot be started."""
         early = signal.sigpending() & _FORWARDED
         streams: dict[str, Any] = relay.streams if relay else {}
         process = subprocess.Popen(
@@ -64,7 +60,6 @@ class Passthrough:
             early.discard(number)
         if relay:
             relay.finish()
-        on_exit()
         return process.wait()
 
     def _set_up_child(self) -> None:
@@ -89,7 +84,7 @@ def exit_like(returncode: int) -> NoReturn:
 
 
 def _has_exited(process: subprocess.Popen[bytes]) -> bool:
-    """It is reaped only when all that it wrote has been passed on."""
+    """True if the process has ended. It is not reaped, since its output must be passed on first."""
     if not hasattr(os, "waitid"):
         return process.poll() is not None
     return os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
@@ -104,7 +99,7 @@ def _next_signal() -> tuple[int, bool]:
 
 
 def _as_execvp(words: Sequence[str]) -> list[str]:
-    """Shells and ``env`` give a script with no ``#!`` to sh. Popen refuses it."""
+    """Give a script with no ``#!`` to sh, as shells and ``env`` do. Popen would refuse it."""
     path = shutil.which(words[0])
     try:
         with open(path if path and os.path.isfile(path) else "", "rb") as file:
@@ -115,7 +110,7 @@ def _as_execvp(words: Sequence[str]) -> list[str]:
 
 
 def _undo_locale_coercion() -> None:
-    """In the C locale Python sets LC_CTYPE for itself, which would change how the command treats bytes."""
+    """Undo the LC_CTYPE that Python sets in the C locale, which would change how tools treat bytes."""
     if given := procfs.read("/proc/self/environ"):
         os.environ.pop("LC_CTYPE", None)
         for entry in given.split(b"\0"):
