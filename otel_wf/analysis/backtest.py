@@ -13,7 +13,7 @@ from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
 
 PASSED = f"""
     SELECT start_ns, end_ns, name, step, id, duration_s, {expressions(Observed)} FROM tasks
-    WHERE status = 'succeeded' AND NOT internal ORDER BY {BY_START}
+    WHERE status = 'succeeded' AND NOT internal AND NOT suspect ORDER BY {BY_START}
 """
 _USED_SHARE = "sum(used_byte_s) FILTER ({0} IS NOT NULL) / nullif(sum(used_byte_s + {0}), 0)"
 

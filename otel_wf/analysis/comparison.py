@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from otel_wf.analysis.command_templates import SampledCommand, sampled_commands
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import FailureGroup
+from otel_wf.analysis.invocation_changes import compared_parts, invocation_changes
 from otel_wf.analysis.step_setup import REQUESTS, SETTINGS, StepSetup
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, format_size
@@ -157,11 +158,17 @@ def _setups(table: "TaskTable") -> dict[tuple[str, int], StepSetup]:
 class Changed(NamedTuple):
     run: str  # In which the step passed.
     differences: list[str]
+    compared: list[str]  # What both runs recorded.
 
     def lines(self) -> list[str]:
         since = f"Changed since it passed in run {self.run}:"
+        same = (
+            f"No change was found in: {', '.join(self.compared)}."
+            if self.compared
+            else "Nothing can be compared."
+        )
         return [one_line(f"{since} {each}", 400) for each in self.differences] or [
-            f"It passed in run {self.run}, and nothing that is recorded has changed."
+            f"It passed in run {self.run}. {same}"
         ]
 
 
@@ -184,20 +191,38 @@ def _changed_since(step: str, recording: Recording, earlier: Iterable[Recording]
         ):
             continue
         old = _tasks_of(step, other, failed_only=False)
-        if any(task.status == kinds.SUCCEEDED for task in old):
-            # The task of a hidden crash has passed.
+        if any(task.status == kinds.SUCCEEDED for task in old) and not any(task.suspect for task in old):
+            # A suspect has passed.
             new = _tasks_of(step, recording, failed_only=True) or _tasks_of(
                 step, recording, failed_only=False
             )
-            found = list(_setup(step, new, recording).changes_since(_setup(step, old, other), is_whole=False))
-            was, now = (
-                max((t.input_bytes for t in each if t.input_bytes is not None), default=None)
-                for each in (old, new)
-            )
-            if was is not None and now is not None and (now > _LARGER_INPUT * was or (was and not now)):
-                found.append(f"input: {format_size(now)}, where the largest was {format_size(was)}")
-            return Changed(other.info.id, found)
+            was, now = _setup(step, old, other), _setup(step, new, recording)
+            ran = other.invocation(), recording.invocation()
+            found = [
+                *invocation_changes(*ran),
+                *now.changes_since(was, is_whole=False),
+                *_input_changes(old, new),
+            ]
+            return Changed(other.info.id, found, [*now.shared_with(was), *compared_parts(*ran)])
     return None
+
+
+def _input_changes(old: Sequence[TaskRecord], new: Sequence[TaskRecord]) -> Iterator[str]:
+    """Set a task's input beside that of the task of its name before, or else beside the largest."""
+    sizes: dict[str, set[int]] = defaultdict(set)
+    for task in old:
+        sizes[task.title].update(() if task.input_bytes is None else [task.input_bytes])
+    was = max(set().union(*sizes.values()), default=None)
+    now = max((task.input_bytes for task in new if task.input_bytes is not None), default=None)
+    if was is not None and now is not None and (now > _LARGER_INPUT * was or (was and not now)):
+        yield f"input: {format_size(now)}, where the largest was {format_size(was)}"
+        return
+    for task in new:
+        if len(own := sizes[task.title]) == 1 and task.input_bytes is not None:
+            before, after = format_size(*own), format_size(task.input_bytes)
+            if before != after:
+                yield f"input of {task.title}: {before} → {after}"
+                return
 
 
 def _tasks_of(step: str, recording: Recording, *, failed_only: bool) -> list[TaskRecord]:

@@ -1,5 +1,6 @@
 """A run as ``otel-wf runs`` lists it, and as the view ``runs`` holds it."""
 
+import json
 import time
 from typing import NamedTuple
 
@@ -18,6 +19,21 @@ class RunRow(NamedTuple):
     trace_id: str | None
     path: str
     parent: str | None
+    command: tuple[str, ...] | None = None
+    parameters: str | None = None  # As JSON.
+    revision: str | None = None
+    revision_dirty: bool | None = None
+
+    @staticmethod
+    def with_invocation(recording: Recording) -> "RunRow":
+        """Add what was run, which takes a reading of the run's spans."""
+        ran = recording.invocation()
+        return RunRow.of(recording)._replace(
+            command=None if ran.command is None else tuple(ran.command),
+            parameters=None if ran.parameters is None else json.dumps(ran.parameters),
+            revision=ran.revision,
+            revision_dirty=ran.is_dirty,
+        )
 
     @staticmethod
     def of(recording: Recording) -> "RunRow":

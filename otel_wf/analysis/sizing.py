@@ -111,14 +111,14 @@ class ObservedStep(NamedTuple):
     cwl: Annotated[tuple[str | None, str | None, tuple[str, ...]] | None, _LAST_CWL]
 
 
-SIZING_READS = f"{expressions(ObservedStep)} {expressions(Observed)} internal host_memory_bytes"
+SIZING_READS = f"{expressions(ObservedStep)} {expressions(Observed)} internal suspect host_memory_bytes"
 
 
 def observed_steps(
     table: TaskTable, where: str, **values: Any
 ) -> Iterator[tuple[ObservedStep, list[Observed]]]:
     """Yield each step with those of its tasks that meet a condition in SQL, both in the order they began."""
-    tasks = f"(FROM tasks WHERE status <> 'queued' AND ({where}))"
+    tasks = f"(FROM tasks WHERE status <> 'queued' AND NOT suspect AND ({where}))"
     first = f"min(row({BY_START}))"
     steps = table.select(ObservedStep, f"FROM {tasks} GROUP BY step ORDER BY {first}", **values)
     ranks = f"(SELECT step, row_number() OVER (ORDER BY {first}) AS step_rank FROM {tasks} GROUP BY step)"

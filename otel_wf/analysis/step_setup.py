@@ -40,6 +40,12 @@ class StepSetup:
         add_command(self._commands, command)
         self.add_values("container_image", [command.container_image])
 
+    def shared_with(self, earlier: "StepSetup") -> list[str]:
+        """Name what both setups have recorded."""
+        both = [(column, setting) for column, setting in self._values if (column, setting) in earlier._values]
+        kinds = ("requests" if c in REQUESTS else c if c == "programs" else setting for c, setting in both)
+        return [*(["commands"] if self._commands.keys() & earlier._commands else []), *dict.fromkeys(kinds)]
+
     def changes_since(self, earlier: "StepSetup", *, is_whole: bool) -> Iterator[str]:
         changes = command_changes(earlier._commands, self._commands, is_whole=is_whole)
         yield from (f"command {change}" for change in changes)

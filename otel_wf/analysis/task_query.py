@@ -25,7 +25,6 @@ SHORT_NAMES = {
     "start": "start_time",
 }
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)"
-# Pads each number in a text to 20 digits, so that 2 comes before 10.
 _PADDED = (
     r"regexp_replace(regexp_replace({}, '\d+', repeat('0', 19) || '\0', 'g'), '0*(\d{{20,}})', '\1', 'g')"
 )
@@ -48,7 +47,7 @@ def column_named(name: str) -> str:
 
 
 def is_numeric(column: str) -> bool:
-    return column.endswith("_bytes") or field_types(TaskRecord)[column] in (int, float)
+    return column.endswith("_bytes") or field_types(TaskRecord).get(column) in (int, float)
 
 
 def fits(text: str, pattern: str) -> bool:
@@ -74,12 +73,17 @@ def condition(text: str) -> Condition:
     return Condition(column, sign, _number(column, value) if is_numeric(column) else value)
 
 
+def naturally(text: str) -> str:
+    """Return SQL that pads each number in a text to 20 digits, so that 2 sorts before 10."""
+    return _PADDED.format(text)
+
+
 def ordering(text: str | None) -> str:
     """Turn ``step,-memory`` into SQL's order. What was not measured comes last, and ties go by start."""
     terms = []
     for key in map(str.strip, text.split(",")) if text else ():
         column = column_named(key.removeprefix("-"))
-        term = f'"{column}"' if is_numeric(column) else _PADDED.format(f'"{column}"::VARCHAR')
+        term = f'"{column}"' if is_numeric(column) else naturally(f'"{column}"::VARCHAR')
         terms.append(f"{term} {'DESC' if key.startswith('-') else 'ASC'} NULLS LAST")
     return ", ".join([*terms, BY_START])
 

@@ -15,7 +15,9 @@ from otel_wf.recording.records import COLUMNS
 
 _VIEWS = f"""
     ATTACH ':memory:' AS shown;
-    CREATE VIEW shown.runs AS SELECT id AS run, {quoted(RunRow._fields)} FROM memory.listed_runs;
+    CREATE VIEW shown.runs AS
+        SELECT id AS run, * EXCLUDE (run_number, place) REPLACE (parameters::JSON AS parameters)
+        FROM memory.listed_runs;
     CREATE VIEW shown.tasks AS SELECT run, {quoted(COLUMNS)} FROM memory.tasks
         JOIN (SELECT place AS run_number, id AS run FROM memory.listed_runs) USING (run_number);
     USE shown;

@@ -2,6 +2,7 @@ import click
 
 from otel_wf.analysis.command_templates import SampledCommand
 from otel_wf.analysis.comparison import COMPARISON_READS, Change, StepComparison, compare
+from otel_wf.analysis.invocation_changes import invocation_changes
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened
@@ -22,8 +23,9 @@ def command(a: str, b: str, as_json: bool) -> None:
     with opened_run(a) as before, opened_run(b) as after:
         with task_table([before, after], TaskRecord, SampledCommand, reads=COMPARISON_READS) as table:
             steps = compare(table)
+        ran = invocation_changes(before.invocation(), after.invocation())
         if as_json:
-            print_json(map(_as_object, steps))
+            print_json({**_as_object(step), "run_differences": ran} for step in steps)
             return
         if not steps:
             raise UserError("no task has ended in either run, so there is nothing to compare.")
@@ -34,9 +36,10 @@ def command(a: str, b: str, as_json: bool) -> None:
         is_flagged = any(step.flags for step in steps)
         meaning = "* marks what stands out" if is_flagged else "Nothing stands out"
         echo(f"\nMedians of the tasks that succeeded. {meaning} from its step's own spread.")
-        for step in (step for step in steps if step.differences):
-            echo(f"\n{one_line(step.step)}", bold=True)
-            for line in step.differences:
+        for title, lines in [("What was run", ran), *((step.step, step.differences) for step in steps)]:
+            if lines:
+                echo(f"\n{one_line(title)}", bold=True)
+            for line in lines:
                 echo(f"  {one_line(line, 400)}")
 
 

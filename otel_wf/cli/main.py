@@ -21,6 +21,7 @@ COMMANDS = (
         "status",
         "logs",
         "tasks",
+        "samples",
         "report",
         "cost",
         "compare",

@@ -28,7 +28,8 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.recording.files import share_like
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 
-_LIMIT = "coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes"  # As in TaskRecord.
+_FOR_READING = """coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes,
+    coalesce(cause, if(suspect, '(suspect)', NULL)) AS trouble"""
 _TIMESTAMP = "to_timestamp(start_time) AS start_time"
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")
@@ -46,7 +47,7 @@ _HEADINGS = {
     "memory_limit_bytes": "OF",
     "read_bytes": "READ",
     "written_bytes": "WRITTEN",
-    "cause": "CAUSE",
+    "trouble": "CAUSE",
 }
 # What a task that was killed, or still runs, has used at least.
 _GROWING = ("cpu_", "peak_", "cgroup_", "gpu_peak_", "read_", "written_", "storage_")
@@ -91,7 +92,13 @@ def command(
     chosen = [column_named(name) for name in columns.split(",")] if columns else None
     shown = chosen or (COLUMNS if as_json or as_csv or as_tsv or parquet else _HEADINGS)
     reads = " ".join(
-        [*shown, *(each.column for each in conditions), order, _LIMIT, "step label status usage_partial"]
+        [
+            *shown,
+            *(each.column for each in conditions),
+            order,
+            _FOR_READING,
+            "step label status usage_partial",
+        ]
     )
     with (
         opened_run(run) as recording,
@@ -147,7 +154,7 @@ def _separated_cell(cell: Cell) -> Cell:
 def _print_readable(
     table: TaskTable, rows: str, values: dict[str, Any], chosen: Sequence[str] | None
 ) -> None:
-    shown = f"(SELECT *, {_LIMIT} {rows})"
+    shown = f"(SELECT *, {_FOR_READING} {rows})"
     columns = chosen or list(_HEADINGS)
     counts = ", ".join(f'count("{name}")' for name in columns)
     growing = quoted(name for name in columns if name.startswith(_GROWING)) or "NULL"
@@ -168,7 +175,7 @@ def _print_readable(
 
 def _readable_cell(cell: Cell, column: str, is_partial: bool, *, whole: bool) -> str:
     if cell is None:
-        return "" if column == "cause" else "-"
+        return "" if column in ("cause", "trouble") else "-"
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, str):

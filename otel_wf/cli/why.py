@@ -1,14 +1,21 @@
 import click
 
 from otel_wf.analysis.comparison import Changed, what_changed
+from otel_wf.analysis.downstream import downstream_tasks
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.analysis.idle_tasks import idle_notices
+from otel_wf.analysis.output_hints import output_hints, outputs_in
 from otel_wf.base.settings import read_settings
-from otel_wf.base.text import counted
+from otel_wf.base.text import counted, one_line
+from otel_wf.base.units import MIB
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
+from otel_wf.recording.stored import span_files
+
+_MOST_READ_BYTES = 8 * MIB  # Of spans: some 20,000 tasks. Of a larger run only the failures are read.
+_MOST_NAMED = 10
 
 
 @click.command()
@@ -25,8 +32,11 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
         state = recording.state()
         earlier = [Recording(find_run(read_settings().directory, since))] if since else None
         changes = what_changed(recording, groups, earlier)
+        is_large = sum(path.stat().st_size for path in span_files(recording.folder)) > _MOST_READ_BYTES
+        after = [None] * len(groups) if is_large else downstream_tasks(recording, groups)
         if as_json:
-            print_json(_as_object(group, changes.get(group.step)) for group in groups)
+            objects = (_as_object(group, changes.get(group.step)) for group in groups)
+            print_json({**each, "downstream": names} for each, names in zip(objects, after, strict=True))
         elif not groups:
             outside = " Its leader stopped for another reason; see its own output."
             outside = outside if state.status == kinds.FAILED else ""
@@ -34,7 +44,17 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
             echo(f"No {task} of run {recording.info.id} has failed.{outside}")
         else:
             for number, group in enumerate(groups):
-                _show(group, changes.get(group.step), first=not number)
+                _show(group, changes.get(group.step), after[number], first=not number)
+        hints = [] if is_large else list(output_hints(outputs_in(recording)))
+        for hint in hints[:_MOST_NAMED]:
+            (warn if as_json else echo)(f"Hint: {hint}")
+        if is_large or hints[_MOST_NAMED:]:
+            left = (
+                "this run is too large to look for odd outputs or downstream tasks here"
+                if is_large
+                else "there are more"
+            )
+            warn(f"{left}. `otel-wf samples` has the hints.")
         for notice in idle_notices(recording, read_settings().stall_after_s):
             (warn if as_json else echo)(notice)
         if state.leader_dead:
@@ -67,7 +87,7 @@ def _as_object(group: FailureGroup, changed: Changed | None) -> dict[str, object
     }
 
 
-def _show(group: FailureGroup, changed: Changed | None, *, first: bool) -> None:
+def _show(group: FailureGroup, changed: Changed | None, after: list[str] | None, *, first: bool) -> None:
     echo(("" if first else "\n") + group.headline, bold=True)
     recovered = f", {group.recovered:,} made good by a retry" if group.recovered else ""
     count = counted(group.count, "command" if group.failure.hidden else "failed attempt")
@@ -77,6 +97,9 @@ def _show(group: FailureGroup, changed: Changed | None, *, first: bool) -> None:
     echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
     for line in group.failure.evidence:
         echo(f"  - {line}")
+    if after:
+        more = f" and {len(after) - _MOST_NAMED:,} more" if after[_MOST_NAMED:] else ""
+        echo(f"  - Downstream, and so also in doubt: {', '.join(map(one_line, after[:_MOST_NAMED]))}{more}.")
     for line in changed.lines() if changed else ():
         echo(f"  - {line}")
     if group.failure.advice:

@@ -92,6 +92,7 @@ def _task(cells: Cells, row: int) -> TaskRecord:
     if _FAILED[status] and not duration_s:  # Its wrapper was killed before it wrote a time.
         duration_s = None
     native_id = cells.text("native_id")
+    tag = cells.text("tag") or name.partition(" (")[2].removesuffix(")")
     cached, aborted = status == "CACHED", status == "ABORTED"
     percent, sized = cells.number("%cpu"), next(filter(cells.text, _INPUT_SIZES), None)
     # A task that ends before the first sample is written with 0.
@@ -101,6 +102,7 @@ def _task(cells: Cells, row: int) -> TaskRecord:
         imported_row=row,
         name=name,
         step=step,
+        label=None if tag.isdecimal() else tag or None,  # Nextflow numbers the tasks that have no tag.
         status=kinds.FAILED if _FAILED[status] else kinds.SUCCEEDED,
         attempt=cells.integer("attempt") or 0,
         start_ns=None if cached else start_ns,  # It ran in an earlier run.

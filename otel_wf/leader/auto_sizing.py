@@ -83,7 +83,7 @@ class AutoSizing:
 
     def _learn(self, task: Span) -> None:
         declared_bytes, usage = task.integer(attr.REQUEST_MEMORY), Usage.of(task.attributes)
-        if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN):
+        if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN) or task.flag(attr.SUSPECT):
             return
         group = _group(task.text(attr.STEP) or task.name, declared_bytes)
         # Without a cgroup, a scheduler can only add up the RSS of a job's processes.

@@ -56,6 +56,9 @@ class TaskRecord(NamedTuple):
     gpu_peak_memory_bytes: Annotated[int | None, attr.GPU_MEMORY_PEAK] = None
     gpu_percent: Annotated[float | None, attr.GPU_UTILIZATION] = None
     input_bytes: Annotated[int | None, attr.INPUT_SIZE] = None
+    output_bytes: Annotated[int | None, attr.OUTPUT_SIZE] = None
+    empty_outputs: Annotated[tuple[str, ...] | None, attr.TASK_OUTPUTS_EMPTY] = None
+    cut_outputs: Annotated[tuple[str, ...] | None, attr.TASK_OUTPUTS_CUT] = None
     staging_s: Annotated[float | None, attr.STAGING_TIME] = None
     requested_cores: Annotated[float | None, attr.REQUEST_CORES] = None
     requested_memory_bytes: Annotated[int | None, attr.REQUEST_MEMORY] = None
@@ -70,6 +73,7 @@ class TaskRecord(NamedTuple):
     internal: Annotated[bool, attr.INTERNAL] = False  # The engine's own work, such as a scatter's gather.
     service: Annotated[bool, attr.IS_SERVICE] = False
     cached: Annotated[bool, attr.TASK_CACHED] = False  # It ran in an earlier run.
+    suspect: Annotated[bool, attr.SUSPECT] = False  # It passed, though a program in it failed.
     secondary: Annotated[bool, attr.SECONDARY] = False  # It failed only because something else did.
     handled: Annotated[bool | None, attr.HANDLED] = None  # It failed, and the workflow was told to go on.
     evidence: Annotated[tuple[str, ...] | None, attr.EVIDENCE] = None
@@ -178,7 +182,7 @@ def field_types(kind: type) -> dict[str, type]:
 
 def titled(name: str, label: str | None) -> str:
     """Return a task's name as people read it. Some engines' names hold their label already."""
-    is_in_name = label in (None, name) or name.endswith(("]", f".{label}"))
+    is_in_name = label in (None, name) or name.endswith(("]", f".{label}", f" ({label})"))
     return name if is_in_name else f"{name} ({label})"
 
 
@@ -204,5 +208,5 @@ COLUMNS = (
     "name", "step", "attempt", "status", "host", "batch_id", "partition", "duration_s", "queue_s",
     "cores_used", *_USAGE, *_REQUEST, "usage_partial", "usage_note", "start_time", "cause",
     "program", "signal", "exit_code", "incident", "batch_system", "internal", "job_id", "trace_id", "id",
-    "label", "reason", "worker", "reserved_memory_bytes", "cached",
+    "label", "reason", "worker", "reserved_memory_bytes", "cached", "suspect", "output_bytes",
 )  # fmt: skip

@@ -15,8 +15,10 @@ from otel_wf.analysis.command_templates import SampledCommand
 from otel_wf.analysis.comparison import COMPARISON_READS, StepComparison, compare, what_changed
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.invocation_changes import invocation_changes
 from otel_wf.analysis.live import Viewer
 from otel_wf.analysis.prices import Prices
+from otel_wf.analysis.samples import Samples
 from otel_wf.analysis.sizing import AskLargestNode
 from otel_wf.analysis.task_table import Wait, task_table
 from otel_wf.base.errors import UserError
@@ -30,6 +32,7 @@ from otel_wf.report.columns import MOST_LISTED, listed_tasks, task_columns
 from otel_wf.report.details import pack_details
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
+from otel_wf.report.sample_grid import sample_grid
 from otel_wf.report.wording import FILTERS
 
 SIZE_BUDGET_BYTES = 28_000_000
@@ -84,6 +87,7 @@ def _render(
     with task_table([recording], TaskRecord, Charge, Wait) as table:
         overview = Overview.of(recording, state, table, prices)
         advice, requests = listed_advice(table, overview, ask)
+        grid = sample_grid(samples := Samples(table, recording))
         tasks = listed_tasks(table, overview, most_listed)
     number_of = {task.id: number for number, task in enumerate(tasks)}
     critical = overview.path.tasks if overview.path else ()
@@ -112,6 +116,10 @@ def _render(
         "changed": changed,
         "earlier": earlier and earlier.info,
         "changes": _changes(earlier, recording) if earlier else [],
+        "invocation": (invocation := recording.invocation()),
+        "run_changes": invocation_changes(earlier.invocation(), invocation) if earlier else [],
+        "grid": grid,
+        "hints": samples.hints,
         "requests": requests,
         "prices": prices,
         "advice": advice,

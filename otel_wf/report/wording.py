@@ -1,5 +1,6 @@
 """Figures as the page words them. A lower bound always says that it is one."""
 
+import shlex
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -74,5 +75,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "money": format_money,
     "orphan_lines": orphan_lines,
     "percent": percent,
+    "shell": shlex.join,
     "size": format_size,
 }
