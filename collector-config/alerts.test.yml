@@ -62,7 +62,7 @@ tests:
         alertname: WorkflowHiddenCrash
         exp_alerts:
           - exp_labels: {severity: critical, wf_span_type: hidden, wf_run_id: r, wf_workflow_name: exome, wf_step_name: align, wf_failure_program: bwa, wf_trace_id: ab12, error_type: crash}
-            exp_annotations: {summary: "bwa died (crash) in step align of exome, and its task went on with what it had written", trace: *trace, why: *why, replay: ""}
+            exp_annotations: {summary: "bwa failed (crash) in step align of exome, and its task went on with what it had written", trace: *trace, why: *why, replay: ""}
 
   - name: a failed run
     interval: 1m

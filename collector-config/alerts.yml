@@ -30,7 +30,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ $labels.wf_failure_program }} died ({{ $labels.error_type }}) in step {{ $labels.wf_step_name }}
+            {{ $labels.wf_failure_program }} failed ({{ $labels.error_type }}) in step {{ $labels.wf_step_name }}
             of {{ $labels.wf_workflow_name }}, and its task went on with what it had written
           trace: *trace
           why: *why

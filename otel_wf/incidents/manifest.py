@@ -111,6 +111,11 @@ class Incident(NamedTuple):
     def suspects(self) -> tuple[Program, ...]:
         return (self.program,) if self.program else self.candidates
 
+    @property
+    def is_hidden(self) -> bool:
+        """True if the command passed, though a program in it failed."""
+        return self.exit_status == 0 and self.cause != causes.MISSING_OUTPUT
+
     def with_programs(self, programs: Sequence[Program]) -> "Incident":
         """Name the program that failed, or all that may have."""
         only = programs[0] if len(programs) == 1 else None

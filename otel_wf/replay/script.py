@@ -79,6 +79,8 @@ def lacking(what: str) -> str:
 def ending_of(incident: Incident) -> str:
     """Say in a word or two how the command ended in the run."""
     status = incident.exit_status
+    if incident.is_hidden and not incident.signal:
+        return f"a fault in {' or '.join(each.name for each in incident.suspects) or 'one of its programs'}"
     return incident.signal or (incident.cause if status is None else f"exit {status}")
 
 

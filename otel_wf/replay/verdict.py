@@ -51,6 +51,7 @@ class Ground(Enum):
         "inconclusive",
         "It ended as in the run ({now}), where an output was then missing. See what it made.",
     )
+    HIDDEN_UNSEEN = "inconclusive", "It exited 0, as in the run, which had {then}. That was not seen again."
     FOUND_BY_DEBUGGER = "inconclusive", "The run showed only {then}; the debugger found {now}."
     NOT_RUN = "inconclusive", "It was not run, to protect your files."
     INTERRUPTED = "inconclusive", "It was interrupted."
@@ -119,11 +120,8 @@ def _ground(facts: Verdict) -> Ground:
         return Ground.NO_FOLDER
     if incident.start_error and end.status in (NOT_RUNNABLE, NOT_FOUND):
         return Ground.NOT_STARTED
-    if incident.exit_status == 0 and incident.signal and end.status == 0:
-        stage_signal = end.first_to_fail and relayed_signal(end.first_to_fail.status)
-        if (end.signal or stage_signal) == incident.signal:
-            return Ground.SAME_HIDDEN
-        return Ground.PASSED_LACKING if facts.lacks else Ground.NO_STAGE_FAILED
+    if incident.is_hidden and end.status == 0:
+        return _ground_of_hidden(facts)
     if passed and facts.lacks:
         return Ground.PASSED_LACKING
     if incident.start_error and incident.cause != causes.COMMAND_NOT_FOUND:
@@ -140,6 +138,21 @@ def _ground(facts: Verdict) -> Ground:
     if end.signal == incident.signal and (end.signal or end.status == incident.exit_status):
         return _ground_in_messages(facts)
     return Ground.FOUND_BY_DEBUGGER if end.program and not incident.signal else Ground.OTHER_ENDING
+
+
+def _ground_of_hidden(facts: Verdict) -> Ground:
+    """Judge a replay that passed, as the run's command did although a program in it had failed."""
+    incident, stage = facts.incident, facts.end.first_to_fail
+    if incident.signal and incident.signal == (facts.end.signal or (stage and relayed_signal(stage.status))):
+        return Ground.SAME_HIDDEN
+    if not incident.signal and not facts.only_in_run:
+        is_same_stage = stage and stage.program in (each.name for each in incident.suspects)
+        if is_same_stage or fault_lines(incident.stderr_tail or "", only_statements=True):
+            return Ground.SAME_HIDDEN
+    if facts.lacks:
+        return Ground.PASSED_LACKING
+    is_gone = not stage and (incident.signal or facts.only_in_run)
+    return Ground.NO_STAGE_FAILED if is_gone else Ground.HIDDEN_UNSEEN
 
 
 def _ground_in_messages(facts: Verdict) -> Ground:

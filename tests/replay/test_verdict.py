@@ -120,3 +120,21 @@ def test_only_numbers_paths_dates_and_temporary_names_may_differ(then, now, is_s
 def test_a_temporary_folder_that_was_missing_is_missing_in_the_replay(workspace):
     name = record(workspace, "bash", "-ec", "mktemp -d; echo done > out", env={"TMPDIR": "/no/such/folder"})
     assert "The same failure as in the run: exit 1." in workspace.cli("replay", name, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "result"),
+    [
+        ("samtools view bad.bam | sort > out", "same"),
+        ("samtools view bad.bam; echo done > out", "same"),
+        ("gzip -dc $FORCE bad.bam | sort > out", "passed"),
+    ],
+)
+def test_a_suspect_is_judged_by_the_program_that_failed_inside(workspace, monkeypatch, script, result):
+    workspace.write("bad.bam", "no reads")
+    workspace.cli("exec", "--", "bash", "-c", script)
+    monkeypatch.setenv("FORCE", "-f")  # With it, gzip passes on what is not compressed.
+    (failure,) = workspace.json("why")
+    verdict = verdict_of(workspace, failure["incident"])
+    assert verdict.result == result, sentence(verdict)
+    assert "did not fail" not in sentence(verdict) and "had exit 0" not in sentence(verdict)
