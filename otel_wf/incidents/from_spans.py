@@ -16,7 +16,7 @@ _REBUILT = "The worker was killed, so this was rebuilt from its journal. The env
 
 
 def rebuilt(task: Span, command: Span | None) -> Incident:
-    """Without its inputs."""
+    """Make an incident, without its inputs, from the spans of a task and its command."""
     incident = incident_of(command or task, task, Host(task.text(attr.HOST) or "unknown"))
     incident = incident._replace(notes=(_REBUILT,)).explained_by(Failure.of(task.attributes))
     if command is None:
@@ -31,7 +31,7 @@ def rebuilt(task: Span, command: Span | None) -> Incident:
 
 
 def incident_of(failed: Span, task: Span, host: Host) -> Incident:
-    """What the spans say. The caller adds how the command was started."""
+    """Make an incident from what the spans say. The caller adds how the command was started."""
     return Incident(
         id=failed.text(attr.INCIDENT_ID) or "",
         run_id=task.text(attr.RUN_ID) or "",

@@ -27,7 +27,7 @@ def this_host() -> Host:
 def describe_program(
     name: str, cwd: str, search_path: str | None, step: Callable[[], None] = lambda: None
 ) -> Program:
-    """Without a ``search_path`` the program is not on this host, as inside a container."""
+    """Describe a program. With no ``search_path`` it is not on this host, as inside a container."""
     path = None
     if search_path is not None:
         path = shutil.which(

@@ -211,7 +211,7 @@ def parse_manifest(content: bytes, path: str) -> Incident:
 
 
 def _checked(incident: Incident) -> Incident:
-    """A replay puts these paths under its own folder, so none may lead out of it."""
+    """Refuse an incident whose paths would lead out of the folder that a replay puts them under."""
     launches = incident.launches
     mounts = [mount for launch in launches if launch.container for mount in launch.container.mounts]
     paths = [

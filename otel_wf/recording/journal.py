@@ -89,7 +89,7 @@ def encode(record: Record, time_ns: int | None = None) -> bytes:
 
 
 def decode(line: bytes) -> tuple[int, Record] | None:
-    """A line's time and record, or None if it is damaged or of a kind that a later version added."""
+    """Read a line's time and record, or give None if it is damaged or of a later version's kind."""
     body = line[9:].rstrip(b"\n")
     if line[:8] != b"%08x" % zlib.crc32(body):
         return None

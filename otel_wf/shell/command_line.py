@@ -30,7 +30,7 @@ _MOST_NESTING = 8
 
 
 def script_of(argv: Sequence[str]) -> str | None:
-    """The text that ``sh -c`` is given."""
+    """Return the script that ``sh -c`` is given, if there is one."""
     if argv and os.path.basename(argv[0]) in SHELLS:
         for index, word in enumerate(argv[1:-1], 1):
             if re.fullmatch(r"-[a-z]*c[a-z]*", word):
@@ -39,7 +39,7 @@ def script_of(argv: Sequence[str]) -> str | None:
 
 
 def stages(argv: Sequence[str], *, quickly: bool = False, depth: int = 0) -> list[tuple[str, ...]]:
-    """The programs' commands inside a command line, in order, without their wrappers.
+    """List the programs' commands inside a command line, in order, without their wrappers.
 
     ``quickly`` is for a command that has not failed. A script that needs the grammar then stays one stage.
     """
@@ -55,13 +55,13 @@ def stages(argv: Sequence[str], *, quickly: bool = False, depth: int = 0) -> lis
 
 
 def programs(argv: Sequence[str], *, quickly: bool = False) -> list[str]:
-    """Each program once. A script of nothing but built-in commands runs its shell."""
+    """Name each program once. A script of nothing but built-in commands runs its shell."""
     names = [stage[0] for stage in stages(argv, quickly=quickly)] or unwrapped(argv)[:1]
     return list(dict.fromkeys(names))
 
 
 def is_built_in(words: Sequence[str]) -> bool:
-    """Or has a name that only the shell knows, and so is nothing that could be named."""
+    """True if the command is the shell's own, or has a name that only the shell knows."""
     if list(words) == ["exec"]:  # It only redirects.
         return True
     return words[0] in _BUILT_IN or words[0].startswith("-") or bool(re.match(r"[$`][^/]*$", words[0]))
@@ -87,7 +87,7 @@ def unwrapped(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def program_name(word: str) -> str:
-    """A whole command line passed by mistake as the program must not become a name, arguments and all."""
+    """Name a program. A whole command line passed by mistake must not become a name, arguments and all."""
     is_line = re.match(r"[\w.+-]+ +\S", word) and not word.startswith(".")
     return os.path.basename(word.split()[0] if is_line else re.split(r" +[-/]", word)[0])
 
@@ -97,5 +97,5 @@ def is_shell_or_wrapper(argv: Sequence[str]) -> bool:
 
 
 def runs_others(argv: Sequence[str]) -> bool:
-    """Whether the program is a shell, a wrapper or a launcher."""
+    """True if the program is a shell, a wrapper or a launcher."""
     return os.path.basename(argv[0]) in (*SHELLS, *_LAUNCHERS) or unwrapped(argv) != tuple(argv)

@@ -14,7 +14,7 @@ Edit = Callable[[ContainerLine], ContainerLine]
 
 
 def edit_containers(argv: Sequence[str], edit: Edit, outside: Callable[[str], str] = str) -> tuple[str, ...]:
-    """``outside`` is applied to all text that is no part of a container's command."""
+    """Apply ``edit`` to each container's command in a command line, and ``outside`` to all other text."""
     for start in range(len(argv)):
         if argv[start].endswith(RUNTIMES) and (line := split_line(argv[start:])):
             return (*map(outside, argv[:start]), *edit(line).words())
@@ -49,7 +49,7 @@ def bind(line: ContainerLine, mount: Mount) -> Option:
 
 
 def running(line: ContainerLine, *command: str) -> ContainerLine:
-    """The same container with this command in place of its entry point and arguments."""
+    """Give the same container with this command in place of its entry point and arguments."""
     if line.is_docker:
         line = with_options(line, option("--entrypoint", command[0]), without=["--entrypoint"])
         return line._replace(command=command[1:])
@@ -57,7 +57,7 @@ def running(line: ContainerLine, *command: str) -> ContainerLine:
 
 
 def _edit_script(script: str, edit: Edit, outside: Callable[[str], str]) -> str:
-    """Words keep their spelling where they can, so that variables and patterns still expand."""
+    """Edit a script's containers. Words keep their spelling, so variables and patterns still expand."""
     source, pieces, done = os.fsencode(script), [], 0
     for command in simple_commands(script) if any(runtime in script for runtime in RUNTIMES) else ():
         words = [word.value for word in command.words]

@@ -58,7 +58,7 @@ class ContainerLine(NamedTuple):
 
 
 def split_line(words: Sequence[str]) -> ContainerLine | None:
-    """The parts of a simple command, if it starts a container."""
+    """Split a simple command into its parts, if it starts a container."""
     if not words or os.path.basename(words[0]) not in RUNTIMES:
         return None
     is_docker, verb = os.path.basename(words[0]) in DAEMON_RUNTIMES, 1
@@ -71,7 +71,7 @@ def split_line(words: Sequence[str]) -> ContainerLine | None:
 
 
 def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, str | None]:
-    """The container that a command line starts, if it starts just one, and the name it is given."""
+    """Find the container that a command line starts, if it starts just one, and its name."""
     if not any(runtime in word for word in argv for runtime in RUNTIMES):
         return None, None
     stages = command_line.stages(argv, quickly=True)
@@ -88,7 +88,7 @@ def parse_container(argv: Sequence[str], cwd: str) -> tuple[Container | None, st
 
 
 def host_path(path: str, container: Container) -> str | None:
-    """Where a path inside the container is on the host, if it is mounted."""
+    """Say where a path inside the container is on the host, if it is mounted."""
     for mount in sorted(container.mounts, key=lambda mount: -len(mount.target)):
         target = mount.target.rstrip("/")
         if path == target or path.startswith(target + "/"):

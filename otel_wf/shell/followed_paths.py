@@ -38,7 +38,7 @@ class FollowedPaths:
 
 
 def follow_paths(launch: Launch, text_of: Callable[[str, str], str | None]) -> FollowedPaths:
-    """``text_of`` gives a script's text, from its path and the word that names it."""
+    """Follow the paths that a command names. ``text_of`` reads a script, by its path and its word."""
     reader = _Reader(text_of)
     variables = {name: [value] for name, value in launch.environment.items()}
     reader.command([[word] for word in launch.argv], {**variables, "PWD": [launch.cwd]}, 0)
@@ -137,7 +137,7 @@ class _Reader:
 
 
 def _expanded(word: str, variables: Variables) -> list[str]:
-    """A variable that is not known stays as it is written."""
+    """Expand a word's variables. One that is not known stays as it is written."""
     results, word = [""], re.sub(_OWN_FOLDER, "${0}/..", re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", word))
     for options in _pieces(word, variables):
         results = [(start + option)[:4096] for start in results for option in options][:_MOST_VALUES]

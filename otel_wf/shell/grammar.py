@@ -61,7 +61,7 @@ Event = SimpleCommand | SetVariable | Redirection | Subshell
 
 @lru_cache(maxsize=32)
 def events_in(script: str) -> tuple[Event, ...]:
-    """In the order in which they would happen if every branch were taken. What cannot be read is skipped."""
+    """List a script's events as if every branch were taken. What cannot be read is skipped."""
     return tuple(_Reader(os.fsencode(script)).events(tree_of(script), 0, False)) if script else ()
 
 
@@ -138,7 +138,7 @@ class _Reader:
         return bool(re.match(r"2>|&>|>&", text)) or (is_joined and bool(re.match(r"1?>", text)))
 
     def _redirected_program(self, redirect: Node) -> str | None:
-        """The grammar gives a last command's redirections to its whole pipe or list."""
+        """Name the program that a redirection is for. The grammar gives it to the whole pipe or list."""
         body = redirect.parent and (redirect.parent.child_by_field_name("body") or redirect.parent)
         while body is not None and body.type in ("pipeline", "list"):
             body = body.named_children[-1]
@@ -181,7 +181,7 @@ def _ancestors(node: Node) -> Iterator[Node]:
 
 
 def _children(node: Node) -> list[Node]:
-    """``a && b && c`` nests to the left, as deep as it is long."""
+    """List a node's children flat, since ``a && b && c`` nests as deep as it is long."""
     later: list[Node] = []
     while node.type == "list" and node.named_child_count > 1 and node.named_children[0].type == "list":
         node, later = node.named_children[0], [*node.named_children[1:], *later]

@@ -37,7 +37,7 @@ class Container(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """``shell=True`` is spelled out as ``/bin/sh -c``, and a Docker SDK call as its ``docker run``."""
+    """Holds how a command was started. ``shell=True`` is ``/bin/sh -c``, and an SDK call ``docker run``."""
 
     argv: tuple[str, ...]
     cwd: str
@@ -50,7 +50,7 @@ class Launch(NamedTuple):
 
     @property
     def words(self) -> tuple[str, ...]:
-        """The user's own command, which is the one inside its container if it has one."""
+        """Give the user's own command, which is the one inside its container if it has one."""
         return self.container.command if self.container else self.argv
 
     @property

@@ -26,7 +26,7 @@ def is_projects_variable(name: str) -> bool:
 
 
 def path_words(words: Iterable[str]) -> list[str]:
-    """Paths hide in shell strings, in ``--option=path``, ``-Ipath``, ``a,b`` and ``file[option]``."""
+    """Find paths in shell strings, ``--option=path``, ``-Ipath``, ``a,b`` and ``file[option]``."""
     found: dict[str, None] = {}
     for word in words:
         quoted = (text for _, text in re.findall(r"""(['"])(.+?)\1""", word))
@@ -61,7 +61,7 @@ def _words_in(argv: Sequence[str]) -> list[str]:
 
 
 def paths_listed_in(text: str, path: str) -> list[str]:
-    """What the text of the file at ``path`` may name."""
+    """List the paths that the text of the file at ``path`` may name."""
     return [
         os.path.normpath(os.path.join(os.path.dirname(path), word)) for word in path_words(text.splitlines())
     ]

@@ -15,7 +15,7 @@ _NEEDS_THE_GRAMMAR = ("case", "function", "select", "coproc", "[[")
 
 
 def outline(script: str) -> list[list[str]] | None:
-    """The words of each simple command, or None for a script that only the grammar can read."""
+    """List each simple command's words, or give None for a script that only the grammar can read."""
     commands: list[list[str]] = [[]]
     position, redirected = 0, False
     for token in re.finditer(_TOKEN, script):

@@ -210,7 +210,7 @@ class _Reader:
         self._is_cut_off = was_cut_off
 
     def _redirected(self, script: _Script, parts: list[Node], shell: _Shell, fate: Fate) -> None:
-        """The grammar puts what follows ``<<END`` on its line inside that redirection."""
+        """Walk a redirected command. The grammar puts the rest of a ``<<END`` line inside the redirection."""
         own = fate
         for here in (part for part in parts if part.type == "heredoc_redirect"):
             if here.child_by_field_name("right"):

@@ -21,7 +21,7 @@ class Suspect(NamedTuple):
 
 
 def suspects(argv: Sequence[str], pipe: tuple[int, ...] = ()) -> list[Suspect]:
-    """In order. All stages of a pipe count, also without pipefail: one that fails starves the next."""
+    """List in order the stages that may have failed. All of a pipe's count: each can starve the next."""
     words = unwrapped(argv)
     script = script_of(words)
     if script is None or len(pipe) > _MOST_NESTING:

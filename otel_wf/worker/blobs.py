@@ -28,7 +28,7 @@ class Room(NamedTuple):
     requested_bytes: int = 0  # The disk that the task asked for, which a retry must find in ``scratch``.
 
     def check(self, folder: Path, size_bytes: int, held_bytes: int) -> None:
-        """``held_bytes`` is what the run's saved inputs take there already."""
+        """Check that a copy fits. ``held_bytes`` is what the run's saved inputs take there already."""
         free_bytes = shutil.disk_usage(folder).free
         if (held_bytes + size_bytes) * _SHARE_OF_FREE_SPACE > free_bytes + held_bytes:
             raise NoRoom(
@@ -86,7 +86,7 @@ class Blobs:
 
     @contextmanager
     def _claimed(self, size_bytes: int) -> Iterator[None]:
-        """An empty file tells workers that fail together of each other's large copies."""
+        """Claim room with an empty file, so that workers that fail together know of each other's copies."""
         claim = self._work / f"{_CLAIM}{size_bytes}"
         try:
             if size_bytes >= MIB:
@@ -102,7 +102,7 @@ class Blobs:
             claim.unlink(missing_ok=True)
 
     def _written(self, blocks: Iterable[bytes], target: BinaryIO) -> Iterator[bytes]:
-        """The run goes on writing, and a compressed file system understates what a copy takes."""
+        """Copy while watching the free space, which the run uses too, and compression misstates."""
         for number, block in enumerate(written(blocks, target), 1):
             if number % _CHECK_EVERY_BLOCKS == 0:
                 self._room.check(self._folder, 0, self._held_bytes + disk_bytes(os.fstat(target.fileno())))
@@ -118,7 +118,7 @@ class Blobs:
 
     @contextmanager
     def _draft(self) -> Iterator[tuple[BinaryIO, Path]]:
-        """A file with no name leaves nothing if this process is killed. NFS has none such."""
+        """Open a file with no name, which leaves nothing after a kill. NFS has none such."""
         name = self._work / os.urandom(8).hex()
         try:
             descriptor = os.open(self._work, os.O_TMPFILE | os.O_WRONLY, 0o400)

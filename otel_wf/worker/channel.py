@@ -59,10 +59,10 @@ class FileChannel:
             replace_file(Path(self._path).with_suffix(OUTPUT_SUFFIX), line)
 
     def hurry(self) -> None:
-        """Nothing is held back."""
+        """Do nothing, since writes to a file are not held back."""
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since no file is held open."""
 
 
 class RelayChannel:

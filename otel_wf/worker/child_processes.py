@@ -15,7 +15,7 @@ _JOIN = "try: from otel_wf.worker.child_processes import join\nexcept ImportErro
 
 
 def pass_task_on(call: Call) -> Steps:
-    """A spawned child unpickles this first of all, and ignores the entries that it does not know."""
+    """Put the task in the data that a spawned child unpickles first, which ignores unknown entries."""
     task = current_task()
     if task is None or task.worker.channel.name != "folder":
         return

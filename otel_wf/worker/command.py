@@ -111,7 +111,7 @@ class Command:
         return self._end_ns is not None
 
     def has_vanished(self) -> bool:
-        """Python reaps a Popen that nobody waits for without passing our hooks, and its process is then gone.
+        """True if the process is gone, as when Python reaps an abandoned Popen without our hooks.
 
         So is that of a command which a hook is just finishing. Two looks in a row tell them apart.
         """

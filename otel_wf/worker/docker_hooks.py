@@ -31,7 +31,7 @@ _detached: dict[str, Command] = {}
 def begin_container(
     task: Task, image: str, command: Sequence[str], mounts: Iterable[Mount], options: Mapping[str, Any]
 ) -> Command:
-    """A command for a container that an SDK starts, spelled as the ``docker run`` that does the same."""
+    """Begin a command for a container that an SDK starts, spelled as the equivalent ``docker run``."""
     argv = ["docker", "run", "--rm"]
     for key, flag in _OPTIONS.items():
         if options.get(key):

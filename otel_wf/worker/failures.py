@@ -94,7 +94,7 @@ class Failures:
         return self._redacted(self._saved(failed._replace(span=span, culprit=Culprit(unseen.programs))).span)
 
     def before_removal(self, paths: Iterable[str], last_success_ns: int) -> None:
-        """The job is about to remove these, perhaps in cleaning up while its exception rises."""
+        """Keep the inputs that the job is about to remove, perhaps while its exception rises."""
         holding = {key: kept for key, kept in self._drafts.items() if not kept.is_released}
         error = sys.exc_info()[1] if holding else None
         raised = error and blamed(

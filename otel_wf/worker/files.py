@@ -93,7 +93,7 @@ class TaskFiles:
             self._worker.write(journal.Final(span.ended(end_ns, type(error).__name__ if error else None)))
 
     def note_staged(self, path: str) -> None:
-        """A file or folder that the engine has put in place for the task, by whatever means."""
+        """Note a file or folder that the engine has put in place for the task."""
         self.staged.append(path)
         for file in _files_in(path):
             real = os.path.realpath(file)

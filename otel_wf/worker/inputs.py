@@ -84,7 +84,7 @@ def find_for_command(
 def find_for_task(
     inputs: TaskInputs, unread: Mapping[str, int | None], incident: Incident, own_only: bool, step: Step
 ) -> Found:
-    """``unread`` has the IDs and sizes of the stored files that the task was given."""
+    """Find a failed task's inputs. ``unread`` has the IDs and sizes of the stored files it was given."""
     finder = _Finder(inputs, Start(time.time_ns()), {}, step, own_only)
     finder.add_stored({**unread, **{read.file_id: read.size_bytes for read in inputs.reads}})
     finder.add_staged(inputs.staged)
@@ -92,7 +92,7 @@ def find_for_task(
 
 
 class _Finder:
-    """``step`` is called for each file that is looked at. With ``own_only``, none outside the task's is."""
+    """Looks for inputs, calling ``step`` for each file. ``own_only`` keeps it in the task's folder."""
 
     def __init__(
         self, inputs: TaskInputs, start: Start, kept: Mapping[str, Kept], step: Step, own_only: bool
@@ -120,7 +120,7 @@ class _Finder:
         self._pipes: dict[str, None] = {}
 
     def found(self, incident: Incident) -> Found:
-        """The likeliest inputs come first, since the limit is spent in this order."""
+        """List the likeliest inputs first, since the limit is spent in this order."""
         partial = self._partial_folders
         notes = [f"Of the folder {top}, only the files that the command names are saved." for top in partial]
         if len(self._wanted) >= MOST_FILES:
@@ -315,14 +315,14 @@ class _Finder:
                 self._folders[path] = None
 
     def _outermost_absent(self, folder: str) -> str | None:
-        """If the command's own folder has gone since, or is on another host, only mkdir tells."""
+        """Find the outermost folder that was absent. If the command's own is gone, only mkdir tells."""
         if folder in self._present_folders or folder in ("/", "//") or self._start.existed(folder):
             return None
         told = folder in self._made_folders or not self._cwd_is_gone
         return self._outermost_absent(os.path.dirname(folder)) or (folder if told else None)
 
     def _is_unmade_output(self, path: str) -> bool:
-        """A fixed program gets as far as writing it, and a replay must not do so among the real results."""
+        """True for an output that was never made. A replay must not write it among the real results."""
         folder = os.path.dirname(path)
         if self._in_scratch(path) or folder == "/" or path.startswith(SYSTEM_FOLDERS) or glob.has_magic(path):
             return False

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 class IncidentKeeper:
-    """``store`` is the engine's, where there still is one."""
+    """Completes a run's incidents. ``store`` is the engine's, where there still is one."""
 
     def __init__(self, run: RunFolder, policy: SavePolicy, store: Store | None = None) -> None:
         self._run = run

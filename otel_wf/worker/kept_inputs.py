@@ -48,7 +48,7 @@ class KeptInputs:
         return (is_named or is_there) and failed.start.listed(path) is not False
 
     def before_removal(self, path: str, most_bytes: int, copy: Callable[[str], str | None]) -> None:
-        """``copy`` gives the path of a copy that it has made. All copies take at most ``most_bytes``."""
+        """Keep up to ``most_bytes`` of the inputs at ``path``. ``copy`` makes a copy and gives its path."""
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):  # Only the link goes, and it may lead to a dead mount.

@@ -168,13 +168,13 @@ def _is_fault(name: str, script: _Script, failed: FailedCommand) -> bool:
 
 
 def _is_stopped_by_job(failed: FailedCommand, script: str) -> bool:
-    """The job may signal through Python, or by a ``kill`` or ``timeout`` in this command or one beside it."""
+    """True if the job may have sent the signal: from Python, or by a ``kill`` or ``timeout`` nearby."""
     lines = (script, " ".join(failed.launch.argv), *failed.beside)
     return failed.was_signalled or any(re.search(_SENDS_SIGNALS, line) for line in lines)
 
 
 def _name_of(stage: StageExit, script: _Script) -> str:
-    """A script shows as its interpreter, with its own name after it."""
+    """Name a stage. A script's process shows as its interpreter, with its own name after that."""
     names = [program_name(word) for word in stage.arguments[:2]]
     return next((name for name in names if any(name == each.name for each in script.commands)), names[0])
 

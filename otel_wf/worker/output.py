@@ -29,7 +29,7 @@ class _Log:
 
 
 class TaskOutput:
-    """``is_engines`` tells the lines that an engine adds to the task's own stream."""
+    """Keeps a task's last lines. ``is_engines`` tells those that an engine adds to its stream."""
 
     def __init__(self, worker: Worker, task_id: str, is_engines: Callable[[bytes], bool]) -> None:
         self._worker, self._task_id, self._is_engines = worker, task_id, is_engines
@@ -48,7 +48,7 @@ class TaskOutput:
             log.paths = [path, *(each for each in log.paths[:2] if each != path)]
 
     def follow_file(self, path: str) -> None:
-        """One that the task makes anew."""
+        """Follow a log that the task makes anew, from its start."""
         with contextlib.suppress(OSError):
             if stat.S_ISREG((status := os.stat(path)).st_mode):
                 self.follow(path, path, status.st_ino, 0)
@@ -57,12 +57,12 @@ class TaskOutput:
         return inode in self._logs
 
     def ignore(self, inode: int) -> None:
-        """Other tasks write there too."""
+        """Stop following a log, since other tasks write there too."""
         self._ignored.add(inode)
         self._logs.pop(inode, None)
 
     def follow_stderr_of(self, pids: Iterable[int]) -> None:
-        """Finds where a script has sent it. A file that is appended to counts from now."""
+        """Follow the files to which a script has sent stderr. One that is appended to counts from now."""
         for pid in pids:
             with contextlib.suppress(OSError, IndexError):
                 status = os.stat(path := f"/proc/{pid}/fd/2")
@@ -73,13 +73,13 @@ class TaskOutput:
                     self.follow(path, name, status.st_ino, 0)
 
     def add(self, content: bytes) -> None:
-        """What has passed through a pipe of ours. Quick, and safe in any thread."""
+        """Take what has passed through a pipe of ours. This is quick, and safe in any thread."""
         with self._unread_lock:
             self._unread = (self._unread + content)[-MOST_BYTES:]
             self._passed_bytes += len(content)
 
     def read(self, *, last: bool = False, most_bytes: int = MOST_BYTES) -> Output | None:
-        """All that is kept, if there is any."""
+        """Read the logs on, and return all the lines that are kept, if there are any."""
         if not self._lock.acquire(timeout=1):
             return None  # The sampler hangs on a log's file system.
         try:
@@ -119,7 +119,7 @@ class TaskOutput:
         self._count, self._size = self._count + len(shown), self._size + sum(len(line) + 1 for line in shown)
 
     def _redacted(self, log: _Log, text: str) -> list[str]:
-        """A key's lines are known only by its first, which may have come in an earlier part."""
+        """Redact new lines. A key is known only by its first line, which may have come earlier."""
         start = _KEY_BEGINS if log.is_in_key else ""
         after = (start + text).rpartition("PRIVATE KEY")
         log.is_in_key = "-----BEGIN" in after[0][-40:].rpartition("\n")[2] and "-----END" not in after[2]
@@ -129,13 +129,13 @@ class TaskOutput:
         return [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…" for line in latest]
 
     def _so_far(self, log: _Log) -> str:
-        """Of a line that has no end yet. Its last word may be the first half of a secret."""
+        """Give a line that has no end yet, without its last word, which may be half of a secret."""
         words = log.unfinished.rpartition(b" ")[0][:_LONGEST_LINE].decode(errors="backslashreplace")
         return self._worker.redactor.text(words) if words and not log.is_in_key else ""
 
 
 def _new_part(log: _Log, inode: int, most_bytes: int) -> tuple[bytes, int]:
-    """With how much before it was skipped."""
+    """Read what is new in a log, and say how many bytes before that were skipped."""
     for path in log.paths:
         with contextlib.suppress(OSError):
             if (status := os.stat(path)).st_ino != inode:

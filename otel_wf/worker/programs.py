@@ -32,7 +32,7 @@ def fingerprints(commands: Sequence[Launch]) -> list[str]:
 
 
 def _files_of(command: Launch, step: Step) -> Iterator[str]:
-    """Where a script changes its PATH, only a whole path says which file ran."""
+    """List the program files that a command ran. If a script changes PATH, only whole paths count."""
     is_sure = not re.search(r"PATH=|activate|module|source ", " ".join(command.argv))
     for program, *arguments in command_line.stages(command.argv, quickly=True)[:_MOST]:
         step()

@@ -19,7 +19,7 @@ _INDEX_ENDINGS = (".bai", ".crai", ".csi", ".dict", ".idx")
 
 
 def is_own_script(path: str, word: str, cwd: str, text: str) -> bool:
-    """Whether it belongs to the work. An installed one needs what lies around it."""
+    """True if a script belongs to the work. An installed one needs what lies around it."""
     is_given = not os.access(path, os.X_OK)
     names_the_folder = cwd != "/" and re.search(rf"(?m)^(?!#).*{re.escape(cwd)}(?![\w.-])", text)
     is_nearby = not word.startswith("/") or (is_within(path, cwd) and "/bin/" not in path[len(cwd) :])
@@ -27,7 +27,7 @@ def is_own_script(path: str, word: str, cwd: str, text: str) -> bool:
 
 
 def in_variables(launch: Launch) -> dict[str, str]:
-    """Paths below the command's folder, unless that is the home of all the user's settings."""
+    """Find paths below the command's folder in its variables, unless that folder is the user's home."""
     if launch.cwd in ("/", launch.environment.get("HOME")):
         return {}
     return {
@@ -38,7 +38,7 @@ def in_variables(launch: Launch) -> dict[str, str]:
 
 
 def is_pipe(path: str, launch: Launch) -> bool:
-    """As the caller's shell gives for ``<(...)``, or a named one."""
+    """True for a named pipe, or for one that the caller's shell gives for ``<(...)``."""
     if path.startswith(("/dev/", "/proc/")):
         return path in launch.argv and bool(re.fullmatch(r"/(?:dev|proc/self)/fd/(?:[3-9]|\d\d+)", path))
     return Path(path).is_fifo() and "mkfifo" not in " ".join(launch.argv) if os.path.exists(path) else False
@@ -60,14 +60,14 @@ class Folders:
         return self._names[folder]
 
     def extending(self, path: str) -> list[str]:
-        """The files whose names are this one's, a dot, and more."""
+        """List the files whose names are this one's, a dot, and more."""
         folder, name = os.path.split(path)
         names = self.names_in(folder)
         start, end = (bisect.bisect_left(names, name + mark) for mark in "./")
         return [os.path.join(folder, each) for each in names[start : min(end, start + _MOST_INDEX_FILES)]]
 
     def relatives(self, token: str, *, is_file: bool) -> list[str]:
-        """What a pattern matches, and the index files that tools find by a name's start: x.bam.bai, x.bai."""
+        """List what a pattern matches, and the indexes that tools find by name, as x.bam.bai and x.bai."""
         if glob.has_magic(token) and not is_file:
             return self._matching(token)
         beside = self.extending(os.path.splitext(token)[0]) if is_file else ()
@@ -75,7 +75,7 @@ class Folders:
         return [*self.extending(token), *(path for path in beside if path in indexes)]
 
     def _matching(self, pattern: str) -> list[str]:
-        """As glob, which would change the folders' access times."""
+        """Match a pattern as glob does, without changing the folders' access times."""
         above, name = os.path.split(pattern)
         return [
             os.path.join(folder, each)

@@ -135,7 +135,7 @@ class IncidentSaver:
         return copied
 
     def _find(self, incident: Incident, find: Find, watchdog: Watchdog) -> tuple[Incident, Sequence[Wanted]]:
-        """If a file system does not answer, try again with the task's own folder alone."""
+        """Find the inputs. If a file system does not answer, try again with the task's own folder alone."""
         for own_only in (False, True):
             try:
                 return watchdog.run(partial(find, incident, own_only))
@@ -150,7 +150,7 @@ class IncidentSaver:
         return Blobs(self._run, self._task.span_id, self._policy.run_limit_bytes, room)
 
     def _claim_copy(self, incident: Incident) -> bool:
-        """Workers count through files that only one of them can create."""
+        """Claim one of the copies that are allowed. Workers count through files that only one can create."""
         kind = repr((incident.step, incident.exit_status, [program.name for program in incident.suspects]))
         make_folder(claims := self._run.incidents / ".alike")
         for number in range(MOST_COPIES_ALIKE):

@@ -70,7 +70,7 @@ class TaskIncidents:
 
     @property
     def _outbox(self) -> RunFolder:
-        """Inputs are saved in the run's folder, or beside the task's own on a node that cannot see that."""
+        """Choose where inputs are saved: the run's folder, or beside the task's if the node cannot see it."""
         if isinstance(self._worker.channel, RelayChannel) and (scratch := self._task.scratch):
             return RunFolder(Path(scratch).with_name(f"otel-wf-{self._task.span.span_id}"))
         return self._run

@@ -24,7 +24,7 @@ class StreamEnd(NamedTuple):
     append: bool = False
 
     def readable_path(self) -> str | None:
-        """A way to the same file now. The job's descriptor still leads to a file that has no name."""
+        """Give a way to the same file now. The job's descriptor still leads to a file that has no name."""
         for path in (self.path, f"/proc/self/fd/{self.descriptor}"):
             try:
                 if path and self.path and os.stat(path).st_ino == self.inode:
@@ -40,7 +40,7 @@ class StreamEnd(NamedTuple):
 
 
 def describe(target: Any, standard: int) -> StreamEnd:
-    """``target`` is Popen's argument for the stream with descriptor ``standard``."""
+    """Say where a stream leads. ``target`` is Popen's argument for the descriptor ``standard``."""
     named: dict[Any, StreamKind] = {
         subprocess.PIPE: "pipe",
         subprocess.DEVNULL: "null",

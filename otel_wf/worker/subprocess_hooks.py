@@ -29,7 +29,7 @@ _last_environment: tuple[object, dict[str, str]] = (None, {})
 
 
 def users_task() -> Task | None:
-    """The current task, unless the command that is being started is the engine's own housekeeping."""
+    """Return the current task, unless the command being started is the engine's own housekeeping."""
     task = current_task()
     frame: FrameType | None = sys._getframe(1)
     while task is not None and frame is not None:
@@ -180,7 +180,7 @@ def system(call: Call) -> Steps:
 
 
 def remove(call: Call) -> None:
-    """The file may be a failed command's input, or part of a disk peak between two samples."""
+    """Look at a file before it is removed: it may be a failure's input, or part of a disk peak."""
     task = current_task()
     if task is not None and not task.in_fork and call.args:
         try:
@@ -212,7 +212,7 @@ def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
 
 
 def close_range(call: Call) -> Steps:
-    """The job would close a descriptor that the sampler has open, and the sampler then the job's next one."""
+    """Pause the sampler while the job closes descriptors, or each could close one of the other's."""
     with contextlib.ExitStack() as paused:
         for task in running:
             if not task.in_fork:
@@ -242,7 +242,7 @@ def _after_waiting(command: Command, popen: Any, error: BaseException | None) ->
 
 
 def _environment() -> dict[str, str]:
-    """A copy of ``os.environ``. Decoding it anew for every command would cost more than starting ``true``."""
+    """Copy ``os.environ``, from a cache: decoding it each time would cost more than starting ``true``."""
     global _last_environment
     raw = getattr(os.environ, "_data", None)
     if raw is None or raw != _last_environment[0]:

@@ -41,7 +41,7 @@ _here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
 
 
 def current_task() -> Task | None:
-    """A thread that a job starts inherits no context, so it belongs to the task that has the process."""
+    """Return this thread's task. A job's own threads belong to the task that has the process."""
     if (here := _here.get()) in running:
         return here
     owners = [task for task in running if task.owns_process]
@@ -134,7 +134,7 @@ class Task(TaskScope):
         self.finish(command)
 
     def finish(self, command: Command) -> None:
-        """The job knows the command's status, or never will."""
+        """Record a command's end, once the job knows its status or never will."""
         if self.commands.pop(command.span.span_id, None) is None:
             return None
         self.unreaped.pop(command.pid or 0, None)
@@ -159,7 +159,7 @@ class Task(TaskScope):
         self.finish(command)
 
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
-        """The engine has found fault with a tool that exited well."""
+        """Fail a tool that exited well, since the engine has found fault with it."""
         self._provisional.remove(command)
         self._command_failed(command, facts)
 
@@ -171,7 +171,7 @@ class Task(TaskScope):
         return usage._replace(input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
 
     def continue_in_fork(self) -> None:
-        """A fork records the commands that it starts. The parent measures, and ends the task."""
+        """Go on in a fork, which records its own commands. The parent measures, and ends the task."""
         self.in_fork = True
         self.commands, self.unreaped = {}, {}
         self._failures = None
@@ -275,7 +275,7 @@ class Task(TaskScope):
             self.span = self.span.with_attributes({attr.HEAP: max(heap, self.span.integer(attr.HEAP) or 0)})
 
     def _was_cut_off(self, command: Command, error: BaseException | None) -> bool:
-        """The job was waiting for it when a signal, such as a scheduler's warning, ended the task."""
+        """True if the job was waiting for it when a signal, such as a scheduler's warning, ended the task."""
         if isinstance(error, KeyboardInterrupt) and len(self.commands) == 1:
             command.interrupted_by = id(error)
         return error is not None and command.interrupted_by is not None and not command.has_exited
@@ -284,7 +284,7 @@ class Task(TaskScope):
         return [*self.commands.values(), *filter(None, [self.last_command])]
 
     def _load_failures(self) -> Failures:
-        """At the first failure, so that a healthy task pays nothing for it."""
+        """Load the code for failures at the first one, so that a healthy task pays nothing for it."""
         if self._failures is None:
             with system.excluded_from_usage(), no_fork:
                 from otel_wf.worker.failures import Failures

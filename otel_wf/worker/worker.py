@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Worker:
-    """``store`` is the way to a leader whose folder this host cannot see.
+    """Records one job's tasks. ``store`` is the way to a leader whose folder this host cannot see.
 
     ``joins`` names the journal of the worker whose child process this is.
     """
@@ -74,7 +74,7 @@ class Worker:
         return self._redactor
 
     def remember_environment(self) -> None:
-        """A task may remove a secret from the environment and then put it on a command line."""
+        """Learn the environment's secrets now, since a task may move one from there to a command line."""
         self._environments = [*self._environments[-1:], dict(os.environ)]
 
     def write(self, *records: journal.Record) -> None:

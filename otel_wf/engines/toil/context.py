@@ -24,7 +24,7 @@ in_process: Assignment | None = None
 
 
 def with_assignment(command: str, assignment: Assignment | None) -> str:
-    """With no assignment, the argument only activates otel-wf in the worker."""
+    """Add an assignment to a worker's command. With none, the argument only activates otel-wf there."""
     bundle_the_worker()
 
     class Context:

@@ -55,7 +55,7 @@ def work(call: Call) -> Steps:
 
 
 def _note_crash(record: logging.LogRecord) -> bool:
-    """Toil logs, and swallows, what goes wrong: also in loading a job, or in committing it."""
+    """Note an error that Toil logs and swallows, as it does also in loading or committing a job."""
     error = sys.exc_info()[1]
     if _worker is not None and record.levelno == logging.CRITICAL and error is not None:
         with guard("noting a worker's crash"):
@@ -115,7 +115,7 @@ def service_started(call: Call) -> None:
 
 
 def keep_within_reservation(call: Call) -> Steps:
-    """Toil chains what fits the declared memory. Going back to the leader is always right."""
+    """Stop a chain that may outgrow a lowered reservation, since Toil judges by the declared memory."""
     if _worker is not None and (reserved := _worker.assignment.reserved_bytes):
         yield
         if call.result is not None and call.result.memory > reserved:
@@ -137,7 +137,7 @@ def _note_log(worker: Worker, scratch: str) -> None:
 
 
 def _is_toils_line(line: bytes) -> bool:
-    """Its warnings and errors are worth keeping."""
+    """True for a routine line of Toil's. Its warnings and errors are worth keeping."""
     head = line[:120]
     return line.startswith(b"[") and any(b"] [%b] [%b" % (level, name) in head for level, name in _ROUTINE)
 

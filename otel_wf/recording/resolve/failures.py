@@ -170,7 +170,7 @@ class WorkerFailures:
         return unsaved
 
     def as_secondary(self) -> None:
-        """The leader knows that another job's failure caused these."""
+        """Mark these failures as caused by another job's, which the leader knows."""
         for span in [span for span in self._spans.values() if span.failed and not span.flag(attr.HANDLED)]:
             self._put(span.with_attributes({attr.SECONDARY: True}))
 

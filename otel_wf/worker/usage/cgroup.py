@@ -11,7 +11,7 @@ _ONE_JOB_A_CONTAINER = ("KUBERNETES_SERVICE_HOST", "AWS_BATCH_JOB_ID")
 
 
 def job_cgroup(membership: str, environ: Mapping[str, str], root: str = "/sys/fs/cgroup") -> str | None:
-    """The folder of a cgroup that holds this job and no other. ``membership`` is /proc/self/cgroup."""
+    """Find a cgroup that holds this job and no other. ``membership`` is /proc/self/cgroup."""
     lines = [line.split(":", 2) for line in membership.splitlines()]
     paths = {controller: path for _, controllers, path in lines for controller in controllers.split(",")}
     base, path = (f"{root}/memory", paths["memory"]) if "memory" in paths else (root, paths.get("", ""))
@@ -30,7 +30,7 @@ def own_cgroup(environ: Mapping[str, str]) -> str | None:
 
 class CgroupMeter:
     def __init__(self, folder: str | None, *, first_task: bool, is_shared: bool = False) -> None:
-        """The peak of a shared one is no task's, but its count of kills still tells why one was killed."""
+        """Watch a cgroup. A shared one's peak is no task's, but its kills still tell why one was killed."""
         self._folder, self._is_shared = folder, is_shared
         # The kernel's peak covers the whole job, so a later task can claim it only if it rose.
         self._earlier_peak_bytes = 0 if first_task else self._peak() or 0

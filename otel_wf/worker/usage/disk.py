@@ -24,7 +24,7 @@ class DiskMeter:
         self._is_slow = False
 
     def measure(self) -> None:
-        """In the job's thread, which is spared a second try if the first was too slow."""
+        """Measure in the job's own thread, which is spared a second try if the first was too slow."""
         if not self._is_slow and self._budget.allows():
             deadline = time.monotonic() + _PATIENCE_S
             self._is_slow = not self._measure(lambda: time.monotonic() > deadline)
@@ -39,7 +39,7 @@ class DiskMeter:
             self.peak_bytes, self.note = None, TOO_MANY_FILES
 
     def take_recent_bytes(self) -> int | None:
-        """The most since the last call, for the curve."""
+        """Return the most that was used since the last call, for the curve."""
         recent, self._recent_bytes = self._recent_bytes, None
         return recent
 
@@ -76,7 +76,7 @@ def _size_of(top: str, give_up: Callable[[], bool]) -> int | None:
 
 
 def _entries_in(folders: list[str]) -> Iterator[tuple[str, bool]]:
-    """The caller adds to ``folders`` as it goes."""
+    """List the entries of ``folders``, to which the caller adds as it goes."""
     while folders:
         try:
             with listing(folder := folders.pop()) as entries:

@@ -25,7 +25,7 @@ class GpuMeter:
         return round(self._percent_seconds / self._seconds, 1) if self._has_utilization else None
 
     def measure(self, pids: Collection[int], elapsed_s: float) -> None:
-        """Figures stay unknown until one of these processes shows on a GPU: a container may hide them."""
+        """Sample the GPUs. Figures stay unknown until a process shows on one; a container may hide it."""
         if self._devices is None:
             self._devices = self._open()
         sizes: list[int] = []
@@ -64,7 +64,7 @@ class GpuMeter:
         return [device for card in cards for device in self._instances(card) or [card]]
 
     def _instances(self, card: Any) -> list[Any]:
-        """Under MIG only they tell a process's memory, and nothing tells its utilization."""
+        """List a card's MIG instances, which alone tell a process's memory. None tells utilization."""
         indices = range(self._ask("nvmlDeviceGetMaxMigDeviceCount", card) or 0)
         return list(
             filter(None, (self._ask("nvmlDeviceGetMigDeviceHandleByIndex", card, i) for i in indices))

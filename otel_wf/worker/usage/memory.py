@@ -19,7 +19,7 @@ class Holding(NamedTuple):
     file_share_bytes: int
 
     def own_at(self, rss_bytes: int) -> int:
-        """Its part at another RSS, if all of the difference is private."""
+        """Estimate the process's own part at another RSS, taking all of the difference as private."""
         return self.own_bytes + rss_bytes - self.process.memory.rss_bytes
 
 
@@ -83,7 +83,7 @@ class Sharing:
         self._known, self._stale = known, False
 
     def _least_share(self, process: Process) -> Share:
-        """Until its PSS is read, assume that a process shares all that it can."""
+        """Estimate a process's share before its PSS is read, as if it shared all that it can."""
         private_bytes = _unmapped_bytes(process) - process.memory.shared_memory_bytes
         return Share(0 if self._is_fork(process) else private_bytes, 0)
 
@@ -126,7 +126,7 @@ class Peak:
         self.peak_rss_bytes = max(self.peak_rss_bytes or 0, rss_bytes, peak_bytes)
 
     def _spike_bytes(self, holdings: Mapping[int, Holding]) -> int:
-        """A high-water mark that rose shows a spike. Beside it, count only what was held all along."""
+        """Size a spike from a high-water mark that rose, and beside it only what was held all along."""
         steady: dict[int, int] = {}
         risen: dict[int, int] = {}
         for pid, holding in holdings.items():

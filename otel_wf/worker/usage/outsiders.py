@@ -53,7 +53,7 @@ class ContainerFinder:
         self._budget = CpuBudget(share=0.002, allowance_s=0.5)
 
     def find(self, name: str | None, own_mounts: Collection[str]) -> int | None:
-        """``own_mounts`` are host paths that no other task's container has."""
+        """Find a container's first process. ``own_mounts`` are paths that no other task's container has."""
         if not (name or own_mounts) or not self._budget.allows():
             return None
         try:

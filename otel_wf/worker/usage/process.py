@@ -28,7 +28,7 @@ class Process(NamedTuple):
 
     @property
     def image(self) -> Image:
-        """Changes when the process runs another program."""
+        """Give a value that changes when the process runs another program."""
         return self.pid, self.started, self.name, self.forked
 
 

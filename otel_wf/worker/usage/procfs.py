@@ -99,7 +99,7 @@ def read_share(pid: int) -> Share | None:
 
 @cache
 def _has_pss_of_files() -> bool:
-    """Before Linux 5.3, only the list of a process's mappings tells which of its pages come from files."""
+    """False before Linux 5.3, where only a process's mappings tell which pages come from files."""
     return b"\nPss_File:" in (read("/proc/self/smaps_rollup") or b"")
 
 
@@ -109,7 +109,7 @@ def read_arguments(pid: int) -> tuple[str, ...]:
 
 @cache
 def cpu_model() -> str | None:
-    """Only the first CPU is read, since a large node takes long to list them all."""
+    """Read the first CPU's model only, since a large node takes long to list them all."""
     try:
         with open("/proc/cpuinfo", "rb", buffering=0) as file:
             line = file.read(512).partition(b"\nmodel name")[2].partition(b"\n")[0]

@@ -21,7 +21,7 @@ class Reaped(NamedTuple):
 
 
 def reap(pid: int, options: int) -> Reaped | None:
-    """None if ``options`` has WNOHANG and the child still runs. Raises what ``os.waitpid`` would."""
+    """Wait as ``os.waitpid`` does, and take the child's usage. None if it still runs under WNOHANG."""
     # A job's SIGCHLD handler would run between the two steps below, and could take the child from Popen.
     if not system.HAS_PROCFS or callable(signal.getsignal(signal.SIGCHLD)):
         return _take(pid, options, None)
@@ -44,7 +44,7 @@ def _take(pid: int, options: int, io: Io | None, before: tuple[float, Totals] | 
 
 
 def _forget_lock() -> None:
-    """After a fork, the thread that held it is gone."""
+    """Renew the lock after a fork, since the thread that held it is gone."""
     global _lock
     _lock = threading.RLock()
 
@@ -58,7 +58,7 @@ def _step(bystanders_bytes: float, totals: Totals) -> Io | None:
 
 
 def _bystanders_bytes() -> float:
-    """The IO of the job's other threads, which lands in the same counters."""
+    """Add up the IO of the job's other threads, which lands in the same counters."""
     others = (t for t in threading.enumerate() if t.ident != threading.get_ident() and t.native_id)
     counters = (procfs.read_io(f"self/task/{t.native_id}") for t in others)
     return sum(io[0] + io[1] for io in counters if io)

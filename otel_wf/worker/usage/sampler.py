@@ -18,7 +18,7 @@ _CONTAINER_S = 0.25  # A Docker container's last interval is lost, so keep it sh
 
 
 def sample_interval_s(age_s: float) -> float:
-    """``age_s`` is the time since the task or its latest command began."""
+    """Say how often to sample. ``age_s`` is the time since the task or its latest command began."""
     return min(max(age_s / 5, _SHORTEST_S), 1.0 if age_s < 10 else 2.0 if age_s < 600 else 5.0)
 
 

@@ -24,7 +24,7 @@ _working_for_us: dict[int, Totals] = {}  # By thread, with its totals when it be
 
 
 def own_totals() -> Totals:
-    """Of this process and the children that have been waited for."""
+    """Read the totals of this process and of the children that have been waited for."""
     began = _working_for_us.get(threading.get_ident())
     ours = _ours.plus(_thread_totals().minus(began) if began else Totals()).plus(_counted_io())
     io = (procfs.read_io("self") if HAS_PROCFS else None) or UNKNOWN_IO
@@ -33,7 +33,7 @@ def own_totals() -> Totals:
 
 
 def high_water_bytes() -> int:
-    """The kernel floors a child's ru_maxrss at this, so only a higher figure is the child's own."""
+    """Read our own peak. The kernel floors a child's ru_maxrss at it, so only more is the child's."""
     return read_memory(os.getpid()).high_water_bytes or max_rss_bytes(
         resource.getrusage(resource.RUSAGE_SELF)
     )
@@ -70,7 +70,7 @@ def _counted_io() -> Totals:
 
 
 def _thread_totals() -> Totals:
-    """Less the IO that is left out anyway."""
+    """Read this thread's totals, less the IO that is left out anyway."""
     counted, io = _counted_io(), procfs.read_io("thread-self") if HAS_PROCFS else None
     if io is None:
         return Totals()

@@ -33,7 +33,7 @@ _WITHOUT_PROCFS = "no /proc: shared pages are counted in each process, and IO is
 
 
 class TaskMeter:
-    """With ``commands_only``, the task shares its process with others and has only its commands' usage."""
+    """Measures a task. With ``commands_only`` it shares its process, and has only its commands' usage."""
 
     def __init__(
         self,
@@ -107,11 +107,11 @@ class TaskMeter:
         self._overlapped = not self._commands_only
 
     def lose_children(self) -> None:
-        """With SIGCHLD ignored, the kernel throws away a child's totals."""
+        """Mark the totals as unknown, since with SIGCHLD ignored the kernel throws a child's away."""
         self._children_lost = True
 
     def search(self) -> None:
-        """The slow chores, for the sampler's thread. The job's threads never wait for them."""
+        """Do the slow chores in the sampler's thread. The job's threads never wait for them."""
         for command in list(self.commands):
             if command.container and command.pid is None and system.HAS_PROCFS:
                 command.pid = self._containers.find(*command.container)
@@ -192,7 +192,7 @@ class TaskMeter:
         return list(self._tree.processes)
 
     def work(self, *, only_commands: bool) -> tuple[Totals, list[Process]]:
-        """The totals by which to judge whether it works, and the processes behind them."""
+        """Give the totals by which to judge whether the task works, and the processes behind them."""
         with self.lock:
             processes = list(self._tree.processes.values())
             if self._unknowable() or any(c.container and c.pid is None for c in self.commands):

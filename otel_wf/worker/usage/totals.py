@@ -33,7 +33,7 @@ class Totals(NamedTuple):
         return Totals(*map(operator.sub, self, other))
 
     def at_least(self, earlier: "Totals") -> "Totals":
-        """A process that exits during a sample is missed by it, but a total cannot have gone down."""
+        """Keep totals from falling, as they would when a process exits during a sample."""
         return Totals(*(then if then > now else now for now, then in zip(self, earlier, strict=True)))
 
     def as_usage(self, **others: Any) -> Usage:

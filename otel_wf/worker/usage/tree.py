@@ -40,7 +40,7 @@ class ProcessTree:
         self._outsiders = outsiders - {child for p in self.processes.values() for child in p.children}
 
     def below(self, top: int, processes: dict[int, Process] | None = None) -> list[Process]:
-        """A process and its descendants, itself first."""
+        """List a process and its descendants, itself first."""
         processes = self.processes if processes is None else processes
         found = [processes[top]] if top in processes else []
         for process in found:
@@ -48,7 +48,7 @@ class ProcessTree:
         return found
 
     def unwaited_totals(self) -> Totals:
-        """What the worker's own counters do not include."""
+        """Add up what the worker's own counters do not include yet."""
         return self._departed.plus(self._sum(p for p in self.processes.values() if p.pid != self._worker))
 
     def _sum(self, processes: Iterable[Process], *, gone_only: bool = False) -> Totals:
