@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from otel_wf.analysis.failures import FailureGroup
+from otel_wf.analysis.shards import Chains
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.reader import Recording
@@ -26,14 +27,16 @@ def downstream_tasks(recording: Recording, groups: Sequence[FailureGroup]) -> li
         )
     tasks = [task for task in recording.tasks() if task.job_span_id]
     return [
-        _after(suspects[group.step, group.failure.likeness], tasks, later)
+        _after(suspects[group.step, group.failure.likeness], tasks, later, Chains(recording))
         if group.failure.hidden and tasks
         else None
         for group in groups
     ]
 
 
-def _after(ids: set[str | None], tasks: Sequence[TaskRecord], later: dict[str, list[str]]) -> list[str]:
+def _after(
+    ids: set[str | None], tasks: Sequence[TaskRecord], later: dict[str, list[str]], chains: Chains
+) -> list[str]:
     # A job may go on to run further tasks, chained to the suspect.
     began = {task.job_span_id or "": task.order for task in reversed(tasks) if task.id in ids}
     waiting, reached = list(began), set[str]()
@@ -44,4 +47,12 @@ def _after(ids: set[str | None], tasks: Sequence[TaskRecord], later: dict[str, l
     after = (
         t for t in tasks if t.job_span_id in reached or t.order > began.get(t.job_span_id or "", t.order)
     )
-    return list(dict.fromkeys(task.title for task in after if task.start_ns and not task.internal))
+    # A later scatter waits for all of an earlier one, but each of its tasks uses only its own item's results.
+    items = set(filter(None, (chains.item_of(task.step, task.name) for task in tasks if task.id in ids)))
+    heads = {head for head, _ in items}
+    users = (
+        t
+        for t in after
+        if not (item := chains.item_of(t.step, t.name)) or item in items or item[0] not in heads
+    )
+    return list(dict.fromkeys(task.title for task in users if task.start_ns and not task.internal))

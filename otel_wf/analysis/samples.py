@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from otel_wf.analysis.cost import S_PER_HOUR
 from otel_wf.analysis.output_hints import OUTPUTS_BY_STEP, Hint, TaskOutput, output_hints
+from otel_wf.analysis.shards import Chains, has_step
 from otel_wf.analysis.task_query import naturally
 from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -22,7 +23,8 @@ STATUSES = (
     kinds.SUCCEEDED,
 )  # The first that holds is a sample's.
 _MOST_ROUTES = 200
-# Of a nested label, the sample is the first part that is some task's whole label, or else the first part.
+# Where the engine has not said which part of a nested label is the sample, it is the first that is some
+# task's whole label, or else the first. In a chain of scatters, an item keeps the name that it had at first.
 _LABELS = """
     CREATE OR REPLACE TABLE sample_of AS
     WITH labels AS (SELECT DISTINCT label FROM tasks WHERE label <> '' AND NOT internal),
@@ -30,8 +32,25 @@ _LABELS = """
         SELECT label, trim(unnest(string_split(label, ','))) AS part,
             generate_subscripts(string_split(label, ','), 1) AS number
         FROM labels
+    ),
+    own AS (
+        SELECT label, arg_min(part, number + if(part IN (FROM labels), 0, 1000)) AS name FROM parts
+        WHERE $known = '[]' OR among(part, $known) GROUP BY label
+    ),
+    renamed AS (
+        SELECT unnest(from_json($later, '["text"]')) AS label, unnest(from_json($first, '["text"]')) AS was
     )
-    SELECT label, arg_min(part, number + if(part IN (FROM labels), 0, 1000)) AS name FROM parts GROUP BY label
+    SELECT own.label, coalesce(earlier.name, own.name) AS name
+    FROM own LEFT JOIN renamed USING (label) LEFT JOIN own AS earlier ON earlier.label = was
+"""
+# A step comes after as many others as it does for any sample, since some samples may not need them all.
+_STEPS = f"""
+    SELECT step FROM (
+        SELECT step, min(row({BY_START})) AS began,
+            row_number() OVER (PARTITION BY sample ORDER BY began) AS depth
+        FROM tasks JOIN (SELECT label, name AS sample FROM sample_of) USING (label)
+        WHERE NOT internal GROUP BY sample, step
+    ) GROUP BY step ORDER BY max(depth), min(began)
 """
 # All attempts at a job count as one, which has succeeded if any of them has.
 _JOBS = f"""
@@ -58,6 +77,7 @@ _SAMPLES = f"""
     SELECT name, cells, tasks, core_hours, coalesce(is_partial, false) FROM (
         SELECT name, list(row(step, rank, cause, suspect_id)) AS cells, sum(tasks) AS tasks
         FROM cells GROUP BY name
+        UNION ALL SELECT unnest(from_json($unstarted, '["text"]')), [], 0
     ) LEFT JOIN (
         SELECT name, fsum(cores) / {S_PER_HOUR} AS core_hours, bool_or(cores IS NULL) AS is_partial
         FROM charges JOIN sample_of USING (label) WHERE left_out IS NULL GROUP BY name
@@ -67,15 +87,15 @@ _SAMPLES = f"""
 _SHARED_FAILURE = """
     WITH RECURSIVE before(failed, job) AS (
         SELECT job_span_id, job_span_id FROM jobs
-        WHERE label IS NULL AND state = 'failed' AND job_span_id IS NOT NULL
+        ANTI JOIN sample_of USING (label) WHERE state = 'failed' AND job_span_id IS NOT NULL
         UNION SELECT failed, earlier_span_id FROM before JOIN waits ON waits.job_span_id = job
     )
     SELECT count(*) > 0 FROM (
         SELECT failed FROM before GROUP BY failed
-        HAVING NOT bool_or(job IN (SELECT job_span_id FROM tasks WHERE label IS NOT NULL) IS TRUE)
+        HAVING NOT bool_or(job IN (SELECT job_span_id FROM tasks JOIN sample_of USING (label)) IS TRUE)
     )
 """
-SAMPLES_READS = f"{_JOBS} {OUTPUTS_BY_STEP}"
+SAMPLES_READS = f"{_JOBS} {_STEPS} {OUTPUTS_BY_STEP}"
 
 
 class Sample(NamedTuple):
@@ -96,22 +116,25 @@ class Samples:
     def __init__(self, table: TaskTable, recording: Recording) -> None:
         self._table, self._run_status = table, recording.state().status
         self._unfinished = kinds.RUNNING if self._run_status == kinds.RUNNING else BLOCKED
-        table.query(_LABELS)
+        runs, self._chains = list(recording.notable_spans(kinds.RUN)), Chains(recording)
+        known = dict(each.rpartition("\t")[::2] for run in runs for each in run.texts(attr.RUN_SAMPLES))
+        renamed = self._first_labels()
+        table.query(_LABELS, known=list(known), later=list(renamed), first=list(renamed.values()))
         table.query(_JOBS)
         table.query(_CELLS, open=self._unfinished)
-        labelled = "FROM tasks WHERE label <> '' AND NOT internal"
-        first = table.query(f"SELECT step {labelled} GROUP BY step ORDER BY min(row({BY_START}))")
-        self.count = count = table.value("SELECT count(DISTINCT name) FROM cells")
+        started = {name for (name,) in table.query("SELECT DISTINCT name FROM cells")}
+        is_over = self._run_status == kinds.SUCCEEDED
+        self._unstarted = {name: step for name, step in known.items() if not (is_over or name in started)}
+        self.count = count = len(started) + len(self._unstarted)
         self.failed_outside = table.value(
-            f"SELECT count(*) FROM jobs WHERE label IS NULL AND state IN {STATUSES[:2]}"
+            f"SELECT count(*) FROM jobs ANTI JOIN sample_of USING (label) WHERE state IN {STATUSES[:2]}"
         )
-        plan = (
-            each.partition(" ")
-            for run in recording.notable_spans(kinds.RUN)
-            for each in run.texts(attr.RUN_PLAN)
-        )
+        plan = (each.partition(" ") for run in runs for each in run.texts(attr.RUN_PLAN))
         planned = [step for jobs, _, step in plan if int(jobs) >= count > 1]
-        self.steps = list(dict.fromkeys([*(step for (step,) in first), *planned]))
+        self.steps = list(
+            dict.fromkeys([*(step for (step,) in table.query(_STEPS)), *self._unstarted.values(), *planned])
+        )
+        self._begun = [step for (step,) in table.query("SELECT DISTINCT step FROM tasks")]
         routes = "SELECT list_sort(list(step)) AS route FROM cells GROUP BY name"
         common = table.query(
             f"SELECT route FROM ({routes}) GROUP BY route ORDER BY count(*) DESC LIMIT {_MOST_ROUTES}"
@@ -135,7 +158,12 @@ class Samples:
         for hint in self.hints:
             hints[names.get(hint.task.label)].append(str(hint))
         number, next_step = {step: n for n, step in enumerate(self.steps)}, cache(self._next_step)
-        for name, cells, tasks, hours, is_partial in self._table.query(_SAMPLES.format(naturally("name"))):
+        for name, cells, tasks, hours, is_partial in self._table.query(
+            _SAMPLES.format(naturally("name")), unstarted=list(self._unstarted)
+        ):
+            if not cells:
+                yield Sample(name, self._unfinished, self._unstarted[name], None, 0, False, 0, [], {})
+                continue
             cells.sort(key=lambda cell: number[cell[0]])
             steps = {step: STATUSES[rank] for step, rank, *_ in cells}
             step, rank, cause, suspect_id = min(cells, key=lambda cell: cell[1])
@@ -149,9 +177,26 @@ class Samples:
             is_partial = is_partial or self._table.lacks_records
             yield Sample(name, status, step, cause, hours, is_partial, tasks, hints.get(name, []), steps)
 
+    def _first_labels(self) -> dict[str, str]:
+        """Map each label in a chain of scatters to the one that its item had in the chain's first task."""
+        first: dict[tuple[str, str], str] = {}
+        renamed = {}
+        tasks = f"SELECT step, name, label FROM tasks WHERE label <> '' AND NOT internal ORDER BY {BY_START}"
+        for step, name, label in self._table.query(tasks) if self._chains.all else ():
+            if item := self._chains.item_of(step, name):
+                renamed[label] = first.setdefault(item, label)
+        return renamed
+
     def _next_step(self, done: tuple[str, ...]) -> str | None:
         """Name a later step that is planned for every sample, or that a sample like this one reached."""
         if self._run_status == kinds.SUCCEEDED:
             return None
         expected = self._planned.union(*(route for route in self._routes if route.issuperset(done)))
-        return next((step for step in self.steps[self.steps.index(done[-1]) + 1 :] if step in expected), None)
+        later = (step for step in self.steps[self.steps.index(done[-1]) + 1 :] if step in expected)
+        chained = (
+            name
+            for chain in self._chains.all
+            if any(has_step(done, each) for each in chain)
+            for name in chain
+        )
+        return next(later, None) or next((name for name in chained if not has_step(self._begun, name)), None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from otel_wf.analysis.failures import root_failures
 from otel_wf.base.settings import DEFAULT_DIRECTORY
 from otel_wf.base.text import counted
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 
@@ -17,7 +17,8 @@ def end_of_run_summary(session: Session) -> str:
     run, succeeded = session.info.id, session.status == kinds.SUCCEEDED
     lines = [f"run {run} {session.status}; trace {session.run.trace_id}"]
     had_trouble = session.failed_jobs or session.requeued_jobs or session.hidden_crashes or not succeeded
-    groups = root_failures(Recording(session.folder)) if had_trouble else []
+    is_restart = session.run.integer(attr.RUN_ATTEMPT) != 1  # An earlier start's suspects still stand.
+    groups = root_failures(Recording(session.folder)) if had_trouble or is_restart else []
     standing = [g for g in groups if g.failure.hidden or (not succeeded and g.recovered < g.count)]
     for group in standing[:_MOST_FAILURES]:
         labels = ", ".join(task.label for task in group.tasks[:3] if task.label)

@@ -163,10 +163,12 @@ class Session:
             self._watches[scheduler.name] = SchedulerWatch(self.jobs, scheduler)
         self._watches[scheduler.name].follow(span_id, batch_id)
 
-    def plan(self, tasks_by_step: Mapping[str, int]) -> None:
-        """Note how many tasks each step will have, for an engine that knows its graph."""
+    def plan(self, tasks_by_step: Mapping[str, int], first_steps: Mapping[str, str]) -> None:
+        """Note each step's number of tasks and each sample's first step, where the engine knows its graph."""
         entries = [f"{count} {step}" for step, count in tasks_by_step.items()]
-        self._annotate_run({attr.RUN_PLAN: entries})
+        redactor = Redactor(os.environ)
+        samples = [f"{redactor.text(sample)}\t{step}" for sample, step in first_steps.items()]
+        self._annotate_run({attr.RUN_PLAN: entries, attr.RUN_SAMPLES: samples or None})
 
     def finish(self, error: BaseException | None) -> None:
         self.end_jobs(error)

@@ -154,6 +154,38 @@ def test_a_real_run_with_a_suspect_and_then_with_a_changed_input(workspace):
     assert "parameter depth: 30 → 40" in (workspace.path / "report.html").read_text()
 
 
+BY_REGION = """
+rule all:
+    input: expand("{chr}/{sample}.vcf", sample=list("ABC"), chr=["chr1", "chr2"])
+rule index:
+    output: "{chr}.index"
+    shell: "touch {output}"
+rule align:
+    output: "{sample}.bam"
+    shell: "touch {output}; [ {config[bad]} != all ]"
+rule call:
+    priority: 9
+    input: "{sample}.bam", "{chr}.index"
+    output: "{chr}/{sample}.vcf"
+    shell: "touch {output}; [ {wildcards.sample} != {config[bad]} ]"
+"""
+
+
+def test_snakemake_says_which_wildcard_is_the_sample_and_which_samples_never_started(workspace):
+    pytest.importorskip("snakemake")
+    workspace.env["OTEL_WF_ENDPOINT"] = "local"
+    workspace.write("Snakefile", BY_REGION)
+    workspace.run("snakemake", "-c1", "--config", "bad=all", status="fail")
+    found = sorted((row["status"], row["step"], row["tasks"]) for row in workspace.json("samples"))
+    assert found == [("blocked", "align", 0), ("blocked", "align", 0), ("failed", "align", 1)]
+    workspace.cli("report", "-o", "report.html")
+
+    workspace.write("A.bam", "")  # So that A's last step is the first to run.
+    workspace.run("snakemake", "-c1", "-k", "--config", "bad=B", status="fail")
+    found = [(row["sample"], row["status"], row["step"]) for row in workspace.json("samples")]
+    assert found == [("A", "succeeded", "call"), ("B", "failed", "call"), ("C", "succeeded", "call")]
+
+
 def test_under_exec_a_tasks_own_input_is_compared_and_only_what_was_compared_is_called_unchanged(workspace):
     def attempt(name, text, status):
         workspace.write("in.txt", text)

@@ -20,6 +20,7 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
+from otel_wf.engines.snakemake.samples import first_steps
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.leader.runner_exit import RunEnding
@@ -276,7 +277,8 @@ def _note_plan(dag: Any) -> None:
     """A checkpoint adds jobs as the run goes, so with one the total is not known."""
     jobs = list(dag.needrun_jobs())
     if active is not None and not any(job.is_checkpoint for job in jobs):
-        active.session.plan(Counter(job.rule.name for job in jobs if not job.is_norun))
+        jobs = [job for job in jobs if not job.is_norun]
+        active.session.plan(Counter(job.rule.name for job in jobs), first_steps(dag, jobs))
 
 
 def _workflow_name(snakefile: Any) -> str:

@@ -11,7 +11,7 @@ from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil import invocation_hooks, leader_hooks
+from otel_wf.engines.toil import invocation_hooks, leader_hooks, scatter_chains
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
 from otel_wf.leader.invocation import Start
@@ -83,7 +83,9 @@ def lead(call: Call) -> None:
         attr.JOB_STORE: leader.config.jobStore,
         attr.BATCH_SYSTEM: leader.config.batchSystem,
         attr.HOST: socket.gethostname(),
+        attr.RUN_SCATTER_CHAINS: tuple(scatter_chains.chains) or None,
     }
+    scatter_chains.chains.clear()
     # A restart keeps the workflow's ID, and so joins the same run.
     run_id = leader.config.workflowID.replace("-", "")[:12]
     start = Start()

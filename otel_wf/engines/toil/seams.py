@@ -10,6 +10,7 @@ _LOG = "otel_wf.engines.toil.failed_logs:"
 _INVOCATION = "otel_wf.engines.toil.invocation_hooks:"
 _WORKER = "otel_wf.engines.toil.worker_hooks:"
 _FILES = "otel_wf.engines.toil.file_hooks:"
+_SCATTERS = "otel_wf.engines.toil.scatter_chains:"
 _CWL = "otel_wf.engines.toil.cwl_hooks:"
 _WDL = "otel_wf.engines.toil.wdl_hooks:"
 _CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
@@ -85,6 +86,8 @@ SEAMS: tuple[Seam, ...] = (
         "the run's outputs",
     ),
     Seam("cwltool.main", "init_job_order", _INVOCATION + "note_cwl_inputs", "the run's parameters"),
+    Seam("toil.cwl.cwltoil", "makeRootJob", _SCATTERS + "note_cwl", "the steps that a sample lacks"),
+    Seam("toil.wdl.wdltoil", "make_root_job", _SCATTERS + "note_wdl", "the steps that a sample lacks"),
     Seam("WDL", "values_from_json", _INVOCATION + "note_wdl_inputs", "the run's parameters"),
     Seam(
         "toil.job", "Job._saveJobGraph", "otel_wf.engines.toil.job_labels:hand_down", "labels of later jobs"
