@@ -63,6 +63,7 @@ class _Shell:
 class _Script(NamedTuple):
     text: str
     words_at: dict[int, tuple[str, ...]]  # Each simple command's, by where it starts.
+    tested_names: set[str]  # Of the variables whose value it tests.
 
     def of(self, node: Node | None) -> str:
         return os.fsdecode(os.fsencode(self.text)[node.start_byte : node.end_byte]) if node else ""
@@ -73,6 +74,22 @@ def script_commands(argv: Sequence[str], text_of: Callable[[str], str | None]) -
     reader = _Reader(text_of)
     reader.command(tuple(argv), " ".join(argv), _Shell(Fate(), set(), {}), Fate())
     return reader.commands
+
+
+def _tested_names(tree: Node) -> set[str]:
+    """Name the variables that are in a test or a ``case``, or have a default, as in ``${n:-0}``."""
+    names, waiting = set(), [(tree, False)]
+    for node, is_in_test in waiting:
+        text = node.text or b""
+        if is_in_test and node.type == "variable_name":
+            names.add(text.decode())
+        is_test = node.type in ("test_command", "command", "compound_statement", "expansion") and re.match(
+            rb"\[|test |\(\(|\$\{\w+:?[-=?+]", text
+        )
+        value = node.child_by_field_name("value") if node.type == "case_statement" else None
+        is_in_test = bool(is_test) or (is_in_test and node.type != "command")
+        waiting += [(part, is_in_test or part == value) for part in node.named_children]
+    return names
 
 
 class _Reader:
@@ -127,7 +144,7 @@ class _Reader:
             words_at = {
                 each.start: tuple(word.value for word in each.words) for each in simple_commands(text)
             }
-            self._node(_Script(text, words_at), tree_of(text), shell, fate)
+            self._node(_Script(text, words_at, _tested_names(tree_of(text))), tree_of(text), shell, fate)
 
     def _node(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
         self._depth, self._nodes = self._depth + 1, self._nodes + 1
@@ -164,9 +181,18 @@ class _Reader:
             # Only a bare assignment has the status of what it substitutes.
             has_words = kind in ("command", "declaration_command", "test_command", "file_redirect")
             inner = Fate(True) if kind in ("negated_command", "test_command") else fate
+            is_kept = kind == "variable_assignment" and script.of(parts[0]) in script.tested_names
             for part in parts:
                 is_word = has_words or (kind == "for_statement" and part.type != "do_group")
+                first = len(self.commands)
                 self._node(script, part, shell, inner.lost(IN_A_WORD) if is_word else inner)
+                if is_kept or (
+                    kind == "case_statement" and part == parts[0]
+                ):  # Its output is tested instead.
+                    self.commands[first:] = [
+                        each._replace(is_tested=True) if each.lost_by else each
+                        for each in self.commands[first:]
+                    ]
             if kind == "command" and node.start_byte in script.words_at:
                 whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
                 self.command(script.words_at[node.start_byte], script.of(whole), shell, fate)

@@ -16,7 +16,7 @@ from otel_wf.conventions import journal_only
 from otel_wf.conventions.causes import CRASH_SIGNALS, LIMIT_SIGNALS
 from otel_wf.diagnosis.exit_status import NOT_FOUND, signal_in
 from otel_wf.diagnosis.speakers import SIGNING, speakers
-from otel_wf.diagnosis.stderr import Statement
+from otel_wf.diagnosis.stderr import Statement, faults_in, own_lines
 from otel_wf.diagnosis.suspect import UnseenFailure
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
@@ -25,7 +25,7 @@ from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import host_path
 from otel_wf.shell.statuses import ScriptCommand, script_commands
 from otel_wf.shell.suspects import Suspect
-from otel_wf.worker.failed_command import FailedCommand
+from otel_wf.worker.failed_command import FailedCommand, Log
 from otel_wf.worker.fatal_lines import SIGNALS, FatalLine, fatal_lines
 from otel_wf.worker.usage.stage_exits import StageExit
 
@@ -88,7 +88,27 @@ def _by_status(stage: StageExit, script: _Script, failed: FailedCommand) -> Unse
         return _found([name], lost, code) if is_fault and not (is_left and code == -signal.SIGKILL) else None
     lost = [each for each in lost if _makes_a_result(each)]
     is_excused = stage.says_no or signal_in(code) in ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
-    return _found([name], lost, code) if lost and name not in command_line.SHELLS and not is_excused else None
+    if not lost or is_excused or name in command_line.SHELLS:
+        return None
+    return None if code == 1 and _is_silent(lost, script, failed.stderr) else _found([name], lost, code)
+
+
+def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> bool:
+    """True if the program made no complaint. Its status 1 is then an answer, as that of ``jq -e`` is.
+
+    A stage that feeds a pipe is hardly asked a question, so any words count, and so does an unseen stderr.
+    """
+    faults = faults_in(stderr.text)
+    said = [*faults.earlier, *faults.statements, *(Statement(*x) for x in fatal_lines(stderr.text or ""))]
+    if all(journal_only.IN_A_PIPE in each.lost_by for each in lost):
+        if stderr.text is None or stderr.is_shared or any(re.search(r"2>|&>", each.text) for each in lost):
+            return False
+        said += map(Statement, own_lines(stderr.text))
+    programs = [
+        Suspect(c.words) for c in script.commands if c in lost or not command_line.runs_others(c.words)
+    ]
+    programs = [each for each in programs if "$" in each.program or not command_line.is_built_in(each.words)]
+    return not any(each.words[0] in speakers(line, programs) for line in said for each in lost)
 
 
 def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> UnseenFailure | None:

@@ -94,6 +94,9 @@ SILENT = [
     ("samtools", "LOG=sort.log; samtools sort -o out.bam cut.bam 2> $LOG; echo sorted"),
     ("zstd", "zstd -dc absent.zst | wc -l > n"),
     ("samtools", "samtools merge -f out.bam in.bam absent.bam; echo merged >&2"),
+    # These came after the first score.
+    ("samtools", 'n=$(samtools view -c absent.bam); m=1; [ -z "$m" ] && m=0 # [ -z "$n" ]\necho $n > n'),
+    ("python", "python -c 'import time; time.sleep(.1); exit(\"cannot read the index\")' > out; echo done"),
 ]
 
 HEALTHY = [
@@ -199,5 +202,15 @@ HEALTHY = [
     "cp error_rates.tsv x 2> /dev/null || :; cp -v t.tsv failed_samples.tsv >&2; echo copied",
     "zgrep absent 1.fq.gz | wc -l > n; gzip -t 1.fq.gz; echo ok",
     "trap 'echo caught' ERR; samtools view -c absent.bam; echo went on",
-    "python column.py t.tsv 0 2>&1 | grep -c Error > n",  # Added after the first score.
+    "python column.py t.tsv 0 2>&1 | grep -c Error > n",  # It and the rest came after the first score.
+    'n=$(samtools view -c optional.bam); [ -z "$n" ] && n=0; echo $n > n',
+    'n=$(samtools view -c optional.bam); echo "${n:-0}" > n',
+    "n=$(samtools view -H optional.bam | cut -f1); case $n in @*) echo bam;; *) echo none;; esac",
+    "case $(samtools view -c optional.bam) in '') echo none;; esac; echo done",
+    'f() { local n=$(samtools view -c optional.bam); test -n "$n" || n=0; echo $n; }; f',
+    "n=$(samtools view -c optional.bam); if (( n > 0 )); then echo reads; fi",
+    "(sleep .1; echo {}) | jq -e .x > o; echo done",
+    "python -c 'import time; time.sleep(.1); exit(1)' > o; bwa mem ref.fa tiny.fq > out.sam",
+    "echo 'checking' >&2; perl -e 'select undef, undef, undef, .1; exit 1'; echo done",
+    "(sleep .1; echo {}) | jq -e .x | cat > o",
 ]
