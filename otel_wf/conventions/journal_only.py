@@ -46,3 +46,4 @@ SUCCESS = "success"  # Its status counts as a success, though a program inside i
 
 # What kept a program's status from failing its script.
 IN_A_PIPE, NOT_LAST, IN_A_WORD, IN_BACKGROUND = "in_a_pipe", "not_last", "in_a_word", "in_background"
+IN_A_SUBSTITUTION = "in_a_substitution"  # Before another command in ``$(...)``, where bash drops ``set -e``.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from otel_wf.conventions.journal_only import IN_A_PIPE, IN_A_WORD, IN_BACKGROUND, NOT_LAST
+from otel_wf.conventions.journal_only import IN_A_PIPE, IN_A_SUBSTITUTION, IN_A_WORD, IN_BACKGROUND, NOT_LAST
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import split_line
 from otel_wf.shell.grammar import simple_commands, tree_of
@@ -19,25 +19,34 @@ _DEEPEST = 150
 _MOST_NODES = 50_000
 _ENDS_THE_SCRIPT = r"\b(?:exit|return|false|die|fail\w*)\b"
 _STOPS_READING = r"(?:head|(?<!while )read|cmp|dd)\b|\w*grep .*-\w*[qml]|sed .*[\d/{; ]q\b|[gm]?awk .*\bexit"
+_OPTION_NAMES = ("pipefail", "errexit", "inherit_errexit")
 _SEQUENCES = ("program", "compound_statement", "do_group", "else_clause", "case_item")
 _CONDITIONALS = ("if_statement", "elif_clause", "while_statement")
+
+
+class Loss(NamedTuple):
+    """One thing that keeps a bad status from failing the script."""
+
+    way: str
+    shell: str = ""  # The inner shell or script file in which it happens. The outermost has no name.
+    is_turned_off: bool = False  # The script itself turns off the option that would prevent it.
 
 
 class Fate(NamedTuple):
     """What becomes of a bad status. If it is neither tested nor lost, it fails the script."""
 
     is_tested: bool = False  # The script expects it, or looks at it and goes on.
-    lost_by: frozenset[str] = frozenset()  # Each of the things that keep it from failing the script.
+    lost_by: frozenset[Loss] = frozenset()
     is_guard: bool = False  # It decides whether the next command runs, as in ``a && b`` and ``a || exit``.
 
-    def lost(self, how: str) -> Fate:
-        return Fate(self.is_tested, self.lost_by | {how})
+    def lost(self, *losses: Loss) -> Fate:
+        return Fate(self.is_tested, self.lost_by.union(losses)) if losses else self
 
 
 class ScriptCommand(NamedTuple):
     words: tuple[str, ...]  # Without wrappers such as ``time``.
     is_tested: bool
-    lost_by: frozenset[str]
+    lost_by: frozenset[Loss]
     is_cut_off: bool  # Another stage of its pipe stops early on purpose, as ``head`` does.
     text: str  # As it is written, with its redirections.
 
@@ -45,19 +54,34 @@ class ScriptCommand(NamedTuple):
     def name(self) -> str:
         return command_line.program_name(self.words[0])
 
+    def is_lost(self, way: str) -> bool:
+        return any(loss.way == way for loss in self.lost_by)
 
-class _Shell:
+
+class _Shell(NamedTuple):
     """The state of one shell process, as far as it has been read."""
 
-    def __init__(self, at_exit: Fate, options: set[str], functions: dict[str, tuple[_Script, Node]]) -> None:
-        self.at_exit, self.options, self.functions = at_exit, set(options), dict(functions)
+    name: str | None  # As a Loss has it. It is None outside any script.
+    at_exit: Fate
+    options: dict[str, bool]  # Only those that were set or unset.
+    functions: dict[str, tuple[_Script, Node]]
+
+    def forked(self, at_exit: Fate) -> _Shell:
+        return _Shell(self.name, at_exit, dict(self.options), dict(self.functions))
 
     def set(self, words: Sequence[str]) -> None:
         for word, following in zip(words, (*words[1:], ""), strict=False):
             if re.fullmatch(r"[-+][a-zA-Z]+", word):
                 named = {"errexit"} if "e" in word else set()
-                named |= {following} if word.endswith("o") else set()
-                self.options = self.options | named if word[0] == "-" else self.options - named
+                named |= {following} if word[-1] in "oO" else set()
+                self.options.update(dict.fromkeys(named, word[0] == "-"))
+                if "errexit" in named:
+                    self.options.pop(IN_A_SUBSTITUTION, None)
+
+    def losses(self, way: str) -> list[Loss]:
+        """List the loss that happens here in that way, unless an option prevents it."""
+        is_on = self.options.get({IN_A_PIPE: "pipefail", NOT_LAST: "errexit"}.get(way, ""))
+        return [] if is_on else [Loss(way, self.name or "", is_on is False)]
 
 
 class _Script(NamedTuple):
@@ -72,7 +96,7 @@ class _Script(NamedTuple):
 def script_commands(argv: Sequence[str], text_of: Callable[[str], str | None]) -> list[ScriptCommand]:
     """List the programs that a command line may run. ``text_of`` reads the file that a word names."""
     reader = _Reader(text_of)
-    reader.command(tuple(argv), " ".join(argv), _Shell(Fate(), set(), {}), Fate())
+    reader.command(tuple(argv), " ".join(argv), _Shell(None, Fate(), {}, {}), Fate())
     return reader.commands
 
 
@@ -103,6 +127,10 @@ class _Reader:
         program, *arguments = words = command_line.unwrapped(argv)
         if program == "set":
             shell.set(arguments)
+        elif program == "shopt":
+            shell.set(
+                [word for name in arguments[1:] for word in ("-o" if "s" in arguments[0] else "+o", name)]
+            )
         elif program == "trap" and "ERR" in arguments:
             shell.set(["-e"])
         elif program == "eval":
@@ -112,31 +140,33 @@ class _Reader:
         elif program in shell.functions:
             self._node(*shell.functions[program], shell, fate)
         elif (line := split_line(words)) and line.command:
-            self.command(line.command, text, _Shell(fate, set(), {}), fate)
+            self.command(line.command, text, _Shell(shell.name, fate, {}, {}), fate)
         else:
             is_tested = fate.is_tested or fate.is_guard
             self.commands.append(ScriptCommand(words, is_tested, fate.lost_by, self._is_cut_off, text))
-            self._inner_script(words, fate)
+            self._inner_script(words, shell, fate)
 
-    def _inner_script(self, words: tuple[str, ...], fate: Fate) -> None:
-        text, options = command_line.script_of(words), list(words[1:])
+    def _inner_script(self, words: tuple[str, ...], outer: _Shell, fate: Fate) -> None:
+        text, options, file = command_line.script_of(words), list(words[1:]), ""
         is_shell = os.path.basename(words[0]) in command_line.SHELLS
         if text is None and is_shell:
-            files = (word for word in options if word[:1] not in "-+" and word != "pipefail")
+            files = (word for word in options if word[:1] not in "-+" and word not in _OPTION_NAMES)
             options, text = (
                 options[: options.index(file)] if (file := next(files, "")) else [],
                 self._text_of(file),
             )
         elif text is None and "/" in words[0]:
-            text = self._text_of(words[0])
+            text = self._text_of(file := words[0])
             first_line = re.match(r"#!.*\b(?:ba|da|z|k|a)?sh\b(.*)", text or "")
             text, options = (text, first_line[1].split()) if first_line else (None, [])
         if text:
+            name = os.path.basename(file or f"{words[0]} -c")
             # What the caller tests is the script's own status, which says nothing of those inside it.
-            at_exit = fate._replace(is_guard=False)
-            (shell := _Shell(at_exit, set(), {})).set(
-                options[: options.index(text)] if text in options else options
+            shell = _Shell("" if outer.name is None else name, fate._replace(is_guard=False), {}, {})
+            shell.options["inherit_errexit"] = "bash" not in (
+                words[0] if is_shell else text.partition("\n")[0]
             )
+            shell.set(options[: options.index(text)] if text in options else options)
             self._script(text, shell, fate)
 
     def _script(self, text: str, shell: _Shell, fate: Fate) -> None:
@@ -157,8 +187,10 @@ class _Reader:
         if kind in _SEQUENCES:
             self._sequence(script, parts, shell, fate, repeats=kind == "do_group")
         elif kind in ("subshell", "command_substitution", "process_substitution"):
-            options = shell.options if kind == "subshell" else shell.options - {"errexit"}
-            self._sequence(script, parts, _Shell(fate, options, shell.functions), fate)
+            shell = shell.forked(fate)
+            if kind == "command_substitution" and not shell.options.get("inherit_errexit"):
+                shell.options[IN_A_SUBSTITUTION] = True
+            self._sequence(script, parts, shell, fate)
         elif kind in _CONDITIONALS:
             end = next((each.start_byte for each in node.children if each.type in ("then", "do_group")), 0)
             branches = [part for part in parts if part.type in ("elif_clause", "else_clause")]
@@ -185,7 +217,7 @@ class _Reader:
             for part in parts:
                 is_word = has_words or (kind == "for_statement" and part.type != "do_group")
                 first = len(self.commands)
-                self._node(script, part, shell, inner.lost(IN_A_WORD) if is_word else inner)
+                self._node(script, part, shell, inner.lost(Loss(IN_A_WORD)) if is_word else inner)
                 if is_kept or (
                     kind == "case_statement" and part == parts[0]
                 ):  # Its output is tested instead.
@@ -203,15 +235,21 @@ class _Reader:
         for part, following in zip(parts, (*parts[1:], None), strict=False):
             is_last = following is None and not repeats
             looks = re.search(r"\$\{?(\?|PIPESTATUS)", script.of(following).partition("\n")[0])
-            stops = "errexit" in shell.options
+            goes_on = shell.losses(NOT_LAST)
+            if IN_A_SUBSTITUTION in shell.options:
+                goes_on += shell.losses(IN_A_SUBSTITUTION)
             if part.next_sibling and part.next_sibling.type == "&":
-                own = Fate(True) if re.search(r"\bwait +[^\s;&|#]", script.text) else fate.lost(IN_BACKGROUND)
+                own = (
+                    Fate(True)
+                    if re.search(r"\bwait +[^\s;&|#]", script.text)
+                    else fate.lost(Loss(IN_BACKGROUND))
+                )
             elif looks:
                 own = Fate(is_tested=looks[1] == "PIPESTATUS", is_guard=True)
-            elif fate.is_tested or (is_last and not (stops and fate.lost_by)):
+            elif fate.is_tested or (is_last and (goes_on or not fate.lost_by)):
                 own = fate
             else:
-                own = shell.at_exit if stops else shell.at_exit.lost(NOT_LAST)
+                own = shell.at_exit.lost(*goes_on)
             self._node(script, part, shell, own)
 
     def _before(self, script: _Script, joined: Node, fate: Fate) -> Fate:
@@ -230,9 +268,14 @@ class _Reader:
             self._is_cut_off = was_cut_off or any(
                 re.search(rf"(?:^|[(;|{{] *)(?:{_STOPS_READING})", t) for t in others
             )
-            is_seen = stage == stages[-1] or "pipefail" in shell.options
-            own = Fate(True) if is_probe else fate if is_seen else fate.lost(IN_A_PIPE)
-            self._node(script, stage, _Shell(own, shell.options, shell.functions), own)
+            own = (
+                Fate(True)
+                if is_probe
+                else fate
+                if stage == stages[-1]
+                else fate.lost(*shell.losses(IN_A_PIPE))
+            )
+            self._node(script, stage, shell.forked(own), own)
         self._is_cut_off = was_cut_off
 
     def _redirected(self, script: _Script, parts: list[Node], shell: _Shell, fate: Fate) -> None:
@@ -241,7 +284,7 @@ class _Reader:
         for here in (part for part in parts if part.type == "heredoc_redirect"):
             if here.child_by_field_name("right"):
                 own = Fate(is_tested=True)
-            elif any(each.type == "pipeline" for each in here.children) and "pipefail" not in shell.options:
-                own = fate.lost(IN_A_PIPE)
+            elif any(each.type == "pipeline" for each in here.children):
+                own = fate.lost(*shell.losses(IN_A_PIPE))
         for part in parts:
             self._node(script, part, shell, own if part == parts[0] else fate)

@@ -85,7 +85,8 @@ class Failures:
         if (unseen := unseen_failure(failed)) is None:
             return command.span
         self._is_suspect = True
-        unseen = unseen._replace(programs=list(map(redactor.text, unseen.programs)))
+        losses = [loss._replace(shell=redactor.text(loss.shell)) for loss in unseen.lost_by]
+        unseen = unseen._replace(programs=list(map(redactor.text, unseen.programs)), lost_by=losses)
         facts = {
             journal_only.STATUS_MEANS: journal_only.SUCCESS,
             journal_only.UNSEEN_FAILURE: json.dumps(unseen),

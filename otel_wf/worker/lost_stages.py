@@ -23,7 +23,7 @@ from otel_wf.redaction import Redactor
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
 from otel_wf.shell.container_line import host_path
-from otel_wf.shell.statuses import ScriptCommand, script_commands
+from otel_wf.shell.statuses import Loss, ScriptCommand, script_commands
 from otel_wf.shell.suspects import Suspect
 from otel_wf.worker.failed_command import FailedCommand, Log
 from otel_wf.worker.fatal_lines import SIGNALS, FatalLine, fatal_lines
@@ -82,15 +82,21 @@ def _by_status(stage: StageExit, script: _Script, failed: FailedCommand) -> Unse
     if code == 0 or any(each.is_tested for each in written):
         return None
     if code < 0:
-        is_left = failed.launch.container and any(journal_only.IN_BACKGROUND in c.lost_by for c in lost)
+        is_left = failed.launch.container and any(c.is_lost(journal_only.IN_BACKGROUND) for c in lost)
         is_fault = _is_fault(signal_name(-code), script, failed) and (written or stage.is_piped)
         # A container's end kills what is left in the background.
-        return _found([name], lost, code) if is_fault and not (is_left and code == -signal.SIGKILL) else None
+        return (
+            _found([name], lost, code, script)
+            if is_fault and not (is_left and code == -signal.SIGKILL)
+            else None
+        )
     lost = [each for each in lost if _makes_a_result(each)]
     is_excused = stage.says_no or signal_in(code) in ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
     if not lost or is_excused or name in command_line.SHELLS:
         return None
-    return None if code == 1 and _is_silent(lost, script, failed.stderr) else _found([name], lost, code)
+    return (
+        None if code == 1 and _is_silent(lost, script, failed.stderr) else _found([name], lost, code, script)
+    )
 
 
 def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> bool:
@@ -100,7 +106,7 @@ def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> b
     """
     faults = faults_in(stderr.text)
     said = [*faults.earlier, *faults.statements, *(Statement(*x) for x in fatal_lines(stderr.text or ""))]
-    if all(journal_only.IN_A_PIPE in each.lost_by for each in lost):
+    if all(each.is_lost(journal_only.IN_A_PIPE) for each in lost):
         if stderr.text is None or stderr.is_shared or any(re.search(r"2>|&>", each.text) for each in lost):
             return False
         said += map(Statement, own_lines(stderr.text))
@@ -132,7 +138,9 @@ def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> Unseen
     ):
         return None
     code = -signal.Signals[died_of] if died_of else NOT_FOUND if line.text.endswith("not found") else None
-    return _found([each.name for each in lost], lost, code)._replace(line=None if died_of else line.text)
+    return _found([each.name for each in lost], lost, code, script)._replace(
+        line=None if died_of else line.text
+    )
 
 
 def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[ScriptCommand]:
@@ -157,9 +165,13 @@ def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[Scri
     return told or [c for c in named if any("." in w and w in line.text for w in c.words[1:])] or named
 
 
-def _found(names: Sequence[str], lost: Sequence[ScriptCommand], code: int | None) -> UnseenFailure:
-    ways = sorted({way for each in lost for way in each.lost_by}) or [journal_only.IN_A_PIPE]
-    return UnseenFailure(tuple(dict.fromkeys(names)), ways, code)
+def _found(
+    names: Sequence[str], lost: Sequence[ScriptCommand], code: int | None, script: _Script
+) -> UnseenFailure:
+    losses = sorted({loss for each in lost for loss in each.lost_by})
+    if not losses and "pipefail" not in script.text:  # The syntax does not show its pipe.
+        losses = [Loss(journal_only.IN_A_PIPE)]
+    return UnseenFailure(tuple(dict.fromkeys(names)), losses, code)
 
 
 def _makes_a_result(command: ScriptCommand) -> bool:

@@ -24,19 +24,37 @@ def test_most_silent_failures_are_found_and_no_healthy_task_raises_an_alarm(work
     assert all(entry["program"] == name and entry["hidden"] and entry["incident"] for name, entry in found)
 
 
+INNER = "the script of the inner `bash -c`"
+
+
+# The advised line goes where the script has an @.
 @pytest.mark.parametrize(
-    ("script", "fix"),
+    ("script", "place", "fix"),
     [
-        ("cat absent | sort > out", "set -o pipefail"),
-        ("cat absent > out; sort out", "set -e"),
-        ("cat absent | sort > out; sort out", "set -e -o pipefail"),
-        ("set -e; cat absent | sort > out; sort out", "set -o pipefail"),
+        ("@cat absent | sort > out", "its script", "set -o pipefail"),
+        ("@cat absent > out; sort out", "its script", "set -e"),
+        ("@cat absent | sort > out; sort out", "its script", "set -e -o pipefail"),
+        ("@set -e; cat absent | sort > out; sort out", "its script", "set -o pipefail"),
+        ("@set -euo pipefail; n=$(cat absent; echo x); echo $n", "its script", "shopt -s inherit_errexit"),
+        ("@n=$(cat absent; echo x); echo $n", "its script", "set -e; shopt -s inherit_errexit"),
+        ("set -euo pipefail; bash -c '@cat absent | wc -l > n'", INNER, "set -o pipefail"),
+        ("set -euo pipefail; bash inner.sh; echo done", "`inner.sh`", "set -o pipefail"),
     ],
 )
-def test_the_fix_that_is_advised_makes_the_script_fail(workspace, script, fix):
-    workspace.cli("exec", "--", "bash", "-c", script)
-    assert workspace.json("why")[0]["advice"].endswith(f"with `{fix}`, and make them again.")
-    workspace.run("bash", "-c", f"{fix}; {script}", status=1)
+def test_the_fix_that_is_advised_makes_the_script_fail(workspace, script, place, fix):
+    workspace.write("inner.sh", "cat absent | wc -l > n")
+    workspace.cli("exec", "--", "bash", "-c", script.replace("@", ""))
+    assert workspace.json("why")[0]["advice"].endswith(f". Begin {place} with `{fix}`, and make them again.")
+    workspace.write("inner.sh", f"{fix}; cat absent | wc -l > n")
+    workspace.run("bash", "-c", script.replace("@", f"{fix}; "), status=1)
+
+
+def test_each_shell_gets_its_own_fix_and_an_option_that_was_turned_off_is_turned_on_there(workspace):
+    script = "set -e; set {}e; bash -c '{}cat absent | wc -l > n'; echo done"
+    workspace.cli("exec", "--", "bash", "-c", script.format("+", ""))
+    fixes = f"Change `set +e` in its script to `set -e`, begin {INNER} with `set -o pipefail`, and make"
+    assert fixes in workspace.json("why")[0]["advice"]
+    workspace.run("bash", "-c", script.format("-", "set -o pipefail; "), status=1)
 
 
 def test_a_healthy_script_that_talks_loads_no_grammar(workspace):

@@ -18,6 +18,9 @@ PLACES = [
     "true && {}",
 ]
 PLACES += ["if true; then {}; fi", "x=$( {} )", "echo $( {} )", "case a in a) {};; esac"]
+PLACES += ["x=$( {}; cat /dev/null )", "x=$( set -e; {}; cat /dev/null )"]
+OPTIONS = ["", "set -e; ", "set -o pipefail; ", "set -euo pipefail; ", "set -e; set +e; "]
+OPTIONS += ["set -e; shopt -s inherit_errexit; "]
 
 
 def fate_of(script):
@@ -29,7 +32,7 @@ def fate_of(script):
 
 @settings(max_examples=150)
 @given(
-    st.sampled_from(["", "set -e; ", "set -o pipefail; ", "set -euo pipefail; ", "set -e; set +e; "]),
+    st.sampled_from(OPTIONS),
     st.lists(st.sampled_from(PLACES), max_size=2),
     st.sampled_from(["", "; cat /dev/null"]),
 )
