@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from otel_wf.base.engine import engine_named
 from otel_wf.base.units import NS_PER_S, format_duration
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, outcomes, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
 from otel_wf.recording.leader_state import SILENCE_MEANS_DEAD_S, read_leader_states
 from otel_wf.recording.reader import Recording
@@ -60,8 +60,8 @@ def _open_task(
     job_s = now_s - job.start_ns / NS_PER_S - (job.number(attr.QUEUE_DURATION) or 0)
     limit_s = job.number(attr.BATCH_TIME_LIMIT) or (task.request.walltime_s if task.batch_id else None)
     activity = None if task.status == kinds.QUEUED else _activity(span, task, now_s, job_s, stall_after_s)
-    if task.status != kinds.QUEUED and attr.BATCH_ELAPSED in job.attributes:
-        activity = ENDED  # The scheduler has given its final figures, and the engine has yet to notice.
+    if task.status != kinds.QUEUED and job.text(attr.BATCH_OUTCOME) not in (None, *outcomes.NOT_FINAL):
+        activity = ENDED  # The scheduler has ended the job, and the engine has yet to notice.
     is_heard = activity not in (SILENT, ENDED)
     return OpenTask(
         task,

@@ -14,15 +14,19 @@ _SQUEUE = "JobID State Partition NodeList SubmitTime StartTime EndTime TimeLimit
 _SQUEUE += " exit_code RestartCnt"
 _SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS,TotalCPU"
 _IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
+_has_accounting = True  # Until sacct says that this cluster has none.
 
 
 def ask_about_jobs(ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
     """Ask the controller once about the user's jobs, and sacct once about those that have ended."""
+    global _has_accounting
     columns = ",".join(f"{name}:|" for name in _SQUEUE.split())
     argv = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "-O", columns]
     found = parse_squeue(ask(argv, timeout_s).output or "")
-    if ids := ",".join([job_id for job_id in ended if re.fullmatch("[0-9]+", job_id)][:_IDS_A_QUERY]):
+    ids = ",".join([job_id for job_id in ended if re.fullmatch("[0-9]+", job_id)][:_IDS_A_QUERY])
+    if ids and _has_accounting:
         answer = ask(["sacct", "-nP", "--duplicates", f"--jobs={ids}", f"--format={_SACCT}"], timeout_s)
+        _has_accounting = "storage is disabled" not in answer.complaint
         accounted = parse_sacct(answer.output or "")
         for job_id in ended if answer.output is not None else ():
             if status := merged(found.get(job_id), accounted.get(job_id)):

@@ -15,7 +15,7 @@ def statuses(workspace, status=0, **env):
 def test_a_sound_set_up_passes_and_leaves_nothing(workspace, receiver):
     found = statuses(workspace, TOIL_OTEL_ENDPOINT=receiver.url)
     assert found == dict.fromkeys(
-        ["activation", "toil", "snakemake", "seams", "traces", "metrics", "logs", "recording"], "ok"
+        ["activation", "toil", "snakemake", "seams", "traces", "metrics", "logs", "recording", "kernel"], "ok"
     )
     assert [path for path, _, _ in receiver.requests] == ["/v1/traces", "/v1/metrics", "/v1/logs"]
     assert not receiver.spans

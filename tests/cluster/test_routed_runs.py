@@ -230,7 +230,7 @@ def test_a_wdl_hint_routes_its_task(slurm):
             'partition = "bigmen"',
             'line 1: route 1: any job: there is no partition "bigmen". Did you mean "bigmem"?',
         ),
-        ('partition = "gpu"\nargs = ["--constrant=nvme"]', "Slurm refuses --constrant=nvme"),
+        ('partition = "gpu"\nargs = ["--constrant=nvme"]', "the scheduler refuses --constrant=nvme"),
         ('partition = "gpu"\nmin_memory = "lots"', "line 3: route 1: min_memory: 'lots' is not a size"),
     ],
 )

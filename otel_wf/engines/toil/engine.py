@@ -12,7 +12,7 @@ ENGINE = Engine(
     hooks=_HERE + "seams:PATCHES",
     checkup=_HERE + "checkup",
     probes_nodes=True,
-    commands={"demo": _HERE + "demo.command:command", "debug-job": _HERE + "debugging.command:command"},
+    commands={"demo": _HERE + "demo_command:command", "debug-job": _HERE + "debugging.command:command"},
     sizes_jobs=True,
     least_memory_bytes=256 * MIB,
     # Toil doubles a request only with --doubleMem, and only when the scheduler names memory as the cause.

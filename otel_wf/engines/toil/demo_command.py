@@ -19,7 +19,8 @@ from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
 
-_WORKFLOW = Path(__file__).with_name("count_kmers.py")
+# That folder must be no package, or Toil refuses to run a script in it.
+_WORKFLOW = Path(__file__).with_name("demo") / "count_kmers.py"
 _OPTIONS = ("--retryCount=0", "--disableProgress", "--servicePollingInterval=0.5", "--logLevel=WARNING")
 _CRASHING_STEP = "count_kmers"
 

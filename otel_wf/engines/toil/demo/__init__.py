@@ -1,1 +1,0 @@
-"""A small real workflow in which one tool crashes."""
