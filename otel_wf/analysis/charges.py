@@ -92,7 +92,7 @@ def _beside_tasks(job: Span) -> tuple[float | None, float | None]:
 
 
 def _gpus_in(devices: str) -> int:
-    """As in "gpu:a100:2,fpga:1"."""
+    """Count the GPUs in a text such as "gpu:a100:2,fpga:1"."""
     counts = (each.rpartition(":")[2] for each in devices.split(",") if each.partition(":")[0] == "gpu")
     return sum(int(count) if count.isdecimal() else 1 for count in counts)
 

@@ -175,7 +175,7 @@ class Changed(NamedTuple):
 def what_changed(
     recording: Recording, groups: Sequence[FailureGroup], earlier: Sequence[Recording] | None = None
 ) -> dict[str, Changed]:
-    """For the first few steps whose failures stand. By default it looks at the workflow's last runs."""
+    """Say what changed for the first few steps that still fail, by default since the workflow's last runs."""
     standing = (g.step for g in groups if g.recovered < g.count and g.failure.cause not in _NOT_THE_STEPS)
     steps = list(dict.fromkeys(standing))[:_MOST_STEPS]
     if earlier is None:
@@ -262,7 +262,7 @@ def _failures_differ(a: _StepOfRun, b: _StepOfRun) -> bool:
 
 
 def _change(figure: str, a: _Sample, b: _Sample, paired: _Sample) -> Change:
-    """The same sample in both runs is the better witness, since samples differ more than runs."""
+    """Compare a figure, by the same samples where possible, since samples differ more than runs."""
     before, after, (_, least_change, least_spread) = a.median, b.median, _FIGURES[figure]
     if before is None or after is None or abs(after - before) < least_change:
         return Change(before, after, False)

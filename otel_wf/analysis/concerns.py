@@ -45,7 +45,7 @@ def concerns(
 
 
 def durations_like(figures: StepFigures, input_bytes: int | None) -> list[float]:
-    """The step's finished tasks, each lengthened in proportion if its input was smaller. Shortest first."""
+    """List a step's finished durations, shortest first, each lengthened if its input was smaller."""
     return sorted(
         each.duration_s * (max(1, input_bytes / each.input_bytes) if input_bytes and each.input_bytes else 1)
         for each in figures.sample
@@ -86,7 +86,7 @@ def _stragglers(working: Sequence[OpenTask], steps: Mapping[str, StepFigures]) -
 def _near_memory_limit(
     item: OpenTask, figures: StepFigures | None, curve: Sequence[CurvePoint]
 ) -> Iterator[Concern]:
-    """It has grown through all of its later half, and has passed what its step's finished tasks needed."""
+    """Warn of memory that has grown through a task's later half, past what finished tasks needed."""
     limit, held = item.task.memory_limit_bytes, item.task.last_memory_bytes
     ran_s = curve[-1].elapsed_s if curve else 0
     if not limit or not held or ran_s < min(_LEAST_GROWTH_S, item.stall_after_s):

@@ -39,7 +39,7 @@ class CriticalPath(NamedTuple):
 
     @property
     def between_s(self) -> float:
-        """The time in which the engine noticed that a job had ended, and issued the next."""
+        """Add up the time in which the engine noticed that a job had ended, and issued the next."""
         return max(0.0, self.length_s - self.running_s - (self.queued_s or 0))
 
 

@@ -48,7 +48,7 @@ class FailureGroup(NamedTuple):
 
 
 def root_failures(recording: Recording, *, by_path: bool = False) -> list[FailureGroup]:
-    """Those that still stand come first, then by time. ``by_path``: commands name incidents so."""
+    """Group the failures: those that stand first, then by time. ``by_path`` names incidents by path."""
     retried = recording.flagged(kinds.TASK, attr.RETRIED)
     recovered = {span.text(attr.JOB_ID) for span in retried if span.end_ns and not span.failed} - {None}
     groups: dict[tuple[object, ...], _Alike] = {}
@@ -124,7 +124,7 @@ def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGrou
 
 
 def _if_kept(job_store: str | None) -> str | None:
-    """Toil may have deleted it. Where this host does not see the folder above, that is not known."""
+    """Return the job store unless it is known to be deleted, which takes sight of the folder above."""
     path = Path((job_store or "").removeprefix("file:"))
     return (
         None if path.is_absolute() and os.path.isdir(path.parent) and not os.path.exists(path) else job_store

@@ -45,7 +45,7 @@ def _parameters(before: Invocation, after: Invocation) -> Iterator[str]:
 
 
 def _inputs(before: Invocation, after: Invocation) -> Iterator[str]:
-    """A file that only one run has is left out: a parameter names it, or its jobs did not run again."""
+    """Describe changed inputs. One that only one run has shows in a parameter, or was not needed again."""
     for path, now in (after.inputs or {}).items():
         was = (before.inputs or {}).get(path, RunFile(None))
         if was.size_bytes is not None and now.size_bytes is not None and was != now:

@@ -87,7 +87,7 @@ class Viewer:
     def view(
         self, recording: Recording | None = None, failed: Iterable[TaskRecord] | None = None
     ) -> LiveView:
-        """A caller that lists the ``failed`` gives them. Otherwise they are counted and not kept."""
+        """Describe the run now. A caller that lists the ``failed`` gives them; otherwise they are counted."""
         recording = recording or self._again()
         finished = _finished_steps(recording, self._digest)
         open_spans, state, now_ns = recording.open_spans(), recording.state(), time.time_ns()
@@ -182,7 +182,7 @@ def _plan(recording: Recording) -> dict[str, int] | None:
 
 
 def _earlier_run(folder: RunFolder) -> EarlierRun | None:
-    """A restarted one would count the days between its starts."""
+    """Find an earlier run to compare with. A restarted one would count the days between its starts."""
     for other in islice(earlier_runs(folder), _MOST_RUNS_TRIED):
         state = other.state()
         is_whole = (

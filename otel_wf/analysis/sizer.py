@@ -25,7 +25,7 @@ class _Step:
 
 
 class Sizer:
-    """Its memory is bounded. A table's tasks have no engine to start, and so no least request."""
+    """Learns requests from finished tasks, in bounded memory. A table's tasks have no least request."""
 
     def __init__(self, engine: str) -> None:
         self._least_bytes = engine_named(engine).least_memory_bytes
@@ -38,7 +38,7 @@ class Sizer:
             self._add(self._steps[step], point)
 
     def first_request(self, step: str, input_bytes: int | None, declared_bytes: int | None) -> int | None:
-        """What was declared, where nothing better is known."""
+        """Give a job's first request, which is what it declared where nothing better is known."""
         known = self._steps.get(step)
         if known is None or known.neediest is None or known.largest is None:
             return declared_bytes

@@ -69,7 +69,7 @@ class StepAdvice(NamedTuple):
     notes: tuple[str, ...]
 
     def request(self, input_bytes: int | None = None) -> Request:
-        """For an input of this size; by default, for the largest seen."""
+        """Give the request for an input of this size, by default the largest seen."""
         size = (self.largest_input_bytes or 0) if input_bytes is None else input_bytes
         return Request(
             cores=self.cores,
@@ -177,7 +177,7 @@ def advise_step(
 
 
 def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds) -> float | None:
-    """What ``advice`` would ask for its largest input if there were no retries."""
+    """Say what ``advice`` would ask for its largest input if there were no retries."""
     if advice.memory_figure is None:
         return None
     peaks, largest = memory_points(tasks, advice.memory_figure), advice.largest_input_bytes
@@ -185,7 +185,7 @@ def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds
 
 
 def _made_good(tasks: Sequence[Observed]) -> set[int]:
-    """The jobs that were killed in one attempt and finished in another."""
+    """Find the jobs that were killed in one attempt and finished in another."""
     killed = {task.job for task in tasks if task.cause in (causes.OUT_OF_MEMORY, causes.KILLED)}
     again = [task for task in tasks if task.job in killed] if killed else []
     return {task.job for task in again if task.job and task.passed}
@@ -206,13 +206,13 @@ def _memory(
 
 
 def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:
-    """For each task that would need any."""
+    """Count the retries of each task that would need any."""
     rows = zip(memory.at_each(peaks, largest or 0), peaks, strict=True)
     return [len(tries(request, point.value)) - 1 for request, point in rows if point.value > request]
 
 
 def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) -> tuple[float, list[str]]:
-    """A JVM's peak shows the heap that it was given. What has passed with its request needs no more."""
+    """Leave room for a JVM's heap. A task that has passed with its request needs no more than that."""
     heaps = [task.heap_bytes for task in tasks if task.heap_bytes is not None]
     if not heaps:
         return 0, []
@@ -224,13 +224,13 @@ def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) 
 
 
 def _disk(points: Sequence[Point], largest: int | None) -> Curve:
-    """An engine may stage a copy, so past the largest input it grows by at least the input itself."""
+    """Fit the disk. An engine may stage a copy, so past the largest input it grows by at least the input."""
     curve = fit(points, _DISK_MARGIN).times(1, MIB)
     return replace(curve, beyond=max(curve.beyond, 1)) if largest else curve
 
 
 def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None) -> Curve:
-    """Where the inputs were too alike to tell, time grows in proportion: too little kills the task."""
+    """Fit the time. Where inputs were too alike to tell it grows in proportion, since too little kills."""
     curve = fit(points, _TIME_MARGIN)
     if largest and not curve.beyond and largest >= _REAL_INPUT_BYTES and curve.at(largest) >= _REAL_WORK_S:
         is_known_level = len(points) >= FEWEST_FOR_SLOPE and largest >= FAR_OUTSIDE * (smallest or 0)
@@ -267,7 +267,7 @@ def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float |
 def _saved_gb_hours(
     tasks: Sequence[Observed], made_good: set[int], figure: str, memory: Curve, largest: int | None
 ) -> float | None:
-    """What the finished tasks held, with their attempts that ran out of memory, less what they would have."""
+    """Give what the finished tasks held, with their killed attempts, less what they would have held."""
     saved = []
     for task, first in zip(tasks, memory.at_each(tasks, largest or 0), strict=True):
         if task.requested_memory_bytes is None or task.duration_s is None or task.outgrown:

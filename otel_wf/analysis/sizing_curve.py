@@ -34,7 +34,7 @@ class Curve:
 
     @cached_property
     def rises(self) -> list[tuple[float, float, float]]:
-        """From which input size to which, and by what slope."""
+        """List where the curve rises: from which input size to which, and by what slope."""
         pieces = [(x, far, (high - y) / (far - x)) for (x, y), (far, high) in pairwise(self.knots)]
         return [piece for piece in (*pieces, (self.knots[-1][0], math.inf, self.beyond)) if piece[2] > 0]
 
@@ -51,13 +51,13 @@ class Curve:
         return request if request < self.most else self.most
 
     def at_each(self, tasks: Sequence[HasInput], largest: float) -> list[float]:
-        """An input of unknown size counts as the largest."""
+        """Give the curve's value for each task. An input of unknown size counts as the largest."""
         if self.is_level:
             return [self.at(0)] * len(tasks)
         return [self.at(largest if (size := task.input_bytes) is None else size) for task in tasks]
 
     def line_at(self, input_bytes: float) -> tuple[float, float]:
-        """The base and slope of the piece that holds there. Of two that meet, the earlier."""
+        """Give the base and slope of the piece that holds at a size, or the earlier of two that meet."""
         request = self.at(input_bytes)
         slopes = (slope for x, far, slope in self.rises if x < input_bytes <= far)
         slope = next(slopes, 0.0) if self.least < request < self.most else 0.0

@@ -45,7 +45,7 @@ class _Trend(NamedTuple):
 
 
 def tries(request: float, need: float, declared: float | None = None) -> list[float]:
-    """Each attempt's request. A failed one is followed by double, or by what was declared if that is more."""
+    """List each attempt's request. After a failure comes double, or the declared amount if that is more."""
     requests = [max(request, 1)]
     while requests[-1] < need:
         requests.append(max(2 * requests[-1], declared or 0))
@@ -55,7 +55,7 @@ def tries(request: float, need: float, declared: float | None = None) -> list[fl
 def fit(
     points: Sequence[Point], margin: float, *, retries: bool = False, declared: float | None = None
 ) -> Curve:
-    """It covers every point, unless ``retries`` lets a few large tasks fall back on a second try."""
+    """Fit a curve over every point, unless ``retries`` lets a few large tasks fall back on a second try."""
     whole = [point for point in points if not point.lower_bound] or points
     margin += _MARGIN_OF_ONE_TASK / len(whole)
     sample = whole if len(whole) <= _MOST_COMPARED else random.Random(0).sample(whole, _MOST_COMPARED)
@@ -96,7 +96,7 @@ def _if_worth_it(other: Curve, plainer: Curve, held: Callable[[Curve], float]) -
 
 
 def _closer(hull: Curve, plainer: Curve, pairs: Sequence[tuple[float, float]]) -> Curve:
-    """A hull follows noise too, so it is used only where a line would be far too high for many tasks."""
+    """Choose the hull, which follows noise too, only where a line would be far too high for many tasks."""
     excess = fmean(math.log(plainer.at(x) / hull.at(x)) for x, _ in pairs)
     return hull if excess > math.log(1.4) else plainer
 
@@ -138,7 +138,7 @@ def _slope_beyond(pairs: Sequence[tuple[float, float]], overall: _Trend) -> floa
 
 
 def _upper_edge(sized: Sequence[Point]) -> list[tuple[float, float]]:
-    """What needed more than every smaller input, and the last size. A rising curve over these is over all."""
+    """List the points that needed more than every smaller input, and the last. They bound a rising curve."""
     edge, most = {}, -math.inf
     for point in sorted(sized, key=attrgetter("input_bytes")):
         if point.value > most:
@@ -153,7 +153,7 @@ def _line_over(pairs: Sequence[tuple[float, float]], slope: float) -> Curve:
 
 
 def _hull_over(pairs: Sequence[tuple[float, float]]) -> Curve:
-    """The lowest curve over them all that never falls and never gets steeper."""
+    """Make the lowest curve over all the points that never falls and never gets steeper."""
     knots: list[tuple[float, float]] = []
     for x, y in pairs:
         y = max(y, 1)

@@ -70,7 +70,7 @@ def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:
     peak = partial(peak_of, figure=figure)
 
     def next_try(task: Observed) -> float | None:
-        """The same figure as `why` gives. None where its advice is about a heap, a GPU or a ulimit."""
+        """Give the memory that `why` advises, or None if that is about a heap, a GPU or a ulimit."""
         if task.outgrown or task.next_memory_bytes or task.reason:
             return None if task.outgrown else task.next_memory_bytes
         used, limit = peak(task) or 0, task.requested_memory_bytes or 0
@@ -90,7 +90,7 @@ def disk_points(tasks: Sequence[Observed]) -> list[Point]:
 
 
 def time_points(tasks: Sequence[Observed]) -> list[Point]:
-    """A task that hung shows no need, and nor does one that spun far past all of its step's finished ones."""
+    """List the times needed. A task that hung, or spun far past all finished ones, shows no need."""
     own = [task for task in tasks if task.reason != HANG]
     finished = [task for task in own if task.passed and task.duration_s is not None]
     if len(finished) >= FEWEST_FOR_SLOPE:
@@ -111,7 +111,7 @@ def _points(
     used: Callable[[Observed], float | None],
     next_try: Callable[[Observed], float | None],  # What to give one that was killed for needing more.
 ) -> list[Point]:
-    """An attempt that did not finish counts only until another shows what that task needs."""
+    """List the needs. An attempt that did not finish counts only until another shows the task's need."""
     finished_jobs = set()
     most_by_input: dict[tuple[int | None, int | None], float] = {}
     if in_doubt := {task.name for task in tasks if not task.passed}:

@@ -51,12 +51,12 @@ def is_numeric(column: str) -> bool:
 
 
 def fits(text: str, pattern: str) -> bool:
-    """A name such as ``align[3]`` fits itself, though it is a pattern for something else."""
+    """True if a text fits a pattern. A name such as ``align[3]`` fits itself too."""
     return text == pattern or fnmatchcase(text, pattern)
 
 
 def has_label(label: str, pattern: str) -> bool:
-    """A task of nested scatters has a part from each."""
+    """True if a label fits, or one of its parts does. A task of nested scatters has a part from each."""
     return any(fits(part, pattern) for part in (label, *label.split(",")))
 
 

@@ -31,7 +31,7 @@ class _Group:
 
 
 class FailureGroups:
-    """``alerted`` is how many of each group an endpoint has been told of. None: all that has ended so far."""
+    """Counts failures by kind. ``alerted`` has how many an endpoint was told of; None means all so far."""
 
     def __init__(
         self, store: SeriesStore, alerted: Mapping[str, int] | None, sends_text: Callable[[], bool]
@@ -60,7 +60,7 @@ class FailureGroups:
         self._note((kinds.RUN, "", "", self.cause_of(span)), span)
 
     def publish(self, now_ns: int) -> dict[str, int]:
-        """A failure is news until an endpoint has had it, however long that takes. Returns the counts."""
+        """Publish the counts, and return them. A failure is news until an endpoint has had it."""
         for key, group in self._groups.items():
             if group.count > self.alerted.get(_name(key), 0):
                 group.news_ns = now_ns
@@ -100,7 +100,7 @@ def _name(key: Labels) -> str:
 
 
 def _was_stopped_on_purpose(span: Span) -> bool:
-    """With its run. A job that somebody cancelled, or that was preempted, still raises its task's alert."""
+    """True if it was stopped with its run. A job that was cancelled or preempted still alerts."""
     with_the_run = span.text(attr.JOB_EXIT_REASON) in (kinds.RUN_STOPPED, kinds.LEADER_DIED)
     is_interrupted = span.text(attr.EXCEPTION_TYPE) == "KeyboardInterrupt"
     is_cancelled = span.text(attr.CAUSE) == causes.CANCELLED

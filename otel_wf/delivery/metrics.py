@@ -38,7 +38,7 @@ class Snapshot(NamedTuple):
 
 
 class RunMetrics:
-    """Not thread-safe: call ``add`` and ``snapshot`` from one thread, or under one lock."""
+    """Keeps a run's metrics. Call ``add`` and ``snapshot`` from one thread, or under one lock."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class RunMetrics:
             self._add_charge(charge)
 
     def add_recorded(self, folder: RunFolder) -> None:
-        """What has been recorded since the last call."""
+        """Add what has been recorded since the last call."""
         for path in span_files(folder):
             wanted = Selection(_COUNTED if is_routine(path) else (*_COUNTED, kinds.SUBPROCESS))
             for _, end, span in read_spans(path, wanted, self._counted_bytes.get(path.name, 0)):
@@ -91,7 +91,7 @@ class RunMetrics:
                     self.add(span)
 
     def note_delivered(self, snapshot: Snapshot) -> bool:
-        """Whether it held news of a failure. Another thread may call this."""
+        """Note a delivery, and return whether it had news of a failure. Any thread may call this."""
         before, self._failures.alerted = (
             self._failures.alerted,
             {**self._failures.alerted, **snapshot.failure_counts},
@@ -107,7 +107,7 @@ class RunMetrics:
         dropped_spans: int = 0,
         unsent_bytes: int = 0,
     ) -> Snapshot:
-        """The totals so far and what goes on now, stamped now."""
+        """Take the totals so far and what goes on now, stamped now."""
         # Prometheus refuses a second value for one millisecond, and a run's last is the one that matters.
         now_ns = self._stamped_ns = max(time.time_ns(), self._stamped_ns + _NS_PER_MS)
         store = self._store
@@ -169,7 +169,7 @@ class RunMetrics:
             self._memory_shares[active_step] = max(share, self._memory_shares.get(active_step, 0))
 
     def _add_held(self, task: TaskRecord, placed: Labels, duration_s: float) -> None:
-        """What a task kept from others while it ran, beside what it made use of."""
+        """Add what a task kept from others while it ran, beside what it made use of."""
         store, step = self._store, placed[0]
         if task.requested_cores and task.cpu_s is not None:
             store.add(metrics.CPU_SIZING, (step, metrics.REQUESTED), task.requested_cores * duration_s)
@@ -239,7 +239,7 @@ class RunMetrics:
 
 
 def _is_job(span: Span) -> bool:
-    """Where an engine tells of tasks only, each task was a job."""
+    """True for a job, and for a task where an engine tells of tasks only."""
     return span.type == kinds.JOB or (span.type == kinds.TASK and attr.JOB_SPAN_ID not in span.attributes)
 
 
@@ -259,6 +259,6 @@ def _consumed(task: TaskRecord, step: str) -> Iterable[tuple[metrics.Metric, Lab
 
 
 def _memory_share(task: TaskRecord) -> float | None:
-    """None for the engine's own steps too: their requests are not the user's to change."""
+    """Give the share of its request that a task used. None for an engine's own step, which nobody sizes."""
     peak_bytes, requested_bytes = task.peak_memory_bytes, task.requested_memory_bytes
     return peak_bytes / requested_bytes if peak_bytes and requested_bytes and not task.internal else None

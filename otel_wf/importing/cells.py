@@ -33,7 +33,7 @@ class _BadCell(UserError):
 
 
 class _TwoReadings(_BadCell):
-    """It concerns the whole file, so it is never passed over."""
+    """Says that a number can be read in two ways. That concerns the whole file, so no row is skipped."""
 
 
 class Cells:
@@ -69,7 +69,7 @@ class Cells:
         return "" if index is None else self.row.cells[index]
 
     def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[None]:
-        """Makes each row in turn the one that is read."""
+        """Make each row in turn the one that is read."""
         columns, unknown = self.table.columns, self._unknown
         for self.row in self.table.rows.each(holding):  # noqa: B020
             pairs = zip(columns, self.row.cells, strict=True)
@@ -116,7 +116,7 @@ class Cells:
         return None if size is None else round(size)
 
     def seconds(self, column: str, *, bare_ms: bool = False, slurm: bool = False) -> float | None:
-        """From ``2m 3s``, ``0:02:03`` or a bare number."""
+        """Read seconds from ``2m 3s``, ``0:02:03`` or a bare number."""
         if (cell := self.text(column)) is None:
             return None
         if (known := self._known.get((column, cell))) is not None:
@@ -190,7 +190,7 @@ class Cells:
         return value
 
     def _is_decimal(self, column: str, mark: str) -> bool:
-        """Whether the mark in ``1,234`` or ``1.234`` is the decimal one, going by the other numbers."""
+        """True if the mark in ``1,234`` or ``1.234`` is the decimal one, going by the other numbers."""
         if self._chosen_mark:
             return mark == self._chosen_mark
         marks = self._marks_in(column) or set().union(*map(self._marks_in, self._numeric))
@@ -202,7 +202,7 @@ class Cells:
         raise _TwoReadings(self.error(column, problem))
 
     def _marks_in(self, column: str) -> set[str]:
-        """The decimal marks that the column's numbers prove."""
+        """Find the decimal marks that the column's numbers prove."""
         if column not in self._marks:
             cells = (row.cells[self._index[column]][:100] for row in self.table.rows)
             numbers = (number for cell in cells for number in re.findall(r"\d+(?:[.,]\d+)+", cell))

@@ -24,7 +24,7 @@ _NAMES = attribute_names(TaskRecord)
 
 
 def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
-    """A new run, and its count of tasks by step. If it cannot be written whole, nothing of it is left."""
+    """Write a new run whole or not at all, and return it with its count of tasks by step."""
     run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     made = settings.directory / run_id if settings.directory.exists() else settings.directory
     try:

@@ -93,7 +93,7 @@ def _files_in(place: Path) -> Iterator[Path]:
 
 
 def _telling(path: Path, top: Path | None = None) -> PurePath:
-    """The part of a path that may name a rule: what follows a folder of benchmarks, or the one given."""
+    """Keep the part of a path that may name a rule: what follows a folder of benchmarks, or the one given."""
     parts = path.parts
     marks = [n for n, part in enumerate(parts[:-1]) if part.lower() in ("benchmark", "benchmarks")]
     return (

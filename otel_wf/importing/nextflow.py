@@ -66,7 +66,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
 
 
 def _finished(cells: Cells) -> Iterator[TaskRecord]:
-    """A retry has a later ID, whatever order the rows were sorted into."""
+    """Read the finished tasks. A retry has a later ID, whatever order the rows were sorted into."""
     for number, _ in enumerate(cells.rows(), 1):
         if (cells.text("status") or "").upper() not in _UNFINISHED:
             yield _task(cells, (cells.integer("task_id") or 0) % _MOST_IDS * _MOST_ROWS + number)
@@ -146,7 +146,7 @@ def _accelerators(cells: Cells) -> str | None:
 
 
 def _by_hash(cells: Cells) -> str | None:
-    """A default trace has only the start of the folder's name."""
+    """Find a task's folder by its hash, since a default trace has only the start of its name."""
     return f"work/{start}*" if (start := cells.text("hash")) else None
 
 

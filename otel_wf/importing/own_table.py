@@ -81,7 +81,7 @@ def _text(cells: Cells, column: str) -> str | None:
 
 
 def _unguarded(cell: str) -> str:
-    """Without the quote that kept a spreadsheet from running it."""
+    """Remove the quote that kept a spreadsheet from running a cell."""
     return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
 
 

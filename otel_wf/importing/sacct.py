@@ -130,7 +130,7 @@ def _cores(cells: Cells) -> int | None:
 
 
 def _state(cells: Cells) -> str | None:
-    """None if it has not ended. Fixed width cuts a state short, as in OUT_OF_ME+."""
+    """Read a job's final state, or give None. Fixed width cuts a state short, as in OUT_OF_ME+."""
     word = (cells.text("state") or "COMPLETED").upper().partition(" ")[0].removesuffix("+")
     return next((state for state in _CAUSES if state.startswith(word)), None)
 
@@ -192,7 +192,7 @@ def _first(*values: float | None) -> float | None:
 
 
 def _memory_bytes(cells: Cells, allocated: str | None, cores: int | None) -> int | None:
-    """Before Slurm 21.08, ReqMem ends in c for each core or n for each node."""
+    """Read a job's memory. Before Slurm 21.08, ReqMem ends in c for each core or n for each node."""
     match = re.fullmatch(r"(\d{1,12}(?:[.,]\d+)?)([KMGT]?)([cn]?)", allocated or cells.text("reqmem") or "")
     if match is None:
         return cells.size("reqmem", KIB) or None

@@ -42,7 +42,7 @@ def as_table(text: str) -> str:
 def read_benchmarks(
     tables: Iterable[tuple[PurePath, Table]], decimal_mark: str | None, notes: list[str]
 ) -> ImportedRun:
-    """Each row is a task. ``repeat()`` writes several to a file."""
+    """Read each row as a task. ``repeat()`` writes several to a file."""
 
     def tasks() -> Iterator[TaskRecord]:
         count, guessed = 0, None

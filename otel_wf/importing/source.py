@@ -27,7 +27,7 @@ _NOT_TABLES = {
 
 
 def read_text(file: BinaryIO) -> str:
-    """With plain line ends. The file may be a pipe, and may be compressed with gzip."""
+    """Read a file's text with plain line ends. It may be a pipe, and may be compressed with gzip."""
     content = _within_limit(file, _size_of(file))
     if content.startswith(b"\x1f\x8b"):
         try:

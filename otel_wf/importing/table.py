@@ -70,7 +70,7 @@ class Table(NamedTuple):
 
 
 def read_table(text: str, known: Collection[str]) -> Table:
-    """The header is the line that names most of the ``known`` columns."""
+    """Read a table, whose header is the line that names most of the ``known`` columns."""
     top = list(islice(_lines(text), HEADER_WITHIN))
     index, separator, columns = _header(top, known)
     if twice := next((name for name in columns if name in known and columns.count(name) > 1), None):
@@ -140,7 +140,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[TableLine]:
-    """Raises csv.Error if these lines are not CSV."""
+    """Read lines as CSV, or raise csv.Error."""
     if len(separator) > 1:
         raise csv.Error
     ended = ((line.rstrip(" ") if line.endswith('" ') else line) + "\n" for line in lines)
@@ -172,7 +172,7 @@ def _unquoted_rows(
 
 
 def _starts_row(cells: list[str], before: tuple[str, ...], last_is_whole: bool) -> bool:
-    """Whether a line is a new task, and not more of a script. ``before`` are the columns left of that."""
+    """True if a line is a new task, not more of a script. ``before`` are the columns left of that."""
     if len(cells) <= len(before):
         return False
     if "status" in before:
@@ -219,12 +219,12 @@ def _mended_sacct(row: TableLine, separator: str, columns: tuple[str, ...]) -> T
 
 
 def _filled(rows: Iterable[TableLine]) -> Iterator[TableLine]:
-    """Without blank rows and ruled lines."""
+    """Leave out blank rows and ruled lines."""
     return (row for row in rows if any(map(_HAS_CONTENT, row.cells)))
 
 
 def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
-    """A step may be called total, but a row of totals has no status."""
+    """True for a row of totals. A step may be called total, but it has a status."""
     label = next(filter(None, cells))
     status = dict(zip(columns, cells, strict=False)).get("status", "")
     return status in ("", label) and bool(re.fullmatch(r"(?i)(grand )?totals?:?", label))

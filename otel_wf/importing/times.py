@@ -76,7 +76,7 @@ class Clock:
 
 
 def _epoch_ns(cell: str) -> int | None:
-    """Seconds or milliseconds since 1970. Not ``1.7E+12``, which has lost the hour."""
+    """Read seconds or milliseconds since 1970, but not ``1.7E+12``, which has lost the hour."""
     if grouped := re.match(r"\d{1,3}([.,'\s])", cell):
         cell = cell.replace(grouped[1], "")
     if not _EPOCH.fullmatch(cell := cell.replace(",", ".")):

@@ -118,12 +118,12 @@ class TaskRecord(NamedTuple):
 
     @property
     def memory_limit_bytes(self) -> int | None:
-        """The memory that it really had, which automatic sizing may have set below its request."""
+        """Give the memory that it really had, which automatic sizing may have set below its request."""
         return self.reserved_memory_bytes or self.requested_memory_bytes
 
     @property
     def order(self) -> tuple[int, int]:
-        """A key that sorts tasks by start. Imported tasks that have none keep their file's order."""
+        """Give a key that sorts tasks by start. Imported tasks that have none keep their file's order."""
         return self.start_ns or self.issued_ns or 0, self.imported_row or 0
 
     @property

@@ -28,7 +28,7 @@ class Finished(msgspec.Struct, array_like=True, order=True, frozen=True):
 
 
 class StepFigures(msgspec.Struct, array_like=True):
-    """Of the tasks that have succeeded."""
+    """Holds the figures of a step's tasks that have succeeded."""
 
     internal: bool
     first_ns: int
@@ -97,7 +97,7 @@ class StepDigest(msgspec.Struct, array_like=True):
 
     @staticmethod
     def saved(folder: RunFolder) -> "StepDigest":
-        """It only saves work, so a missing or damaged one is an empty one."""
+        """Read the saved digest. It only saves work, so a missing or damaged one is taken as empty."""
         with contextlib.suppress(OSError, msgspec.MsgspecError, UnicodeError):
             return msgspec.msgpack.decode((folder.path / _FILE).read_bytes(), type=StepDigest)
         return StepDigest()

@@ -55,7 +55,7 @@ def commands_by_task(spans: Iterable[Span], task_ids: Container[str]) -> dict[st
 def command_rows(
     commands: Sequence[ShownCommand], most: int, longest_line: int, digits: int
 ) -> list[list[object]]:
-    """The failed, the running and the longest, in the order they began, each followed by its stages."""
+    """List the failed, running and longest commands in order of start, each followed by its stages."""
     ranked = sorted(
         commands,
         key=lambda c: (not c.failed, c.stage_of is not None, c.duration_s is not None, -(c.duration_s or 0)),
@@ -63,7 +63,7 @@ def command_rows(
     began_ns = {command.id: command.start_ns for command in commands}
 
     def place(command: ShownCommand) -> tuple[int, str, bool, int]:
-        """A shell forks a pipe's stages in order, while a sampler may see them in any."""
+        """Sort stages as a shell forks them, since a sampler may see them in any order."""
         owner = command.stage_of or command.id
         return began_ns.get(owner, command.start_ns), owner, command.stage_of is not None, command.pid
 

@@ -12,7 +12,7 @@ _SHORTEST_RATE_S = 0.25
 
 
 def curve_series(points: Sequence[CurvePoint], most: int, steps: int) -> dict[str, _Steps]:
-    """Series that were never measured are left out."""
+    """Turn points into series, leaving out those that were never measured."""
     kept = thinned(points, most)
     series: dict[str, Sequence[float | None]] = {
         "time": [point.elapsed_s for point in kept],

@@ -148,7 +148,7 @@ def _changes(earlier: Recording, recording: Recording) -> list[StepComparison]:
 
 
 def _last_that_passed(recording: Recording) -> Recording | None:
-    """Unless it is so large that reading it would hold up this run's report."""
+    """Find the last run that passed, unless reading it would hold up this run's report."""
     runs = islice(earlier_runs(recording.folder), _MOST_RUNS_TRIED)
     found = next((run for run in runs if run.state().status == kinds.SUCCEEDED), None)
     return found if found and found.succeeded_tasks() <= MOST_LISTED else None
@@ -171,5 +171,5 @@ def _asset(name: str) -> str:
 
 
 def _hash(script: str) -> str:
-    """For the page's security policy, which lets no other script run and nothing be fetched."""
+    """Hash a script for the page's security policy, which lets no other run and nothing be fetched."""
     return "sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -17,7 +17,7 @@ def packed(value: object) -> str:
 
 
 def rounded(value: float | None, digits: int = _DIGITS) -> float | None:
-    """Digits that nobody sees do not compress. Totals are made before this, from the exact figures."""
+    """Drop digits that nobody sees, which do not compress. Totals are made earlier, from exact figures."""
     if value is None or not math.isfinite(value):
         return None
     short = float(f"{value:.{digits}g}")

@@ -36,7 +36,7 @@ def hours_in(hours: float | None, unit: str) -> str:
 
 
 def cpu_time(seconds: float | None) -> str:
-    """Clusters count CPU time in hours, never in days."""
+    """Show CPU time in hours at most, as clusters count it, and never in days."""
     is_long = seconds is not None and seconds >= 10 * S_PER_HOUR
     return f"{amount((seconds or 0) / S_PER_HOUR)} h" if is_long else format_duration(seconds)
 
