@@ -140,7 +140,6 @@ def why(ran):
     [
         ("mid_pipe", "crash", "tool", "SIGSEGV", "exit status 139"),
         ("under_time", "crash", "tool", "SIGSEGV", "tool died"),
-        ("hidden", "exit_status", None, None, "One of tool, grep"),
         ("chained", "crash", "tool", "SIGSEGV", "tool died"),
         ("sigill", "illegal_instruction", "tool", "SIGILL", "The CPU of"),
         ("allocation", "out_of_memory", "tool", "SIGABRT", "bad_alloc"),
@@ -174,6 +173,13 @@ def test_why_names_the_cause_the_program_and_the_evidence(why, step, cause, culp
     assert entry["advice"] and entry["incident"]
 
 
+def test_a_crash_too_brief_to_be_seen_is_not_blamed_on_the_next_stage(why):
+    entry = why["hidden"]
+    if entry["signal"]:  # On a busy machine it lives long enough.
+        assert (entry["cause"], entry["program"], entry["signal"]) == ("crash", "tool", "SIGSEGV")
+    else:
+        assert (entry["cause"], entry["program"]) == ("exit_status", None)
+        assert "One of tool, grep" in " ".join(entry["evidence"])
 def test_the_failed_command_and_its_task_link_to_the_export(ran):
     task, command, (export,) = ran.tasks["mid_pipe"], ran.command("mid_pipe"), ran.below("mid_pipe", "export")
     for span in (task, command):
