@@ -19,6 +19,7 @@ _DEEPEST = 100
 _IN_ANOTHER_SHELL = ("subshell", "command_substitution", "process_substitution")
 _NO_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "subshell", "comment")
 _HAVE_WORDS = ("command", "file_redirect", "test_command", "heredoc_redirect")
+_STDERR_INTO_A_PIPE = rb"2>&1[^|;\n]*\||\|&"
 _STAND_ALONE = (*_NO_WORDS, "process_substitution", "pipeline", "command", "list")
 
 
@@ -114,6 +115,8 @@ class _Reader:
                 bool(pipes),
                 any(map(_is_tested, (node, *above))),
             )
+            if words[0].value == "tee" and words[1:] and self._reads_stderr(node, pipes):
+                yield Redirection(">>" if any(w.value == "-a" for w in words) else ">", words[-1].value, True)
         elif kind == "variable_assignment" and (name := field("name")):
             yield SetVariable(self._text(name), [self._value(value) if (value := field("value")) else ""])
         elif kind == "file_redirect" and (targets := node.children_by_field_name("destination")):
@@ -136,6 +139,18 @@ class _Reader:
             return False
         is_joined = later is not None and self._text(later).replace(" ", "") == "2>&1"
         return bool(re.match(r"2>|&>|>&", text)) or (is_joined and bool(re.match(r"1?>", text)))
+
+    def _reads_stderr(self, command: Node, pipes: list[Node]) -> bool:
+        """True if a command's stdin has another's stderr, through a pipe or as in ``2> >(command)``."""
+        above = (
+            command.parent.parent
+            if command.parent and command.parent.type == "redirected_statement"
+            else command.parent
+        )
+        if above and above.type == "process_substitution" and above.parent:
+            return self._takes_stderr(above.parent)
+        before = self._source[(pipes[-1] if pipes else command).start_byte : command.start_byte]
+        return bool(re.search(_STDERR_INTO_A_PIPE, before))
 
     def _redirected_program(self, redirect: Node) -> str | None:
         """Name the program that a redirection is for. The grammar gives it to the whole pipe or list."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from otel_wf.conventions.journal_only import IN_A_PIPE, IN_A_SUBSTITUTION, IN_A_WORD, IN_BACKGROUND, NOT_LAST
@@ -19,6 +20,7 @@ _DEEPEST = 150
 _MOST_NODES = 50_000
 _ENDS_THE_SCRIPT = r"\b(?:exit|return|false|die|fail\w*)\b"
 _STOPS_READING = r"(?:head|(?<!while )read|cmp|dd)\b|\w*grep .*-\w*[qml]|sed .*[\d/{; ]q\b|[gm]?awk .*\bexit"
+_READS_EVERYTHING = r"(?:sort(?!.* -(?:\w*[mcC]|-merge|-check))|tac|wc|tail(?!.*\+)|samtools sort)(?:\s|$)"
 _OPTION_NAMES = ("pipefail", "errexit", "inherit_errexit")
 _SEQUENCES = ("program", "compound_statement", "do_group", "else_clause", "case_item")
 _CONDITIONALS = ("if_statement", "elif_clause", "while_statement")
@@ -49,6 +51,7 @@ class ScriptCommand(NamedTuple):
     lost_by: frozenset[Loss]
     is_cut_off: bool  # Another stage of its pipe stops early on purpose, as ``head`` does.
     text: str  # As it is written, with its redirections.
+    is_script: bool  # It runs a shell script, whose commands are listed too.
 
     @property
     def name(self) -> str:
@@ -143,8 +146,9 @@ class _Reader:
             self.command(line.command, text, _Shell(shell.name, fate, {}, {}), fate)
         else:
             is_tested = fate.is_tested or fate.is_guard
-            self.commands.append(ScriptCommand(words, is_tested, fate.lost_by, self._is_cut_off, text))
+            place, own = len(self.commands), (words, is_tested, fate.lost_by, self._is_cut_off, text)
             self._inner_script(words, shell, fate)
+            self.commands.insert(place, ScriptCommand(*own, is_script=len(self.commands) > place))
 
     def _inner_script(self, words: tuple[str, ...], outer: _Shell, fate: Fate) -> None:
         text, options, file = command_line.script_of(words), list(words[1:]), ""
@@ -264,7 +268,9 @@ class _Reader:
         asks = fate.is_guard or "2>&1" in texts[-2:][0]
         is_probe = stages[0].type == "negated_command" or (asks and re.match(r"\w*grep (?!.*-v)", texts[-1]))
         for number, stage in enumerate(stages):
-            others = (*texts[:number], *texts[number + 1 :])
+            # A stage that reads all of its input shields those before it from those after it.
+            later = takewhile(lambda text: not re.match(_READS_EVERYTHING, text), texts[number + 1 :])
+            others = (*texts[:number], *later)
             self._is_cut_off = was_cut_off or any(
                 re.search(rf"(?:^|[(;|{{] *)(?:{_STOPS_READING})", t) for t in others
             )

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from otel_wf.base.quiet_files import file_tail
+from otel_wf.base.quiet_files import as_script, file_tail, small_content
 from otel_wf.base.text import signal_name
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
@@ -32,7 +32,9 @@ from otel_wf.worker.usage.totals import Totals
 MOST_IN_TASKS_TRACE = 1000
 SMALL_STDIN_BYTES = 16 * MIB  # More than this is not kept alive on a mere suspicion.
 _HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_LOG = r"""(?:2>>?|&>>?|>(?= *\S+ +2>&1)) *["']?([\w./+${}-]+)"""  # Where a script plainly sends stderr.
+_TO_TEE = r"(?:(?:2>&1[^|;\n]{0,200}\||\|&|2> *>\() *|>\((?=.{0,200}2>&1))tee(?: +-a)? "
+# Where a script plainly sends stderr.
+_LOG = rf"""(?:2>>?|&>>?|>(?= *\S+ +2>&1)|{_TO_TEE}) *["']?([\w./+${{}}-]+)"""
 _MOST_LOGS = 8
 _INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
@@ -158,6 +160,10 @@ class Command:
     def logs(self) -> list[str]:
         """List the files that are declared as its logs, or to which its script plainly sends stderr."""
         script = "".join(self.words[-1:])
+        for word in command_line.unwrapped(self.words)[:4]:
+            if re.fullmatch(r"\S+\.sh", word):
+                script = as_script(small_content(os.path.join(self.cwd, word))) or ""
+                break
         if names := re.findall(_LOG, script):
             values = {**self.environment, **dict(re.findall(r"""(\w+)=["']?([\w./+-]+)""", script))}
             names = [re.sub(r"\$\{?(\w+)\}?", lambda used: values.get(used[1], ""), name) for name in names]

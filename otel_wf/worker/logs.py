@@ -1,6 +1,5 @@
 """Finds a failed command's stderr wherever it went, and leaves out what other tasks wrote there."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -16,7 +15,6 @@ from otel_wf.worker.failed_command import FailedCommand, Log
 from otel_wf.worker.watchdog import Step, looked_up
 
 _MOST_LOGS = 8
-_INTO_A_PIPE = r"2>&1 *\||\|&|2> *>\("
 
 
 def logs_of(failed: FailedCommand) -> list[Log]:
@@ -68,12 +66,7 @@ def _redirections(launch: Launch, step: Step) -> Iterator[tuple[str, Redirection
     container = launch.container
     inside = Launch(container.command, container.workdir or "/") if container and container.command else None
     for each in filter(None, (launch, inside)):
-        logs = follow_paths(each, script_in).logs
-        if re.search(_INTO_A_PIPE, " ".join(each.argv)):
-            tees = (stage[1:] for stage in command_line.stages(each.argv) if stage[0] == "tee")
-            for word, operator in ((words[-1], ">>" if "-a" in words else ">") for words in tees if words):
-                logs[os.path.normpath(os.path.join(each.cwd, word))] = Redirection(operator, word)
-        for path, redirection in logs.items():
+        for path, redirection in follow_paths(each, script_in).logs.items():
             if place := host_path(path, container) if container and each is inside else path:
                 yield place, redirection
 

@@ -28,6 +28,7 @@ from otel_wf.shell.suspects import Suspect
 from otel_wf.worker.failed_command import FailedCommand, Log
 from otel_wf.worker.fatal_lines import SIGNALS, FatalLine, fatal_lines
 from otel_wf.worker.usage.stage_exits import StageExit
+from otel_wf.worker.watchdog import looked_up
 
 _SENDS_SIGNALS = r"(?:^|[\s/;&|('\"])(?:timeout|p?kill|killall)\s(?![^;&|]*\$(?:\$|BASHPID))"
 # These tidy up, look around or set up, and make no result.
@@ -35,12 +36,14 @@ _CHORES = frozenset(
     "cd chgrp chmod chown conda df du find free hostname id killall ln ls lscpu mkdir module nproc "  # noqa: SIM905
     "nvidia-smi pgrep pkill ps readlink realpath rm rmdir stat sync touch tput ulimit uname which".split()
 )
+_SHOWS_A_LOG = r"(?:cat|cp|head|tail|\w*grep) [^>]*?([\w./+-]+\.(?:log|err))\b"
 _ASKS_FOR_ITS_VERSION = r"(?: +(?:--?(?:version|help|v|V|h)|version|help))+(?: +\d?[>|&].*)?$|^\S+ +2>&1$"
 
 
 class _Script(NamedTuple):
     commands: Sequence[ScriptCommand]
     text: str  # Of the command line, and of the files that it ran.
+    old_logs: str = ""  # The text of those that it shows or copies, and did not write.
 
 
 def stage_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value | None]:
@@ -118,7 +121,7 @@ def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> b
 
 
 def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> UnseenFailure | None:
-    if line.text in script.text:
+    if line.text in script.text or line.text in script.old_logs or _is_echoed(line.text, script):
         return None  # The script prints it itself.
     died_of = next(
         (SIGNALS[words] for words in SIGNALS if re.match(rf"(?:.*\d+:)? *\d* ?{words}", line.text)), None
@@ -143,6 +146,16 @@ def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> Unseen
     )
 
 
+def _is_echoed(line: str, script: _Script) -> bool:
+    """True if the line begins as a message of the script's own does, up to that message's first variable."""
+    messages = (
+        word for each in script.commands if each.name in ("echo", "printf") for word in each.words[1:]
+    )
+    return any(
+        line.startswith(start[0]) for word in messages if (start := re.match(r"[^$`%]{5,}(?=[$`%])", word))
+    )
+
+
 def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[ScriptCommand]:
     """List the commands that the line may be by or, if the shell wrote it, about."""
     programs = [c for c in script.commands if "$" in c.name or not command_line.is_built_in(c.words)]
@@ -157,7 +170,7 @@ def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[Scri
             for c in programs
             if about[1] == c.words[0] or re.search(rf"[<>] *\W?{re.escape(about[1])}", c.text)
         ]
-    programs = [c for c in programs if not command_line.script_of(c.words)]
+    programs = [c for c in programs if not c.is_script]
     names = speakers(Statement(*line), [Suspect(each.words) for each in programs])
     named = [each for each in programs if each.words[0] in names]
     # As in "samtools sort: ...", or where it names a file that only one of them was given.
@@ -226,4 +239,8 @@ def _script_of(failed: FailedCommand) -> _Script:
         texts.append(as_script(small_content(path)) or "")  # A file that it has just run is on no dead mount.
         return texts[-1]
 
-    return _Script(script_commands(words, text_of), "\n".join(texts))
+    commands = script_commands(words, text_of)
+    text, shown = "\n".join(texts), (re.match(_SHOWS_A_LOG, each.text) for each in commands)
+    names = [log[1] for log in shown if log and text.count(log[1]) == 1]
+    old_logs = looked_up(lambda _: [text_of(name) or "" for name in names]) if names else None
+    return _Script(commands, text, "\n".join(old_logs or ()))

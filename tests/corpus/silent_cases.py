@@ -26,10 +26,22 @@ printf 'import argparse\np = argparse.ArgumentParser()\np.add_argument("--k", re
 printf '#!/bin/bash\nbwa mem "$1" "$2" | samtools sort -o out.bam\n' > align.sh
 printf '#!/bin/bash\nset -euo pipefail\nbwa mem "$1" "$2" | samtools sort -o out.bam\n' > strict.sh
 printf '#!/bin/sh\necho "$1" >&2; shift; for line; do echo "$line" >&2; done; echo result\n' > says
+echo 'bcftools view -s "$1" in.vcf.gz | bgzip > o.vcf.gz' > subset.sh
 chmod +x align.sh strict.sh says
 """
 
-# The program that failed, and the script.
+# The program that failed, and the script. These came after the first score, and need no stage's status.
+FOUND_LATER = [
+    ("samtools", 'n=$(samtools view -c absent.bam); m=1; [ -z "$m" ] && m=0 # [ -z "$n" ]\necho $n > n'),
+    ("bwa", "bwa mem absent.fa 1.fq 2>&1 > o.sam | tee log"),
+    ("bwa", "bwa mem absent.fa 1.fq |& tee -a log"),
+    ("zcat", "exec > run.log 2>&1; zcat cut.fq.gz | wc -l"),
+    ("zcat", "exec > >(tee run.log) 2>&1; zcat cut.fq.gz | wc -l; sleep .1"),
+    ("bcftools", "bcftools view -s NOSUCH in.vcf.gz | bgzip > o.vcf.gz"),
+    ("bcftools", "bcftools view -i 'FOO>1' in.vcf.gz | bgzip > o.vcf.gz"),
+    ("bcftools", "bash subset.sh NOSUCH"),
+    ("samtools", "samtools view cut.bam | sort | head -5 > top"),
+]
 SILENT = [
     ("bwa", "bwa mem ref.fa 1.fq other.fq | samtools sort -o out.bam"),
     ("crash", "if [ ! -d tmp ]; then mkdir tmp; fi; ./crash > out; wc -l out"),
@@ -94,8 +106,7 @@ SILENT = [
     ("samtools", "LOG=sort.log; samtools sort -o out.bam cut.bam 2> $LOG; echo sorted"),
     ("zstd", "zstd -dc absent.zst | wc -l > n"),
     ("samtools", "samtools merge -f out.bam in.bam absent.bam; echo merged >&2"),
-    # These came after the first score.
-    ("samtools", 'n=$(samtools view -c absent.bam); m=1; [ -z "$m" ] && m=0 # [ -z "$n" ]\necho $n > n'),
+    *FOUND_LATER,
     ("python", "python -c 'import time; time.sleep(.1); exit(\"cannot read the index\")' > out; echo done"),
 ]
 
@@ -213,4 +224,15 @@ HEALTHY = [
     "python -c 'import time; time.sleep(.1); exit(1)' > o; bwa mem ref.fa tiny.fq > out.sam",
     "echo 'checking' >&2; perl -e 'select undef, undef, undef, .1; exit 1'; echo done",
     "(sleep .1; echo {}) | jq -e .x | cat > o",
+    "bwa mem ref.fa 1.fq 2>&1 > o.sam | tee log",
+    "bwa 2>&1 | tee usage",
+    'n=3; bcftools view in.vcf | bgzip > o.vcf.gz; echo "ERROR: only $n sites" >&2',
+    "exec > run.log 2>&1; python -c 'print(1)' | sort > out; cat old.log",
+    "(perl -e 1; grep -i error old.log) 2>&1 | tee log",
+    "cp old.log run.log; perl -e 1 2>&1 | tee -a run.log",
+    "perl -e 1 2>&1 | tee log; cat old.log | tee copy",
+    "samtools view in.bam | sort | head -5 > top",
+    "trap '' PIPE; seq 999999 | sort -n | cut -c1-9 | head -1 > out",
+    "trap '' PIPE; seq 999999 | tail -n +2 | sort -m | head -1 > out",
+    "head -c 500 1.fq.gz | zcat | sort | head -1 > peek",
 ]

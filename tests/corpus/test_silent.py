@@ -6,7 +6,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.leader.checkup import check_kernel
 from otel_wf.worker.usage import stage_exits
 from tests.corpus.silent import suspects
-from tests.corpus.silent_cases import HEALTHY, SILENT
+from tests.corpus.silent_cases import FOUND_LATER, HEALTHY, SILENT
 from tests.support.containers import IMAGE
 from tests.support.servers import program
 from tests.support.tasks import Ran
@@ -20,6 +20,7 @@ def test_most_silent_failures_are_found_and_no_healthy_task_raises_an_alarm(work
     entries = suspects(workspace, [*(script for _, script in SILENT), *HEALTHY], statuses=statuses)
     assert [script for script, entry in zip(HEALTHY, entries[len(SILENT) :], strict=True) if entry] == []
     found = [(name, entry) for (name, _), entry in zip(SILENT, entries, strict=False) if entry]
+    assert [case for case in FOUND_LATER if not entries[SILENT.index(case)]] == []
     assert len(found) >= 0.85 * len(SILENT)
     assert all(entry["program"] == name and entry["hidden"] and entry["incident"] for name, entry in found)
 
@@ -55,6 +56,16 @@ def test_each_shell_gets_its_own_fix_and_an_option_that_was_turned_off_is_turned
     fixes = f"Change `set +e` in its script to `set -e`, begin {INNER} with `set -o pipefail`, and make"
     assert fixes in workspace.json("why")[0]["advice"]
     workspace.run("bash", "-c", script.format("-", "set -o pipefail; "), status=1)
+
+
+@pytest.mark.parametrize(
+    "script", ["exec >> run.log 2>&1; cat $1 | wc -l", "L=run.log; cat $1 2>&1 > out | tee -a $L"]
+)
+def test_the_log_that_a_script_file_opens_is_read_but_not_what_an_earlier_run_left_there(workspace, script):
+    workspace.write("task.sh", script)
+    workspace.cli("exec", "--run", "r", "--name", "bad", "--", "bash", "task.sh", "absent")
+    workspace.cli("exec", "--run", "r", "--name", "good", "--", "bash", "task.sh", "task.sh")
+    assert [(each["step"], each["program"]) for each in workspace.json("why")] == [("bad", "cat")]
 
 
 def test_a_healthy_script_that_talks_loads_no_grammar(workspace):
