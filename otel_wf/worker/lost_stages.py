@@ -97,8 +97,9 @@ def _by_status(stage: StageExit, script: _Script, failed: FailedCommand) -> Unse
     is_excused = stage.says_no or signal_in(code) in ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
     if not lost or is_excused or name in command_line.SHELLS:
         return None
+    may_be_no = code == 1 or (name, code) == ("xargs", 123)  # That is how xargs passes on a status 1.
     return (
-        None if code == 1 and _is_silent(lost, script, failed.stderr) else _found([name], lost, code, script)
+        None if may_be_no and _is_silent(lost, script, failed.stderr) else _found([name], lost, code, script)
     )
 
 
@@ -114,7 +115,9 @@ def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> b
             return False
         said += map(Statement, own_lines(stderr.text))
     programs = [
-        Suspect(c.words) for c in script.commands if c in lost or not command_line.runs_others(c.words)
+        Suspect(c.words)
+        for c in script.commands
+        if c in lost or not (c.is_script or command_line.runs_others(c.words))
     ]
     programs = [each for each in programs if "$" in each.program or not command_line.is_built_in(each.words)]
     return not any(each.words[0] in speakers(line, programs) for line in said for each in lost)

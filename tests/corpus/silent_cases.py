@@ -226,6 +226,7 @@ HEALTHY = [
     "(sleep .1; echo {}) | jq -e .x | cat > o",
     "bwa mem ref.fa 1.fq 2>&1 > o.sam | tee log",
     "bwa 2>&1 | tee usage",
+    "(sleep .1; echo 1.fq) | xargs grep -l absent > list; echo done",
     'n=3; bcftools view in.vcf | bgzip > o.vcf.gz; echo "ERROR: only $n sites" >&2',
     "exec > run.log 2>&1; python -c 'print(1)' | sort > out; cat old.log",
     "(perl -e 1; grep -i error old.log) 2>&1 | tee log",
