@@ -180,6 +180,8 @@ def test_a_crash_too_brief_to_be_seen_is_not_blamed_on_the_next_stage(why):
     else:
         assert (entry["cause"], entry["program"]) == ("exit_status", None)
         assert "One of tool, grep" in " ".join(entry["evidence"])
+
+
 def test_the_failed_command_and_its_task_link_to_the_export(ran):
     task, command, (export,) = ran.tasks["mid_pipe"], ran.command("mid_pipe"), ran.below("mid_pipe", "export")
     for span in (task, command):
