@@ -38,7 +38,7 @@ _BROKEN_PIPE = (
 _DISK_FULL = r"No space left on device|[Dd]isk quota exceeded"
 _OUR_PREFIX = "otel-wf: "  # Our own warnings are about the recording's disk, not the job's.
 _UNSEEN = "The job went on as if it had passed, so what it wrote is probably cut short."
-_REMAKE = "Do not trust this task's outputs. Begin its script with `set -eo pipefail`, and make them again."
+_REMAKE = "Do not trust this task's outputs. Make them again, with pipefail on and this status checked."
 _MADE_GOOD = "None is needed: otel-wf had reserved less than it declared, and has submitted it again."
 _HAVE_REASONS = (
     *(causes.EXIT_STATUS, causes.EXCEPTION, causes.OUT_OF_MEMORY, causes.COMMAND_NOT_FOUND),

@@ -32,7 +32,7 @@ from otel_wf.worker.lost_stages import unseen_failure
 from otel_wf.worker.saving import TaskIncidents
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.start import Start
-from otel_wf.worker.symptoms import examined, examined_task
+from otel_wf.worker.symptoms import examined, examined_task, with_input_faults
 from otel_wf.worker.usage import system
 
 # A non-zero exit may yet fail the task, so the last few are remembered, and the very last with their inputs.
@@ -70,7 +70,7 @@ class Failures:
         is_shown = signal == signal_in(failed.returncode)
         self._is_suspect |= (is_crash or is_limit) and not is_shown
         if is_tool or is_crash or is_limit:
-            failed = self._saved(failed)
+            failed = with_input_faults(self._saved(failed), self._task.worker.redactor)
         if failed.has_incident or not self._incidents.are_saved:
             kept.release()
         if is_tool or (is_crash and is_shown):
@@ -151,6 +151,7 @@ class Failures:
             # Ctrl-C needs no incident, but on a node it cannot be told from a scheduler's warning.
             if failed.interrupted_by is None or self._task.worker.assignment.scheduled or reason:
                 failed = self._saved(failed, task.text(attr.EXCEPTION_STACKTRACE))
+                failed = with_input_faults(failed, self._task.worker.redactor)
             self._write_final(failed)
         return task
 

@@ -50,17 +50,25 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     )
     culprit = culprit_of(facts := Facts.of(span.attributes))
     facts = with_culprit(facts, culprit)
-    # No input is opened for a command that has passed, or whose silent "no" the job may expect.
-    is_probe = failed.returncode == 1 and stderr.text == "" and not failed.tool
-    given = given_files(failed, named) if failed.span.failed and not is_probe else ()
     places = [launch.cwd, launch.stdout.path, launch.environment.get("TMPDIR"), *named]
     found = {
         attr.HOST_CPU: failed.task.text(attr.HOST_CPU) if culprit.signal == "SIGILL" else None,
         attr.FILE_SYSTEM: _fullest_file_system(facts, places),
         **_path_facts(facts, failed.inputs, launch.container, named, redactor),
-        **bad_input_facts(facts, failed.inputs, empty_inputs(failed, named), given, redactor),
+        **bad_input_facts(facts, failed.inputs, empty_inputs(failed, named), (), redactor),
     }
     return failed._replace(span=span.with_attributes(found), culprit=culprit, said=facts.said)
+
+
+def with_input_faults(failed: FailedCommand, redactor: Redactor) -> FailedCommand:
+    """Open a command's inputs, and put what is wrong with them on its span.
+
+    This is only for a failure that counts. A look at a dead mount would block the job's own later ones.
+    """
+    named, facts = named_paths(failed.launch), with_culprit(Facts.of(failed.span.attributes), failed.culprit)
+    empty, given = empty_inputs(failed, named), given_files(failed, named)
+    found = bad_input_facts(facts, failed.inputs, empty, given, redactor)
+    return failed._replace(span=failed.span.with_attributes(found))
 
 
 def examined_task(span: Span, inputs: TaskInputs, redactor: Redactor) -> Span:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -46,7 +47,10 @@ def scatter(call: Call) -> Steps:
     _shards = shards
     yield
     _shards, outer = None, task.span.text(attr.LABEL)
-    for shard, own in zip(shards, telling_apart([shard.fields for shard in shards]), strict=True):
+    labels = telling_apart([shard.fields for shard in shards])
+    uses = Counter(labels)  # An earlier step may have given every sample's file the same name.
+    for number, (shard, own) in enumerate(zip(shards, labels, strict=True)):
+        own = f"{own}#{number}" if own and uses[own] > 1 else own
         label = one_line(task.worker.redactor.text(",".join(filter(None, (outer, own)))), _LONGEST)
         for description in shard.descriptions:
             setattr(description, LABEL_STAMP, label or None)
