@@ -12,10 +12,10 @@ demo: $(READY)
 
 # Most tests wait for Toil or a server, so more processes than cores pay off.
 test: $(READY)
-	$(ISOLATED) pytest -n 3 --dist loadfile $(ARGS)
+	$(ISOLATED) pytest -n 3 --dist loadfile -m "not long" $(ARGS)
 
 quick: $(READY)
-	$(ISOLATED) pytest -n 2 --dist loadfile -m "not end_to_end" $(ARGS)
+	$(ISOLATED) pytest -n 2 --dist loadfile -m "not end_to_end and not long" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -31,6 +31,7 @@ bench: $(READY)
 
 matrix: $(READY)
 	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.11/9.6.0/lowest 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
+	$(ISOLATED) pytest -m long
 	$(ISOLATED) python -m benchmarks.thousand_jobs
 
 # Without compiled bytecode, each Toil worker takes three times as long to start.

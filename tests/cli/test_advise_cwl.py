@@ -97,6 +97,7 @@ def test_each_job_gets_the_request_for_its_own_input(workspace):
     assert int(got["inline"]) == 256
 
 
+@pytest.mark.long
 def test_a_rerun_on_slurm_with_a_larger_input_asks_for_less_and_no_job_runs_out(slurm):
     program("node")
     workspace = slurm.workspace()

@@ -57,6 +57,7 @@ def test_a_second_run_reserves_little_and_a_large_sibling_still_passes(slurm, in
     assert re.search(r"saved 0\.0\d+ GB-hours of memory, net of 1 job submitted again", done.stderr)
 
 
+@pytest.mark.long
 def test_a_failure_of_the_jobs_own_gets_no_extra_try_and_a_chain_stays_within_its_reservation(slurm):
     workspace = slurm.workspace()
     body = SHARDS.replace(
@@ -140,6 +141,7 @@ def test_why_and_advise_agree_on_a_killed_task_and_that_is_enough(slurm):
     workspace.toil(body, *options(workspace), f"--defaultMemory={advice['memory_bytes']}", store="again")
 
 
+@pytest.mark.long
 def test_a_wdl_runtime_section(slurm, apptainer):
     pytest.importorskip("WDL")
     workspace = slurm.workspace()

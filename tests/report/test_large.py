@@ -9,6 +9,7 @@ from tests.support.synthetic import synthetic_run
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.long
 def test_100000_tasks_stay_under_30_mb_and_lose_no_failure_and_no_total(tmp_path, open_report):
     run, path = synthetic_run(tmp_path, 100_000, curve_points=9), tmp_path / "report.html"
     write_report(run.recording(), path)
