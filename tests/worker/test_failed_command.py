@@ -23,7 +23,7 @@ from otel_wf.worker.failed_command import FailedCommand, Log, TaskInputs
 from otel_wf.worker.inputs import find_for_command
 from otel_wf.worker.saver import IncidentSaver, incident_of_command
 from otel_wf.worker.start import Start
-from otel_wf.worker.symptoms import examined
+from otel_wf.worker.symptoms import examined, with_input_faults
 from otel_wf.worker.watchdog import Watchdog
 from tests.support.secrets import assert_nowhere
 from tests.support.tasks import Ran
@@ -49,7 +49,7 @@ def test_a_work_folder_alone_gives_a_cause_and_an_incident_that_replays(workspac
     span = with_incident(span.ended(end_ns, "failed"), task, run, end_ns)[0]
     found = FailedCommand(span, task, (launch,), status, Start(start_ns), TaskInputs(str(work)))
     failed = examined(found._replace(stderr=Log((work / "err").read_text())), redactor, {})
-
+    failed = with_input_faults(failed, redactor)
     failure = Failure.of(diagnosed(failed.span).attributes)
     assert (failure.cause, failure.program, failure.reason) == ("exit_status", "gzip", "truncated_input")
     assert failed.span.texts(attr.TRUNCATED_INPUTS) == (str(work / "reads.gz"),)
