@@ -26,8 +26,9 @@ def downstream_tasks(recording: Recording, groups: Sequence[FailureGroup]) -> li
             command.text(attr.TASK_ID)
         )
     tasks = [task for task in recording.tasks() if task.job_span_id]
+    chains = Chains(recording.notable_spans(kinds.RUN))
     return [
-        _after(suspects[group.step, group.failure.likeness], tasks, later, Chains(recording))
+        _after(suspects[group.step, group.failure.likeness], tasks, later, chains)
         if group.failure.hidden and tasks
         else None
         for group in groups

@@ -116,7 +116,8 @@ class Samples:
     def __init__(self, table: TaskTable, recording: Recording) -> None:
         self._table, self._run_status = table, recording.state().status
         self._unfinished = kinds.RUNNING if self._run_status == kinds.RUNNING else BLOCKED
-        runs, self._chains = list(recording.notable_spans(kinds.RUN)), Chains(recording)
+        runs = list(recording.notable_spans(kinds.RUN))
+        self._chains = Chains(runs)
         known = dict(each.rpartition("\t")[::2] for run in runs for each in run.texts(attr.RUN_SAMPLES))
         renamed = self._first_labels()
         table.query(_LABELS, known=list(known), later=list(renamed), first=list(renamed.values()))

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.reader import Recording
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.span import Span
 
 
 class Chains:
     """Holds a run's lists of steps that are scattered over the same items."""
 
-    def __init__(self, recording: Recording) -> None:
-        runs = recording.notable_spans(kinds.RUN)
+    def __init__(self, runs: Iterable[Span]) -> None:
         self.all = [each.split("\t") for run in runs for each in run.texts(attr.RUN_SCATTER_CHAINS)]
 
     def item_of(self, step: str, task_name: str) -> tuple[str, str] | None:

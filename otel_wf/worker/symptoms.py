@@ -55,8 +55,9 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
         attr.HOST_CPU: failed.task.text(attr.HOST_CPU) if culprit.signal == "SIGILL" else None,
         attr.FILE_SYSTEM: _fullest_file_system(facts, places),
         **_path_facts(facts, failed.inputs, launch.container, named, redactor),
-        **bad_input_facts(facts, failed.inputs, empty_inputs(failed, named), (), redactor),
     }
+    if empty := empty_inputs(failed, named):
+        found.update(bad_input_facts(facts, failed.inputs, empty, (), redactor))
     return failed._replace(span=span.with_attributes(found), culprit=culprit, said=facts.said)
 
 

@@ -255,7 +255,8 @@ class Task(TaskScope):
                 for path in named
                 if named[path] != last.start.files.get(path) or path == last.stdout.path
             ]
-            paths = [path for path in paths if path not in last.logs()]
+            logs = last.logs() if paths else []
+            paths = [path for path in paths if path not in logs]
         found = looked_up(lambda step: output_facts(paths, step)) if paths else None
         text = self.worker.redactor.text
         return {k: list(map(text, v)) if isinstance(v, list) else v for k, v in (found or {}).items()}
