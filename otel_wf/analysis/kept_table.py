@@ -27,7 +27,7 @@ def keep_table(folder: RunFolder, patience_s: float | None = None) -> None:
     After ``patience_s`` that process is left to finish alone. If it fails, readers only take longer.
     """
     with suppress(OSError, subprocess.TimeoutExpired):
-        if sum(path.stat().st_size for path in stored.span_files(folder)) >= LEAST_BYTES:
+        if stored.spans_bytes(folder) >= LEAST_BYTES:
             words = [sys.executable, "-m", "otel_wf.analysis.table_keeper", str(folder.path.absolute())]
             null = subprocess.DEVNULL
             keeper = subprocess.Popen(

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain
@@ -15,7 +15,7 @@ from rich.cells import cell_len
 
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import for_terminal, one_line
-from otel_wf.base.units import NS_PER_S
+from otel_wf.base.units import NS_PER_S, format_hours
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.schedulers.orphans import ask_about_orphans
@@ -109,3 +109,8 @@ def print_filled(
     """Print a table with a dash for None, and leave out the columns that have nothing else."""
     used = [index for index in range(len(headers)) if any(row[index] is not None for row in rows)]
     print_table([headers[i] for i in used], ([row[i] or "-" for i in used] for row in rows), right)
+
+
+def bounded(value: float | None, at_least: bool, spell: Callable[[float], str] = format_hours) -> str | None:
+    """Spell a figure, with ≥ before one that is a lower bound. None stays None."""
+    return None if value is None else f"≥ {spell(value)}" if at_least else spell(value)

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -8,8 +7,9 @@ from otel_wf.analysis.cost import CostRow, Hours, costs
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import shortened
-from otel_wf.base.units import format_hours, format_money
+from otel_wf.base.units import format_money
 from otel_wf.cli.common import (
+    bounded,
     echo,
     json_option,
     opened_runs,
@@ -66,27 +66,23 @@ def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -
     cells = [
         [
             shortened(row.name or "(none)", 60),
-            _bounded(row.tasks, row.lacks_tasks, "{:,}".format),
+            bounded(row.tasks, row.lacks_tasks, "{:,}".format),
             *_cells(row.cores),
             *_cells(row.memory),
             *(_cells(row.gpus) if row.has_gpus else (None, None)),
-            _bounded(row.cores.failed or None, row.cores.lacks_failed),
-            _bounded(row.queue_hours, row.lacks_tasks),
-            _bounded(row.money.whole, row.money.lacks_whole, format_money),
+            bounded(row.cores.failed or None, row.cores.lacks_failed),
+            bounded(row.queue_hours, row.lacks_tasks),
+            bounded(row.money.whole, row.money.lacks_whole, format_money),
         ]
         for row in (*rows, total)
     ]
     print_filled(headings, cells, headings[1:])
     echo("\nHours are allocated unless marked USED. Memory is used up to a task's peak. ≥ is a lower bound.")
-    if failed := _bounded(total.money.failed or None, total.money.lacks_failed, format_money):
+    if failed := bounded(total.money.failed or None, total.money.lacks_failed, format_money):
         echo(f"Failed attempts cost {failed} {currency}".strip() + ".")
     if total.cores.failed is None:
         echo("The hours of the failed attempts are not known.")
 
 
 def _cells(hours: Hours) -> tuple[str | None, str | None]:
-    return _bounded(hours.allocated, hours.lacks_allocated), _bounded(hours.used, hours.lacks_used)
-
-
-def _bounded(value: float | None, at_least: bool, spell: Callable[[float], str] = format_hours) -> str | None:
-    return None if value is None else f"≥ {spell(value)}" if at_least else spell(value)
+    return bounded(hours.allocated, hours.lacks_allocated), bounded(hours.used, hours.lacks_used)

@@ -7,8 +7,16 @@ from otel_wf.analysis.samples import SAMPLES_READS, STATUSES, Sample, Samples
 from otel_wf.analysis.task_table import Wait, task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, one_line, shortened
-from otel_wf.base.units import format_hours
-from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json, run_argument, warn
+from otel_wf.cli.common import (
+    bounded,
+    echo,
+    json_option,
+    opened_run,
+    print_filled,
+    print_json,
+    run_argument,
+    warn,
+)
 from otel_wf.recording.records import TaskRecord
 
 _MOST_HINTS = 20
@@ -56,9 +64,7 @@ def _print(samples: list[Sample]) -> None:
             each.status,
             shortened(each.step, 60),
             each.cause,
-            None
-            if each.core_hours is None
-            else ("≥ " if each.partial else "") + format_hours(each.core_hours),
+            bounded(each.core_hours, each.partial),
         ]
         for each in samples
     ]

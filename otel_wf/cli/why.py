@@ -12,7 +12,7 @@ from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_ar
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.stored import span_files
+from otel_wf.recording.stored import spans_bytes
 
 _MOST_READ_BYTES = 8 * MIB  # Of spans: some 20,000 tasks. Of a larger run only the failures are read.
 _MOST_NAMED = 10
@@ -32,7 +32,7 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
         state = recording.state()
         earlier = [Recording(find_run(read_settings().directory, since))] if since else None
         changes = what_changed(recording, groups, earlier)
-        is_large = sum(path.stat().st_size for path in span_files(recording.folder)) > _MOST_READ_BYTES
+        is_large = spans_bytes(recording.folder) > _MOST_READ_BYTES
         after = [None] * len(groups) if is_large else downstream_tasks(recording, groups)
         if as_json:
             objects = (_as_object(group, changes.get(group.step)) for group in groups)

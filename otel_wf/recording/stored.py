@@ -35,6 +35,11 @@ def span_files(folder: RunFolder, wanted: Selection = Selection()) -> list[Path]
     return [path for path in paths if not (wanted.notable_only and is_routine(path))]
 
 
+def spans_bytes(folder: RunFolder) -> int:
+    """Add up the sizes of a run's spans files."""
+    return sum(path.stat().st_size for path in span_files(folder))
+
+
 def read_spans(
     path: Path, wanted: Selection, offset: int = 0, damaged: Damaged = ignore_damage
 ) -> Iterator[StoredSpan]:

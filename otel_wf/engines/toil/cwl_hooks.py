@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP
+from otel_wf.engines.toil.descriptions import FACTS_STAMP, NAME_STAMP, cwl_name
 from otel_wf.engines.toil.seams import COLLECT_OUTPUTS
 from otel_wf.engines.toil.worker_hooks import unpadded
 from otel_wf.recording.span import known
@@ -26,7 +26,7 @@ def name_tools(call: Call) -> Steps:
     if call.error is None:
         step = call.instance
         setattr(step.embedded_tool, _STEP_URI, step.id)
-        name = re.split(r"[#/]", step.id)[-1]
+        name = cwl_name(step.id)
         for tool in _tools_within(step.embedded_tool):
             setattr(tool, _STEP_PATH, ".".join(filter(None, (name, getattr(tool, _STEP_PATH, None)))))
 
@@ -36,11 +36,9 @@ def name_job(call: Call) -> Steps:
     if call.error is None:
         tool, description = call.instance.cwltool, call.instance.description
         shards = re.findall(r"\.((?:iteration)?\d+)(?=\.|$)", call.argument("parent_name") or "")
-        lone_name = re.split(r"[#/]", tool.tool["id"])[-1].removesuffix(".cwl")
+        lone_name = cwl_name(tool.tool["id"]).removesuffix(".cwl")
         setattr(description, NAME_STAMP, ".".join((getattr(tool, _STEP_PATH, lone_name), *shards)))
-        files = [
-            re.split(r"[#/]", entry["id"])[-1] for entry in tool.tool["inputs"] if entry["type"] == "File"
-        ]
+        files = [cwl_name(entry["id"]) for entry in tool.tool["inputs"] if entry["type"] == "File"]
         facts = {
             attr.CWL_STEP: getattr(tool, _STEP_URI, None),
             attr.CWL_TOOL: tool.tool["id"],

@@ -12,6 +12,7 @@ CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 NAME_STAMP = "otel_wf_name"
 FACTS_STAMP = "otel_wf_facts"
 LABEL_STAMP = "otel_wf_label"
+STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
 _TOILS_JOBS = (
@@ -30,6 +31,11 @@ def description_of(job: Any, function: str) -> Any:
     if not hasattr(description := getattr(job, "description", None), "jobStoreID"):
         raise TypeError(f"otel_wf.{function}() takes a Toil job, not {type(job).__name__}")
     return description
+
+
+def cwl_name(cwl_id: str) -> str:
+    """Return the last part of the ID of a CWL step, tool or input."""
+    return re.split(r"[#/]", cwl_id)[-1]
 
 
 def names_of(description: Any) -> Names:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.text import one_line
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil.descriptions import LABEL_STAMP
+from otel_wf.engines.toil.descriptions import LABEL_STAMP, cwl_name
 from otel_wf.worker.task import current_task
 
 _MOST_FIELDS = 20
@@ -42,7 +42,7 @@ def scatter(call: Call) -> Steps:
     if (task := current_task()) is None:
         return
     keys = call.instance.step.tool["scatter"] if hasattr(call.instance, "step") else []
-    _cwl_keys[:] = [re.split(r"[#/]", key)[-1] for key in ([keys] if isinstance(keys, str) else keys)]
+    _cwl_keys[:] = [cwl_name(key) for key in ([keys] if isinstance(keys, str) else keys)]
     shards: list[_Shard] = []
     _shards = shards
     yield

@@ -8,8 +8,8 @@ from otel_wf.conventions import causes
 from otel_wf.diagnosis import scheduler_rules as scheduler
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import Diagnosis, out_of_time, quoted
+from otel_wf.engines.toil.descriptions import STOPS_A_SERVICE
 
-_TORN_DOWN = "error jobStoreID has been removed"  # How Toil stops a healthy service when another job fails.
 _NO_JOB_STORE = r"Could not access the job store|NoSuchJobStoreException"
 _NO_JOB_STORE_STATUS = 76
 # Toil has Slurm signal a worker 30 s before its limit, and Slurm may be a minute early.
@@ -23,7 +23,7 @@ _FIXES = (
 
 
 def _torn_down(facts: Facts) -> Diagnosis | None:
-    if _TORN_DOWN not in (facts.exception_message or ""):
+    if STOPS_A_SERVICE not in (facts.exception_message or ""):
         return None
     return Diagnosis(causes.CANCELLED, ["Toil stopped this service because another job failed."], "", True)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_wf.base.hooks import Call
+from otel_wf.engines.toil.descriptions import cwl_name
 
 chains: list[str] = []  # Each has the names of its steps, in order, with tabs between them.
 
@@ -35,7 +36,7 @@ def _of_cwl(workflow: Any, prefix: str) -> Iterator[str]:
     sources: dict[str, str] = {}  # What each scattered step goes through, by the step's ID.
     for step in getattr(workflow, "steps", ()):
         if "scatter" not in step.tool:
-            yield from _of_cwl(step.embedded_tool, f"{prefix}{_name(step.id)}.")
+            yield from _of_cwl(step.embedded_tool, f"{prefix}{cwl_name(step.id)}.")
         elif "when" not in step.tool and step.tool.get("scatterMethod") != "flat_crossproduct":
             keys = step.tool["scatter"]
             given = next(
@@ -48,9 +49,5 @@ def _of_cwl(workflow: Any, prefix: str) -> Iterator[str]:
         depth = 0
         while (maker := source.rpartition("/")[0]) in sources and depth < len(sources):
             source, depth = sources[maker], depth + 1
-        steps[source].append((depth, prefix + _name(step_id)))
+        steps[source].append((depth, prefix + cwl_name(step_id)))
     yield from ("\t".join(name for _, name in sorted(names)) for names in steps.values() if names[1:])
-
-
-def _name(step_id: str) -> str:
-    return re.split(r"[#/]", step_id)[-1]

@@ -16,6 +16,7 @@ from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import (
     CWL_TOOL_JOB,
     FACTS_STAMP,
+    STOPS_A_SERVICE,
     WDL_TASK_JOB,
     facts_of,
     is_service,
@@ -31,7 +32,6 @@ _RUNS_THE_USERS_TOOL = (("cwltool.job", "_job_popen"), ("WDL.runtime.backend.cli
 _HELPERS_FOR_JOBS = ("toil.lib.misc", "toil.lib.bioio", "toil.lib.docker", "toil.lib.retry")
 _ROUTINE = [(level, name) for level in (b"I", b"D") for name in (b"toil.", b"cwltool]")]
 _MONITOR = ("sleep", "1")  # Toil adds a loop to each Docker command of CWL and WDL.
-STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _MOST_ARGUMENTS_SEARCHED = 10_000
 
 _worker: Worker | None = None
