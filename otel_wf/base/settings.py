@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     otel: Mapping[str, str]  # The standard OTEL_* variables, credentials included.
     problems: tuple[str, ...]
     stall_after_s: float | None = None  # None if it is not set.
+    poll_interval_s: float | None = None  # The least time between two questions to a scheduler.
     sizes_jobs: bool = False
     notify: str | None = None  # Apprise URLs, which are secrets.
     tracer_provider: Any = None  # A program's own, which takes the spans in the endpoint's place.
@@ -97,6 +98,7 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         tracestate=source.get("TRACESTATE"),
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
         stall_after_s=duration("OTEL_WF_STALL_AFTER"),
+        poll_interval_s=duration("OTEL_WF_POLL_INTERVAL"),
         sizes_jobs=choice("OTEL_WF_SIZING", ("off", "auto"), "off") == "auto",
         notify=values.get(NOTIFY_VARIABLE),
         problems=tuple(problems),
