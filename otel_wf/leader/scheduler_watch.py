@@ -14,7 +14,7 @@ from otel_wf.schedulers.commands import PATIENCE_S
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler
 
 _QUICKEST_S, _SLOWEST_S, _SLOWEST_WHEN_BUSY_S = 2.0, 30.0, 120.0
-_LOOKS_FOR_AN_END = 4
+LOOKS_FOR_AN_END = 4
 _LAST_QUERY_S, _LAST_LOOK_S = 5.0, 15.0
 _AFTER_A_FAILURE_S = 4.0
 
@@ -28,15 +28,17 @@ def pause_s(age_s: float, last_query_s: float) -> float:
 @dataclass
 class _WatchedJob:
     batch_id: str
+    submitted_ns: int
     looks: int = 0  # Since the engine said that it had ended.
 
 
 class SchedulerWatch:
     """Where a scheduler does not answer about jobs, this only reads the logs of failed ones."""
 
-    def __init__(self, jobs: Jobs, scheduler: Scheduler) -> None:
+    def __init__(self, jobs: Jobs, scheduler: Scheduler, least_pause_s: float | None = None) -> None:
         self._jobs = jobs
         self._scheduler = scheduler
+        self._least_pause_s = least_pause_s or 0
         self._followed: dict[str, _WatchedJob] = {}
         self._deadline_s = 0.0
         self._stop = threading.Event()
@@ -44,7 +46,7 @@ class SchedulerWatch:
 
     def follow(self, span_id: str, batch_id: str) -> None:
         self._jobs.hold_for_scheduler(span_id)
-        self._followed[span_id] = _WatchedJob(batch_id)
+        self._followed[span_id] = _WatchedJob(batch_id, time.time_ns())
 
     def finish(self) -> None:
         """Ask a last time. A hung controller or file system holds up the run's end only so long."""
@@ -57,13 +59,15 @@ class SchedulerWatch:
         took_s = 0.0
         while not self._stop.wait(_QUICKEST_S):
             began_s = time.monotonic()
+            if began_s - looked_s < self._least_pause_s:
+                continue
             is_urgent = began_s - looked_s >= max(_AFTER_A_FAILURE_S, 20 * took_s) and self._has_failure()
             if is_urgent or began_s - looked_s >= pause_s(looked_s - started_s, took_s):
                 self._look(stopping=False)
                 looked_s = time.monotonic()
                 took_s = looked_s - began_s
         self._look(stopping=True)
-        while self._followed and time.monotonic() < self._deadline_s:
+        while self._followed and time.monotonic() + self._least_pause_s < self._deadline_s:
             time.sleep(_QUICKEST_S)
             self._look(stopping=True)
 
@@ -87,6 +91,10 @@ class SchedulerWatch:
             for span_id, span in spans.items():
                 batch_id = self._followed[span_id].batch_id
                 status = statuses.get(batch_id)
+                if status and not status.was_submitted_between(
+                    span.start_ns, self._followed[span_id].submitted_ns
+                ):
+                    status = None
                 if span_id in ended:
                     self._note_end(span, status)
                 elif status is not None:
@@ -105,7 +113,7 @@ class SchedulerWatch:
         job = self._followed[span.span_id]
         job.looks += 1
         could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
-        if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= _LOOKS_FOR_AN_END:
+        if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= LOOKS_FOR_AN_END:
             del self._followed[span.span_id]
             self._jobs.release(span.span_id)
 

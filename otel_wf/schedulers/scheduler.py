@@ -4,10 +4,13 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.conventions.attribute_fields import as_attributes
 from otel_wf.schedulers.options import take
 from otel_wf.schedulers.routes.rules import Accelerator, Rule
+
+_CLOCK_SLACK_NS = 600 * NS_PER_S
 
 
 class JobStatus(NamedTuple):
@@ -41,6 +44,12 @@ class JobStatus(NamedTuple):
     def is_final(self) -> bool:
         return self.outcome not in outcomes.NOT_FINAL
 
+    def was_submitted_between(self, first_ns: int, last_ns: int) -> bool:
+        """Tell our job from another with the same ID. A requeue renews the time of submission."""
+        submitted_ns = (self.submitted_s or 0) * NS_PER_S
+        is_in_time = bool(self.requeues) or submitted_ns <= last_ns + _CLOCK_SLACK_NS
+        return first_ns - _CLOCK_SLACK_NS <= submitted_ns and is_in_time
+
     def attributes(self) -> dict[str, Any]:
         return as_attributes(self)
 
@@ -59,6 +68,10 @@ class Scheduler:
         tuple[tuple[str, str], ...]
     ] = ()  # Each after the pattern of its line in a log.
     answers_about_jobs: ClassVar[bool] = False
+
+    def of_cluster(self, name: str | None) -> "Scheduler":
+        """Return the scheduler that answers for a cluster which a job was sent to by name."""
+        return self
 
     def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
         """Return the user's current jobs and those in ``ended``, by ID, in as few questions as it takes."""
