@@ -141,7 +141,7 @@ def _task(cells: Cells, row: int, job_id: str, state: str, is_step: bool) -> Tas
     step = next(filter(None, match.groups())) if (match := re.fullmatch(_ENGINES_NAME, name)) else name
     label = index or None
     if _UUID.fullmatch(name) and (rule := _RULE.fullmatch(cells.text("comment") or "")):
-        step, label = rule.groups()
+        step, label = rule[1], label or rule[2]  # All of an array's jobs have the first one's comment.
     resources = cells.text("alloctres") or ""
     allocated = dict(re.findall(r"([^=,]+)=([^,+]*)(?:,|$)", resources))
     cores = _cores(cells)

@@ -111,3 +111,12 @@ def test_advice_covers_all_the_ranks_that_a_step_may_have_had(workspace, ranks, 
     (task,), (advice,) = workspace.json("tasks"), workspace.json("advise")
     assert (task["peak_memory_bytes"], task["usage_partial"]) == (3.5 * GIB, ranks != "1")
     assert need_gib * GIB <= advice["memory_bytes"] < 1.15 * need_gib * GIB
+
+
+def test_the_wildcards_in_an_arrays_comment_label_none_of_its_jobs(workspace):
+    row = "7_{}|3f1c2a9e-7b1d-4c55-9a10-0d5e6f7a8b9c|COMPLETED|01:00|cpu=1|||rule_align_wildcards_a\n"
+    workspace.cli("import", "-", input=HEADER + row.format(1) + row.format(2))
+    assert [(task["step"], task["label"]) for task in workspace.json("tasks")] == [
+        ("align", "1"),
+        ("align", "2"),
+    ]
