@@ -30,6 +30,8 @@ class Engine(NamedTuple):
     launcher: str | None = None  # For an engine that is not Python: what ``otel-wf run`` starts it with.
     programs: tuple[str, ...] = ()  # The commands that the launcher is for.
     commands: Mapping[str, str] = _NONE  # Its own subcommands of otel-wf.
+    importer: str | None = None  # From a file's path and text to a run, or None if it is not this engine's.
+    launch_log: str | None = None  # The name of such a file, which it leaves where it was started.
     sizes_jobs: bool = False  # It supports OTEL_WF_SIZING=auto.
 
     least_memory_bytes: int = 0  # What its own process needs in a job.
