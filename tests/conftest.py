@@ -31,6 +31,7 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 _START_SERVERS = {"tests.support.servers", "tests.backends.stack"}
 _STARTS_PROGRAMS = {"workspace", "module_workspace", "browser", "docker", "apptainer", "slurm", "rscript"}
+_STARTS_PROGRAMS |= {"slurm_with_cgroups"}
 
 
 def pytest_configure(config):

@@ -15,6 +15,7 @@ from otel_wf.diagnosis.stderr import faults_in
 HANG = "hang"
 SHORTEST_HANG_S = 10
 _MOST_CHARACTERS = 1200
+_AT_THE_LIMIT = 0.95
 
 
 class Diagnosis(NamedTuple):
@@ -69,6 +70,11 @@ def out_of_time(facts: Facts, evidence: Sequence[str | None], advice: str) -> Di
     # A short limit leaves no time for a whole stall.
     most_of_its_time_s = max(SHORTEST_HANG_S, facts.busy_for_s or 0)
     if facts.quiet_s is None or facts.quiet_s < min(most_of_its_time_s, facts.stall_after_s or math.inf):
+        request = facts.requested_memory_bytes
+        if facts.batch_id and request and (facts.peak_rss_bytes or 0) >= _AT_THE_LIMIT * request:
+            # Schedulers seldom limit swap, so a job that lacks memory may crawl and never be killed for it.
+            evidence = [*evidence, memory_evidence(facts), "At its memory limit a job can swap, and crawl."]
+            advice = sentences(advice, "It may need more memory as well.")
         return Diagnosis(causes.TIME_LIMIT, evidence, advice)
     waiting = f", waiting on {facts.waits_on}" if facts.waits_on else ""
     idle = f"It was idle for its last {format_duration(facts.quiet_s)}{waiting}."

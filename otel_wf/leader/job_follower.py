@@ -21,7 +21,6 @@ from otel_wf.recording.resolve.jobs import (
 from otel_wf.recording.resolve.runs import GRACE_S, LeaderFacts, RunFacts
 from otel_wf.recording.span import Span
 
-_SCHEDULER_PATIENCE_S = 300.0
 _MOST_UNWRITTEN_SPANS = 20_000
 _SPANS_A_WRITE = 1000
 _MAY_CHANGE = (causes.KILLED, causes.UNKNOWN, causes.CANCELLED)  # With the scheduler's word.
@@ -48,6 +47,7 @@ class JobFollower:
     def __init__(self, fold: Fold, open_spans: OpenSpans) -> None:
         self.finished: dict[str, float] = {}  # When, by the monotonic clock.
         self.awaiting_scheduler: set[str] = set()
+        self.scheduler_patience_s = 300.0  # After that, a job is recorded without the scheduler's word.
         self.end_themselves: set[str] = set()
         self.relayed_until_s = math.inf  # What workers sent through the engine's store before then is here.
         self.strays: list[str] = []  # The journals that belong to no open job.
@@ -88,7 +88,7 @@ class JobFollower:
                     waited_s = time.monotonic() - finished[span_id]
                     # The engine learns of a job's end and reads its store in different threads.
                     is_read = job.is_whole or finished[span_id] <= relayed_until_s or waited_s >= GRACE_S
-                    is_asked = span_id not in self.awaiting_scheduler or waited_s >= _SCHEDULER_PATIENCE_S
+                    is_asked = span_id not in self.awaiting_scheduler or waited_s >= self.scheduler_patience_s
                     if last or (is_read and is_asked):
                         self._offer(span_id, job, math.inf if last else waited_s)
             if len(self._fold.spans) >= _SPANS_A_WRITE:

@@ -26,7 +26,7 @@ from otel_wf.leader.invocation import Start, file_attributes, listed_files, star
 from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import AttributeUpdates, Jobs
 from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.leader.scheduler_watch import SchedulerWatch
+from otel_wf.leader.scheduler_watch import LOOKS_FOR_AN_END, SchedulerWatch
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import start_run
@@ -77,7 +77,7 @@ class Session:
         self.settings = settings
         self.folder = start_run(settings, run_id, workflow, engine)
         self.info = self.folder.info()
-        self._watches: dict[str, SchedulerWatch] = {}
+        self._watches: dict[Scheduler, SchedulerWatch] = {}
         self.failed_jobs = self.requeued_jobs = self.hidden_crashes = self.jobs_without_records = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
@@ -102,6 +102,7 @@ class Session:
         self._open.put(self.run)
         self.folder.keep_reserve()
         self._follower = JobFollower(Fold(self._writer, settings.export, store, self._recorded), self._open)
+        self._follower.scheduler_patience_s += LOOKS_FOR_AN_END * (settings.poll_interval_s or 0)
         self._strays = Fold(self._writer, settings.export, store, self._recorded)
         self.jobs = Jobs(self.folder, self.info, self.run, settings, self._open, self._follower)
         self._worker_errors = self._ended_ns = 0
@@ -157,11 +158,13 @@ class Session:
         yield
         self._follower.relayed_until_s = began_s
 
-    def follow(self, span_id: str, scheduler: Scheduler, batch_id: str) -> None:
+    def follow(self, span_id: str, scheduler: Scheduler, batch_id: str, cluster: str | None = None) -> None:
         """Ask the scheduler about this job from now on, and record it with the scheduler's last word."""
-        if scheduler.name not in self._watches:
-            self._watches[scheduler.name] = SchedulerWatch(self.jobs, scheduler)
-        self._watches[scheduler.name].follow(span_id, batch_id)
+        if cluster:
+            self.jobs.annotate(span_id, {attr.BATCH_CLUSTER: cluster})
+        if (scheduler := scheduler.of_cluster(cluster)) not in self._watches:
+            self._watches[scheduler] = SchedulerWatch(self.jobs, scheduler, self.settings.poll_interval_s)
+        self._watches[scheduler].follow(span_id, batch_id)
 
     def plan(self, tasks_by_step: Mapping[str, int], first_steps: Mapping[str, str]) -> None:
         """Note each step's number of tasks and each sample's first step, where the engine knows its graph."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB
@@ -12,12 +13,12 @@ from otel_wf.schedulers.commands import ask
 from otel_wf.schedulers.options import take
 from otel_wf.schedulers.routes.rules import GPU, Accelerator, Rule
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler
-from otel_wf.schedulers.slurm_jobs import ask_about_jobs
+from otel_wf.schedulers.slurm_jobs import JobQueries
 
 # A state that is not here, such as COMPLETING, is that of a job which still holds its node.
 _OUTCOMES = {
     "PENDING": outcomes.QUEUED,
-    "UNKNOWN": outcomes.UNKNOWN,
+    **dict.fromkeys(("UNKNOWN", "REVOKED"), outcomes.UNKNOWN),
     "COMPLETED": outcomes.COMPLETED,
     "OUT_OF_MEMORY": outcomes.OUT_OF_MEMORY,
     "TIMEOUT": outcomes.TIME_LIMIT,
@@ -25,7 +26,7 @@ _OUTCOMES = {
     "PREEMPTED": outcomes.PREEMPTED,
     "DEADLINE": outcomes.PAST_DEADLINE,
     **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), outcomes.NODE_LOST),
-    **dict.fromkeys(("FAILED", "REVOKED", "SPECIAL_EXIT"), outcomes.FAILED),
+    **dict.fromkeys(("FAILED", "SPECIAL_EXIT"), outcomes.FAILED),
 }
 _FAILED_WITH = {"0:9": outcomes.KILLED, "0:53": outcomes.LOG_NOT_OPENED}
 # Reasons that waiting does not cure.
@@ -53,7 +54,10 @@ class Slurm(Scheduler):
     list_partitions = ("sinfo", "--all", "--noheader", "--format=%R")
     submit_probe = "sbatch --wait --job-name=otel_wf_probe --time=2 --output=/dev/null"
     cancel_program = "scancel"
-    job_id_in_answer = r"(?m)^(?:Submitted batch job |(?=\d+$))(\d+)"
+    job_id_in_answer = (
+        r"(?m)^(?:Submitted batch job |(?=[\d_]+(?:;\S+)?$))(\d+(?:_\d+)?)"
+        r"(?:(?:;| on cluster )(?P<cluster>\S+))?"
+    )
     partition_options = ("--partition", "-p")
     engines_options = ("--wrap", "--array", "-a", "--output", "-o", "--error", "-e")
     logged_outcomes = (
@@ -62,8 +66,14 @@ class Slurm(Scheduler):
     )
     answers_about_jobs = True
 
+    def __init__(self, cluster: str | None = None) -> None:
+        self._queries = JobQueries(cluster)
+
+    def of_cluster(self, name: str | None) -> Scheduler:
+        return _of_cluster(name) if name else self
+
     def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
-        return {job_id: self.interpreted(said) for job_id, said in ask_about_jobs(ended, timeout_s).items()}
+        return {key: self.interpreted(said) for key, said in self._queries.ask(ended, timeout_s).items()}
 
     def interpreted(self, status: JobStatus) -> JobStatus:
         outcome = _OUTCOMES.get(status.state or "UNKNOWN", outcomes.RUNNING)
@@ -135,4 +145,5 @@ def _is_for_another_cluster(options: Sequence[str]) -> bool:
     return "SLURM_CLUSTERS" in os.environ or any(re.match("-M|--cluster(?:s|=|$)", word) for word in options)
 
 
+_of_cluster = cache(Slurm)
 SCHEDULER = Slurm()

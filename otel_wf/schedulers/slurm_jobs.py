@@ -9,82 +9,114 @@ from otel_wf.base.units import parse_duration, parse_size
 from otel_wf.schedulers.commands import ask
 from otel_wf.schedulers.scheduler import JobStatus
 
-# Both begin with the same columns.
-_SQUEUE = "JobID State Partition NodeList SubmitTime StartTime EndTime TimeLimit tres-alloc Reason"
-_SQUEUE += " exit_code RestartCnt"
-_SACCT = "JobIDRaw,State,Partition,NodeList,Submit,Start,End,Timelimit,AllocTRES,ExitCode,MaxRSS,TotalCPU"
+# Both begin with the same columns. The second is an array's name for a job, like 77_3.
+_SQUEUE = "JobID JobArrayID State Partition NodeList SubmitTime StartTime TimeUsed TimeLimit tres-alloc"
+_SQUEUE += " Reason exit_code RestartCnt"
+_SACCT = "JobIDRaw,JobID,State,Partition,NodeList,Submit,Start,Elapsed,Timelimit,AllocTRES"
+_SACCT += ",ExitCode,MaxRSS,TotalCPU"
 _IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
-_has_accounting = True  # Until sacct says that this cluster has none.
+_NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")  # In accounting.
+_SIBLING_HAS_IT = "REVOKED"  # A federation's copy of a job that another of its clusters runs.
 
 
-def ask_about_jobs(ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
-    """Ask the controller once about the user's jobs, and sacct once about those that have ended."""
-    global _has_accounting
-    columns = ",".join(f"{name}:|" for name in _SQUEUE.split())
-    argv = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "-O", columns]
-    found = parse_squeue(ask(argv, timeout_s).output or "")
-    ids = ",".join([job_id for job_id in ended if re.fullmatch("[0-9]+", job_id)][:_IDS_A_QUERY])
-    if ids and _has_accounting:
-        answer = ask(["sacct", "-nP", "--duplicates", f"--jobs={ids}", f"--format={_SACCT}"], timeout_s)
-        _has_accounting = "storage is disabled" not in answer.complaint
-        accounted = parse_sacct(answer.output or "")
-        for job_id in ended if answer.output is not None else ():
-            if status := merged(found.get(job_id), accounted.get(job_id)):
-                found[job_id] = status
-    return found
+class JobQueries:
+    """Asks one cluster about the user's jobs, and remembers what that cluster has shown of itself."""
+
+    def __init__(self, cluster: str | None) -> None:
+        self._where = [f"--clusters={cluster}"] if cluster else []
+        self._has_accounting = True
+
+    def ask(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
+        """Ask the controller once about the user's jobs, and sacct once about those that have ended."""
+        columns = ",".join(f"{name}:|" for name in _SQUEUE.split())
+        whose = (f"--user={os.getuid()}", *self._where)
+        argv = ["squeue", "--noheader", "--all", "--array", "--states=all", *whose, "-O", columns]
+        listed = ask(argv, timeout_s).output or ""
+        if f"|{_SIBLING_HAS_IT}|" in listed and self._where != ["--federation"]:
+            self._where = ["--federation"]
+            return self.ask(ended, timeout_s)
+        found = parse_squeue(listed)
+        ids = ",".join([job_id for job_id in ended if re.fullmatch(r"\d+(_\d+)?", job_id)][:_IDS_A_QUERY])
+        if ids and self._has_accounting:
+            argv = ["sacct", "-nP", "--duplicates", *whose, f"--jobs={ids}", f"--format={_SACCT}"]
+            answer = ask(argv, timeout_s)
+            self._has_accounting = "storage is disabled" not in answer.complaint
+            accounted = parse_sacct(answer.output or "")
+            for job_id in ended if answer.output is not None else ():
+                if status := merged(found.get(job_id), accounted.get(job_id)):
+                    found[job_id] = status
+        return found
 
 
 def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | None:
     """Join the two. Accounting learns of a job late and piece by piece, and never why it ended."""
     if live is None:
         return accounted
-    if accounted is None or accounted.state != live.state:
-        return live._replace(
-            requeue_history=accounted.requeue_history if accounted else None, may_say_more=True
-        )
+    if accounted is None:
+        return live._replace(may_say_more=True)
+    # The controller shows no verdict while a node's epilog runs, which can take minutes.
+    has_verdict = live.state == "COMPLETING" and accounted.state not in _NOT_ENDED
+    if accounted.submitted_s != live.submitted_s or not (has_verdict or accounted.state == live.state):
+        history = accounted.requeue_history if live.requeues else None
+        return live._replace(requeue_history=history, may_say_more=True)
     filled = {name: value for name, value in accounted._asdict().items() if value is not None}
-    return live._replace(**{**filled, "requeues": live.requeues})
+    # A job that was cancelled or timed out has its verdict before its steps have reported their peaks.
+    is_early = has_verdict and accounted.peak_memory_bytes is None
+    return live._replace(**{**filled, "requeues": live.requeues, "may_say_more": is_early})
 
 
 def parse_squeue(output: str) -> dict[str, JobStatus]:
     found = {}
-    for cells in (line.split("|") for line in output.splitlines()):
-        if len(cells) >= len(_SQUEUE.split()):
-            reason, wait_status, restarts = (cell.strip() for cell in cells[9:12])
-            found[cells[0].strip()] = _status(cells)._replace(
-                reason=None if reason in ("None", "") else reason,
-                exit=_exit(wait_status),
-                requeues=_number(restarts) or None,
-            )
+    for cells in _rows(output, len(_SQUEUE.split())):
+        reason, wait_status, restarts = cells[10:13]
+        found[cells[0]] = found[cells[1]] = _status(cells)._replace(
+            reason=None if reason in ("None", "") else reason,
+            exit=_exit(wait_status),
+            requeues=_number(restarts) or None,
+        )
     return found
 
 
 def parse_sacct(output: str) -> dict[str, JobStatus]:
     found: dict[str, JobStatus] = {}
-    for cells in (line.split("|") for line in output.splitlines()):
-        if len(cells) != len(_SACCT.split(",")):
-            continue
+    for cells in _rows(output, len(_SACCT.split(","))):
         job_id, _, step = cells[0].partition(".")
-        before = found.get(job_id)
+        status = found.get(job_id)
         if not step:
-            # Slurm also uses an ID again when its counter wraps. That older job ended for good.
-            was_requeued = before and before.state in ("REQUEUED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
-            cpu_s = parse_duration(cells[11], slurm=True) or None if ":" in cells[11] else None
-            status = _status(cells)._replace(exit=cells[9], cpu_s=cpu_s)
-            if before and was_requeued:
-                history = "; ".join(
-                    filter(None, (before.requeue_history, f"{before.state} on {before.node}"))
-                )
-                status = status._replace(requeue_history=history, requeues=(before.requeues or 0) + 1)
-            found[job_id] = status
-        elif before and step == "batch":
-            reason = "OutOfMemory" if cells[1] == "OUT_OF_MEMORY" else None
-            found[job_id] = before._replace(peak_memory_bytes=_bytes(cells[10]), reason=reason)
+            status = _after(
+                status, _status(cells)._replace(exit=cells[10], cpu_s=_seconds(cells[12]) or None)
+            )
+        elif status and step != "extern":
+            status = _with_step(status, cells[2], _bytes(cells[11]))
+        if status:
+            found[job_id] = found[cells[1].partition(".")[0]] = status
     return found
 
 
+def _rows(output: str, least_cells: int) -> list[list[str]]:
+    rows = ([cell.strip() for cell in line.split("|")] for line in output.splitlines())
+    return [cells for cells in rows if len(cells) >= least_cells and cells[2] != _SIBLING_HAS_IT]
+
+
+def _after(before: JobStatus | None, status: JobStatus) -> JobStatus:
+    """Count an earlier record of the same ID as a requeue, unless it ended for good, as before a wrap."""
+    if before is None or before.state not in ("REQUEUED", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL"):
+        return status
+    history = "; ".join(filter(None, (before.requeue_history, f"{before.state} on {before.node}")))
+    return status._replace(requeue_history=history, requeues=(before.requeues or 0) + 1)
+
+
+def _with_step(job: JobStatus, state: str, peak_bytes: int | None) -> JobStatus:
+    """Add one of a job's steps. A kill for memory explains a failure unless a later step ran to its end."""
+    reason = None if state in ("COMPLETED", "FAILED") else job.reason
+    if state == "OUT_OF_MEMORY" and job.state != "COMPLETED":
+        reason = "OutOfMemory"
+    peak_bytes = max(job.peak_memory_bytes or 0, peak_bytes or 0) or None
+    return job._replace(peak_memory_bytes=peak_bytes, reason=reason)
+
+
 def _status(cells: list[str]) -> JobStatus:
-    state, partition, nodes, submit, start, end, limit, resources = (cell.strip() for cell in cells[1:9])
+    state, partition, nodes, submit, start, elapsed, limit, resources = cells[2:10]
     node = None if nodes in ("", "None assigned") else nodes
     allocated = dict(re.findall(r"([^=,]+)=([^,]*)", resources)) if node else {}
     state, _, canceller = state.partition(" by ")
@@ -93,8 +125,8 @@ def _status(cells: list[str]) -> JobStatus:
         partition=partition if partition and "," not in partition else None,  # Several: not chosen yet.
         node=node,
         queue_s=_between(submit, start) if node else None,  # Without a node, the start is a guess.
-        elapsed_s=_between(start, end) if node else None,
-        time_limit_s=_seconds(limit),
+        elapsed_s=_whole_seconds(elapsed) if node else None,  # Without the time that it was suspended.
+        time_limit_s=_whole_seconds(limit),
         accelerators=accelerators_in(resources) if node else None,
         cancelled_by=_user(canceller),
         submitted_s=_number(submit),
@@ -125,9 +157,13 @@ def _between(earlier: str, later: str) -> int | None:
     return max(0, int(later) - int(earlier)) if earlier.isdecimal() and later.isdecimal() else None
 
 
-def _seconds(limit: str) -> int | None:
+def _seconds(duration: str) -> float | None:
     """Return None for UNLIMITED and the like."""
-    return round(parse_duration(limit, slurm=True)) if ":" in limit else None
+    return parse_duration(duration, slurm=True) if ":" in duration else None
+
+
+def _whole_seconds(duration: str) -> int | None:
+    return None if (seconds := _seconds(duration)) is None else round(seconds)
 
 
 def _bytes(size: str) -> int | None:

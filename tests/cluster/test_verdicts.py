@@ -1,5 +1,9 @@
 """States that the test cluster cannot reach, from text in Slurm's format."""
 
+import re
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from otel_wf.conventions import attributes as attr
@@ -7,18 +11,20 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import reconsidered
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.scheduler_watch import pause_s
+from otel_wf.leader.scheduler_watch import SchedulerWatch, pause_s
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
-from otel_wf.schedulers.slurm import SCHEDULER
+from otel_wf.schedulers import slurm_jobs
+from otel_wf.schedulers.commands import Answer
+from otel_wf.schedulers.slurm import SCHEDULER, Slurm
 from otel_wf.schedulers.slurm_jobs import accelerators_in, merged, parse_sacct, parse_squeue
 from otel_wf.worker.scheduler_environment import scheduler_facts
 
 
 def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):
     return parse_sacct(
-        f"7|{state}|long|n1|1000|1005|{1005 + elapsed_s}|01:00:00|cpu=1,gres/gpu:a100=2,gres/gpu=2|{exit}||00:01.500\n"
-        f"7.batch|{step}||n1|1005|1005|1105||cpu=1|{exit}|1.50G|00:01.500\n"
+        f"7|7|{state}|long|n1|1000|1005|{elapsed_s // 60}:{elapsed_s % 60:02}|01:00:00|cpu=1,gres/gpu:a100=2,gres/gpu=2|{exit}||00:01.500\n"
+        f"7.batch|7.batch|{step}||n1|1005|1005|01:40||cpu=1|{exit}|1.50G|00:01.500\n"
     )["7"]
 
 
@@ -72,7 +78,7 @@ def test_a_typed_device_counts_once():
 
 
 def test_a_pending_job_has_no_start_partition_or_devices_yet():
-    waiting = parse_squeue("5|PENDING|a,b||1000|9000|12600|UNLIMITED|gres/gpu=1|Priority|0|0|\n")["5"]
+    waiting = parse_squeue("5|5|PENDING|a,b||1000|9000|0:00|UNLIMITED|gres/gpu=1|Priority|0|0|\n")["5"]
     assert SCHEDULER.interpreted(waiting).attributes() == {
         attr.BATCH_OUTCOME: "queued",
         attr.BATCH_STATE: "PENDING",
@@ -82,11 +88,64 @@ def test_a_pending_job_has_no_start_partition_or_devices_yet():
 
 
 def test_the_controller_fills_in_what_accounting_has_not_heard_yet():
-    live = parse_squeue("5|CANCELLED|bigmem||1000|1001|1001|5:00|cpu=1|JobHeldUser|0|0|")["5"]
-    early = parse_sacct("5|CANCELLED by 0||None assigned|1000|None|1001|||0:0||")["5"]
+    live = parse_squeue("5|5|CANCELLED|bigmem||1000|1001|0:00|5:00|cpu=1|JobHeldUser|0|0|")["5"]
+    early = parse_sacct("5|5|CANCELLED by 0||None assigned|1000|None|00:00:00|||0:0||")["5"]
     both = merged(live, early)
     assert (both.partition, both.reason, both.cancelled_by) == ("bigmem", "JobHeldUser", "root")
     assert merged(live, status("RUNNING")).state == "CANCELLED"
+
+
+def answering(monkeypatch, answer):
+    """A Slurm whose programs print answer(argv)."""
+    monkeypatch.setattr(slurm_jobs, "ask", lambda argv, timeout_s: Answer(answer(argv), ""))
+    return Slurm()
+
+
+def test_an_older_job_with_the_same_id_is_not_taken_for_ours(monkeypatch):
+    old = "7|7|TIMEOUT|gpu|g9|1000|1010|2-00:00:00|2-00:00:00|cpu=64|0:0||\n"
+    ours = "7|7|COMPLETING|cpu|n1|900000|900001|0:05|5:00|cpu=1|None|0|0|\n"
+    slurm = answering(monkeypatch, lambda argv: old if argv[0] == "sacct" else ours)
+    assert slurm.statuses(["7"], 1)["7"].partition == "cpu"
+
+    spans = {"s": Span("t", "s", None, "a", time.time_ns(), time.time_ns(), {}, error="failed")}
+    jobs = SimpleNamespace(
+        get=spans.get,
+        hold_for_scheduler=id,
+        release=id,
+        annotate=lambda key, facts: spans.update({key: spans[key].with_attributes(facts)}),
+    )
+    watch = SchedulerWatch(jobs, answering(monkeypatch, lambda argv: old if argv[0] == "sacct" else ""), 60)
+    watch.follow("s", "7")
+    watch.finish()
+    assert attr.BATCH_PARTITION not in spans["s"].attributes
+
+
+def test_a_federations_revoked_copy_gives_way_to_the_sibling_that_runs_the_job(monkeypatch):
+    def answer(argv):
+        state = "RUNNING|far|f1" if "--federation" in argv else "REVOKED|near|"
+        return f"7|7|{state}|1000|1001|0:05|5:00|cpu=1|None|0|0|\n"
+
+    status = answering(monkeypatch, answer).statuses([], 1)["7"]
+    assert (status.outcome, status.node) == ("running", "f1")
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("77", ("77", None)),
+        ("77_3", ("77_3", None)),
+        ("77;far", ("77", "far")),
+        ("Submitted batch job 77 on cluster far", ("77", "far")),
+    ],
+)
+def test_what_sbatch_prints_names_the_job_and_its_cluster(answer, read):
+    assert re.fullmatch(SCHEDULER.job_id_in_answer, answer).groups() == read
+
+
+@pytest.mark.parametrize(("peak_bytes", "may_swap"), [(2**31, True), (2**30, False)])
+def test_a_job_that_timed_out_at_its_memory_limit_may_have_swapped(peak_bytes, may_swap):
+    span = diagnosed(failed("job", status("TIMEOUT"), **{attr.RSS_PEAK: peak_bytes}))
+    assert (span.text(attr.CAUSE), "more memory" in span.text(attr.ADVICE)) == ("time_limit", may_swap)
 
 
 def test_a_long_run_or_a_slow_controller_is_asked_less_often():
@@ -103,7 +162,7 @@ def test_a_gpu_list_from_the_users_shell_is_not_an_assignment():
     ("printed", "exit"), [("53", "0:53"), ("0:53", "0:53"), ("768", "3:0"), ("3:0", "3:0")]
 )
 def test_squeues_exit_code_is_read_as_any_version_prints_it(printed, exit):
-    assert parse_squeue(f"7|FAILED|long|n1|1|2|3|1:00|cpu=1|None|{printed}|0|")["7"].exit == exit
+    assert parse_squeue(f"7|7|FAILED|long|n1|1|2|0:01|1:00|cpu=1|None|{printed}|0|")["7"].exit == exit
 
 
 def test_page_cache_in_slurms_peak_makes_no_kill_one_for_memory():

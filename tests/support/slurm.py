@@ -41,6 +41,18 @@ class Slurm:
 
 @pytest.fixture(scope="module")
 def slurm():
+    yield from _cluster({})
+
+
+@pytest.fixture(scope="module")
+def slurm_with_cgroups():
+    """Memory is limited by the kernel, as on most sites, and epilogs wait while `hold-epilog` exists."""
+    if not Path("/sys/fs/cgroup/memory/memory.limit_in_bytes").exists():
+        pytest.skip("this cluster needs cgroup v1")
+    yield from _cluster({"SLURM_CLUSTER_CGROUPS": "1"})
+
+
+def _cluster(settings):
     program("slurmctld")
     need_root("the Slurm cluster")
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))  # Socket paths must be short.
@@ -55,6 +67,7 @@ def slurm():
             "SLURM_CONF": str(folder / "etc/slurm.conf"),
             "SLURM_CLUSTER_PORT": str(port),
             "SLURM_CLUSTER_SHARE": ":".join(map(str, shared)),
+            **settings,
         },
     )
     cluster.rig("up")
