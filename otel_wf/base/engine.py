@@ -32,11 +32,12 @@ class Engine(NamedTuple):
     commands: Mapping[str, str] = _NONE  # Its own subcommands of otel-wf.
     importer: str | None = None  # From a file's path and text to a run, or None if it is not this engine's.
     launch_log: str | None = None  # The name of such a file, which it leaves where it was started.
-    sizes_jobs: bool = False  # It supports OTEL_WF_SIZING=auto.
+    sizes_jobs: bool = False  # It supports OTEL_WF_SIZING.
 
     least_memory_bytes: int = 0  # What its own process needs in a job.
     runs_tasks_in_leader: bool = False  # On the leader's host, a task has no such process of its own.
-    request_formats: Mapping[str, RequestFormat] = _NONE
+    beside_task_bytes: int = 0  # What its processes hold in a cluster's job, where no task's peak shows it.
+    request_formats: Mapping[str, RequestFormat] = _NONE  # Plain ``advise`` and the report follow the first.
 
     leader_rules: str | None = None  # Rules for its own faults, which come before all others.
     exception_rules: str | None = None  # Those that explain one of its exceptions.

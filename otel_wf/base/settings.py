@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     stall_after_s: float | None = None  # None if it is not set.
     poll_interval_s: float | None = None  # The least time between two questions to a scheduler.
     sizes_jobs: bool = False
+    requests_file: Path | None = None
     notify: str | None = None  # Apprise URLs, which are secrets.
     tracer_provider: Any = None  # A program's own, which takes the spans in the endpoint's place.
 
@@ -81,6 +82,7 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         problems.append(f"OTEL_METRIC_EXPORT_INTERVAL={interval_ms!r} is not in milliseconds. Using 15000.")
         interval_ms = "15000"
     yes, no = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+    sizing = values.get("OTEL_WF_SIZING", "off")
     chosen = (endpoint or "").strip() or next((values[n] for n in ENDPOINT_VARIABLES if n in values), None)
     return Settings(
         endpoint=None if values.get("OTEL_SDK_DISABLED", "").lower() == "true" else chosen,
@@ -99,7 +101,8 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
         stall_after_s=duration("OTEL_WF_STALL_AFTER"),
         poll_interval_s=duration("OTEL_WF_POLL_INTERVAL"),
-        sizes_jobs=choice("OTEL_WF_SIZING", ("off", "auto"), "off") == "auto",
+        sizes_jobs=sizing.lower() == "auto",
+        requests_file=None if sizing.lower() in ("auto", *no) else _absolute(sizing),
         notify=values.get(NOTIFY_VARIABLE),
         problems=tuple(problems),
     )

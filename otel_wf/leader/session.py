@@ -111,10 +111,10 @@ class Session:
         self._strays_budget = CpuBudget(share=0.01, allowance_s=1.0)
         self._digest = StepDigest.saved(self.folder)
         self.sizing: AutoSizing | None = None
-        if settings.sizes_jobs and not engine_named(engine).sizes_jobs:
+        if (settings.sizes_jobs or settings.requests_file) and not engine_named(engine).sizes_jobs:
             warn_once(
                 "sizing",
-                f"OTEL_WF_SIZING=auto is not for {engine}'s jobs. `otel-wf advise` has requests to paste.",
+                f"OTEL_WF_SIZING is not for {engine}'s jobs. `otel-wf advise` has requests to paste.",
             )
         elif settings.sizes_jobs:
             with guard("learning from earlier runs"):

@@ -95,6 +95,7 @@ class TaskRecord(NamedTuple):
     next_memory_bytes: Annotated[int | None, attr.NEXT_MEMORY] = None
     memory_ceiling_bytes: Annotated[int | None, attr.MEMORY_CEILING] = None
     worker_peak_bytes: Annotated[int | None, attr.WORKER_PEAK] = None
+    batch_peak_bytes: Annotated[int | None, attr.BATCH_MEMORY_PEAK] = None  # Of its whole job.
     heap_bytes: Annotated[int | None, attr.HEAP] = None
     host_memory_bytes: Annotated[int | None, attr.HOST_MEMORY] = None
     cpu_model: Annotated[str | None, attr.HOST_CPU] = None
