@@ -37,6 +37,8 @@ class Engine(NamedTuple):
     least_memory_bytes: int = 0  # What its own process needs in a job.
     runs_tasks_in_leader: bool = False  # On the leader's host, a task has no such process of its own.
     beside_task_bytes: int = 0  # What its processes hold in a cluster's job, where no task's peak shows it.
+    one_task_a_job: bool = False  # A task fails with its job, as when the leader then misses its output.
+    queues_in_scheduler: bool = False  # A job's queue time is the scheduler's, where that has said it.
     request_formats: Mapping[str, RequestFormat] = _NONE  # Plain ``advise`` and the report follow the first.
 
     leader_rules: str | None = None  # Rules for its own faults, which come before all others.
@@ -45,6 +47,7 @@ class Engine(NamedTuple):
     generated_scripts: str | None = None  # What marks a script that it wrote, whose paths cannot be changed.
     outcomes: Mapping[str, str] = _NONE  # What its reasons for a job's end mean, as a scheduler's outcomes.
     staging_folders: str = "$^"  # A pattern for its long temporary paths, which quotations leave out.
+    closing_lines: str | None = None  # A pattern. From there on, a job's log only says that it failed.
     worker_program: str = "The job's program"
 
     # Sentences of advice.
