@@ -2,15 +2,24 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 
-import psutil
+from otel_wf.worker.usage import procfs
 
 
 def shares_stderr() -> bool:
-    family = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    for process in psutil.process_iter():
-        with contextlib.suppress(OSError, psutil.Error):
-            is_same = os.path.samestat(os.stat(f"/proc/{process.pid}/fd/2"), os.fstat(2))
-            if is_same and process.pid not in family and "exec" in process.cmdline()[:4]:
+    own, family = os.fstat(2), set(_family())
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ())):
+        with contextlib.suppress(OSError):
+            is_same = pid not in family and os.path.samestat(os.stat(f"/proc/{pid}/fd/2"), own)
+            if is_same and "exec" in procfs.read_arguments(pid)[:4]:
                 return True
     return False
+
+
+def _family() -> Iterator[int]:
+    """List this process and its ancestors."""
+    pid = os.getpid()
+    while stat := procfs.read(f"/proc/{pid}/stat"):
+        yield pid
+        pid = int(stat.rpartition(b") ")[2].split()[1])

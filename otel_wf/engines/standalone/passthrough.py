@@ -7,7 +7,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -73,14 +72,14 @@ class Passthrough:
 
 def exit_like(returncode: int) -> NoReturn:
     """End with this status, or of this signal."""
+    atexit._run_exitfuncs()
     if returncode < 0:
-        atexit._run_exitfuncs()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would overwrite the command's.
         if -returncode != signal.SIGKILL:
             signal.signal(-returncode, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-returncode})
         signal.raise_signal(-returncode)
-    sys.exit(shell_status(returncode))
+    os._exit(shell_status(returncode))  # Taking the interpreter apart would only cost time.
 
 
 def _has_exited(process: subprocess.Popen[bytes]) -> bool:
