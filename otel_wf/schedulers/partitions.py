@@ -8,8 +8,8 @@ from pathlib import Path
 from otel_wf.base.text import one_line
 from otel_wf.schedulers.commands import ask
 from otel_wf.schedulers.options import take
-from otel_wf.schedulers.routes.file import BadRoutes
 from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.routes.tables import BadFile
 from otel_wf.schedulers.routes.values import nearest
 from otel_wf.schedulers.scheduler import Scheduler
 
@@ -19,13 +19,13 @@ _HEADING = r"QUEUE_NAME\s|Queue\s|-"
 def check_rules(
     rules: Sequence[Rule], path: Path, scheduler: Scheduler, site_args: Sequence[str] = ()
 ) -> str | None:
-    """Raise ``BadRoutes`` for a wrong rule. Return why the partitions could not be checked, if so."""
+    """Raise ``BadFile`` for a wrong rule. Return why the partitions could not be checked, if so."""
     for rule in rules:
         if take(rule.args, scheduler.partition_options)[1]:
-            raise BadRoutes(path, rule.line, f'{rule.name}: args name a partition. Use partition = "NAME".')
+            raise BadFile(path, rule.line, f'{rule.name}: args name a partition. Use partition = "NAME".')
         for option in scheduler.engines_options:
             if take(rule.args, [option])[1]:
-                raise BadRoutes(path, rule.line, f"{rule.name}: the engine controls {option}. Remove it.")
+                raise BadFile(path, rule.line, f"{rule.name}: the engine controls {option}. Remove it.")
     if not rules:
         return None
     answer = ask(scheduler.list_partitions)
@@ -40,8 +40,8 @@ def check_rules(
         for name in rule.partition.split(","):
             if not scheduler.has_partition(name, known, options):
                 problem = f'there is no partition "{name}".{nearest(name, known)}'
-                raise BadRoutes(path, rule.line, f"{rule.name}: {problem} There are: {', '.join(known)}.")
+                raise BadFile(path, rule.line, f"{rule.name}: {problem} There are: {', '.join(known)}.")
         if said := scheduler.refusal_of(rule, options):
             problem = f"the scheduler refuses {shlex.join(rule.args)} ({one_line(said)}). Correct args."
-            raise BadRoutes(path, rule.line, f"{rule.name}: {problem}")
+            raise BadFile(path, rule.line, f"{rule.name}: {problem}")
     return None

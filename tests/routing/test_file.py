@@ -7,8 +7,9 @@ import pytest
 import tomlkit
 from hypothesis import given, strategies as st
 
-from otel_wf.schedulers.routes.file import MOST_BYTES, BadRoutes, load_rules, parse_rules
+from otel_wf.schedulers.routes.file import MOST_BYTES, load_rules, parse_rules
 from otel_wf.schedulers.routes.rules import Demand, Rule, from_text, to_text
+from otel_wf.schedulers.routes.tables import BadFile
 
 PATH = Path("routes.toml")
 SAMPLE = """\
@@ -89,7 +90,7 @@ def test_values_are_read_as_people_type_them(line, field, value):
     ],
 )
 def test_a_wrong_value_names_its_line_and_the_fix(line, complaint):
-    with pytest.raises(BadRoutes) as caught:
+    with pytest.raises(BadFile) as caught:
         one_rule(line)
     assert str(caught.value).startswith("routes.toml, line 3: ")
     assert complaint in str(caught.value)
@@ -107,15 +108,15 @@ def test_a_wrong_value_names_its_line_and_the_fix(line, complaint):
     ],
 )
 def test_a_wrong_layout_is_refused(text, complaint):
-    with pytest.raises(BadRoutes, match=complaint):
+    with pytest.raises(BadFile, match=complaint):
         parse(text)
 
 
 def test_a_missing_or_huge_file_is_refused(tmp_path):
-    with pytest.raises(BadRoutes, match="No such file"):
+    with pytest.raises(BadFile, match="No such file"):
         load_rules(tmp_path / "absent.toml")
     (tmp_path / "huge.toml").write_bytes(b"#" * (MOST_BYTES + 1))
-    with pytest.raises(BadRoutes, match="at most 64"):
+    with pytest.raises(BadFile, match="at most 64"):
         load_rules(tmp_path / "huge.toml")
 
 
@@ -155,7 +156,7 @@ def test_written_rules_come_back_and_match_at_their_limits(tables, mark, crlf):
 def rules_or_refusal(content):
     try:
         rules = parse_rules(content, PATH)
-    except BadRoutes as error:
+    except BadFile as error:
         assert str(error).startswith("routes.toml")
         assert "\x1b" not in str(error)
     else:

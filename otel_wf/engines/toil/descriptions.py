@@ -1,6 +1,7 @@
 """Names and requests, read from Toil's job descriptions."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr
@@ -12,6 +13,9 @@ CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 NAME_STAMP = "otel_wf_name"
 FACTS_STAMP = "otel_wf_facts"
 LABEL_STAMP = "otel_wf_label"
+# On Toil's config, which every worker reads: by step or pattern, the amounts in OTEL_WF_SIZING's file.
+REQUESTS_STAMP = "otel_wf_requests"
+RETRY_STAMP = "otel_wf_retry"  # On a job that failed: what Toil made of those amounts for its next try.
 STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
@@ -58,16 +62,40 @@ def identity_of(description: Any) -> str:
     return str(description.get_chain()[-1].job_store_id)
 
 
+def entry_for(description: Any) -> str | None:
+    """Find a job's entry in the file of requests: its step's own, or else the first pattern that fits."""
+    if not (entries := getattr(getattr(description, "_config", None), REQUESTS_STAMP, None)):
+        return None
+    if (names := names_of(description)).step in entries:
+        return names.step
+    return None if names.internal else next((each for each in entries if fnmatchcase(names.step, each)), None)
+
+
+def overrides_of(description: Any) -> dict[str, float]:
+    """Give what the file of requests sets for a job, by Toil's names for its requirements."""
+    config = getattr(description, "_config", None)
+    if (entry := entry_for(description)) is None or stays_with_leader(description, config):
+        return {}
+    raised, amounts = getattr(description, RETRY_STAMP, {}), getattr(config, REQUESTS_STAMP)[entry]
+    return {name: max(amount, raised.get(name, 0)) for name, amount in amounts.items()}
+
+
+def stays_with_leader(description: Any, config: Any) -> bool:
+    return bool(description.local and not config.run_local_jobs_on_workers)
+
+
 def request_of(description: Any) -> Request:
+    """Give what a job is submitted with: what it declares, unless the file of requests says otherwise."""
+    get = overrides_of(description).get
     accelerators = [
         ":".join(str(wanted[key]) for key in ("kind", "model", "count") if key in wanted)
         for wanted in description.accelerators
     ]
     return Request(
-        cores=float(description.cores),
-        memory_bytes=int(description.memory),
-        disk_bytes=int(description.disk),
-        walltime_s=getattr(description, "walltime", None) or None,
+        cores=float(get("cores", description.cores)),
+        memory_bytes=int(get("memory", description.memory)),
+        disk_bytes=int(get("disk", description.disk)),
+        walltime_s=get("walltime") or getattr(description, "walltime", None) or None,
         accelerators=",".join(accelerators) or None,
     )
 

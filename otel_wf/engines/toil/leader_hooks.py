@@ -8,8 +8,7 @@ from typing import Any
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
-from otel_wf.engines.toil.chaining import stays_with_leader
-from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of
+from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of, stays_with_leader
 from otel_wf.engines.toil.job_store import intercepting
 from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session

@@ -14,6 +14,7 @@ _SCATTERS = "otel_wf.engines.toil.scatter_chains:"
 _CWL = "otel_wf.engines.toil.cwl_hooks:"
 _WDL = "otel_wf.engines.toil.wdl_hooks:"
 _CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
+_REQUESTS = "otel_wf.engines.toil.request_hooks:"
 _HINTS = "otel_wf.engines.toil.hints:"
 _LABELS = "otel_wf.engines.toil.labels:"
 _SECRETS = "otel_wf.engines.toil.secret_hooks:"
@@ -33,6 +34,7 @@ _SUBMIT_THREADS = (
 _PROMISED = ("PromisedRequirementFunctionWrappingJob", "PromisedRequirementJobFunctionWrappingJob")
 ISSUE_BATCH_JOB = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
 ROUTE_JOB = Seam(*ISSUE_BATCH_JOB, _CLUSTER + "issue", "routing", per_object=True)
+SIZE_JOB = Seam(*ISSUE_BATCH_JOB, _REQUESTS + "issue", "a file of requests", per_object=True)
 _PADDING = (_WORKER + "note_padding", "plain commands")
 _FILE_STORES = (
     ("toil.fileStores.nonCachingFileStore", "NonCachingFileStore"),
@@ -131,7 +133,20 @@ SEAMS: tuple[Seam, ...] = (
     # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
     Seam("toil.lib.interpreter", "add_injections", *_PADDING, optional=True),
     Seam("toil.wdl.wdltoil", "WDLTaskJob.add_injections", *_PADDING, optional=True),
-    *(ISSUE_JOB, ROUTE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
+    *(ISSUE_JOB, ROUTE_JOB, SIZE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
+    # These come before routing's, so that SIZE_JOB is innermost and sees the command as it is submitted.
+    Seam("toil.common", "Toil.__enter__", _REQUESTS + "enter", SIZE_JOB.purpose),
+    Seam("toil.common", "Config.setOptions", _REQUESTS + "load", SIZE_JOB.purpose),
+    Seam("toil.common", "Toil.createBatchSystem", _REQUESTS + "attach", SIZE_JOB.purpose),
+    Seam("toil.leader", "Leader.run", _REQUESTS + "name_unused", "the warning of a mistyped step"),
+    Seam("toil.job", CHARGE_FAILURE.target, _REQUESTS + "raise_for_retry", "a file's requests on a retry"),
+    Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_request", "a file's requests for chained jobs"),
+    Seam(
+        "toil.batchSystems.slurm",
+        "SlurmBatchSystem.GridEngineThread.prepareSubmission",
+        _REQUESTS + "set_time",
+        "a file's time limits",
+    ),
     Seam("toil.common", "Toil.__enter__", _CLUSTER + "enter", "routing"),
     Seam("toil.common", "Config.setOptions", _CLUSTER + "load_routes", "routing"),
     Seam("toil.common", "Toil.createBatchSystem", _CLUSTER + "attach", "routing and the scheduler's facts"),

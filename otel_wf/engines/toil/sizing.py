@@ -7,8 +7,7 @@ from typing import Any
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import locate
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil.chaining import stays_with_leader
-from otel_wf.engines.toil.descriptions import is_service, names_of
+from otel_wf.engines.toil.descriptions import is_service, names_of, stays_with_leader
 from otel_wf.engines.toil.seams import CHARGE_FAILURE
 from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Span

@@ -1,0 +1,106 @@
+"""Reads a TOML file of like tables. Whatever is wrong is a ``BadFile`` that names the place and the fix."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomlkit
+from tomlkit.exceptions import ParseError, TOMLKitError
+
+from otel_wf.base.errors import StopRun, UserError
+from otel_wf.base.text import for_terminal, one_line, saved_text
+from otel_wf.base.units import format_size
+from otel_wf.schedulers.routes.values import nearest
+
+
+class BadFile(StopRun):
+    def __init__(self, path: Path, line: int | None, problem: str) -> None:
+        super().__init__(for_terminal(f"{path}{f', line {line}' if line else ''}: {problem}"))
+
+
+class Layout(NamedTuple):
+    """What one kind of file holds."""
+
+    title: str
+    header: str  # Each table starts with [[header]].
+    keys: Mapping[str, tuple[str, Callable[[Any], Any]]]  # Each with its field's name, and its reader.
+    other_words: Mapping[str, str]  # The key that someone who wrote this word has in mind.
+    most_bytes: int
+
+
+class Table(NamedTuple):
+    name: str  # Such as "route 2".
+    line: int | None
+    typed: dict[str, Any]  # By key.
+    fields: dict[str, Any]  # As read, by field.
+
+
+def content_of(path: Path, layout: Layout) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(layout.most_bytes + 1)
+    except OSError as error:
+        raise BadFile(path, None, f"cannot read the {layout.title}: {error.strerror}.") from None
+    if len(content) > layout.most_bytes:
+        problem = f"a file of {layout.title} is at most {format_size(layout.most_bytes)}. Is this the one?"
+        raise BadFile(path, None, problem)
+    return content
+
+
+def tables_in(content: bytes, path: Path, layout: Layout) -> Iterator[Table]:
+    lines, header = re.split(r"\r\n|\r|\n", saved_text(content)), layout.header
+    document, usual = _toml(lines, path, header), f"Each {header} starts with [[{header}]]."
+    for key in document:
+        if key != header:
+            fix = f"Put [[{header}]] above it." if key in layout.keys else usual
+            raise BadFile(path, _line_of(key, lines, 1), f'unknown key "{one_line(key, 60)}". {fix}')
+    tables = document.get(header, [])
+    tables = [tables] if isinstance(tables, dict) else tables
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise BadFile(path, _line_of(header, lines, 1), usual)
+    heading = rf"""\s*\[\[?\s*["']?{header}["']?\s*\]"""
+    starts: list[int | None] = [n for n, line in enumerate(lines, 1) if re.match(heading, line)]
+    if len(starts) != len(tables):  # Inline tables have no header to count.
+        starts = [None] * len(tables)
+    for number, (typed, start) in enumerate(zip(tables, starts, strict=True), 1):
+        table = Table(f"{header} {number}", start, typed, {})
+        for key, value in typed.items():
+            try:
+                table.fields.update([_field(key, value, layout)])
+            except UserError as error:
+                line = start and (_line_of(key, lines, start) or start)
+                raise BadFile(path, line, f"{table.name}: {error}.") from None
+        yield table
+
+
+def _toml(lines: list[str], path: Path, header: str) -> dict[str, Any]:
+    try:
+        return tomlkit.parse("\n".join(lines) + "\n").unwrap()
+    except (TOMLKitError, ValueError, RecursionError) as error:
+        number = min(error.line, len(lines)) if isinstance(error, ParseError) else None
+        source = lines[number - 1] if number else ""
+        problem = one_line(re.sub(r" at line \d+ col \d+", "", str(error))).rstrip(".")
+        if "already exists" in problem:
+            fix = f"Give a key once in a {header}, and start each {header} with [[{header}]]."
+        elif re.search("[\u201c\u201d\u2018\u2019\u00a0]", source):
+            fix = "Use straight quotes and plain spaces."
+        else:
+            fix = 'Write key = "value", with text and sizes in double quotes.'
+        raise BadFile(path, number, f"this is not TOML ({problem}). {fix}") from None
+
+
+def _field(key: str, value: Any, layout: Layout) -> tuple[str, Any]:
+    if key not in layout.keys:
+        guess = nearest(layout.other_words.get(key.lower(), key[:100]), list(layout.keys))
+        raise UserError(f'unknown key "{one_line(key, 60)}".{guess} The keys are {", ".join(layout.keys)}')
+    field, read = layout.keys[key]
+    try:
+        return field, read(value)
+    except UserError as error:
+        raise UserError(f"{key}: {one_line(str(error), 400)}") from None
+
+
+def _line_of(key: str, lines: list[str], start: int) -> int | None:
+    pattern = rf"""\s*\[*\s*["']?{re.escape(key)}["']?\s*[=.\]]"""
+    return next((n for n, line in enumerate(lines[start - 1 :], start) if re.match(pattern, line)), None)
