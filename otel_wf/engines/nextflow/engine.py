@@ -3,13 +3,14 @@
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.units import MIB
 
+_HERE = "otel_wf.engines.nextflow."
+
 ENGINE = Engine(
     name="nextflow",
     title="Nextflow",
     least_memory_bytes=64 * MIB,
-    request_formats={
-        "nextflow": RequestFormat("otel_wf.engines.nextflow.requests:lines", True, "memory = {}.MB")
-    },
+    request_formats={"nextflow": RequestFormat(_HERE + "requests:lines", True, "memory = {}.MB")},
+    leader_rules=_HERE + "rules:LEADER_RULES",
     more_memory="That is the process's memory directive.",
     more_time="Raise the process's time directive, or give it a longer queue.",
     retry="With errorStrategy 'retry', Nextflow rides this out.",

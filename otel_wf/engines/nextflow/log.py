@@ -31,6 +31,7 @@ _FACTS = {
     "session": r"Session UUID: (\S+)",
     "run_name": r"Run name: (.*)",
     "work_folder": r"Work-dir: (.*) \[.*\]",
+    "trace_file": r"Workflow started -- trace file: (.*)",
     "aborted_for": r"Session aborted -- Cause: (.*)",
 }
 _FACT = re.compile("|".join(pattern.replace("(", f"(?P<{name}>", 1) for name, pattern in _FACTS.items()))
@@ -101,6 +102,7 @@ class RunLog:
         self.session: str | None = None  # A resumed run has the same as the one before.
         self.run_name: str | None = None
         self.work_folder: str | None = None
+        self.trace_file: str | None = None
         self.aborted_for: str | None = None
         self.scripts: dict[str, str] = {}  # Paths, by their name in a stack trace.
         self.first_stamp = self.last_stamp = ""
@@ -131,6 +133,11 @@ class RunLog:
         """Name the task that ended the run. It never ran if its script could not be made."""
         named = re.match(r"Error executing process > '(.*)'", "".join(self._error[:1]))
         return named[1] if named else None
+
+    def error_section(self, title: str) -> str | None:
+        """Give a part of the report on the task that ended the run, such as "Command error"."""
+        found = re.search(rf"\n{title}(?: \[.*\])?:\n+((?:(?:  .*)?\n)+)", "\n".join((*self._error, "")))
+        return found and re.sub(r"(?m)^  ", "", found[1]).strip("\n").removeprefix("(empty)")
 
     def error_facts(self) -> dict[str, Value]:
         """Describe the error that ended the run, with its place in the pipeline. Secrets are still in it."""
