@@ -67,7 +67,7 @@ def command(
     installed = [
         (engine, load(engine.checkup))
         for engine in engines().values()
-        if engine.checkup and find_spec(engine.name)
+        if engine.checkup and (engine.launcher or find_spec(engine.name))
     ]
     prober = next((module for engine, module in installed if engine.probes_nodes), None)
     if system is not None and prober is None:
@@ -79,8 +79,8 @@ def command(
         checkup.check_kernel(),
         *(check for _, module in installed for check in module.checks(system)),
     ]
-    if not installed:
-        titles = " or ".join(engine.title for engine in engines().values() if engine.checkup)
+    if not any(engine.hooks for engine, _ in installed):
+        titles = " or ".join(engine.title for engine in engines().values() if engine.hooks)
         checks.append(Check("engine", WARNING, f"to record {titles}, install otel-wf in the same Python"))
     checks += checkup.check_endpoint(settings)
     checks.append(checkup.check_folder(settings.directory))

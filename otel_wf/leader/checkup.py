@@ -19,6 +19,7 @@ from otel_wf.base.hooks import Seam, locate
 from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import GIB, format_size
+from otel_wf.base.versions import Supported
 from otel_wf.delivery.connect import open_exporter
 from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
@@ -50,6 +51,12 @@ def check_activation() -> Check:
         return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
     fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
     return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")
+
+
+def check_version(supported: Supported, version: str) -> Check:
+    """Check an engine's version. A misfit is only a warning, since another engine may be the one in use."""
+    misfit = supported.misfit(version)
+    return Check(supported.title.lower(), WARNING if misfit else OK, misfit or f"{version} is supported")
 
 
 def check_seams(engine: Engine, seams: Sequence[Seam]) -> Check:

@@ -12,8 +12,9 @@ from pathlib import Path
 from otel_wf.base.errors import UserError
 from otel_wf.engines.toil.batch_systems import toils_batch_system
 from otel_wf.engines.toil.engine import ENGINE
-from otel_wf.engines.toil.seams import SEAMS, SUPPORTED_VERSIONS
-from otel_wf.leader.checkup import FAILED, OK, WARNING, Check, check_seams, import_problem
+from otel_wf.engines.toil.seams import SEAMS
+from otel_wf.engines.toil.versions import VERSIONS
+from otel_wf.leader.checkup import FAILED, WARNING, Check, check_seams, check_version, import_problem
 from otel_wf.leader.node_checks import Needs
 
 # Toil's extras: the runner, the package that it is built on, and the modules patched only for its sake.
@@ -26,12 +27,7 @@ _EXTRAS = {
 def checks(system: str | None) -> Iterator[Check]:
     from toil.version import baseVersion
 
-    oldest, newest = SUPPORTED_VERSIONS
-    if oldest <= tuple(map(int, re.findall(r"\d+", baseVersion)[:2])) <= newest:
-        yield Check("toil", OK, f"{baseVersion} is supported")
-    else:
-        tested = "{}.{} to {}.{}".format(*oldest, *newest)
-        yield Check("toil", WARNING, f"{baseVersion} is untested; otel-wf supports {tested}")
+    yield check_version(VERSIONS, baseVersion)
     seams = SEAMS
     for extra, (runner, package, modules) in _EXTRAS.items():
         if problem := import_problem(runner):
