@@ -1,22 +1,16 @@
 """Labels the jobs of a CWL or WDL scatter with what tells them apart. Their own jobs inherit the label."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.text import one_line
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil.descriptions import LABEL_STAMP, cwl_name
+from otel_wf.worker.shard_labels import LONGEST_LABEL, fields_of, telling_apart
 from otel_wf.worker.task import current_task
-
-_MOST_FIELDS = 20
-_LONGEST = 100
-_NAMES_A_SAMPLE = r"(?i)sample|name|(?:^|[_.])id$"
 
 
 class _Shard(NamedTuple):
@@ -51,7 +45,7 @@ def scatter(call: Call) -> Steps:
     uses = Counter(labels)  # An earlier step may have given every sample's file the same name.
     for number, (shard, own) in enumerate(zip(shards, labels, strict=True)):
         own = f"{own}#{number}" if own and uses[own] > 1 else own
-        label = one_line(task.worker.redactor.text(",".join(filter(None, (outer, own)))), _LONGEST)
+        label = one_line(task.worker.redactor.text(",".join(filter(None, (outer, own)))), LONGEST_LABEL)
         for description in shard.descriptions:
             setattr(description, LABEL_STAMP, label or None)
 
@@ -71,38 +65,10 @@ def make_wdl_shard(call: Call) -> Steps:
         yield from _make({node.variable: None if value is None else value.json})
 
 
-def telling_apart(rows: Sequence[Mapping[str, str]]) -> list[str]:
-    """Label each row with the values of as few fields as tell it from the others."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    ranked = sorted(names, key=lambda name: not re.search(_NAMES_A_SAMPLE, name))
-    chosen: list[str] = []
-
-    def distinct(fields: Sequence[str]) -> int:
-        return len({tuple(map(row.get, fields)) for row in rows})
-
-    while ranked:
-        best = max(ranked, key=lambda name: distinct([*chosen, name]))
-        if chosen and distinct([*chosen, best]) == distinct(chosen):
-            break
-        chosen.append(best)
-    return [",".join(row[name] for name in names if name in chosen and name in row) for row in rows]
-
-
 def _make(values: Mapping[str, Any]) -> Steps:
     global _making
-    _making = _Shard(dict(islice(_fields(values, ""), _MOST_FIELDS)), [])
+    _making = _Shard(fields_of(values), [])
     if _shards is not None:
         _shards.append(_making)
     yield
     _making = None
-
-
-def _fields(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping) and value.get("class") in ("File", "Directory"):
-        yield name, value.get("basename") or os.path.basename(unquote(value.get("location", "")))
-    elif isinstance(value, Mapping | list):
-        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _fields(inner, f"{name}.{key}")
-    elif value is not None:
-        is_path = isinstance(value, str) and re.match(r"/|[a-z][a-z0-9]+:\S*(?:/|%2F)", value)
-        yield name, os.path.basename(unquote(value).rstrip("/")) if is_path else str(value)
