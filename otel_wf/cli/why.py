@@ -1,3 +1,7 @@
+import os
+import shlex
+from pathlib import Path
+
 import click
 
 from otel_wf.analysis.comparison import Changed, what_changed
@@ -5,12 +9,14 @@ from otel_wf.analysis.downstream import downstream_tasks
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.analysis.idle_tasks import idle_notices
 from otel_wf.analysis.output_hints import output_hints, outputs_in
-from otel_wf.base.settings import read_settings
+from otel_wf.base.engine import engines
+from otel_wf.base.errors import UserError
+from otel_wf.base.settings import DEFAULT_DIRECTORY, read_settings
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, run_argument, warn
 from otel_wf.conventions import spans as kinds
-from otel_wf.recording.folder import find_run
+from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.stored import spans_bytes
 
@@ -26,6 +32,7 @@ _MOST_NAMED = 10
 @json_option
 def command(run: str | None, since: str | None, as_json: bool) -> None:
     """Explain each root failure: its cause, the evidence and the next step."""
+    _refuse_if_unrecorded(run)
     with opened_run(run) as recording:
         # An incident's ID is looked up only in OTEL_WF_DIR.
         groups = root_failures(recording, by_path=recording.folder.path.parent != read_settings().directory)
@@ -59,6 +66,20 @@ def command(run: str | None, since: str | None, as_json: bool) -> None:
             (warn if as_json else echo)(notice)
         if state.leader_dead:
             warn("the leader died without ending the run. `otel-wf status` shows what it left open.")
+
+
+def _refuse_if_unrecorded(run: str | None) -> None:
+    """Name the command that imports an engine's log, where there is one and no recording of this folder."""
+    folder = Path(run or ".")
+    for engine in engines().values():
+        if engine.launch_log and os.path.isfile(folder / engine.launch_log):
+            directory = folder / DEFAULT_DIRECTORY if run else read_settings().directory
+            if not list_runs(directory):
+                how = shlex.join(["otel-wf", "import", str(folder)])
+                raise UserError(
+                    f"no runs in {directory}, but {engine.title} has left its {engine.launch_log}. "
+                    f"Run `{how}`, and then `otel-wf why`."
+                )
 
 
 def _as_object(group: FailureGroup, changed: Changed | None) -> dict[str, object]:

@@ -1,8 +1,9 @@
 """What a trace file holds, whichever engine wrote it."""
 
+import shlex
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from otel_wf.base.units import format_duration, format_size
 from otel_wf.conventions import causes
@@ -10,10 +11,14 @@ from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.span import Value
+
+if TYPE_CHECKING:  # A table needs none of what examines a work folder.
+    from otel_wf.importing.work_folders import Remains
 
 _MEANINGS = {126: "a command could not be run", 127: "a command was not found"}
 _ADVICE = {
-    causes.KILLED: "A scheduler kills for memory or time. Look the job up there, as with sacct -j.",
+    causes.KILLED: "A scheduler kills for memory or time. Look the job up there.",
     causes.CRASH: "Run its command again by hand, under gdb.",
     causes.COMMAND_NOT_FOUND: "Install the tool, or add it to the step's container or PATH.",
     causes.OUT_OF_MEMORY: "Ask for twice the memory; it died before reaching its peak.",
@@ -23,10 +28,22 @@ _ADVICE = {
 }
 
 
+class RunEnd(NamedTuple):
+    """What an engine says of a whole run, which a table of its tasks does not."""
+
+    failed: bool
+    start_ns: int | None = None
+    end_ns: int | None = None
+    attributes: Mapping[str, Value | None] = {}  # With an exception's, the workflow itself has failed.
+
+
 class ImportedRun(NamedTuple):
     engine: str
     tasks: Iterator[TaskRecord]  # Read as they are taken, in no order. A bad cell raises ``UserError``.
     notes: list[str]  # Whole once all tasks are taken.
+    workflow: str | None = None
+    end: RunEnd | None = None
+    remains: Mapping[int | None, Callable[[], "Remains"]] = {}  # Of failed tasks, by their ``imported_row``.
 
 
 def with_jobs(
@@ -80,7 +97,9 @@ def with_cause(task: TaskRecord) -> TaskRecord:
             f" {ending}" if code else f" It got {facts.signal}." if facts.signal else ""
         )
     advice = _ADVICE.get(cause, "Read its log for the tool's own words.")
-    evidence = ending, *_near_limits(task), *work_folder(task)
+    if cause == causes.KILLED and task.batch_system == "slurm" and task.batch_id:
+        advice = advice.removesuffix(".") + f": {shlex.join(['sacct', '-j', task.batch_id])}"
+    evidence = ending, *_near_limits(task._replace(cause=cause)), *work_folder(task)
     return task._replace(signal=facts.signal, cause=cause, evidence=evidence, advice=advice)
 
 
@@ -91,7 +110,8 @@ def work_folder(task: TaskRecord) -> list[str]:
 
 def _near_limits(task: TaskRecord) -> Iterator[str]:
     peak, memory, limit_s = task.peak_memory_bytes, task.requested_memory_bytes, task.requested_walltime_s
-    if peak and memory:
-        yield f"Highest memory reading: {format_size(peak)} of {format_size(memory)} requested."
+    if peak and (memory or task.cause in (causes.KILLED, causes.OUT_OF_MEMORY)):
+        asked = f" of {format_size(memory)} requested" if memory else ""
+        yield f"Highest memory reading: {format_size(peak)}{asked}."
     if task.duration_s and limit_s and task.duration_s >= 0.9 * limit_s:
         yield f"It had run {format_duration(task.duration_s)} of its {format_duration(limit_s)}."

@@ -5,17 +5,19 @@ import random
 import shutil
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 from otel_wf.base.errors import UserError
-from otel_wf.base.settings import Settings
+from otel_wf.base.settings import SavePolicy, Settings
 from otel_wf.base.units import NS_PER_S
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.conventions.attribute_fields import attribute_names
-from otel_wf.importing.imported import ImportedRun
+from otel_wf.importing.imported import ImportedRun, RunEnd
 from otel_wf.recording.files import CannotRecord
 from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
 from otel_wf.recording.records import TaskRecord
+from otel_wf.recording.resolve.failures import diagnosed, for_recording
 from otel_wf.recording.span import Link, Span, SpanRef, Value, known, new_span_id, new_trace_id
 from otel_wf.recording.writer import RecordingWriter
 
@@ -30,10 +32,10 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     try:
         folder = start_run(settings._replace(endpoint=None), run_id, workflow, trace.engine)
         writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
-        writer.add_spans(map(spans.of_task, trace.tasks))
-        if not spans.steps:
-            raise UserError("it has a header but no finished tasks.")
-        writer.add_spans([run := spans.of_run()])
+        writer.add_spans(_task_spans(trace, spans, folder, settings.export))
+        if not spans.steps and not (trace.end and trace.end.failed):
+            raise UserError(f"it has {'' if trace.end else 'a header but '}no finished tasks.")
+        writer.add_spans([run := spans.of_run(trace.end)])
         folder.describe(info._replace(notes=tuple(trace.notes)))
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED
         write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
@@ -48,6 +50,20 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
             ) from error
         raise
     return folder, spans.steps
+
+
+def _task_spans(trace: ImportedRun, spans: "_Spans", folder: RunFolder, policy: SavePolicy) -> Iterator[Span]:
+    """Make each task's span. A failed task that has left something behind gets its command's too."""
+    for task in trace.tasks:
+        span = spans.of_task(task)
+        if remains := trace.remains.get(task.imported_row):
+            from otel_wf.importing.work_folders import explained
+
+            span = span.with_attributes({attr.ENGINE: trace.engine})
+            span, *below = explained(span, remains(), folder, policy)
+            spans.note_cause(span)
+            yield from below
+        yield span
 
 
 class _Spans:
@@ -112,18 +128,27 @@ class _Spans:
             self._unfinished.pop(task.job_id, None)
         return span
 
-    def of_run(self) -> Span:
-        info, failed = self._info, bool(self._unfinished)
+    def note_cause(self, task: Span) -> None:
+        if (job_id := task.text(attr.JOB_ID)) in self._unfinished:
+            self._unfinished[job_id] = task.text(attr.CAUSE)
+
+    def of_run(self, end: RunEnd | None) -> Span:
+        info, failed = self._info, end.failed if end else bool(self._unfinished)
+        end = end or RunEnd(failed)
+        times_ns = [*(self._extent or ()), *filter(None, (end.start_ns, end.end_ns))]
+        cause = min(self._unfinished.values(), key=lambda each: each == causes.CANCELLED, default=None)
         attributes = {
             attr.SPAN_TYPE: kinds.RUN,
             **info.span_attributes(),
             attr.ENGINE: info.engine,
-            attr.CAUSE: next(iter(self._unfinished.values()), None),
-            attr.UNTIMED: None if self._extent else True,
+            attr.CAUSE: cause if failed else None,
+            attr.UNTIMED: None if times_ns else True,
             attr.PIPELINE_NAME: info.workflow,
             attr.PIPELINE_RUN_ID: info.id,
             attr.PIPELINE_RESULT: "failure" if failed else "success",
+            **end.attributes,
         }
-        start_ns, end_ns = self._extent or (info.created_ns, info.created_ns)
+        start_ns, end_ns = min(times_ns, default=info.created_ns), max(times_ns, default=info.created_ns)
         run = Span(*self._run, None, info.workflow, start_ns, None, known(attributes))
-        return run.ended(end_ns, "a task failed" if failed else None)
+        run = run.ended(end_ns, ("a task failed" if cause else "it did not finish") if failed else None)
+        return for_recording(diagnosed(run.without(attr.CAUSE))) if attr.EXCEPTION_TYPE in attributes else run

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+from otel_wf.base.engine import engines, load
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB
 from otel_wf.importing import nextflow, own_table, sacct, snakemake_benchmarks
 from otel_wf.importing.imported import ImportedRun
-from otel_wf.importing.source import READS, read_text, refuse_if_json
+from otel_wf.importing.source import READS, read_text, refuse_unless_table
 from otel_wf.importing.table import Table, read_table
 
 _COLUMNS = own_table.COLUMNS | nextflow.COLUMNS | sacct.COLUMNS | snakemake_benchmarks.COLUMNS
@@ -18,7 +19,11 @@ _MOST_FILES = 200_000
 
 
 def read_run(file: BinaryIO, decimal_mark: str | None = None, name: str = "") -> ImportedRun:
-    table = _table(file)
+    text = read_text(file)
+    for importer in filter(None, (engine.importer for engine in engines().values())):
+        if run := load(importer)(Path(name), text):
+            return cast(ImportedRun, run)
+    table = _table(text)
     columns = set(table.columns)
     if not table.rows:
         raise UserError("it has a header but no tasks.")
@@ -37,6 +42,12 @@ def read_run(file: BinaryIO, decimal_mark: str | None = None, name: str = "") ->
             f"the table has no column called step. Add one that says which step each task is of. {READS}"
         )
     return nextflow.read_nextflow(table, decimal_mark)
+
+
+def launch_log_in(folder: Path) -> Path | None:
+    """Find the log that an engine has left in the folder where it was started."""
+    logs = (folder / engine.launch_log for engine in engines().values() if engine.launch_log)
+    return next(filter(os.path.isfile, logs), None)
 
 
 def read_files(places: Sequence[Path], decimal_mark: str | None = None) -> ImportedRun:
@@ -65,9 +76,8 @@ def read_files(places: Sequence[Path], decimal_mark: str | None = None) -> Impor
     return snakemake_benchmarks.read_benchmarks(tables(), decimal_mark, notes)
 
 
-def _table(file: BinaryIO) -> Table:
-    text = snakemake_benchmarks.as_table(read_text(file))
-    refuse_if_json(text)
+def _table(text: str) -> Table:
+    refuse_unless_table(text := snakemake_benchmarks.as_table(text))
     return read_table(sacct.with_separators(text), _COLUMNS)
 
 
@@ -76,7 +86,7 @@ def _benchmark_in(path: Path) -> Table | None:
         return None
     with path.open("rb") as file:
         try:
-            table = _table(file)
+            table = _table(read_text(file))
         except UserError:
             return None
     return table if snakemake_benchmarks.is_benchmark(table) and table.rows else None

@@ -8,9 +8,10 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, valid_unicode
 from otel_wf.base.units import KIB, NS_PER_S, format_size
 from otel_wf.conventions import causes, spans as kinds
+from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.importing.cells import Cells
 from otel_wf.importing.imported import ImportedRun, with_cause, with_jobs, work_folder
-from otel_wf.importing.table import Table
+from otel_wf.importing.table import Table, read_table
 from otel_wf.recording.records import TaskRecord
 
 ENGINE = "nextflow"
@@ -41,6 +42,12 @@ def read_nextflow(table: Table, decimal_mark: str | None) -> ImportedRun:
     return ImportedRun(ENGINE, _tasks(Cells(table, _NUMERIC, decimal_mark, lenient=True), notes), notes)
 
 
+def tasks_by_hash(text: str) -> dict[tuple[str | None, str], TaskRecord]:
+    """Read a trace's tasks by their hash and name, by which Nextflow's log knows them too."""
+    cells = Cells(read_table(text, COLUMNS), _NUMERIC, None, lenient=True)
+    return {(cells.text("hash"), task.name): task for task in _finished(cells)}
+
+
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     table, counts = cells.table, Counter[str]()
     failed = set()  # By step and name, which is all that ties a retry to its task.
@@ -61,7 +68,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
         else:
             yield task
     needs = {task.job_id: task.peak_memory_bytes for task in tried if not task.failed}
-    yield from (_with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tried)
+    yield from (with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tried)
     notes += (*_notes(table, counts), *cells.notes())
 
 
@@ -164,10 +171,13 @@ def _times(cells: Cells) -> tuple[int | None, float | None, float | None]:
     return start_ns, running_s, queue_s
 
 
-def _with_memory_cause(task: TaskRecord, need_bytes: int | None) -> TaskRecord:
+def with_memory_cause(task: TaskRecord, need_bytes: int | None) -> TaskRecord:
     """Exit status 137 alone proves only a SIGKILL. A retry that used more than this attempt had says why."""
     limit = task.requested_memory_bytes
-    if task.cause != causes.KILLED or task.signal != "SIGKILL" or not (limit and (need_bytes or 0) > limit):
+    was_killed = (
+        task.failed and task.cause in (None, causes.KILLED) and signal_in(task.exit_code) == "SIGKILL"
+    )
+    if not (was_killed and limit and (need_bytes or 0) > limit):
         return task
     evidence = f"It was killed with {format_size(limit)}, and its retry used {format_size(need_bytes)}."
     advice = "Ask for as much as the retry had."

@@ -14,8 +14,8 @@ from otel_wf.base.units import MIB, format_size
 MAX_BYTES = 256 * MIB
 MAX_LINES = 1_000_000
 READS = (
-    "`import` reads a Nextflow trace, sacct's output, Snakemake's benchmark files, or a table with the "
-    "columns of `otel-wf tasks --csv`."
+    "`import` reads Nextflow's launch folder, log or trace, Cromwell's metadata, sacct's output, "
+    "Snakemake's benchmark files, or a table with the columns of `otel-wf tasks --csv`."
 )
 _WORKBOOK = "is a workbook or an archive. Save the sheet as CSV and import that"
 _NOT_TABLES = {
@@ -40,18 +40,17 @@ def read_text(file: BinaryIO) -> str:
     text = saved_text(content)
     del content  # Each step may make a copy of what can be 256 MiB.
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\ufeff", "")  # Joined files have a BOM each.
+
+
+def refuse_unless_table(text: str) -> None:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(f"line {line} holds a NUL byte, so the file is damaged or is not text.")
     if text.count("\n") > MAX_LINES:
         raise UserError(f"it has more than the limit of {MAX_LINES:,} lines. Import it in parts.")
-    return re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\ufeff", "")  # Joined files have a BOM each.
-
-
-def refuse_if_json(text: str) -> None:
     if re.match(r"\s*\[?\s*\{", text[:200]):
-        kind = "Cromwell's metadata" if re.search(r'"(?:workflowName|calls)"', text[:MIB]) else "JSON"
-        raise UserError(f"this is {kind}. {READS}")
+        raise UserError(f"this is JSON of a kind that we do not know. {READS}")
 
 
 def _size_of(file: BinaryIO) -> int:

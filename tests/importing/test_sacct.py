@@ -69,10 +69,10 @@ def test_real_sacct_in_every_layout(slurm):
     assert "sacct -P --format=" in workspace.cli("import", "-", input=workspace.run("sacct").stdout).stderr
 
 
-@pytest.mark.parametrize("text", ['{\n "workflowName": "w", "calls": {}}', "chrom\tpos\nchr1\t5\n", "[{}]"])
+@pytest.mark.parametrize("text", ['{\n "name": "w"}', "chrom\tpos\nchr1\t5\n", "[{}]"])
 def test_a_file_of_another_kind_is_told_what_import_reads(workspace, text):
     assert (
-        "reads a Nextflow trace, sacct's output, Snakemake's"
+        "log or trace, Cromwell's metadata, sacct's output, Snakemake's"
         in workspace.cli("import", "-", input=text, status=1).stderr
     )
 

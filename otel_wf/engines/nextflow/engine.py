@@ -8,6 +8,8 @@ _HERE = "otel_wf.engines.nextflow."
 ENGINE = Engine(
     name="nextflow",
     title="Nextflow",
+    importer=_HERE + "launch_folder:read_launch_log",
+    launch_log=".nextflow.log",
     least_memory_bytes=64 * MIB,
     request_formats={"nextflow": RequestFormat(_HERE + "requests:lines", True, "memory = {}.MB")},
     leader_rules=_HERE + "rules:LEADER_RULES",

@@ -1,0 +1,1 @@
+"""Cromwell, whose runs are imported from its metadata."""
