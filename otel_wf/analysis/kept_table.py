@@ -13,7 +13,7 @@ from typing import IO
 
 from otel_wf.base.units import MIB
 from otel_wf.recording import stored
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.folder import CORRECTIONS, RunFolder
 from otel_wf.recording.records import TaskRecord
 from otel_wf.version import __version__
 
@@ -56,7 +56,7 @@ def recording_checksum(folder: RunFolder) -> int | None:
     if folder.journal_names():
         return None
     checksum = zlib.crc32(" ".join([__version__, *TaskRecord._fields]).encode())
-    for path in (*stored.span_files(folder), *folder.records(stored.CORRECTIONS)):
+    for path in (*stored.span_files(folder), *folder.records(CORRECTIONS)):
         with path.open("rb") as file:
             checksum = _checksum(file, checksum)
     return checksum

@@ -20,6 +20,13 @@ from otel_wf.recording.span import SpanRef, Value, derived_span_id, new_span_id
 FORMAT_VERSION = 2
 FRAMES_SUFFIX = ".rec"
 _RECORD_SUFFIXES = (".jsonl", FRAMES_SUFFIX)  # By format.
+SPANS = "spans"
+# A worker's own end of a span that had been closed on its behalf. Readers prefer it. It is not sent,
+# because a back end would show the span twice.
+CORRECTIONS = "corrections"
+CURVES = "curves"
+OUTPUTS = "output"
+ROUTINE = "routine"  # Ends the name of a spans file that has no notable span.
 INFO_FILE = "run.json"
 IMPORT_PREFIX = "import-"  # Of the ID of a run that was imported.
 _KEEPS_TEXT_FILE = "no-text"

@@ -1,12 +1,11 @@
-"""Spans, curves and tasks' output as MessagePack, in frames. docs/architecture.md describes the format."""
+"""Reads spans, curves and tasks' output from frames. docs/architecture.md describes the format."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from otel_wf.base.text import valid_unicode
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import frames
 from otel_wf.recording.journal import Output
@@ -22,29 +21,6 @@ _decode_heads = msgspec.msgpack.Decoder(list[tuple[str, bool, str, msgspec.Raw]]
 _decode_body = msgspec.msgpack.Decoder(_Body).decode
 _decode_by_task = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 _decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
-
-
-def spans_frame(spans: Sequence[Span], before: frames.Tally = frames.Tally()) -> bytes:  # noqa: B008
-    """Encode spans as one frame, whose count is the number of tasks among them."""
-    tasks = [span for span in spans if span.type == kinds.TASK]
-    entries = [
-        (
-            s.type,
-            s.failed,
-            s.span_id,
-            (s.trace_id, s.parent_id, s.name, s.start_ns, s.end_ns, s.attributes, s.links, s.events, s.error),
-        )
-        for s in spans
-    ]
-    return frames.framed(_encoded(entries), len(tasks), before)
-
-
-def curves_frame(curves: Mapping[str, Sequence[CurvePoint]]) -> bytes:
-    return frames.framed(_encoded(curves))
-
-
-def outputs_frame(outputs: Sequence[Output]) -> bytes:
-    return frames.framed(_encoded({each.task_id: each[1:] for each in outputs}))
 
 
 def read_outputs(path: Path, task_ids: Collection[str], damaged: frames.Damaged) -> Iterator[Output]:
@@ -83,23 +59,3 @@ def read_curves(
         for task_id, raw in _decode_by_task(content).items():
             if task_ids is None or task_id in task_ids:
                 yield task_id, list(map(CurvePoint._make, _decode_points(raw)))
-
-
-def _encoded(value: object) -> bytes:
-    try:
-        return msgspec.msgpack.encode(value)
-    except (UnicodeEncodeError, OverflowError, TypeError):
-        return msgspec.msgpack.encode(_plain(value))
-
-
-def _plain(value: Any) -> Any:
-    """Make a value encodable: bytes that are not UTF-8 become escapes, and huge numbers text."""
-    if isinstance(value, str):
-        return valid_unicode(str(value))
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float):
-        return float(value)
-    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value

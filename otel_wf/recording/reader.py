@@ -11,7 +11,7 @@ from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.folder import CORRECTIONS, OUTPUTS, RunFolder
 from otel_wf.recording.format_2 import read_outputs
 from otel_wf.recording.invocation import Invocation
 from otel_wf.recording.journal import Output
@@ -113,7 +113,7 @@ class Recording:
     def outputs(self, task_ids: Collection[str]) -> dict[str, Output]:
         found = {key: each for state in self.journals for key, each in state.outputs().items()}
         unfinished = {span.span_id for span in self.open_spans()}
-        for path in self.folder.records(stored.OUTPUTS) if set(task_ids) - unfinished else ():
+        for path in self.folder.records(OUTPUTS) if set(task_ids) - unfinished else ():
             found.update((each.task_id, each) for each in read_outputs(path, task_ids, self.note_damage))
         return {key: each for key, each in found.items() if key in task_ids}
 
@@ -189,7 +189,7 @@ class Recording:
 
     @cached_property
     def _corrections(self) -> dict[str, Span]:
-        paths = self.folder.records(stored.CORRECTIONS)
+        paths = self.folder.records(CORRECTIONS)
         written = (span for path in paths for span in stored.spans_in(path, Selection(), 0, self.note_damage))
         unwritten = (span for each in self.resolutions for span in each.corrections)
         return {span.span_id: span for span in (*unwritten, *written)}

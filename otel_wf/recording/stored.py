@@ -6,19 +6,11 @@ from pathlib import Path
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import format_1, format_2, frames
-from otel_wf.recording.folder import FRAMES_SUFFIX, RunFolder
+from otel_wf.recording.folder import CURVES, FRAMES_SUFFIX, ROUTINE, SPANS, RunFolder
 from otel_wf.recording.frames import Damaged
 from otel_wf.recording.selection import Selection, StoredSpan
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import CurvePoint
-
-SPANS = "spans"
-# A worker's own end of a span that had been closed on its behalf. Readers prefer it. It is not sent,
-# because a back end would show the span twice.
-CORRECTIONS = "corrections"
-CURVES = "curves"
-OUTPUTS = "output"
-ROUTINE = "routine"  # Ends the name of a spans file that has no notable span.
 
 
 def ignore_damage(path: Path, offset: int) -> None:

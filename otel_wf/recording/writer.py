@@ -8,12 +8,20 @@ from otel_wf.conventions import spans as kinds
 from otel_wf.recording import frames
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import append, replace_file
-from otel_wf.recording.folder import FRAMES_SUFFIX, RunFolder, new_writer_id
-from otel_wf.recording.format_2 import curves_frame, outputs_frame, spans_frame
+from otel_wf.recording.folder import (
+    CORRECTIONS,
+    CURVES,
+    FRAMES_SUFFIX,
+    OUTPUTS,
+    ROUTINE,
+    SPANS,
+    RunFolder,
+    new_writer_id,
+)
+from otel_wf.recording.format_2_frames import curves_frame, outputs_frame, spans_frame
 from otel_wf.recording.journal import Output
 from otel_wf.recording.selection import is_notable
 from otel_wf.recording.span import Span
-from otel_wf.recording.stored import CORRECTIONS, CURVES, OUTPUTS, ROUTINE, SPANS
 from otel_wf.recording.usage import CurvePoint
 
 _CLOSING = "closed"

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from otel_wf.recording.format_2 import spans_frame
+from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.stored import spans_in
 from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS, Viewer

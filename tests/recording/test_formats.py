@@ -8,7 +8,7 @@ from otel_wf.recording import frames, journal
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunInfo, create_run
-from otel_wf.recording.format_2 import spans_frame
+from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.selection import Selection
