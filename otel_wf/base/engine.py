@@ -38,6 +38,7 @@ class Engine(NamedTuple):
     runs_tasks_in_leader: bool = False  # On the leader's host, a task has no such process of its own.
     beside_task_bytes: int = 0  # What its processes hold in a cluster's job, where no task's peak shows it.
     one_task_a_job: bool = False  # A task fails with its job, as when the leader then misses its output.
+    retries_in_job: bool = False  # So a job's second worker is no sign of a requeue.
     queues_in_scheduler: bool = False  # A job's queue time is the scheduler's, where that has said it.
     request_formats: Mapping[str, RequestFormat] = _NONE  # Plain ``advise`` and the report follow the first.
 
