@@ -11,7 +11,7 @@ from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import frames, stored
 from otel_wf.recording.curve import thinned
-from otel_wf.recording.folder import CORRECTIONS, OUTPUTS, RunFolder
+from otel_wf.recording.folder import CORRECTIONS, IMPORT_PREFIX, OUTPUTS, RunFolder
 from otel_wf.recording.format_2 import read_outputs
 from otel_wf.recording.invocation import Invocation
 from otel_wf.recording.journal import Output
@@ -129,11 +129,15 @@ class Recording:
             return RunState(status, leaders[0].started_ns, ended_ns, last.trace_id or None, last, dead)
         return self._state_without_leader()
 
-    def warnings(self) -> list[str]:
-        """Return the run's notes, and what it lacks. Damage is known only in what has been read so far."""
+    def warnings(self, *, with_imports: bool = False) -> list[str]:
+        """Return the run's notes, and what it lacks. Damage is known only in what has been read so far.
+
+        The notes of an import were said when it was made, so they are left out unless asked for.
+        """
+        were_said = self.info.id.startswith(IMPORT_PREFIX) and self.info.marker and not with_imports
         rebuilt = [name for name, leader in read_leader_states(self.folder).items() if leader.is_rebuilt]
         return [
-            *self.info.notes,
+            *(() if were_said else self.info.notes),
             *(
                 f"leader-{name}.json is damaged, so the run's status is taken from its spans."
                 for name in rebuilt
