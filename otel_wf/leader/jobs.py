@@ -35,6 +35,7 @@ class Jobs:
         self._template = Assignment(
             str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, settings.export
         )._replace(stall_after_s=settings.stall_after_s or DEFAULT_STALL_AFTER_S)
+        self.left_running: set[str] = set()  # Jobs that the engine will not stop. They become orphans.
         self._budget_spent = 0.0
         self._spans_recorded = self._jobs_recorded = 0
 
@@ -84,6 +85,9 @@ class Jobs:
 
         self._open.change(span_id, change)
 
+    def link(self, span_id: str, link: Link) -> None:
+        self._open.change(span_id, lambda span: span._replace(links=(*span.links, link)))
+
     def hold_for_scheduler(self, span_id: str) -> None:
         """Keep the job out of the recording until ``release``, so that its final state is on it."""
         self._follower.awaiting_scheduler.add(span_id)
@@ -105,7 +109,7 @@ class Jobs:
     def stop_all(self) -> None:
         """End all that is still open, since the run is ending and the engine will say no more."""
         for span in self._open.all():
-            if span.type != kinds.RUN and span.end_ns is None:
+            if span.type != kinds.RUN and span.end_ns is None and span.span_id not in self.left_running:
                 self._open.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))
                 self._follower.finished[span.span_id] = time.monotonic()
 
