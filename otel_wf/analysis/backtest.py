@@ -2,17 +2,18 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from otel_wf.analysis.sizer import Sizer
 from otel_wf.analysis.sizing import observed_steps
 from otel_wf.analysis.sizing_fit import Point, tries
-from otel_wf.analysis.sizing_points import Observed, memory_figure, memory_points
+from otel_wf.analysis.sizing_points import OBSERVED_TASKS, Observed, memory_figure, memory_points
 from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
 
 PASSED = f"""
-    SELECT start_ns, end_ns, name, step, id, duration_s, {expressions(Observed)} FROM tasks
+    SELECT start_ns, end_ns, name, step, id, duration_s, {expressions(Observed)} FROM {OBSERVED_TASKS}
     WHERE status = 'succeeded' AND NOT internal AND NOT suspect ORDER BY {BY_START}
 """
 _USED_SHARE = "sum(used_byte_s) FILTER ({0} IS NOT NULL) / nullif(sum(used_byte_s + {0}), 0)"
@@ -48,20 +49,24 @@ class SizedStep(NamedTuple):
 
 def learn_history(sizer: Sizer, table: TaskTable) -> None:
     for step, tasks in observed_steps(table, "true"):
-        for point in memory_points(tasks, memory_figure(tasks)):
-            sizer.learn_need(step.name, point)
+        figure, by_declared = memory_figure(tasks), defaultdict(list)
+        for task in tasks:
+            by_declared[task.requested_memory_bytes].append(task)
+        for declared, alike in by_declared.items():
+            for point in memory_points(alike, figure):
+                sizer.learn_need(step.name, declared, point)
 
 
 def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedTask]:
     """Size the tasks that succeeded, which alone show their need. One with no times ends before the next."""
-    running: list[tuple[float, int, str, Point]] = []
+    running: list[tuple[float, int, str, int | None, Point]] = []
     for number, (start_ns, end_ns, name, step, task_id, seconds, *cells) in enumerate(table.query(PASSED)):
         while running and running[0][0] <= (start_ns or math.inf):
             sizer.learn_need(*heapq.heappop(running)[2:])
         task = Observed._make(cells)
         point = next(iter(memory_points([task], memory_figure([task]))), None)
         need, declared = int(point.value) if point else None, task.requested_memory_bytes
-        request = sizer.first_request(step, task.input_bytes, declared)
+        request = sizer.first_request(step, declared, task.input_bytes)
         retries = len(tries(request, need, declared)) - 1 if request and need else None
         used = need * seconds if need and seconds is not None else None
         wasted = (_wasted_byte_s(first, need, declared, seconds) for first in (request, declared))
@@ -69,7 +74,7 @@ def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedT
             name, step, task_id, task.input_bytes, seconds, need, declared, request, retries, used, *wasted
         )
         if point and not frozen:
-            heapq.heappush(running, (end_ns or 0, number, step, point))
+            heapq.heappush(running, (end_ns or 0, number, step, declared, point))
 
 
 def by_step(table: TaskTable, tasks: Iterator[SizedTask]) -> tuple[list[SizedStep], int]:

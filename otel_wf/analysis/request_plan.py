@@ -4,9 +4,9 @@ import math
 from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
-from otel_wf.analysis.sizing import ObservedStep, StepAdvice, size_range
+from otel_wf.analysis.sizing import StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.base.engine import Engine
+from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB, format_size
 from otel_wf.recording.usage import Request
@@ -26,7 +26,6 @@ class RequestPlan(NamedTuple):
     advice: StepAdvice
     chosen_bytes: int | None = None
     cwl: CwlStep | None = None
-    beside_bytes: int = 0  # For the engine's own process, where the tasks were measured without one.
 
     @property
     def input_bytes(self) -> int | None:
@@ -42,7 +41,7 @@ class RequestPlan(NamedTuple):
 
     def curve(self, fitted: Curve) -> Curve:
         """Give the request for any input, or one figure for all if the user chose a size."""
-        return fitted if self.chosen_bytes is None else Curve.level(fitted.at(self.chosen_bytes))
+        return fitted if self.chosen_bytes is None else fitted.level_at(self.chosen_bytes)
 
     def comments(self, mark: str, *, fixed: bool = True) -> list[str]:
         """Give the notes for a request. ``fixed`` means that it is for one input size."""
@@ -58,9 +57,9 @@ class RequestPlan(NamedTuple):
         return [comment(mark, line) for line in lines]
 
 
-def beside_the_task(engine: Engine, step: ObservedStep) -> int:
-    """Return the memory of the engine's own process, if these tasks ran without one, unlike on a node."""
-    return engine.least_memory_bytes if engine.runs_tasks_in_leader and not step.is_scheduled else 0
+def usual_format(engine: Engine) -> RequestFormat:
+    """Return the format that plain ``advise`` and the report follow, so that all three agree."""
+    return next(iter(engine.request_formats.values()), RequestFormat("", True))
 
 
 def comment(mark: str, text: str) -> str:

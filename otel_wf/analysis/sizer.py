@@ -5,23 +5,26 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from otel_wf.analysis.sizing import FAR_OUTSIDE
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.analysis.sizing_fit import THIN, Point, fit
+from otel_wf.analysis.sizing_fit import THIN, Point, fit, most_at_first
 from otel_wf.base.engine import engine_named
 
 _MOST_KEPT = 1000
 _REFIT_AFTER = 1.1  # Times as many tasks as at the last fit.
+_WORTH_IT = 0.9  # Of what was declared. A smaller saving is not worth the risk of a retry.
 
 
 @dataclass
-class _Step:
+class _Group:
+    """The tasks that learn from each other: one step's, declaring between the same powers of two."""
+
     sample: list[Point] = field(default_factory=list)
     count: int = 0
     neediest: Point | None = None
     largest: Point | None = None
     curve: Curve | None = None
     fitted_count: int = 0
+    most_declared_bytes: int = 0
 
 
 class Sizer:
@@ -29,33 +32,32 @@ class Sizer:
 
     def __init__(self, engine: str) -> None:
         self._least_bytes = engine_named(engine).least_memory_bytes
-        self._steps: dict[str, _Step] = defaultdict(_Step)
+        self._groups: dict[tuple[str, int], _Group] = defaultdict(_Group)
         self._dice = random.Random(0)
 
-    def learn_need(self, step: str, point: Point) -> None:
+    def learn_need(self, step: str, declared_bytes: int | None, point: Point) -> None:
         # A task that failed early says little, and must not make a step look small.
         if not point.lower_bound or point.next_try:
-            self._add(self._steps[step], point)
+            self._add(known := self._groups[step, (declared_bytes or 0).bit_length()], point)
+            known.most_declared_bytes = max(known.most_declared_bytes, declared_bytes or 0)
 
-    def first_request(self, step: str, input_bytes: int | None, declared_bytes: int | None) -> int | None:
-        """Give a job's first request, which is what it declared where nothing better is known."""
-        known = self._steps.get(step)
+    def first_request(self, step: str, declared_bytes: int | None, input_bytes: int | None) -> int | None:
+        """Give a job's first request, which is what it declared unless clearly less will do."""
+        known = self._groups.get((step, (declared_bytes or 0).bit_length()))
         if known is None or known.neediest is None or known.largest is None:
             return declared_bytes
         if known.curve is None or known.count > _REFIT_AFTER * known.fitted_count:
             extremes = [each for each in {known.neediest, known.largest} if each not in known.sample]
-            known.curve = fit([*known.sample, *extremes], THIN, retries=True, declared=declared_bytes)
+            known.curve = fit([*known.sample, *extremes], retries=True, declared=declared_bytes)
             known.fitted_count = known.count
-        largest = known.largest.input_bytes or 0
-        size = largest if input_bytes is None else input_bytes
-        request = math.ceil(max(self._least_bytes, known.curve.at(size)))
-        if declared_bytes is None:
-            return request
-        if largest and size > FAR_OUTSIDE * largest and not known.curve.beyond:
-            return max(request, declared_bytes)
-        return request if known.neediest.value > declared_bytes else min(request, declared_bytes)
+        size = (known.largest.input_bytes or 0) if input_bytes is None else input_bytes
+        request = max(self._least_bytes, min(known.curve.at(size), most_at_first(known.curve)))
+        if not declared_bytes:
+            return math.ceil(request)
+        request *= max(1, declared_bytes / known.most_declared_bytes)
+        return math.ceil(request) if request <= _WORTH_IT * declared_bytes else declared_bytes
 
-    def _add(self, known: _Step, point: Point) -> None:
+    def _add(self, known: _Group, point: Point) -> None:
         known.count += 1
         if len(known.sample) < _MOST_KEPT:
             known.sample.append(point)
@@ -63,7 +65,7 @@ class Sizer:
             known.sample[place] = point
         if known.neediest is None or _need(point) > _need(known.neediest):
             known.neediest = point
-            if known.curve and _need(point) > known.curve.at(point.input_bytes or 0):
+            if known.curve and THIN * _need(point) > known.curve.at(point.input_bytes or 0):
                 known.curve = None
         if known.largest is None or (point.input_bytes or 0) > (known.largest.input_bytes or 0):
             known.largest = point

@@ -1,16 +1,19 @@
 """What to request for each step, from the tasks of one or more runs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, SAFE, THIN, Point, fit, tries
+from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, Point, fit, tries
+from otel_wf.analysis.sizing_kills import Kill, over_kills
 from otel_wf.analysis.sizing_notes import memory_notes, other_notes
 from otel_wf.analysis.sizing_points import (
+    OBSERVED_TASKS,
     Observed,
     disk_points,
     memory_figure,
@@ -19,7 +22,7 @@ from otel_wf.analysis.sizing_points import (
     time_points,
 )
 from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
-from otel_wf.base.engine import Engine
+from otel_wf.base.engine import Engine, engine_named
 from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import causes
 from otel_wf.recording.usage import Request
@@ -32,6 +35,7 @@ _START_UP_S = 300  # A scheduler's clock also runs while the worker starts and e
 _REAL_WORK_S, _REAL_INPUT_BYTES = 60, 10 * MIB  # Less than these is start-up, which no input lengthens.
 _BESIDE_THE_HEAP, _DEFAULT_HEAP_SHARE = 1.25, 0.25
 _BESIDE_THE_JVM_BYTES = 256 * MIB  # For the engine's worker.
+_ALL_OF_A_NODE = 0.95  # Some engines ask in MB for what the scheduler has in MiB.
 _GB_HOUR, _HOUR = 1e9 * 3600, 3600
 _MOST_ASKED = ", ".join(
     f"nullif(max(requested_{name}), 0)" for name in ("cores", "memory_bytes", "disk_bytes")
@@ -47,6 +51,8 @@ AskLargestNode = Callable[[str], int | None]
 class Bounds(NamedTuple):
     least_bytes: int = LEAST_MEMORY_OF_ANY
     most_bytes: float = math.inf  # What the largest node has.
+    is_stated: bool = False  # The scheduler or the user said so. Otherwise a larger node may exist.
+    beside_bytes: int = 0  # For the engine's own processes, which no task's peak shows.
 
 
 class StepAdvice(NamedTuple):
@@ -65,7 +71,8 @@ class StepAdvice(NamedTuple):
     failed_first_tries: int  # Of the tasks seen, had they asked for this memory.
     retries: int  # The most doublings that one of them would have needed.
     saved_core_hours: float | None  # Negative when the tasks asked for too little.
-    saved_gb_hours: float | None
+    saved_gb_hours: float | None  # Had every task asked for the largest input's memory.
+    saved_gb_hours_by_input: float | None  # Had each asked for its own input's.
     notes: tuple[str, ...]
 
     def request(self, input_bytes: int | None = None) -> Request:
@@ -79,11 +86,13 @@ class StepAdvice(NamedTuple):
         )
 
     def doubts(self, input_bytes: int | None) -> Iterator[str]:
-        """Why ``request`` may be wrong for an input of this size."""
+        """Say why ``request`` may be wrong for an input of this size."""
         smallest, largest = self.smallest_input_bytes, self.largest_input_bytes
-        if input_bytes is None or smallest is None or largest is None:
-            return
-        if not smallest / FAR_OUTSIDE <= input_bytes <= largest * 1.1:
+        if (
+            input_bytes is not None
+            and largest is not None
+            and not (smallest or 0) / FAR_OUTSIDE <= input_bytes <= largest * 1.1
+        ):
             fits = {"memory": self.memory, "disk": self.disk, "time": self.walltime}
             flat = [
                 name for name, curve in fits.items() if curve and not curve.beyond and input_bytes > largest
@@ -94,7 +103,7 @@ class StepAdvice(NamedTuple):
                 "this is an extrapolation. Try one task of that size first."
                 + (f" Not scaled, for want of a slope: {', '.join(flat)}." if flat else "")
             )
-        if self.memory and (wanted := self.memory.unbounded(input_bytes)) > self.memory.most:
+        if self.memory and (wanted := self.memory.unbounded(input_bytes or 0)) > self.memory.most:
             yield (
                 f"Memory would be {format_size(wanted)}, but no node has over "
                 f"{format_size(self.memory.most)}, so it may not fit. --max-memory gives another limit."
@@ -107,34 +116,37 @@ class ObservedStep(NamedTuple):
     name: Annotated[str, "step"]
     tasks: Annotated[int, "count(*)"]
     asked: Annotated[Request, f"row({_MOST_ASKED}, NULL, NULL)"]
-    is_scheduled: Annotated[bool, "count(batch_system) = count(*)"]
     cwl: Annotated[tuple[str | None, str | None, tuple[str, ...]] | None, _LAST_CWL]
 
 
-SIZING_READS = f"{expressions(ObservedStep)} {expressions(Observed)} internal suspect host_memory_bytes"
+SIZING_READS = (
+    f"{expressions(ObservedStep)} {expressions(Observed)} {OBSERVED_TASKS} internal suspect host_memory_bytes"
+)
 
 
 def observed_steps(
     table: TaskTable, where: str, **values: Any
 ) -> Iterator[tuple[ObservedStep, list[Observed]]]:
     """Yield each step with those of its tasks that meet a condition in SQL, both in the order they began."""
-    tasks = f"(FROM tasks WHERE status <> 'queued' AND NOT suspect AND ({where}))"
+    wanted = f"WHERE status <> 'queued' AND NOT suspect AND ({where})"
+    tasks = f"(FROM tasks {wanted})"
     first = f"min(row({BY_START}))"
     steps = table.select(ObservedStep, f"FROM {tasks} GROUP BY step ORDER BY {first}", **values)
     ranks = f"(SELECT step, row_number() OVER (ORDER BY {first}) AS step_rank FROM {tasks} GROUP BY step)"
-    in_order = f"FROM {tasks} JOIN {ranks} USING (step) ORDER BY step_rank, {BY_START}"
+    in_order = f"FROM {OBSERVED_TASKS} JOIN {ranks} USING (step) {wanted} ORDER BY step_rank, {BY_START}"
     rows = map(Observed._make, table.query(f"SELECT {expressions(Observed)} {in_order}", **values))
     return ((step, list(islice(rows, step.tasks))) for step in steps)
 
 
-def bounds_of(table: TaskTable, engines: Iterable[Engine], ask: AskLargestNode | None) -> Bounds:
+def bounds_of(table: TaskTable, ask: AskLargestNode | None, target: Engine = Engine()) -> Bounds:  # noqa: B008
     """Find the least and the most memory to ask for. A scheduler knows of nodes that no task has run on."""
     placed = "FROM tasks WHERE host_memory_bytes > 0 AND NOT internal GROUP BY batch_system"
     hosts = dict(table.query(f"SELECT batch_system, max(host_memory_bytes) {placed}"))
-    least_bytes = max([LEAST_MEMORY_OF_ANY, *(engine.least_memory_bytes for engine in engines)])
+    engines = [engine_named(run.engine) for run in table.runs]
+    least_bytes = max(LEAST_MEMORY_OF_ANY, *(engine.least_memory_bytes for engine in (*engines, target)))
     nodes = [size for system in hosts if system and ask and (size := ask(system))]
-    most_bytes = max(nodes or hosts.values(), default=0)
-    return Bounds(least_bytes, most_bytes // MIB * MIB or math.inf)
+    most_bytes = max(nodes or hosts.values(), default=0) // MIB * MIB or math.inf
+    return Bounds(least_bytes, most_bytes, bool(nodes), max(engine.beside_task_bytes for engine in engines))
 
 
 def size_range(advice: StepAdvice) -> str:
@@ -143,16 +155,32 @@ def size_range(advice: StepAdvice) -> str:
 
 
 def advise_step(
-    step: ObservedStep, tasks: list[Observed], bounds: Bounds, *, retries: bool = True
+    step: ObservedStep,
+    tasks: list[Observed],
+    bounds: Bounds,
+    kills: Sequence[Kill] = (),
+    *,
+    retries: bool = True,
 ) -> StepAdvice:
     """Work out what a step should ask for. Without ``retries``, memory covers every task seen."""
     figure = memory_figure(tasks)
-    peaks, disks, times = memory_points(tasks, figure), disk_points(tasks), time_points(tasks)
+    peaks, disks, times = (
+        memory_points(tasks, figure, bounds.beside_bytes),
+        disk_points(tasks),
+        time_points(tasks),
+    )
     sizes = [p.input_bytes for each in (peaks, disks, times) for p in each if p.input_bytes is not None]
     smallest, largest = min(sizes, default=None), max(sizes, default=None)
     asked, cores, made_good = step.asked, _cores(tasks), _made_good(tasks)
-    memory, heap_notes = _memory(tasks, peaks, asked, largest, bounds, retries) if peaks else (None, [])
+    memory, bound_notes = _memory(tasks, peaks, kills, asked, largest or 0, bounds, retries)
     retried = _retries(peaks, memory, largest) if memory else []
+    saved = partial(
+        _saved_gb_hours,
+        tasks,
+        made_good,
+        partial(peak_of, figure=figure, beside_bytes=bounds.beside_bytes),
+        largest or 0,
+    )
     return StepAdvice(
         step=step.name,
         tasks=len(peaks or times or disks),
@@ -167,21 +195,14 @@ def advise_step(
         failed_first_tries=len(retried),
         retries=max(retried, default=0),
         saved_core_hours=_saved_core_hours(tasks, cores),
-        saved_gb_hours=_saved_gb_hours(tasks, made_good, figure, memory, largest) if memory else None,
+        saved_gb_hours=saved(memory.level_at(largest or 0)) if memory else None,
+        saved_gb_hours_by_input=saved(memory) if memory else None,
         notes=(
-            *memory_notes(tasks, made_good, peaks, memory, figure, len(retried)),
-            *heap_notes,
+            *(memory_notes(tasks, made_good, peaks, memory, figure, len(retried)) if memory else ()),
+            *bound_notes,
             *other_notes(tasks, asked, cores, disks, times),
         ),
     )
-
-
-def memory_for_all(tasks: Sequence[Observed], advice: StepAdvice, bounds: Bounds) -> float | None:
-    """Say what ``advice`` would ask for its largest input if there were no retries."""
-    if advice.memory_figure is None:
-        return None
-    peaks, largest = memory_points(tasks, advice.memory_figure), advice.largest_input_bytes
-    return _memory(tasks, peaks, advice.asked, largest, bounds, retries=False)[0].at(largest or 0)
 
 
 def _made_good(tasks: Sequence[Observed]) -> set[int]:
@@ -194,15 +215,36 @@ def _made_good(tasks: Sequence[Observed]) -> set[int]:
 def _memory(
     tasks: Sequence[Observed],
     peaks: Sequence[Point],
+    kills: Sequence[Kill],
     asked: Request,
-    largest: int | None,
+    largest: int,
     bounds: Bounds,
     retries: bool,
-) -> tuple[Curve, list[str]]:
-    fitted = fit(peaks, THIN if retries else SAFE, retries=retries)
-    heap_bytes, heap_notes = _room_for_heap(tasks, asked.memory_bytes, fitted.at(largest or 0))
-    most_bytes = max(bounds.most_bytes, max(map(attrgetter("value"), peaks)))
-    return replace(fitted, least=max(bounds.least_bytes, heap_bytes), most=most_bytes), heap_notes
+) -> tuple[Curve | None, list[str]]:
+    """Fit the memory within its bounds, and say which of those bore on it."""
+    if not peaks:
+        return None, ["No peak memory was measured, so there is no advice on memory."]
+    fitted = fit(peaks, retries=retries)
+    if retries and any(kill.repeats(fitted, largest) for kill in kills):
+        fitted = fit(peaks)
+    heap_bytes, notes = _room_for_heap(tasks, asked.memory_bytes, fitted.at(largest))
+    memory, heeded = over_kills(
+        replace(fitted, least=max(bounds.least_bytes, heap_bytes)), kills, tasks, largest
+    )
+    if heeded:
+        killed = f"A task was killed at {format_size(heeded.limit_bytes)} in run {heeded.run}"
+        notes.append(f"{killed}, which no peak explains, so the request stays above that.")
+    peak_bytes = 0 if bounds.is_stated else math.ceil(max(map(attrgetter("value"), peaks)) / MIB) * MIB
+    capped = replace(memory, most=max(bounds.most_bytes, peak_bytes))
+    too_little = [kill.limit_bytes for kill in kills if kill.repeats(capped, largest)]
+    if max([0, *too_little, *(p.value for p in peaks if p.next_try)]) < _ALL_OF_A_NODE * capped.most:
+        return capped, notes
+    if not bounds.is_stated:
+        return memory, [*notes, f"It needs a larger node than any seen ({format_size(bounds.most_bytes)})."]
+    return None, [
+        f"A task was killed with all that the largest node has ({format_size(bounds.most_bytes)}), so no "
+        "request is enough. Split its input. --max-memory gives another limit."
+    ]
 
 
 def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:
@@ -225,13 +267,13 @@ def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) 
 
 def _disk(points: Sequence[Point], largest: int | None) -> Curve:
     """Fit the disk. An engine may stage a copy, so past the largest input it grows by at least the input."""
-    curve = fit(points, _DISK_MARGIN).times(1, MIB)
+    curve = fit(points, margin=_DISK_MARGIN).times(1, MIB)
     return replace(curve, beyond=max(curve.beyond, 1)) if largest else curve
 
 
 def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None) -> Curve:
     """Fit the time. Where inputs were too alike to tell it grows in proportion, since too little kills."""
-    curve = fit(points, _TIME_MARGIN)
+    curve = fit(points, margin=_TIME_MARGIN)
     if largest and not curve.beyond and largest >= _REAL_INPUT_BYTES and curve.at(largest) >= _REAL_WORK_S:
         is_known_level = len(points) >= FEWEST_FOR_SLOPE and largest >= FAR_OUTSIDE * (smallest or 0)
         curve = replace(curve, beyond=0 if is_known_level else curve.at(largest) / largest)
@@ -265,16 +307,20 @@ def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float |
 
 
 def _saved_gb_hours(
-    tasks: Sequence[Observed], made_good: set[int], figure: str, memory: Curve, largest: int | None
+    tasks: Sequence[Observed],
+    made_good: set[int],
+    peak: Callable[[Observed], int | None],
+    largest: int,
+    memory: Curve,
 ) -> float | None:
     """Give what the finished tasks held, with their killed attempts, less what they would have held."""
     saved = []
-    for task, first in zip(tasks, memory.at_each(tasks, largest or 0), strict=True):
+    for task, first in zip(tasks, memory.at_each(tasks, largest), strict=True):
         if task.requested_memory_bytes is None or task.duration_s is None or task.outgrown:
             continue
         if task.cause == causes.OUT_OF_MEMORY and task.job in made_good:
             saved.append(task.requested_memory_bytes * task.duration_s)
-        elif task.passed and (need := peak_of(task, figure)):
+        elif task.passed and (need := peak(task)):
             instead = first if first >= need else sum(tries(first, need))
             saved.append((task.requested_memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None

@@ -57,11 +57,28 @@ class Curve:
         return [self.at(largest if (size := task.input_bytes) is None else size) for task in tasks]
 
     def line_at(self, input_bytes: float) -> tuple[float, float]:
-        """Give the base and slope of the piece that holds at a size, or the earlier of two that meet."""
+        """Give the base and slope of the piece that holds at a size: of two that meet, one that rises."""
         request = self.at(input_bytes)
-        slopes = (slope for x, far, slope in self.rises if x < input_bytes <= far)
-        slope = next(slopes, 0.0) if self.least < request < self.most else 0.0
+        slopes = (slope for x, far, slope in self.rises if x <= input_bytes <= far)
+        is_level_so_far = len(self.knots) == 1 and input_bytes <= self.knots[0][0]
+        slope = next(slopes, 0.0) if self.least < request < self.most and not is_level_so_far else 0.0
         return request - slope * input_bytes, slope
+
+    def level_at(self, input_bytes: float) -> Curve:
+        """Make the curve that gives every input the request for this one."""
+        return Curve(((0, self.at(input_bytes)),), most=self.most)
+
+    def no_higher_than(self, top: float) -> Curve:
+        """Make the curve level off at ``top``, up to its last knot."""
+        if self.knots[-1][1] <= top:
+            return self
+        crossings = [
+            (x + (far - x) * (top - y) / (high - y), top)
+            for (x, y), (far, high) in pairwise(self.knots)
+            if y < top <= high
+        ]
+        below = [knot for knot in self.knots if knot[1] < top]
+        return replace(self, knots=tuple(dict([*below, *crossings, (self.knots[-1][0], top)]).items()))
 
     def times(self, factor: float, plus: float = 0) -> Curve:
         knots = tuple((x, y * factor + plus) for x, y in self.knots)

@@ -1,15 +1,14 @@
-"""The one policy: the largest need seen and a thin margin, unless the evidence for more is strong.
+"""The one policy: the largest need seen and a margin, unless the step's own tasks earn something finer.
 
 docs/sizing.md explains it.
 """
 
 import math
 import random
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from statistics import StatisticsError, correlation, fmean, linear_regression, median, pstdev
+from statistics import StatisticsError, correlation, linear_regression, median, pstdev
 from typing import NamedTuple
 
 import msgspec
@@ -18,14 +17,15 @@ from otel_wf.analysis.sizing_curve import Curve
 
 FEW_TASKS = 10
 FEWEST_FOR_SLOPE = 3  # Any two points lie on a line.
-THIN, SAFE = 1.02, 1.1  # Margins with and without a retry to fall back on.
-_MARGIN_OF_ONE_TASK = 0.1  # It fades as more are seen.
-# In standard errors: to ask for less on small inputs, and to ask for more past the largest.
-_STRONG, _PLAUSIBLE = 6, 2.5
+THIN, SAFE = 1.02, 1.1  # The least margin that a step can earn, and the plain one.
+_PLAUSIBLE = 2.5  # Standard errors, to ask for more past the largest input.
 _MOST_WITNESSES = 30  # Tasks share samples and nodes, so thousands are not thousands of witnesses.
-_WORTH_IT = 0.85  # A less plain request must hold at most this share of what the plainer one would.
-_LEFT_TO_A_RETRY = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
-_MOST_COMPARED, _MOST_KNOTS = 500, 5
+_WORTH_IT = 0.9  # A request that is not level over every task must hold at most this share of what one would.
+_LEFT_TO_A_RETRY = (0.01, 0.025)
+_MOST_PROJECTED = (
+    1.5  # Many tools level off, so a first try goes no further over the largest input's request.
+)
+_MOST_COMPARED, _MOST_FOLDS, _MOST_KNOTS = 500, 10, 5
 
 
 class Point(msgspec.Struct, frozen=True, gc=False):  # Named tuples would add 100 MB for a million tasks.
@@ -36,6 +36,9 @@ class Point(msgspec.Struct, frozen=True, gc=False):  # Named tuples would add 10
     duration_s: float | None = None
     lower_bound: bool = False  # It was not measured to its end, so it may have needed more.
     next_try: float | None = None  # What to give it, if it was killed for needing more.
+
+
+_Shape = Callable[[Sequence[Point]], Curve]  # It makes a curve that no point is over.
 
 
 class _Trend(NamedTuple):
@@ -53,52 +56,72 @@ def tries(request: float, need: float, declared: float | None = None) -> list[fl
 
 
 def fit(
-    points: Sequence[Point], margin: float, *, retries: bool = False, declared: float | None = None
+    points: Sequence[Point], *, margin: float = SAFE, retries: bool = False, declared: float | None = None
 ) -> Curve:
-    """Fit a curve over every point, unless ``retries`` lets a few large tasks fall back on a second try."""
+    """Fit a curve that is nowhere over the largest need times ``margin``, up to the largest input.
+
+    With ``retries`` the margin may be thinner, and a few large tasks may be left to a second try.
+    """
     whole = [point for point in points if not point.lower_bound] or points
-    margin += _MARGIN_OF_ONE_TASK / len(whole)
     sample = whole if len(whole) <= _MOST_COMPARED else random.Random(0).sample(whole, _MOST_COMPARED)
     largest = max(point.input_bytes or 0 for point in whole)
     usual_s = median([point.duration_s for point in sample if point.duration_s is not None] or [1.0])
     weights = [max(1.0, usual_s if point.duration_s is None else point.duration_s) for point in sample]
+    # One task in n + 1 is the neediest so far, so the fewer there are, the less their extremes say.
+    least_margin = max(THIN + 1 / len(whole), 0 if retries else margin)
+    plain = _level_over(whole).times(margin)
 
     def held(curve: Curve) -> float:
         rows = zip(curve.at_each(sample, largest), sample, weights, strict=True)
         return sum(w * (a if a >= p.value > 1 else sum(tries(a, p.value, declared))) for a, p, w in rows)
 
-    def level(need: float) -> Curve:
-        return Curve(((largest, max(need, 1) * margin),))
+    def earned(shape: _Shape, over: Sequence[Point], tested: Sequence[Point]) -> Curve:
+        return shape(over).times(least_margin * _worst_miss(shape, tested)).no_higher_than(plain.at(0))
 
-    curve = level(max(point.value for point in whole))
-    # What was declared makes one retry enough, so fewer tasks will do to trust in it.
-    if retries and len(whole) >= (FEW_TASKS // 2 if declared else FEW_TASKS):
-        needs = sorted((point.value for point in sample), reverse=True)
-        lower = (level(needs[int(share * len(needs))]) for share in _LEFT_TO_A_RETRY)
-        curve = _if_worth_it(min(lower, key=held), curve, held)
-    sized = [point for point in whole if point.input_bytes is not None]
+    curve = earned(_level_over, whole, sample) if least_margin < margin else plain
+    needs = sorted((point.value for point in sample), reverse=True)
+    left = (int(share * len(needs)) for share in _LEFT_TO_A_RETRY if retries)
+    finer = [Curve(((largest, max(1, needs[count]) * least_margin),)) for count in left if count]
+    sized, beyond = [point for point in whole if point.input_bytes is not None], 0.0
     if 2 * len(sized) > len(whole):
-        compared = sorted((float(p.input_bytes), p.value) for p in sample if p.input_bytes is not None)
-        trend = _trend(compared)
-        if max(trend.strength, _trend(_ranks(compared)).strength if len(compared) > 4 else 0) >= _STRONG:
-            pairs = _upper_edge(sized)
-            line = _line_over(pairs, max(0, trend.slope))
-            curve = _if_worth_it(line.times(margin), curve, held)
-            curve = _closer(_hull_over(pairs).times(margin), curve, compared)
-        curve = replace(curve, beyond=margin * _slope_beyond(compared, trend))
+        tested = [point for point in sample if point.input_bytes is not None]
+        pairs = _pairs(tested)
+        beyond = margin * _slope_beyond(pairs, _trend(pairs))
+        if len(pairs) > FEWEST_FOR_SLOPE and _grows(pairs):
+            finer += [earned(shape, sized, tested) for shape in (_line_over, _hull_over)]
+    for other in finer:  # From the plainest on.
+        curve = other if held(other) < _WORTH_IT * held(curve) else curve
+    curve = replace(curve, beyond=beyond)
     unfitted = [p for p in points if p.lower_bound or (p.input_bytes is None and len(curve.knots) > 1)]
     rows = zip(unfitted, curve.at_each(unfitted, largest), strict=True)
     return curve.times(max([1, *((p.next_try or p.value * margin) / asked for p, asked in rows)]))
 
 
-def _if_worth_it(other: Curve, plainer: Curve, held: Callable[[Curve], float]) -> Curve:
-    return other if held(other) < _WORTH_IT * held(plainer) else plainer
+def most_at_first(curve: Curve) -> float:
+    """Give the most to ask for past the largest input, where a retry costs less than a long projection."""
+    return _MOST_PROJECTED * curve.at(curve.knots[-1][0])
 
 
-def _closer(hull: Curve, plainer: Curve, pairs: Sequence[tuple[float, float]]) -> Curve:
-    """Choose the hull, which follows noise too, only where a line would be far too high for many tasks."""
-    excess = fmean(math.log(plainer.at(x) / hull.at(x)) for x, _ in pairs)
-    return hull if excess > math.log(1.4) else plainer
+def _worst_miss(shape: _Shape, points: Sequence[Point]) -> float:
+    """Leave each task out in turn, and give the most by which one needed more than the others' curve."""
+    folds, worst = min(len(points), _MOST_FOLDS), 1.0
+    for fold in range(folds):
+        curve = shape([point for number, point in enumerate(points) if number % folds != fold])
+        # Past its last knot, a sloping curve is replaced by the projection.
+        end = math.inf if shape is _level_over else curve.knots[-1][0]
+        inside = [point for point in points[fold::folds] if (point.input_bytes or 0) <= end]
+        worst = max([worst, *(point.value / curve.at(point.input_bytes or 0) for point in inside)])
+    return worst
+
+
+def _grows(pairs: Sequence[tuple[float, float]]) -> bool:
+    """True if need plausibly rises with input, evenly or ever more slowly."""
+    by_doublings = [(math.log2(x + 1), y) for x, y in pairs]
+    return max(_trend(pairs).strength, _trend(by_doublings).strength) >= _PLAUSIBLE
+
+
+def _pairs(sized: Sequence[Point]) -> list[tuple[float, float]]:
+    return sorted((float(point.input_bytes or 0), point.value) for point in sized)
 
 
 def _trend(pairs: Sequence[tuple[float, float]]) -> _Trend:
@@ -113,14 +136,6 @@ def _trend(pairs: Sequence[tuple[float, float]]) -> _Trend:
     error = pstdev(needs) / pstdev(sizes) * math.sqrt(unexplained / freedom)
     # Three or four points line up by chance more often than their error says.
     return _Trend(slope, error, slope / error / (2 if freedom <= 2 else 1))
-
-
-def _ranks(pairs: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    def ranked(values: list[float]) -> list[float]:
-        ordered = sorted(values)
-        return [bisect_left(ordered, value) + bisect_right(ordered, value) for value in values]
-
-    return list(zip(ranked([x for x, _ in pairs]), ranked([y for _, y in pairs]), strict=True))
 
 
 def _slope_beyond(pairs: Sequence[tuple[float, float]], overall: _Trend) -> float:
@@ -147,13 +162,21 @@ def _upper_edge(sized: Sequence[Point]) -> list[tuple[float, float]]:
     return [(float(size or 0), need) for size, need in edge.items()]
 
 
-def _line_over(pairs: Sequence[tuple[float, float]], slope: float) -> Curve:
+def _level_over(points: Sequence[Point]) -> Curve:
+    largest = max(point.input_bytes or 0 for point in points)
+    return Curve(((largest, max(1, *(point.value for point in points))),))
+
+
+def _line_over(sized: Sequence[Point]) -> Curve:
+    """Make the lowest line over all the points that has their slope."""
+    pairs, slope = _upper_edge(sized), max(0, _trend(_pairs(sized)).slope)
     base = max(1 - slope * pairs[0][0], *(y - slope * x for x, y in pairs))
-    return Curve(tuple((x, base + slope * x) for x in (pairs[0][0], pairs[-1][0])))
+    return Curve(tuple((x, base + slope * x) for x in sorted({pairs[0][0], pairs[-1][0]})))
 
 
-def _hull_over(pairs: Sequence[tuple[float, float]]) -> Curve:
+def _hull_over(sized: Sequence[Point]) -> Curve:
     """Make the lowest curve over all the points that never falls and never gets steeper."""
+    pairs = _upper_edge(sized)
     knots: list[tuple[float, float]] = []
     for x, y in pairs:
         y = max(y, 1)

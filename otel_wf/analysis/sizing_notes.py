@@ -16,13 +16,10 @@ def memory_notes(
     tasks: Sequence[Observed],
     made_good: set[int],
     peaks: Sequence[Point],
-    memory: Curve | None,
+    memory: Curve,
     figure: str,
     failed: int,
 ) -> Iterable[str]:
-    if memory is None:
-        yield "No peak memory was measured, so there is no advice on memory."
-        return
     count, sizes = len(peaks), [point.input_bytes for point in peaks if point.input_bytes is not None]
     if count < FEW_TASKS:
         yield f"Too few tasks to be sure: only {count}."

@@ -23,12 +23,25 @@ _ONLY_RSS = """peak_memory_bytes IS NULL
     OR coalesce(batch_system IS NULL AND peak_memory_bytes = peak_rss_bytes, false)"""
 _PEAK = """if(peak_memory_bytes > 0, greatest(peak_memory_bytes, worker_peak_bytes, memory_ceiling_bytes),
     peak_memory_bytes)"""
+# Where a scheduler polls, its peak for a job is what it kills on. What that has over the tasks that ran at
+# once is the engine's own processes. A cgroup's figure holds page cache, and a killed task's is short.
+_POLLED_TASKS = f"""SELECT run_number, batch_id, place, start_ns, end_ns, status, batch_peak_bytes,
+    greatest(peak_rss_bytes, {_PEAK}) AS own FROM tasks
+    WHERE batch_peak_bytes > 0 AND cgroup_peak_bytes IS NULL AND oom_kills IS NULL AND start_ns IS NOT NULL"""
+OBSERVED_TASKS = f"""tasks LEFT JOIN (
+    WITH polled AS ({_POLLED_TASKS})
+    SELECT run_number, batch_id, greatest(0, max(whole) - max(together))::BIGINT AS unseen_bytes FROM (
+        SELECT run_number, batch_id, a.place, a.status, a.batch_peak_bytes AS whole, sum(b.own) AS together
+        FROM polled a JOIN polled b USING (run_number, batch_id)
+        WHERE a.place = b.place OR (b.start_ns <= a.start_ns AND a.start_ns < b.end_ns) GROUP BY ALL
+    ) GROUP BY ALL HAVING count(together) = count(*) AND (count(*) = 1 OR bool_and(status = 'succeeded'))
+) USING (run_number, batch_id)"""
 # Only these are looked up, and the others would take room.
 _IF_EVER_UNFINISHED = "if({0} IN (SELECT {0} FROM tasks WHERE status <> 'succeeded'), {1}, NULL)"
 
 
 class Observed(NamedTuple):
-    """The task table's columns that sizing reads: few enough that a million tasks fit in memory."""
+    """The columns of ``OBSERVED_TASKS`` that sizing reads: few enough that a million tasks fit in memory."""
 
     passed: Annotated[bool, "status = 'succeeded'"]
     cause: str | None
@@ -45,6 +58,7 @@ class Observed(NamedTuple):
     cores_used: float | None
     peak_memory_bytes: Annotated[int | None, _PEAK]
     peak_rss_bytes: int | None
+    unseen_bytes: int | None
     peak_disk_bytes: int | None
     input_bytes: int | None
     usage_partial: bool
@@ -59,26 +73,25 @@ def memory_figure(tasks: Sequence[Observed]) -> str:
     return PEAK_RSS if is_rss else PEAK_MEMORY
 
 
-def peak_of(task: Observed, figure: str) -> int | None:
+def peak_of(task: Observed, figure: str, beside_bytes: int = 0) -> int | None:
+    """Give what a task's job held. The engine's own processes take at least ``beside_bytes``."""
     # The summed RSS is only sampled, so it can miss a spike that the other figure caught.
     rss = task.peak_rss_bytes if figure == PEAK_RSS else None
-    own = task.peak_memory_bytes or 0
-    return (rss if rss and rss > own else own) or None  # No process runs in 0 bytes.
+    own = max(task.peak_memory_bytes or 0, rss or 0)
+    return own + max(task.unseen_bytes or 0, beside_bytes) if own else None  # No process runs in 0 bytes.
 
 
-def memory_points(tasks: Sequence[Observed], figure: str) -> list[Point]:
-    peak = partial(peak_of, figure=figure)
-
+def memory_points(tasks: Sequence[Observed], figure: str, beside_bytes: int = 0) -> list[Point]:
     def next_try(task: Observed) -> float | None:
         """Give the memory that `why` advises, or None if that is about a heap, a GPU or a ulimit."""
         if task.outgrown or task.next_memory_bytes or task.reason:
             return None if task.outgrown else task.next_memory_bytes
-        used, limit = peak(task) or 0, task.requested_memory_bytes or 0
+        used, limit = peak_of(task, figure) or 0, task.requested_memory_bytes or 0
         # A trace from another engine seldom says why a task died. Dying at the limit is reason enough here.
         at_limit = task.cause in (causes.KILLED, causes.UNKNOWN) and used >= _AT_LIMIT * limit > 0
         return after_a_kill(max(used, limit)) if at_limit or task.cause == causes.OUT_OF_MEMORY else None
 
-    return _points(tasks, peak, next_try)
+    return _points(tasks, partial(peak_of, figure=figure, beside_bytes=beside_bytes), next_try)
 
 
 def disk_points(tasks: Sequence[Observed]) -> list[Point]:

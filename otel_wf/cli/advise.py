@@ -1,18 +1,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import tee
 
 import click
 
-from otel_wf.analysis.request_plan import CwlStep, RequestPlan, beside_the_task, in_words
+from otel_wf.analysis.request_plan import CwlStep, RequestPlan, in_words, usual_format
 from otel_wf.analysis.sizing import SIZING_READS, advise_step, bounds_of, observed_steps, size_range
+from otel_wf.analysis.sizing_kills import kills_by_step
 from otel_wf.analysis.sizing_points import FIGURES
 from otel_wf.analysis.task_query import TaskFilter
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.engine import Engine, engine_named, load, request_formats
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
-from otel_wf.base.units import format_duration, format_hours, format_size, parse_size
+from otel_wf.base.units import MIB, format_duration, format_hours, format_size, parse_size
 from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
 from otel_wf.recording.records import TaskRecord
 from otel_wf.schedulers import largest_node_bytes
@@ -31,13 +33,14 @@ _FORMATS = request_formats()
     "--format",
     "language",
     type=click.Choice(list(_FORMATS), case_sensitive=False),
-    help="Print what to paste.",
+    help="Print a file to apply, or text to paste.",
 )
 @click.option(
     "--retries/--no-retries",
     default=None,
     help="Whether a rare large task may be left to a retry with double the memory. By default it may, "
-    f"except in the formats {', '.join(name for name, (_, each) in _FORMATS.items() if not each.retries)}.",
+    f"except in the formats {', '.join(name for name, (_, each) in _FORMATS.items() if not each.retries)}, "
+    "and for their engines' runs.",
 )
 @click.option(
     "--max-memory",
@@ -68,21 +71,24 @@ def command(
         raise UserError(f"--scale must be above 0 and at most {_LARGEST_SCALE:,}, like 10")
     size = None if input_size is None else parse_size(input_size)
     target, form = _FORMATS[language] if language else (Engine(), None)
-    if retries is None:
-        retries = form is None or form.retries
-    plans = []
-    with task_table(opened_runs(runs or [None]), TaskRecord, reads=SIZING_READS) as table:
-        engines = [engine_named(run.engine) for run in table.runs]
-        bounds = bounds_of(table, [*engines, target], largest_node_bytes)
-        bounds = bounds._replace(most_bytes=parse_size(max_memory)) if max_memory else bounds
+    most_bytes = None if max_memory is None else parse_size(max_memory) // MIB * MIB
+    if most_bytes == 0:
+        raise UserError(f"--max-memory {max_memory} is under 1 MiB. Give it a unit, like 256GiB.")
+    # A run warns of damage once it has been read, so the table must be what opens them.
+    plans, (opened, again) = [], tee(opened_runs(runs or [None]))
+    with task_table(opened, TaskRecord, reads=SIZING_READS) as table:
+        if retries is None:
+            retries = (form or usual_format(engine_named(table.runs[-1].engine))).retries
+        kills = kills_by_step(list(again))
+        bounds = bounds_of(table, None if most_bytes else largest_node_bytes, target)
+        bounds = bounds._replace(most_bytes=most_bytes, is_stated=True) if most_bytes else bounds
         picked = TaskFilter(table)
         picked.add_patterns("step", steps)
         for step, tasks in observed_steps(table, picked.sql if steps else "NOT internal", **picked.values):
-            advice = advise_step(step, tasks, bounds, retries=retries)
+            advice = advise_step(step, tasks, bounds, kills[step.name], retries=retries)
             largest = advice.largest_input_bytes
             chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
-            beside = beside_the_task(target, step) if target in engines else 0
-            plans.append(RequestPlan(advice, chosen, step.cwl and CwlStep(*step.cwl), beside))
+            plans.append(RequestPlan(advice, chosen, step.cwl and CwlStep(*step.cwl)))
     if steps and not plans:
         raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
     if len(names := sorted({run.workflow for run in table.runs})) > 1:
@@ -121,6 +127,7 @@ def _as_object(plan: RequestPlan) -> dict[str, object]:
         "failed_first_tries": advice.failed_first_tries if advice.memory else None,
         "saved_core_hours": advice.saved_core_hours,
         "saved_gb_hours": advice.saved_gb_hours,
+        "saved_gb_hours_by_input": advice.saved_gb_hours_by_input,
         "notes": plan.notes,
     }
 
@@ -128,7 +135,7 @@ def _as_object(plan: RequestPlan) -> dict[str, object]:
 def _print_readable(plans: Sequence[RequestPlan]) -> None:
     _print_columns([_request_cells(plan) for plan in plans], left=("STEP",))
     echo()
-    _print_columns([_basis_cells(plan) for plan in plans], left=("STEP", "INPUTS SEEN", "MEMORY FOR THOSE"))
+    _print_columns([_basis_cells(plan) for plan in plans], left=("STEP", "INPUTS SEEN", "MEMORY BY INPUT"))
     echo()
     notes: dict[str, list[str]] = defaultdict(list)
     for plan in plans:
@@ -142,11 +149,13 @@ def _print_readable(plans: Sequence[RequestPlan]) -> None:
         named = ", ".join(steps[:_STEPS_NAMED])
         more = f" and {len(steps) - _STEPS_NAMED:,} more" if len(steps) > _STEPS_NAMED else ""
         echo(note if len(steps) == len(plans) else f"{named}{more}: {note}")
-    echo(f"To paste these requests: otel-wf advise --format {'|'.join(_FORMATS)}")
+    echo(f"To apply these requests: otel-wf advise --format {'|'.join(_FORMATS)}")
 
 
 def _request_cells(plan: RequestPlan) -> dict[str, str | None]:
     request = plan.request
+    # No task was of a size that the user chose, so a request for it has no saving to show.
+    seen = plan.advice if plan.chosen_bytes is None else None
     return {
         "STEP": plan.advice.step,
         "FOR INPUT": None if plan.input_bytes is None else format_size(plan.input_bytes),
@@ -154,6 +163,8 @@ def _request_cells(plan: RequestPlan) -> dict[str, str | None]:
         "CORES": None if request.cores is None else f"{request.cores:g}",
         "DISK": None if request.disk_bytes is None else format_size(request.disk_bytes),
         "TIME": None if request.walltime_s is None else format_duration(request.walltime_s),
+        "CORE-H SAVED": _hours(plan.advice.saved_core_hours),
+        "GB-H SAVED": seen and _hours(seen.saved_gb_hours),
     }
 
 
@@ -163,9 +174,8 @@ def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
         "STEP": advice.step,
         "TASKS": f"{advice.tasks:,}",
         "INPUTS SEEN": None if advice.largest_input_bytes is None else size_range(advice),
-        "MEMORY FOR THOSE": in_words(advice.memory) if advice.memory else None,
-        "CORE-H SAVED": _hours(advice.saved_core_hours),
-        "GB-H SAVED": _hours(advice.saved_gb_hours),
+        "MEMORY BY INPUT": in_words(advice.memory) if advice.memory else None,
+        "GB-H SAVED": _hours(advice.saved_gb_hours_by_input),
     }
 
 

@@ -18,7 +18,6 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Usage
 
 _MOST_RUNS, _MOST_TASKS = 5, 200_000  # Of history, which the first job waits for.
-_WORTH_IT = 0.9  # Of what was declared. A smaller saving is not worth the risk of a retry.
 _NEAR = 0.8
 # A job that swaps runs out of time, and the warning of a time limit can look like an interrupt.
 _MAY_BE_MEMORY = (causes.OUT_OF_MEMORY, causes.KILLED, causes.UNKNOWN, causes.TIME_LIMIT, causes.CANCELLED)
@@ -30,7 +29,6 @@ class AutoSizing:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._sizer = folder, Sizer(folder.info().engine)
         self._lock = threading.Lock()
-        self._most_declared_bytes: dict[str, int] = {}  # By group, among the tasks that succeeded.
         self._lowered = self._retried = 0
         self.saved_byte_s = 0.0
         runs = (Recording(folder), *islice(earlier_runs(folder), _MOST_RUNS))
@@ -39,13 +37,9 @@ class AutoSizing:
 
     def reservation(self, step: str, declared_bytes: int) -> int | None:
         """Return the bytes to reserve for a job's first try, or None to leave its request as it is."""
-        group = _group(step, declared_bytes)
         with self._lock:
-            if group not in self._most_declared_bytes:
-                return None
-            request = self._sizer.first_request(group, None, declared_bytes) or declared_bytes
-            scaled = request * max(1, declared_bytes / self._most_declared_bytes[group])
-        return math.ceil(scaled / MIB) * MIB if scaled <= _WORTH_IT * declared_bytes else None
+            request = self._sizer.first_request(step, declared_bytes, None) or declared_bytes
+        return math.ceil(request / MIB) * MIB if request < declared_bytes else None
 
     def failed_by_itself(self, job: Span, reserved_bytes: int) -> bool:
         """True if a failed job's worker saw a cause that a limit on resident memory cannot explain."""
@@ -85,24 +79,17 @@ class AutoSizing:
         declared_bytes, usage = task.integer(attr.REQUEST_MEMORY), Usage.of(task.attributes)
         if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN) or task.flag(attr.SUSPECT):
             return
-        group = _group(task.text(attr.STEP) or task.name, declared_bytes)
+        step = task.text(attr.STEP) or task.name
         # Without a cgroup, a scheduler can only add up the RSS of a job's processes.
         polled_bytes = usage.peak_rss_bytes if usage.cgroup_peak_bytes is None else None
         peak_bytes = max(usage.peak_memory_bytes or 0, task.integer(attr.WORKER_PEAK) or 0, polled_bytes or 0)
         with self._lock:
             if next_bytes := task.integer(attr.NEXT_MEMORY):
                 killed = Point(usage.input_bytes, peak_bytes, task.duration_s, True, next_bytes)
-                self._sizer.learn_need(group, killed)
+                self._sizer.learn_need(step, declared_bytes, killed)
             elif usage.peak_memory_bytes and not (task.failed or usage.partial):
-                self._sizer.learn_need(group, Point(usage.input_bytes, peak_bytes, task.duration_s))
-                self._most_declared_bytes[group] = max(
-                    declared_bytes, self._most_declared_bytes.get(group, 0)
-                )
-
-
-def _group(step: str, declared_bytes: int) -> str:
-    """Name the jobs that learn from each other: one step's, declaring between the same powers of two."""
-    return f"{declared_bytes.bit_length()} {step}"
+                passed = Point(usage.input_bytes, peak_bytes, task.duration_s)
+                self._sizer.learn_need(step, declared_bytes, passed)
 
 
 def _may_have_lacked_memory(task: Span, reserved_bytes: int) -> bool:

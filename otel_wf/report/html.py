@@ -86,7 +86,7 @@ def _render(
     state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
     with task_table([recording], TaskRecord, Charge, Wait) as table:
         overview = Overview.of(recording, state, table, prices)
-        advice, requests = listed_advice(table, overview, ask)
+        advice, requests = listed_advice(recording, table, overview, ask)
         grid = sample_grid(samples := Samples(table, recording))
         tasks = listed_tasks(table, overview, most_listed)
     number_of = {task.id: number for number, task in enumerate(tasks)}

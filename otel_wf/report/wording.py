@@ -7,7 +7,6 @@ from typing import Any
 
 from otel_wf.analysis.cost import S_PER_HOUR
 from otel_wf.analysis.orphans import orphan_lines
-from otel_wf.analysis.request_plan import in_words
 from otel_wf.analysis.sizing import size_range
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import (
@@ -68,7 +67,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": counted,
     "hours_in": hours_in,
     "cpu_time": cpu_time,
-    "in_words": in_words,
     "size_range": size_range,
     "duration": format_duration,
     "line": one_line,

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, strategies as st
 
 from otel_wf.analysis.request_plan import formula
-from otel_wf.analysis.sizing_fit import SAFE, THIN, Point, fit, tries
+from otel_wf.analysis.sizing_fit import SAFE, Point, fit, tries
 
 G = 10**9
 
 
 def fit_line(seen, headroom=None):
-    return fit(seen, headroom or THIN, retries=not headroom)
+    return fit(seen, retries=not headroom)
 
 
 def points(need, count=40, noise=0.03, seed=0):

@@ -130,7 +130,7 @@ def test_the_most_wasteful_step_leads_with_a_request_to_copy_and_tables_sort(pag
     page.locator("#request-table .copyable button").first.focus()
     page.keyboard.press("Enter")
     page.wait_for_selector("#request-table button:text-matches('Copied|Ctrl-C')")
-    assert page.evaluate("getSelection().toString()") == "--mem=1229M"
+    assert page.evaluate("getSelection().toString()") == "--mem=1127M"
     for heading, order in (("longest", "cba"), ("longest", "abc"), ("Step", "abc"), ("Step", "cba")):
         page.click(f"#step-table th:has-text('{heading}')")
         assert "".join(row[0] for row in rows_of(page, "#step-table tbody")) == order
@@ -142,7 +142,7 @@ def test_the_request_to_copy_is_that_of_advise_though_the_largest_task_was_not_m
     header = "step,name,status,duration_s,peak_memory_bytes,input_bytes,requested_cores"
     table = f"{header}\n{rows}a,big,failed,,,{90 * GIB},1\n"
     workspace.cli("import", workspace.write("tasks.csv", table))
-    (advice,) = workspace.json("advise", "--no-retries")
+    (advice,) = workspace.json("advise")
     shown = text_of(page_of(workspace.recording()), "#request-table .copyable")
     assert f"--mem={math.ceil(advice['memory_bytes'] / 2**20)}M" in shown
 

@@ -112,17 +112,16 @@ def test_spreads_are_drawn_raw_and_as_a_share_of_the_request(page, run):
 def test_the_advice_is_that_of_advise_with_its_line_drawn(page, run):
     with task_table([run.recording()], TaskRecord) as table:
         advice = {
-            each[0].name: advise_step(*each, Bounds()) for each in observed_steps(table, "NOT internal")
+            each[0].name: advise_step(*each, Bounds(), retries=False) for each in observed_steps(table, "NOT internal")
         }
     rows = [row for row in rows_of(page, "#advice-table tbody") if row[0]]
-    assert {row[0]: row[2] for row in rows} == {
+    assert {row[0]: row[1] for row in rows} == {
         name: format_size(step.request().memory_bytes) for name, step in advice.items()
     }
     page.click("#advice-table a:text-is('align')")
     traces = traces_of(page, "#sizing-chart")
     line, fit = traces["advised request"], advice["align"].memory
-    assert not fit.is_level
-    assert line["y"] == pytest.approx([fit.at(x * GIB) / GIB for x in line["x"]])
+    assert line["y"] == pytest.approx([fit.at(line["x"][-1] * GIB) / GIB] * 2)
     inputs = sorted(a.usage.input_bytes / GIB for a in succeeded(run, "align"))
     assert sorted(traces["succeeded"]["x"]) == pytest.approx(inputs)
 

@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from otel_wf.analysis.request_plan import RequestPlan, whole
-from otel_wf.base.units import GIB, MIB
-
-_MONITOR_BYTES = 40 * MIB  # It runs in the worker's job.
+from otel_wf.base.units import GIB
 
 
 def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
@@ -16,8 +14,10 @@ def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "controller <- crew::crew_controller_group("
     for number, plan in enumerate(plans, 1):
         request, options = plan.request, []
-        if request.memory_bytes:
-            gib = whole(request.memory_bytes + _MONITOR_BYTES, GIB / 100) / 100
+        if request.memory_bytes and plan.advice.memory:
+            # Rounding up must not pass the largest node.
+            hundredths = min(whole(request.memory_bytes, GIB / 100), plan.advice.memory.most * 100 / GIB)
+            gib = int(hundredths) / 100
             options.append(f"memory_gigabytes_required = {gib}")
         if request.cores:
             options.append(f"cpus_per_task = {whole(request.cores)}")

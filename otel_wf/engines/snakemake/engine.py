@@ -11,8 +11,12 @@ ENGINE = Engine(
     hooks=_HERE + "seams:PATCHES",
     checkup=_HERE + "checkup",
     least_memory_bytes=256 * MIB,
-    runs_tasks_in_leader=True,
-    request_formats={"snakemake": RequestFormat(_HERE + "requests:lines", True, "mem_mib={}")},
+    # The Slurm plugin starts a Snakemake for the job, one for its step, and one for a `run` or `shadow` rule.
+    beside_task_bytes=512 * MIB,
+    request_formats={
+        "snakemake-profile": RequestFormat(_HERE + "requests:profile_lines", True, "mem_mib={}"),
+        "snakemake": RequestFormat(_HERE + "requests:rule_lines", True),
+    },
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
     place_of=_HERE + "places:place_of",
     generated_scripts="snakemake preamble start",

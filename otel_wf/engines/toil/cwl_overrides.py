@@ -81,7 +81,7 @@ def _curve(plan: RequestPlan, fitted: Curve | None, asked: int | None, at_least:
     if fitted is None and asked:
         fitted = replace(Curve(((largest or 0, asked),)), beyond=at_least if largest else 0)
     if fitted is not None and not (plan.cwl and plan.cwl.file_inputs):
-        return Curve.level(fitted.at(plan.input_bytes or 0))
+        return fitted.level_at(plan.input_bytes or 0)
     return fitted and plan.curve(fitted)
 
 

@@ -17,9 +17,10 @@ ENGINE = Engine(
     least_memory_bytes=256 * MIB,
     # Toil doubles a request only with --doubleMem, and only when the scheduler names memory as the cause.
     request_formats={
-        "cwl": RequestFormat(_HERE + "cwl_overrides:lines", False, "ramMin: {}", "CWL"),
-        "wdl": RequestFormat(_HERE + "requests:wdl_lines", False, 'memory: "{} MiB"', "WDL"),
-        "toil": RequestFormat(_HERE + "requests:python_lines", False, 'memory="{}Mi"'),
+        "requests": RequestFormat(_HERE + "requests:file_lines", False, 'memory = "{} MiB"'),
+        "cwl": RequestFormat(_HERE + "cwl_overrides:lines", False),
+        "wdl": RequestFormat(_HERE + "requests:wdl_lines", False),
+        "toil": RequestFormat(_HERE + "requests:python_lines", False),
     },
     leader_rules=_HERE + "rules:LEADER_RULES",
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
@@ -31,7 +32,7 @@ ENGINE = Engine(
     },
     staging_folders=r"""/[^\s'"]*/toilwf-[^\s'"]*/""",
     worker_program="_toil_worker",
-    more_memory="That is the job's memory, or ramMin in CWL.",
+    more_memory="That is the job's memory, or ramMin in CWL. A file in OTEL_WF_SIZING overrides both.",
     more_time="Ask for more time, with the job's walltime or --slurmTime, or route it to a longer partition.",
     more_tool_time="Raise the limit (in CWL, ToolTimeLimit), or split the input.",
     more_disk="Free space there, ask for more disk, or work elsewhere with --workDir.",

@@ -1,13 +1,37 @@
-"""Writes advice as requests to paste in WDL, or in Toil's Python API."""
+"""Writes advice as a file for OTEL_WF_SIZING, or as requests to paste in WDL or in Toil's Python API."""
 
 from collections.abc import Iterator, Sequence
+
+import tomlkit
 
 from otel_wf.analysis.request_plan import RequestPlan, whole
 from otel_wf.base.units import MIB
 
 
+def file_lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
+    yield "# Save as requests.toml, and run the workflow with OTEL_WF_SIZING=requests.toml"
+    yield "# What is left out stays as the workflow declares it."
+    for plan in plans:
+        request = plan.request
+        yield from (
+            "",
+            *plan.comments("#"),
+            "[[request]]",
+            f"step = {tomlkit.string(plan.advice.step).as_string()}",
+        )
+        if request.memory_bytes:
+            yield f'memory = "{whole(request.memory_bytes, MIB)} MiB"'
+        if request.cores:
+            yield f"cores = {request.cores:g}"
+        if request.disk_bytes is not None:
+            yield f'disk = "{whole(request.disk_bytes, MIB)} MiB"'
+        if request.walltime_s:
+            yield f'time = "{whole(request.walltime_s, 60)} min"'
+
+
 def wdl_lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "# Put these values in the runtime section of the task that each call runs."
+    yield "# Toil fails a task that also has an input named memory. `--format requests` needs no edit."
     for plan in plans:
         request = plan.request
         yield from ("", *plan.comments("#"), "runtime {")

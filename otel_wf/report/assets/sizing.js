@@ -11,8 +11,7 @@ function showSizing(run) {
   }
   const adviceOf = new Map(run.sizing.map((advice) => [advice.step, advice]));
   // First, the step whose memory depends most on its input.
-  const rise = (knots = [[0, 0]]) => knots.at(-1)[1] - knots[0][1];
-  const growth = (step) => rise(adviceOf.get(step.number)?.knots) + step.tasks.length;
+  const growth = (step) => (adviceOf.get(step.number)?.rise ?? 0) + step.tasks.length;
   for (const step of steps) select.append(element("option", {}, step.name));
   const growths = steps.map(growth);
   select.selectedIndex = growths.indexOf(highest(growths));
@@ -43,8 +42,8 @@ function showSizing(run) {
       }),
       advice && {
         type: "scatter", mode: "lines", name: "advised request", hoverinfo: "skip",
-        x: advice.knots.map(([input]) => across.of(input)),
-        y: advice.knots.map(([, request]) => up.of(request)),
+        x: advice.inputs.map(across.of),
+        y: advice.inputs.map(() => up.of(advice.request)),
         line: { color: colour("succeeded"), width: 2 },
       },
     ];
