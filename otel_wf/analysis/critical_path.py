@@ -21,7 +21,8 @@ _LAST_JOB = """
 """
 _WAITED_FOR = """
     SELECT hash(job_span_id) AS later, arg_max(job, ended_ns)
-    FROM waits JOIN job_ends ON job = hash(earlier_span_id) GROUP BY later
+    FROM (SELECT job_span_id, unnest(earlier_span_ids) AS earlier FROM waits)
+    JOIN job_ends ON job = hash(earlier) GROUP BY later
 """
 
 

@@ -88,7 +88,7 @@ _SHARED_FAILURE = """
     WITH RECURSIVE before(failed, job) AS (
         SELECT job_span_id, job_span_id FROM jobs
         ANTI JOIN sample_of USING (label) WHERE state = 'failed' AND job_span_id IS NOT NULL
-        UNION SELECT failed, earlier_span_id FROM before JOIN waits ON waits.job_span_id = job
+        UNION SELECT failed, unnest(earlier_span_ids) FROM before JOIN waits ON waits.job_span_id = job
     )
     SELECT count(*) > 0 FROM (
         SELECT failed FROM before GROUP BY failed

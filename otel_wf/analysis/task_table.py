@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 RowT = TypeVar("RowT", bound=NamedTuple)
 BY_START = "coalesce(start_ns, issued_ns, 0), imported_row, place"  # As TaskRecord.order.
+_WAITS_FOR = (kinds.DEPENDS_ON, kinds.RETRY_OF)
 _MEMORY = "400MB"
 # It runs on login nodes, which are shared and may have no network.
 _SETTINGS: dict[str, Any] = {
@@ -45,10 +46,10 @@ _PLACES_A_RUN = 2**40
 
 
 class Wait(NamedTuple):
-    """One job's dependency on an earlier job, or its retry of one."""
+    """The earlier jobs on which one job depends, or of which it is a retry."""
 
     job_span_id: str
-    earlier_span_id: str
+    earlier_span_ids: tuple[str, ...]
 
 
 PARTS: dict[type, str] = {TaskRecord: "tasks", Charge: "charges", Wait: "waits", SampledCommand: "commands"}
@@ -217,9 +218,8 @@ def _rows_of(recording: Recording, parts: Collection[type], failed_only: bool) -
     for span in recording.spans(kinds.JOB) if Charge in parts or Wait in parts else ():
         if Charge in parts and span.end_ns is not None:
             yield charge_of(span)
-        for link in span.links if Wait in parts else ():
-            if link.type in (kinds.DEPENDS_ON, kinds.RETRY_OF):
-                yield Wait(span.span_id, link.span_id)
+        if Wait in parts and (earlier := [link.span_id for link in span.links if link.type in _WAITS_FOR]):
+            yield Wait(span.span_id, tuple(earlier))
     if SampledCommand in parts:
         yield from sampled_commands(recording.spans(kinds.SUBPROCESS))
 

@@ -30,7 +30,6 @@ IS_INFERRED = "otel_wf.is_inferred"  # The exception does not itself name that c
 SAVES_NOTHING = "otel_wf.saves_nothing"  # The task ran with OTEL_WF_EXPORT=off.
 PID_NAMESPACE = "otel_wf.pid_namespace"  # Of a worker. Its PID means nothing in another.
 ON_OTHER_HOST = "otel_wf.on_other_host"  # A job's journal is written on another host, so it may arrive late.
-SPEAKS_FOR_TASK = "otel_wf.speaks_for_task"  # A job is one task, whose request and end its leader knows best.
 END_IS_KNOWN = "otel_wf.end_is_known"  # The leader has asked the scheduler and read the store about this job.
 ENGINES_LOG = "otel_wf.engines_log"  # The end of the log that the engine has of a failed job.
 STILL_RUNNING = "otel_wf.still_running"  # The names of a command's processes at its last sample.

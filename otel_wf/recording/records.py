@@ -177,7 +177,8 @@ class TaskRecord(NamedTuple):
 @cache
 def field_types(kind: type) -> dict[str, type]:
     """Return the plain type of each of a record's fields: ``int`` for ``int | None``."""
-    plain = {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(kind).items()}
+    hints = get_type_hints(kind).items()
+    plain = {name: get_args(hint)[0] if type(None) in get_args(hint) else hint for name, hint in hints}
     return {name: get_origin(hint) or hint for name, hint in plain.items()}
 
 

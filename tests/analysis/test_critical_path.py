@@ -12,7 +12,7 @@ def task(name, start_s, end_s, *, job=None, queue_s=None, **more):
 
 
 def job(name, *earlier):
-    return [Wait(name, other) for other in earlier]
+    return [Wait(name, earlier)] if earlier else []
 
 
 def path_of(tasks, jobs):
