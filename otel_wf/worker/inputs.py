@@ -58,6 +58,7 @@ def find_for_command(
     files, launch, stdin = dict(kept), failed.launch, incident.launches[0].stdin
     data = files.pop(stdin.path or "").data if stdin.kind == "data" else None
     finder = _Finder(failed.inputs, failed.start, files, step, own_only)
+    finder.leave_out(failed.tool.engines_files if failed.tool else ())
     if stdin.path and data is not None:
         finder.add_data(stdin.path, data)
     elif stdin.path and failed.stdin.path and not own_only and not os.path.exists(stdin.path):
@@ -150,6 +151,9 @@ class _Finder:
                 self._needed_folders.add(path)
             elif self._is_read_only(path):
                 self._folders[path] = None
+
+    def leave_out(self, paths: Iterable[str]) -> None:
+        self._skipped.update(paths)
 
     def add_data(self, path: str, data: bytes) -> None:
         self._wanted[path] = Wanted(InputFile(path, "copied", len(data)), data=data)

@@ -13,4 +13,5 @@ class Tool(NamedTuple):
     logs: Sequence[str] = ()  # Absolute paths of the files that the user has declared as its logs.
     script: str | None = None  # The user's own text, where the command only names a file that holds it.
     outputs: Sequence[str] = ()  # Absolute paths that it should make, so a replay needs their folders.
+    engines_files: Sequence[str] = ()  # Absolute paths of the engine's own files in its folder: no inputs.
     originals: Mapping[str, str] = {}  # Arguments that the engine has padded, and what the user wrote.

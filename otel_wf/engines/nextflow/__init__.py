@@ -1,1 +1,1 @@
-"""Nextflow, whose runs are imported from its trace."""
+"""Nextflow. Its log and its cache say what it does, and a monitor beside each task measures."""

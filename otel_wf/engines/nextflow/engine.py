@@ -10,7 +10,11 @@ ENGINE = Engine(
     title="Nextflow",
     importer=_HERE + "launch_folder:read_launch_log",
     launch_log=".nextflow.log",
+    launcher=_HERE + "leader:run_nextflow",
+    programs=("nextflow",),
     least_memory_bytes=64 * MIB,
+    beside_task_bytes=40 * MIB,  # Our monitor and Nextflow's wrapper run in the task's job.
+    one_task_a_job=True,
     request_formats={"nextflow": RequestFormat(_HERE + "requests:lines", True, "memory = {}.MB")},
     leader_rules=_HERE + "rules:LEADER_RULES",
     more_memory="That is the process's memory directive.",

@@ -70,6 +70,11 @@ class Completed(NamedTuple):
     error: str | None  # Such as the local executor's time limit.
     folder: str  # A path, or a URL.
 
+    @property
+    def is_over_time(self) -> bool:
+        """True if the local executor stopped it. That may fail in asking the dying process for its status."""
+        return bool(re.search("exceeded running time limit|process hasn't exited", self.error or ""))
+
 
 class Faulted(NamedTuple):
     """Says that Nextflow counts a task as failed, also one that exited well or was never submitted."""

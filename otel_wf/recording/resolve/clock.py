@@ -10,7 +10,7 @@ _TOLERANCE_NS = 2 * NS_PER_S
 
 def offset_ns(job: Span, worker: JournalState) -> int:
     """Zero unless the worker claims to have started before its job was issued, or in the future."""
-    if worker.started_ns is None or attr.CLOSED_BY in job.attributes:
+    if worker.started_ns is None or not worker.job_facts or attr.CLOSED_BY in job.attributes:
         return 0
     latest_ns = job.end_ns or worker.read_ns
     if job.start_ns - _TOLERANCE_NS <= worker.started_ns <= latest_ns + _TOLERANCE_NS:

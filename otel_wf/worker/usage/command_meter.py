@@ -23,6 +23,7 @@ class DaemonContainer(NamedTuple):
 
     name: str | None
     own_mounts: tuple[str, ...]
+    own_text: str | None = None  # It is in the command of this container's first process, and of no other's.
 
 
 class Stage(NamedTuple):

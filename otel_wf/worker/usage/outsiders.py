@@ -52,10 +52,13 @@ class ContainerFinder:
         self._claimed: set[str] = set()
         self._budget = CpuBudget(share=0.002, allowance_s=0.5)
 
-    def find(self, name: str | None, own_mounts: Collection[str]) -> int | None:
+    def find(self, name: str | None, own_mounts: Collection[str], own_text: str | None = None) -> int | None:
         """Find a container's first process. ``own_mounts`` are paths that no other task's container has."""
-        if not (name or own_mounts) or not self._budget.allows():
+        if not (name or own_mounts or own_text) or not self._budget.allows():
             return None
+        if own_text:
+            with self._budget:
+                return _first_process_with(os.fsencode(own_text))
         try:
             with no_fork:
                 from docker import errors, from_env
@@ -79,3 +82,12 @@ class ContainerFinder:
                     self._claimed.add(container["Id"])
                     return pid
         return None
+
+
+def _first_process_with(text: bytes) -> int | None:
+    """Find the first process of a PID namespace by its command, which every user may read."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        has_text = text in (procfs.read(f"/proc/{pid}/cmdline") or b"")
+        if has_text and re.search(rb"\nNSpid:\t.*\t1\n", procfs.read(f"/proc/{pid}/status") or b""):
+            return int(pid)
+    return None

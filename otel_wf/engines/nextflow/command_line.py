@@ -1,0 +1,57 @@
+"""Reads what a `nextflow run` command says of its pipeline and its parameters."""
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from otel_wf.base.quiet_files import small_content
+from otel_wf.leader.invocation import Start
+
+
+def start_of(words: Sequence[str]) -> Start:
+    """Describe a command. Of a script that starts Nextflow, only the script is known."""
+    if "run" not in words:
+        script = next(filter(os.path.isfile, reversed(words[:2])), None)
+        return Start(script and os.path.abspath(script), command=words)
+    options = words[words.index("run") + 1 :]
+    parameters = _parameters(options)
+    named = (each for each in parameters.values() if isinstance(each, str))
+    inputs = [os.path.abspath(each) for each in named if os.path.isfile(each)]
+    return Start(_pipeline(options), parameters, inputs, words)
+
+
+def _pipeline(options: Sequence[str]) -> str | None:
+    """Find the script or repository. A word that follows an option may be that option's value."""
+    words = [(before, word) for before, word in pairwise(["", *options]) if not word.startswith("-")]
+    plain = [word for before, word in words if not before.startswith("-")]
+    likely = (word for before, word in words if not before.startswith("--") and _is_pipeline(word))
+    found = next(iter(plain), None) or next(likely, None)
+    if found and os.path.exists(found):
+        return os.path.abspath(os.path.join(found, "main.nf") if os.path.isdir(found) else found)
+    return found
+
+
+def _is_pipeline(word: str) -> bool:
+    is_remote = not os.path.exists(word) and re.fullmatch(r"https?://.*|[\w-]+/[\w-]+", word)
+    return bool(word.endswith(".nf") or Path(word, "main.nf").exists() or is_remote)
+
+
+def _parameters(options: Sequence[str]) -> dict[str, Any]:
+    """Collect those of -params-file and of the command, which win. Those of a config are not known."""
+    parameters: dict[str, Any] = {}
+    pairs = list(pairwise([*options, "-"]))
+    for path in (value for word, value in pairs if word == "-params-file"):
+        with contextlib.suppress(msgspec.DecodeError):  # Nextflow will say what is wrong with it.
+            parameters.update(msgspec.yaml.decode(small_content(path) or b"{}", type=dict[str, Any]))
+    for word, following in pairs:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            is_switch = re.match(r"-(?![\d.])", following)
+            parameters[name] = value if equals else True if is_switch else following
+    return parameters

@@ -1,0 +1,190 @@
+"""Runs Nextflow with its command untouched, and records the run from its log and its cache."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import psutil
+
+from otel_wf.analysis.earlier_runs import earlier_runs
+from otel_wf.base.guard import guard, say, warn_once
+from otel_wf.base.settings import Settings
+from otel_wf.base.text import signal_name
+from otel_wf.base.threads import Thread
+from otel_wf.base.versions import Supported
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.diagnosis.exit_status import NOT_FOUND
+from otel_wf.engines.nextflow.cache import CacheLog
+from otel_wf.engines.nextflow.command_line import start_of
+from otel_wf.engines.nextflow.jobs import NextflowJobs
+from otel_wf.engines.nextflow.log import RunLog
+from otel_wf.engines.nextflow.names import workflow_name
+from otel_wf.engines.nextflow.startup import write_startup
+from otel_wf.engines.nextflow.work_folder import ended_the_run
+from otel_wf.engines.standalone.passthrough import Passthrough
+from otel_wf.leader.end_of_run_summary import end_of_run_summary
+from otel_wf.leader.session import Session
+from otel_wf.recording.span import Link
+from otel_wf.redaction.credentials import credentials_withheld
+from otel_wf.redaction.workflow_secrets import report_inputs
+from otel_wf.worker.exceptions import ReportedError
+
+VERSIONS = Supported("Nextflow", "24.10", "26")
+_LOOK_EVERY_S = 0.05  # A local task's monitor waits for its ticket.
+_SEARCH_EVERY_S, _START_PATIENCE_S = 0.2, 60.0
+_LAUNCHERS_LINE = b" nextflow.cli.Launcher - $> "
+_RUN_NOTHING = {"-preview", "-h", "-help"}
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class NextflowRun:
+    """Begins when it is made. Nextflow must be started with ``bash_env``, by which it is known."""
+
+    def __init__(self, settings: Settings, words: Sequence[str]) -> None:
+        start = start_of(words)
+        report_inputs(start.parameters)
+        name = workflow_name(start.workflow_file or os.path.abspath("main.nf"))
+        facts = {attr.HOST: socket.gethostname()}
+        self.session = Session(settings, os.urandom(6).hex(), name, "nextflow", facts, start)
+        self._tickets = self.session.folder.path / "tickets"
+        self._tickets.mkdir()
+        self.bash_env = write_startup(self._tickets, os.environ.get("BASH_ENV"))
+        self._log = RunLog()
+        self._jobs = NextflowJobs(self.session, self._log, self._tickets)
+        self._java: psutil.Process | None = None
+        self._log_file: BinaryIO | None = None
+        self._cache: CacheLog | None = None
+        self._unfinished = b""
+        self._is_described = False
+
+    def wait_for_java(self) -> None:
+        """Wait for a Nextflow that its launcher has left in the background."""
+        deadline_s = time.monotonic() + _START_PATIENCE_S
+        while self._java is None and time.monotonic() < deadline_s:
+            time.sleep(_SEARCH_EVERY_S)
+        with contextlib.suppress(psutil.Error):
+            while self._java and self._java.is_running() and self._java.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(_SEARCH_EVERY_S)
+
+    def follow(self, ended: threading.Event) -> None:
+        while not ended.wait(_LOOK_EVERY_S if self._log_file else _SEARCH_EVERY_S):
+            self._look()
+
+    def finish(self, code: int | None) -> None:
+        """End the run. ``code`` is None where Nextflow was not our child."""
+        self._look()
+        self._look()  # For the rows of the tasks that the first has found ended.
+        log, session = self._log, self.session
+        was_interrupted = log.was_interrupted or (code or 0) in (*(-n for n in _INTERRUPTS), 130, 143)
+        reason = kinds.RUN_STOPPED if log.was_interrupted else kinds.WITHDRAWN if log.aborted_for else None
+        self._jobs.finish(reason)
+        shutil.rmtree(self._tickets, ignore_errors=True)
+        if self._log_file is None and not code:
+            warn_once("no Nextflow", "no run of Nextflow was seen on this host, so no task is recorded.")
+        if was_interrupted:
+            return session.finish(KeyboardInterrupt())
+        session.end_jobs(None)
+        facts = log.error_facts()
+        if code or (code is None and (attr.EXCEPTION_MESSAGE in facts or not log.has_ended)):
+            failed = [each for each in self._jobs.attempts.all.values() if each.fault]
+            is_said = attr.EXCEPTION_MESSAGE in facts
+            # With failOnIgnore, it fails for its tasks and reports no error.
+            is_a_tasks = any(ended_the_run(each, log) if is_said else log.has_ended for each in failed)
+            how = f"died of {signal_name(-code)}" if code and code < 0 else f"ended with status {code}"
+            said = {attr.EXCEPTION_MESSAGE: f"Nextflow {how if code else 'is gone'}, and logged no error."}
+            session.fail(ReportedError({**said, **facts}), through_jobs=is_a_tasks)
+        return session.conclude()
+
+    def _look(self) -> None:
+        with guard("following Nextflow"):
+            if self._log_file is None or (self._cache is None and not self._jobs.attempts.all):
+                self._find_files()
+            rows = list(self._cache.rows()) if self._cache and self._jobs.awaits_rows else []
+            self._jobs.take(rows, self._log.read(self._new_lines()))
+            if self._log.session and not self._is_described:
+                self._is_described = True
+                self._describe()
+
+    def _new_lines(self) -> Iterator[str]:
+        while self._log_file and (block := self._log_file.read(2**20)):
+            *lines, self._unfinished = (self._unfinished + block).split(b"\n")
+            yield from map(os.fsdecode, lines)
+
+    def _find_files(self) -> None:
+        """Find the log and the cache among the JVM's open files, since many settings can move them."""
+        for process in [self._java] if self._java else psutil.process_iter(["name"]):
+            with contextlib.suppress(psutil.Error, OSError):
+                if process is self._java or self._is_ours(process):
+                    for file in process.open_files():
+                        self._take_file(process, Path(file.path))
+
+    def _is_ours(self, process: psutil.Process) -> bool:
+        return process.name() == "java" and process.environ().get("BASH_ENV") == self.bash_env
+
+    def _take_file(self, process: psutil.Process, path: Path) -> None:
+        if path.match("db/[0-9]*.log"):
+            if self._cache is None:
+                self._cache, self._jobs.has_rows = CacheLog(path), True
+        elif self._log_file is None and path.suffix != ".jar":
+            file = path.open("rb", buffering=0)
+            if _LAUNCHERS_LINE in os.pread(file.fileno(), 200, 0):
+                self._java, self._log_file = process, file
+
+    def _describe(self) -> None:
+        """Note the version and the session, and link a resumed run to the one before."""
+        log, jobs, run_id = self._log, self.session.jobs, self.session.run.span_id
+        jobs.annotate(run_id, {attr.ENGINE_VERSION: log.version, attr.RUN_SESSION: log.session})
+        if log.version:
+            VERSIONS.warn_unless_fitting(log.version)
+        for earlier in earlier_runs(self.session.folder):
+            for run in earlier.notable_spans(kinds.RUN):
+                if run.text(attr.RUN_SESSION) == log.session:
+                    return jobs.link(run_id, Link(*run.ref, kinds.RESTART_OF))
+        return None
+
+
+def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
+    """Run a Nextflow command recorded, and return its status as Popen gives it."""
+    is_script = os.path.basename(words[0]) != "nextflow"
+    if not is_script and ("run" not in words or not _RUN_NOTHING.isdisjoint(words)):
+        return Passthrough().run(words)
+    if is_script or "-bg" not in words:
+        return _record(words, settings)
+    # The launcher returns at once, so this process does too, and a fork records.
+    ours, theirs = socket.socketpair()
+    if os.fork():
+        theirs.close()
+        return int(ours.recv(16) or 1)
+    return _record(words, settings, on_return=lambda code: theirs.send(b"%d" % code))
+
+
+def _record(
+    words: Sequence[str], settings: Settings, on_return: Callable[[int], object] | None = None
+) -> int:
+    passthrough, run = Passthrough(), None
+    with guard("preparing to record Nextflow"):
+        run = NextflowRun(settings, words)
+    if run is None:
+        return passthrough.run(words)
+    os.environ["BASH_ENV"], ended = run.bash_env, threading.Event()
+    follower, code = Thread(lambda: run.follow(ended)), NOT_FOUND
+    try:
+        with credentials_withheld():
+            code = passthrough.run(words)
+        if on_return and code == 0:
+            on_return(code)
+            run.wait_for_java()
+    finally:
+        ended.set()
+        follower.join()
+        with guard("ending the run"):
+            run.finish(None if on_return and code == 0 else code)
+            say(end_of_run_summary(run.session))
+    return code
