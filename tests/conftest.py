@@ -15,6 +15,7 @@ from tests.support.servers import CACHE
 from tests.support.workspace import Workspace
 
 pytest_plugins = [
+    "tests.support.boxes",
     "tests.support.browsers",
     "tests.support.containers",
     "tests.support.messages",
@@ -31,7 +32,7 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 _START_SERVERS = {"tests.support.servers", "tests.backends.stack"}
 _STARTS_PROGRAMS = {"workspace", "module_workspace", "browser", "docker", "apptainer", "slurm", "rscript"}
-_STARTS_PROGRAMS |= {"slurm_with_cgroups"}
+_STARTS_PROGRAMS |= {"gridengine", "htcondor", "kubernetes", "slurm_with_cgroups"}
 
 
 def pytest_configure(config):

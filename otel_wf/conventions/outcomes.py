@@ -11,3 +11,7 @@ LOG_NOT_OPENED = "log_not_opened"
 CANCELLED = "cancelled"
 PREEMPTED = "preempted"
 PAST_DEADLINE = "past_deadline"
+OUT_OF_DISK = "out_of_disk"  # It wrote more than it had asked for.
+EVICTED = "evicted"  # To free its node.
+STOPPED = "stopped"  # For another reason of the scheduler's own, which that gives.
+GONE = "gone"  # The scheduler no longer has it, and keeps no history.

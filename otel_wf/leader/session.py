@@ -158,13 +158,16 @@ class Session:
         yield
         self._follower.relayed_until_s = began_s
 
-    def follow(self, span_id: str, scheduler: Scheduler, batch_id: str, cluster: str | None = None) -> None:
+    def follow(
+        self, span_id: str, scheduler: Scheduler, batch_id: str, cluster: str | None = None
+    ) -> SchedulerWatch:
         """Ask the scheduler about this job from now on, and record it with the scheduler's last word."""
         if cluster:
             self.jobs.annotate(span_id, {attr.BATCH_CLUSTER: cluster})
         if (scheduler := scheduler.of_cluster(cluster)) not in self._watches:
             self._watches[scheduler] = SchedulerWatch(self.jobs, scheduler, self.settings.poll_interval_s)
         self._watches[scheduler].follow(span_id, batch_id)
+        return self._watches[scheduler]
 
     def plan(self, tasks_by_step: Mapping[str, int], first_steps: Mapping[str, str]) -> None:
         """Note each step's number of tasks and each sample's first step, where the engine knows its graph."""
