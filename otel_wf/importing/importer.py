@@ -34,7 +34,8 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
         writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
         writer.add_spans(_task_spans(trace, spans, folder, settings.export))
         if not spans.steps and not (trace.end and trace.end.failed):
-            raise UserError(f"it has {'' if trace.end else 'a header but '}no finished tasks.")
+            problem = "it has no finished tasks." if trace.end else "it has a header but no finished tasks."
+            raise UserError(" ".join((problem, *(trace.notes if trace.end else ()))))
         writer.add_spans([run := spans.of_run(trace.end)])
         folder.describe(info._replace(notes=tuple(trace.notes)))
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED

@@ -126,10 +126,11 @@ def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) 
     if folder:
         redactor.learn_environment(folder.variables)
         task = task.with_attributes({attr.TASK_FOLDER: folder.path})
-    launch = folder.launch if folder else Launch(remains.command or ("?",), "/")
+    launch = folder.launch if folder else Launch(remains.command or ("sh",), "/")
     # The rules get the user's own script, without what a replay runs before it.
-    plain = launch if launch.container else launch._replace(argv=remains.command or launch.argv)
-    if folder and folder.program_folders and not launch.container:
+    is_inside = launch.container and launch.container.command == remains.command
+    plain = launch if is_inside else launch._replace(argv=remains.command or launch.argv, container=None)
+    if folder and folder.program_folders and not is_inside:
         plain = plain._replace(environment={"PATH": os.pathsep.join(folder.program_folders)})
     status = task.integer(attr.EXIT_CODE)
     span = command_span(task, plain, redactor, task.start_ns).ended(task.end_ns or 0, "failed")
@@ -146,7 +147,8 @@ def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) 
     else:
         stderr = remains.stderr and redactor.text(remains.stderr)
         span = span.with_attributes({attr.STDERR_TAIL: stderr or None, journal_only.RELAYS_SIGNALS: True})
-        failed = failed._replace(span=span.without(attr.WORKING_DIRECTORY))
+        unknown = () if remains.command else (attr.COMMAND_ARGS,)
+        failed = failed._replace(span=span.without(attr.WORKING_DIRECTORY, *unknown))
     failure = _failure(failed.span, remains, redactor)
     if failure.cause in (causes.KILLED, causes.UNKNOWN) and attr.CAUSE in task.attributes:
         known = Failure.of(task.attributes)  # The engine's reader knows better.
@@ -206,7 +208,12 @@ def _failure(command: Span, remains: Remains, redactor: Redactor) -> Failure:
     if verdict := next(filter(None, verdicts), None):
         failure = reconsidered(failure, Facts.of({**command.attributes, **_redacted(verdict, redactor)}))
     if failure.cause == causes.UNKNOWN:
-        return failure._replace(evidence=("It left no exit status.",))
+        return Failure(causes.UNKNOWN, ("No exit status is known for it.",), failure.advice)
+    needs_its_files = failure.is_crash or (failure.cause == causes.EXIT_STATUS and not remains.stderr)
+    if needs_its_files and not remains.folder:
+        return failure._replace(
+            advice="Read its stderr, or import it again where its work folder can be read."
+        )
     if failure.cause == causes.MISSING_OUTPUT and not remains.folder:  # Nobody has looked at what it made.
         return failure._replace(evidence=failure.evidence[:1])
     return failure

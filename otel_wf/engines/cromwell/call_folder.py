@@ -89,6 +89,7 @@ def remains_in(call: CallFolder, image: str | None, maker_of: Callable[[str], st
 def _container(call: CallFolder, inside: str, image: str | None) -> ContainerLine | None:
     """Take the container from the line that started it, or make one where a site's own script hides that."""
     submit = call.text("script.submit") or ""
+    submit = re.sub(r"--wrap[ =]", "; sh -c ", submit)  # Slurm takes a script as an option's value.
     lines = (
         line
         for line in container_lines(("bash", "-c", submit))

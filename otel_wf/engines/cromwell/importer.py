@@ -117,7 +117,7 @@ class _Run:
             requested_disk_bytes=sum(map(int, disks)) * GIB or None,
             requested_accelerators=":".join(filter(None, ("gpu", model, f"{gpus:g}"))) if gpus else None,
             exit_code=None if call.return_code in _NO_STATUS else call.return_code,
-            batch_id=None if call.job_id is None else str(call.job_id),
+            batch_id=None if call.job_id is None or _refusal(call) else str(call.job_id),
             container_image=self._image(call),
             work_folder=call.call_root,
             cached=is_cached,
@@ -187,7 +187,7 @@ class _Run:
     def _remains(self, attempt: Attempt) -> Remains:
         call, folder = attempt.call, self._folder(attempt)
         said = list(messages(call.failures))
-        if refusal := next((each for each in said if re.search(_NOT_SUBMITTED, each)), None):
+        if refusal := _refusal(call):
             return Remains(facts={attr.BATCH_REJECTION: (folder and folder.log("stderr.submit")) or refusal})
         remains = folder and remains_in(folder, self._image(call), partial(self._maker_of, call))
         place = f"Its work folder is {folder.execution}" if folder and remains else why_unread(call.call_root)
@@ -246,6 +246,10 @@ class _Run:
 def _has_ended(call: Call) -> bool:
     """True for a task that has ended. A failed sub-workflow whose tasks are not given stands for them."""
     return call.execution_status in _FAILED and (_FAILED[call.execution_status] or not call.sub_workflow_id)
+
+
+def _refusal(call: Call) -> str | None:
+    return next((each for each in messages(call.failures) if re.search(_NOT_SUBMITTED, each)), None)
 
 
 def _missing_output(call: Call) -> str | None:

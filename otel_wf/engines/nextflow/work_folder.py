@@ -25,6 +25,7 @@ from otel_wf.shell.named_paths import MOST_FILES
 from otel_wf.worker.related_files import Folders
 
 _TIME_LIMIT = r"exceeded running time limit \(((?:[\d.]+(?:ms|[dhms]) ?)+)\)"
+_SIGNALLED = 128
 _BYTES = {
     "rchar": "read_bytes",
     "wchar": "written_bytes",
@@ -106,7 +107,7 @@ def remains_of(
     if attempt.was_refused and "submit" in said:
         return Remains(facts={attr.BATCH_REJECTION: section("Command output") or said})
     if wrapper:
-        remains = _in_folder(wrapper, maker_of)._replace(evidence=[f"Its work folder is {wrapper.folder}"])
+        remains = _in_folder(wrapper, maker_of)
     else:
         command = command_of(script, SCRIPT_FILE) if (script := section("Command executed")) else ()
         stderr = signed_by_shell(section("Command error") or "", command, SCRIPT_FILE)
@@ -147,8 +148,13 @@ def _in_folder(wrapper: Wrapper, maker_of: Callable[[str], str | None]) -> Remai
     )
     log = stderr_in(os.path.join(folder, ".command.log"))
     stderr = stderr_in(os.path.join(folder, ".command.err"), command, SCRIPT_FILE)
-    # Without that file, it failed in beforeScript or in staging, or its scratch folder was lost.
-    return Remains(command, log if stderr is None else stderr, found, log)
+    evidence = [f"Its work folder is {folder}"]
+    if stderr is None and 0 < (exit_code_in(folder) or 0) < _SIGNALLED:
+        command = ("bash", "-ec", wrapper.setup or ":")
+        log = log and signed_by_shell(log, ("bash", "-c"), ".command.run")
+        evidence.insert(0, "Its script never started: beforeScript, a module, Conda or staging failed first.")
+    # A task that is killed in a scratch folder leaves only its wrapper's log.
+    return Remains(command, log if stderr is None else stderr, found, log, evidence=evidence)
 
 
 def _helpers(script: str, folders: Iterable[str]) -> list[str]:
