@@ -29,10 +29,7 @@ def command(query: str, as_json: bool) -> None:
             print_table(names, (list(map(_readable, row)) for row in rows), numeric)
     for recording in recordings:
         for warning in recording.warnings():
-            if (
-                warning not in recording.info.notes or not recording.info.marker
-            ):  # Each import has a few notes.
-                warn(f"run {recording.info.id}: {warning}")
+            warn(f"run {recording.info.id}: {warning}")
 
 
 def _readable(cell: object) -> str:

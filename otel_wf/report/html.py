@@ -134,7 +134,7 @@ def _render(
     template = _environment(overview.prefix).get_template("report.html")
     without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
     details = pack_details(recording, tasks, critical, budget_bytes - without_details)
-    warnings = recording.warnings()
+    warnings = recording.warnings(with_imports=True)
     if earlier and earlier.lacks_records():
         warnings += (
             f"Run {earlier.info.id}, which it is compared with: {each}" for each in earlier.warnings()
