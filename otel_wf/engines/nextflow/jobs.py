@@ -15,6 +15,7 @@ from otel_wf.engines.nextflow import log as events, tickets
 from otel_wf.engines.nextflow.attempts import Attempt, Attempts
 from otel_wf.engines.nextflow.ending import Ended, end_job, request_in
 from otel_wf.engines.nextflow.names import step_and_label
+from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.wrapper import Wrapper, read_wrapper
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.leader.session import Session
@@ -97,6 +98,8 @@ class NextflowJobs:
     def _issue(self, attempt: Attempt) -> None:
         folder = self._folder_of(attempt)
         wrapper = read_wrapper(folder) if folder and not attempt.is_cached else None
+        if wrapper:
+            report_secrets(wrapper)
         makers = dict(self._makers_of(wrapper)) if wrapper else {}
         latest = sorted(set(makers.values()), key=lambda maker: maker[0])[-MOST_DEPENDENCIES:]
         links = [Link(*self._spans[maker], kinds.DEPENDS_ON) for _, maker in latest]

@@ -122,18 +122,19 @@ class NextflowRun:
         for process in [self._java] if self._java else psutil.process_iter(["name"]):
             with contextlib.suppress(psutil.Error, OSError):
                 if process is self._java or self._is_ours(process):
-                    for file in process.open_files():
-                        self._take_file(process, Path(file.path))
+                    # The last run's log is open too for a moment, but nothing is written to it.
+                    for file in (each for each in process.open_files() if each.mode != "r"):
+                        self._take_file(process, Path(file.path), file.fd if file.position else None)
 
     def _is_ours(self, process: psutil.Process) -> bool:
         return process.name() == "java" and process.environ().get("BASH_ENV") == self.bash_env
 
-    def _take_file(self, process: psutil.Process, path: Path) -> None:
+    def _take_file(self, process: psutil.Process, path: Path, written_to: int | None) -> None:
         if path.match("db/[0-9]*.log"):
             if self._cache is None:
                 self._cache, self._jobs.has_rows = CacheLog(path), True
-        elif self._log_file is None and path.suffix != ".jar":
-            file = path.open("rb", buffering=0)
+        elif self._log_file is None and written_to is not None:
+            file = Path(f"/proc/{process.pid}/fd/{written_to}").open("rb", buffering=0)  # noqa: SIM115
             if _LAUNCHERS_LINE in os.pread(file.fileno(), 200, 0):
                 self._java, self._log_file = process, file
 
@@ -154,6 +155,11 @@ def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[
     """Run a Nextflow command recorded, and return its status as Popen gives it."""
     is_script = os.path.basename(words[0]) != "nextflow"
     if not is_script and ("run" not in words or not _RUN_NOTHING.isdisjoint(words)):
+        return Passthrough().run(words)
+    if not psutil.LINUX:
+        warn_once(
+            "system", "Nextflow is recorded only on Linux. Afterwards, `otel-wf import .` reads the run."
+        )
         return Passthrough().run(words)
     if is_script or "-bg" not in words:
         return _record(words, settings)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from otel_wf.base.guard import guard
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.nextflow import tickets
+from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, read_wrapper
 from otel_wf.redaction.workflow_secrets import reported
 from otel_wf.worker.command import Command
@@ -46,8 +47,7 @@ def _begin(ticket: tickets.Ticket, wrapper: Wrapper, pid: int) -> tuple[Task, Co
     environment = _given_environment()
     cwd = environment.get("NXF_TASK_WORKDIR") or os.getcwd()
     reported.update({wrapper.script[start:end]: variable for start, end, variable in ticket.secrets})
-    secret_names = re.findall(r" -e '(\w+)=\.\*'", wrapper.setup)  # Those of the secret directive.
-    reported.update({environment[name]: name for name in secret_names if environment.get(name)})
+    report_secrets(wrapper)
     is_scheduled = scheduler_facts(environment).get(attr.BATCH_JOB_ID) not in (None, ticket.leaders_job)
     worker = Worker(ticket.assignment._replace(scheduled=is_scheduled))
     span = worker.task_span(str(ticket.facts[attr.TASK_NAME]), str(ticket.facts[attr.STEP]), ticket.facts)

@@ -1,29 +1,78 @@
 """Writes advice as a Nextflow configuration."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from otel_wf.analysis.request_plan import SPARE_RETRIES, RequestPlan, whole
+from otel_wf.analysis.request_plan import SPARE_RETRIES, RequestPlan, formula, whole
+from otel_wf.analysis.sizing_curve import Curve
+from otel_wf.analysis.sizing_fit import most_at_first
 from otel_wf.base.units import GIB, MIB
+
+_WARNING_MINUTES = 2  # On Slurm, Nextflow stops a task up to 90 s before its limit.
+# A closure's delegate holds the task's inputs. It avoids what the strict syntax forbids, such as `it`.
+_INPUT_MIB = """\
+    // The size of a task's staged files. It is null if there are none, or if one is still to be fetched.
+    ext.otel_wf_input_mib = {
+        def staged = delegate.values().flatten().findAll { v -> v instanceof nextflow.processor.TaskPath }
+        def tops = staged.every { v -> v.exists() } ? staged.collect { v -> v.toRealPath() } : []
+        def paths = tops.collectMany { v -> v.isDirectory() ? java.nio.file.Files.walk(v).toList() : [v] }
+        tops ? paths.toSet().findAll { v -> v.isFile() }.sum(0) { v -> v.size() } / 1048576 : null
+    }"""
 
 
 def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
     yield "// Save as resources.config, and run: nextflow run -c resources.config ..."
+    yield "// Its errorStrategy takes the place of the pipeline's. Remove that line where errors are ignored."
     yield "process {"
+    if any(map(_follows_input, plans)):
+        yield from _INPUT_MIB.splitlines()
     for plan in plans:
-        request = plan.request
+        advice, request = plan.advice, plan.request
         # The selector is a regular expression in a Groovy string.
-        selector = re.sub(r"[^\w:]", lambda match: f"\\\\x{{{ord(match[0]):x}}}", plan.advice.step)
-        yield from (*plan.comments("    //"), f"    withName: '{selector}' {{")
+        selector = re.sub(r"[^\w:]", lambda match: f"\\\\x{{{ord(match[0]):x}}}", advice.step)
+        yield from (*plan.comments("    //", fixed=False), f"    withName: '{selector}' {{")
         if request.cores:
             yield f"        cpus = {whole(request.cores)}"
         if request.disk_bytes is not None:
             yield f"        disk = {whole(request.disk_bytes, GIB)}.GB"
-        if request.walltime_s:
-            yield f"        time = {{ {whole(request.walltime_s, 60)}.min * task.attempt }}"
-        if request.memory_bytes:
-            yield f"        memory = {{ {whole(request.memory_bytes, MIB)}.MB * (2 ** (task.attempt - 1)) }}"
+        if advice.walltime:
+            minutes = _amount(curve := plan.curve(advice.walltime), 60)
+            yield from _closure("time", plan, curve, f"({minutes} * task.attempt + {_WARNING_MINUTES}).min")
+        if advice.memory:
+            yield from _closure("memory", plan, curve := plan.curve(advice.memory), _memory(curve))
             yield "        errorStrategy = { task.exitStatus in (130..145) ? 'retry' : 'finish' }"
-            yield f"        maxRetries = {plan.advice.retries + SPARE_RETRIES}"
+            yield f"        maxRetries = {advice.retries + SPARE_RETRIES}"
         yield "    }"
     yield "}"
+
+
+def _follows_input(plan: RequestPlan) -> bool:
+    return any(not plan.curve(each).is_level for each in (plan.advice.memory, plan.advice.walltime) if each)
+
+
+def _memory(curve: Curve) -> str:
+    first = _amount(replace(curve, most=math.inf), MIB)
+    amounts = [f"{first}.MB * (2 ** (task.attempt - 1))"]
+    if curve.beyond:
+        amounts.append(f"task.attempt == 1 ? {whole(most_at_first(curve), MIB)}.MB : null")
+    if curve.most < math.inf:
+        amounts.append(f"{int(curve.most // MIB)}.MB")
+    return f"[{', '.join(amounts)}].min()" if amounts[1:] else amounts[0]  # min leaves null out.
+
+
+def _amount(curve: Curve, unit: int) -> str:
+    if curve.is_level:
+        return str(whole(curve.at(0), unit))
+    return "(Math.ceil(" + re.sub(r"\b(min|max)\(", r"Math.\1(", formula(curve, unit, "mib")) + ") as Long)"
+
+
+def _closure(directive: str, plan: RequestPlan, curve: Curve, amount: str) -> Iterator[str]:
+    if curve.is_level:
+        yield f"        {directive} = {{ {amount} }}"
+        return
+    yield f"        {directive} = {{"
+    largest_mib = (plan.input_bytes or 0) / MIB
+    yield f"            def mib = [task.ext.otel_wf_input_mib, {largest_mib:.3f}].find {{ v -> v != null }}"
+    yield from (f"            {amount}", "        }")
