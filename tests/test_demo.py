@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ def test_the_demo_goes_as_scripted_and_ends_with_its_report(workspace):
     (entry,) = workspace.json("why")
     assert (entry["cause"], entry["signal"], entry["tasks"]) == ("crash", "SIGSEGV", ["count_kmers lung"])
     assert f"otel-wf replay {entry['incident']} --gdb" in done.stdout
+    assert f"otel-wf shrink {entry['incident']}" in entry["commands"]
+    assert re.findall(r"(?m)^  otel-wf (\w+ \w*)", done.stdout)[-1] == f"shrink {entry['incident']}"
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def place(module_workspace):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if lines_of(page)], ids=lambda page: page.name)
 def test_a_pages_commands_run(page, place, receiver, request):
-    (incident,), workspace = place.json("incidents", "crashed"), place
+    (incident, *_), workspace = place.json("incidents", "crashed"), place
     place.run("toil-cwl-runner", "align.cwl", "inputs.yml")  # The latest run.
     stand_ins = {
         r"\bID\b|dc6a49c3": incident["id"],

@@ -20,6 +20,7 @@ from otel_wf.cli.common import (
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.incidents.lookup import incidents_of, may_have_incidents
 from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.shrunk import SHRUNK_FILE
 from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.recording.records import titled
 
@@ -36,11 +37,11 @@ def command(run: str | None, all_runs: bool, as_json: bool) -> None:
     runs = list(filter(may_have_incidents, list_runs(directory))) if all_runs else [find_run(directory, run)]
     recordings = opened_runs(str(folder.path) for folder in runs)
     found = [(each.incident, each.home) for recording in recordings for each in incidents_of(recording, warn)]
-    found.sort(key=lambda pair: pair[0].time_ns)
+    found.sort(key=lambda pair: (pair[0].time_ns, (pair[1] / SHRUNK_FILE).exists()))
     if as_json:
         print_json(_row(*pair) for pair in found)
     elif found:
-        print_table(["incident", "time", "task", "cause", "inputs", "command"], (_cells(i) for i, _ in found))
+        print_table(["incident", "time", "task", "cause", "inputs", "command"], (_cells(*p) for p in found))
     else:
         echo(f"No incidents in {directory if all_runs else 'run ' + runs[0].path.name}.")
 
@@ -65,11 +66,12 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
         "inputs": len(incident.inputs),
         "saved_inputs": len(saved),
         "saved_bytes": sum(entry.size_bytes or 0 for entry in saved),
+        "shrunk": (folder / SHRUNK_FILE).exists(),
         "path": str(folder),
     }
 
 
-def _cells(incident: Incident) -> list[str]:
+def _cells(incident: Incident, folder: Path) -> list[str]:
     sizes = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
     count = (
         f"{len(sizes)} of {len(incident.inputs)}" if len(sizes) < len(incident.inputs) else str(len(sizes))
@@ -82,7 +84,7 @@ def _cells(incident: Incident) -> list[str]:
     return [
         incident.id,
         local_time(incident.time_ns),
-        titled(incident.task_name, incident.label),
+        titled(incident.task_name, incident.label) + ", shrunk" * (folder / SHRUNK_FILE).exists(),
         failure.headline,
         f"{count} ({format_size(sum(sizes))})",
         inside or _command_of(incident) or "(the job's own code)",

@@ -31,6 +31,7 @@ COMMANDS = (
     ),
     *(
         "replay",
+        "shrink",
         "pack",
         "debug-job",
         "advise",

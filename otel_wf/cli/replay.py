@@ -67,7 +67,7 @@ def command(
     """
     if gdb + shell + no_run > 1:
         raise UserError("choose one of --gdb, --shell and --no-run")
-    with _opened(name, folder) as (incident, home):
+    with opened_incident(name, folder) as (incident, home):
         tool = debugger.find_gdb() if gdb and incident.launches else None
         swaps = programs.choose_swaps(incident, swap)
         plan = plan_replay(incident, home)
@@ -110,7 +110,8 @@ def command(
 
 
 @contextmanager
-def _opened(name: str, folder: Path | None) -> Iterator[tuple[Incident, Path]]:
+def opened_incident(name: str, folder: Path | None) -> Iterator[tuple[Incident, Path]]:
+    """Give the incident or pack of this name, and its inputs' folder. A pack is opened beside ``folder``."""
     settings = read_settings()
     beside = next(place for place in Path(os.path.abspath(folder or "replay")).parents if place.is_dir())
     if os.path.isfile(name) and os.path.basename(name) != MANIFEST_FILE:

@@ -72,6 +72,7 @@ class Failure(NamedTuple):
         debug = crashed if self.replays else self.exception_type is not None
         commands = [rerun_command(incident, job_store, replays=self.replays, debug=debug)]
         if crashed and self.replays:
+            commands.append(shlex.join(["otel-wf", "shrink", incident]))
             commands.append(shlex.join(["otel-wf", "pack", incident, "-o", f"{self.incident}.tar.gz"]))
         return list(filter(None, commands))
 

@@ -3,26 +3,27 @@
 import gzip
 import io
 import os
-import shlex
 import tarfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
-from otel_wf.base.units import NS_PER_S, format_size
+from otel_wf.base.units import NS_PER_S
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, manifest_bytes
 
 # Sequence data is often compressed already, and higher levels take several times as long.
 _COMPRESSION_LEVEL = 3
 
 
-def write_pack(incident: Incident, home: Path, script: Iterable[str], output: Path) -> None:
+def write_pack(
+    incident: Incident, home: Path, script: Iterable[str], readme: Iterable[str], output: Path
+) -> None:
     """Write the archive. Nothing is left at ``output`` unless it is whole."""
     top = f"incident-{incident.id}"
     texts = {
         MANIFEST_FILE: manifest_bytes(incident),
-        "README.txt": for_terminal("\n".join(_readme(incident)) + "\n").encode(),
+        "README.txt": for_terminal("\n".join(readme) + "\n").encode(),
         "replay.sh": os.fsencode("\n".join(script) + "\n"),
     }
     draft = output.with_name(f".{output.name}.{os.urandom(4).hex()}")
@@ -40,15 +41,6 @@ def write_pack(incident: Incident, home: Path, script: Iterable[str], output: Pa
         raise UserError(f"cannot write {output}: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)
-
-
-def listing(incident: Incident, only_listed: Collection[str] = ()) -> Iterator[str]:
-    for entry in incident.inputs:
-        remark = " (changed by the command)" if entry.state == "changed" else ""
-        if entry.stored is None:
-            reason = "is only named inside another file" if entry.path in only_listed else entry.why_absent
-            remark = f" (left out: it {reason})"
-        yield f"{format_size(entry.size_bytes):>12}  {entry.stored or entry.path}{remark}"
 
 
 def _add_inputs(archive: tarfile.TarFile, incident: Incident, home: Path, top: str) -> None:
@@ -73,29 +65,3 @@ def _member(name: str, size_bytes: int, incident: Incident) -> tarfile.TarInfo:
     member.size, member.mtime = size_bytes, incident.time_ns // NS_PER_S
     member.mode = 0o700 if name.endswith("/replay.sh") else 0o600
     return member
-
-
-def _readme(incident: Incident) -> Iterator[str]:
-    host = incident.host
-    yield f"A failure in the step {incident.step} of the workflow {incident.workflow}, saved by otel-wf.\n"
-    yield "Run it again with `sh replay.sh`, or `otel-wf replay . --gdb`. Either runs the command below."
-    yield "The recorded environment is in replay.sh and manifest.json, with secrets redacted.\n"
-    yield f"Cause: {incident.cause}" + (f" ({incident.signal})" if incident.signal else "")
-    if incident.launches:
-        yield "Command: " + " | ".join(shlex.join(launch.argv) for launch in incident.launches)
-    yield from (f"Image: {each.container.image}" for each in incident.launches if each.container)
-    for program in incident.suspects:
-        checksum = f", SHA-256 {program.sha256}" if program.sha256 else ""
-        yield f"Program: {program.path or program.name}{checksum}"
-    yield "Host: " + ", ".join(filter(None, (host.name, host.platform, host.cpu_model)))
-    yield from (f"Not saved, as it was a pipe: {stream}" for stream in incident.unsaved_streams)
-    if incident.start_error:
-        yield f"It could not start: {incident.start_error}"
-    yield from incident.notes
-    for title, text in (
-        ("Inputs", "\n".join(listing(incident))),
-        ("End of stderr", incident.stderr_tail),
-        ("Exception", incident.exception),
-    ):
-        if text:
-            yield f"\n{title}:\n{text}"

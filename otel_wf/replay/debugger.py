@@ -17,7 +17,7 @@ from otel_wf.replay.layout import RUN_SCRIPT, Layout
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import CONFINED, REFUSED_STATUS
 from otel_wf.replay.rewriting import ROOT
-from otel_wf.replay.running import ReplayEnd, hand_over
+from otel_wf.replay.running import Frame, ReplayEnd, hand_over
 from otel_wf.replay.script import CALLER_VARIABLE, DEBUGGING, environment_lines, quoted, run_lines
 from otel_wf.shell.container_edits import bind, edit_containers, option, running, with_options
 from otel_wf.shell.container_line import ContainerLine
@@ -58,7 +58,10 @@ def find_gdb() -> Gdb:
 def debug(
     gdb: Gdb, plan: ReplayPlan, launches: Sequence[Launch], layout: Layout, protection: Sequence[str]
 ) -> ReplayEnd:
-    """Replay under gdb, which stays at its prompt on a terminal and otherwise prints the backtrace."""
+    """Replay under gdb, which stays at its prompt on a terminal and otherwise prints the backtrace.
+
+    Without a terminal all that gdb says goes to stdout, and stderr is the command's.
+    """
     incident = plan.incident
     exchange = Path(layout.root + _EXCHANGE)
     exchange.mkdir()
@@ -66,11 +69,12 @@ def debug(
     shutil.copyfile(_FOLLOW, exchange / _FOLLOW.name)
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     if launches[-1].container is None:
-        options = [*_follow(incident, str(exchange)), *([] if interactive else ["-batch"])]
+        options = [*([] if interactive else _logging(str(exchange))), *_follow(incident, str(exchange))]
         # gdb goes inside the protection, or it would follow every step of setting that up.
         run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
         line = "exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
         _run_protected(plan, layout, "gdb.sh", [line], protection)
+        _print_log(exchange)
     else:
         _debug_in_container(gdb, plan, launches, layout, interactive, protection)
     return _read_end(exchange / "result")
@@ -85,6 +89,16 @@ def _run_protected(
         sys.exit(status)  # The script has said why.
 
 
+def _logging(exchange: str) -> list[str]:
+    settings = (f"file {exchange}/log", "redirect on", "enabled on")
+    return ["-batch", *(word for each in settings for word in ("-ex", f"set logging {each}"))]
+
+
+def _print_log(exchange: Path) -> None:
+    if (exchange / "log").exists():
+        print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
+
+
 def _follow(incident: Incident, exchange: str) -> list[str]:
     recorded = incident.signal if (incident.signal or "").isalnum() else ""
     return [
@@ -97,9 +111,9 @@ def _read_end(path: Path) -> ReplayEnd:
     result = json.loads(path.read_bytes()) if path.exists() else {}
     if "status" not in result:
         raise UserError("gdb could not run the command; see its messages above. Is ptrace allowed here?")
-    return ReplayEnd(
-        result["status"], result.get("signal"), os.path.basename(result.get("program", "")) or None
-    )
+    program = os.path.basename(result.get("program", "")) or None
+    frames = [Frame(*each) for each in result.get("frames", ())]
+    return ReplayEnd(result["status"], result.get("signal"), program, backtrace=frames)
 
 
 def _debug_in_container(
@@ -120,10 +134,10 @@ def _debug_in_container(
     mounts = [Mount(f, _HOST + f, True) for f in folders if not is_within_any(f, folders - {f})]
     mounts.append(Mount(ROOT + _EXCHANGE, _INSIDE))
     (exchange / "gdb").write_text(_launcher(gdb))
-    logging = [f"set logging file {_INSIDE}/log", "set logging redirect on", "set logging enabled on"]
-    commands = [*logging, "unset environment PYTHONHOME", "unset environment GCONV_PATH"]
+    commands = ["unset environment PYTHONHOME", "unset environment GCONV_PATH"]
     commands += [f'set $otel_wf_core = "{_INSIDE}/core"'] if interactive else []
-    options = ["-batch", *(word for each in commands for word in ("-ex", each)), *_follow(incident, _INSIDE)]
+    settings = (word for each in commands for word in ("-ex", each))
+    options = [*_logging(_INSIDE), *settings, *_follow(incident, _INSIDE)]
     equipped: list[ContainerLine] = []
 
     def under_gdb(line: ContainerLine) -> ContainerLine:
@@ -134,8 +148,7 @@ def _debug_in_container(
 
     debugged = last._replace(argv=edit_containers(last.argv, under_gdb))
     _run_protected(plan, layout, "gdb.sh", run_lines(plan, [*launches[:-1], debugged]), protection)
-    if (exchange / "log").exists():
-        print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
+    _print_log(exchange)
     if (exchange / "core").exists():
         line = equipped[0]
         line = with_options(line, option("-it")) if line.is_docker else line

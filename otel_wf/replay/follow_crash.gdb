@@ -13,6 +13,8 @@ set auto-solib-add off
 unset environment LINES
 unset environment COLUMNS
 python
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -65,12 +67,30 @@ def follow(recorded):
             living[-1].threads()[0].switch()
 
 
+def frames():
+    """Yield the fields of each Frame of the stopped thread, as far as its stack can be read."""
+    with open("/proc/%d/maps" % gdb.selected_inferior().pid, errors="replace") as maps:
+        mapped = re.findall(r"(?m)^(\w+)-(\w+) .*? (/.*)$", maps.read())
+    starts = {path: int(start, 16) for start, _, path in reversed(mapped)}
+    with contextlib.suppress(gdb.error):
+        frame = gdb.newest_frame()
+        while frame is not None:
+            address, place = frame.pc(), frame.find_sal()
+            path = next((p for start, end, p in mapped if int(start, 16) <= address < int(end, 16)), "")
+            line = place.symtab and "%s:%d" % (os.path.basename(place.symtab.filename), place.line)
+            yield frame.name(), os.path.basename(path), address - starts.get(path, address), line
+            frame = frame.older()
+
+
 def report(outcome):
+    if "signal" in outcome:
+        with contextlib.suppress(gdb.error):
+            quietly("sharedlibrary")
+            quietly("backtrace %d" % MOST_FRAMES)  # Reads more symbols, and says so.
+        outcome["frames"] = list(itertools.islice(frames(), MOST_FRAMES))
     with open(gdb.convenience_variable("otel_wf_result").string(), "w") as file:
         json.dump(outcome, file)
     if "signal" in outcome:
-        quietly("sharedlibrary")
-        quietly("backtrace %d" % MOST_FRAMES)  # Reads more symbols, and says so.
         print("\n%s got %s:" % (outcome["program"], outcome["signal"]))
         gdb.execute("backtrace %d" % MOST_FRAMES)
         gdb.execute("frame")

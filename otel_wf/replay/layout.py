@@ -66,12 +66,12 @@ def make_private(folder: Path) -> None:
 
 def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
     incident = plan.incident
-    sources = {entry.path: _source(entry, incident, home) for entry in incident.inputs}
+    sources = {entry.path: source_of(entry, incident, home) for entry in incident.inputs}
     copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
-    _check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
+    check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
     make_private(folder)
     (mirror := folder / "root").mkdir()
-    root = _plain_path_to(mirror)
+    root = plain_path_to(mirror)
     for path in plan.folders:
         os.makedirs(root + path, exist_ok=True)
         if plan.has_containers:  # Its user may be another. The replay's own folder keeps strangers out.
@@ -113,7 +113,8 @@ def _is_as_it_was(entry: InputFile, source: str | None) -> bool:
     return same_time and entry.size_bytes in (None, status.st_size)
 
 
-def _source(entry: InputFile, incident: Incident, home: Path) -> str | None:
+def source_of(entry: InputFile, incident: Incident, home: Path) -> str | None:
+    """Find an input's saved copy, or else the file where it lives."""
     if entry.stored is not None:
         if not (home / entry.stored).is_file():
             raise UserError(f"the incident in {home} is damaged: it lacks {entry.stored}")
@@ -134,7 +135,7 @@ def _is_engines(path: str, incident: Incident) -> bool:
     return any(is_within(os.path.realpath(path), os.path.realpath(place)) for place in places)
 
 
-def _check_room(folder: Path, size_bytes: int) -> None:
+def check_room(folder: Path, size_bytes: int) -> None:
     free_bytes = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
     if size_bytes > free_bytes:
         raise UserError(
@@ -143,7 +144,8 @@ def _check_room(folder: Path, size_bytes: int) -> None:
         )
 
 
-def _plain_path_to(mirror: Path) -> str:
+def plain_path_to(mirror: Path) -> str:
+    """Return a path to the folder that needs no quoting, if need be a link in a new temporary folder."""
     if needs_no_quoting(str(mirror)):
         return str(mirror)
     link = Path(

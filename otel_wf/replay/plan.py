@@ -54,6 +54,7 @@ class ReplayPlan(NamedTuple):
     runtimes: frozenset[str]  # The container runtimes that it starts, also from a script.
     logs: tuple[str, ...]  # The files to which its shell strings and scripts send stderr.
     words: frozenset[str]  # Those in its arguments and saved code, which may name variables.
+    scripts: tuple[str, ...]  # The inputs that a shell runs.
 
     @property
     def workdir(self) -> str:
@@ -140,6 +141,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
         frozenset(
             re.findall(r"\w+", " ".join((*(w for each in launches for w in each.argv), *texts, *code)))
         ),
+        tuple(scripts),
     )
 
 

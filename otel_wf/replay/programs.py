@@ -25,7 +25,7 @@ def differences(plan: ReplayPlan, layout: Layout, swapped: Sequence[str]) -> Ite
     search_path = (
         launch.environment.get("PATH", "").replace(ROOT, layout.root) + ":" + os.environ.get("PATH", "")
     )
-    written, saved = _as_written(launch), {entry.path for entry in incident.inputs if entry.stored}
+    written, saved = as_written(launch), {entry.path for entry in incident.inputs if entry.stored}
     for program in incident.suspects:
         if program.sha256 is None or program.name in swapped:
             continue
@@ -52,7 +52,7 @@ def differences(plan: ReplayPlan, layout: Layout, swapped: Sequence[str]) -> Ite
 def choose_swaps(incident: Incident, given: Sequence[str]) -> dict[str, Path]:
     """Read each ``FILE`` or ``NAME=FILE`` of --swap, and return the files by the programs they replace."""
     names = {program.name for program in incident.suspects}
-    names.update(os.path.basename(word) for launch in incident.launches for word in _as_written(launch))
+    names.update(os.path.basename(word) for launch in incident.launches for word in as_written(launch))
     swaps = {}
     for text in given:
         name, _, file = text.partition("=") if "=" in text and not os.path.exists(text) else ("", "", text)
@@ -73,7 +73,7 @@ def swap(launch: Launch, layout: Layout, name: str, fixed: Path) -> Launch:
     link = Path(layout.root + _SWAPPED, name)
     link.parent.mkdir(exist_ok=True)
     _point(link, fixed)
-    written = [word for word in _as_written(launch) if os.path.basename(word) == name]
+    written = [word for word in as_written(launch) if os.path.basename(word) == name]
     if launch.container is not None and written:
         return _swap_in_container(launch, written[0], link)
     for word in written:
@@ -92,7 +92,8 @@ def swap(launch: Launch, layout: Layout, name: str, fixed: Path) -> Launch:
     return launch._replace(environment={**launch.environment, "PATH": search_path})
 
 
-def _as_written(launch: Launch) -> list[str]:
+def as_written(launch: Launch) -> list[str]:
+    """List the programs that a launch runs, in its own spelling."""
     if launch.executable:
         return [launch.executable]
     return command_line.programs(launch.container.command if launch.container else launch.argv)

@@ -17,11 +17,20 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import REFUSED_FILE, REFUSED_STATUS, UNPROTECTED
 from otel_wf.replay.script import CALLER_VARIABLE, COMMAND_STARTS, COMPARING
-from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, without_reports
+from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, until_failure_of, without_reports
 from otel_wf.shell import command_line
 
 _WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
 _REPORT_CHARACTERS = 5000  # The script prints the end of the command's log after the shell's report.
+
+
+class Frame(NamedTuple):
+    """One call of a backtrace. It has none of the arguments, which may be anyone's data."""
+
+    function: str | None  # None in a program without symbols.
+    file: str  # The name of the program or library.
+    offset: int  # In that file's memory, so the same in every run.
+    line: str | None  # As source.c:16.
 
 
 class ReplayEnd(NamedTuple):
@@ -35,6 +44,8 @@ class ReplayEnd(NamedTuple):
     first_to_fail: StageEnd | None = None
     stderr: str | None = None  # Its end. None under a debugger, which keeps the terminal.
     other_output: Sequence[str] = ()  # The ends of its stdout and logs, which the run's record may include.
+    stderr_until_failure: str = ""  # What was said before ``first_to_fail`` ended.
+    backtrace: Sequence[Frame] = ()  # Where a debugger saw the signal.
 
 
 @contextmanager
@@ -88,7 +99,9 @@ def run_script(script: Path, options: Sequence[str], plan: ReplayPlan, root: str
     )
     was_run = not (status == REFUSED_STATUS and refusal.exists())
     others = [stdout.result(), *(tail_text(file_tail(root + path) or b"") for path in plan.logs)]
-    return ReplayEnd(status, name, None, refused, was_run, first_to_fail(said), without_reports(said), others)
+    stage = first_to_fail(said)
+    before = until_failure_of(stage, said) if stage else ""
+    return ReplayEnd(status, name, None, refused, was_run, stage, without_reports(said), others, before)
 
 
 def _relay(source: IO[bytes] | None, descriptor: int, start: bytes) -> str:

@@ -84,6 +84,12 @@ def ending_of(incident: Incident) -> str:
     return incident.signal or (incident.cause if status is None else f"exit {status}")
 
 
+def stderr_file(incident: Incident) -> str | None:
+    """Give the file to which the whole command's stderr goes, if there is one."""
+    last = incident.launches[-1]
+    return incident.stderr_path or (last.stdout if last.stderr.kind == "stdout" else last.stderr).path
+
+
 def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
     """Yield the lines that run the launches as one pipe, and exit with the last one's status."""
     if names := secret_names(launches):
@@ -99,8 +105,7 @@ def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
     yield f"""[ "${{{CALLER_VARIABLE}-}}" != {COMPARING} ] || printf '\\{ord(COMMAND_STARTS):03o}' >&2"""
     yield " | ".join("\n".join(_subshell(launch, is_last=launch is last)) for launch in launches)
     yield "otel_wf_status=$?"
-    merged = last.stdout if last.stderr.kind == "stdout" else last.stderr
-    if log := plan.incident.stderr_path or merged.path:
+    if log := stderr_file(plan.incident):
         yield f"[ ! -f {mirrored(log)} ] || tail -c 4000 {mirrored(log)} >&2"
     then = shlex.quote(for_terminal(ending_of(plan.incident)))
     yield _LAST_WORDS.format(then=then)

@@ -38,6 +38,12 @@ def first_to_fail(stderr: str) -> StageEnd | None:
     )
 
 
+def until_failure_of(stage: StageEnd, stderr: str) -> str:
+    """Return what was said before the stage ended. The rest comes from stages that saw it go."""
+    ends = [m.start() for m in re.finditer(_REPORT, stderr) if StageEnd(m[1], int(m[3])) == stage]
+    return without_reports(stderr[: ends[-1]])
+
+
 def _in_words(words: Sequence[str], depth: int) -> list[str]:
     return [
         _in_script(word, depth)

@@ -41,7 +41,7 @@ def command() -> None:
     ]:
         raise UserError(f"the demo did not go as scripted. Toil said:\n{log[-4000:]}")
     click.secho("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
-    _show_next_steps(runs[-1])
+    _show_next_steps(runs[-1], str(groups[0].failure.incident))
 
 
 def _run_workflow() -> str:
@@ -58,11 +58,15 @@ def _run_workflow() -> str:
         return subprocess.run(words, env=environment, capture_output=True, text=True, errors="replace").stderr
 
 
-def _show_next_steps(run: RunFolder) -> None:
+def _show_next_steps(run: RunFolder, incident: str) -> None:
     report = run.path / "report.html"
     write_report(Recording(run), report)
     click.secho("\nThat crash was the scripted one. Try:", bold=True)
-    click.secho("  otel-wf why       the cause, and the command that replays it")
-    click.secho("  otel-wf tasks     CPU, memory and IO of each task")
-    click.secho("  otel-wf advise    what to request next time")
+    for words, purpose in (
+        ("why", "the cause, and the command that replays it"),
+        ("tasks", "CPU, memory and IO of each task"),
+        ("advise", "what to request next time"),
+        (f"shrink {incident}", "the one read of 12,000 that makes the tool crash"),
+    ):
+        click.secho(f"  otel-wf {words:<18}{purpose}")
     click.secho(for_terminal(f"\nThe report: {report}"))

@@ -1,0 +1,1 @@
+"""Cuts an incident's inputs down to the records that make its command fail."""
