@@ -233,15 +233,13 @@ def test_keep_and_only_narrow_it_and_mates_stay_in_step(workspace):
 @long
 def test_no_try_reads_or_changes_the_real_files(workspace):
     real = [workspace.write(f"data/{name}.txt", lines_with(4, BAD=1)) for name in "ab"]
-    script = f"cat {real[0]} {real[1]} 2>/dev/null | grep -c BAD >count; rm -f {real[0]} {real[1]}"
-    command = f"{script}; [ $(cat count) = 0 ] || {{ echo 'error: a bad record' >&2; exit 3; }}"
-    name = fail(
-        workspace, command.replace("rm -f", '[ -e "$KEEP" ] || rm -f'), env={"KEEP": "/proc/self/fd/0/"}
-    )["id"]
-    real = [workspace.write(path, lines_with(4, BAD=1)) for path in real]
-    row = shrink(workspace, name)
-    assert list(files(row).values()) == [b"BAD\n"]
-    assert all(path.read_text() == lines_with(4, BAD=1) for path in real)
+    outside = workspace.path / "data/touched"
+    writes = f'touch "$(echo {str(outside)[::-1]} | rev)" 2>/dev/null'
+    reads = f"cat {real[0]} {real[1]} 2>/dev/null | grep -q BAD"
+    name = fail(workspace, f"{writes}; if {reads}; then echo 'error: a bad record' >&2; exit 3; fi")["id"]
+    outside.unlink()
+    assert list(files(shrink(workspace, name)).values()) == [b"BAD\n"]
+    assert not outside.exists()
 
 
 @long
