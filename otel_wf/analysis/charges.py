@@ -40,11 +40,12 @@ def charge_of(span: Span) -> Charge:
         held_s, cpu_s = _beside_tasks(span)
     elif attr.JOB_SPAN_ID not in span.attributes:  # An import of a scheduler's own account.
         held_s = get(attr.BATCH_ELAPSED, seconds)
+    if held_s is not None and attr.BATCH_SHARE in span.attributes:
+        held_s = _of_shared_job(span, held_s, is_task)
     cores = get(attr.ALLOCATED_CORES) or get(attr.REQUEST_CORES)
     memory = get(attr.ALLOCATED_MEMORY) or get(attr.RESERVED_MEMORY) or get(attr.REQUEST_MEMORY)
     is_scheduled = attr.ALLOCATED_CORES in span.attributes
     devices = get(attr.BATCH_ACCELERATORS) or (None if is_scheduled else get(attr.REQUEST_ACCELERATORS))
-    held_s = held_s and held_s * get(attr.BATCH_SHARE, 1)
     is_overhead = not is_task or get(attr.INTERNAL)
     busy = get(attr.GPU_UTILIZATION) if is_task else None
     return Charge(
@@ -63,6 +64,16 @@ def charge_of(span: Span) -> Charge:
         get(attr.QUEUE_DURATION) if is_task or not get(attr.JOB_TASKS) else None,
         ON_LEADERS_HOST if get(attr.BATCH_LOCAL) else CACHED if get(attr.TASK_CACHED) else None,
     )
+
+
+def _of_shared_job(span: Span, held_s: float, is_task: bool) -> float:
+    """Charge a task that shares a batch job its own time as far as its share goes, and its job the rest."""
+    share, elapsed_s = span.number(attr.BATCH_SHARE) or 0, span.number(attr.BATCH_ELAPSED)
+    if elapsed_s is None:
+        return held_s * share
+    if is_task:
+        return min(held_s, elapsed_s * share)
+    return max(0, elapsed_s * share - (span.number(attr.JOB_TASKS_DURATION) or 0))
 
 
 def _task_s(task: Span) -> float | None:

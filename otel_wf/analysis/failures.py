@@ -41,6 +41,7 @@ class FailureGroup(NamedTuple):
     trace_id: str
     commands: tuple[str, ...]  # To go on with.
     tasks: tuple[FailedTask, ...]  # The first few.
+    batch_log: str | None = None  # The path of the scheduler's log of the job, if the leader saw it.
 
     @property
     def headline(self) -> str:
@@ -120,6 +121,7 @@ def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGrou
             failure.next_commands(str(incidents / (failure.incident or "")), _if_kept(facts.job_store))
         ),
         tasks=alike.tasks(),
+        batch_log=facts.batch_stderr_path if facts.batch_log_found else None,
     )
 
 

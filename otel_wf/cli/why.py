@@ -97,7 +97,7 @@ def _as_object(group: FailureGroup, changed: Changed | None) -> dict[str, object
     return {
         **{
             name: getattr(group, name)
-            for name in ("step", "count", "recovered", "batch_id", "host", "trace_id")
+            for name in ("step", "count", "recovered", "batch_id", "batch_log", "host", "trace_id")
         },
         **{name: getattr(group.failure, name) for name in of_failure},
         "passed_in": changed and changed.run,
@@ -116,6 +116,8 @@ def _show(group: FailureGroup, changed: Changed | None, after: list[str] | None,
     echo(f"  {count}{recovered}: {names}")
     place = [group.host and f"host {group.host}", group.batch_id and f"batch job {group.batch_id}"]
     echo("  " + ", ".join(filter(None, [*place, f"trace {group.trace_id}"])))
+    if group.batch_log:
+        echo(f"  batch log {group.batch_log}")
     for line in group.failure.evidence:
         echo(f"  - {line}")
     if after:

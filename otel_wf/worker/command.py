@@ -7,6 +7,7 @@ import re
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from otel_wf.base.quiet_files import as_script, file_tail, small_content
 from otel_wf.base.text import signal_name
@@ -27,6 +28,9 @@ from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import CommandMeter, DaemonContainer
 from otel_wf.worker.usage.process import Memory
 from otel_wf.worker.usage.totals import Totals
+
+if TYPE_CHECKING:
+    from otel_wf.worker.stderr_relay import StderrRelay
 
 # Later commands are the roots of traces of their own, so that one task cannot overflow its trace.
 MOST_IN_TASKS_TRACE = 1000
@@ -70,6 +74,7 @@ class Command:
         self.stdin_data: bytes | str | None = None
         self.stderr_data: bytes | None = None
         self.stderr_pipe: PipeTail | None = None
+        self.relay: StderrRelay | None = None
         self.waiters = 0  # Calls in progress that will finish it, once they have its status and stderr.
         self.meter = CommandMeter(self._daemon_container(container_name), task.monitor if self.tool else None)
         self._end_ns: int | None = None

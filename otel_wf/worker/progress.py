@@ -112,7 +112,7 @@ class Progress:
         if (
             not task.scratch
             and self.output.follows(self._stderr_inode)
-            and task.has_neighbours(task.span.start_ns)
+            and (task.relays_stderr or task.has_neighbours(task.span.start_ns))
         ):
             self.output.ignore(self._stderr_inode)
         for path in filter(None, (task.tool.stderr_path, *task.tool.logs) if task.tool else ()):

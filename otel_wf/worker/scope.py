@@ -48,6 +48,7 @@ class TaskScope:
         )
         # Whether another task may have written to the same stderr since that time.
         self.has_neighbours: Callable[[int], bool] = lambda since_ns: False
+        self.relays_stderr = False  # Its commands get a stderr of their own, in place of the process's.
         self.is_engines_line: Callable[[bytes], bool] = lambda line: False  # In the task's own stream.
         self.own_words: Sequence[str] = ()  # Names of files that no other task has.
         # The IDs and sizes of stored files that the task was given. Asked only if it fails.

@@ -13,6 +13,7 @@ from typing import Any, cast
 from otel_wf.base.guard import reraise_if_from_job
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.quiet_files import TAIL_BYTES
+from otel_wf.base.threads import no_fork
 from otel_wf.base.units import MIB
 from otel_wf.worker import streams
 from otel_wf.worker.command import Command
@@ -25,6 +26,7 @@ _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its
 _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
 _OUR_PLUMBING = ("otel_wf.base.hooks", "otel_wf.worker.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
+_BEFORE_STREAMS = 4  # Popen's arguments before stdout.
 _last_environment: tuple[object, dict[str, str]] = (None, {})
 
 
@@ -83,8 +85,12 @@ def spawn(call: Call) -> Steps:
     if stdin.kind == "pipe" and stdin.inode:
         earlier = [*task.commands.values(), task.last_command]
         command.previous = next((c for c in earlier if c and c.stdout_inode == stdin.inode), None)
+    if task.relays_stderr and not task.in_fork:
+        _give_own_stderr(command, call)
     with traceparent_for(command, call):
         yield
+    if command.relay:
+        command.relay.start()
     if call.error is not None:
         if isinstance(call.error, OSError):
             task.command_did_not_start(command, call.error)
@@ -96,6 +102,25 @@ def spawn(call: Call) -> Steps:
         command.stdout_inode = os.fstat(popen.stdout.fileno()).st_ino
     if pipe := popen.stdout if stderr.kind == "stdout" else popen.stderr:
         command.stderr_pipe = streams.PipeTail(pipe)
+
+
+def _give_own_stderr(command: Command, call: Call) -> None:
+    """Put a relay in place of the process's stderr, and of its stdout if that leads to the same place."""
+    error = command.stderr
+    if error.kind != "inherit" or error.descriptor == 1 or len(call.args) > _BEFORE_STREAMS:
+        return
+    try:
+        # Two ways to one place would mix the order of lines. /dev/null is no such place.
+        is_joined = command.stdout.kind == "inherit" and os.path.sameopenfile(2, 1)
+    except OSError:
+        return  # One is closed, and stays so for the command.
+    is_joined = is_joined and (error.inode is not None or os.isatty(2))
+    with no_fork:
+        from otel_wf.worker.stderr_relay import StderrRelay
+
+    command.relay = relay = StderrRelay(task_of(command).progress.output.add)
+    names = ("stderr", "stdout") if is_joined else ("stderr",)
+    call.kwargs = {**call.kwargs, **dict.fromkeys(names, relay.descriptor)}
 
 
 def wait(call: Call) -> Steps:

@@ -138,6 +138,10 @@ class Task(TaskScope):
         if self.commands.pop(command.span.span_id, None) is None:
             return None
         self.unreaped.pop(command.pid or 0, None)
+        if command.relay:
+            with system.excluded_from_usage():
+                command.relay.finish()
+            command.stderr_data = command.relay.tail
         self.before_finish(command)
         if "java" in command.span.name or "-Xmx" in " ".join(command.words) or command.meter.stages:
             self._note_heap(command)

@@ -2,15 +2,19 @@
 
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.units import MIB
+from otel_wf.base.versions import Supported
 
 _HERE = "otel_wf.engines.crew."
+VERSIONS = Supported("crew", "1.3", "1.3")
 
 ENGINE = Engine(
     name="crew",
     title="crew",
+    checkup=_HERE + "checkup",
     launcher=_HERE + "leader:run_r",
     programs=("R", "Rscript"),
     least_memory_bytes=256 * MIB,
+    beside_task_bytes=40 * MIB,  # Our monitor runs in the worker's job.
     request_formats={"crew": RequestFormat(_HERE + "requests:lines", False)},
     leader_rules=_HERE + "rules:LEADER_RULES",
     worker_program="R",

@@ -19,6 +19,7 @@ from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.engines.crew.descriptions import step_of
+from otel_wf.engines.crew.engine import VERSIONS
 from otel_wf.engines.crew.mailbox import Mailbox
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
@@ -31,7 +32,6 @@ from otel_wf.redaction import Redactor
 from otel_wf.schedulers import scheduler_named
 from otel_wf.worker.exceptions import ReportedError
 
-KNOWN_VERSIONS = ("1.3",)
 _STARTUP = Path(__file__).with_name("startup.R")
 _LAST_WORD_S = 2.0  # For a worker's monitor to say how the worker died.
 
@@ -137,13 +137,10 @@ class CrewRun:
         self._ending.append((time.monotonic() + _LAST_WORD_S, job, facts, failed))
 
     def _begin(self, version: str, fits: str) -> None:
-        if not version.startswith(tuple(f"{each}." for each in KNOWN_VERSIONS)) or fits != "TRUE":
-            outcome = (
-                "Its tasks are recorded as far as that works" if fits == "TRUE" else "Nothing is recorded"
-            )
+        VERSIONS.warn_unless_fitting(version)
+        if fits != "TRUE":
             warn_once(
-                "crew",
-                f"crew {version} is not a version that we know ({', '.join(KNOWN_VERSIONS)}). {outcome}.",
+                "crew", f"crew {version} pushes its tasks in a way that we do not know. Nothing is recorded."
             )
         if self.session is None and fits == "TRUE":
             facts = {attr.ENGINE_VERSION: version, attr.HOST: socket.gethostname()}

@@ -31,6 +31,12 @@ def facts_of(job: Any) -> dict[str, Value | None]:
     }
 
 
+def cluster_of(job: Any) -> str | None:
+    """Name the Slurm cluster that a job's resources send it to. Of several, Slurm chooses one unseen."""
+    name = str(next(filter(None, map(job.resources.get, ("cluster", "clusters", "slurm_cluster"))), ""))
+    return name if name and "," not in name else None
+
+
 def request_of(job: Any) -> Request:
     def resource(name: str, unit: int) -> int | None:
         value = job.resources.get(name)

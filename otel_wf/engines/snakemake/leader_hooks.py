@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -18,16 +19,17 @@ from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
-from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
+from otel_wf.engines.snakemake.descriptions import cluster_of, facts_of, members, name_of, request_of
+from otel_wf.engines.snakemake.groups import group_facts
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
 from otel_wf.engines.snakemake.samples import first_steps
+from otel_wf.engines.snakemake.seams import VERSIONS
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.leader.runner_exit import RunEnding
-from otel_wf.recording.journal_state import JournalState, owner_of
-from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Link, Span, SpanRef, Value
 from otel_wf.recording.usage import Request
+from otel_wf.redaction import Redactor
 from otel_wf.redaction.credentials import credentials_withheld
 from otel_wf.schedulers import scheduler_named
 
@@ -79,7 +81,9 @@ class SnakemakeRun:
                 },
             )
             for span in self._spans_of(job):
-                self.session.follow(span.span_id, self.scheduler, match[1])
+                self.session.follow(
+                    span.span_id, self.scheduler, match[1], match["cluster"] or cluster_of(job)
+                )
 
     def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
         name = name_of(job)
@@ -92,36 +96,14 @@ class SnakemakeRun:
         self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
 
     def finish(self, job: Any, *, failed: bool) -> None:
-        roots = self._roots_in_group(job) if failed and job.is_group() else set()
+        spans = [self.session.jobs.get(span.span_id) or span for span in self._spans_of(job)]
+        of_group = group_facts(job, spans, self.session.folder, failed=failed) if job.is_group() else {}
         self.last_end_ns = time.time_ns()
-        for span in self._spans_of(job):
-            facts = {attr.SECONDARY: (bool(roots) and span.name not in roots) or None}
+        for span in spans:
             del self.open_jobs[span.name]
             self.last_attempts[span.name] = (end_ns := time.time_ns(), span.ref)
-            log = batch_log_facts(self.session.jobs.get(span.span_id) or span) if failed else {}
-            self.session.jobs.finish(span.span_id, end_ns, {**facts, **log}, failed=failed)
-
-    def _roots_in_group(self, job: Any) -> set[str]:
-        """A group fails as a whole. Of two failed rules that a pipe joins, the writer is at fault."""
-        folder, owners = self.session.folder, {span.span_id for span in self._spans_of(job)}
-        names = (name for name in folder.journal_names() if owner_of(name) in owners)
-        resolved = (
-            resolve_without_job(JournalState(folder.journals / n).read(), running=True) for n in names
-        )
-        tasks = [span for each in resolved for span in each.spans if span.type == kinds.TASK and span.failed]
-        first_ns = min((task.end_ns or 0 for task in tasks), default=0)
-
-        def was_stopped(task: Span) -> bool:
-            """By its reader's leaving, or by Snakemake once another had failed."""
-            signal, said = task.text(attr.SIGNAL), " ".join(task.texts(attr.EVIDENCE)).lower()
-            is_late = (task.end_ns or 0) > first_ns
-            return (
-                signal == "SIGPIPE" or "broken pipe" in said or (is_late and signal in ("SIGKILL", "SIGTERM"))
-            )
-
-        failed = {task.name for task in tasks if not was_stopped(task)} or {task.name for task in tasks}
-        writers = {name_of(m): set(map(name_of, m.dag.dependencies.get(m, ()))) for m in members(job)}
-        return {name for name in failed if failed.isdisjoint(writers.get(name, ()))}
+            facts = {**of_group.get(span.name, {}), **(batch_log_facts(span) if failed else {})}
+            self.session.jobs.finish(span.span_id, end_ns, facts, failed=failed)
 
     def _spans_of(self, job: Any) -> list[Span]:
         return list(filter(None, map(self.open_jobs.get, map(name_of, members(job)))))
@@ -144,6 +126,8 @@ def start(call: Call) -> None:
     """Before --directory is entered, so that the run is where the user will look for it."""
     global _settings
     _settings = engines.neutral_settings()
+    if _settings.endpoint is not None and not given_handovers():
+        VERSIONS.warn_unless_fitting(version("snakemake"))
 
 
 def load(call: Call) -> None:
@@ -176,14 +160,12 @@ def lead(call: Call) -> Steps:
     if workflow.remote_execution_settings.immediate_submit:
         warn_once("immediate", "with --immediate-submit Snakemake sees no job end, so nothing is recorded.")
         return
-    from snakemake import __version__
-
     from otel_wf.engines.snakemake.locks import stamps_of
     from otel_wf.leader.invocation import Start
     from otel_wf.leader.session import Session
 
     facts = {
-        attr.ENGINE_VERSION: __version__,
+        attr.ENGINE_VERSION: version("snakemake"),
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
         attr.HOST: socket.gethostname(),
         attr.RUN_LOCKS: stamps_of(getattr(workflow.persistence, "_lockfile", {}).values()) or None,
@@ -239,17 +221,27 @@ def issue_jobs(call: Call) -> None:
 def note_submission(call: Call) -> None:
     submitted = call.argument("job_info")
     if active is not None and submitted.external_jobid is not None:
-        log = (submitted.aux or {}).get("slurm_logfile")  # Where the Slurm plugin sends both streams.
-        paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), str(log) if log else None)
+        paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), _slurm_log(submitted))
         active.annotate(submitted.job, {attr.BATCH_JOB_ID: str(submitted.external_jobid), **paths})
         active.follow(submitted.job, str(submitted.external_jobid))
 
 
+def note_refusal(call: Call) -> None:
+    """The Slurm plugin tells of a job that it could not submit with a message, and with no ID."""
+    refused, message = call.argument("job_info"), call.argument("msg")
+    if active is not None and active.scheduler and message and refused.external_jobid is None:
+        said = re.findall(r"sbatch: .*?(?='\.$|$)", message, re.MULTILINE) or message.splitlines()[:1]
+        active.annotate(refused.job, {attr.BATCH_REJECTION: Redactor(os.environ).text(" ".join(said))})
+
+
 def pass_assignments(call: Call) -> Steps:
+    """A group's process passes on only the one job's, so that a process which has one knows it is alone."""
     yield
-    if active is not None and call.error is None:
+    job, given = call.argument("job"), given_handovers()
+    if call.error is None and (active or given):
+        own = {name: given[name] for name in map(name_of, members(job)) if name in given}
         python = call.instance.get_python_executable()
-        call.result = with_handovers(call.result, python, active.handovers(call.argument("job")))
+        call.result = with_handovers(call.result, python, active.handovers(job) if active else own)
 
 
 def finish_job(call: Call) -> None:
@@ -260,6 +252,17 @@ def finish_job(call: Call) -> None:
 def fail_job(call: Call) -> None:
     if active is not None:
         active.finish(call.argument("job"), failed=True)
+
+
+def _slurm_log(submitted: Any) -> str | None:
+    """Name the file to which the Slurm plugin sends both streams. For an array's job it reports another."""
+    if not (reported := (submitted.aux or {}).get("slurm_logfile")):
+        return None
+    log, job = Path(reported), submitted.job
+    if "_" not in str(submitted.external_jobid):
+        return str(log)
+    of_rule = next((each for each in log.parents if each.name == f"rule_{job.rule.name}"), log.parent)
+    return str(of_rule / log.name)
 
 
 def _submits_to_slurm(workflow: Any) -> bool:

@@ -1,8 +1,32 @@
 """The causes of failure that only Snakemake has."""
 
-from otel_wf.conventions import causes
+from otel_wf.conventions import causes, outcomes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import Diagnosis
+from otel_wf.diagnosis.scheduler_rules import logged, not_started
+
+GROUP_FAILED = "group_failed"  # Why a job ended that is not at fault.
+# The Slurm plugin starts a rule with srun. Other lines of srun's only tell how what it had started ended.
+_SRUN_FAILED = r"^srun: (?:(?:error|fatal): (?!\S+ tasks? \d)|\w+ option)|\bsrun: (?:command )?not found"
+
+
+def _group_failed(facts: Facts) -> Diagnosis | None:
+    if facts.job_exit_reason != GROUP_FAILED or facts.kind != kinds.JOB:
+        return None
+    evidence = ["Another rule of its group failed, so Snakemake gave up the whole group and its outputs."]
+    return Diagnosis(causes.CANCELLED, evidence, "", secondary=True)
+
+
+def _srun_failed(facts: Facts) -> Diagnosis | None:
+    line = logged(facts, _SRUN_FAILED)
+    if (
+        not line
+        or facts.logged_outcome
+        or facts.batch_outcome not in (None, outcomes.FAILED, outcomes.UNKNOWN)
+    ):
+        return None
+    advice = "Correct what it complains of, in the rule's threads and resources or on the node."
+    return not_started(facts, "srun could not start the rule inside its Slurm job.", line, advice)
 
 
 def _locked(facts: Facts) -> Diagnosis | None:
@@ -19,4 +43,5 @@ def _locked(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.WORKFLOW_ERROR, [f"{evidence} is dead."], advice, reason="stale_lock")
 
 
+LEADER_RULES = (_group_failed, _srun_failed)
 EXCEPTION_RULES = (_locked,)

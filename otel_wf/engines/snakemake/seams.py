@@ -1,12 +1,29 @@
 """Every place where Snakemake is patched, and what each is for."""
 
-from otel_wf.base.hooks import Patches, Seam
+import os
+import sys
+from importlib.util import find_spec
+
+from otel_wf.base.hooks import Call, Patches, Seam
+from otel_wf.base.versions import Supported
+
+VERSIONS = Supported("Snakemake", "8.0", "9")
+
+
+def _has(name: str) -> bool:
+    """True if the installed Snakemake has this file or folder. Nothing of it is imported."""
+    spec = find_spec("snakemake")
+    return bool(spec and spec.origin and os.path.exists(os.path.join(os.path.dirname(spec.origin), name)))
+
 
 _LEADER = "otel_wf.engines.snakemake.leader_hooks:"
 _WORKER = "otel_wf.engines.snakemake.worker_hooks:"
 _SECRETS = "otel_wf.engines.snakemake.secret_hooks:"
-_SCHEDULER = "snakemake.scheduling.job_scheduler"
+_SCHEDULER = (
+    "snakemake.scheduling.job_scheduler" if _has("scheduling") else "snakemake.scheduler"
+)  # Before 9.10.
 _EXECUTORS = "snakemake_interface_executor_plugins.executors."
+PRINTS = Seam("sys", "stderr.write", _WORKER + "keep_printed", "what a run: block prints", per_object=True)
 
 SEAMS = (
     Seam("snakemake.cli", "main", _LEADER + "run_runner", "a failure after the workflow"),
@@ -32,6 +49,12 @@ SEAMS = (
         "the scheduler's job IDs",
     ),
     Seam(
+        _EXECUTORS + "base",
+        "AbstractExecutor.report_job_error",
+        _LEADER + "note_refusal",
+        "sbatch's refusals",
+    ),
+    Seam(
         _EXECUTORS + "real",
         "RealExecutor.format_job_exec",
         _LEADER + "pass_assignments",
@@ -45,5 +68,13 @@ SEAMS = (
         _EXECUTORS + "real", "RealExecutor.format_job_exec", _SECRETS + "pass_envvars", "secrets in envvars"
     ),
     Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
+    PRINTS,
 )
-PATCHES = Patches(SEAMS)
+# Before 8, Snakemake's modules have the same names and work otherwise, so they are left alone.
+_TOO_OLD = Seam("snakemake", "snakemake", __name__ + ":say_too_old", "the warning of an old version")
+PATCHES = Patches(SEAMS if _has("api.py") else (_TOO_OLD,))
+
+
+def say_too_old(call: Call) -> None:
+    if not call.argument("mode"):  # Otherwise this process was started for one job.
+        VERSIONS.warn_unless_fitting(sys.modules["snakemake"].__version__)

@@ -4,16 +4,19 @@ import os
 import re
 import signal
 import subprocess
+import sys
+import threading
 from collections.abc import Awaitable
 from typing import Any
 
 from otel_wf.base.guard import guard
-from otel_wf.base.hooks import Call, Steps, call_through
-from otel_wf.conventions import journal_only
+from otel_wf.base.hooks import Call, Steps, call_through, patch_object
+from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
 from otel_wf.engines.snakemake.places import place_of
+from otel_wf.engines.snakemake.seams import PRINTS
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of, exception_facts
 from otel_wf.worker.task import Task
@@ -24,6 +27,7 @@ _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
 # Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides.
 _undecided: dict[str, Task] = {}
 _made: dict[str, list[str]] = {}  # What those made, which Snakemake may remove before it decides.
+_printing: dict[int, Task] = {}  # The tasks of run: blocks, by their threads.
 _FILE_CLOCK_TICK_NS = 10**7
 
 
@@ -46,6 +50,7 @@ def run_rule(call: Call) -> Steps:
     span = worker.task_span(name, job.rule.name, {**facts_of(job), **handovers[name].request})
     task = Task(worker, span, owns_process=not shared, is_users=_is_users)
     task.has_neighbours = run.has_overlap if run else lambda _: shared or handovers[name].shares_stderr
+    task.relays_stderr = True
     task.progress.may_idle = any(
         each.is_pipe or each.is_service for each in (job, *job.dag.dependencies.get(job, ()))
     )
@@ -53,20 +58,33 @@ def run_rule(call: Call) -> Steps:
     task.own_words = [str(file) for file in (*job.output, *of_its_own)]
     with guard("sizing a rule's inputs"):
         _declare_inputs(task, job)
-    if not job.is_run:  # A run: block may handle a command's failure.
+    if job.is_run:  # It may handle a command's failure, so its commands are no tools.
+        _keep_prints(task)
+    else:
         good = (0, -signal.SIGTERM) if job.is_service else (0,)  # That is how a service is told to stop.
         logs = [_path(job, file) for file in job.log]
         task.tool = Tool(good.__contains__, logs=logs, outputs=[*(_path(job, f) for f in job.output), *logs])
     yield
+    _printing.pop(threading.get_ident(), None)
     error = _cause_of(call.error)
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
         error = None
     if error is None and _missing_outputs(job):
         _undecided[name] = task
         _made[name] = _files_made(task, job)
-        _keep_stderr(task)
     else:
         _end(task, error)
+
+
+def _keep_prints(task: Task) -> None:
+    if "write" not in getattr(sys.stderr, "__dict__", ["write"]):
+        patch_object(sys.stderr, PRINTS)
+    _printing[threading.get_ident()] = task
+
+
+def keep_printed(call: Call) -> None:
+    if task := _printing.get(threading.get_ident()):
+        task.progress.output.add(str(*call.args).encode(errors="backslashreplace"))
 
 
 def check_outputs(call: Call) -> Steps:
@@ -97,6 +115,10 @@ def _decide(job: Any, error: Exception | None) -> None:
         # Such as a wrong checksum. The task is over, so its job says why.
         redactor, place = Redactor(os.environ), place_of(error)
         facts = {**exception_facts(error, redactor), journal_only.PLACE: place and redactor.text(place)}
+        if type(error).__name__ == "MissingOutputException":
+            gone = ", ".join(_missing_outputs(job)) or "an output"
+            complaint = f"{gone} was gone, or not yet visible, when Snakemake looked from its own host"
+            facts = {attr.MISSING_OUTPUT: redactor.text(complaint)}
         leader_hooks.active.annotate(job, facts)
 
 
@@ -131,15 +153,6 @@ def _files_made(task: Task, job: Any) -> list[str]:
 
     since_ns = task.span.start_ns - _FILE_CLOCK_TICK_NS
     return files_made(_path(job, "."), since_ns, is_its, map(os.path.dirname, outputs))
-
-
-def _keep_stderr(task: Task) -> None:
-    """Snakemake is about to write of the missing files to the stream that the rule had."""
-    from otel_wf.worker.gathering import gathered
-
-    if task.tool and (command := task.last_command):
-        log = gathered(command, ()).stderr
-        command.stderr_data = None if log.text is None else b"" if log.is_shared else log.text.encode()
 
 
 def _end(task: Task, error: BaseException | None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import stat
 import subprocess
 from collections.abc import Sequence
 from functools import partial
@@ -14,10 +15,8 @@ from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE
 from otel_wf.engines.standalone.api import checked_request, recorded
 from otel_wf.engines.standalone.passthrough import Passthrough, exit_like
 from otel_wf.engines.standalone.run import StandaloneRun, checked_run_name
-from otel_wf.engines.standalone.stderr_relay import StderrRelay
 from otel_wf.recording.usage import Request
 from otel_wf.worker.command import Command
-from otel_wf.worker.streams import StreamEnd, describe
 from otel_wf.worker.task import Task
 from otel_wf.worker.tool import Tool
 
@@ -53,17 +52,16 @@ def run_as_task(
 
 def _run_recorded(passthrough: Passthrough, words: Sequence[str], run: StandaloneRun, task: Task) -> int:
     task.tool, task.has_neighbours = Tool(_succeeded), _has_neighbours
-    relay = StderrRelay(task.progress.output.add) if StderrRelay.is_unnoticed() else None
-    task.before_finish = partial(_after_exit, run, relay)
-    return passthrough.run(words, relay, lambda: _copy_no_inputs(task))
+    # A file is read back afterwards. A terminal is left alone, since a pager looks for its keyboard there.
+    with contextlib.suppress(OSError):
+        task.relays_stderr = stat.S_ISFIFO(os.fstat(2).st_mode) and os.get_blocking(2)
+    task.before_finish = partial(_after_exit, run)
+    return passthrough.run(words, lambda: _copy_no_inputs(task))
 
 
-def _after_exit(run: StandaloneRun, relay: StderrRelay | None, command: Command) -> None:
+def _after_exit(run: StandaloneRun, command: Command) -> None:
     with guard("moving a task into its run"):
         run.move_in(command.task.worker)
-    if relay is not None:
-        command.stderr_data, command.stderr = relay.tail, StreamEnd("inherit")
-        command.stdout = describe(None, 1)
 
 
 def _has_neighbours(since_ns: int) -> bool:

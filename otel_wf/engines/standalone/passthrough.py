@@ -8,11 +8,10 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from otel_wf.diagnosis.exit_status import shell_status
 from otel_wf.engines.standalone.ignored_signals import ignored_by_caller
-from otel_wf.engines.standalone.stderr_relay import StderrRelay
 from otel_wf.worker.usage import procfs
 
 _FORWARDED = frozenset(
@@ -35,20 +34,10 @@ class Passthrough:
         self._ignored = ignored_by_caller()
         _undo_locale_coercion()
 
-    def run(
-        self,
-        words: Sequence[str],
-        relay: StderrRelay | None = None,
-        on_interrupt: Callable[[], None] = lambda: None,
-    ) -> int:
+    def run(self, words: Sequence[str], on_interrupt: Callable[[], None] = lambda: None) -> int:
         """Return the status, as Popen gives it. Raises OSError if the command cannot be started."""
         early = signal.sigpending() & _FORWARDED
-        streams: dict[str, Any] = relay.streams if relay else {}
-        process = subprocess.Popen(
-            _as_execvp(words), close_fds=False, preexec_fn=self._set_up_child, **streams
-        )
-        if relay:
-            relay.start()
+        process = subprocess.Popen(_as_execvp(words), close_fds=False, preexec_fn=self._set_up_child)
         while not _has_exited(process):
             number, from_terminal = _next_signal()
             if number in _INTERRUPTS and signal.getsignal(number) is not signal.SIG_IGN:
@@ -57,8 +46,6 @@ class Passthrough:
             if number != signal.SIGCHLD and (not from_terminal or number in early):
                 os.kill(process.pid, number)
             early.discard(number)
-        if relay:
-            relay.finish()
         return process.wait()
 
     def _set_up_child(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from otel_wf.base.engine import engine_named
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
@@ -29,15 +30,20 @@ class Resolved(NamedTuple):
 
 
 def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = False) -> Resolved:
-    """Make a job's spans from its workers, several if it was requeued. ``running`` leaves the last open."""
+    """Make a job's spans from its workers, several if it was run anew. ``running`` leaves the last open."""
     workers = sorted(workers, key=_started_ns)
     job, resolved = with_worker_facts(job, workers), Resolved([], [])
-    if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes:
+    engine = engine_named(job.text(attr.ENGINE))
+    if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes and not engine.retries_in_job:
         job = job.with_attributes({attr.BATCH_REQUEUES: len(workers) - 1})
+    if engine.queues_in_scheduler and (workers or job.end_ns):
+        job = job.with_attributes({attr.QUEUE_DURATION: job.number(attr.BATCH_QUEUE_DURATION)})
     tasks: list[Span] = []
     for number, worker in enumerate(workers, 1):
         is_last = number == len(workers)
-        own = _resolve_worker(job, worker, requeued=not is_last, running=running and is_last)
+        requeued = not is_last and bool(job.integer(attr.BATCH_REQUEUES))
+        its_job = job if is_last or requeued else _cut_to(worker, job)
+        own = _resolve_worker(its_job, worker, requeued=requeued, running=running and is_last)
         resolved.unsaved.extend(own.unsaved)
         for span in own.spans:
             (tasks if span.type == kinds.TASK else resolved.spans).append(
@@ -55,6 +61,9 @@ def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = F
         resolved.spans.extend([*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})])
     else:
         job = _concluded(job.with_attributes(_of_tasks(job, tasks) if workers else {}), tasks)
+        if engine.one_task_a_job and tasks and job.flag(attr.JOB_STANDS_IN):
+            job, result = job.without(attr.JOB_STANDS_IN), {attr.PIPELINE_TASK_RESULT: "failure"}
+            tasks[-1] = failing_as(job, onto=tasks[-1].with_attributes(result))
         resolved.spans.extend([*tasks, *_queue_span(job), for_recording(job)])
     return resolved
 
@@ -100,6 +109,12 @@ def facts_for_tasks(
 ) -> dict[str, Value]:
     """Return what a job's tasks repeat of it: where the scheduler put it, and its logs."""
     return {name: job.attributes[name] for name in names if name in job.attributes}
+
+
+def _cut_to(worker: JournalState, job: Span) -> Span:
+    """End a job with one of its workers, which the engine replaced with another inside that job."""
+    gone = job if job.failed else job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED})
+    return (job if worker.complete else gone).ended(worker.last_ns + worker.clock_offset_ns, causes.UNKNOWN)
 
 
 def _started_ns(worker: JournalState) -> int:

@@ -53,7 +53,7 @@ class TaskMeter:
         self.peak = Peak()
         self.lock = threading.RLock()
         self.span_ids: set[str] = set()  # Of its commands, by which their daemons are known.
-        self._worker_log = worker_log
+        self._worker_log = None if commands_only else worker_log
         self._commands_only = commands_only or bool(other_pid)
         self._overlapped = self._children_lost = False
         self._container_note: str | None = None
@@ -129,7 +129,9 @@ class TaskMeter:
         self.disk.measure_in_background()
 
     def find_daemons(self) -> None:
-        if system.HAS_PROCFS and not self._commands_only:
+        # A search reads every process, which an engine's many brief tasks in one process should not pay for.
+        is_due = not self._commands_only or (self.span_ids and self.elapsed_s >= _SEARCH_EVERY_S)
+        if system.HAS_PROCFS and is_due:
             for pid in self._daemons.find(self._tree.processes):
                 self._tree.adopt(pid)
 

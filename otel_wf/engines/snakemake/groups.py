@@ -1,0 +1,75 @@
+"""Shares out the time and the failure of a group, which Snakemake runs as one job, among its rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from otel_wf.base.units import NS_PER_S
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.engines.snakemake.descriptions import members, name_of
+from otel_wf.engines.snakemake.rules import GROUP_FAILED
+from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.journal_state import JournalState, owner_of
+from otel_wf.recording.resolve.jobs import resolve_without_job
+from otel_wf.recording.span import Attributes, Span, known
+
+
+def group_facts(
+    group: Any, jobs: Sequence[Span], folder: RunFolder, *, failed: bool
+) -> dict[str, Attributes]:
+    """Give what each job's span should say now that its group has ended, by the job's name."""
+    tasks = _tasks_of(jobs, folder)
+    latest = {task.name: task for task in tasks}
+    roots = _roots(group, latest) if failed else set()
+    # Where no scheduler says otherwise, the group left the queue when its first rule began.
+    waits = [wait for job in jobs if (wait := job.number(attr.QUEUE_DURATION)) is not None]
+    held = dict.fromkeys((job.name for job in jobs), 0.0)
+    for task in tasks:
+        seconds = task.duration_s or (task.number(attr.LAST_SEEN) or 0) - task.start_ns / NS_PER_S
+        held[task.name] += max(0, seconds)
+    # NFS may still hide a journal, and then the shares stay equal.
+    whole = sum(held.values()) if failed or latest.keys() == held.keys() else 0
+
+    def facts(job: Span) -> Attributes:
+        is_bystander = bool(roots) and job.name not in roots
+        has_share = whole and attr.BATCH_SHARE in job.attributes
+        return known(
+            {
+                attr.QUEUE_DURATION: min(waits, default=None),
+                attr.BATCH_SHARE: held[job.name] / whole if has_share else None,
+                attr.JOB_EXIT_REASON: GROUP_FAILED if is_bystander else None,
+                attr.SECONDARY: (is_bystander and job.name in latest) or None,
+            }
+        )
+
+    return {job.name: facts(job) for job in jobs}
+
+
+def _tasks_of(jobs: Sequence[Span], folder: RunFolder) -> list[Span]:
+    """Read the jobs' tasks in the order of their starts. One that was killed has no end."""
+    owners = {job.span_id for job in jobs}
+    names = (name for name in folder.journal_names() if owner_of(name) in owners)
+    resolved = (resolve_without_job(JournalState(folder.journals / n).read(), running=True) for n in names)
+    tasks = (span for each in resolved for span in each.spans if span.type == kinds.TASK)
+    return sorted(tasks, key=lambda task: task.start_ns)
+
+
+def _roots(group: Any, tasks: Mapping[str, Span]) -> set[str]:
+    """Name the rules at fault: those that failed, else those that were killed, else those that came next."""
+    failed = [task for task in tasks.values() if task.failed]
+    first_ns = min((task.end_ns or 0 for task in failed), default=0)
+
+    def was_stopped(task: Span) -> bool:
+        """True if its reader's leaving ended it, or Snakemake did once another rule had failed."""
+        signal, said = task.text(attr.SIGNAL), " ".join(task.texts(attr.EVIDENCE)).lower()
+        is_late = (task.end_ns or 0) > first_ns
+        return signal == "SIGPIPE" or "broken pipe" in said or (is_late and signal in ("SIGKILL", "SIGTERM"))
+
+    makers = {name_of(m): set(map(name_of, m.dag.dependencies.get(m, ()))) for m in members(group)}
+    suspects = (
+        {task.name for task in failed if not was_stopped(task)}
+        or {task.name for task in failed}
+        or {task.name for task in tasks.values() if task.end_ns is None}
+        or makers.keys() - tasks.keys()
+    )
+    # Of two that a pipe joins, the writer is at fault.
+    return {name for name in suspects if suspects.isdisjoint(makers.get(name, ()))}
