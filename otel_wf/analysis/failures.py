@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,9 +59,9 @@ def root_failures(recording: Recording, *, by_path: bool = False) -> list[Failur
         alike.add(span, is_recovered=span.text(attr.JOB_ID) in recovered)
     origins = InputOrigins(recording, [alike.example for alike in groups.values()])
     incidents = recording.folder.incidents if by_path else Path()
-    found = [
-        _group(alike, origins, incidents) for alike in sorted(groups.values(), key=attrgetter("first_ns"))
-    ]
+    # A failure that the workflow was told to ignore did not end the run.
+    ordered = sorted(groups.values(), key=lambda alike: (alike.example.flag(attr.HANDLED), alike.first_ns))
+    found = [_group(alike, origins, incidents) for alike in ordered]
     rank = {causes.WORKFLOW_ERROR: 0, causes.CANCELLED: 2}  # The first is what ended the run.
     return sorted(found, key=lambda g: (g.recovered == g.count, rank.get(g.failure.cause, 1)))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from otel_wf.base.engine import engine_named
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
+from otel_wf.conventions.attribute_fields import attribute_names
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.journal_state import JournalState
@@ -18,6 +19,7 @@ from otel_wf.recording.resolve.failures import (
     for_recording,
 )
 from otel_wf.recording.span import Span, Value, derived_span_id, known
+from otel_wf.recording.usage import Request
 
 _END_LOST = "the worker's last records did not arrive"
 _LAST_READING = "the worker was ended, so these are its last readings"
@@ -95,7 +97,7 @@ def final_before_its_job(worker: JournalState) -> list[Span]:
 
 def with_worker_facts(job: Span, workers: Sequence[JournalState]) -> Span:
     """Add what the workers said of their job. What the leader has from the scheduler wins over it."""
-    started = [worker for worker in workers if worker.started_ns is not None]
+    started = [worker for worker in workers if worker.started_ns is not None and worker.job_facts]
     if not started:
         return job
     said = for_recording(job._replace(attributes=started[-1].job_facts)).without(attr.PID).attributes
@@ -108,6 +110,8 @@ def facts_for_tasks(
     job: Span, names: Sequence[str] = attr.OF_THE_BATCH + attr.OF_THE_WORKER
 ) -> dict[str, Value]:
     """Return what a job's tasks repeat of it: where the scheduler put it, and its logs."""
+    if engine_named(job.text(attr.ENGINE)).one_task_a_job:  # Its engine may tell these only at its end.
+        names = (*names, attr.LABEL, attr.HANDLED, *attribute_names(Request))
     return {name: job.attributes[name] for name in names if name in job.attributes}
 
 
