@@ -112,6 +112,7 @@ class SnakemakeRun:
 active: SnakemakeRun | None = None
 _settings: Settings | None = None
 _locks = Path()
+_is_dry = False
 _ending = RunEnding("snakemake")
 
 
@@ -120,6 +121,12 @@ def run_runner(call: Call) -> Steps:
     with _ending.in_runner():
         yield
     _ending.leave(call.error)
+
+
+def read_options(call: Call) -> None:
+    """Older releases do not tell their API of a dry run until its graph is made."""
+    global _is_dry
+    _is_dry = call.argument("args").dryrun
 
 
 def start(call: Call) -> None:
@@ -131,7 +138,7 @@ def start(call: Call) -> None:
 
 
 def load(call: Call) -> None:
-    is_real = not (call.instance.output_settings.dryrun or given_handovers())
+    is_real = not (getattr(call.instance.output_settings, "dryrun", False) or _is_dry or given_handovers())
     places = (call.argument("snakefile"), "Snakefile")
     path = os.path.abspath(next(filter(None, places)))
     _ending.workflow_without_run = _workflow_name(path) if is_real else None

@@ -27,6 +27,7 @@ PRINTS = Seam("sys", "stderr.write", _WORKER + "keep_printed", "what a run: bloc
 
 SEAMS = (
     Seam("snakemake.cli", "main", _LEADER + "run_runner", "a failure after the workflow"),
+    Seam("snakemake.cli", "args_to_api", _LEADER + "read_options", "leaving out dry runs that fail"),
     Seam("snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "the starting folder"),
     Seam("snakemake.api", "SnakemakeApi.workflow", _LEADER + "load", "runs that fail before their first job"),
     Seam(
