@@ -46,7 +46,7 @@ def command(files: tuple[str, ...], workflow: str | None, decimal_mark: str | No
         raise UserError(f"cannot import {source}: {error.strerror}: {error.filename}") from error
     except UserError as error:
         raise UserError(f"cannot import {source}: {error}") from error
-    keep_table(folder)
+    keep_table(folder, patience_s=0)
     run_id, count = folder.path.name, by_step.total()
     if as_json:
         print_json([{"id": run_id, "workflow": workflow, "tasks": count, "path": str(folder.path)}])

@@ -37,7 +37,7 @@ class _TwoReadings(_BadCell):
 
 
 class Cells:
-    """One table's cells. ``row`` is the row being read.
+    """One table's cells. ``row`` is the row being read, and ``count`` its number.
 
     With ``lenient``, for what a program wrote, a bad cell is unknown and gets a note. ``no_value`` are its
     words for unknown.
@@ -55,7 +55,7 @@ class Cells:
         self._is_lenient, self._unknown = lenient, _UNKNOWN | {word.lower() for word in no_value}
         self._bad: dict[str, tuple[int, str]] = {}  # By column: how many, and what was wrong with the first.
         self.table = table
-        self.row = TableLine(0, [])
+        self.row, self.count = TableLine(0, []), 0
         self.text: Callable[[str], str | None] = dict[str, str]().get  # Of a cell that is there and known.
         self._index = {name: index for index, name in enumerate(table.columns)}
         self._numeric = [name for name in numeric if name in self._index]
@@ -71,9 +71,11 @@ class Cells:
     def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[None]:
         """Make each row in turn the one that is read."""
         columns, unknown = self.table.columns, self._unknown
-        for self.row in self.table.rows.each(holding):  # noqa: B020
-            pairs = zip(columns, self.row.cells, strict=True)
-            self.text = {name: cell for name, cell in pairs if cell.lower() not in unknown}.get
+        for self.count, self.row in enumerate(self.table.rows(holding), 1):  # noqa: B020
+            found = dict(zip(columns, self.row.cells))  # noqa: B905
+            if not unknown.isdisjoint(map(str.lower, self.row.cells)):
+                found = {name: cell for name, cell in found.items() if cell.lower() not in unknown}
+            self.text = found.get
             yield
 
     def number(self, column: str) -> float | None:
@@ -160,7 +162,9 @@ class Cells:
         if (cell := self.text(column)) is None:
             return None
         if column not in self._clocks:
-            self._clocks[column] = Clock(column, (row.cells[self._index[column]] for row in self.table.rows))
+            self._clocks[column] = Clock(
+                column, (row.cells[self._index[column]] for row in self.table.rows())
+            )
         return self._clocks[column].read(cell, self.row.line)
 
     def notes(self) -> list[str]:
@@ -204,7 +208,7 @@ class Cells:
     def _marks_in(self, column: str) -> set[str]:
         """Find the decimal marks that the column's numbers prove."""
         if column not in self._marks:
-            cells = (row.cells[self._index[column]][:100] for row in self.table.rows)
+            cells = (row.cells[self._index[column]][:100] for row in self.table.rows())
             numbers = (number for cell in cells for number in re.findall(r"\d+(?:[.,]\d+)+", cell))
             self._marks[column] = set(islice(filter(None, map(_mark_proved_by, numbers)), _ENOUGH_PROOF))
         return self._marks[column]

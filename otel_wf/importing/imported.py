@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_wf.base.units import format_duration, format_size
 from otel_wf.conventions import causes
@@ -16,6 +16,7 @@ from otel_wf.recording.span import Value
 if TYPE_CHECKING:  # A table needs none of what examines a work folder.
     from otel_wf.importing.work_folders import Remains
 
+_ATTEMPT, _JOB_ID = map(TaskRecord._fields.index, ("attempt", "job_id"))
 _MEANINGS = {126: "a command could not be run", 127: "a command was not found"}
 _ADVICE = {
     causes.KILLED: "A scheduler kills for memory or time. Look the job up there.",
@@ -64,7 +65,9 @@ def with_jobs(
             held.append(task)
             failed_jobs.update([task.job_id] if task.failed and task.job_id else [])
         else:
-            yield task._replace(attempt=1, job_id=task.job_id or f"row-{task.imported_row}")
+            cells: list[Any] = list(task)  # As _replace does, in a quarter of its time.
+            cells[_ATTEMPT], cells[_JOB_ID] = 1, task.job_id or f"row-{task.imported_row}"
+            yield TaskRecord._make(cells)
     waiting: dict[tuple[str, str, int], deque[TaskRecord]] = defaultdict(deque)
     for task in sorted(held, key=lambda task: (task.attempt or 1, task.imported_row)):
         failures = waiting[task.step, task.name, task.attempt]

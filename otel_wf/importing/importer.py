@@ -6,6 +6,9 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
+from operator import is_not
+from typing import Any
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import SavePolicy, Settings
@@ -23,6 +26,8 @@ from otel_wf.recording.writer import RecordingWriter
 
 SPANS_A_TRACE = 2000  # Back ends refuse or crawl on larger traces.
 _NAMES = attribute_names(TaskRecord)
+# What a field holds when it has nothing to say.
+_BLANKS = tuple(False if default is False else None for default in TaskRecord())
 
 
 def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
@@ -88,13 +93,11 @@ class _Spans:
             extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
             first_ns, last_ns = self._extent or extent
             self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
+        own: dict[Any, Any] = dict(compress(zip(_NAMES, task), map(is_not, task, _BLANKS)))  # noqa: B905
+        own.pop(None, None)  # The fields that are no attributes.
         attributes: dict[str, Value] = {
             **self._of_every_task,
-            **{
-                name: cell
-                for name, cell in zip(_NAMES, task, strict=True)
-                if cell is not None and cell is not False and name
-            },
+            **own,
             attr.TASK_ID: span_id,
             attr.PIPELINE_TASK_NAME: task.step,
             attr.PIPELINE_TASK_RUN_ID: span_id,

@@ -25,7 +25,7 @@ def read_run(file: BinaryIO, decimal_mark: str | None = None, name: str = "") ->
             return cast(ImportedRun, run)
     table = _table(text)
     columns = set(table.columns)
-    if not table.rows:
+    if not any(table.rows()):
         raise UserError("it has a header but no tasks.")
     if snakemake_benchmarks.is_benchmark(table):
         return snakemake_benchmarks.read_benchmarks([(_telling(Path(name)), table)], decimal_mark, [])
@@ -87,9 +87,9 @@ def _benchmark_in(path: Path) -> Table | None:
     with path.open("rb") as file:
         try:
             table = _table(read_text(file))
+            return table if snakemake_benchmarks.is_benchmark(table) and list(table.rows()) else None
         except UserError:
             return None
-    return table if snakemake_benchmarks.is_benchmark(table) and table.rows else None
 
 
 def _files_in(place: Path) -> Iterator[Path]:

@@ -67,6 +67,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
             tried.append(task)
         else:
             yield task
+    counts["rows"] = cells.count
     needs = {task.job_id: task.peak_memory_bytes for task in tried if not task.failed}
     yield from (with_memory_cause(with_cause(task), needs.get(task.job_id)) for task in tried)
     notes += (*_notes(table, counts), *cells.notes())
@@ -74,9 +75,9 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
 
 def _finished(cells: Cells) -> Iterator[TaskRecord]:
     """Read the finished tasks. A retry has a later ID, whatever order the rows were sorted into."""
-    for number, _ in enumerate(cells.rows(), 1):
+    for _ in cells.rows():
         if (cells.text("status") or "").upper() not in _UNFINISHED:
-            yield _task(cells, (cells.integer("task_id") or 0) % _MOST_IDS * _MOST_ROWS + number)
+            yield _task(cells, (cells.integer("task_id") or 0) % _MOST_IDS * _MOST_ROWS + cells.count)
 
 
 def _names(cells: Cells) -> tuple[str, str]:
@@ -140,7 +141,7 @@ def _task(cells: Cells, row: int) -> TaskRecord:
         work_folder=cells.text("workdir") or (_by_hash(cells) if _FAILED[status] else None),
         cached=cached,
         secondary=aborted,
-        handled=(cells.text("error_action") or "").upper() == "IGNORE",
+        handled=(cells.text("error_action") or "").upper() == "IGNORE" or None,
     )
 
 
@@ -197,6 +198,6 @@ def _notes(table: Table, counts: Counter[str]) -> list[str]:
         notes.append(
             f"{counted(cached, 'cached task')}: usage is from an earlier run, so not timed or charged."
         )
-    if unfinished := len(table.rows) - counts["all"]:
+    if unfinished := counts["rows"] - counts["all"]:
         notes.append(f"{counted(unfinished, 'unfinished task')} left out.")
     return notes

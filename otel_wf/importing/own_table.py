@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -34,7 +35,9 @@ def read_own_table(table: Table, decimal_mark: str | None) -> ImportedRun:
 
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     table, count = cells.table, 0
-    readers = {column: _reader(cells, column) for column in table.columns if column in _READ_AS_THEY_ARE}
+    # A record finds the keyword of an interned name without comparing text.
+    known = (sys.intern(column) for column in table.columns if column in _READ_AS_THEY_ARE)
+    readers = {column: _reader(cells, column) for column in known}
     for _ in cells.rows():
         status = _STATUSES.get((cells.text("status") or kinds.SUCCEEDED).lower())
         if status is None:
@@ -43,7 +46,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
             count += 1
             yield with_cause(_task(cells, readers, count, status))
     notes += cells.notes()
-    if unfinished := len(table.rows) - count:
+    if unfinished := cells.count - count:
         notes.append(f"{counted(unfinished, 'running or queued task')} left out.")
     if unknown := [column for column in table.columns if column and column not in COLUMNS]:
         notes.append(f"Columns not read: {', '.join(map(_with_guess, unknown[:10]))}.")

@@ -3,7 +3,6 @@
 import csv
 import re
 import unicodedata
-from array import array
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice, pairwise, takewhile
@@ -39,64 +38,61 @@ class TableLine(NamedTuple):
     cells: list[str]
 
 
-class Rows:
-    """Each as one string, which takes a fifth of the room of its cells."""
-
-    def __init__(self) -> None:
-        self._lines, self._texts = array("L"), list[str]()
-
-    def append(self, line: int, cells: list[str]) -> None:
-        self._lines.append(line)
-        self._texts.append("\0".join(cells))
-
-    def __len__(self) -> int:
-        return len(self._texts)
-
-    def __iter__(self) -> Iterator[TableLine]:
-        return self.each(None)
-
-    def each(self, holding: re.Pattern[str] | None) -> Iterator[TableLine]:
-        pairs = zip(self._lines, self._texts, strict=True)
-        return (
-            TableLine(line, text.split("\0")) for line, text in pairs if not holding or holding.search(text)
-        )
-
-
 class Table(NamedTuple):
+    """Rows are split from the text each time that they are read, since cells take ten times its room."""
+
+    text: str
+    header_line: int
     columns: tuple[str, ...]
     separator: str
-    rows: Rows
-    notes: list[str]
+    is_csv: bool
+    is_known: bool  # False if the header may only be a line that happens to hold a column's name.
+    notes: dict[str, None]  # Whole once all rows have been read.
+
+    def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[TableLine]:
+        """Read the rows, each as wide as the header. Those without ``holding`` may be left out."""
+        lines: Iterable[str] = islice(_lines(self.text), self.header_line, None)
+        first, width = self.header_line + 1, len(self.columns)
+        if holding and '"' not in self.text and set(_SCRIPTS).isdisjoint(self.columns):  # A line is a row.
+            lines = (line if holding.search(line) else "" for line in lines)
+        rows = (
+            _quoted_rows(lines, first, self.separator)
+            if self.is_csv
+            else _unquoted_rows(lines, first, self.separator, self.columns)
+        )
+        has_any = False
+        for row, following in pairwise(chain(_filled(rows), [None])):
+            if row is None:
+                continue
+            cells = list(map(str.strip, row.cells))
+            if following and len(cells) == width and cells[0][-1:].isdigit() and cells[0][0] != "#":
+                checked: list[str] | None = cells  # As most rows of a large file are.
+            else:
+                checked = _checked(
+                    self, row.line, cells, is_last=not following and (has_any or bool(holding))
+                )
+            if checked:
+                has_any = True
+                yield TableLine(row.line, checked)
 
 
 def read_table(text: str, known: Collection[str]) -> Table:
     """Read a table, whose header is the line that names most of the ``known`` columns."""
     top = list(islice(_lines(text), HEADER_WITHIN))
     index, separator, columns = _header(top, known)
-    if twice := next((name for name in columns if name in known and columns.count(name) > 1), None):
-        raise UserError(f"line {index + 1} names the column {twice} twice. Remove or rename one.")
-
-    def body() -> Iterator[str]:
-        return islice(_lines(text), index + 1, None)
-
+    if twice := [name for name in dict.fromkeys(columns) if name in known and columns.count(name) > 1]:
+        named = f"the column{'s' if twice[1:] else ''} {', '.join(twice)}"
+        raise UserError(f"line {index + 1} names {named} twice. Remove or rename one of each.")
+    body = islice(_lines(text), index + 1, None)
     try:
         # Without a quote, both readings give the same cells wherever a row is as wide as the header.
-        widths = (
-            {len(row.cells) for row in _filled(_quoted_rows(body(), 0, separator))} if '"' in text else {0}
-        )
+        widths = {len(row.cells) for row in _filled(_quoted_rows(body, 0, separator))} if '"' in text else {0}
         is_csv = len(separator) == 1 and ("step" in columns or widths <= {len(columns)} or '"' in top[index])
     except csv.Error:
         is_csv = False
-    rows = (
-        _quoted_rows(body(), index + 2, separator)
-        if is_csv
-        else _unquoted_rows(body(), index + 2, separator, columns)
-    )
-    table = Table(columns, separator, Rows(), [])
-    for row, following in pairwise(chain(_filled(rows), [None])):
-        if row is not None:
-            _add(table, row, last=following is None, torn=not text.endswith("\n"))
-    return table
+    count = sum(name in known for name in columns)
+    is_known = "step" in columns or "jobid" in columns or (count > 1 and 2 * count >= len(columns))
+    return Table(text, index + 1, columns, separator, is_csv, is_known, {})
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -230,32 +226,27 @@ def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
     return status in ("", label) and bool(re.fullmatch(r"(?i)(grand )?totals?:?", label))
 
 
-def _add(table: Table, row: TableLine, *, last: bool, torn: bool) -> None:
-    cells, width = list(map(str.strip, row.cells)), len(table.columns)
+def _checked(table: Table, line: int, cells: list[str], *, is_last: bool) -> list[str] | None:
+    """Give a row's cells, or None for a line that is no row. ``is_last`` is false for a file's only row."""
+    width = len(table.columns)
     if cells[0].startswith("#") and not any(cells[1:]):
-        return
-    if (
-        width > 1
-        and not cells[0].isdigit()
-        and _column(cells[0]) == table.columns[0]
-        and tuple(map(_column, cells)) == table.columns
-    ):
-        return  # Several files were joined.
-    if last and table.rows and any(cells) and _is_totals(cells, table.columns):
-        table.notes.append(f"Line {row.line} was taken for a row of totals and left out.")
-        return
+        return None
+    if width > 1 and _column(cells[0]) == table.columns[0] and tuple(map(_column, cells)) == table.columns:
+        return None  # Several files were joined.
+    if is_last and any(cells) and _is_totals(cells, table.columns):
+        table.notes[f"Line {line} was taken for a row of totals and left out."] = None
+        return None
     missing = table.columns[len(cells) :]
-    if any(missing) and last and torn and table.rows:
-        table.notes.append(f"Line {row.line}, the last, is cut short and was left out.")
-        return
+    if any(missing) and is_last and not table.text.endswith("\n"):
+        table.notes[f"Line {line}, the last, is cut short and was left out."] = None
+        return None
     trimmed = table.separator == "\t" and "step" in table.columns and len(cells) > 1  # By an editor.
-    if any(cells[width:]) or (any(missing) and not trimmed):
+    if not any(cells[width:]) and (trimmed or not any(missing)):
+        return cells[:width] + [""] * len(missing)
+    if not table.is_known:
         raise UserError(
-            f"line {row.line} has {len(cells)} cells, but the header has {width}. "
-            + (
-                f"Put quotes around cells that hold {table.separator!r}, or separate the columns with tabs."
-                if len(cells) > width
-                else "Complete or remove that line."
-            )
+            f"it is not a table that we know: line {line} does not fit line {table.header_line}. {READS}"
         )
-    table.rows.append(row.line, cells[:width] + [""] * len(missing))
+    quoting = f"Put quotes around cells that hold {table.separator!r}, or separate the columns with tabs."
+    advice = quoting if len(cells) > width else "Complete or remove that line."
+    raise UserError(f"line {line} has {len(cells)} cells, but the header has {width}. {advice}")

@@ -170,3 +170,24 @@ def test_any_cell_is_read_or_refused_and_never_crashes(column, data):
         assert f"line 2, column {column}" in str(error)
     else:
         assert min(task.duration_s or 0, task.usage.input_bytes or 0, task.start_ns or 0) >= 0
+
+
+def test_every_repeated_column_is_named():
+    with pytest.raises(UserError, match="the columns step, cpu_s, host twice"):
+        imported(b"step,cpu_s,host,step,cpu_s,host\na,1,n,a,1,n\n")
+
+
+@pytest.mark.parametrize(
+    "text", ["name\tchrom\tstart_pos\tdepth\nab\tchr1\nc\td\te\tf\n", "time of day, wind\n1\n2\n"]
+)
+def test_a_file_that_only_happens_to_hold_a_columns_name_is_not_to_be_completed(text):
+    with pytest.raises(UserError, match="`import` reads") as refusal:
+        imported(text.encode())
+    assert "Complete" not in str(refusal.value)
+
+
+def test_a_kill_has_its_peak_and_only_slurms_jobs_are_looked_up_with_sacct():
+    rows = "step,status,exit_code,peak_memory_bytes,batch_id,batch_system\na,failed,137,2 GiB,7,slurm\nb,failed,137,,8,\n"
+    on_slurm, other = imported(rows.encode()).tasks
+    assert "Highest memory reading: 2.0 GiB." in on_slurm.evidence and on_slurm.advice.endswith("sacct -j 7")
+    assert other.cause == "killed" and "sacct" not in other.advice

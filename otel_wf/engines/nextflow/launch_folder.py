@@ -179,7 +179,7 @@ class _Launch:
             attempt=attempt.number,
             exit_code=exit_code,
             cached=attempt.is_cached,
-            handled=attempt.is_ignored,
+            handled=attempt.is_ignored or None,
             work_folder=folder,
             batch_system=attempt.batch_system,
             batch_id=attempt.batch_id,
