@@ -107,6 +107,10 @@ def test_a_workflow_that_fails_before_its_first_task_is_a_workflow_error(workspa
     assert why["cause"] == "workflow_error" and cause["message"] in why["evidence"][1]
 
 
+def test_lines_that_a_client_printed_above_the_metadata_are_passed_over():
+    assert len(imported(b"Server: http://localhost\n" + metadata({"w.a": [call()]}).encode()).tasks) == 1
+
+
 def script(folder, body):
     return f'#!/bin/bash\n\ntee x < y >&2 &\n(\ncd {folder}/execution\n\n{body}\n)  > "$out7" 2> "$err7"\necho $? > rc\n'
 

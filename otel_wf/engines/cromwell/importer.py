@@ -26,6 +26,7 @@ from otel_wf.redaction.workflow_secrets import report_inputs
 from otel_wf.worker.shard_labels import LONGEST_LABEL
 
 _FAILED = {"Done": False, "Failed": True, "RetryableFailure": True, "Aborted": True, "Unstartable": True}
+_MOST_ABOVE = 2000  # Characters.
 _NEVER_RAN = ("Bypassed", "NotStarted")
 # Cromwell writes these in place of a status: for a job that has vanished, and for one that did not start.
 _NO_STATUS = (79, -1)
@@ -54,11 +55,10 @@ _ENDINGS = (
 
 def read_metadata(path: Path, text: str) -> ImportedRun | None:
     """Read the run of Cromwell's metadata, or give None for another kind of file."""
-    if not (
-        re.match(r"\s*\[?\s*\{", text) and re.search(r'"(?:workflowName|calls|submittedFiles)"\s*:', text)
-    ):
+    start = re.search(r"(?m)^\s*\[?\s*\{", text[:_MOST_ABOVE])  # Clients print a few lines of their own first.
+    if not (start and re.search(r'"(?:workflowName|calls|submittedFiles)"\s*:', text)):
         return None
-    return _Run(decoded(text), path.parent).imported()
+    return _Run(decoded(text[start.start() :].rstrip("`\n ")), path.parent).imported()
 
 
 class _Run:

@@ -70,7 +70,7 @@ class _Launch:
         self._home, self._notes, self._log = path.parent, notes, events.RunLog()
         self._written_ns = path.stat().st_mtime_ns if path.is_file() else time.time_ns()
         found, self._listings = Attempts(), Folders()
-        for event in self._log.read(text.split("\n")):
+        for event in self._log.read(map(str.rstrip, text.split("\n"))):
             found.take(event)
         self._attempts = [each for each in found.all.values() if each.begun or each.completed or each.fault]
         self._is_local = set(re.findall(r"\[warm up\] executor > (\S+)", text)) == {"local"}
