@@ -34,7 +34,7 @@ class SimpleRule:
 
 
 def replayed(tasks, policy, history):
-    """Give the memory-time used and held, and the tasks killed and sized. With no history, it keeps learning."""
+    """Give the memory-time used and held, and the tasks killed and sized. With no history it learns on."""
     declared, used, held, killed = DECLARED * max(task.value for task in tasks), 0, 0, 0
     for number, task in enumerate(tasks):
         if number >= history:

@@ -8,7 +8,7 @@ from otel_wf.analysis.sizing import StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.text import counted, one_line
-from otel_wf.base.units import MIB, format_size
+from otel_wf.base.units import GIB, MIB, format_size
 from otel_wf.recording.usage import Request
 
 SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
@@ -89,9 +89,10 @@ def formula(curve: Curve, unit: float, mib: str) -> str:
 
 def in_words(curve: Curve) -> str:
     """Say how the request follows the input."""
-    sizes = sorted({curve.knots[0][0], curve.knots[-1][0]})
-    if curve.at(sizes[0]) == curve.at(sizes[-1]):
-        text = format_size(curve.at(sizes[0]))
-    else:
-        text = " to ".join(format_size(curve.at(size)) for size in sizes)
-    return text + (f", then + {rounded_up(curve.beyond)} x more input" if curve.beyond else "")
+    (smallest, _), (largest, _) = curve.knots[0], curve.knots[-1]
+    text = " to ".join(dict.fromkeys(format_size(curve.at(size)) for size in (smallest, largest)))
+    if not curve.beyond:
+        return text
+    unit, unit_bytes = ("MiB", MIB) if largest < GIB else ("GiB", GIB)
+    more = f"{format_size(curve.beyond * unit_bytes)} for each {unit} more"
+    return f"{text} for up to {format_size(largest)} of input, and {more}"

@@ -146,7 +146,9 @@ def bounds_of(table: TaskTable, ask: AskLargestNode | None, target: Engine = Eng
     least_bytes = max(LEAST_MEMORY_OF_ANY, *(engine.least_memory_bytes for engine in (*engines, target)))
     nodes = [size for system in hosts if system and ask and (size := ask(system))]
     most_bytes = max(nodes or hosts.values(), default=0) // MIB * MIB or math.inf
-    return Bounds(least_bytes, most_bytes, bool(nodes), max(engine.beside_task_bytes for engine in engines))
+    return Bounds(
+        least_bytes, most_bytes, bool(nodes), max([0, *(each.beside_task_bytes for each in engines)])
+    )
 
 
 def size_range(advice: StepAdvice) -> str:

@@ -23,6 +23,7 @@ class Curve:
     beyond: float = 0.0
     least: float = 0.0
     most: float = math.inf
+    reach: float = math.inf  # Times the last knot's request: as far as a first try follows ``beyond``.
 
     @staticmethod
     def level(request: float) -> Curve:

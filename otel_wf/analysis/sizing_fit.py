@@ -25,6 +25,7 @@ _LEFT_TO_A_RETRY = (0.01, 0.025)
 _MOST_PROJECTED = (
     1.5  # Many tools level off, so a first try goes no further over the largest input's request.
 )
+_CLEARLY_SMALLER = 1.5
 _MOST_COMPARED, _MOST_FOLDS, _MOST_KNOTS = 500, 10, 5
 
 
@@ -91,7 +92,11 @@ def fit(
             finer += [earned(shape, sized, tested) for shape in (_line_over, _hull_over)]
     for other in finer:  # From the plainest on.
         curve = other if held(other) < _WORTH_IT * held(curve) else curve
-    curve = replace(curve, beyond=beyond)
+    # If the smaller inputs' plain request covers the larger ones too, the need has levelled off.
+    smaller = [point for point in sized if (point.input_bytes or 0) <= largest / _CLEARLY_SMALLER]
+    has_levelled = bool(smaller) and margin * _level_over(smaller).at(0) >= _level_over(whole).at(0)
+    reach = 1 if has_levelled or len(sized) <= FEWEST_FOR_SLOPE else _MOST_PROJECTED
+    curve = replace(curve, beyond=beyond, reach=reach if retries else math.inf)
     unfitted = [p for p in points if p.lower_bound or (p.input_bytes is None and len(curve.knots) > 1)]
     rows = zip(unfitted, curve.at_each(unfitted, largest), strict=True)
     return curve.times(max([1, *((p.next_try or p.value * margin) / asked for p, asked in rows)]))
@@ -99,7 +104,7 @@ def fit(
 
 def most_at_first(curve: Curve) -> float:
     """Give the most to ask for past the largest input, where a retry costs less than a long projection."""
-    return _MOST_PROJECTED * curve.at(curve.knots[-1][0])
+    return curve.reach * curve.at(curve.knots[-1][0])
 
 
 def _worst_miss(shape: _Shape, points: Sequence[Point]) -> float:

@@ -21,6 +21,7 @@ from otel_wf.schedulers import largest_node_bytes
 
 _LARGEST_SCALE = 10**9
 _STEPS_NAMED = 3
+_LEAST_HOURS_SHOWN = 0.01
 _FORMATS = request_formats()
 
 
@@ -180,6 +181,8 @@ def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
 
 
 def _hours(hours: float | None) -> str | None:
+    if hours and abs(hours) < _LEAST_HOURS_SHOWN:
+        return f"<{_LEAST_HOURS_SHOWN}" if hours > 0 else f">-{_LEAST_HOURS_SHOWN}"
     return None if hours is None else format_hours(hours)
 
 

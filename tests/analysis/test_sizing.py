@@ -143,3 +143,25 @@ def test_a_projection_stops_at_the_largest_node_and_disk_grows_with_the_input():
     advice = only(tasks, bounds=Bounds(most_bytes=64 * G))
     assert advice.request(30 * G).memory_bytes == 64 * G and advice.request(30 * G).disk_bytes > 29 * G
     assert "no node has over" in " ".join(advice.doubts(30 * G))
+
+
+def polled(step, peak, start_s, end_s, batch_id="1", batch_peak=4 * G, **facts):
+    times = {"start_ns": start_s * 10**9, "end_ns": end_s * 10**9}
+    return task(peak, step=step, batch_id=batch_id, batch_peak_bytes=batch_peak, **times, **facts)
+
+
+def test_what_a_polling_scheduler_saw_beside_the_tasks_of_a_job_is_added_to_each():
+    def needs(*tasks):
+        return [advice.memory.at(0) / 1.1 / G for advice in advise(tasks)]
+
+    assert needs(polled("a", G, 1, 2)) == pytest.approx([4])
+    assert needs(polled("a", G, 1, 2), polled("b", 3 * G, 2, 3)) == pytest.approx([2, 4])
+    assert needs(polled("a", G, 1, 3), polled("b", 5 * G // 2, 2, 4)) == pytest.approx([1.5, 3])
+    assert needs(polled("a", G, 1, 2), polled("b", G, 1, 2, "2", G // 2)) == pytest.approx([4, 1])
+    assert needs(polled("a", G, 1, 2, oom_kills=0)) == pytest.approx([1])  # A cgroup's holds page cache.
+
+
+def test_each_saving_is_that_of_its_own_request():
+    advice = only([task(n * G, usage={"input_bytes": n * G}) for n in range(1, 13)])
+    assert advice.saved_gb_hours == pytest.approx(12 * (8 - advice.request().memory_bytes / G))
+    assert advice.saved_gb_hours < 0 < advice.saved_gb_hours_by_input

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from otel_wf.analysis.request_plan import formula
+from otel_wf.analysis.sizer import Sizer
 from otel_wf.analysis.sizing_fit import SAFE, Point, fit, tries
 
 G = 10**9
@@ -96,5 +97,45 @@ def test_any_tasks_give_a_usable_line_and_headroom_covers_them_all(seen):
     line, covering = fit_line(seen), fit_line(seen, headroom=SAFE)
     assert 0 < line.at(0) < float("inf") and 0 <= line.beyond < float("inf")
     largest = max(point.input_bytes or 0 for point in seen)
+    if not any(point.lower_bound or point.input_bytes is None for point in seen):
+        assert line.at(largest) <= 1.1001 * max(1, *(point.value for point in seen))
     for point in seen:
         assert covering.at(largest if point.input_bytes is None else point.input_bytes) >= 1.099 * point.value
+
+
+NEEDS = {
+    "level": lambda size: 4,
+    "line": lambda size: 0.5 + size,
+    "levels off": lambda size: min(3, 0.2 + 8 * size),
+    "unrelated": lambda size: 1 + int(size * 1e6) % 5,
+}
+
+
+@pytest.mark.parametrize("kind", NEEDS)
+@pytest.mark.parametrize("count", [1, 3, 8, 40])
+def test_inputs_that_halve_waste_no_more_than_under_the_simple_rule_and_are_seldom_killed(kind, count):
+    rng, held, killed = random.Random(0), [0, 0], [0, 0]
+
+    def task():
+        size = 8 * 0.5 ** rng.randrange(10) * rng.uniform(0.9, 1.1)
+        return Point(round(size * G), NEEDS[kind](size) * G * rng.lognormvariate(0, 0.03), 10 + 100 * size)
+
+    for _ in range(60):
+        seen, sizer = [task() for _ in range(count)], Sizer("table")
+        for point in seen:
+            sizer.learn_need("a", None, point)
+        for new in (task() for _ in range(20)):
+            requests = sizer.first_request("a", None, new.input_bytes), 1.1 * max(p.value for p in seen)
+            for side, request in enumerate(requests):
+                held[side] += sum(tries(request, new.value)) * new.duration_s
+                killed[side] += (request < new.value) / 1200
+    assert held[0] < 1.02 * held[1] and killed[0] < killed[1] + 0.02
+
+
+def test_a_thin_margin_is_earned_by_many_tasks_that_agree():
+    def margin(count, noise):
+        seen = points(lambda size: 4, count, noise)
+        return fit_line(seen).at(0) / max(point.value for point in seen)
+
+    assert margin(8, 0.001) == pytest.approx(1.1) and 1.02 < margin(200, 0.001) < 1.03
+    assert fit_line([*[Point(None, G)] * 30, Point(None, 1.09 * G)]).at(0) == pytest.approx(1.1 * 1.09 * G)

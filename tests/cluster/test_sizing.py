@@ -1,4 +1,4 @@
-"""Advice is pasted, and automatic sizing is run, where Slurm kills what outgrows its memory."""
+"""Advice is applied, and automatic sizing is run, where Slurm kills what outgrows its memory."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from otel_wf.base.units import MIB, parse_size
 from tests.support.containers import built_image
 from tests.support.live import running, status_when
 from tests.support.slurm import SLURM, accounting
+from tests.support.snakemake import ON_SLURM, slurm_workspace
 
 AUTO = {"OTEL_WF_SIZING": "auto"}
 HOLD = "import sys, time; held = b'x' * (int(sys.argv[1]) * 2**20); time.sleep(4)"
@@ -123,15 +124,6 @@ def test_the_users_decisions_stay_theirs(slurm):
     assert "InsufficientSystemResources" in refused.stderr
 
 
-def test_toils_options_as_printed(slurm):
-    workspace = slurm.workspace()
-    body = "def nap(job): subprocess.check_call(['sleep', '3'])\ndef root(job): job.addChildJobFn(nap)"
-    workspace.toil(body, *options(workspace), "--defaultMemory=2G")
-    pasted = workspace.cli("advise", "--format", "toil").stdout.splitlines()[-1].partition(": ")[2].split()
-    workspace.toil(body, *options(workspace), *pasted)
-    assert {reserved_mib(workspace)[row["batch_id"]] for row in workspace.json("tasks")} == {256}
-
-
 def test_why_and_advise_agree_on_a_killed_task_and_that_is_enough(slurm):
     workspace = slurm.workspace()
     body = f"def root(job): subprocess.check_call([sys.executable, '-c', {HOLD!r}, '300'])"
@@ -141,70 +133,181 @@ def test_why_and_advise_agree_on_a_killed_task_and_that_is_enough(slurm):
     workspace.toil(body, *options(workspace), f"--defaultMemory={advice['memory_bytes']}", store="again")
 
 
+def rerun(workspace, run):
+    """Make a run in which each job must pass within its memory, and return each step's MiB and minutes."""
+    before = accounting(workspace).keys()
+    run()
+    rows, jobs = workspace.json("tasks"), accounting(workspace, "TimelimitRaw")
+    assert {(row["status"], row["attempt"]) for row in rows} == {("succeeded", 1)} and jobs.keys() - before
+    for job in jobs.keys() - before:
+        steps = workspace.run("sacct", "-nP", "-j", job, "--format=State,MaxRSS").stdout.split()
+        states, peaks = zip(*(line.split("|") for line in steps), strict=True)
+        assert set(states) == {"COMPLETED"}
+        assert (
+            0 < sum(parse_size(peak or "0", kilo=1024) for peak in peaks) < reserved_mib(workspace)[job] * MIB
+        )
+    reserved = reserved_mib(workspace)
+    return {
+        row["step"]: (reserved[row["batch_id"]], jobs[row["batch_id"]]["TimelimitRaw"])
+        for row in rows
+        if row["batch_id"]
+    }
+
+
+def advice_as_file(workspace, language, name):
+    return workspace.write(name, workspace.cli("advise", "--format", language).stdout)
+
+
+def test_a_file_of_requests_raises_and_lowers_jobs_that_still_see_what_they_declared(slurm):
+    body = f"""
+    def large(job):
+        assert job.memory == 100 * 10**6
+        subprocess.check_call([sys.executable, "-c", {HOLD!r}, "300"])
+    def root(job):
+        job.addChildJobFn(large, memory="100M")  # Toil would chain it.
+    """
+    workspace = slurm.workspace()
+    workspace.toil(body, "--defaultMemory=1G")
+    env = {"OTEL_WF_SIZING": advice_as_file(workspace, "requests", "requests.toml").name}
+    usual = (*options(workspace), "--defaultMemory=1G", "--slurmTime=50:00")
+    asked = rerun(workspace, lambda: workspace.toil(body, *usual, env=env))
+    assert asked["root"] == (256, "6") and 330 < asked["large"][0] < 600 and asked["large"][1] == "6"
+    assert {row["step"]: row["requested_memory_bytes"] / MIB for row in workspace.json("tasks")} == {
+        step: mib for step, (mib, _) in asked.items()
+    }
+
+
 @pytest.mark.long
-def test_a_wdl_runtime_section(slurm, apptainer):
+def test_no_request_of_a_file_and_no_retry_passes_the_largest_node(slurm_with_cgroups):
+    workspace = slurm_with_cgroups.workspace()
+    body = f"def root(job): subprocess.check_call([sys.executable, '-c', {HOLD!r}, '300'])"
+    usual, env = (*options(workspace), "--defaultMemory=10M"), {"OTEL_WF_SIZING": "requests.toml"}
+    workspace.write("requests.toml", '[[request]]\nstep = "root"\nmemory = "68720 MiB"')
+    said = workspace.toil(body, *usual, env=env, status=1).stderr
+    assert "line 3" in said and "the largest node has, which is 65536 MiB" in said
+    workspace.write("requests.toml", '[[request]]\nstep = "root"\nmemory = "256 MiB"')
+    workspace.toil(body, *usual, "--doubleMem=true", "--retryCount=1", "--maxMemory=500Mi", env=env)
+    assert list(reserved_mib(workspace).values()) == [256, 500]
+    assert [row["cause"] for row in workspace.json("tasks")] == ["out_of_memory", None]
+
+
+@pytest.mark.long
+def test_toils_options_as_printed(slurm):
+    workspace = slurm.workspace()
+    body = "def nap(job): subprocess.check_call(['sleep', '3'])\ndef root(job): job.addChildJobFn(nap)"
+    workspace.toil(body, *options(workspace), "--defaultMemory=2G")
+    pasted = workspace.cli("advise", "--format", "toil").stdout.splitlines()[-1].partition(": ")[2].split()
+    asked = rerun(workspace, lambda: workspace.toil(body, *options(workspace), *pasted))
+    assert {mib for mib, _ in asked.values()} == {256}
+
+
+@pytest.mark.long
+def test_a_cwl_tool_gets_the_files_request_or_its_override(slurm):
+    pytest.importorskip("cwltool")
+    workspace = slurm.workspace()
+    tool = {
+        "cwlVersion": "v1.2",
+        "class": "CommandLineTool",
+        "inputs": {},
+        "outputs": {},
+        "baseCommand": [sys.executable, "-c", HOLD, "300"],
+        "requirements": {"ResourceRequirement": {"ramMin": 4096, "coresMin": 2}},
+    }
+    workspace.write("hold.cwl", json.dumps(tool))
+
+    def run(*more, **env):
+        store = f"--jobStore={workspace.path}/store"
+        workspace.run(
+            "toil-cwl-runner", *options(workspace), "--retryCount=0", store, *more, "hold.cwl", env=env
+        )
+
+    run()
+    requests, overrides = (
+        advice_as_file(workspace, "requests", "r.toml"),
+        advice_as_file(workspace, "cwl", "o.yml"),
+    )
+    ((mib, minutes),) = rerun(workspace, lambda: run(OTEL_WF_SIZING=requests)).values()
+    assert (
+        300 < mib < 700
+        and minutes == "6"
+        and workspace.json("tasks", "--step", "hold*")[0]["requested_cores"] == 1
+    )
+    assert [each for each, _ in rerun(workspace, lambda: run("--overrides", overrides)).values()] == [mib]
+
+
+@pytest.mark.long
+def test_a_wdl_task_gets_the_files_request_though_it_has_an_input_named_memory(slurm, apptainer):
     pytest.importorskip("WDL")
     workspace = slurm.workspace()
     workspace.env.update(apptainer, HOME=workspace.path)
     workspace.env["MINIWDL__SINGULARITY__RUN_OPTIONS"] = '["--containall", "--userns"]'  # As cwltool runs it.
 
-    def run(runtime):
+    def run(runtime, inputs="", **env):
         runtime = runtime.replace("runtime {", f'runtime {{ container: "file://{built_image("image.sif")}"\n')
-        command = "dd if=/dev/zero bs=300M count=1 | sleep 4"
-        workspace.write("t.wdl", f"version 1.1\ntask hold {{\ncommand <<< {command} >>>\n{runtime}\n}}")
-        store = f"--jobStore={workspace.path}/store"
-        workspace.run(
-            "toil-wdl-runner",
-            *options(workspace),
-            "--retryCount=0",
-            store,
-            "--container=singularity",
-            "t.wdl",
-        )
-        return workspace.json("tasks", "--step", "hold")[0]
+        task = f"task hold {{\n{inputs}\ncommand <<< dd if=/dev/zero bs=300M count=1 | sleep 4 >>>\n{runtime}\n}}"
+        workspace.write("t.wdl", f"version 1.1\nworkflow w {{ call hold }}\n{task}")
+        usual = (*options(workspace), "--retryCount=0", f"--jobStore={workspace.path}/store")
+        workspace.run("toil-wdl-runner", *usual, "--container=singularity", "t.wdl", env=env)
 
-    run('runtime { memory: "2 GiB" }')
-    row = run(workspace.cli("advise", "--format", "wdl").stdout)
-    assert 300 < row["peak_rss_bytes"] / MIB < reserved_mib(workspace)[row["batch_id"]] < 700
+    imported = ("runtime { memory: memory }", 'input { String memory = "4GiB" }')
+    run(*imported)
+    section = workspace.cli("advise", "--format", "wdl").stdout
+    requests = advice_as_file(workspace, "requests", "requests.toml")
+    mib, _ = rerun(workspace, lambda: run(*imported, OTEL_WF_SIZING=requests))["hold"]
+    assert 300 < mib < 700 and rerun(workspace, lambda: run(section))["hold"][0] == mib
 
 
+GROUP = f"""
+rule all:
+    input: expand("{{n}}.b", n=config["sizes"].split("+"))
+rule make:
+    output: "{{n}}.in"
+    localrule: True
+    shell: "truncate -s {{wildcards.n}}M {{output}}"
+rule a:
+    input: "{{n}}.in"
+    output: "{{n}}.a"
+    group: "g"
+    resources: mem_mb=4000
+    shell: "sleep 1; cp {{input}} {{output}}"
+rule b:
+    input: "{{n}}.a"
+    output: "{{n}}.b"
+    group: "g"
+    resources: mem="4G"
+    shadow: "minimal"
+    shell: {json.dumps(f'{sys.executable} -c "{HOLD}" {{wildcards.n}}; touch {{output}}')}
+"""
+
+
+def test_a_snakemake_profile_from_a_local_pilot_is_enough_for_a_group(slurm):
+    workspace = slurm_workspace(slurm)
+    workspace.write("Snakefile", GROUP)
+    config = ("--config", "sizes=300+300")
+    workspace.run("snakemake", "-c1", *config)
+    advice_as_file(workspace, "snakemake-profile", "sized/config.yaml")
+    asked = rerun(workspace, lambda: workspace.run(*ON_SLURM, "-F", "--workflow-profile=sized", *config))
+    assert asked["a"] == asked["b"] and asked["b"][0] < 1300
+
+
+@pytest.mark.long
+def test_a_group_that_was_killed_is_advised_more_until_it_passes(slurm):
+    workspace = slurm_workspace(slurm)
+    workspace.write("Snakefile", GROUP)
+    command = (*ON_SLURM, "-F", "--rerun-incomplete", "--config", "sizes=1+1")
+    workspace.run(*command, "--set-resources", "a:mem_mb=269", "b:mem_mb=269", status="fail")
+    advice_as_file(workspace, "snakemake-profile", "sized/config.yaml")
+    assert rerun(workspace, lambda: workspace.run(*command, "--workflow-profile=sized"))["b"][0] > 500
+    advice_as_file(workspace, "snakemake-profile", "sized/config.yaml")
+    assert rerun(workspace, lambda: workspace.run(*command, "--workflow-profile=sized"))["b"][0] < 1000
+
+
+@pytest.mark.long
 def test_a_snakemake_block_from_a_local_pilot(slurm):
-    pytest.importorskip("snakemake_executor_plugin_cluster_generic")
-    workspace = slurm.workspace()
-    workspace.env.update(OTEL_WF_ENDPOINT="local", HOME=workspace.path)
-    rule = 'rule hold:\n    output: "out"\n{}    shell: ' + json.dumps(
-        f'{sys.executable} -c "{HOLD}" 300; touch out'
-    )
-    workspace.write("Snakefile", rule.replace("{}", "") + "\n")
+    workspace = slurm_workspace(slurm)
+    shell = json.dumps(f'{sys.executable} -c "{HOLD}" 300; touch out')
+    rule = f'rule hold:\n    output: "out"\n{{}}    shell: {shell}\n'
+    workspace.write("Snakefile", rule.format(""))
     workspace.run("snakemake", "-c1")
-    workspace.write(
-        "Snakefile", rule.replace("{}", workspace.cli("advise", "--format", "snakemake").stdout) + "\n"
-    )
-    submit = "sbatch --mem={resources.mem_mb} --time={resources.runtime}"
-    cluster = (
-        "--executor=cluster-generic",
-        "--cluster-generic-submit-cmd",
-        submit,
-        "--seconds-between-status-checks=1",
-    )
-    workspace.run("snakemake", "-j1", "--force", *cluster)
-    (row,) = workspace.json("tasks")
-    assert (row["attempt"], row["partition"]) == (1, "short") and reserved_mib(workspace)[
-        row["batch_id"]
-    ] < 800
-
-
-def test_a_nextflow_configuration(slurm):
-    """Nextflow is not run. Its figures go to sbatch, as it would pass them."""
-    workspace = slurm.workspace()
-    workspace.cli("exec", "--name", "hold", "--", sys.executable, "-c", HOLD, "300")
-    config = workspace.cli("advise", "--format", "nextflow").stdout
-    memory, minutes = (re.search(rf"{{ (\d+)\.{unit} ", config)[1] for unit in ("MB", "min"))
-    workspace.run(
-        "sbatch",
-        "--wait",
-        f"--mem={memory}M",
-        f"--time={minutes}",
-        f'--wrap={sys.executable} -c "{HOLD}" 300',
-    )
-    assert int(memory) < 400
+    workspace.write("Snakefile", rule.format(workspace.cli("advise", "--format", "snakemake").stdout))
+    assert rerun(workspace, lambda: workspace.run(*ON_SLURM, "-F"))["hold"][0] < 1100

@@ -112,7 +112,8 @@ def test_spreads_are_drawn_raw_and_as_a_share_of_the_request(page, run):
 def test_the_advice_is_that_of_advise_with_its_line_drawn(page, run):
     with task_table([run.recording()], TaskRecord) as table:
         advice = {
-            each[0].name: advise_step(*each, Bounds(), retries=False) for each in observed_steps(table, "NOT internal")
+            each[0].name: advise_step(*each, Bounds(), retries=False)
+            for each in observed_steps(table, "NOT internal")
         }
     rows = [row for row in rows_of(page, "#advice-table tbody") if row[0]]
     assert {row[0]: row[1] for row in rows} == {

@@ -50,7 +50,7 @@ def _resources(plan: RequestPlan) -> dict[str, str]:
     if advice.memory:
         curve = plan.curve(advice.memory)
         memory = f"{_amount(plan, replace(curve, most=math.inf), _MB)} * 2 ** (attempt - 1)"
-        if curve.beyond:
+        if curve.beyond and curve.reach < math.inf:
             memory = f"min({memory}, {whole(most_at_first(curve), _MB)} if attempt == 1 else float('inf'))"
         # Slurm's plugin passes this number on as MiB.
         resources["mem_mb"] = f"min({int(curve.most // MIB)}, {memory})" if curve.most < math.inf else memory
