@@ -1,7 +1,7 @@
 """Checks that the failure recurs every time, before the inputs are cut and after."""
 
+import dataclasses
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from otel_wf.base.errors import UserError
-from otel_wf.base.text import one_line
 from otel_wf.conventions import causes
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay import programs
@@ -24,6 +23,7 @@ from otel_wf.shrinking.trials import Trials
 _LEAST_RUNS, _MOST_RUNS, _QUICK_S = 2, 5, 3  # A check goes on past the least while it has been quick.
 _SLOWER, _SPARE_S = 4, 10  # A try may take so many times as long as the first run, and this much more.
 _VERSION_S = 30
+_NO_FUNCTION = "a crash in another function cannot be told from this one"
 _SAME_ENOUGH = (Ground.SAME, Ground.SAME_HIDDEN, Ground.RUN_UNHEARD)
 
 
@@ -110,17 +110,15 @@ def _find_the_function(trials: Trials) -> None:
     """Have all tries run under gdb, if it sees the crash."""
     best, started_s = trials.best, time.monotonic()
     try:
-        if shutil.which("gdb") is None:
-            raise UserError("there is no gdb on PATH")
         gdb = find_gdb()
-        trials.limit_s *= _SLOWER
-        with trials.folder() as folder:
-            (run,) = trials.replayed([best.incident], folder, gdb)
-        trials.limit_s /= _SLOWER
-        if run is None or run.end.signal != best.incident.signal:
-            raise UserError("it does not crash so under gdb")
-    except UserError as error:
-        trials.say(f"note: a crash in another function cannot be told from this one: {one_line(str(error))}")
+    except UserError:
+        trials.say(f"note: without a gdb that has Python, {_NO_FUNCTION}.")
+        return
+    patient = dataclasses.replace(trials, limit_s=_SLOWER * trials.limit_s)
+    with trials.folder() as folder:
+        (run,) = patient.replayed([best.incident], folder, gdb)
+    if run is None or run.end.signal != best.incident.signal:
+        trials.say(f"note: gdb does not see this crash, so {_NO_FUNCTION}. `otel-wf replay --gdb` shows why.")
         return
     streams = best.progress.plain.said if best.progress.plain else ()
     said = {stream: redacted(text) for stream, text in run.ending.said.items() if stream in streams}

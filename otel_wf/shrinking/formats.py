@@ -292,7 +292,7 @@ def format_of(name: str, path: Path) -> Format | None:
         if start.startswith(magic):
             return binary(compression)
     text = start.removeprefix(BOM_UTF8).lstrip()
-    if b"\0" in text or re.match(rb"#! ?/", text):
+    if b"\0" in text:
         return None
     if text.startswith(b"##fileformat=VCF") or name.endswith(".vcf"):
         return Vcf(compression, leading(rb"#|\s*$"))

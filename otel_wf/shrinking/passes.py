@@ -127,7 +127,7 @@ class Passes:
             return Cut(f"{_names(files)}, no records", tuple(Edit(file, ()) for file in files))
 
         # With one record and no message, nothing could tell this failure from an empty file's.
-        least = 1 if self._is_stated() or self._trials.gdb else 2
+        least = 1 if self._is_distinct() else 2
         groups = [group for group in groups if self._records(group) >= least and not self._is_needed(group)]
         self._leave_out(groups, cut, list)
 
@@ -136,25 +136,13 @@ class Passes:
         entries, files = self._best.entries, self._survey.files
         names = self._names_used()
         indexes = paths_of([files.values()]) - set(files)
+        staying = indexes.union(self._kept, self._best.progress.needed, self._survey.mounted)
 
         def may_go(path: str) -> bool:
-            is_named = os.path.basename(path) in names
-            if (
-                path in self._kept
-                or path in indexes
-                or path in self._best.progress.needed
-                or is_named != named
-            ):
+            if path in staying or (os.path.basename(path) in names) != named:
                 return False
-            if not is_named:
-                return True
-            # A missing file may give the same status or signal, so only a message tells the two apart.
             has_records = path in files and self._now(files[path]).records
-            return (
-                path not in self._survey.code
-                and not has_records
-                and bool(self._is_stated() or self._trials.gdb)
-            )
+            return not named or (self._is_distinct() and not has_records and path not in self._survey.code)
 
         def groups_of(paths: Iterable[str]) -> list[Group]:
             gone = set(paths)
@@ -232,8 +220,10 @@ class Passes:
         entry = self._best.entries.get(path)
         return as_script(small_content((entry and self._best.source_of(entry)) or "")) or ""
 
-    def _is_stated(self) -> bool:
-        return bool(self._best.progress.plain and self._best.progress.plain.states_a_fault)
+    def _is_distinct(self) -> bool:
+        """True if a message or a function tells the failure from others of the same status or signal."""
+        known = self._best.progress.plain
+        return bool(self._trials.gdb or (known and known.states_a_fault))
 
     def _is_needed(self, group: Group) -> bool:
         return any(file.path in self._best.progress.needed for file in group)

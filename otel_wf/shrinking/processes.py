@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import psutil
 
+from otel_wf.base.errors import UserError
 from otel_wf.base.text import signal_name
 
 _Result = TypeVar("_Result")
@@ -22,10 +23,6 @@ _Result = TypeVar("_Result")
 
 class TooSlow(Exception):
     """The function had not returned when its time was up."""
-
-
-class Died(Exception):
-    """The function's process ended without an answer."""
 
 
 def in_processes(functions: Sequence[Callable[[], _Result]], end_s: float) -> list[_Result | Exception]:
@@ -48,7 +45,8 @@ def in_processes(functions: Sequence[Callable[[], _Result]], end_s: float) -> li
                     results[number] = ready.recv()
                 except EOFError:
                     processes[number].join()
-                    results[number] = Died(f"it died of {signal_name(abs(processes[number].exitcode or 0))}")
+                    how = signal_name(abs(processes[number].exitcode or 0))
+                    results[number] = UserError(f"a process of otel-wf died of {how}")
     finally:
         for process in processes:
             _end_tree(process)

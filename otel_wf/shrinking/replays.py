@@ -13,12 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from otel_wf.base.errors import UserError
 from otel_wf.base.quiet_files import file_tail, tail_text
 from otel_wf.base.text import one_line
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay import debugger, programs, script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, lay_out
 from otel_wf.replay.plan import ReplayPlan, plan_replay
+from otel_wf.replay.protection import REFUSED_STATUS
 from otel_wf.replay.running import ReplayEnd, run_script
 from otel_wf.replay.stage_statuses import with_reports
 from otel_wf.shell.container_edits import edit_containers, running
@@ -46,7 +48,10 @@ def replay(
     if gdb:
         with (folder / "stderr").open("wb") as file:
             os.dup2(file.fileno(), 2)
-        end = debugger.debug(gdb, plan, launches, layout, protection)
+        try:
+            end = debugger.debug(gdb, plan, launches, layout, protection)
+        except (UserError, SystemExit):  # A cut may keep the container, and gdb in it, from starting.
+            end = ReplayEnd(REFUSED_STATUS, None, was_run=False)
         said = {STDERR: _tail(str(folder / "stderr"))}
         program = (end.program, end.status) if end.program else None
     else:

@@ -1,6 +1,7 @@
 """Looks at each input once, to tell its format and count its records."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -55,8 +56,9 @@ class Survey:
         self._sources = {path: Path(source) for path, source in sources.items() if source}
         plan = plan_replay(original, home)
         self.runtimes = plan.runtimes
-        self.code = {path for path in sources if is_code(path) or path.endswith(".sh")}
-        self.code.update(plan.scripts, (each.path for each in original.suspects if each.path))
+        self.code = {*plan.scripts, *(path for path, source in self._sources.items() if _runs(path, source))}
+        containers = filter(None, (launch.container for launch in original.launches))
+        self.mounted = {mount.source for container in containers for mount in container.mounts}
         self.why_whole: dict[str, str] = {}
         self.files = {
             path: DataFile(path, form, tuple(indexes_of(path, form, self._sources)))
@@ -133,3 +135,11 @@ class Survey:
             del self.files[file.path]
             return Content()
         return result
+
+
+def _runs(path: str, source: Path) -> bool:
+    """True for a program or a script."""
+    with source.open("rb") as file:
+        return (
+            is_code(path) or path.endswith((".sh", ".jar")) or bool(re.match(rb"\x7fELF|#! ?/", file.read(4)))
+        )

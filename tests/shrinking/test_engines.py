@@ -5,7 +5,6 @@ import pytest
 from tests.incidents import crashing
 from tests.shrinking import genomics
 from tests.shrinking.shrunk import check_replays, fail, files, lines_with, readme, records, shrink
-from tests.support.containers import IMAGE
 
 pytestmark = pytest.mark.long
 SNAKEFILE = """
@@ -44,7 +43,7 @@ def test_snakemake_with_the_tools_words_in_a_log(workspace):
     rows[11] = rows[11].replace("60M", "61M")
     workspace.write("data/bad.txt", genomics.SAM_HEADER + "".join(rows[:3] + rows[4:] + rows[3:4]))
     workspace.write("Snakefile", SNAKEFILE)
-    workspace.cli("run", "--", "snakemake", "-c1", status="fail")
+    workspace.run("snakemake", "-c1", env={"OTEL_WF_ENDPOINT": "local"}, status="fail")
     row = shrink(workspace, workspace.json("incidents")[0]["id"])
     assert files(row)["bad.txt"].decode() == genomics.SAM_HEADER + rows[11], row["said"]
     check_replays(workspace, row)
@@ -68,9 +67,7 @@ def test_a_container_that_hangs_is_killed(docker):
     inside = (
         "test -s /d/reads.txt || sleep 9999; ! grep -q BAD /d/reads.txt || { echo error: bad >&2; exit 3; }"
     )
-    command = (
-        f"docker run --rm --net=none -v {workspace.path}/data:/d --entrypoint /bin/sh {IMAGE} -c '{inside}'"
-    )
+    command = f"docker run --rm --net=none -v {workspace.path}/data:/d --entrypoint /bin/sh toil-test:1 -c '{inside}'"
     row = shrink(workspace, fail(workspace, command)["id"])
     assert records(row) == {"reads.txt": 1} and "past its time limit" in row["said"], row["said"]
     assert workspace.run("docker", "ps", "-q").stdout == ""

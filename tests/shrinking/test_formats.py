@@ -51,7 +51,7 @@ def test_text_keeps_its_header_and_its_records_bytes(name, tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b'{\n "a": 1,\n "b": 2\n}\n', b"\0\1\2\n" * 9, b"#!/bin/sh\ntrue\ntrue\n", b"a:\n  b: 1\n  c: 2\n", "a\nb\n".encode("utf-16")],
+    [b'{\n "a": 1,\n "b": 2\n}\n', b"\0\1\2\n" * 9, b"a:\n  b: 1\n  c: 2\n", "a\nb\n".encode("utf-16")],
 )  # fmt: skip
 def test_other_files_are_of_no_format(content, tmp_path):
     (path := tmp_path / "input").write_bytes(content)
