@@ -55,8 +55,8 @@ def _follows_input(plan: RequestPlan) -> bool:
 def _memory(curve: Curve) -> str:
     first = _amount(replace(curve, most=math.inf), MIB)
     amounts = [f"{first}.MB * (2 ** (task.attempt - 1))"]
-    if curve.beyond:
-        amounts.append(f"task.attempt == 1 ? {whole(most_at_first(curve), MIB)}.MB : null")
+    if curve.beyond and (first_bytes := most_at_first(curve)) < math.inf:
+        amounts.append(f"task.attempt == 1 ? {whole(first_bytes, MIB)}.MB : null")
     if curve.most < math.inf:
         amounts.append(f"{int(curve.most // MIB)}.MB")
     return f"[{', '.join(amounts)}].min()" if amounts[1:] else amounts[0]  # min leaves null out.
