@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -106,21 +107,27 @@ def spawn(call: Call) -> Steps:
 
 def _give_own_stderr(command: Command, call: Call) -> None:
     """Put a relay in place of the process's stderr, and of its stdout if that leads to the same place."""
-    error = command.stderr
-    if error.kind != "inherit" or error.descriptor == 1 or len(call.args) > _BEFORE_STREAMS:
+    if len(call.args) > _BEFORE_STREAMS or not _leads_to_stderr(call.argument("stderr"), 2):
         return
-    try:
-        # Two ways to one place would mix the order of lines. /dev/null is no such place.
-        is_joined = command.stdout.kind == "inherit" and os.path.sameopenfile(2, 1)
-    except OSError:
-        return  # One is closed, and stays so for the command.
-    is_joined = is_joined and (error.inode is not None or os.isatty(2))
+    # Two ways to one place would mix the order of lines. /dev/null is no such place.
+    is_seen = os.isatty(2) or not stat.S_ISCHR(os.fstat(2).st_mode)
+    is_joined = is_seen and _leads_to_stderr(call.argument("stdout"), 1)
     with no_fork:
         from otel_wf.worker.stderr_relay import StderrRelay
 
     command.relay = relay = StderrRelay(task_of(command).progress.output.add)
     names = ("stderr", "stdout") if is_joined else ("stderr",)
     call.kwargs = {**call.kwargs, **dict.fromkeys(names, relay.descriptor)}
+
+
+def _leads_to_stderr(target: Any, standard: int) -> bool:
+    """True if Popen's argument for the descriptor ``standard`` is this process's stderr, or the same file."""
+    try:
+        descriptor = standard if target is None else target if isinstance(target, int) else target.fileno()
+        return descriptor in (1, 2) and os.path.sameopenfile(descriptor, 2)
+    except (OSError, ValueError, AttributeError) as error:
+        reraise_if_from_job(error)
+        return False
 
 
 def wait(call: Call) -> Steps:

@@ -51,13 +51,10 @@ FAILURES = [
         {**JOB, "job_exit_reason": reason}
         for reason in ("REQUEUED", "RUN_STOPPED", "WITHDRAWN", "MEMLIMIT", "MAXJOBDURATION")
     ),
-<<<<<<< ours
     *({**JOB, "job_exit_reason": reason} for reason in ("LEADER_DIED", "OVER_TIME")),
     {**JOB, "job_exit_code": 5, "host": "n1"},
-=======
     {**JOB, "job_exit_reason": "group_failed"},
     {**JOB, "batch_log": "srun: error: Unable to create step for job 7"},
->>>>>>> theirs
     {**JOB, "job_exit_reason": "MISSING", "batch_outcome": outcomes.CANCELLED},
     {**JOB, "signal": "SIGUSR2", "batch_time_limit_s": 60, "batch_elapsed_s": 40},
     *({**COMMAND, "signal": name} for name in ("SIGSEGV", "SIGILL", "SIGKILL", "SIGPIPE")),

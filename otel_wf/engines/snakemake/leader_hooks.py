@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,7 @@ from otel_wf.engines.snakemake.descriptions import cluster_of, facts_of, members
 from otel_wf.engines.snakemake.groups import group_facts
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
 from otel_wf.engines.snakemake.samples import first_steps
-from otel_wf.engines.snakemake.seams import VERSIONS
+from otel_wf.engines.snakemake.seams import VERSIONS, installed_version
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.leader.runner_exit import RunEnding
@@ -134,7 +133,7 @@ def start(call: Call) -> None:
     global _settings
     _settings = engines.neutral_settings()
     if _settings.endpoint is not None and not given_handovers():
-        VERSIONS.warn_unless_fitting(version("snakemake"))
+        VERSIONS.warn_unless_fitting(installed_version())
 
 
 def load(call: Call) -> None:
@@ -172,7 +171,7 @@ def lead(call: Call) -> Steps:
     from otel_wf.leader.session import Session
 
     facts = {
-        attr.ENGINE_VERSION: version("snakemake"),
+        attr.ENGINE_VERSION: installed_version(),
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
         attr.HOST: socket.gethostname(),
         attr.RUN_LOCKS: stamps_of(getattr(workflow.persistence, "_lockfile", {}).values()) or None,

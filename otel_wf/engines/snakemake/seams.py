@@ -1,7 +1,7 @@
 """Every place where Snakemake is patched, and what each is for."""
 
 import os
-import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 from otel_wf.base.hooks import Call, Patches, Seam
@@ -78,4 +78,8 @@ PATCHES = Patches(SEAMS if _has("api.py") else (_TOO_OLD,))
 
 def say_too_old(call: Call) -> None:
     if not call.argument("mode"):  # Otherwise this process was started for one job.
-        VERSIONS.warn_unless_fitting(sys.modules["snakemake"].__version__)
+        VERSIONS.warn_unless_fitting(installed_version())
+
+
+def installed_version() -> str:
+    return str(import_module("snakemake").__version__)

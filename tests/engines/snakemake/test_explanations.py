@@ -48,6 +48,7 @@ def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspa
         "grep",
         "no_match",
     )
+    assert "It said: Out of memory! at -e line 1." in why["heap"]["evidence"]
     assert "ValueError" in why["count"]["evidence"][1] and why["count"]["labels"] == ["tonsil"]
     assert "KeyError: 7" in why["call"]["evidence"][1]
     assert why["uses"]["evidence"][-1].endswith("empty.gz is empty; the task hollow wrote it.")
@@ -152,3 +153,17 @@ def test_an_unknown_name_in_a_command_is_the_workflows_error(workspace):
     entry = next(iter(why_of(workspace, rules).values()))
     assert entry["cause"] == "workflow_error" and "'nope' is unknown" in entry["evidence"][1]
     assert entry["evidence"][-1].endswith("Snakefile, line 4, in rule a.")
+
+
+@pytest.mark.parametrize("version", ["7.32.4", "10.0.0"])
+def test_a_version_that_does_not_fit_is_named_in_the_run_and_by_doctor(workspace, version):
+    """Each stand-in has only the entry point of its kind. `make matrix` runs real releases."""
+    workspace.write("snakemake/__init__.py", f"__version__ = '{version}'\ndef snakemake(mode=0): pass")
+    start = "import snakemake; snakemake.snakemake()"
+    if version == "10.0.0":
+        workspace.write("snakemake/api.py", "class SnakemakeApi:\n    def __init__(self): pass")
+        start = "from snakemake.api import SnakemakeApi; SnakemakeApi()"
+    env = {**ON, "PYTHONPATH": workspace.path}
+    (check,) = (each for each in workspace.json("doctor", env=env) if each["check"] == "snakemake")
+    assert check["status"] == "warning" and check["detail"].startswith(f"Snakemake {version} is ")
+    assert f"otel-wf: warning: {check['detail']}\n" in workspace.run("python", "-c", start, env=env).stderr

@@ -13,7 +13,7 @@ LOCAL = {"OTEL_WF_ENDPOINT": "local"}
 
 HEALTHY = """
     rule all:
-        input: "total.txt", "piped.txt", "flaky.txt", "flag"
+        input: "total.txt", "piped.txt", "flaky.txt", "flag", "background"
 
     rule hold:
         input: "{size}.in"
@@ -50,8 +50,15 @@ HEALTHY = """
     rule flag:
         output: touch("flag")
         shell: "true"
+
+    rule background:
+        output: "background"
+        shell: "(nohup sh -c 'sleep 1; python hold.py 200 4; touch {output}' >/dev/null 2>&1 &); "
+               "until [ -e {output} ]; do sleep 1; done"
 """
 BROKEN = """
+    import sys
+
     rule all:
         input: "good.out", "bad.out", "forgotten.txt", "deep/scripted.txt", "raised.txt", "empty.txt", "end"
 
@@ -86,7 +93,9 @@ BROKEN = """
     rule raising:
         input: "bad.in"
         output: "raised.txt"
+        retries: 1
         run:
+            print("about to raise", file=sys.stderr)
             raise KeyError("mine")
 """
 
@@ -95,7 +104,10 @@ BROKEN = """
 def healthy(module_workspace):
     workspace, receiver = module_workspace, Receiver()
     workspace.write("Snakefile", HEALTHY)
-    workspace.write("hold.py", "import sys, time\nheld = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(1)")
+    workspace.write(
+        "hold.py",
+        "import sys, time\nheld = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(int((sys.argv + [1])[2]))",
+    )
     workspace.write("20.in", "a" * 20)
     workspace.write("150.in", "b" * 150)
     workspace.run(*SNAKEMAKE, env={"OTEL_WF_ENDPOINT": receiver.url})
@@ -129,7 +141,18 @@ def test_a_run_is_one_whole_trace_of_rules_and_commands(healthy):
         job = spans[task.parent_id]
         assert (task.type, job.type, spans[job.parent_id].type) == ("task", "job", "run")
     steps = [span.text(attr.STEP) for span in healthy.spans("subprocess")]
-    assert sorted(steps) == ["consume", "flag", "flaky", "flaky", "hold", "hold", "produce", "total", "total"]
+    assert sorted(steps) == [
+        "background",
+        "consume",
+        "flag",
+        "flaky",
+        "flaky",
+        "hold",
+        "hold",
+        "produce",
+        "total",
+        "total",
+    ]
     assert healthy.json("runs")[0]["status"] == "succeeded"
     assert not list(healthy.recording().folder.journals.iterdir())
 
@@ -142,6 +165,10 @@ def test_rules_that_run_side_by_side_have_their_own_usage(healthy):
     request = (big["requested_cores"], big["requested_memory_bytes"], big["requested_walltime_s"])
     assert request == (2, 500 * 10**6, 600)
     assert healthy.tasks["consume", 1]["input_bytes"] is None
+
+
+def test_work_that_a_rule_puts_in_the_background_counts(healthy):
+    assert 200 * MIB < healthy.tasks["background", 1]["peak_memory_bytes"] < 250 * MIB
 
 
 def test_a_run_block_is_measured_and_may_handle_a_failure(healthy):
@@ -171,13 +198,20 @@ def test_each_kind_of_failure_has_its_cause_and_an_incident(broken):
         "choke": ("exit_status", 1),
         "hollow": ("missing_output", 1),
         "scripted": ("exit_status", 1),
-        "raising": ("exception", 1),
+        "raising": ("exception", 3),
     }
     assert all(failure["incident"] for failure in broken.failures.values())
     assert "cannot parse" in " ".join(broken.failures["scan"]["evidence"])
     assert "forgotten.txt" in " ".join(broken.failures["forget"]["evidence"])
     assert "KeyError: 'mine'" in broken.failures["raising"]["evidence"]
     assert f"otel-wf replay {broken.failures['scan']['incident']}" in broken.said
+
+
+def test_a_retry_inside_a_rules_own_process_is_no_requeue_and_keeps_what_the_rule_printed(broken):
+    """Snakemake tries it twice in the first job's process, and once more in a second job."""
+    assert [task["attempt"] for task in broken.json("tasks") if task["step"] == "raising"] == [1, 1, 2]
+    assert not [span for span in broken.spans() if attr.BATCH_REQUEUES in span.attributes]
+    assert broken.cli("logs", "raising").stdout.count("\nabout to raise\n") == 3
 
 
 @pytest.mark.parametrize(("step", "status"), [("scan", 128 + signal.SIGSEGV), ("scripted", 5)])
