@@ -103,6 +103,7 @@ def with_worker_facts(job: Span, workers: Sequence[JournalState]) -> Span:
     said = for_recording(job._replace(attributes=started[-1].job_facts)).without(attr.PID).attributes
     queue_s = max(0, min(map(_started_ns, started)) - job.start_ns) / NS_PER_S
     latest = {name: said.get(name) for name in (attr.HOST, *attr.OF_THE_WORKER) if len(started) > 1}
+    latest[attr.HOST] = job.text(attr.K8S_NODE) or latest.get(attr.HOST)  # A pod's host name is its own name.
     return job.with_attributes({**said, attr.QUEUE_DURATION: queue_s, **job.attributes, **known(latest)})
 
 
@@ -112,11 +113,12 @@ def facts_for_tasks(
     """Return what a job's tasks repeat of it: where the scheduler put it, and its logs."""
     if engine_named(job.text(attr.ENGINE)).one_task_a_job:  # Its engine may tell these only at its end.
         names = (*names, attr.LABEL, attr.HANDLED, *attribute_names(Request))
-    return {name: job.attributes[name] for name in names if name in job.attributes}
+    return known({attr.HOST: job.text(attr.K8S_NODE)} | {name: job.attributes.get(name) for name in names})
 
 
 def _cut_to(worker: JournalState, job: Span) -> Span:
     """End a job with one of its workers, which the engine replaced with another inside that job."""
+    job = job.without(attr.BATCH_END)
     gone = job if job.failed else job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED})
     return (job if worker.complete else gone).ended(worker.last_ns + worker.clock_offset_ns, causes.UNKNOWN)
 
@@ -140,6 +142,8 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
         job.end_ns if is_local and job.end_ns and not requeued else worker.last_ns + worker.clock_offset_ns
     )
     cut_short = requeued or (job.failed and not worker.complete)
+    if cut_short and not requeued and (ended_s := job.integer(attr.BATCH_END)):
+        end_ns = max(end_ns, ended_s * NS_PER_S + worker.clock_offset_ns)  # Its last record may be far older.
     spans: dict[str, Span] = {}
     for span in (*worker.finals.values(), *worker.drafts()):
         span = shifted(span, worker.clock_offset_ns)
