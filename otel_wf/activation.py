@@ -5,6 +5,7 @@ until an engine is imported, this module imports nothing that Python has not.
 """
 
 import os
+import sys
 
 from otel_wf.base.after_import import after_import
 
@@ -16,23 +17,20 @@ _ADAPTERS = os.path.join(os.path.dirname(__file__), "engines")
 _applied: "set[Patches] | None" = None  # None while the instrumentation is off.
 
 
-def activate() -> None:
-    """Patch each engine when it is imported. What is recorded follows the environment.
+def activate(names: list[str] | None = None) -> None:
+    """Patch each engine, or the named ones, when it is imported. The environment says what is recorded.
 
     An engine's table of patches is ``engines/NAME/seams.py``, where NAME is the engine's own package.
     """
     global _applied
     _applied = _applied or set()
-    for name in os.listdir(_ADAPTERS):
-        if os.path.exists(os.path.join(_ADAPTERS, name, "seams.py")):
+    for name in names or os.listdir(_ADAPTERS):
+        if names or os.path.exists(os.path.join(_ADAPTERS, name, "seams.py")):
             after_import(name, _patch)
 
 
 def _patch(engine: str) -> None:
     if _applied is not None:
-        from otel_wf.base.bundle import use_bundle
-
-        use_bundle(engine)
         from otel_wf.base.own_modules import keep_apart
 
         keep_apart()
@@ -60,13 +58,15 @@ def instrument(endpoint: str | None = None, *, tracer_provider: object = None) -
 
 
 def uninstrument() -> None:
-    """Undo every patch. Workflows started afterwards are not recorded, whatever the environment says."""
-    global _applied
-    from otel_wf import engines
-    from otel_wf.leader.runner_exit import conclude_all
+    """Undo every patch. Workflows started afterwards are not recorded, whatever the environment says.
 
-    conclude_all()
-    engines.endpoint_from_code = engines.tracer_provider = None
+    A worker calls this on whichever version is installed on its node, before it loads its leader's.
+    """
+    global _applied
+    if runs := sys.modules.get("otel_wf.leader.runner_exit"):
+        runs.conclude_all()
+    if engines := sys.modules.get("otel_wf.engines"):
+        vars(engines).update(endpoint_from_code=None, tracer_provider=None)
     for patches in _applied or ():
         patches.undo()
     _applied = None

@@ -63,9 +63,12 @@ def test_an_engine_that_is_imported_after_uninstrumenting_is_left_alone(workspac
     assert workspace.run(sys.executable, "-c", code).stdout == "{}\n"
 
 
-def test_a_worker_without_the_variable_is_activated_by_its_argument(workspace):
-    argument = context.with_assignment("", None).split()[-1]
-    assert "otel_wf.activation" in workspace.run(sys.executable, "-c", LOADED, argument, env=OFF).stdout
+def test_a_worker_that_will_get_its_leaders_code_does_not_load_the_installed_one(workspace):
+    site = workspace.write("site/otel_wf.pth", (ROOT / "otel_wf.pth").read_text()).parent
+    code = f"import site; site.addsitedir({str(site)!r}); {LOADED}"
+    python, env = (sys.executable, "-S", "-c", code), {"PYTHONPATH": ROOT}
+    assert "otel_wf.activation" in workspace.run(*python, "--context", "other", env=env).stdout
+    assert workspace.run(*python, "--context", context.PREFIX + "gAN9", env=env).stdout == "[]\n"
 
 
 @pytest.mark.core

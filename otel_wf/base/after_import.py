@@ -20,11 +20,10 @@ def usual_spec(name: str, path: "Any" = None, asking: object = None) -> "Any":
 class _Finder:
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[str], None]]] = {}
-        self.bundled: dict[str, Callable[[str], Any]] = {}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name not in self.callbacks:
-            return self.bundled[name](name) if name in self.bundled else None
+            return None
         spec = usual_spec(name, path, self)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, self.callbacks[name])
@@ -55,16 +54,6 @@ def after_import(name: str, callback: "Callable[[str], None]") -> None:
         return callback(name)
     if callback not in _finder.callbacks.setdefault(name, []):
         _finder.callbacks[name].append(callback)
-    return _install()
-
-
-def import_from(finders: "dict[str, Callable[[str], Any]]") -> None:
-    """Ask each function first for the spec of the module that it is listed under."""
-    _finder.bundled.update(finders)
-    _install()
-
-
-def _install() -> None:
-    """Every import passes each finder, so there is only one."""
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+    return None

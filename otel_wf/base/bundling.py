@@ -1,34 +1,141 @@
-"""Makes the one file from which ``bundle`` imports. It is kept in __pycache__, as Python's byte code is."""
+"""Makes the bundle from which workers import. It is kept in __pycache__, as Python's byte code is."""
 
 import ast
+import atexit
+import hashlib
 import marshal
 import os
+import pickle
+import re
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+import zlib
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import MAGIC_NUMBER, find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from otel_wf.base.bundle import PACKAGE, Contents, bundle_path, read_bundle, stamp_of
-
-
-def refresh_bundle(name: str, roots: Collection[str]) -> None:
-    """Bundle the ``roots`` and all of ours that they import, unless that is done or cannot be kept."""
-    path, contents = bundle_path(name), read_bundle(name)
-    is_current = all(stamp_of(source) == stamp for source, stamp, _ in contents.values())
-    if sys.dont_write_bytecode or (is_current and contents.keys() >= set(roots)):
-        return
-    # The install may be read-only, and closing the draft finds that its name has gone.
-    with suppress(OSError), tempfile.NamedTemporaryFile(dir=os.path.dirname(path)) as draft:
-        draft.write(marshal.dumps(_compiled(roots)))
-        draft.flush()
-        os.chmod(draft.name, 0o644)
-        os.replace(draft.name, path)
+_ROOT = Path(__file__).parents[2]
+_LIBRARIES = ("tree_sitter._binding", "tree_sitter_bash._binding")
+# Every worker starts with these. What they import in functions is mostly the leader's.
+_ALWAYS = ("otel_wf", "otel_wf.activation", "otel_wf.base.bundle", "otel_wf.base.own_modules")
+# The others are compiled on a node that needs them, as for a job that starts a workflow of its own.
+_ON_NODES = (
+    r"otel_wf\b(?!\.(?:analysis|cli|delivery|importing|notifications|replay|report|leader\.session)\b)"
+)
 
 
-def imported_by(module: str) -> Iterator[str]:
-    """List the names that a module of ours may import, at its top or in a function."""
-    waiting: list[ast.AST] = [_tree_of(module)]
+class Bundle(NamedTuple):
+    name: str  # Of the file that every worker reads.
+    files: dict[str, bytes]  # By name. The other is read only by a worker that lacks something.
+
+
+def bundle_of(engine: str) -> Bundle:
+    """Bundle the modules of an engine's adapter and of the worker."""
+    libraries = dict(_library_files())
+    sources = sorted(map(str, (_ROOT / "otel_wf").rglob("*.py")))
+    key = [_stamp_of(path) for path in (*sources, *libraries.values())]
+    path = _ROOT / f"otel_wf/__pycache__/{engine}.{sys.implementation.cache_tag}.bundle"
+    with suppress(OSError, EOFError, ValueError, TypeError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        is_trusted = status.st_uid in (os.geteuid(), os.stat(__file__).st_uid) and not status.st_mode & 0o022
+        kept_key, *kept = marshal.loads(file.read()) if is_trusted else [None]
+        if kept_key == key:
+            return Bundle(*kept)
+    bundle = _made(engine, sources, libraries)
+    if not sys.dont_write_bytecode:
+        # The install may be read-only, and closing the draft finds that its name has gone.
+        with suppress(OSError), tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+            draft.write(marshal.dumps((key, *bundle)))
+            draft.flush()
+            os.chmod(draft.name, 0o644)
+            os.replace(draft.name, path)
+    return bundle
+
+
+@cache
+def bundle_in(folder: Path, engine: str) -> str:
+    """Keep a bundle in a folder for as long as this process lives, and return its name."""
+    bundle = bundle_of(engine)
+    for name, content in bundle.files.items():
+        atexit.register(_remove, folder / name, os.getpid())
+        (folder / name).write_bytes(content)
+    return bundle.name
+
+
+def _remove(path: Path, owner: int) -> None:
+    with suppress(OSError):
+        if os.getpid() == owner:
+            path.unlink()
+
+
+def _stamp_of(path: str) -> tuple[str, int, int, int]:
+    status = os.stat(path)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _library_files() -> Iterator[tuple[str, str]]:
+    """Find each compiled library's file, without loading it."""
+    for module in _LIBRARIES:
+        package, _, name = module.partition(".")
+        folder = os.path.dirname(getattr(find_spec(package), "origin", None) or os.devnull)
+        paths = (f"{folder}/{name}{suffix}" for suffix in EXTENSION_SUFFIXES)
+        yield from ((module, path) for path in paths if os.path.exists(path))
+
+
+def _made(engine: str, sources: list[str], libraries: dict[str, str]) -> Bundle:
+    rest: dict[str, Any] = {os.path.relpath(path, _ROOT): _packed(path) for path in sources}
+    for module, path in libraries.items():
+        rest[module] = "." + os.path.basename(path).partition(".")[2], _packed(path)
+    own = (
+        path
+        for package in ("worker", f"engines/{engine}")
+        for path in (_ROOT / "otel_wf" / package).glob("*.py")
+    )
+    roots = {
+        ".".join(path.relative_to(_ROOT).with_suffix("").parts).removesuffix(".__init__") for path in own
+    }
+    code, first = _compiled({*roots, *_ALWAYS}), "otel_wf/base/bundle.py"
+    rest_name, rest_content = _named(rest)
+    name, content = _named(
+        (MAGIC_NUMBER, code.pop(first), (_ROOT / first).read_bytes(), engine, code, rest_name)
+    )
+    return Bundle(name, {rest_name: rest_content, name: content})
+
+
+def _packed(path: str) -> bytes:
+    return zlib.compress(Path(path).read_bytes(), 1)
+
+
+def _named(value: object) -> tuple[str, bytes]:
+    content = pickle.dumps(value, 4)
+    return f"otel-wf-bundle-{hashlib.sha256(content).hexdigest()}", content
+
+
+def _compiled(waiting: set[str]) -> dict[str, bytes]:
+    code: dict[str, bytes] = {}
+    while waiting:
+        module = waiting.pop()
+        if not re.match(_ON_NODES, module) or (source := _source_of(module)) in code:
+            continue
+        waiting.add(module.rpartition(".")[0])
+        if (path := _ROOT / source).exists():
+            tree = ast.parse(path.read_bytes())
+            waiting.update(() if module in _ALWAYS else _imports_in(tree))
+            code[source] = marshal.dumps(compile(_quick_to_load(tree), path, "exec", optimize=2))
+    return dict(sorted(code.items()))
+
+
+def _source_of(module: str) -> str:
+    path = module.replace(".", "/")
+    return f"{path}/__init__.py" if (_ROOT / path).is_dir() else f"{path}.py"
+
+
+def _imports_in(tree: ast.Module) -> Iterator[str]:
+    waiting: list[ast.AST] = [tree]
     for node in waiting:
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
@@ -36,31 +143,6 @@ def imported_by(module: str) -> Iterator[str]:
             yield from (f"{node.module}.{each.name}" for each in node.names)
         elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
             waiting += ast.iter_child_nodes(node)
-
-
-def _compiled(roots: Iterable[str]) -> Contents:
-    contents: Contents = {}
-    waiting = {*roots, __name__}  # A change to this module must make the file anew.
-    while waiting:
-        module = waiting.pop()
-        if module in contents or not module.startswith("otel_wf."):
-            continue
-        waiting.add(module.rpartition(".")[0])
-        if stamp := stamp_of(source := _source_of(module)):  # Before reading it, in case it is being edited.
-            code = compile(_quick_to_load(_tree_of(module)), f"{PACKAGE}/{source}", "exec")
-            contents[module] = source, stamp, marshal.dumps(code)
-            waiting.update(imported_by(module))
-    return contents
-
-
-def _source_of(module: str) -> str:
-    path = "/".join(module.split(".")[1:])
-    return f"{path}/__init__.py" if os.path.isdir(f"{PACKAGE}/{path}") else f"{path}.py"
-
-
-def _tree_of(module: str) -> ast.Module:
-    with open(f"{PACKAGE}/{_source_of(module)}", "rb") as file:
-        return ast.parse(file.read())
 
 
 def _quick_to_load(tree: ast.Module) -> ast.Module:

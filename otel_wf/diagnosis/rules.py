@@ -164,7 +164,10 @@ def _logged_by_the_engine(facts: Facts) -> Diagnosis | None:
     if facts.engines_log is None or facts.signal or facts.exception_type:
         return None
     lines = [line for line in own_lines(facts.engines_log) if not line.startswith(_OUR_PREFIX)]
-    source = "Its own records are missing, so this is from the engine's log."
+    source = (
+        "This is from the engine's log. The worker's own records are missing, "
+        "and with them the last command, its usage and its inputs."
+    )
     if full := [line for line in lines if re.search(_DISK_FULL, line)]:
         return Diagnosis(causes.DISK_FULL, [quoted(facts, full[-1]), source], facts.engine.more_disk)
     if raised := [each.text for each in faults_in(facts.engines_log).statements if each.language == "python"]:
@@ -190,7 +193,7 @@ def _not_found(facts: Facts) -> Diagnosis | None:
     if said is None and facts.stderr:
         return None  # A program may exit 127 for reasons of its own.
     path, image = facts.search_path, facts.image
-    where = f"in the image {image}" if image else f"on {facts.host}"
+    where = f"in the image {image}" if image else f"on {facts.host or 'its host'}"
     evidence = [f"{who(facts)} was not found {where}.", said, path and f"PATH={path}"]
     return Diagnosis(causes.COMMAND_NOT_FOUND, evidence, "Install it there, or add its folder to PATH.")
 

@@ -6,10 +6,13 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from otel_wf.base.bundle import compiled_library
 from otel_wf.base.threads import no_fork
+from otel_wf.shell.outline import BEFORE_A_COMMAND, TOKEN, unquoted
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -63,18 +66,55 @@ Event = SimpleCommand | SetVariable | Redirection | Subshell
 @lru_cache(maxsize=32)
 def events_in(script: str) -> tuple[Event, ...]:
     """List a script's events as if every branch were taken. What cannot be read is skipped."""
-    return tuple(_Reader(os.fsencode(script)).events(tree_of(script), 0, False)) if script else ()
+    tree = tree_of(script) if script else None
+    return tuple(_Reader(os.fsencode(script)).events(tree, 0, False) if tree else _rough_events(script))
 
 
 @lru_cache(maxsize=32)
-def tree_of(script: str) -> Node:
-    with no_fork:
+def tree_of(script: str) -> Node | None:
+    """Parse a script, or give None on a node that neither has the grammar nor can load the leader's."""
+    if (libraries := _libraries()) is None:
+        return None
+    tree_sitter, bash = libraries
+    parser = tree_sitter.Parser(tree_sitter.Language(bash.language()))
+    # The grammar stops at a NUL or at bytes that are not UTF-8. Words are cut from the true source.
+    root: Node = parser.parse(re.sub(rb"[\0\x80-\xff]", b"_", os.fsencode(script)[:_MOST_BYTES])).root_node
+    return root
+
+
+@cache
+def _libraries() -> tuple[Any, Any] | None:
+    with no_fork, suppress(ImportError):
         import tree_sitter
         import tree_sitter_bash
 
-    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-    # The grammar stops at a NUL or at bytes that are not UTF-8. Words are cut from the true source.
-    return parser.parse(re.sub(rb"[\0\x80-\xff]", b"_", os.fsencode(script)[:_MOST_BYTES])).root_node
+        return tree_sitter, tree_sitter_bash
+    with suppress(ImportError, OSError):
+        return compiled_library("tree_sitter._binding"), compiled_library("tree_sitter_bash._binding")
+    return None
+
+
+def _rough_events(script: str) -> Iterator[Event]:
+    """Read words and operators alone. That finds a command's files and logs, but not what it tests."""
+    words: list[Word] = []
+    redirect = before = ""
+    for token in re.finditer(TOKEN, script[:_MOST_BYTES] + "\n"):
+        word = token["word"]
+        if word and redirect:
+            of_stderr = redirect.startswith(("2>", "&>")) or script[token.end() :].lstrip().startswith("2>&1")
+            is_file = not redirect.endswith("&")
+            program = words[0].value if words else None
+            yield Redirection(redirect.lstrip("0123456789"), unquoted(word), is_file and of_stderr, program)
+        elif word and (words or not re.fullmatch(BEFORE_A_COMMAND, word, re.DOTALL)):
+            words.append(Word("[" if word == "[[" else unquoted(word), *token.span()))
+        elif word and "=" in word:
+            yield SetVariable(word.partition("=")[0], [unquoted(word.partition("=")[2])])
+        elif token["end"]:
+            if words:
+                start = words[0].start
+                yield SimpleCommand(words, False, False, start, 0, 0, False, "|" in before + token[0], False)
+            words, before = [], token[0]
+        redirect = token["redirect"] or ("" if word else redirect)
 
 
 def simple_commands(script: str) -> list[SimpleCommand]:

@@ -6,11 +6,11 @@ import shlex
 _SUBSTITUTION = r"""\$\([\w ./-]*\)|\$\{[\w:=-]*\}"""
 _DOUBLE_QUOTED = rf'"(?:\\.|{_SUBSTITUTION}|\$(?![({{])|[^"\\`$])*"'
 _WORD = rf"""(?:'[^']*'|{_DOUBLE_QUOTED}|\\.|{_SUBSTITUTION}|\$(?![({{'])|[^\s'"\\;&|()<>`$])+"""
-_TOKEN = (
+TOKEN = (
     r"(?s)(?:[ \t]|\\\n|\#[^\n]*)+|(?P<redirect>\d*(?:[<>]&|>\||&?>>?|<)(?![<(]))"
     rf"|(?P<end>[;&|\n)]|\((?![()]))|(?P<word>{_WORD})"
 )
-_BEFORE_A_COMMAND = r"if|then|else|elif|do|while|until|fi|done|[!{}]|\w+\+?=.*"
+BEFORE_A_COMMAND = r"if|then|else|elif|do|while|until|fi|done|[!{}]|\w+\+?=.*"
 _NEEDS_THE_GRAMMAR = ("case", "function", "select", "coproc", "[[")
 
 
@@ -18,7 +18,7 @@ def outline(script: str) -> list[list[str]] | None:
     """List each simple command's words, or give None for a script that only the grammar can read."""
     commands: list[list[str]] = [[]]
     position, redirected = 0, False
-    for token in re.finditer(_TOKEN, script):
+    for token in re.finditer(TOKEN, script):
         word = token["word"]
         if token.start() != position or (word in _NEEDS_THE_GRAMMAR and not commands[-1]):
             return None
@@ -28,8 +28,12 @@ def outline(script: str) -> list[list[str]] | None:
                 return None
             commands.append([])
         elif (
-            word and not redirected and (commands[-1] or not re.fullmatch(_BEFORE_A_COMMAND, word, re.DOTALL))
+            word and not redirected and (commands[-1] or not re.fullmatch(BEFORE_A_COMMAND, word, re.DOTALL))
         ):
-            commands[-1].append(" ".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word)
+            commands[-1].append(unquoted(word))
         redirected = bool(token["redirect"]) or (redirected and not word)
     return [words for words in commands if words] if position == len(script) else None
+
+
+def unquoted(word: str) -> str:
+    return " ".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word

@@ -174,11 +174,11 @@ class _Reader:
             self._script(text, shell, fate)
 
     def _script(self, text: str, shell: _Shell, fate: Fate) -> None:
-        if text:
+        if text and (tree := tree_of(text)):
             words_at = {
                 each.start: tuple(word.value for word in each.words) for each in simple_commands(text)
             }
-            self._node(_Script(text, words_at, _tested_names(tree_of(text))), tree_of(text), shell, fate)
+            self._node(_Script(text, words_at, _tested_names(tree)), tree, shell, fate)
 
     def _node(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
         self._depth, self._nodes = self._depth + 1, self._nodes + 1

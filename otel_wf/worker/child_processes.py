@@ -3,6 +3,7 @@
 import json
 import os
 
+from otel_wf.base import bundle
 from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.recording.assignment import Assignment
@@ -22,9 +23,11 @@ def pass_task_on(call: Call) -> Steps:
     span = task.span._asdict() | {"links": (), "events": ()}
     given = json.dumps([task.worker.assignment, task.worker.journal_name, span, task.scratch, task.propagate])
 
+    loader = bundle.loader_from(bundle.folder, bundle.name) if bundle.folder and bundle.name else ""
+
     class Joining:
         def __reduce__(self) -> tuple[object, ...]:
-            return exec, (_JOIN, {"given": given})
+            return exec, (loader + _JOIN, {"given": given})
 
     yield
     if call.error is None:

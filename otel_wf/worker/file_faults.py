@@ -10,14 +10,19 @@ from functools import lru_cache
 from typing import Any, BinaryIO
 
 from otel_wf.base.quiet_files import open_quietly
-from otel_wf.base.threads import no_fork
 from otel_wf.base.units import KIB, MIB
 from otel_wf.worker.outputs import ends_too_early
 
 _TEXT = "plain text"
 _HEAD_BYTES = 4 * KIB
 _MOST_UNPACKED_BYTES = 32 * MIB  # About a fifth of a second.
-_PACKINGS = {".gz": "gzip", ".bzip2": "bzip2", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": "zip"}
+_PACKINGS = {
+    "gzip": b"\x1f\x8b",
+    "bzip2": b"BZh",
+    "xz": b"\xfd7zXZ\0",
+    "zstd": b"(\xb5/\xfd",
+    "zip": b"PK\3\4",
+}
 _UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 # What a name promises, by its last suffix.
 _PROMISES = {
@@ -28,7 +33,7 @@ _PROMISES = {
     **{"bz2": "bzip2", "xz": "xz", "zst": "zstd"},  # noqa: PIE800
     **{"fq": "FASTQ", "fastq": "FASTQ", "sam": "SAM", "vcf": "VCF", "json": "JSON"},  # noqa: PIE800
 }
-# How the kinds of text begin, which the library does not know.
+# How the kinds of text begin.
 _TEXTS = {
     "FASTA": rb">.*\n[A-Za-z]",
     "FASTQ": rb"@.*\n[A-Za-z]+\r?\n\+",
@@ -38,6 +43,7 @@ _TEXTS = {
 }
 _MAY_BE_MARKUP = r"(?i)\.(?:html?|(?!ya?ml|toml)\w*ml|svg|php|j2|jinja2?|te?m?pl\w*|r?md|xs[dl]t?|rdf)\b"
 _SERVERS_ERROR = rb"(?:<\?xml[^>]*>\s*)?<Error>\s*<Code>"  # As S3 and its like refuse a request.
+_WEB_PAGE = rb"(?is)(?:<(?:\?xml[^>]*|!--(?:(?!-->).)*--)>\s*)*<(?:!doctype\s+html|html|head|body)\b"
 _GIT_LFS = b"version https://git-lfs."
 
 
@@ -51,9 +57,7 @@ def wrong_content(path: str, name: str) -> str | None:
     if not re.search(_MAY_BE_MARKUP, name):
         if re.match(_SERVERS_ERROR, text):
             return "a server's error message"
-        if ".html" in _types_of(re.sub(rb"(?s)^(?:<(?:\?xml|!--).*?>\s*)+", b"", text).lower()) or re.match(
-            rb"(?i)<(?:html|head|body)\b", text
-        ):
+        if re.match(_WEB_PAGE, text):
             return "a web page"
     if head.startswith(_GIT_LFS):
         return "a Git LFS pointer, whose content was never fetched"
@@ -109,14 +113,4 @@ def _ends_within_a_record(name: str, lines: list[bytes]) -> bool:
 def _packing_of(head: bytes) -> str | None:
     if not re.search(rb"[\0-\x08\x0e-\x1a]", head):  # Short signatures also begin some plain tables.
         return _TEXT
-    return next((_PACKINGS[each] for each in _types_of(head) if each in _PACKINGS), None)
-
-
-def _types_of(head: bytes) -> list[str]:
-    with no_fork:
-        import puremagic
-
-    try:
-        return [match.extension for match in puremagic.magic_string(head)]
-    except (puremagic.PureError, ValueError):
-        return []
+    return next((kind for kind, start in _PACKINGS.items() if head.startswith(start)), None)

@@ -39,13 +39,13 @@ def test_a_relayed_incident_from_a_linked_work_folder_replays(workspace):
 
 SLOW_STORE = """
 import glob, json
-from toil.jobStores.fileJobStore import FileJobStore
+from otel_wf.engines.toil.mailbox import _Folder
 
-def slowly(store, callback, read=FileJobStore.read_logs):
+def slowly(mailbox, deliver, take=_Folder.take):
     time.sleep(4)
-    return read(store, callback)
+    return take(mailbox, deliver)
 
-FileJobStore.read_logs = slowly
+_Folder.take = slowly
 RUNS = os.environ["OTEL_WF_DIR"]
 
 def unheard(job):

@@ -1,56 +1,81 @@
-"""Carries a job's assignment to its worker, as a ``--context`` argument.
+"""Carries a job's assignment to its worker, as a ``--context`` argument that also loads our bundle there.
 
-The environment will not do: some batch systems drop it, and the leader's own overwrites it. The argument is
-a pickled ``nullcontext``, so a worker without otel-wf is not disturbed. ``otel_wf.pth`` knows its start.
+The environment will not do: some batch systems drop it, and the leader's own overwrites it. Toil unpickles
+the argument just before it calls ``workerScript``. ``otel_wf.pth`` knows its start, and then does nothing.
 """
 
 import base64
-import contextlib
 import json
 import pickle
-from collections.abc import Sequence
+import zlib
 from functools import cache
 from typing import Any
 
-from otel_wf.base.guard import guard
+from otel_wf.base.bundle import LOADER
 from otel_wf.recording.assignment import Assignment
 
-PREFIX = "Y2NvbnRleHRsaWIKbnVsbGNvbnRleHQKcDAKKFZvdGVsLXdm"
-_TAG = "otel-wf "
-_IN_A_WORKER = ("seams", "worker_hooks", "file_hooks", "cwl_hooks", "wdl_hooks", "labels", "chaining")
+PREFIX = "Vm90ZWwtd2YK"  # In base 64, a pickle's string "otel-wf", which the rest of the pickle ignores.
+_PATIENCE_S = 30
+# The job store is known only once workerScript is called.
+_ENTER = f"""{LOADER}
+def first(store, *args, **kwargs):
+ def read(name):
+  import threading
+  found = []
+  def work():
+   try:
+    with store.read_shared_file_stream(name) as file: found.append(file.read())
+   except Exception as error: found.append(error)
+  thread = threading.Thread(target=work, name=name, daemon=True)
+  thread.start()
+  thread.join({_PATIENCE_S})
+  if not found: raise TimeoutError("the job store did not answer")
+  if isinstance(found[0], Exception): raise found[0]
+  return found.pop()
+ worker.workerScript = plain
+ load(read, name, None, given)
+ return worker.workerScript(store, *args, **kwargs)
+import sys
+worker = sys.modules.get("toil.worker")
+if plain := getattr(worker, "workerScript", None): worker.workerScript = first
+"""
+_UNPACK = "exec(__import__('zlib').decompress(code)) or __import__('contextlib').nullcontext()"
 
 # Under --debugWorker the leader runs the job in its own process, and ignores the argument.
 in_process: Assignment | None = None
+_store: Any = None
+
+
+def ship_through(store: Any) -> None:
+    """Name the job store from which this start's workers will get the bundle."""
+    global _store
+    _store = store
+    _shipped.cache_clear()
 
 
 def with_assignment(command: str, assignment: Assignment | None) -> str:
-    """Add an assignment to a worker's command. With none, the argument only activates otel-wf there."""
-    bundle_the_worker()
+    """Add an assignment to a worker's command. With none, the argument only patches Toil there."""
+    if (shipped := _shipped()) is None:
+        return command
+    values = {**shipped, "given": assignment and json.dumps(assignment, separators=(",", ":"))}
 
     class Context:
         def __reduce__(self) -> tuple[Any, ...]:
-            return contextlib.nullcontext, (_TAG + json.dumps(assignment, separators=(",", ":")),)
+            return eval, (_UNPACK, values)
 
-    # Protocol 0 has no length in front, so every such argument starts alike.
-    return f"{command} --context {base64.b64encode(pickle.dumps(Context(), 0)).decode()}"
+    return f"{command} --context {PREFIX}{base64.b64encode(pickle.dumps(Context(), 3)).decode()}"
 
 
 @cache
-def bundle_the_worker() -> None:
-    """Make the one file from which workers import, before the first of them starts."""
-    with guard("bundling the worker's modules"):
-        from otel_wf.base.bundling import refresh_bundle
-        from otel_wf.worker.seams import SEAMS
+def _shipped() -> dict[str, Any] | None:
+    """Put the bundle in the job store, before the first worker starts."""
+    from otel_wf.base.bundling import bundle_of
+    from otel_wf.base.guard import guard
 
-        own = (f"otel_wf.engines.toil.{name}" for name in _IN_A_WORKER)
-        hooks = (seam.hook.partition(":")[0] for seam in SEAMS)
-        refresh_bundle("toil", {"otel_wf.base.own_modules", *own, *hooks})
-
-
-def assignment_in(argv: Sequence[str]) -> Assignment | None:
-    for argument in argv:
-        if argument.startswith(PREFIX):
-            fields = json.loads(pickle.loads(base64.b64decode(argument)).enter_result.removeprefix(_TAG))
-            if fields is not None:
-                return Assignment(*fields[: len(Assignment._fields)])
+    with guard("putting the workers' code in the job store"):
+        bundle = bundle_of("toil")
+        for name, content in bundle.files.items():
+            with _store.write_shared_file_stream(name) as file:
+                file.write(content)
+        return {"name": bundle.name, "code": zlib.compress(_ENTER.encode(), 9)}
     return None

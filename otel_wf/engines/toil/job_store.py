@@ -1,23 +1,36 @@
 """Toil's job store as a way between a worker and the leader."""
 
-import io
-import json
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from otel_wf.base.guard import guard
-
-_KEY = "otel_wf"
+from otel_wf.base.threads import no_fork
 
 
 class JobStore:
     def __init__(self, store: Any) -> None:
         self._store = store
+        self._pid = os.getpid()
+        self._numbers = itertools.count()
+        self.shared_folder: str | None = getattr(store, "sharedFilesDir", None)
 
     def send(self, journal_name: str, lines: bytes) -> None:
-        """Send lines as statistics, which Toil's leader reads anyway, ignoring keys it does not know."""
-        self._store.write_logs(json.dumps({_KEY: [journal_name, lines.decode()]}))
+        """Leave lines for the leader, under a name that sorts them as this process wrote them."""
+        self._mailbox().put(f"{next(self._numbers):09}.{os.urandom(4).hex()}.{journal_name}", lines)
+
+    def read_shared(self, name: str) -> bytes:
+        from otel_wf.worker.watchdog import looked_up
+
+        def read(_: object) -> bytes:
+            with self._store.read_shared_file_stream(name) as file:
+                return bytes(file.read())
+
+        self._mailbox()
+        if (content := looked_up(read)) is None:
+            raise ImportError(f"the job store did not give {name}")
+        return content
 
     def upload(self, blocks: Iterable[bytes]) -> str:
         file_id = None
@@ -44,18 +57,17 @@ class JobStore:
     def delete(self, file_id: str) -> None:
         self._store.delete_file(file_id)
 
+    def _mailbox(self) -> Any:
+        """Give the store's mailbox. A fork first drops its parent's connections, which both would garble."""
+        with no_fork:
+            from otel_wf.engines.toil.mailbox import mailbox_in
 
-def intercepting(callback: Callable[[Any], Any], relay: Callable[[str, bytes], None]) -> Callable[[Any], Any]:
-    """Wrap a ``read_logs`` callback so that it takes out our messages and hands Toil the rest."""
+        mailbox = mailbox_in(self._store)
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            mailbox.disconnect()
+        return mailbox
 
-    def read(file: Any) -> Any:
-        content = file.read()
-        data = content.encode() if isinstance(content, str) else content
-        if not data.startswith(b'{"%b"' % _KEY.encode()):
-            return callback(io.StringIO(content) if isinstance(content, str) else io.BytesIO(content))
-        with guard("taking records from the job store"):
-            name, lines = json.loads(data)[_KEY]
-            relay(name, lines.encode())
-        return None
 
-    return read
+def intercepting(callback: Any, relay: Any) -> Any:
+    return callback

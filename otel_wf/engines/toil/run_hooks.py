@@ -11,15 +11,18 @@ from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil import invocation_hooks, leader_hooks, scatter_chains
+from otel_wf.engines.toil import context, invocation_hooks, leader_hooks, scatter_chains
 from otel_wf.engines.toil.job_store import JobStore
-from otel_wf.engines.toil.seams import ISSUE_JOB, READ_LOGS
+from otel_wf.engines.toil.mailbox import Collector
+from otel_wf.engines.toil.seams import ISSUE_JOB
+from otel_wf.engines.toil.versions import VERSIONS
 from otel_wf.leader.invocation import Start
 from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.leader.session import Session
 from otel_wf.redaction.credentials import credentials_withheld, for_jobs
 
 _starting: tuple[Settings, Any] | None = None  # With Toil's options.
+_collector: Collector | None = None
 _ending = RunEnding("toil")
 
 
@@ -61,6 +64,8 @@ def start(call: Call) -> Steps:
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
     # By now the batch system has stopped its workers, and the job store is still there.
     if run is not None:
+        if _collector is not None:
+            _collector.finish()
         _ending.end_jobs(run.session, call.error)
 
 
@@ -72,11 +77,14 @@ def leave(call: Call) -> Steps:
 
 
 def lead(call: Call) -> None:
+    global _collector
     _ending.workflow_without_run = None
+    context.ship_through(call.instance.jobStore)
     if _starting is None:
         return
     from toil.version import baseVersion
 
+    VERSIONS.warn_unless_fitting(baseVersion)
     leader, (settings, options) = call.instance, _starting
     facts = {
         attr.ENGINE_VERSION: baseVersion,
@@ -98,7 +106,7 @@ def lead(call: Call) -> None:
     session.outputs = invocation_hooks.exported
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
     patch_object(leader.batchSystem, ISSUE_JOB)
-    patch_object(leader.jobStore, READ_LOGS)
+    _collector = Collector(leader.jobStore, session)
 
 
 def _start_of(options: Any) -> Start:

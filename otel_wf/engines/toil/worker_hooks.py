@@ -1,6 +1,7 @@
 """Turns what a Toil worker does into tasks."""
 
 import contextlib
+import json
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from otel_wf.base import bundle
 from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.quiet_files import TAIL_BYTES, file_tail, tail_text
@@ -23,6 +25,7 @@ from otel_wf.engines.toil.descriptions import (
     names_of,
 )
 from otel_wf.engines.toil.job_store import JobStore
+from otel_wf.recording.assignment import Assignment
 from otel_wf.worker.task import Task, current_task
 from otel_wf.worker.usage import system
 from otel_wf.worker.worker import Worker
@@ -40,10 +43,13 @@ unpadded: dict[str, str] = {}  # Commands to which Toil has added its monitor, a
 
 def work(call: Call) -> Steps:
     global _worker
-    assignment = context.in_process or context.assignment_in(sys.argv)
-    if assignment is None:
+    store = JobStore(call.args[0])
+    if bundle.name:
+        bundle.read, bundle.folder = store.read_shared, store.shared_folder
+    assignment = context.in_process or (bundle.given and Assignment(*json.loads(bundle.given)))
+    if not assignment:
         return
-    _worker = worker = Worker(assignment, JobStore(call.args[0]))
+    _worker = worker = Worker(assignment, store)
     worker.shares_history = context.in_process is not None
     logging.getLogger("toil.worker").addFilter(_note_crash)
     yield

@@ -7,7 +7,7 @@ import pytest
 
 from otel_wf.engines.toil.labels import telling_apart
 from tests.support.containers import IMAGE
-from tests.support.workspace import BIN, QUICK
+from tests.support.workspace import QUICK
 
 
 def tool(script, **inputs):
@@ -164,15 +164,6 @@ def test_a_failed_task_that_took_more_disk_than_it_asked_for_is_told_so(workspac
     assert workspace.json("why")[0]["evidence"][-1].endswith(
         "of disk, more than the 9.5 MiB that it asked for."
     )
-
-
-def test_a_worker_without_otel_wf_is_warned_of(workspace):
-    worker = f'#!/bin/sh\nunset TOIL_OTEL_ENDPOINT\nexec {BIN}/_toil_worker "$1" "$2" "$3"\n'
-    workspace.write("bin/_toil_worker", worker).chmod(0o755)
-    done = workspace.toil(
-        "def root(job): pass", env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"}
-    )
-    assert "install otel-wf in the workers' Python" in done.stderr
 
 
 def test_wdl_has_missing_outputs_sees_through_eval_and_names_the_users_path(docker):

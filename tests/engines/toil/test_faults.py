@@ -1,7 +1,6 @@
 """Our own failures never reach the workflow, and secrets never reach what we write."""
 
 import base64
-import pickle
 
 import pytest
 
@@ -69,25 +68,22 @@ def test_each_hook_lets_the_call_through_when_given_nonsense(name, monkeypatch):
 def test_a_wrapper_that_hides_its_arguments_names_changes_no_result(workspace):
     wrapped = """
 from toil.batchSystems.singleMachine import SingleMachineBatchSystem
-from toil.jobStores.fileJobStore import FileJobStore
 
 def hiding(original):
     return lambda *args, **kwargs: original(*args, **kwargs)
 
-FileJobStore.read_logs = hiding(FileJobStore.read_logs)
 SingleMachineBatchSystem.issueBatchJob = hiding(SingleMachineBatchSystem.issueBatchJob)
 subprocess.Popen.__init__ = hiding(subprocess.Popen.__init__)
 """
     done = workspace.toil(wrapped + BODY, env=AS_USERS_RUN_IT)
     assert done.stdout.strip() == RESULT
-    assert any("read_logs (LookupError)" in line for line in warnings(done))
+    assert any("issue_job (" in line for line in warnings(done))
 
 
 @pytest.mark.core
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_an_error_in_every_hook_changes_no_result(workspace, when):
-    workspace.write("site/sitecustomize.py", SABOTAGE)
-    done = workspace.toil(BODY, env={**AS_USERS_RUN_IT, "PYTHONPATH": workspace.path / "site", "WHEN": when})
+    done = workspace.toil(SABOTAGE + BODY, env={**AS_USERS_RUN_IT, "WHEN": when})
     assert done.stdout.strip() == RESULT
     assert any("ZeroDivisionError" in line for line in warnings(done))
     workspace.cli("tasks")
@@ -143,7 +139,8 @@ def test_planted_secrets_are_in_nothing_that_we_write_or_send(workspace, receive
     assert_nowhere(workspace, planted.values(), receiver)
     stored = [path.read_bytes() for path in (workspace.path / "store").rglob("*") if path.is_file()]
     seen = (workspace.path / "seen").read_text()
-    context = pickle.loads(base64.b64decode(seen.split("'")[-2])).enter_result
+    context = base64.b64decode(seen.split("'")[-2]).decode("latin-1")
+    assert workspace.recording().info.marker in context
     assert any(planted["variable"].encode() in content for content in stored)
     for credential in (planted["header"], planted["login"]):
         assert credential not in seen + context and not any(

@@ -1,0 +1,146 @@
+"""Carries workers' messages through the job store, apart from Toil's own.
+
+Toil's ``write_logs`` will not do. On S3 its reader passes over a message that lands after a later-named one,
+Toil's own too, and on Google's store it returns only after five quiet seconds. Here a message is an object
+that appears whole, and stays until the leader has it. So neither order nor any clock matters.
+"""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from otel_wf.base.guard import guard
+from otel_wf.base.threads import Thread
+
+if TYPE_CHECKING:
+    from otel_wf.leader.session import Session
+
+_PREFIX = "otel-wf-message-"
+_LOOK_EVERY_S = 1.0
+_LAST_LOOK_S = 60.0
+Deliver = Callable[[str, bytes], None]
+
+
+class _Folder:
+    """The file store's mailbox. The clouds' replace how a message is put, listed, read and removed."""
+
+    def __init__(self, store: Any) -> None:
+        self.store = store
+
+    def take(self, deliver: Deliver) -> None:
+        """Hand over each message that is there now, with its name, and then remove it."""
+        for key in sorted(self._keys()):
+            deliver(key.removeprefix(_PREFIX), self._get(key))
+            self._remove(key)
+
+    def put(self, name: str, content: bytes) -> None:
+        (draft := Path(self.store.sharedFilesDir, f".{name}")).write_bytes(content)
+        draft.rename(draft.with_name(_PREFIX + name))
+
+    def disconnect(self) -> None:
+        """Close the connections that are kept open. New ones are made at need."""
+
+    def _keys(self) -> Iterable[str]:
+        return (name for name in os.listdir(self.store.sharedFilesDir) if name.startswith(_PREFIX))
+
+    def _get(self, key: str) -> bytes:
+        return Path(self.store.sharedFilesDir, key).read_bytes()
+
+    def _remove(self, key: str) -> None:
+        Path(self.store.sharedFilesDir, key).unlink()
+
+
+class _S3(_Folder):
+    def put(self, name: str, content: bytes) -> None:
+        self.store.s3_client.put_object(Body=content, **self._object(_PREFIX + name))
+
+    def disconnect(self) -> None:
+        self.store.s3_client.close()
+        self.store.s3_resource.meta.client.close()
+
+    def _keys(self) -> Iterable[str]:
+        listing = self.store.s3_client.get_paginator("list_objects_v2")
+        pages = listing.paginate(Bucket=self.store.bucket_name, Prefix=_PREFIX)
+        return (each["Key"] for page in pages for each in page.get("Contents", ()))
+
+    def _get(self, key: str) -> bytes:
+        return bytes(self.store.s3_client.get_object(**self._object(key))["Body"].read())
+
+    def _remove(self, key: str) -> None:
+        self.store.s3_client.delete_object(Bucket=self.store.bucket_name, Key=key)
+
+    def _object(self, key: str) -> dict[str, str]:
+        return {"Bucket": self.store.bucket_name, "Key": key, **self.store._get_encryption_args()}
+
+
+class _Google(_Folder):
+    def put(self, name: str, content: bytes) -> None:
+        self._blob(_PREFIX + name).upload_from_string(content)
+
+    def disconnect(self) -> None:
+        self.store.storageClient.close()
+
+    def _keys(self) -> Iterable[str]:
+        return (blob.name for blob in self.store.bucket.list_blobs(prefix=_PREFIX))
+
+    def _get(self, key: str) -> bytes:
+        return bytes(self._blob(key).download_as_bytes())
+
+    def _remove(self, key: str) -> None:
+        self._blob(key).delete()
+
+    def _blob(self, key: str) -> Any:
+        return self.store.bucket.blob(key, encryption_key=self.store.sseKey)
+
+
+class _SimpleDB(_Folder):
+    """The AWS store before Toil 9.1. It marks each log that it has read, and finds logs by their owner."""
+
+    def __init__(self, store: Any) -> None:
+        self.store = copy.copy(store)
+        self.store.statsFileOwnerID = "6f74656c-2d77-4620-8d65-737361676573"
+
+    def take(self, deliver: Deliver) -> None:
+        self.store.read_logs(lambda file: deliver(file.readline().decode().strip(), file.read()))
+
+    def put(self, name: str, content: bytes) -> None:
+        self.store.write_logs(f"{name}\n".encode() + content)
+
+    def disconnect(self) -> None:
+        self.store.db.close()
+        self.store.s3_client.close()
+
+
+def mailbox_in(store: Any) -> _Folder:
+    kinds = {
+        "sharedFilesDir": _Folder,
+        "statsFileOwnerID": _SimpleDB,
+        "s3_client": _S3,
+        "storageClient": _Google,
+    }
+    return next(kind for attribute, kind in kinds.items() if hasattr(store, attribute))(store)
+
+
+class Collector:
+    """Brings the workers' messages to a session, from when it is made until ``finish``."""
+
+    def __init__(self, store: Any, session: "Session") -> None:
+        self._mailbox, self._session = mailbox_in(store), session
+        self._stop = threading.Event()
+        self._thread = Thread(self._run)
+
+    def finish(self) -> None:
+        """Take what is left. Call it once the workers have stopped."""
+        self._stop.set()
+        self._thread.join(_LAST_LOOK_S)
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._stop.is_set()
+            with guard("taking records from the job store"), self._session.reading_relays():
+                self._mailbox.take(lambda name, lines: self._session.relay(name.split(".", 2)[2], lines))
+            self._stop.wait(_LOOK_EVERY_S)
