@@ -9,7 +9,6 @@ from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of, stays_with_leader
-from otel_wf.engines.toil.job_store import intercepting
 from otel_wf.leader.history import JobHistory
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
@@ -167,10 +166,3 @@ def stop_services(call: Call) -> None:
             service = run.session.jobs.get(run.services[key]) if key in run.services else None
             if service is not None and not any(event.name == "stop" for event in service.events):
                 run.session.jobs.annotate(service.span_id, {}, "stop")
-
-
-def read_logs(call: Call) -> Steps:
-    if (run := active) is not None:
-        call.replace("callback", intercepting(call.argument("callback"), run.session.relay))
-        with run.session.reading_relays():
-            yield

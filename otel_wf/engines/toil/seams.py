@@ -54,8 +54,6 @@ CHARGE_FAILURE = Seam(
     "exit 0 failures, and sizing",
 )
 ISSUE_JOB = Seam(*ISSUE_BATCH_JOB, _LEADER + "issue_job", "job spans", per_object=True)
-_LOGS = ("toil.jobStores.abstractJobStore", "AbstractJobStore.read_logs")
-READ_LOGS = Seam(*_LOGS, _LEADER + "read_logs", "workers that cannot see the run's folder", per_object=True)
 # cwltool sets this one on each job, so no class has it.
 _OUTPUTS = ("cwltool.job", "JobBase.collect_outputs")
 COLLECT_OUTPUTS = Seam(*_OUTPUTS, _CWL + "collect_outputs", "missing outputs", optional=True, per_object=True)
@@ -133,7 +131,7 @@ SEAMS: tuple[Seam, ...] = (
     # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
     Seam("toil.lib.interpreter", "add_injections", *_PADDING, optional=True),
     Seam("toil.wdl.wdltoil", "WDLTaskJob.add_injections", *_PADDING, optional=True),
-    *(ISSUE_JOB, ROUTE_JOB, SIZE_JOB, READ_LOGS, COLLECT_OUTPUTS, PREPARE_MOUNTS),
+    *(ISSUE_JOB, ROUTE_JOB, SIZE_JOB, COLLECT_OUTPUTS, PREPARE_MOUNTS),
     # These come before routing's, so that SIZE_JOB is innermost and sees the command as it is submitted.
     Seam("toil.common", "Toil.__enter__", _REQUESTS + "enter", SIZE_JOB.purpose),
     Seam("toil.common", "Config.setOptions", _REQUESTS + "load", SIZE_JOB.purpose),
