@@ -131,7 +131,10 @@ def count_failure(call: Call) -> None:
         from otel_wf.engines.toil.sizing import earns_free_retry
 
         reason = getattr(call.argument("exit_reason"), "name", None)
-        run.is_retry_free = earns_free_retry(run.finishing, reason, run.session.sizing)
+        job = (
+            run.session.jobs.get(run.finishing.span_id) or run.finishing
+        )  # With the scheduler's word, if any.
+        run.is_retry_free = earns_free_retry(job, reason, run.session.sizing)
         if run.is_retry_free:
             call.answer(None)  # Its tries, and its request, stay as they are.
 
