@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 
 from otel_wf.base.guard import guard
 from otel_wf.conventions import attributes as attr
+from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.engines.nextflow import tickets
 from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, read_wrapper
@@ -67,6 +68,7 @@ def _begin(ticket: tickets.Ticket, wrapper: Wrapper, pid: int) -> tuple[Task, Co
     if launch.container and wrapper.command[-2] == "-c":
         task.tool = task.tool._replace(script=wrapper.script)
     command = Command(task, launch.argv, cwd, launch.environment, (stdin, other, other))
+    command.meter.script_path = os.path.join(wrapper.folder, SCRIPT_FILE)
     if command.meter.container:
         command.meter.container = DaemonContainer(None, (), f"{os.path.basename(wrapper.folder)}/.command.")
     task.command_started(command, pid)
@@ -77,6 +79,8 @@ def _end(task: Task, command: Command, wrapper: Wrapper, wrapper_pid: int) -> No
     reaped = reap(task.meter.pid, 0)
     assert reaped and task.tool
     status = os.waitstatus_to_exitcode(reaped.status)
+    if wrapper.command[-2] != "-c" and not command.container and (name := relayed_signal(status)):
+        status = -signal.Signals[name]  # The runner, which a replay lacks, has made a status of the signal.
     command.exited(status, reaped.totals, reaped.max_rss_bytes)
     if not command.meter.container:  # The runner was forked from bash, so none of this mark is ours.
         command.meter.peak.raise_to(reaped.max_rss_bytes)

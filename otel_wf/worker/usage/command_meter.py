@@ -53,21 +53,24 @@ class CommandMeter:
         self.exits = StageExits()
         self.running: list[str] = []  # The names of its processes, when it was last seen to run.
         self.monitor: int | None = None  # The shell that runs that loop.
+        self.script_path: str | None = None  # If set, only what this script starts is the user's.
+        self._script_pid: int | None = None
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
+        own = self._below_script(tree) if self.script_path else tree
         if tree[0].exited:
             self.exit_seen_ns = self.exit_seen_ns or now_ns
         else:
             self.last_seen_ns = now_ns
-            self.running = [process.name for process in tree if not process.exited]
+            self.running = [process.name for process in own if not process.exited]
         totals = Totals(*map(sum, zip(*(process.totals for process in tree), strict=True)))
         self.totals = totals.at_least(self.totals)
         self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)
         self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
-        for process in tree[1:]:
+        for process in own[1:]:
             if not process.forked:
-                self._observe_stage(process, tree, now_ns)
+                self._observe_stage(process, own, now_ns)
         self.exits.collect(running={process.pid for process in tree})
 
     def usage(self, *, running: bool = False) -> Usage:
@@ -81,6 +84,16 @@ class CommandMeter:
             peak_rss_bytes=self.peak.peak_rss_bytes,
             note=note,
         )
+
+    def _below_script(self, tree: Sequence[Process]) -> list[Process]:
+        """List the script's interpreter and its descendants, without the engine's wrappers around them."""
+        started = (each.pid for each in tree if self.script_path in (system.read_arguments(each.pid) or ()))
+        self._script_pid = self._script_pid or next(started, None)
+        by_pid = {process.pid: process for process in tree}
+        found = [process for process in tree if process.pid == self._script_pid]
+        for process in found:
+            found += [by_pid[child] for child in process.children if child in by_pid]
+        return found
 
     def _observe_stage(self, process: Process, tree: Sequence[Process], now_ns: int) -> None:
         key = (process.pid, process.started)
