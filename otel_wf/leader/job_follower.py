@@ -189,7 +189,7 @@ class JobFollower:
             warn_once(
                 "silent worker",
                 f"{job.name} passed on {job.text(attr.BATCH_NODE) or place}, but its worker recorded "
-                "nothing. Unless the recording's disk was full, install otel-wf in the workers' Python.",
+                "nothing. Unless the recording's disk was full, the scheduler's log of that job says why.",
             )
 
     def _write(self) -> None:

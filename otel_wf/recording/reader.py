@@ -159,7 +159,7 @@ class Recording:
     def _known_losses(self) -> list[str]:
         losses = []
         if jobs := sum(1 for _ in self.flagged(kinds.JOB, attr.RECORDS_MISSING)):
-            reasons = "as after a full disk, or on a node without otel-wf"
+            reasons = "as after a full disk, or where otel-wf could not load"
             losses.append(f"records of {counted(jobs, 'job')} are missing ({reasons})")
         for writer, leader in read_leader_states(self.folder).items():
             size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, writer))
