@@ -73,7 +73,9 @@ def why_it_waits(item: OpenTask) -> str | None:
         return ": ".join(filter(None, (item.pending_reason, item.pending_meaning)))
     if item.task.batch_system == "single_machine":
         return "no worker has begun it on the leader's host"
-    return "not submitted yet" if item.task.batch_system == "slurm" and not item.task.batch_id else None
+    return (
+        "it has no ID from the scheduler yet" if item.task.batch_system and not item.task.batch_id else None
+    )
 
 
 class Viewer:

@@ -17,10 +17,10 @@ class Orphan(NamedTuple):
     status: str
     batch_id: str | None
     host: str | None
-    cancel_program: str | None  # Only for a job that the scheduler has just confirmed.
+    cancel_command: str | None  # Without the ID. Only for a job that the scheduler has just confirmed.
 
     def row(self) -> dict[str, str | None]:
-        cancel = self.cancel_program and shlex.join([self.cancel_program, self.batch_id or ""])
+        cancel = self.cancel_command and f"{self.cancel_command} {shlex.quote(self.batch_id or '')}"
         return dict(zip(("name", "status", "batch_id", "host", "cancel"), (*self[:4], cancel), strict=True))
 
 
@@ -47,7 +47,7 @@ def orphan_lines(orphans: list[Orphan]) -> list[str]:
         lines.append(f"  {one_line(each.name, 80)}: {' '.join(filter(None, place))}")
     if len(orphans) > _MOST_NAMED:
         lines.append(f"  and {len(orphans) - _MOST_NAMED:,} more")
-    for program in dict.fromkeys(filter(None, (each.cancel_program for each in orphans))):
-        ids = dict.fromkeys(each.batch_id or "" for each in orphans if each.cancel_program == program)
-        lines.append(f"  To stop them: {shlex.join([program, *ids])}")
+    for command in dict.fromkeys(filter(None, (each.cancel_command for each in orphans))):
+        ids = dict.fromkeys(each.batch_id or "" for each in orphans if each.cancel_command == command)
+        lines.append(f"  To stop them: {command} {shlex.join(ids)}")
     return lines

@@ -9,7 +9,7 @@ from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, print_json, warn
 from otel_wf.leader import checkup
-from otel_wf.leader.checkup import FAILED, WARNING, Check
+from otel_wf.leader.checkup import FAILED, OK, WARNING, Check
 from otel_wf.leader.node_checks import check_nodes
 from otel_wf.schedulers import NAMES, installed_scheduler, scheduler_named
 from otel_wf.schedulers.routes import values
@@ -64,6 +64,10 @@ def command(
         raise UserError("those options are for a probe. Add --batch-system, as in --batch-system slurm.")
     chosen = [values.partition(name) for name in partitions]
     settings, scheduler = read_settings(), scheduler_named(system) or installed_scheduler()
+    if partitions and scheduler and scheduler.route_key != "partition":
+        raise UserError(
+            f"{system} has no partitions. Give {scheduler.route_key} in a rule of OTEL_WF_ROUTES."
+        )
     installed = [
         (engine, load(engine.checkup))
         for engine in engines().values()
@@ -90,9 +94,14 @@ def command(
     if settings.routes is not None:
         routes, rules = checkup.check_routes(settings.routes, scheduler, site_args)
         checks.append(routes)
+    if system and scheduler and not scheduler.submit_probe:
+        problem = scheduler.why_unreachable()
+        checks.append(
+            Check("scheduler", FAILED if problem else OK, problem or "it answers; it takes no probe")
+        )
     if not as_json:
         _show(checks)
-    if system and scheduler and prober:
+    if system and scheduler and scheduler.submit_probe and prober:
         # A partition may need its route's arguments, such as a QOS.
         first_rules = {rule.partition: rule for rule in reversed(rules)}
         named = dict.fromkeys(chosen or (rule.partition for rule in rules))

@@ -11,6 +11,7 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import (
     CauseRule,
     Diagnosis,
+    disk_evidence,
     memory_evidence,
     out_of_memory,
     out_of_time,
@@ -34,7 +35,10 @@ def verdict(facts: Facts) -> str | None:
     """Quote the scheduler's own words for how the job ended."""
     if facts.batch_outcome in (None, *outcomes.NOT_FINAL):
         return None
-    details = " ".join(filter(None, (facts.batch_state, facts.batch_exit)))
+    if facts.batch_outcome == outcomes.GONE:
+        return f"The scheduler no longer has job {facts.batch_id}."
+    separator = ", exit status " if (facts.batch_exit or "").isdecimal() else " "
+    details = separator.join(filter(None, (facts.batch_state, facts.batch_exit)))
     reason = f" ({facts.batch_reason})" if facts.batch_reason is not None else ""
     return f"The scheduler has job {facts.batch_id} as {details}{reason}."
 
@@ -138,23 +142,48 @@ def _node_lost(facts: Facts) -> Diagnosis | None:
     if not _ended_as(facts, outcomes.NODE_LOST) or not is_open_to(facts):
         return None
     advice = sentences("The step is not at fault.", facts.engine.resume, facts.engine.retry)
-    return Diagnosis(causes.NODE_LOST, [f"The scheduler lost {node_of(facts)}.", verdict(facts)], advice)
+    return Diagnosis(
+        causes.NODE_LOST,
+        [f"The scheduler lost {node_of(facts)}.", _log_says(facts.logged_verdict), verdict(facts)],
+        advice,
+    )
 
 
 def cancelled(facts: Facts) -> Diagnosis | None:
     by = f" by {user}" if (user := facts.cancelled_by) else ""
     waiting = "" if facts.batch_node or facts.host else " before it had started"
+    outcome = facts.batch_outcome or facts.logged_outcome
     what = {
         outcomes.CANCELLED: f"The job was cancelled{by}{waiting}.",
         outcomes.PREEMPTED: "The job was preempted by one of higher priority.",
         outcomes.PAST_DEADLINE: "The job could not end before its deadline.",
-    }.get(facts.batch_outcome or "")
+        outcomes.EVICTED: f"The job was evicted from {node_of(facts)}.",
+    }.get(outcome or "")
     if what is None or facts.job_exit_reason in _STOPPED or not is_open_to(facts):
         return None
     advice = facts.engine.resume
-    if facts.batch_outcome == outcomes.PREEMPTED:
+    if outcome == outcomes.PREEMPTED:
         advice = sentences("Send the step to a partition without preemption.", facts.engine.retry)
-    return Diagnosis(causes.CANCELLED, [what, verdict(facts)], advice)
+    elif outcome == outcomes.EVICTED:
+        advice = sentences(advice, facts.engine.retry)
+    return Diagnosis(causes.CANCELLED, [what, _log_says(facts.logged_verdict), verdict(facts)], advice)
+
+
+def _over_disk(facts: Facts) -> Diagnosis | None:
+    if facts.batch_outcome != outcomes.OUT_OF_DISK or not is_open_to(facts, causes.DISK_FULL):
+        return None
+    evidence = ["The scheduler ended the job at its disk limit.", disk_evidence(facts), verdict(facts)]
+    return Diagnosis(causes.DISK_FULL, evidence, "Ask for more disk.")
+
+
+def stopped_by_the_scheduler(facts: Facts) -> Diagnosis | None:
+    """Quote a reason of the scheduler's own that has no cause of ours."""
+    if facts.batch_outcome != outcomes.STOPPED or not is_open_to(facts):
+        return None
+    advice = sentences("Change what it complains of.", facts.engine.resume)
+    return not_started(
+        facts, "The scheduler stopped the job before a worker began.", None, advice
+    ) or Diagnosis(causes.KILLED, ["The scheduler stopped the job.", verdict(facts)], advice)
 
 
 def _log_dir_missing(facts: Facts) -> Diagnosis | None:
@@ -203,5 +232,5 @@ def _left_no_record(facts: Facts) -> Diagnosis | None:
 
 SCHEDULER_RULES: tuple[CauseRule, ...] = (
     *(submit_rejected, _requeued, _log_dir_missing, over_memory, over_time),
-    *(_node_lost, cancelled, _no_program, _left_no_record),
+    *(_over_disk, _node_lost, cancelled, stopped_by_the_scheduler, _no_program, _left_no_record),
 )

@@ -16,6 +16,7 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Usage
+from otel_wf.schedulers import scheduler_named
 
 _MOST_RUNS, _MOST_TASKS = 5, 200_000  # Of history, which the first job waits for.
 _NEAR = 0.8
@@ -29,6 +30,7 @@ class AutoSizing:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._sizer = folder, Sizer(folder.info().engine)
         self._lock = threading.Lock()
+        self._left_alone: set[str] = set()  # Steps whose need no reading of memory shows.
         self._lowered = self._retried = 0
         self.saved_byte_s = 0.0
         runs = (Recording(folder), *islice(earlier_runs(folder), _MOST_RUNS))
@@ -37,6 +39,8 @@ class AutoSizing:
 
     def reservation(self, step: str, declared_bytes: int) -> int | None:
         """Return the bytes to reserve for a job's first try, or None to leave its request as it is."""
+        if step in self._left_alone:
+            return None
         with self._lock:
             request = self._sizer.first_request(step, declared_bytes, None) or declared_bytes
         return math.ceil(request / MIB) * MIB if request < declared_bytes else None
@@ -56,9 +60,9 @@ class AutoSizing:
 
     def add(self, span: Span) -> None:
         """Learn from a recorded task, or count what a recorded job saved."""
-        if span.type == kinds.TASK:
+        if span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN):
             self._learn(span)
-        elif span.type == kinds.JOB and (reserved := span.integer(attr.RESERVED_MEMORY)):
+        if span.type == kinds.JOB and (reserved := span.integer(attr.RESERVED_MEMORY)):
             declared, is_outgrown = span.integer(attr.REQUEST_MEMORY) or 0, span.flag(attr.OUTGROWN)
             held = span.integer(attr.ALLOCATED_MEMORY) or reserved  # A site's rules may give it more.
             queue_s = span.number(attr.QUEUE_DURATION)
@@ -77,9 +81,11 @@ class AutoSizing:
 
     def _learn(self, task: Span) -> None:
         declared_bytes, usage = task.integer(attr.REQUEST_MEMORY), Usage.of(task.attributes)
+        step, scheduler = task.text(attr.STEP) or task.name, scheduler_named(task.text(attr.BATCH_SYSTEM))
+        if task.flag(attr.OUTGROWN) and scheduler and scheduler.limits_address_space:
+            self._left_alone.add(step)
         if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN) or task.flag(attr.SUSPECT):
             return
-        step = task.text(attr.STEP) or task.name
         # Without a cgroup, a scheduler can only add up the RSS of a job's processes.
         polled_bytes = usage.peak_rss_bytes if usage.cgroup_peak_bytes is None else None
         peak_bytes = max(usage.peak_memory_bytes or 0, task.integer(attr.WORKER_PEAK) or 0, polled_bytes or 0)

@@ -32,7 +32,7 @@ from otel_wf.worker.usage import stage_exits
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 # Exits 0 where Python loads otel-wf by itself.
-ACTIVATION_TEST = (
+_ACTIVATION_TEST = (
     *("env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c"),
     "import sys; sys.exit('otel_wf.activation' not in sys.modules)",
 )
@@ -47,7 +47,7 @@ class Check(NamedTuple):
 
 
 def check_activation() -> Check:
-    if subprocess.run(ACTIVATION_TEST, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
+    if subprocess.run(_ACTIVATION_TEST, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
         return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
     fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
     return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")

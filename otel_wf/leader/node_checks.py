@@ -10,12 +10,12 @@ from threading import Event
 from typing import NamedTuple
 
 from otel_wf.base.errors import UserError
-from otel_wf.leader.checkup import ACTIVATION_TEST, FAILED, OK, WARNING, Check, nearest_existing
+from otel_wf.leader.checkup import FAILED, OK, WARNING, Check, nearest_existing
 from otel_wf.schedulers.probe import Probe, probe
 from otel_wf.schedulers.routes.rules import Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
-_DEFAULT = "(default)"
+_DEFAULT, _LOG_FOLDER = "(default)", "log folder"
 
 
 class Needs(NamedTuple):
@@ -42,7 +42,6 @@ def check_nodes(
             f"test -d {shlex.quote(str(needs.log_folder))} -a -w {shlex.quote(str(needs.log_folder))}",
             _sees(needs.run_folder, stack),
             f"{shlex.quote(needs.worker_program)} --help",
-            shlex.join(ACTIVATION_TEST),
         ]
         pool = stack.enter_context(ThreadPoolExecutor(len(targets)))
         stack.callback(give_up.set)  # Also on Ctrl-C, so that no probe stays in the queue.
@@ -57,6 +56,7 @@ def check_nodes(
         check
         for rule, done in zip(targets, probes, strict=True)
         for check in _checks(done.result(), rule.partition if rule else _DEFAULT, needs)
+        if not (scheduler.returns_logs and check.check == _LOG_FOLDER)
     ]
 
 
@@ -73,7 +73,7 @@ def _sees(folder: Path, stack: ExitStack) -> str:
 def _checks(seen: Probe, partition: str, needs: Needs) -> list[Check]:
     if seen.problem:
         return [Check("probe", WARNING if seen.timed_out else FAILED, seen.problem, partition)]
-    has_store, shares_logs, has_logs, has_run_folder, has_worker, has_otel_wf = seen.passed
+    has_store, shares_logs, has_logs, has_run_folder, has_worker = seen.passed
     logs_are = (
         "the node's own, so a failed job's log stays there" if has_logs else "missing, so no job can start"
     )
@@ -87,11 +87,9 @@ def _checks(seen: Probe, partition: str, needs: Needs) -> list[Check]:
     no_logs = f"{logs} is {logs_are}. {needs.shared_logs}"
     no_runs = f"{runs} is not shared, so records go through the job store."
     no_worker = f"{worker} does not run. Install it on a shared disk, and on PATH."
-    no_otel_wf = "Python does not load it, so tasks there will not be recorded. Install it there too."
     return [
         *([check("job store", has_store, f"{store} is shared", no_store)] if store else []),
-        check("log folder", shares_logs, f"{logs} is shared", no_logs, fatal=not has_logs),
+        check(_LOG_FOLDER, shares_logs, f"{logs} is shared", no_logs, fatal=not has_logs),
         check("run folder", has_run_folder, f"{runs} is shared", no_runs, fatal=False),
         check("worker", has_worker, f"{worker} runs", no_worker),
-        check("otel-wf", has_otel_wf, "Python loads it", no_otel_wf),
     ]

@@ -30,6 +30,23 @@ class _WatchedJob:
     batch_id: str
     submitted_ns: int
     looks: int = 0  # Since the engine said that it had ended.
+    last_word: JobStatus | None = None  # How it ended, where asking again could tell no more.
+
+    @property
+    def is_settled(self) -> bool:
+        return self.last_word is not None and not self.last_word.is_ending
+
+    def settle(self, status: JobStatus | None) -> JobStatus | None:
+        """Keep the first verdict. Of a job that was still running then, later answers move only the end."""
+        if (before := self.last_word) is None:
+            self.last_word = status
+        elif before.is_ending and status and status.elapsed_s is not None:
+            self.last_word = before._replace(
+                is_ending=status.is_ending, ended_s=status.ended_s, elapsed_s=status.elapsed_s
+            )
+        else:
+            self.last_word = before._replace(is_ending=False)
+        return self.last_word
 
 
 class SchedulerWatch:
@@ -47,6 +64,12 @@ class SchedulerWatch:
     def follow(self, span_id: str, batch_id: str) -> None:
         self._jobs.hold_for_scheduler(span_id)
         self._followed[span_id] = _WatchedJob(batch_id, time.time_ns())
+
+    def hear(self, span_id: str, status: JobStatus) -> None:
+        """Take a job's end from an answer that the engine got, so that the scheduler is not asked again."""
+        job, span = self._followed.get(span_id), self._jobs.get(span_id)
+        if job and span and status.is_final and status.was_submitted_between(span.start_ns, job.submitted_ns):
+            self._note(span, (job.settle(status) or status).attributes())
 
     def finish(self) -> None:
         """Ask a last time. A hung controller or file system holds up the run's end only so long."""
@@ -85,21 +108,21 @@ class SchedulerWatch:
                     spans[span_id] = span
             ended = {key for key, span in spans.items() if stopping or span.end_ns is not None}
             statuses: dict[str, JobStatus] = {}
-            if spans:
-                ids = [self._followed[key].batch_id for key in ended]
+            if unsettled := {key for key in spans if not self._followed[key].is_settled}:
+                ids = {self._followed[key].batch_id: spans[key].start_ns for key in ended & unsettled}
                 statuses = self._scheduler.statuses(ids, _LAST_QUERY_S if stopping else PATIENCE_S)
             for span_id, span in spans.items():
-                batch_id = self._followed[span_id].batch_id
-                status = statuses.get(batch_id)
-                if status and not status.was_submitted_between(
-                    span.start_ns, self._followed[span_id].submitted_ns
-                ):
+                job = self._followed[span_id]
+                status = statuses.get(job.batch_id)
+                if status and not status.was_submitted_between(span.start_ns, job.submitted_ns):
                     status = None
+                if job.last_word or (status and status.is_ending):
+                    status = job.settle(status)
                 if span_id in ended:
                     self._note_end(span, status)
                 elif status is not None:
                     self._note(span, status.attributes())
-                    _warn_of(span, batch_id, status)
+                    _warn_of(span, job.batch_id, status)
 
     def _note_end(self, span: Span, status: JobStatus | None) -> None:
         is_final = status is not None and status.is_final
@@ -110,6 +133,8 @@ class SchedulerWatch:
         if span.failed or span.end_ns is None:
             facts = {**facts, **batch_log_facts(span)}
         self._note(span, facts)
+        if status and status.is_ending:
+            return
         job = self._followed[span.span_id]
         job.looks += 1
         could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
@@ -126,10 +151,9 @@ class SchedulerWatch:
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
     if status.will_never_start:
+        why = ": ".join(filter(None, (status.pending_reason, status.pending_meaning)))
         warn_once(
-            f"pending for {status.pending_reason}",
-            f"the scheduler will not start {what} as it is: {status.pending_reason}. Change its request or "
-            "its partition.",
+            f"pending for {status.pending_reason}", f"the scheduler will not start {what} as it is: {why}"
         )
     if status.requeues:
         warn_once(

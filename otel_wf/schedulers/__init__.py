@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # A worker with routes loads this package, and asks no scheduler.
     from otel_wf.schedulers.scheduler import Scheduler
 
-NAMES = ("slurm", "grid_engine", "lsf", "torque")  # Each is a module here, with a SCHEDULER.
+# Each is a module here, with a SCHEDULER.
+NAMES = ("slurm", "grid_engine", "lsf", "torque", "htcondor", "kubernetes")
 
 
 @cache
@@ -20,7 +21,7 @@ def scheduler_named(name: str | None) -> Scheduler | None:
 
 def installed_scheduler() -> Scheduler | None:
     """Return the scheduler whose programs are on PATH."""
-    return next((s for s in map(scheduler_named, NAMES) if s and shutil.which(s.list_partitions[0])), None)
+    return next((s for s in map(scheduler_named, NAMES) if s and s.program and shutil.which(s.program)), None)
 
 
 def largest_node_bytes(name: str) -> int | None:

@@ -3,7 +3,11 @@
 import os
 import subprocess
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
+
+from otel_wf.base.text import one_line
+from otel_wf.redaction import Redactor
 
 PATIENCE_S = 30.0
 # A user's defaults for these programs would filter or reformat the answer.
@@ -32,3 +36,9 @@ def ask(argv: Sequence[str], timeout_s: float = PATIENCE_S) -> Answer:
     except subprocess.TimeoutExpired:
         return Answer(None, f"{argv[0]} did not answer in {timeout_s:.0f} s")
     return Answer(None if done.returncode else done.stdout, done.stderr.strip())
+
+
+@lru_cache(maxsize=256)
+def quoted(message: str) -> str:
+    """Make a scheduler's message fit for a span. It may repeat the job's command line, secrets and all."""
+    return one_line(Redactor(os.environ).text(message), 600)

@@ -1,5 +1,6 @@
 """Asks the schedulers about the jobs that a dead leader left. Readers are handed this, and ask nobody."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -24,12 +25,13 @@ def ask_about_orphans(jobs: Sequence[Span], leader_seen_ns: int) -> dict[str, At
             by_scheduler.setdefault(named.of_cluster(job.text(attr.BATCH_CLUSTER)), []).append(job)
     holds_s = max(_ANSWER_HOLDS_S, read_settings().poll_interval_s or 0)
     for scheduler, own in by_scheduler.items():
-        ids = frozenset(filter(None, (job.text(attr.BATCH_JOB_ID) for job in own if job.end_ns is None)))
+        issued = ((job.text(attr.BATCH_JOB_ID), job.start_ns) for job in own if job.end_ns is None)
+        ids = frozenset((job_id, issued_ns) for job_id, issued_ns in issued if job_id)
         statuses = _ask(scheduler, ids, int(time.monotonic() // holds_s)) if ids else {}
         for job in own:
             status = statuses.get(job.text(attr.BATCH_JOB_ID) or "") if job.end_ns is None else None
             if status and status.was_submitted_between(job.start_ns, leader_seen_ns):
-                cancel = None if status.is_final else scheduler.cancel_program
+                cancel = None if status.is_final else shlex.join(scheduler.cancel_command)
                 said[job.span_id] = known({**status.attributes(), attr.ORPHAN_CANCEL: cancel})
             elif job.end_ns is not None and attr.BATCH_OUTCOME not in job.attributes:
                 said[job.span_id] = _interpreted(scheduler, job)
@@ -43,5 +45,5 @@ def _interpreted(scheduler: Scheduler, job: Span) -> Attributes:
 
 
 @lru_cache(maxsize=8)
-def _ask(scheduler: Scheduler, ids: frozenset[str], period: int) -> dict[str, JobStatus]:
-    return scheduler.statuses(ids, _PATIENCE_S)
+def _ask(scheduler: Scheduler, ids: frozenset[tuple[str, int]], period: int) -> dict[str, JobStatus]:
+    return scheduler.statuses(dict(ids), _PATIENCE_S)

@@ -21,12 +21,18 @@ def check_rules(
 ) -> str | None:
     """Raise ``BadFile`` for a wrong rule. Return why the partitions could not be checked, if so."""
     for rule in rules:
+        if rule.key != scheduler.route_key:
+            raise BadFile(
+                path, rule.line, f"{rule.name}: {scheduler.name} takes {scheduler.route_key}, not {rule.key}."
+            )
+        if not scheduler.list_partitions and (said := scheduler.refusal_of(rule, site_args)):
+            raise BadFile(path, rule.line, f"{rule.name}: {one_line(said, 400)}.")
         if take(rule.args, scheduler.partition_options)[1]:
             raise BadFile(path, rule.line, f'{rule.name}: args name a partition. Use partition = "NAME".')
         for option in scheduler.engines_options:
             if take(rule.args, [option])[1]:
                 raise BadFile(path, rule.line, f"{rule.name}: the engine controls {option}. Remove it.")
-    if not rules:
+    if not rules or not scheduler.list_partitions:
         return None
     answer = ask(scheduler.list_partitions)
     lines = (answer.output or "").splitlines()

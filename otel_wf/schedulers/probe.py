@@ -6,6 +6,7 @@ The answer is the job's exit status, a bit for each test, since the node may sha
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from threading import Event
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from otel_wf.schedulers.commands import PATIENCE_S, ask
 from otel_wf.schedulers.scheduler import Scheduler
 
 _FIRST_STATUS = 3  # The submitting programs use the lower ones.
+_POLL_S = 2.0
 _MOST_TESTS = 6  # GridEngine gives 99 and 100 a meaning.
 
 
@@ -30,9 +32,12 @@ def probe(scheduler: Scheduler, argv: Sequence[str], tests: Sequence[str], give_
     assert len(tests) <= _MOST_TESTS
     script = ["#!/bin/sh", f"status={_FIRST_STATUS}"]
     script += [f"{{ {test}; }} </dev/null || status=$((status + {2**n}))" for n, test in enumerate(tests)]
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:
+    issued_ns = time.time_ns()
+    # The script stays until the job has ended, since a scheduler that does not wait reads it only then.
+    with tempfile.NamedTemporaryFile() as source, tempfile.TemporaryFile() as output:
         source.write("\n".join([*script, "exit $status\n"]).encode(errors="surrogateescape"))
         source.seek(0)
+        argv = [word.replace("={script}", f"={source.name}") for word in argv]
         try:
             process = subprocess.Popen(argv, stdin=source, stdout=output, stderr=output)
         except OSError as error:
@@ -44,13 +49,18 @@ def probe(scheduler: Scheduler, argv: Sequence[str], tests: Sequence[str], give_
         process.wait()
         output.seek(0)
         said = output.read().decode(errors="replace")
-    job_id = match[1] if (match := re.search(scheduler.job_id_in_answer, said)) else None
-    if job_id is None:
-        return Probe(problem=f"{argv[0]} did not take the probe: {one_line(said, 400) or 'no answer'}")
-    status = scheduler.statuses((), PATIENCE_S).get(job_id)
+        job_id = match[1] if (match := re.search(scheduler.job_id_in_answer, said)) else None
+        if job_id is None:
+            return Probe(problem=f"{argv[0]} did not take the probe: {one_line(said, 400) or 'no answer'}")
+        status = scheduler.statuses({job_id: issued_ns}, PATIENCE_S).get(job_id)
+        while not (scheduler.probe_waits or (status and status.is_final) or give_up.wait(_POLL_S)):
+            status = scheduler.statuses({job_id: issued_ns}, PATIENCE_S).get(job_id)
+    if not scheduler.probe_waits:
+        code = int(status.exit or 0) if status and status.is_final else None
     if code is None or code < 0:
-        cancelled = ask([scheduler.cancel_program, job_id]).output is not None
-        why = f" ({status.pending_reason})" if status and status.pending_reason else ""
+        cancelled = ask([*scheduler.cancel_command, job_id]).output is not None
+        reasons = filter(None, (status.pending_reason, status.pending_meaning) if status else ())
+        why = f" ({reason})" if (reason := ": ".join(reasons)) else ""
         fate = "so it was cancelled" if cancelled else "and could not be cancelled"
         return Probe(problem=f"job {job_id} did not run in time{why}, {fate}", timed_out=True)
     if not 0 <= code - _FIRST_STATUS < 2 ** len(tests):

@@ -1,7 +1,7 @@
 """What the rest of otel-wf knows of a scheduler, and the one record in which it answers about a job."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from otel_wf.base.units import NS_PER_S
@@ -10,7 +10,7 @@ from otel_wf.conventions.attribute_fields import as_attributes
 from otel_wf.schedulers.options import take
 from otel_wf.schedulers.routes.rules import Accelerator, Rule
 
-_CLOCK_SLACK_NS = 600 * NS_PER_S
+CLOCK_SLACK_NS = 600 * NS_PER_S
 
 
 class JobStatus(NamedTuple):
@@ -24,10 +24,15 @@ class JobStatus(NamedTuple):
     pending_meaning: Annotated[str | None, attr.BATCH_PENDING_MEANING] = None
     partition: Annotated[str | None, attr.BATCH_PARTITION] = None
     node: Annotated[str | None, attr.BATCH_NODE] = None
+    slot: Annotated[str | None, attr.BATCH_SLOT] = None
+    k8s_job: Annotated[str | None, attr.K8S_JOB] = None
+    k8s_pod: Annotated[str | None, attr.K8S_POD] = None
+    k8s_node: Annotated[str | None, attr.K8S_NODE] = None
     queue_s: Annotated[int | None, attr.BATCH_QUEUE_DURATION] = None
     elapsed_s: Annotated[int | None, attr.BATCH_ELAPSED] = None
+    ended_s: Annotated[int | None, attr.BATCH_END] = None  # Since the epoch.
     time_limit_s: Annotated[int | None, attr.BATCH_TIME_LIMIT] = None
-    cores: Annotated[int | None, attr.ALLOCATED_CORES] = None  # It may be more than was asked for.
+    cores: Annotated[float | None, attr.ALLOCATED_CORES] = None  # It may be more than was asked for.
     memory_bytes: Annotated[int | None, attr.ALLOCATED_MEMORY] = None
     accelerators: Annotated[str | None, attr.BATCH_ACCELERATORS] = None
     peak_memory_bytes: Annotated[int | None, attr.BATCH_MEMORY_PEAK] = None
@@ -39,6 +44,7 @@ class JobStatus(NamedTuple):
     submitted_s: int | None = None  # Since the epoch.
     will_never_start: bool = False
     may_say_more: bool = False  # Accounting is behind, and may soon add the peak memory.
+    is_ending: bool = False  # Its outcome is settled, but it still runs.
 
     @property
     def is_final(self) -> bool:
@@ -46,36 +52,52 @@ class JobStatus(NamedTuple):
 
     def was_submitted_between(self, first_ns: int, last_ns: int) -> bool:
         """Tell our job from another with the same ID. A requeue renews the time of submission."""
-        submitted_ns = (self.submitted_s or 0) * NS_PER_S
-        is_in_time = bool(self.requeues) or submitted_ns <= last_ns + _CLOCK_SLACK_NS
-        return first_ns - _CLOCK_SLACK_NS <= submitted_ns and is_in_time
+        if self.submitted_s is None:
+            return True
+        submitted_ns = self.submitted_s * NS_PER_S
+        is_in_time = bool(self.requeues) or submitted_ns <= last_ns + CLOCK_SLACK_NS
+        return first_ns - CLOCK_SLACK_NS <= submitted_ns and is_in_time
 
     def attributes(self) -> dict[str, Any]:
         return as_attributes(self)
+
+
+def between(earlier_s: int | None, later_s: int | None) -> int | None:
+    return max(0, later_s - earlier_s) if earlier_s and later_s else None
 
 
 class Scheduler:
     """A subclass gives the commands, and overrides what its scheduler can answer or does otherwise."""
 
     name: ClassVar[str]
-    list_partitions: ClassVar[tuple[str, ...]]  # It prints a partition a line, with its name first.
-    submit_probe: ClassVar[str]  # It reads a script on stdin, waits for the job and exits with its status.
-    cancel_program: ClassVar[str]
+    program: ClassVar[str] = ""  # If it is on PATH, so is this scheduler.
+    route_key: ClassVar[str] = "partition"  # The key of a rule that says where its jobs go.
+    list_partitions: ClassVar[tuple[str, ...]] = ()  # It prints a partition a line, with its name first.
+    submit_probe: ClassVar[str] = ""  # It takes a script on stdin, or as {script}.
+    probe_waits: ClassVar[bool] = True  # That command waits for the job, and exits with its status.
+    cancel_command: tuple[str, ...]  # The jobs' IDs follow it.
     job_id_in_answer: ClassVar[str]  # A pattern over what the submitting program prints.
     partition_options: ClassVar[tuple[str, ...]] = ("-q",)
     engines_options: ClassVar[tuple[str, ...]] = ()  # A route that set one of these would break the job.
-    logged_outcomes: ClassVar[
-        tuple[tuple[str, str], ...]
-    ] = ()  # Each after the pattern of its line in a log.
+    logged_outcomes: ClassVar[tuple[tuple[str, str], ...]] = ()  # Each after its line's pattern in a log.
     answers_about_jobs: ClassVar[bool] = False
+    returns_logs: ClassVar[bool] = False  # It copies a job's log back, so the log folder need not be shared.
+    limits_address_space: ClassVar[bool] = False  # A tool may then fail with little memory in use.
 
     def of_cluster(self, name: str | None) -> "Scheduler":
         """Return the scheduler that answers for a cluster which a job was sent to by name."""
         return self
 
-    def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
-        """Return the user's current jobs and those in ``ended``, by ID, in as few questions as it takes."""
+    def statuses(self, ended: Mapping[str, int], timeout_s: float) -> dict[str, JobStatus]:
+        """Return the user's current jobs and those in ``ended``, by ID, in as few questions as it takes.
+
+        ``ended`` gives the time in nanoseconds at which each was issued, which bounds a search of history.
+        """
         return {}
+
+    def why_unreachable(self) -> str | None:
+        """Say why a scheduler that takes no probe does not answer. None means that it does."""
+        return None
 
     def interpreted(self, status: JobStatus) -> JobStatus:
         """Fill in the neutral fields from the scheduler's own words."""

@@ -51,9 +51,9 @@ _WRONG_ARGUMENT += r"|.*Invalid (?:feature|generic resource).*"
 
 class Slurm(Scheduler):
     name = "slurm"
+    program = "sinfo"
     list_partitions = ("sinfo", "--all", "--noheader", "--format=%R")
     submit_probe = "sbatch --wait --job-name=otel_wf_probe --time=2 --output=/dev/null"
-    cancel_program = "scancel"
     job_id_in_answer = (
         r"(?m)^(?:Submitted batch job |(?=[\d_]+(?:;\S+)?$))(\d+(?:_\d+)?)"
         r"(?:(?:;| on cluster )(?P<cluster>\S+))?"
@@ -68,6 +68,7 @@ class Slurm(Scheduler):
 
     def __init__(self, cluster: str | None = None) -> None:
         self._queries = JobQueries(cluster)
+        self.cancel_command = ("scancel", f"--clusters={cluster}") if cluster else ("scancel",)
 
     def of_cluster(self, name: str | None) -> Scheduler:
         return _of_cluster(name) if name else self

@@ -10,14 +10,16 @@ _CUT_AT = 15  # qstat shortens longer names.
 
 class Torque(Scheduler):
     name = "torque"
+    program = "qstat"
     list_partitions = ("qstat", "-Q")
     # Torque has no way to wait for a job, so this line is PBS Pro's.
     submit_probe = "qsub -W block=true -V -S /bin/sh -N otel_wf_probe -j oe -o /dev/null"
-    cancel_program = "qdel"
+    cancel_command = ("qdel",)
     job_id_in_answer = r"(?m)^(\d+)\.\S+$"
+    limits_address_space = True
     logged_outcomes = (
         ("job killed: [pv]*mem", outcomes.OUT_OF_MEMORY),
-        ("job killed: walltime", outcomes.TIME_LIMIT),
+        ("job killed: (?:walltime|p?cput)", outcomes.TIME_LIMIT),
     )
 
     def has_partition(self, name: str, listed: Collection[str], options: Sequence[str]) -> bool:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import pytest
 
 import otel_wf
-from tests.support.containers import public_folder
-from tests.support.servers import CACHE, RIG, need_root
+from tests.support.servers import CACHE, RIG, need_root, program
 from tests.support.workspace import Workspace
 
 CHECKOUT = Path(otel_wf.__file__).parent.parent
@@ -83,15 +82,16 @@ def kubernetes():
 
 @pytest.fixture(scope="module")
 def gridengine():
-    """Its commands get Toil 9.5, since 9.6.0 cannot submit to Grid Engine."""
-    toil = installed("toil-9.5")
+    program("qconf")
     with box("gridengine-cluster") as folder:
-        yield Box("gridengine-cluster", folder, {"PYTHONPATH": str(toil)})
+        yield Box("gridengine-cluster", folder, {})
 
 
 @pytest.fixture(scope="module")
 def htcondor():
+    from tests.support.containers import public_folder  # It is a plug-in too, which pytest must import first.
+
     public = public_folder()
-    with box("htcondor-pool") as folder:
+    with box("htcondor-pool", {"HTCONDOR_POOL_PROGRAMS": str(installed("htcondor"))}) as folder:
         yield Box("htcondor-pool", folder, {"PYTHONPATH": str(public / "package")}, "nobody")
     shutil.rmtree(public)

@@ -1,9 +1,12 @@
 """How each of Toil's batch systems differs in what it submits, and in what it knows of a job."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr
+
+CRASHED_THE_LEADER = "CRASHED_THE_LEADER"  # The exit reason of a job that Toil failed to ask about.
 
 
 class ToilsBatchSystem(NamedTuple):
@@ -12,13 +15,17 @@ class ToilsBatchSystem(NamedTuple):
     joins_streams: bool = False  # A job's stderr goes to the log of its stdout.
     splits_command: bool = False  # The job's command is several words of the submit line, not one.
     returns_environment: bool = False  # prepareSubmission returns that after the line.
+    submits_commands: bool = False  # It makes a mapping of condor_submit's commands, and no line.
+    library: str = ""  # Toil's extra of the same name installs it.
+    time_option: str = ""  # How a job gets more time, where the engine's usual advice does not apply.
+    cluster: Callable[[], str | None] = lambda: None  # Where it submits, if not to the local scheduler.
     facts_at_issue: Callable[[Any, int], Mapping[str, Any]] = lambda batch_system, toil_id: {}
 
 
 def _kubernetes_job(batch_system: Any, toil_id: int) -> Mapping[str, Any]:
     return {
-        attr.BATCH_JOB_ID: f"{batch_system.job_prefix}{toil_id}",
-        attr.BATCH_NAMESPACE: batch_system.namespace,
+        **dict.fromkeys((attr.BATCH_JOB_ID, attr.K8S_JOB), f"{batch_system.job_prefix}{toil_id}"),
+        **dict.fromkeys((attr.BATCH_NAMESPACE, attr.K8S_NAMESPACE), batch_system.namespace),
     }
 
 
@@ -27,14 +34,29 @@ def _aws_job(batch_system: Any, toil_id: int) -> Mapping[str, Any]:
     return {attr.BATCH_JOB_ID: job_id, attr.BATCH_PARTITION_REQUESTED: batch_system.queue}
 
 
+def _remote_schedd() -> str | None:
+    schedd, pool = os.environ.get("TOIL_HTCONDOR_SCHEDD"), os.environ.get("TOIL_HTCONDOR_COLLECTOR")
+    return f"{schedd} in {pool}" if schedd and pool else None
+
+
 _BY_NAME = {
     "slurm": ToilsBatchSystem("TOIL_SLURM_ARGS", submits_gpus=True),
-    "grid_engine": ToilsBatchSystem("TOIL_GRIDENGINE_ARGS", joins_streams=True, splits_command=True),
-    "lsf": ToilsBatchSystem("TOIL_LSF_ARGS", returns_environment=True),
-    "torque": ToilsBatchSystem("TOIL_TORQUE_ARGS"),
-    "kubernetes": ToilsBatchSystem(facts_at_issue=_kubernetes_job),
+    "grid_engine": ToilsBatchSystem(
+        "TOIL_GRIDENGINE_ARGS", joins_streams=True, splits_command=True, time_option="-l h_rt"
+    ),
+    "lsf": ToilsBatchSystem("TOIL_LSF_ARGS", returns_environment=True, time_option="-W"),
+    "torque": ToilsBatchSystem("TOIL_TORQUE_ARGS", time_option="-l walltime"),
+    "htcondor": ToilsBatchSystem(
+        "TOIL_HTCONDOR_PARAMS",
+        submits_commands=True,
+        library="htcondor",
+        time_option="allowed_execute_duration, or the pool's own command for it,",
+        cluster=_remote_schedd,
+    ),
+    "kubernetes": ToilsBatchSystem(submits_gpus=True, library="kubernetes", facts_at_issue=_kubernetes_job),
     "aws_batch": ToilsBatchSystem(facts_at_issue=_aws_job),
 }
+LIBRARIES = {f"toil.batchSystems.{name}": each.library for name, each in _BY_NAME.items() if each.library}
 
 
 def toils_batch_system(name: str | None) -> ToilsBatchSystem:

@@ -10,11 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
-from otel_wf.engines.toil.batch_systems import toils_batch_system
+from otel_wf.base.text import counted
+from otel_wf.engines import current_settings
+from otel_wf.engines.toil.batch_systems import LIBRARIES, toils_batch_system
 from otel_wf.engines.toil.engine import ENGINE
+from otel_wf.engines.toil.request_file import load_requests
 from otel_wf.engines.toil.seams import SEAMS
 from otel_wf.engines.toil.versions import VERSIONS
-from otel_wf.leader.checkup import FAILED, WARNING, Check, check_seams, check_version, import_problem
+from otel_wf.leader.checkup import FAILED, OK, WARNING, Check, check_seams, check_version, import_problem
 from otel_wf.leader.node_checks import Needs
 
 # Toil's extras: the runner, the package that it is built on, and the modules patched only for its sake.
@@ -35,14 +38,27 @@ def checks(system: str | None) -> Iterator[Check]:
             if find_spec(package):  # Without it, nobody here expects the runner to work.
                 fix = f"If you need it, install toil[{extra}]=={baseVersion}."
                 yield Check(extra, WARNING, f"toil-{extra}-runner cannot start: {problem}. {fix}")
-    yield check_seams(ENGINE, seams)
-    if system is not None and not _can_submit(system):
+    module = f"toil.batchSystems.{system}"
+    problem = import_problem(module) if module in LIBRARIES else None
+    unused = LIBRARIES.keys() - ([] if problem else [module])
+    yield check_seams(ENGINE, [seam for seam in seams if seam.module not in unused])
+    if problem:
+        fix = f"Install toil[{LIBRARIES[module]}]=={baseVersion}."
+        yield Check("batch system", FAILED, f"Toil cannot submit to {system}: {problem}. {fix}")
+    elif system is not None and module not in LIBRARIES and not _can_submit(system):
         yield Check("batch system", FAILED, f"Toil {baseVersion} cannot submit to {system}. Use Toil 9.5.")
+    if path := current_settings().requests_file:
+        try:
+            yield Check("requests", OK, f"{path} has {counted(len(load_requests(path, {})), 'request')}")
+        except UserError as error:
+            yield Check("requests", FAILED, str(error))
 
 
 def site_arguments(system: str | None, typed: str | None) -> list[str]:
     """Return the scheduler's options that Toil would add to every job."""
     text = os.environ.get(toils_batch_system(system).arguments_variable, "") if typed is None else typed
+    if typed is None and toils_batch_system(system).submits_commands:
+        return [word for command in text.split(";") if command.strip() for word in ("-append", command)]
     try:
         words = shlex.split(text)
     except ValueError as error:

@@ -16,9 +16,11 @@ from otel_wf.base.units import format_duration
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, leader_hooks
 from otel_wf.engines.toil.batch_systems import ToilsBatchSystem, toils_batch_system
-from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in, stays_with_leader
+from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in
+from otel_wf.engines.toil.descriptions import stays_with_leader
 from otel_wf.engines.toil.seams import ROUTE_JOB
 from otel_wf.leader.jobs import AttributeUpdates
+from otel_wf.leader.scheduler_watch import SchedulerWatch
 from otel_wf.leader.session import Session
 from otel_wf.redaction import Redactor
 from otel_wf.schedulers import NAMES, scheduler_named
@@ -32,9 +34,10 @@ from otel_wf.schedulers.routes.rules import (
     from_text,
     to_text,
 )
-from otel_wf.schedulers.scheduler import Scheduler
+from otel_wf.schedulers.scheduler import JobStatus, Scheduler
 
 _STATE = "otel_wf_cluster"  # Set on the batch system.
+_SWEEP_EVERY = 1000  # Jobs, after which those that are recorded are forgotten.
 _entering: object = None  # The options of the run that is being set up.
 
 
@@ -51,14 +54,32 @@ class _Cluster:
     system: ToilsBatchSystem
     scheduler: Scheduler | None
     rules: list[Rule]
+    name: str | None = None  # Where it is not the local scheduler's.
     # By command, since the submit thread can have a job before issueBatchJob has returned its ID.
     waiting: dict[str, _Submission] = field(default_factory=dict)
     submitting: _Submission | None = None
+    submitted: dict[str, str] = field(default_factory=dict)  # Span IDs, by the scheduler's IDs.
     session: Session | None = None
+    watch: SchedulerWatch | None = None
 
     def annotate(self, job: _Submission, facts: AttributeUpdates) -> None:
         if self.session is not None and job.span_id is not None:
             self.session.jobs.annotate(job.span_id, facts)
+
+    def follow(self, job: _Submission, batch_id: str) -> None:
+        if self.session and self.scheduler and job.span_id is not None:
+            self.annotate(job, {attr.BATCH_JOB_ID: batch_id, attr.BATCH_CLUSTER: self.name})
+            self.watch = self.session.follow(job.span_id, self.scheduler, batch_id)
+            self.submitted[batch_id] = job.span_id
+            if len(self.submitted) % _SWEEP_EVERY == 0:
+                self.submitted = {key: at for key, at in self.submitted.items() if self.session.jobs.get(at)}
+
+    def hear(self, batch_id: str, status: JobStatus) -> None:
+        if self.watch and batch_id in self.submitted:
+            self.watch.hear(self.submitted[batch_id], status)
+
+
+active: _Cluster | None = None  # That of the latest batch system.
 
 
 def enter(call: Call) -> Steps:
@@ -94,16 +115,22 @@ def load_routes(call: Call) -> Steps:
 
 
 def attach(call: Call) -> Steps:
+    global active
     yield
-    if call.error is None:
-        config = call.argument("config")
-        rules = from_text(getattr(config, RULES_STAMP, "[]"))
-        setattr(
-            call.result,
-            _STATE,
-            _Cluster(toils_batch_system(config.batchSystem), scheduler_named(config.batchSystem), rules),
-        )
-        patch_object(call.result, ROUTE_JOB)
+    if call.error is not None:
+        return
+    config, batch_system = call.argument("config"), call.result
+    system, scheduler = toils_batch_system(config.batchSystem), scheduler_named(config.batchSystem)
+    name = system.cluster()
+    scheduler = scheduler and scheduler.of_cluster(name)
+    if config.batchSystem == "kubernetes":
+        from otel_wf.schedulers.kubernetes import Kubernetes, cluster_of
+
+        name = cluster_of(batch_system.namespace)
+        scheduler = Kubernetes(name, labels=f"toil_run={batch_system.run_id}")
+    active = _Cluster(system, scheduler, from_text(getattr(config, RULES_STAMP, "[]")), name)
+    setattr(batch_system, _STATE, active)
+    patch_object(batch_system, ROUTE_JOB)
 
 
 def issue(call: Call) -> Steps:
@@ -134,6 +161,17 @@ def issue(call: Call) -> Steps:
         state.waiting.pop(command, None)
     elif facts := state.system.facts_at_issue(batch_system, call.result):
         state.annotate(job, facts)
+        state.follow(job, facts[attr.BATCH_JOB_ID])
+
+
+def route_pod(call: Call) -> Steps:
+    state: _Cluster | None = getattr(call.instance, _STATE, None)
+    job = state and state.waiting.pop(call.args[0], None)
+    yield
+    if job and job.rule and call.error is None:
+        from otel_wf.schedulers import kubernetes
+
+        kubernetes.route_pod(call.result, job.rule)
 
 
 def prepare(call: Call) -> Steps:
@@ -150,6 +188,8 @@ def prepare(call: Call) -> Steps:
     if call.error is not None:
         _refused(state, job, f"{type(call.error).__name__}: {call.error}", None)
         return
+    if state.system.submits_commands:
+        return _route_commands(call.result, scheduler, job.rule) if job.rule else None
     line = call.result[0] if state.system.returns_environment else call.result
     end = len(line) - (len(shlex.split(command)) if state.system.splits_command else 1)
     options = line[:end]
@@ -157,6 +197,14 @@ def prepare(call: Call) -> Steps:
         line[:end] = options = scheduler.routed(options, job.rule, job.demand.accelerators)
     for partition in take(options, scheduler.partition_options)[1][-1:]:
         state.annotate(job, {attr.BATCH_PARTITION_REQUESTED: partition})
+
+
+def _route_commands(commands: Any, scheduler: Scheduler, rule: Rule) -> None:
+    from otel_wf.schedulers.htcondor import commands_in
+
+    own = ["-append", f"requirements = {commands.get('requirements', '')}"]
+    for name, value in commands_in(scheduler.routed(own, rule)).items():
+        commands[name] = value
 
 
 def submit(call: Call) -> Steps:
@@ -172,8 +220,8 @@ def submit(call: Call) -> Steps:
         _refused(state, job, str(call.error) if said is None else said or "no reason given", retries_s)
     elif (batch_id := str(call.result).strip()).startswith("NOT_SUBMITTED"):
         _refused(state, job, "bsub gave no job ID; Toil's log has its answer", None)
-    elif state.session and state.scheduler and job.span_id is not None:
-        facts = {attr.BATCH_JOB_ID: batch_id}
+    else:
+        facts = {}
         for name, stream in ((attr.BATCH_STDOUT_PATH, "out"), (attr.BATCH_STDERR_PATH, "err")):
             path = batch_system.format_std_out_err_path(
                 job.toil_id, batch_id, "out" if state.system.joins_streams else stream
@@ -181,7 +229,7 @@ def submit(call: Call) -> Steps:
             if path != os.devnull:
                 facts[name] = os.path.abspath(path)
         state.annotate(job, facts)
-        state.session.follow(job.span_id, state.scheduler, batch_id)
+        state.follow(job, batch_id)
 
 
 def _show_plainly(error: StopRun) -> None:

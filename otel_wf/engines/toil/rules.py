@@ -6,8 +6,10 @@ from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
 from otel_wf.conventions import causes
 from otel_wf.diagnosis import scheduler_rules as scheduler
+from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import Diagnosis, out_of_time, quoted
+from otel_wf.engines.toil.batch_systems import CRASHED_THE_LEADER, toils_batch_system
 from otel_wf.engines.toil.descriptions import STOPS_A_SERVICE
 
 _NO_JOB_STORE = r"Could not access the job store|NoSuchJobStoreException"
@@ -30,8 +32,38 @@ def _torn_down(facts: Facts) -> Diagnosis | None:
 
 def _refused_by_toil(facts: Facts) -> Diagnosis | None:
     fix = next((fix for pattern, fix in _FIXES if re.search(pattern, facts.rejection or "")), None)
+    if fix is None and (system := toils_batch_system(facts.batch_system)).time_option:
+        fix = f"Change what it complains of, in the job's request, {system.arguments_variable} or a route."
     found = scheduler.submit_rejected(facts)
     return found._replace(advice=fix) if found and fix else None
+
+
+def _crashed_the_leader(facts: Facts) -> Diagnosis | None:
+    if facts.job_exit_reason != CRASHED_THE_LEADER or not scheduler.is_open_to(facts):
+        return None
+    crash = "That crashed Toil's leader, which fails when a job leaves the queue without an exit status."
+    found = (
+        scheduler.cancelled(facts)
+        or scheduler.over_memory(facts)
+        or scheduler.stopped_by_the_scheduler(facts)
+    )
+    if found is None:
+        crash = "Toil's leader crashed in asking the scheduler how this job had ended."
+        signal = signal_in(int(code)) if (code := facts.batch_exit or "").isdecimal() else None
+        died = signal and f"The worker died of {signal}."
+        found = Diagnosis(
+            causes.KILLED if died else causes.UNKNOWN, [died, scheduler.verdict(facts)], facts.engine.resume
+        )
+    advice = f"`otel-wf status` lists the jobs that it left behind. {found.advice}"
+    return found._replace(evidence=[*found.evidence, crash], advice=advice)
+
+
+def _over_time(facts: Facts) -> Diagnosis | None:
+    system = toils_batch_system(facts.batch_system)
+    if not system.time_option or not (found := scheduler.over_time(facts)):
+        return None
+    advice = f"Ask for more time, with {system.time_option} in {system.arguments_variable} or a route's args."
+    return found if found.reason else found._replace(advice=advice)
 
 
 def _may_be_doubled(facts: Facts) -> Diagnosis | None:
@@ -91,7 +123,7 @@ def _expression(facts: Facts) -> Diagnosis | None:
 
 
 LEADER_RULES = (
-    *(_torn_down, _refused_by_toil, _may_be_doubled, _past_max_duration),
+    *(_torn_down, _refused_by_toil, _crashed_the_leader, _may_be_doubled, _past_max_duration, _over_time),
     *(_warned_of_the_limit, _lost_track, _no_job_store),
 )
 EXCEPTION_RULES = (_expression,)

@@ -15,6 +15,8 @@ _CWL = "otel_wf.engines.toil.cwl_hooks:"
 _WDL = "otel_wf.engines.toil.wdl_hooks:"
 _CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
 _REQUESTS = "otel_wf.engines.toil.request_hooks:"
+_ANSWERS = "otel_wf.engines.toil.scheduler_hooks:"
+_PODS = "toil.batchSystems.kubernetes"
 _HINTS = "otel_wf.engines.toil.hints:"
 _LABELS = "otel_wf.engines.toil.labels:"
 _SECRETS = "otel_wf.engines.toil.secret_hooks:"
@@ -30,6 +32,7 @@ _SUBMIT_THREADS = (
     ("toil.batchSystems.gridengine", "GridEngineBatchSystem.GridEngineThread"),
     ("toil.batchSystems.lsf", "LSFBatchSystem.GridEngineThread"),
     ("toil.batchSystems.torque", "TorqueBatchSystem.GridEngineThread"),
+    ("toil.batchSystems.htcondor", "HTCondorBatchSystem.GridEngineThread"),
 )
 _PROMISED = ("PromisedRequirementFunctionWrappingJob", "PromisedRequirementJobFunctionWrappingJob")
 ISSUE_BATCH_JOB = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
@@ -155,6 +158,16 @@ SEAMS: tuple[Seam, ...] = (
             ("prepareSubmission", "prepare", "routing and the scheduler's facts"),
             ("submitJob", "submit", "the scheduler's job IDs and refusals"),
         )
+    ),
+    Seam(_PODS, "KubernetesBatchSystem._create_pod_spec", _CLUSTER + "route_pod", "routing"),
+    Seam(_PODS, "KubernetesBatchSystem._getPodForJob", _ANSWERS + "read_pod", "how a pod ended"),
+    Seam(_PODS, "KubernetesBatchSystem._getLogForPod", _ANSWERS + "read_pod_log", "a failed pod's log"),
+    Seam("toil.batchSystems.gridengine", "call_command", _ANSWERS + "read_qacct", "how a job ended"),
+    Seam(
+        "toil.batchSystems.abstractGridEngineBatchSystem",
+        "AbstractGridEngineBatchSystem.with_retries",
+        _ANSWERS + "note_crash",
+        "the job on which the leader crashed",
     ),
     Seam("toil.worker", "nextChainable", _WORKER + "keep_within_reservation", "sizing of chained jobs"),
     Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_route", "routes for chained jobs"),

@@ -1,24 +1,35 @@
 """Decides which of Toil's jobs may be submitted with less memory, and which failures earn a free retry."""
 
 import copy
+import re
 from functools import cache
 from typing import Any
 
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import locate
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, outcomes
+from otel_wf.engines.toil.batch_systems import toils_batch_system
+from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in
 from otel_wf.engines.toil.descriptions import is_service, names_of, stays_with_leader
 from otel_wf.engines.toil.seams import CHARGE_FAILURE
 from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Span
-from otel_wf.schedulers import scheduler_named
+from otel_wf.schedulers import NAMES, scheduler_named
+from otel_wf.schedulers.routes.rules import first_match, from_text
 
 # The batch systems to which Toil submits a job's memory as its limit. On one machine, and on Mesos, it is
 # only a number that decides how many jobs start together.
-_LIMIT_RESIDENT_MEMORY = ("slurm", "kubernetes", "aws_batch")
-_MAY_LIMIT_ADDRESS_SPACE = ("grid_engine", "lsf", "torque", "htcondor")  # A tool then fails in any way.
+_LIMIT_MEMORY = (*NAMES, "aws_batch")
 # Toil's reasons for a job that was cancelled or preempted, and for one whose node went away.
 _ENDED_FROM_OUTSIDE = ("KILLED", "LOST")
+_SCHEDULERS_OWN_DOING = (
+    outcomes.CANCELLED,
+    outcomes.EVICTED,
+    outcomes.PREEMPTED,
+    outcomes.NODE_LOST,
+    outcomes.OUT_OF_DISK,
+)
+_SETS_MEMORY = r"(?i)mem\w*\s*=|\b(?:vf|virtual_free)=|^--mem|^-M$"  # In any scheduler's options.
 _OUT_OF_TIME_OR_MEMORY = ("TIMELIMIT", "MAXJOBDURATION", "MEMLIMIT")
 
 
@@ -42,6 +53,9 @@ def lowered(description: Any, config: Any, sizing: AutoSizing) -> Any:
     is_refused = description.memory > config.maxMemory  # Toil must still see that, and say so.
     if not is_plain or takes_a_node or is_refused or locate(CHARGE_FAILURE) is None:
         return None
+    route = first_match(from_text(getattr(config, RULES_STAMP, "[]")), demand_in(description))
+    if route and any(re.search(_SETS_MEMORY, word) for word in route.args):
+        return None
     if (reserved_bytes := sizing.reservation(names_of(description).step, description.memory)) is None:
         return None
     smaller = copy.deepcopy(description)
@@ -53,16 +67,19 @@ def earns_free_retry(job: Span, exit_reason: str | None, sizing: AutoSizing) -> 
     """True unless it is known that a smaller reservation did not fail this job."""
     if (reserved_bytes := job.integer(attr.RESERVED_MEMORY)) is None or exit_reason in _ENDED_FROM_OUTSIDE:
         return False
+    if job.text(attr.BATCH_OUTCOME) in _SCHEDULERS_OWN_DOING:
+        return False
+    scheduler = scheduler_named(job.text(attr.BATCH_SYSTEM))
     return (
         exit_reason in _OUT_OF_TIME_OR_MEMORY
-        or job.text(attr.BATCH_SYSTEM) in _MAY_LIMIT_ADDRESS_SPACE
+        or bool(scheduler and scheduler.limits_address_space)
         or not sizing.failed_by_itself(job, reserved_bytes)
     )
 
 
 def _why_unenforced(config: Any) -> str | None:
     system = config.batchSystem
-    if system not in (*_LIMIT_RESIDENT_MEMORY, *_MAY_LIMIT_ADDRESS_SPACE):
+    if system not in _LIMIT_MEMORY:
         return f"on {system}, nothing is known to stop a job that outgrows its reservation"
     if system == "grid_engine" and config.manualMemArgs:
         return "with --manualMemArgs, Toil submits no memory"
@@ -73,4 +90,6 @@ def _why_unenforced(config: Any) -> str | None:
 
 @cache
 def _ask_once(system: str) -> str | None:
-    return scheduler.why_memory_is_unenforced() if (scheduler := scheduler_named(system)) else None
+    if (scheduler := scheduler_named(system)) is None:
+        return None
+    return scheduler.of_cluster(toils_batch_system(system).cluster()).why_memory_is_unenforced()

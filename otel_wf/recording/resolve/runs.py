@@ -173,6 +173,8 @@ def _corrects(span: Span, recorded: Span) -> bool:
     if span.end_ns is None:
         return False
     if span.type == kinds.JOB:
+        if (span.integer(attr.JOB_TASKS) or 0) < (recorded.integer(attr.JOB_TASKS) or 0):
+            return False  # A worker that outlived its job has written on, after its journal was folded.
         flags = (attr.JOB_STANDS_IN, attr.RECORDS_MISSING)
         return span.failed != recorded.failed or any(span.flag(each) != recorded.flag(each) for each in flags)
     return attr.CLOSED_BY in recorded.attributes and attr.CLOSED_BY not in span.attributes

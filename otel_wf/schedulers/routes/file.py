@@ -21,10 +21,13 @@ _KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "min_disk": ("min_disk_bytes", values.size_bytes),
     "min_walltime": ("min_walltime_s", values.duration_s),
     "partition": ("partition", values.partition),
+    "requirements": ("partition", values.text),
+    "node_selector": ("partition", values.node_selector),
     "args": ("args", values.arguments),
     "name": ("name", values.text),
 }
-_NOT_CONDITIONS = ("partition", "args", "name")
+_PLACES = ("partition", "requirements", "node_selector")  # A rule has one, as its scheduler takes.
+_NOT_CONDITIONS = (*_PLACES, "args", "name")
 _OTHER_WORDS = {
     "queue": "partition",
     "gpu": "accelerator",
@@ -45,12 +48,15 @@ def parse_rules(content: bytes, path: Path) -> list[Rule]:
 
 
 def _rule(table: Table, path: Path) -> Rule:
-    if "partition" not in table.fields:
-        raise BadFile(path, table.line, f'{table.name} has no partition. Add partition = "NAME".')
+    if not (places := [key for key in _PLACES if key in table.typed]):
+        fix = 'Add partition = "NAME", or requirements on HTCondor, or node_selector on Kubernetes.'
+        raise BadFile(path, table.line, f"{table.name} has no partition. {fix}")
+    if places[1:]:
+        raise BadFile(path, table.line, f"{table.name} has {' and '.join(places)}. Keep only one.")
     conditions = [
         f"{key}={'|'.join(value) if isinstance(value, list) else value}"
         for key, value in table.typed.items()
         if key not in _NOT_CONDITIONS
     ]
     name = one_line(f"{table.name}: {' '.join(conditions) or 'any job'}", 100)
-    return Rule(**{"name": name, "line": table.line, **table.fields})
+    return Rule(**{"name": name, "line": table.line, "key": places[0], **table.fields})

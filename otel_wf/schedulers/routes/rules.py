@@ -38,7 +38,7 @@ class Demand(NamedTuple):
 class Rule(NamedTuple):
     name: str
     line: int | None
-    partition: str
+    partition: str  # Where its jobs go, in the form of ``key``.
     args: Sequence[str] = ()
     steps: Sequence[str] = ()  # Patterns, of which one must fit. None at all is no condition.
     hints: Sequence[str] = ()
@@ -47,6 +47,7 @@ class Rule(NamedTuple):
     min_cores: float | None = None
     min_disk_bytes: float | None = None
     min_walltime_s: float | None = None
+    key: str = "partition"
 
     def matches(self, job: Demand) -> bool:
         devices = [word.lower() for one in job.accelerators for word in (one.kind, one.model) if word]

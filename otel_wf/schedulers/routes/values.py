@@ -10,6 +10,7 @@ from otel_wf.base.units import parse_duration, parse_size
 
 # Below this, a bare number was surely meant as megabytes or gigabytes.
 _LEAST_BARE_BYTES = 10**7
+_LABEL = r"((?:[a-z0-9.-]+/)?\w(?:[\w.-]{0,61}\w)?) *= *((?:\w(?:[\w.-]{0,61}\w)?)?)"
 _PARTITION = r"[\w*@][\w.@*+:/-]*"
 
 
@@ -37,6 +38,19 @@ def partition(value: Any) -> str:
     if not all(re.fullmatch(_PARTITION, name) for name in names):
         raise UserError(f"{value!r} is not a partition's name; options for the scheduler go in args")
     return ",".join(names)
+
+
+def node_selector(value: Any) -> str:
+    """Read labels as a table, or as kubectl's ``-l`` takes them, and give them in that second form."""
+    if isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        value = [f"{key}={each}" for key, each in value.items()]
+    labels = (
+        [] if isinstance(value, dict) else [part for entry in patterns(value) for part in entry.split(",")]
+    )
+    found = [re.fullmatch(_LABEL, label.strip(), re.ASCII) for label in labels]
+    if not found or not all(found):
+        raise UserError(f'{value!r} is not a node selector; write it like "disk=ssd,example.org/pool=big"')
+    return ",".join(f"{match[1]}={match[2]}" for match in found if match)
 
 
 def arguments(value: Any) -> tuple[str, ...]:
