@@ -1,14 +1,17 @@
 """What otel-wf adds to real Toil and crew runs, to a watched task, and to Python's start."""
 
+import os
 import sys
 import sysconfig
 from pathlib import Path
 
 import otel_wf
 from benchmarks.measure import OFF, as_users_run_it, at_once, compare, cpu_s, in_turns, show
+from tests.support.bare import bare_node
 from tests.support.receiver import Receiver
 from tests.support.servers import CACHE
 from tests.support.tasks import Ran
+from tests.support.workspace import BIN
 
 NO_OPS = """
 def root(job):
@@ -70,15 +73,20 @@ def toil_s(folder: str, body: str, env: dict[str, object]) -> float:
 
 def jobs(folder: str, rounds: int) -> None:
     receiver = Receiver()
+    on = {"TOIL_OTEL_ENDPOINT": receiver.url}
+    bare = {"PATH": f"{bare_node(Path(folder, 'node'))}:{BIN}:{os.environ['PATH']}"}
     sides = {
         "plain": lambda: toil_s(folder, NO_OPS, OFF),
-        "ours": lambda: toil_s(folder, NO_OPS, {"TOIL_OTEL_ENDPOINT": receiver.url}),
+        "ours": lambda: toil_s(folder, NO_OPS, on),
+        "plain, bare": lambda: toil_s(folder, NO_OPS, {**OFF, **bare}),
+        "ours, bare": lambda: toil_s(folder, NO_OPS, {**on, **bare}),
         "sdk": lambda: toil_s(folder, WITH_THE_SDK, {**OFF, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}),
     }
     taken = at_once(sides, rounds)
     compare("40 no-op jobs / plain Toil", taken["ours"], taken["plain"])
+    compare("the same on nodes without otel-wf", taken["ours, bare"], taken["plain, bare"])
     compare("the SDK in every worker / plain Toil", taken["sdk"], taken["plain"])
-    assert len(receiver.spans) == rounds * (40 + 2 + 40 * 3), "a side did not send all its spans"
+    assert len(receiver.spans) == rounds * (40 + 2 * (2 + 40 * 3)), "a side did not send all its spans"
     receiver.close()
 
 

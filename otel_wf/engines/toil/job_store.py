@@ -67,7 +67,3 @@ class JobStore:
             self._pid = os.getpid()
             mailbox.disconnect()
         return mailbox
-
-
-def intercepting(callback: Any, relay: Any) -> Any:
-    return callback
