@@ -56,6 +56,8 @@ FAILURES = [
     {**JOB, "job_exit_reason": "group_failed"},
     {**JOB, "batch_log": "srun: error: Unable to create step for job 7"},
     {**JOB, "job_exit_reason": "MISSING", "batch_outcome": outcomes.CANCELLED},
+    {**JOB, "job_exit_reason": "CRASHED_THE_LEADER", "batch_outcome": outcomes.CANCELLED},
+    {**JOB, "batch_system": "grid_engine", "batch_outcome": outcomes.TIME_LIMIT},
     {**JOB, "signal": "SIGUSR2", "batch_time_limit_s": 60, "batch_elapsed_s": 40},
     *({**COMMAND, "signal": name} for name in ("SIGSEGV", "SIGILL", "SIGKILL", "SIGPIPE")),
     *(

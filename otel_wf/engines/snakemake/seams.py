@@ -19,6 +19,7 @@ def _has(name: str) -> bool:
 _LEADER = "otel_wf.engines.snakemake.leader_hooks:"
 _WORKER = "otel_wf.engines.snakemake.worker_hooks:"
 _SECRETS = "otel_wf.engines.snakemake.secret_hooks:"
+_SHIPPING = "otel_wf.engines.snakemake.shipping:load_bundle_first"
 _SCHEDULER = (
     "snakemake.scheduling.job_scheduler" if _has("scheduling") else "snakemake.scheduler"
 )  # Before 9.10.
@@ -70,6 +71,8 @@ SEAMS = (
     ),
     Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
     PRINTS,
+    # The last on its function, since the others look for "-m snakemake".
+    Seam(_EXECUTORS + "real", "RealExecutor.format_job_exec", _SHIPPING, "nodes without otel-wf"),
 )
 # Before 8, Snakemake's modules have the same names and work otherwise, so they are left alone.
 _TOO_OLD = Seam("snakemake", "snakemake", __name__ + ":say_too_old", "the warning of an old version")
