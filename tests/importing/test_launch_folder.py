@@ -169,6 +169,15 @@ def test_a_crash_in_docker_replays_in_docker(docker):
     assert replayed(workspace, boxed["incident"]).startswith(SAME)
 
 
+@pytest.mark.long
+def test_a_request_that_the_machine_cannot_meet_is_a_refusal(workspace):
+    workspace.write("main.nf", "process BIG {\n cpus 1000\n script: 'true'\n}\nworkflow { BIG() }\n")
+    with_nextflow(workspace).run("nextflow", "run", "main.nf", status=1)
+    workspace.cli("import", ".")
+    (why,) = workspace.json("why")
+    assert why["cause"] == "submit_rejected" and "exceeds available CPUs" in why["evidence"][0]
+
+
 ON_SLURM = """
 process PASSES {
     memory '200 MB'; cpus 2; time '10m'
@@ -196,7 +205,11 @@ workflow { PASSES(); if (params.again) { REFUSED() } else { GREEDY(); SLOW() } }
 def test_slurms_kills_and_refusals_are_told_and_a_resumed_run_charges_nothing_twice(slurm):
     workspace = with_nextflow(slurm.workspace())
     workspace.write("main.nf", "params.again = false\n" + ON_SLURM)
-    workspace.write("nextflow.config", "process.executor = 'slurm'\nprocess.errorStrategy = 'ignore'\n")
+    workspace.write(
+        "nextflow.config",
+        "process { executor = 'slurm'; errorStrategy = 'ignore' }\n"
+        "executor { exitReadTimeout = '10s'; queueStatInterval = '5s' }\n",
+    )
     workspace.run("nextflow", "run", "main.nf")
     workspace.cli("import", ".")
     why, passed = by_step(workspace.json("why")), by_step(workspace.json("tasks"))["PASSES"]

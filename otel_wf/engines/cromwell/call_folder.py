@@ -17,6 +17,8 @@ _SCRIPT = re.compile(
     r"""#!(\S+)\n.*\ntee [^\n]*>&2 &\n\(\ncd ([^\n]+)\n(.*)\n\) (?:< '([^\n]*)')? ?> "\$out\w*" 2> "\$err""",
     re.DOTALL,
 )
+# When that subshell dies, bash quotes all of it, which says nothing of the program.
+_OUTER_REPORT = r'(?m)^[^\n]*: line \d+: +\d+ [^\n]*\( cd (?s:.*?)2> "\$err\w*"\n?'
 _OWN_FILES = r"(?:script|stdout|stderr|rc)(?:\.\w+)?|docker_cid|write_\w+\.tmp|(?:tmp\.|glob-)\w+[./].*"
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 
@@ -57,7 +59,8 @@ def remains_in(call: CallFolder, image: str | None, maker_of: Callable[[str], st
     if len(os.fsencode(argv[2])) > _LONGEST_ARGUMENT:
         argv = (shell, "-c", f'{shell} ./script; exit "$(cat rc)"')
         own.append(os.path.join(call.execution, "script"))
-    argv = running(line, *argv).words() if line else argv
+    if line:  # Bash would become its last program, and a container's first process ignores most signals.
+        argv = running(line, *argv[:-1], argv[-1] + "\nexit").words()
     container = parse_container(argv, call.execution)[0] if line else None
     container = container and container._replace(command=command)
     launch = Launch(argv, call.execution, stdin=Stream("null"), container=container)
@@ -76,6 +79,7 @@ def remains_in(call: CallFolder, image: str | None, maker_of: Callable[[str], st
         call.path, launch, start_ns, end_ns, inputs, own, makers, engines_files=_OWN_FILES, notes=notes
     )
     stderr = stderr_in(os.path.join(call.execution, "stderr"), command, "script")
+    stderr = stderr and re.sub(_OUTER_REPORT, "", stderr)
     # A scheduler writes into stderr too, or into a file beside it.
     logs = [call.log(name) for name in Folders().names_in(call.execution) if name.startswith("stderr")]
     return Remains(

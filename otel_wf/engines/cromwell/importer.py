@@ -55,7 +55,9 @@ _ENDINGS = (
 
 def read_metadata(path: Path, text: str) -> ImportedRun | None:
     """Read the run of Cromwell's metadata, or give None for another kind of file."""
-    start = re.search(r"(?m)^\s*\[?\s*\{", text[:_MOST_ABOVE])  # Clients print a few lines of their own first.
+    start = re.search(
+        r"(?m)^\s*\[?\s*\{", text[:_MOST_ABOVE]
+    )  # Clients print a few lines of their own first.
     if not (start and re.search(r'"(?:workflowName|calls|submittedFiles)"\s*:', text)):
         return None
     return _Run(decoded(text[start.start() :].rstrip("`\n ")), path.parent).imported()

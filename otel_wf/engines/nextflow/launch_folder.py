@@ -134,7 +134,7 @@ class _Launch:
     def _trace(self) -> dict[tuple[str | None, str], TaskRecord]:
         if not (named := self._log.trace_file):
             return {}
-        path = Path(self._here(named))
+        path = self._home / self._here(named)
         problem = "it is gone, or is not on this machine."
         try:
             if path.is_file():
@@ -165,7 +165,7 @@ class _Launch:
         if wrapper:
             own = figures_in(wrapper, times_in(wrapper.folder)[1], self._size_of)
             figures.update((name, figure) for name, figure in own.items() if figure is not None)
-        else:
+        elif not (folder and os.path.isdir(folder)):  # A task that runs in Nextflow itself has no scripts.
             self._unread.append(folder)
         step, label = step_and_label(self._redactor.text(attempt.name))
         has_failed = was_stopped or attempt.fault or (done and done.error) or exit_code
@@ -243,11 +243,9 @@ class _Launch:
 
     def _notes_on(self, tasks: list[TaskRecord]) -> Iterator[str]:
         if not self._log.has_ended and not self._log.aborted_for:
-            unfinished = counted(len(self._attempts) - len(tasks), "unfinished task")
-            yield (
-                "The log has no end, so Nextflow was killed or still runs. "
-                f"It is shown as failed, with {unfinished} left out."
-            )
+            yield "The log has no end, so Nextflow was killed or still runs. It is shown as failed."
+        if unfinished := len(self._attempts) - len(tasks):
+            yield f"{counted(unfinished, 'unfinished task')} left out."
         yield from notes_on_unread(self._unread)
         counts = Counter("cached" if task.cached else task.peak_memory_bytes is None for task in tasks)
         if counts[True]:

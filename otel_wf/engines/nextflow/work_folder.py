@@ -85,7 +85,9 @@ class InputSizes:
 
 
 def ended_the_run(attempt: Attempt, log: RunLog) -> bool:
-    return attempt.fault is not None and attempt.name == log.failed_task and not attempt.decided
+    """True for the failure that the log reports in full. Older logs have only its exit status beside that."""
+    has_failed = attempt.fault or (attempt.completed and attempt.completed.exit_code)
+    return bool(has_failed) and attempt.name == log.failed_task and not attempt.decided
 
 
 def remains_of(
@@ -104,7 +106,7 @@ def remains_of(
     )
     fault, done = attempt.fault, attempt.completed
     said = (fault and fault.message) or (done and done.error) or ""
-    if attempt.was_refused and "submit" in said:
+    if attempt.was_refused and re.search("Failed to submit|Error submitting|requirement exceeds", said):
         return Remains(facts={attr.BATCH_REJECTION: section("Command output") or said})
     if wrapper:
         remains = _in_folder(wrapper, maker_of)

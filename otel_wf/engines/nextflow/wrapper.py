@@ -112,6 +112,8 @@ class Wrapper(NamedTuple):
                 environment[name] = value
         argv = _with_preamble(self.command, preamble)
         if line:
+            # Bash would become its last program, and a container's first process ignores most signals.
+            argv = (*argv[:-1], argv[-1] + "\nexit") if "-c" in self.command else argv
             argv = _running(line, argv, cwd).words()
         container = parse_container(argv, cwd)[0] if line else None
         stdin_path = os.path.join(self.folder, STDIN_FILE)
