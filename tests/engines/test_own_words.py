@@ -54,6 +54,7 @@ FAILURES = [
     *({**JOB, "job_exit_reason": reason} for reason in ("LEADER_DIED", "OVER_TIME")),
     {**JOB, "job_exit_code": 5, "host": "n1"},
     {**JOB, "job_exit_reason": "group_failed"},
+    {**JOB, "missing_output": "out.txt"},
     {**JOB, "batch_log": "srun: error: Unable to create step for job 7"},
     {**JOB, "job_exit_reason": "MISSING", "batch_outcome": outcomes.CANCELLED},
     {**JOB, "job_exit_reason": "CRASHED_THE_LEADER", "batch_outcome": outcomes.CANCELLED},

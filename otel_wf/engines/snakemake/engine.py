@@ -24,7 +24,10 @@ ENGINE = Engine(
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
     place_of=_HERE + "places:place_of",
     generated_scripts="snakemake preamble start",
-    closing_lines=r"(?m)^(?:\[.*\]\n *(?:message: )?Error in (?:rule|group) |Shutting down, this)",
+    closing_lines=(
+        r"(?m)^(?:\[.*\]\n *(?:message: )?Error in (?:rule|group) |Shutting down, this"
+        r"|srun: error: \S+ task \d+: Exited)"
+    ),
     worker_program="Snakemake",
     more_memory="That is the rule's mem_mb.",
     more_time="Raise the rule's runtime, or give it a longer slurm_partition.",

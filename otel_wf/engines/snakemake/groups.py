@@ -19,7 +19,8 @@ def group_facts(
     """Give what each job's span should say now that its group has ended, by the job's name."""
     tasks = _tasks_of(jobs, folder)
     latest = {task.name: task for task in tasks}
-    roots = _roots(group, latest) if failed else set()
+    faulted = {job.name for job in jobs if job.text(attr.MISSING_OUTPUT) or job.text(attr.EXCEPTION_TYPE)}
+    roots = (faulted or _roots(group, latest)) if failed else set()
     # Where no scheduler says otherwise, the group left the queue when its first rule began.
     waits = [wait for job in jobs if (wait := job.number(attr.QUEUE_DURATION)) is not None]
     held = dict.fromkeys((job.name for job in jobs), 0.0)

@@ -17,6 +17,14 @@ def _group_failed(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.CANCELLED, evidence, "", secondary=True)
 
 
+def _output_gone(facts: Facts) -> Diagnosis | None:
+    if facts.missing_output is None or facts.kind != kinds.JOB:
+        return None
+    evidence = [f"The job passed, but Snakemake's main process then did not find {facts.missing_output}."]
+    advice = "Raise --latency-wait if the file is there now. Otherwise find what removed it."
+    return Diagnosis(causes.MISSING_OUTPUT, evidence, advice)
+
+
 def _srun_failed(facts: Facts) -> Diagnosis | None:
     line = logged(facts, _SRUN_FAILED)
     if (
@@ -43,5 +51,5 @@ def _locked(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.WORKFLOW_ERROR, [f"{evidence} is dead."], advice, reason="stale_lock")
 
 
-LEADER_RULES = (_group_failed, _srun_failed)
+LEADER_RULES = (_group_failed, _output_gone, _srun_failed)
 EXCEPTION_RULES = (_locked,)

@@ -116,9 +116,7 @@ def _decide(job: Any, error: Exception | None) -> None:
         redactor, place = Redactor(os.environ), place_of(error)
         facts = {**exception_facts(error, redactor), journal_only.PLACE: place and redactor.text(place)}
         if type(error).__name__ == "MissingOutputException":
-            gone = ", ".join(_missing_outputs(job)) or "an output"
-            complaint = f"{gone} was gone, or not yet visible, when Snakemake looked from its own host"
-            facts = {attr.MISSING_OUTPUT: redactor.text(complaint)}
+            facts = {attr.MISSING_OUTPUT: redactor.text(", ".join(_missing_outputs(job)) or "an output")}
         leader_hooks.active.annotate(job, facts)
 
 

@@ -167,3 +167,16 @@ def test_a_version_that_does_not_fit_is_named_in_the_run_and_by_doctor(workspace
     (check,) = (each for each in workspace.json("doctor", env=env) if each["check"] == "snakemake")
     assert check["status"] == "warning" and check["detail"].startswith(f"Snakemake {version} is ")
     assert f"otel-wf: warning: {check['detail']}\n" in workspace.run("python", "-c", start, env=env).stderr
+
+
+@pytest.mark.long
+def test_an_output_that_goes_after_its_job_has_passed_fails_that_task_and_adds_no_other(workspace):
+    workspace.write("Snakefile", 'rule make:\n    output: "made"\n    shell: "touch made"')
+    submit = workspace.write("submit", '#!/bin/sh\n(sh "$1"; rm made; touch over) >/dev/null 2>&1 &\necho 7')
+    status = workspace.write("status", "#!/bin/sh\ntest -e over && echo success || echo running")
+    options = (f"--cluster-generic-submit-cmd=sh {submit}", f"--cluster-generic-status-cmd=sh {status}")
+    quick = ("--latency-wait=1", "--seconds-between-status-checks=1")
+    workspace.run("snakemake", "-j1", "--executor=cluster-generic", *options, *quick, env=ON, status=1)
+    (task,), (entry,) = workspace.json("tasks"), workspace.json("why")
+    assert task["cause"] == "missing_output" and task["duration_s"] is not None
+    assert entry["evidence"][0].endswith("did not find made.") and "--latency-wait" in entry["advice"]
