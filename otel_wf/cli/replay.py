@@ -94,7 +94,7 @@ def command(
     run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(plan, launches))
     _say(f"$ {script.for_pasting(launches, layout.root)}")
     if shell or no_run:
-        if unset := [each for each in script.secret_names(launches) if each not in os.environ]:
+        if unset := [each for each in script.named_secrets(plan, launches) if each not in os.environ]:
             warn(f"redacted, and not set here: {' '.join(unset)}")
         _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
         sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
@@ -105,7 +105,8 @@ def command(
     end = (
         debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, plan, layout.root)
     )
-    _say(sentence(judge(plan, end, layout.lacks, os.environ)))
+    verdict = judge(plan, end, layout.lacks, os.environ)
+    _say(sentence(verdict._replace(unset=()) if swaps else verdict))  # Another program explains enough.
     sys.exit(end.status)
 
 

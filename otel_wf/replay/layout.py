@@ -15,7 +15,7 @@ from otel_wf.base.quiet_files import open_quietly
 from otel_wf.base.units import format_size
 from otel_wf.incidents.copying import copy_with_holes, disk_bytes
 from otel_wf.incidents.manifest import Incident, InputFile
-from otel_wf.replay.plan import ReplayPlan
+from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
 from otel_wf.replay.protection import START, protecting
 from otel_wf.replay.rewriting import ROOT, needs_no_quoting
 from otel_wf.replay.script import ROOT_VARIABLE, lacking
@@ -95,7 +95,7 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
             os.chmod(root + path, 0o555)
     (folder / "work").symlink_to("root" + plan.workdir)
     notes = [
-        *(f"The replay lacks {what}." for what in plan.lacks),
+        *(f"The replay lacks {what}." for what in plan.lacks if what != LACKED_STDIN),
         *_notes_on_inputs(incident, sources),
         *(f"Paths were rewritten in {path}." for path in plan.lists),
     ]

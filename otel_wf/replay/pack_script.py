@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from otel_wf.base.text import for_terminal
 from otel_wf.base.units import NS_PER_S
 from otel_wf.incidents.manifest import InputFile
-from otel_wf.replay.plan import ReplayPlan
+from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
 from otel_wf.replay.protection import START, protecting
 from otel_wf.replay.rewriting import PLAIN_CHARACTERS
 from otel_wf.replay.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
@@ -39,7 +39,8 @@ def pack_script(plan: ReplayPlan) -> Iterator[str]:
         yield from protecting(plan, run_lines(plan, plan.launches))
     yield _PROLOGUE
     for what in plan.lacks:
-        yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"
+        if what != LACKED_STDIN:
+            yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"
         yield lacking(what)
     yield from (
         f"mkdir -p {'-m 777 ' if plan.has_containers else ''}{mirrored(path)}" for path in plan.folders

@@ -36,6 +36,9 @@ _SESSION_VARIABLES = (
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "HOME")
 
+# Many commands are given a pipe that they never read. So only a verdict that it may explain names this.
+LACKED_STDIN = "stdin (a pipe, which was not saved)"
+
 _USED_ONCE = ("--name", "--cidfile", "-d", "--detach", "--rm")
 _STARTS_A_CONTAINER = rf"\b({'|'.join(RUNTIMES)}) +(?:run|exec)\b"
 _HOST_PATH_OPTIONS = ("--env-file", "--overlay", "-o", "--label-file")
@@ -160,7 +163,7 @@ def _lacks(
     incident: Incident, all_followed: Sequence[FollowedPaths], not_mirrored: set[str]
 ) -> Iterator[str]:
     for stream in incident.unsaved_streams:
-        yield f"{stream} (a pipe, which was not saved)"
+        yield LACKED_STDIN if stream == "stdin" else f"{stream} (a pipe, which was not saved)"
     if not incident.inputs_known:
         yield "inputs that could not be looked for"
     for folder in incident.partial_folders:

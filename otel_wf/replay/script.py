@@ -53,6 +53,11 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
     return sorted({name for text in texts for name in re.findall(_SECRET, text)})
 
 
+def named_secrets(plan: ReplayPlan, launches: Sequence[Launch]) -> list[str]:
+    """List those of them that the command or its saved code names. Most others are just the job's shell's."""
+    return sorted(plan.words.intersection(secret_names(launches)))
+
+
 def for_pasting(launches: Sequence[Launch], root: str) -> str:
     """Write the command as one line, with the replay's paths and without its environment."""
     # Who pastes it wants to see stderr, and what an engine caught in a file that has no name.
@@ -92,11 +97,11 @@ def stderr_file(incident: Incident) -> str | None:
 
 def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
     """Yield the lines that run the launches as one pipe, and exit with the last one's status."""
-    if names := secret_names(launches):
+    if names := named_secrets(plan, launches):
         yield "otel_wf_unset="
         yield from (f'[ -n "${{{name}+set}}" ] || otel_wf_unset="$otel_wf_unset {name}"' for name in names)
         yield '[ -z "$otel_wf_unset" ] || echo "note: redacted, and not set here:$otel_wf_unset" >&2'
-    for name in sorted(plan.words.intersection(names)):
+    for name in names:
         yield f'[ -n "${{{name}+set}}" ] || {lacking(f"the variable {name}")}'
     last = launches[-1]
     if last.stdout.kind == "pipe" and last.stderr.kind != "stdout":

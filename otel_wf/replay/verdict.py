@@ -12,7 +12,7 @@ from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signa
 from otel_wf.incidents.manifest import Incident
 from otel_wf.redaction import restore
 from otel_wf.replay.messages import fault_lines, not_said
-from otel_wf.replay.plan import ReplayPlan
+from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
 from otel_wf.replay.running import ReplayEnd
 from otel_wf.replay.script import ending_of, secret_names
 
@@ -60,6 +60,9 @@ class Ground(Enum):
         "Inconclusive: {now}, probably since a write outside the replay's folder was refused. "
         "--unprotected lets it write there, over the real files.",
     )
+
+
+_MAY_BE_A_VARIABLE = (Ground.OTHER_MESSAGE_LACKING, Ground.OTHER_ENDING, Ground.PASSED)
 
 
 class Verdict(NamedTuple):
@@ -172,7 +175,8 @@ def sentence(verdict: Verdict) -> str:
     """Put a verdict into words, with the messages that differ on lines of their own."""
     incident, end, ground = verdict.incident, verdict.end, verdict.ground
     now = (end.signal or f"exit {end.status}") + (f" in {end.program}" if end.program else "")
-    lacked, cwd = _some(verdict.lacks, "; "), incident.launches[-1].cwd
+    lacks = [each for each in verdict.lacks if each != LACKED_STDIN or verdict.result != "same"]
+    lacked, cwd = _some(lacks, "; "), incident.launches[-1].cwd
     then, start_error = ending_of(incident), incident.start_error
     template: str = ground.value[1]
     parts = [template.format(now=now, then=then, lacked=lacked, cwd=cwd, start_error=start_error)]
@@ -181,13 +185,13 @@ def sentence(verdict: Verdict) -> str:
     if stage := end.first_to_fail:
         how = relayed_signal(stage.status) or f"exit {stage.status}"
         parts.append(f"The stage that failed first is {stage.program} ({how}).")
-    if verdict.lacks and ground is not Ground.PASSED_LACKING:
+    if lacks and ground is not Ground.PASSED_LACKING:
         parts.append(f"The replay lacked {lacked}.")
     if verdict.result == "same":
         return " ".join(parts)
     if verdict.changed:
         parts.append(f"It may have had another value of {_some(verdict.changed, ', ')}.")
-    if verdict.unset and not verdict.lacks and ground is Ground.OTHER_MESSAGE_LACKING:
+    if verdict.unset and not lacks and ground in _MAY_BE_A_VARIABLE:
         parts.append(f"The run also had {_some(verdict.unset, ', ')} set.")
     if incident.cause in _LIMITS:
         parts.append("A replay has none of the job's limits.")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from otel_wf.incidents.host import file_sha256
 from otel_wf.incidents.manifest import Incident, InputFile, InputState
-from otel_wf.incidents.shrunk import Content
+from otel_wf.incidents.shrunk import Content, Shrunk
 from otel_wf.replay.layout import source_of
 from otel_wf.shrinking.formats import Fasta, Fastq, Format
 from otel_wf.shrinking.indexes import make_index
@@ -47,7 +47,7 @@ class Candidate(NamedTuple):
     contents: dict[str, Content]  # Of the files that were cut.
 
 
-def make_candidate(incident: Incident, home: Path, cut: Cut, folder: Path) -> Candidate:
+def make_candidate(incident: Incident, home: Path, shrunk: Shrunk, cut: Cut, folder: Path) -> Candidate:
     """Write the cut files and their indexes into ``folder``."""
     entries = {entry.path: entry for entry in incident.inputs if entry.path not in cut.removed}
     contents = {}
@@ -56,7 +56,8 @@ def make_candidate(incident: Incident, home: Path, cut: Cut, folder: Path) -> Ca
         target = place / os.path.basename(file.path)
         file.format.write(Path(str(source_of(entries[file.path], incident, home))), target, records, samples)
         entries[file.path] = as_copy(entries[file.path], target)
-        contents[file.path] = file.format.content(target)
+        had = range(shrunk.inputs[file.path].after.records or 0)  # A mate may be shorter than its group.
+        contents[file.path] = file.format.content(target, sum(len(had[r.start : r.stop]) for r in records))
         for path in filter(entries.__contains__, file.indexes):
             index, new = entries.pop(path), place / os.path.basename(path)
             if make_index(target, file.format, Path(str(source_of(index, incident, home))), new):

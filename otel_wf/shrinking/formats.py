@@ -59,12 +59,14 @@ class Format:
         """Write the header and the kept records, with the kept samples or else with all."""
         raise NotImplementedError
 
-    def content(self, path: Path) -> Content:
+    def content(self, path: Path, records: int | None = None) -> Content:
+        """Describe a file. Its records are counted unless their number is given."""
         lines = [line.rstrip("\r\n") for line in islice(self.lines(path), _MOST_SHOWN_LINES + 1)]
         shown = [line[:_MOST_SHOWN_CHARACTERS] + "…" * (len(line) > _MOST_SHOWN_CHARACTERS) for line in lines]
         shown[_MOST_SHOWN_LINES:] = ["…"] * (len(lines) > _MOST_SHOWN_LINES)
         samples = self.samples(path)
-        return Content(self.count(path), None if samples is None else len(samples), "\n".join(shown))
+        records = self.count(path) if records is None else records
+        return Content(records, None if samples is None else len(samples), "\n".join(shown))
 
 
 class Lines(Format):

@@ -115,7 +115,7 @@ class Trials:
     def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[Tried]:
         best, started_s = self.best, time.monotonic()
         making = [
-            partial(make_candidate, best.incident, best.folder, cut, folder / f"cut-{number}")
+            partial(make_candidate, best.incident, best.folder, best.shrunk, cut, folder / f"cut-{number}")
             for number, cut in enumerate(cuts)
         ]
         candidates = [_made(result) for result in self.called(making, folder)]
