@@ -211,7 +211,7 @@ def test_a_folder_that_could_not_be_written_cannot_be_in_the_replay():
     shutil.rmtree(folder)
 
 
-def test_a_variable_or_a_stdin_that_the_failure_did_not_need_is_not_mentioned(workspace, project):
+def test_what_the_failure_did_not_need_is_not_mentioned(workspace, project):
     name = record(workspace, "tool", "data/s.fa", env={"SITE_LICENCE": "some words"}, input="unread\n")
     said = workspace.cli("replay", name, status=7).stderr
     assert "The same failure" in said and "SITE_LICENCE" not in said and "stdin" not in said
