@@ -2,8 +2,6 @@
 
 from otel_wf.base.hooks import Patches, Seam
 
-SUPPORTED_VERSIONS = ((8, 2), (9, 6))  # The oldest and the newest.
-
 _RUN = "otel_wf.engines.toil.run_hooks:"
 _LEADER = "otel_wf.engines.toil.leader_hooks:"
 _LOG = "otel_wf.engines.toil.failed_logs:"
