@@ -17,6 +17,7 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
+from otel_wf.base.errors import UserError
 from otel_wf.base.units import KIB, MIB
 from otel_wf.incidents.shrunk import Content
 from otel_wf.shrinking.compression import ENDINGS, PLAIN, Compression, compression_of, need_pysam
@@ -294,8 +295,10 @@ def format_of(name: str, path: Path) -> Format | None:
         if start.startswith(magic):
             return binary(compression)
     text = start.removeprefix(BOM_UTF8).lstrip()
-    if b"\0" in text:
+    if b"\0" in text.partition(b"\n")[0]:  # A later one may be the damage that is looked for.
         return None
+    if b"\n" not in text and b"\r" in text.rstrip():
+        raise UserError("its lines end with CR alone")
     if text.startswith(b"##fileformat=VCF") or name.endswith(".vcf"):
         return Vcf(compression, leading(rb"#|\s*$"))
     if re.match(rb"@(?:HD|SQ|RG|PG|CO)\t", text):
@@ -315,18 +318,21 @@ def format_of(name: str, path: Path) -> Format | None:
 
 
 def _are_alike(rows: list[bytes]) -> bool:
-    """True if the lines have as many tabs each, and none is nested in another."""
-    is_nested = any(re.match(rb"[ \t]+\S|[{\[<]", row) for row in rows)
-    return len({row.count(b"\t") for row in rows if row.strip()}) == 1 and not is_nested
+    """True if the lines have as many tabs each, and none is nested in another or binary."""
+    is_other = any(re.match(rb"[ \t]+\S|[{\[<]|.*\0", row) for row in rows)
+    return len({row.count(b"\t") for row in rows if row.strip()}) == 1 and not is_other
 
 
 def _header_lines(rows: list[bytes], *, is_table: bool) -> int:
     """Count the lines up to the columns' names, which are no numbers or paths. A title may come first."""
     table = [[cell.strip(b' "') for cell in re.split(rb"[\t,;]", row.strip())] for row in rows[:20]]
     has_columns = 2 * sum(len(cells) > 1 for cells in table) >= len(table)
-    for number, cells in enumerate(table[:5]):
+    header_lines = 0
+    for number, cells in enumerate(table[:5], 1):
         if any(re.fullmatch(_NO_COLUMNS_NAME, cell) for cell in cells):
             break
         if sum(map(bool, cells)) > 1 if has_columns else is_table:
-            return number + 1
-    return 0
+            header_lines = number
+            if all(cells[1:]):  # Otherwise these may be the titles of groups of columns.
+                break
+    return header_lines

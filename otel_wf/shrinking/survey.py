@@ -88,7 +88,7 @@ class Survey:
                         yield entry.path, form
                     else:
                         self.why_whole[entry.path] = UNKNOWN_FORM
-                except ERRORS as error:
+                except (*ERRORS, UserError) as error:
                     self.why_whole[entry.path] = f"it cannot be read ({one_line(str(error))})"
 
     def _references(self) -> list[str]:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from otel_wf.base.errors import UserError
 from otel_wf.shrinking.formats import format_of
 from otel_wf.shrinking.indexes import indexes_of, make_index
 from tests.shrinking import genomics as made
@@ -16,6 +17,7 @@ TEXTS = {  # The header, and three records.
     "excel.csv": ["\ufeffMy samples;\n;\nsample;reads\n", "a;1,5\n", 'b;"2\n3"\n', "c;3\n"],
     "open.csv": ["sample,reads\n", "a,1\n", "b,2\n", '"c,3\nd,4\n'],
     "one_column.csv": ["sample\n", "a\n", "b\n", "c\n"],
+    "two_rows.csv": ["Who,Depth,\nsample,mean,most\n", "a,1,2\n", "b,\0\0,3\n", "c,3,4\n"],
     "numbers.csv": ["", "a,1\n", "b,2\n", "c,3\n"],
     "a.tsv": ["# made by hand\ngene\tcount\n", "a\t1\n", "# a remark\n", "c\tNA\n"],
     "sheet.tsv": ["", "a\t/data/a.fq\n", "b\t/data/b.fq\n", "c\t/data/c.fq\n"],
@@ -56,6 +58,12 @@ def test_text_keeps_its_header_and_its_records_bytes(name, tmp_path):
 def test_other_files_are_of_no_format(content, tmp_path):
     (path := tmp_path / "input").write_bytes(content)
     assert format_of(path.name, path) is None
+
+
+def test_lines_that_end_with_cr_alone_are_not_taken_for_one_record(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"sample,reads\ra,1\rb,2\r")
+    with pytest.raises(UserError, match="CR alone"):
+        format_of(path.name, path)
 
 
 @pytest.mark.parametrize("compressor", ["gzip", "bgzip", "bzip2", "xz", "zstd"])
