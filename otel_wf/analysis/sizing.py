@@ -171,6 +171,11 @@ def advise_step(
         disk_points(tasks),
         time_points(tasks),
     )
+    if not any(task.passed for task in tasks):
+        # A request from an early failure would kill the task that gets further.
+        peaks, disks, times = (
+            each if any(p.next_try for p in each) else [] for each in (peaks, disks, times)
+        )
     sizes = [p.input_bytes for each in (peaks, disks, times) for p in each if p.input_bytes is not None]
     smallest, largest = min(sizes, default=None), max(sizes, default=None)
     asked, cores, made_good = step.asked, _cores(tasks), _made_good(tasks)
@@ -225,7 +230,8 @@ def _memory(
 ) -> tuple[Curve | None, list[str]]:
     """Fit the memory within its bounds, and say which of those bore on it."""
     if not peaks:
-        return None, ["No peak memory was measured, so there is no advice on memory."]
+        unmeasured = "No peak memory was measured, so there is no advice on memory."
+        return None, [unmeasured] if any(task.passed for task in tasks) else []
     fitted = fit(peaks, retries=retries)
     if retries and any(kill.repeats(fitted, largest) for kill in kills):
         fitted = fit(peaks)
@@ -284,8 +290,7 @@ def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None
 
 def _cores(tasks: Sequence[Observed]) -> float | None:
     """Enough for nine tenths of the step's running time. Too few cores slow a task, but do not kill it."""
-    measured = [task for task in tasks if task.cores_used is not None]
-    measured = [task for task in measured if task.passed] or measured
+    measured = [task for task in tasks if task.passed and task.cores_used is not None]
     if not measured:
         return None
     left_s = 0.9 * sum(task.duration_s or 0 for task in measured)

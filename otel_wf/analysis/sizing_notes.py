@@ -69,5 +69,5 @@ def other_notes(
     for name, points in (("disk", disks), ("time", times)):
         if killed := sum(bool(point.next_try) for point in points):
             yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
-    if times and not any(task.passed for task in tasks):
-        yield "No task finished, so disk and time are only lower bounds."
+    if not any(task.passed for task in tasks):
+        yield "No task finished, so there is advice only on what one ran out of."

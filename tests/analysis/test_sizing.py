@@ -165,3 +165,8 @@ def test_each_saving_is_that_of_its_own_request():
     advice = only([task(n * G, usage={"input_bytes": n * G}) for n in range(1, 13)])
     assert advice.saved_gb_hours == pytest.approx(12 * (8 - advice.request().memory_bytes / G))
     assert advice.saved_gb_hours < 0 < advice.saved_gb_hours_by_input
+
+
+def test_a_step_that_never_finished_is_advised_only_what_it_ran_out_of():
+    assert only([killed(G // 100, cause="crash")]).request() == Request()
+    assert only([killed()]).request() == Request(memory_bytes=4 * 2**30)
