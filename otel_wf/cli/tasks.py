@@ -29,7 +29,7 @@ from otel_wf.recording.files import share_like
 from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 
 _FOR_READING = """coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes,
-    coalesce(cause, if(suspect, '(suspect)', NULL)) AS trouble"""
+    coalesce(cause, if(suspect, '(suspect)', NULL), if(cached, '(cached)', NULL)) AS trouble"""
 _TIMESTAMP = "to_timestamp(start_time) AS start_time"
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")

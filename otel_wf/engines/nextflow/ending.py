@@ -24,7 +24,7 @@ from otel_wf.redaction import Redactor
 
 _NS_PER_MS = 10**6
 _UNWATCHED = "no monitor ran beside it, so this is all that Nextflow knows"
-_MONITORS_NEEDS = "Its node must see the recording and this Python, and get BASH_ENV from Nextflow."
+_MONITORS_NEEDS = "Its node must see the recording, have Python 3.10 and get BASH_ENV from Nextflow."
 _IN_NEXTFLOW = "it ran inside Nextflow, which does not measure it"
 _CACHED = "it came from the cache"
 _OF_THE_JOB = (attr.JOB_ID, attr.JOB_ATTEMPT, attr.TASK_CACHED, attr.BATCH_SYSTEM, attr.BATCH_JOB_ID)

@@ -86,10 +86,9 @@ def _end(task: Task, command: Command, wrapper: Wrapper, wrapper_pid: int) -> No
         command.meter.peak.raise_to(reaped.max_rss_bytes)
         task.meter.peak.raise_to(reaped.max_rss_bytes)
     _wait_for_tee(wrapper_pid)
-    if SCRIPT_FILE in (said := os.fsdecode(command.stderr_tail() or b"")):
-        from otel_wf.importing.work_folders import signed_by_shell
-
-        command.stderr_data = os.fsencode(signed_by_shell(said, wrapper.command, SCRIPT_FILE))
+    said, signature = command.stderr_tail() or b"", os.fsencode(f"{command.meter.script_path}: ")
+    if signature in said and wrapper.command[-2] == "-c":  # The rules and a replay know the shell's own name.
+        command.stderr_data = said.replace(signature, os.fsencode(f"{wrapper.command[0]}: "))
         command.tool = task.tool._replace(stderr_path=None)
     assignment = task.worker.assignment
     if status in (-signal.SIGTERM, _AFTER_SIGTERM) and assignment.export[0] == "copy":

@@ -5,22 +5,19 @@ import shlex
 import sys
 from pathlib import Path
 
-from otel_wf.base.bundle import PACKAGE
-from otel_wf.base.bundling import refresh_bundle
+from otel_wf.base.bundle import loader_from
+from otel_wf.base.bundling import bundle_in
 
-_MONITOR = "otel_wf.engines.nextflow.monitor"
-_PROGRAM = (
-    "import sys; sys.path[:] = {!r}; from otel_wf.base.bundle import use_bundle; use_bundle('nextflow'); "
-    f"from {_MONITOR} import main; main(*sys.argv[1:])"
-)
+_MONITOR = "from otel_wf.engines.nextflow.monitor import main; main(*sys.argv[1:])"
 
 
 def write_startup(tickets: Path, users_file: str | None) -> str:
     """Write the file beside the tickets, and return the value for BASH_ENV. ``users_file`` is its old one."""
-    refresh_bundle("nextflow", {_MONITOR})
+    loader = loader_from(str(tickets.parent), bundle_in(tickets.parent, "nextflow"))
     # A task's Conda environment or modules may set PYTHONPATH and PYTHONHOME for another Python.
-    places = [*filter(os.path.isabs, sys.path), os.path.dirname(PACKAGE)]
-    monitor = shlex.join([sys.executable, "-I", "-S", "-c", _PROGRAM.format(places), str(tickets)])
+    program = f"import sys; sys.path += {[*filter(os.path.isabs, sys.path)]!r}\n{loader}{_MONITOR}"
+    python, arguments = shlex.quote(sys.executable), shlex.join(["-I", "-S", "-c", program, str(tickets)])
+    monitor = f'local python={python}; [[ -x $python ]] || python=python3; exec "$python" {arguments} "$@"'
     theirs = '"' + (users_file or "").replace('"', '\\"') + '"'  # bash expands it as if between these.
     reading = (
         f"export BASH_ENV={shlex.quote(users_file)}; [[ ! -r {theirs} ]] || . {theirs}" if users_file else ":"
@@ -29,7 +26,7 @@ def write_startup(tickets: Path, users_file: str | None) -> str:
     # Outside a function, where `declare` in the user's file would make a variable local.
     own_lines = own_lines.replace("\notel_wf_read_users_file\n", f"\n{reading}\n")
     path = tickets / "start.bash"
-    path.write_bytes(os.fsencode(f'otel_wf_monitor() {{ exec {monitor} "$@"; }}\n{own_lines}'))
+    path.write_bytes(os.fsencode(f"otel_wf_monitor() {{ {monitor}; }}\n{own_lines}"))
     ours = shlex.quote(str(path))
     if users_file:  # A node that does not see our file must still read theirs, which is often Lmod's.
         return f"$(if [ -r {ours} ]; then printf %s {ours}; else printf %s {theirs}; fi)"

@@ -194,7 +194,9 @@ def _of_tasks(job: Span, tasks: Sequence[Span]) -> dict[str, Value | None]:
 def _concluded(job: Span, tasks: Sequence[Span]) -> Span:
     job = job.without(attr.JOB_STANDS_IN)
     if not job.failed:
-        return job
+        is_unheard = job.flag(attr.RECORDS_MISSING) and attr.WORKER_CHANNEL not in job.attributes
+        stands_in = is_unheard and not (tasks or job.flag(attr.JOB_CLEANUP))
+        return job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})
     if tasks and tasks[-1].failed:
         return failing_as(tasks[-1], onto=job)
     facts = {attr.JOB_STANDS_IN: True, attr.SIGNAL: signal_in(job.integer(attr.JOB_EXIT_CODE))}
