@@ -1,6 +1,9 @@
 """LSF, which takes routes and probes, and writes how a job ended in its log."""
 
+from collections.abc import Sequence
+
 from otel_wf.conventions import outcomes
+from otel_wf.schedulers.routes.rules import Accelerator, Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
 
@@ -21,6 +24,11 @@ class Lsf(Scheduler):
         ("^TERM_(?:ZOMBIE|RC): ", outcomes.NODE_LOST),
         ("^TERM_[A-Z_]+: ", outcomes.FAILED),
     )
+
+    def routed(
+        self, options: Sequence[str], rule: Rule, accelerators: Sequence[Accelerator] = ()
+    ) -> list[str]:
+        return super().routed(options, rule._replace(partition=rule.partition.replace(",", " ")))  # Its list.
 
 
 SCHEDULER = Lsf()

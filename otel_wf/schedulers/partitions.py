@@ -48,6 +48,7 @@ def check_rules(
                 problem = f'there is no partition "{name}".{nearest(name, known)}'
                 raise BadFile(path, rule.line, f"{rule.name}: {problem} There are: {', '.join(known)}.")
         if said := scheduler.refusal_of(rule, options):
-            problem = f"the scheduler refuses {shlex.join(rule.args)} ({one_line(said)}). Correct args."
+            refused = shlex.join(rule.args) or rule.partition
+            problem = f"the scheduler refuses {refused} ({one_line(said)}). Correct the rule."
             raise BadFile(path, rule.line, f"{rule.name}: {problem}")
     return None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from otel_wf.conventions import outcomes
+from otel_wf.schedulers.routes.rules import Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
 _CUT_AT = 15  # qstat shortens longer names.
@@ -25,6 +26,9 @@ class Torque(Scheduler):
     def has_partition(self, name: str, listed: Collection[str], options: Sequence[str]) -> bool:
         is_cut = any(len(each) >= _CUT_AT and name.startswith(each.rstrip("*")) for each in listed)
         return is_cut or super().has_partition(name, listed, options)
+
+    def refusal_of(self, rule: Rule, options: Sequence[str]) -> str | None:
+        return "qsub takes one queue" if "," in rule.partition else None
 
 
 SCHEDULER = Torque()

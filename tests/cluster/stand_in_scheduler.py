@@ -1,6 +1,7 @@
 """Stands in for GridEngine's, LSF's and Torque's programs, by the name it is called with.
 
 It notes each submit line and runs the job at once, with the variables that the real one would set.
+LSF and Torque cannot run in the tests, so their answers follow their manuals.
 """
 
 import json
@@ -22,12 +23,17 @@ if name in ("qsub", "bsub") and "-q" in words:
         variables, answer = {"SGE_ROOT": "/", "JOB_ID": job, "QUEUE": queue}, job
     elif system == "lsf":
         command = ["sh", "-c", words[-1]]
-        variables, answer = {"LSB_JOBID": job, "LSB_QUEUE": queue}, f"Job <{job}> is submitted"
+        variables, answer = (
+            {"LSB_JOBID": job, "LSB_QUEUE": queue},
+            f"Job <{job}> is submitted to queue <{queue}>.",
+        )
     else:
         command, answer = ["sh", words[-1]], f"{job}.server"
         variables = {"PBS_JOBID": answer, "PBS_QUEUE": queue, "PBS_O_WORKDIR": os.getcwd()}
     subprocess.run(command, env={**os.environ, **variables}, stdout=sys.stderr, check=True)
     print(answer)
+elif name == "qconf" and words == ["-sc"]:
+    print("h_vmem h_vmem MEMORY <= YES YES 0 0")
 elif name == "qconf":
     print("usual\nfast")
 elif name == "bqueues":

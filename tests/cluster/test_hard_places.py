@@ -105,7 +105,6 @@ def test_doctor_probes_each_routed_partition(slurm):
         "log folder": "failed",
         "run folder": "warning",
         "worker": "ok",
-        "otel-wf": "ok",
     }
     assert not list(unshared.iterdir())
 
@@ -116,6 +115,6 @@ def test_doctor_cancels_a_probe_that_does_not_start_and_quotes_a_refusal(slurm):
     done = workspace.cli("doctor", "--batch-system=slurm", *options, "--json", status=1)
     held, refused = (row for row in json.loads(done.stdout) if row["check"] == "probe")
     assert held["status"] == "warning"
-    assert "(JobHeldUser), so it was cancelled" in held["detail"]
+    assert "(JobHeldUser: it is held; `scontrol release` frees it), so it was cancelled" in held["detail"]
     assert "Invalid partition name" in refused["detail"]
     assert not workspace.run("squeue", "-h", "--states=PENDING").stdout
