@@ -94,7 +94,7 @@ def submit_rejected(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.SUBMIT_REJECTED, evidence, advice)
 
 
-def _requeued(facts: Facts) -> Diagnosis | None:
+def requeued(facts: Facts) -> Diagnosis | None:
     if facts.job_exit_reason != kinds.REQUEUED or not is_open_to(facts):
         return None
     node, history = node_of(facts), facts.requeue_history
@@ -231,6 +231,6 @@ def _left_no_record(facts: Facts) -> Diagnosis | None:
 
 
 SCHEDULER_RULES: tuple[CauseRule, ...] = (
-    *(submit_rejected, _requeued, _log_dir_missing, over_memory, over_time),
+    *(submit_rejected, requeued, _log_dir_missing, over_memory, over_time),
     *(_over_disk, _node_lost, cancelled, stopped_by_the_scheduler, _no_program, _left_no_record),
 )

@@ -1,6 +1,7 @@
 """Grid Engine: what qstat says of current jobs and qacct of ended ones, and what their words mean."""
 
-import getpass
+import os
+import pwd
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -35,7 +36,7 @@ class GridEngine(Scheduler):
     limits_address_space = True
 
     def statuses(self, ended: Mapping[str, int], timeout_s: float) -> dict[str, JobStatus]:
-        user = getpass.getuser()
+        user = pwd.getpwuid(os.getuid()).pw_name
         listed = parse_qstat(ask(["qstat", "-xml", "-r", "-s", "prsz", "-u", user], timeout_s).output)
         found = {key: status for key, status in listed.items() if not status.is_final}
         if waiting := [key for key, status in found.items() if status.outcome == outcomes.QUEUED]:

@@ -50,7 +50,7 @@ class Kubernetes(Scheduler):
         pods = self._list("CoreV1Api", "pod", timeout_s, label_selector=self._labels or "job-name")
         if jobs is None or pods is None:
             return {}
-        found = dict.fromkeys(ended, JobStatus(outcomes.GONE))
+        found = dict.fromkeys(ended, JobStatus(outcomes.GONE, "NotFound"))
         pod_of = {(pod.metadata.labels or {}).get("job-name"): pod for pod in pods}
         found |= {
             job.metadata.name: status_without_pod(job) for job in jobs if job.metadata.name not in pod_of

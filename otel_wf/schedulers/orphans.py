@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 
+from otel_wf.base.guard import guard
 from otel_wf.base.settings import read_settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.attribute_fields import from_attributes
@@ -46,4 +47,6 @@ def _interpreted(scheduler: Scheduler, job: Span) -> Attributes:
 
 @lru_cache(maxsize=8)
 def _ask(scheduler: Scheduler, ids: frozenset[tuple[str, int]], period: int) -> dict[str, JobStatus]:
-    return scheduler.statuses(dict(ids), _PATIENCE_S)
+    with guard("asking the scheduler about orphans"):  # Another version may answer in another form.
+        return scheduler.statuses(dict(ids), _PATIENCE_S)
+    return {}

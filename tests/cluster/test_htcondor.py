@@ -130,6 +130,22 @@ def test_a_time_limit_and_a_killed_worker(htcondor):
 
 
 @pytest.mark.long
+def test_a_vacated_job_starts_over_and_its_lost_task_is_listed(htcondor):
+    workspace = htcondor.workspace()
+    with running(workspace, *workspace.toil_command(WAIT + "def root(job): wait()", *OPTIONS)):
+        first = running_job(workspace, "root")
+        workspace.run("condor_vacate_job", "-fast", first["batch_id"])
+        status_when(
+            workspace,
+            lambda now: any(row["id"] != first["id"] and row["command"] for row in now["running"]),
+            "its second start",
+        )
+    (lost,) = workspace.json("why")
+    assert (lost["cause"], lost["advice"]) == ("cancelled", "") and "requeued" in lost["evidence"][0]
+    assert [row["status"] for row in workspace.json("tasks")] == ["failed", "succeeded"]
+
+
+@pytest.mark.long
 def test_doctor_probes_the_pool_and_each_route(htcondor):
     workspace = htcondor.workspace()
     workspace.env["OTEL_WF_ROUTES"] = workspace.write("routes.toml", ROUTES.split("\n\n")[0])

@@ -189,6 +189,14 @@ def test_a_pods_log_tells_of_a_job_store_that_it_cannot_see(kubernetes):
     assert failure["cause"] == "worker_not_started", failure
 
 
+def test_a_pod_that_toil_gives_up_on_was_not_cancelled(kubernetes):
+    workspace = kubernetes.workspace()
+    options = (*on_kubernetes(workspace), "--kubernetesPodTimeout=5")
+    workspace.toil("def root(job): pass", *options, env={"TOIL_AWS_SECRET_NAME": "absent"}, status=1)
+    (failure,) = workspace.json("why")
+    assert failure["cause"] == "worker_not_started" and "ContainerCreating" in " ".join(failure["evidence"])
+
+
 def test_orphans(kubernetes):
     workspace = kubernetes.workspace()
     program = "kubectl --context=test --namespace=default delete job"

@@ -1,5 +1,6 @@
 """What must hold on every real scheduler. Each function takes a workspace and Toil's options for it."""
 
+import re
 import shlex
 import time
 
@@ -75,7 +76,10 @@ def assert_sizing_lowers_and_makes_good(workspace, options):
     """Run one step three times: as declared, lowered, and outgrowing its reservation."""
     greedy = workspace.path / "greedy"
     workspace.env.update(OTEL_WF_SIZING="auto", GREEDY=greedy)
-    workspace.toil(SIZED, *options)
+    said = [
+        line for line in workspace.toil(SIZED, *options).stderr.splitlines() if line.startswith("otel-wf")
+    ]
+    assert all(re.match("otel-wf: (?:run .* succeeded|sizing|next)", line) for line in said), said
     assert "reserved less for 1 job" in workspace.toil(SIZED, *options).stderr
     lowered = tasks_by_step(workspace)["work"]
     assert lowered.integer(attr.RESERVED_MEMORY) <= lowered.integer(attr.ALLOCATED_MEMORY) < 1500 << 20

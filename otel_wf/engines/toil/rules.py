@@ -58,6 +58,12 @@ def _crashed_the_leader(facts: Facts) -> Diagnosis | None:
     return found._replace(evidence=[*found.evidence, crash], advice=advice)
 
 
+def _requeued_elsewhere(facts: Facts) -> Diagnosis | None:
+    """The usual advice names an option of Slurm's."""
+    found = scheduler.requeued(facts) if facts.batch_system not in (None, "slurm") else None
+    return found and found._replace(advice="")
+
+
 def _over_time(facts: Facts) -> Diagnosis | None:
     system = toils_batch_system(facts.batch_system)
     if not system.time_option or not (found := scheduler.over_time(facts)):
@@ -124,6 +130,6 @@ def _expression(facts: Facts) -> Diagnosis | None:
 
 LEADER_RULES = (
     *(_torn_down, _refused_by_toil, _crashed_the_leader, _may_be_doubled, _past_max_duration, _over_time),
-    *(_warned_of_the_limit, _lost_track, _no_job_store),
+    *(_requeued_elsewhere, _warned_of_the_limit, _lost_track, _no_job_store),
 )
 EXCEPTION_RULES = (_expression,)

@@ -4,7 +4,7 @@ import os
 import time
 
 from otel_wf.base.hooks import Call, Steps
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.engines.toil import cluster_hooks
 from otel_wf.engines.toil.batch_systems import CRASHED_THE_LEADER
 from otel_wf.redaction import Redactor
@@ -40,6 +40,21 @@ def read_pod(call: Call) -> Steps:
         cluster.hear(
             job.metadata.name, kubernetes.status_of(pod) if pod else kubernetes.status_without_pod(job)
         )
+
+
+def note_stuck_pod(call: Call) -> Steps:
+    """Toil deletes a pod that it takes for stuck, which would otherwise read as a user's cancellation."""
+    yield
+    if call.result and (cluster := cluster_hooks.active):
+        from otel_wf.schedulers import kubernetes
+
+        pod = call.args[0]
+        outcome, reason = outcomes.OUT_OF_MEMORY, "Toil deleted its pod, which was stuck at its memory limit"
+        if waits_in := call.argument("reason"):
+            outcome = outcomes.STOPPED
+            reason = f"Toil deleted its pod, which was stuck in {waits_in}; `kubectl get events` says why"
+        status = kubernetes.status_of(pod)._replace(outcome=outcome, reason=reason)
+        cluster.hear(pod.metadata.labels["job-name"], status)
 
 
 def read_pod_log(call: Call) -> Steps:
