@@ -112,7 +112,7 @@ def test_nothing_is_lost_to_late_writes_or_wrong_clocks_and_nothing_of_ours_is_a
         log = (folder / "log/box.out").read_text()
         sent, removed = (re.findall(rf"{verb} \S+/({MESSAGES}\S+)", log) for verb in ("PUT", "DELETE"))
         assert sorted(sent) == sorted(removed) and len(sent) > 12
-        assert len(re.findall(r"PUT \S+/logs/", log)) == len(workspace.spans("job"))  # Each worker's one.
+        assert len(re.findall(r"PUT \S+/logs/", log)) == len(workspace.spans("job", "run"))  # One of each.
 
 
 def test_a_crash_in_a_pod_with_no_shared_disk_replays_on_the_leader_to_the_faulting_line():

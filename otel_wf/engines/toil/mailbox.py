@@ -78,7 +78,7 @@ class _S3(_Folder):
 
 class _Google(_Folder):
     def put(self, name: str, content: bytes) -> None:
-        self._blob(_PREFIX + name).upload_from_string(content)
+        self.store.bucket.blob(_PREFIX + name).upload_from_string(content)
 
     def disconnect(self) -> None:
         self.store.storageClient.close()
@@ -87,13 +87,10 @@ class _Google(_Folder):
         return (blob.name for blob in self.store.bucket.list_blobs(prefix=_PREFIX))
 
     def _get(self, key: str) -> bytes:
-        return bytes(self._blob(key).download_as_bytes())
+        return bytes(self.store.bucket.blob(key).download_as_bytes())
 
     def _remove(self, key: str) -> None:
-        self._blob(key).delete()
-
-    def _blob(self, key: str) -> Any:
-        return self.store.bucket.blob(key, encryption_key=self.store.sseKey)
+        self.store.bucket.blob(key).delete()
 
 
 class _SimpleDB(_Folder):
