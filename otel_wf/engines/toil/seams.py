@@ -160,6 +160,8 @@ SEAMS: tuple[Seam, ...] = (
     Seam(_PODS, "KubernetesBatchSystem._create_pod_spec", _CLUSTER + "route_pod", "routing"),
     Seam(_PODS, "KubernetesBatchSystem._getPodForJob", _ANSWERS + "read_pod", "how a pod ended"),
     Seam(_PODS, "KubernetesBatchSystem._getLogForPod", _ANSWERS + "read_pod_log", "a failed pod's log"),
+    Seam(_PODS, "KubernetesBatchSystem._isPodStuckOOM", _ANSWERS + "note_stuck_pod", "how a pod ended"),
+    Seam(_PODS, "KubernetesBatchSystem._isPodStuckWaiting", _ANSWERS + "note_stuck_pod", "how a pod ended"),
     Seam("toil.batchSystems.gridengine", "call_command", _ANSWERS + "read_qacct", "how a job ended"),
     Seam(
         "toil.batchSystems.abstractGridEngineBatchSystem",
