@@ -17,12 +17,12 @@ test: $(READY)
 quick: $(READY)
 	$(ISOLATED) pytest -n 2 --dist loadfile -m "not end_to_end and not long" $(ARGS)
 
-lint: $(READY)
+lint: $(READY) node_modules/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
+	node_modules/.bin/eslint otel_wf/report/assets
 servers:
 	tests/rig/install-servers
 
@@ -42,4 +42,8 @@ $(READY): pyproject.toml otel_wf.pth
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e ".[cwl,wdl,snakemake,dev]"
 	$(BIN)/python -m compileall -q otel_wf
 	rm -f $(VENV)/.ready-*
+	touch $@
+
+node_modules/.ready: package.json
+	npm install --loglevel=error --no-audit --no-fund --ignore-scripts --no-package-lock
 	touch $@

@@ -14,6 +14,7 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import report_interval_s
+from otel_wf.shell.brief import brief_command
 
 WORKING, IDLE, SILENT, ENDED = "working", "idle", "silent", "ended"
 _RELAY_S = 60  # A worker that reports through the job store does so once a minute.
@@ -22,6 +23,7 @@ _RELAY_S = 60  # A worker that reports through the job store does so once a minu
 class OpenTask(NamedTuple):
     task: TaskRecord
     command: str | None  # The latest that is still running.
+    programs: str | None  # What that command runs now, in brief.
     last_seen_s: float | None  # Since the epoch.
     pending_reason: str | None  # The scheduler's.
     pending_meaning: str | None
@@ -63,9 +65,11 @@ def _open_task(
     if task.status != kinds.QUEUED and job.text(attr.BATCH_OUTCOME) not in (None, *outcomes.NOT_FINAL):
         activity = ENDED  # The scheduler has ended the job, and the engine has yet to notice.
     is_heard = activity not in (SILENT, ENDED)
+    command = commands.get(span.span_id)
     return OpenTask(
         task,
-        command_line(commands[span.span_id]) if span.span_id in commands else None,
+        command and command_line(command),
+        command and _programs_of(command),
         span.number(attr.LAST_SEEN),
         span.text(attr.BATCH_PENDING_REASON),
         span.text(attr.BATCH_PENDING_MEANING),
@@ -95,6 +99,12 @@ def command_line(span: Span) -> str:
     """Show a subprocess or stage as it would be typed."""
     arguments = span.texts(attr.COMMAND_ARGS)
     return shlex.join(arguments) if arguments else span.text(attr.PROGRAM) or span.name
+
+
+def _programs_of(command: Span) -> str:
+    """Give the programs that a script was last seen to run, or else all that its words name."""
+    words = command.texts(attr.COMMAND_ARGS) or [command.name]
+    return " | ".join(command.texts(attr.RUNNING_PROGRAMS)) or brief_command(words, quickly=True)
 
 
 def dead_leader_notice(recording: Recording) -> str | None:

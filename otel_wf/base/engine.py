@@ -16,7 +16,6 @@ class RequestFormat(NamedTuple):
     lines: str  # "module:function", from plans to lines.
     retries: bool  # The requests themselves are doubled on a retry.
     memory_setting: str | None = None  # One request, with {} for the MiB.
-    step_prefix: str = ""  # A run with such a step is written in this language.
 
 
 class Engine(NamedTuple):
@@ -35,7 +34,6 @@ class Engine(NamedTuple):
     sizes_jobs: bool = False  # It supports OTEL_WF_SIZING.
 
     least_memory_bytes: int = 0  # What its own process needs in a job.
-    runs_tasks_in_leader: bool = False  # On the leader's host, a task has no such process of its own.
     beside_task_bytes: int = 0  # What its processes hold in a cluster's job, where no task's peak shows it.
     one_task_a_job: bool = False  # A task fails with its job, as when the leader then misses its output.
     retries_in_job: bool = False  # So a job's second worker is no sign of a requeue.

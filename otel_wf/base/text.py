@@ -34,12 +34,13 @@ def one_line(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def shortened(name: str, limit: int) -> str:
-    """Cut near its start, since the end is what tells long names apart."""
+def shortened(name: str, limit: int, head: int | None = None) -> str:
+    """Cut a name after ``head`` characters. By default that is early, since its end says most."""
     line = one_line(name, 10_000)
     if not line.isascii():
         limit = limit * len(line) // (len(line) + sum(east_asian_width(each) in "WF" for each in line))
-    return line if len(line) <= limit else f"{line[: limit // 4]}…{line[limit // 4 + 1 - limit :]}"
+    head = min(head or limit // 4, limit // 2)
+    return line if len(line) <= limit else f"{line[:head]}…{line[len(line) + head + 1 - limit :]}"
 
 
 def inert(text: str) -> str:

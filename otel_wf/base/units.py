@@ -77,6 +77,8 @@ def format_size(size_bytes: float | None) -> str:
 def format_duration(seconds: float | None) -> str:
     if seconds is None:
         return NOT_MEASURED
+    if seconds == 0:
+        return "0 s"  # Only a clock of whole seconds gives exactly 0, and "0 ms" would claim more.
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
@@ -90,12 +92,12 @@ def format_duration(seconds: float | None) -> str:
 
 
 def format_hours(hours: float) -> str:
-    """Two digits that tell, also in a trial run of seconds."""
-    return (
-        f"{hours:,.0f}"
-        if abs(hours) >= 9.95 or not hours
-        else f"{hours:.{1 - math.floor(math.log10(abs(hours)))}f}"
-    )
+    """Give two digits that tell, down to a hundredth."""
+    if 0 < abs(hours) < 0.00995:
+        return "<0.01" if hours > 0 else ">-0.01"
+    if abs(hours) >= 9.95 or not hours:
+        return f"{hours:,.0f}"
+    return f"{hours:.{1 - math.floor(math.log10(abs(hours)))}f}"
 
 
 def format_gb_hours(byte_seconds: float) -> str:
@@ -106,3 +108,8 @@ def format_money(amount: float | None) -> str:
     if amount is None:
         return NOT_MEASURED
     return f"{amount:,.2f}" if amount >= 0.1 or not amount else format_hours(amount)
+
+
+def lower_bound(figure: str) -> str:
+    """Mark a figure as a lower bound. One that was too small to show then says nothing of the truth."""
+    return "≥ 0" if figure.startswith("<") else f"≥ {figure}"

@@ -9,7 +9,7 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted
 from otel_wf.base.units import NS_PER_S, format_size
-from otel_wf.cli.common import echo, local_time, print_table, warn
+from otel_wf.cli.common import echo, local_time, print_table, runs_argument, warn
 from otel_wf.incidents import cleaning
 from otel_wf.recording.folder import RunFolder, list_runs
 from otel_wf.recording.sent import is_undelivered
@@ -19,7 +19,7 @@ _DEFAULT_DAYS = 30
 
 
 @click.command()
-@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@runs_argument
 @click.option(
     "--older-than",
     "days",

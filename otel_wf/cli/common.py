@@ -15,7 +15,8 @@ from rich.cells import cell_len
 
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import for_terminal, one_line
-from otel_wf.base.units import NS_PER_S, format_hours
+from otel_wf.base.units import NS_PER_S, format_hours, lower_bound
+from otel_wf.cli.completion import RUN
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.schedulers.orphans import ask_about_orphans
@@ -23,7 +24,8 @@ from otel_wf.schedulers.orphans import ask_about_orphans
 if TYPE_CHECKING:
     from otel_wf.analysis.prices import Prices
 
-run_argument = click.argument("run", required=False)
+run_argument = click.argument("run", required=False, type=RUN)
+runs_argument = click.argument("runs", nargs=-1, metavar="[RUN]...", type=RUN)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print a list of objects and nothing else."
 )
@@ -113,4 +115,4 @@ def print_filled(
 
 def bounded(value: float | None, at_least: bool, spell: Callable[[float], str] = format_hours) -> str | None:
     """Spell a figure, with ≥ before one that is a lower bound. None stays None."""
-    return None if value is None else f"≥ {spell(value)}" if at_least else spell(value)
+    return None if value is None else lower_bound(spell(value)) if at_least else spell(value)

@@ -5,9 +5,11 @@ from otel_wf.analysis.comparison import COMPARISON_READS, Change, StepComparison
 from otel_wf.analysis.invocation_changes import invocation_changes
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
-from otel_wf.base.text import one_line, shortened
+from otel_wf.base.short_names import shortened_apart
+from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_size
 from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
+from otel_wf.cli.completion import RUN
 from otel_wf.recording.records import TaskRecord
 
 _HEADINGS = ("STEP", "TASKS", "FAILED", "TIME", "CPU", "MEMORY", "INPUT")
@@ -15,8 +17,8 @@ _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", type=RUN)
+@click.argument("b", type=RUN)
 @json_option
 def command(a: str, b: str, as_json: bool) -> None:
     """Show how each step of run B differs from run A, and what else has changed."""
@@ -32,7 +34,8 @@ def command(a: str, b: str, as_json: bool) -> None:
         for name, run in (("A", before), ("B", after)):
             echo(f"{name}: {one_line(run.info.workflow)} ({one_line(run.info.id)})")
         echo()
-        print_filled(_HEADINGS, list(map(_row, steps)), _HEADINGS[1:3])
+        labels = shortened_apart((step.step for step in steps), 60)
+        print_filled(_HEADINGS, [[labels[step.step], *_row(step)] for step in steps], _HEADINGS[1:3])
         is_flagged = any(step.flags for step in steps)
         meaning = "* marks what stands out" if is_flagged else "Nothing stands out"
         echo(f"\nMedians of the tasks that succeeded. {meaning} from its step's own spread.")
@@ -46,7 +49,7 @@ def command(a: str, b: str, as_json: bool) -> None:
 def _row(step: StepComparison) -> list[str | None]:
     failed = "{:,} → {:,}".format(*step.failures) + (" *" if "failures" in step.flags else "")
     changes = (_in_words(change, _UNITS[name]) for name, change in step.changes.items())
-    return [shortened(step.step, 60), "{:,} → {:,}".format(*step.tasks), failed, *changes]
+    return ["{:,} → {:,}".format(*step.tasks), failed, *changes]
 
 
 def _in_words(change: Change, unit: str) -> str | None:

@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 from otel_wf.analysis.charges import Charge
-from otel_wf.analysis.cost import CostRow, Hours, costs
+from otel_wf.analysis.cost import S_PER_HOUR, CostRow, Hours, costs
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
-from otel_wf.base.text import shortened
-from otel_wf.base.units import format_money
+from otel_wf.base.short_names import shortened_apart
+from otel_wf.base.units import format_hours, format_money
 from otel_wf.cli.common import (
     bounded,
     echo,
@@ -17,14 +17,16 @@ from otel_wf.cli.common import (
     prices_option,
     print_filled,
     print_json,
+    runs_argument,
     warn,
 )
 
+_BRIEF_CORE_HOURS = 0.5
 _BY = {"step": "step", "partition": "partition", "sample": "label", "label": "label"}
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@runs_argument
 @click.option("--by", type=click.Choice(list(_BY)), default="step", help="What a row is. Default: step.")
 @prices_option
 @json_option
@@ -60,29 +62,39 @@ def _money(row: CostRow, currency: str | None) -> dict[str, object]:
 
 
 def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -> None:
-    hours_headings = ("CORE-H", "USED CORE-H", "GB-H", "USED GB-H", "GPU-H", "USED GPU-H")
+    cores = max(total.cores.allocated or 0, total.cores.used or 0)
+    unit, scale = ("Seconds", S_PER_HOUR) if 0 < cores < _BRIEF_CORE_HOURS else ("Hours", 1)
+
+    def spell(hours: float) -> str:
+        return format_hours(hours * scale)
+
+    def both(hours: Hours) -> tuple[str | None, str | None]:
+        return bounded(hours.allocated, hours.lacks_allocated, spell), bounded(
+            hours.used, hours.lacks_used, spell
+        )
+
+    times = ("CORE-", "USED CORE-", "GB-", "USED GB-", "GPU-", "USED GPU-", "FAILED CORE-", "QUEUED ")
     money = f"COST {currency or ''}".strip()
-    headings = (by.upper(), "TASKS", *hours_headings, "FAILED CORE-H", "QUEUED H", money)
+    headings = (by.upper(), "TASKS", *(each + unit[0] for each in times), money)
+    labels = shortened_apart((row.name or "(none)" for row in (*rows, total)), 60)
     cells = [
         [
-            shortened(row.name or "(none)", 60),
+            labels[row.name or "(none)"],
             bounded(row.tasks, row.lacks_tasks, "{:,}".format),
-            *_cells(row.cores),
-            *_cells(row.memory),
-            *(_cells(row.gpus) if row.has_gpus else (None, None)),
-            bounded(row.cores.failed or None, row.cores.lacks_failed),
-            bounded(row.queue_hours, row.lacks_tasks),
+            *both(row.cores),
+            *both(row.memory),
+            *(both(row.gpus) if row.has_gpus else (None, None)),
+            bounded(row.cores.failed or None, row.cores.lacks_failed, spell),
+            bounded(row.queue_hours, row.lacks_tasks, spell),
             bounded(row.money.whole, row.money.lacks_whole, format_money),
         ]
         for row in (*rows, total)
     ]
     print_filled(headings, cells, headings[1:])
-    echo("\nHours are allocated unless marked USED. Memory is used up to a task's peak. ≥ is a lower bound.")
+    echo(
+        f"\n{unit} are allocated unless marked USED. Memory is used up to a task's peak. ≥ is a lower bound."
+    )
     if failed := bounded(total.money.failed or None, total.money.lacks_failed, format_money):
         echo(f"Failed attempts cost {failed} {currency}".strip() + ".")
     if total.cores.failed is None:
         echo("The hours of the failed attempts are not known.")
-
-
-def _cells(hours: Hours) -> tuple[str | None, str | None]:
-    return bounded(hours.allocated, hours.lacks_allocated), bounded(hours.used, hours.lacks_used)

@@ -23,6 +23,7 @@ from otel_wf.incidents.manifest import Incident
 from otel_wf.incidents.shrunk import SHRUNK_FILE
 from otel_wf.recording.folder import find_run, list_runs
 from otel_wf.recording.records import titled
+from otel_wf.shell.brief import brief_command
 
 
 @click.command()
@@ -79,13 +80,13 @@ def _cells(incident: Incident, folder: Path) -> list[str]:
     failure = Failure(
         incident.cause, program=incident.program.name if incident.program else None, signal=incident.signal
     )
-    container = incident.launches[-1].container if incident.launches else None
-    inside = container and f"[{container.runtime}] {shlex.join(container.command)}"
+    lines = [launch.container.command if launch.container else launch.argv for launch in incident.launches]
     return [
         incident.id,
         local_time(incident.time_ns),
         titled(incident.task_name, incident.label) + ", shrunk" * (folder / SHRUNK_FILE).exists(),
         failure.headline,
         f"{count} ({format_size(sum(sizes))})",
-        inside or _command_of(incident) or "(the job's own code)",
+        " | ".join(brief_command(words, failure.program) for words in lines if words)
+        or "(the job's own code)",
     ]

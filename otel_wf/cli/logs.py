@@ -36,6 +36,8 @@ def command(task: str, run: str | None, follow: bool) -> None:
     TASK is its ID, name, label or batch ID, or a step. Without RUN, the latest runs are searched.
     """
     recording, found = _find(task, run)
+    # The engine's own jobs share a sample's label, and have nothing to say unless they fail.
+    found = [span for span in found if span.failed or not span.flag(attr.INTERNAL)] or found
     for warning in recording.warnings():
         warn(warning)
     if len(found) > _MOST_SHOWN:
@@ -122,6 +124,8 @@ def _said_at_failure(span: Span, output: Output | None) -> list[str]:
         ("the scheduler's log", attr.BATCH_STDERR_TAIL),
     ):
         said = (span.text(name) or "").splitlines()
+        if name == attr.EXCEPTION_STACKTRACE and attr.FAILED_PROGRAM in span.attributes:
+            said = said[-1:]  # Its frames only lead to the call of the command that failed.
         if said and said[-1] not in kept:
             lines += [f"==> {title} <==", *said]
     return lines

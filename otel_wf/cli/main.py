@@ -12,38 +12,19 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
 from otel_wf.version import __version__
 
-# In the order of --help. Some are an engine's own, and the others are modules here.
-COMMANDS = (
-    *(
-        "demo",
-        "run",
-        "runs",
-        "status",
-        "logs",
-        "tasks",
-        "samples",
-        "report",
-        "cost",
-        "compare",
-        "sql",
-        "why",
-        "incidents",
-    ),
-    *(
-        "replay",
-        "shrink",
-        "pack",
-        "debug-job",
-        "advise",
-        "backtest",
-        "send",
-        "import",
-        "exec",
-        "routes",
-        "doctor",
-        "clean",
-    ),
-)
+# As --help lists them. Some are an engine's own, and the others are modules here.
+_GROUPS = {
+    "Record": ("demo", "run", "exec", "import"),
+    "Watch": ("runs", "status", "logs", "samples"),
+    "Debug a failure": ("why", "incidents", "replay", "shrink", "debug-job", "pack"),
+    "Measure and size": ("report", "tasks", "cost", "compare", "sql", "advise", "backtest"),
+    "Set up and look after": ("doctor", "routes", "send", "clean"),
+}
+COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
+_COMPLETION = """\b
+To complete commands, runs and incidents, add this to ~/.bashrc:
+  eval "$(_OTEL_WF_COMPLETE=bash_source otel-wf)"
+For zsh or fish, put its name in the place of bash."""
 _MODULES = {"import": "import_trace", "exec": "exec_task"}
 
 
@@ -58,6 +39,15 @@ class _Commands(click.Group):
         command: click.Command = load(next(own, f"otel_wf.cli.{_MODULES.get(cmd_name, cmd_name)}:command"))
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in _GROUPS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), each.get_short_help_str(200)) for name, each in commands if each]
+                )
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -69,7 +59,7 @@ class _Commands(click.Group):
             raise click.ClickException(for_terminal(f"{error.filename}: {error.strerror}")) from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, epilog=_COMPLETION, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="otel-wf")
 def main() -> None:
     """Traces, resource usage and failure replay for workflows.

@@ -3,14 +3,15 @@ from collections.abc import Sequence
 
 import click
 
-from otel_wf.analysis.activity import OpenTask
 from otel_wf.analysis.failures import FailureGroup, root_failures
 from otel_wf.analysis.live import LiveView, Viewer, why_it_waits
 from otel_wf.analysis.orphans import orphan_lines
+from otel_wf.analysis.running_rows import FIGURES, HEADINGS, running_row
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
+from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.text import one_line, shortened
-from otel_wf.base.units import NS_PER_S, format_duration, format_size
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.cli.common import (
     echo,
     json_option,
@@ -21,17 +22,17 @@ from otel_wf.cli.common import (
     run_argument,
     warn,
 )
-from otel_wf.cli.status_words import activity_of, cores_of, headline, step_rows
+from otel_wf.cli.status_words import headline, step_rows
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.records import TaskRecord
 
 _SCREENFUL = 20
 _LONGEST_NAME = 40
 _STEPS = ("STEP", "DONE", "RUNNING", "QUEUED", "FAILED")
-_RUNNING = ("TASK", "HOST", "BATCH ID", "TIME", "ACTIVITY", "CPU", "MEMORY", "OF", "LAST SEEN", "COMMAND")
+_RUNNING = ("TASK", *map(str.upper, HEADINGS))
 _QUEUED = ("STEP", "JOBS", "LONGEST WAIT", "PARTITION", "REASON")
 _FAILED = ("STEP", "ATTEMPTS", "CAUSE", "LATEST", "HOST", "INCIDENT")
-_NUMBERS = ("TIME", "CPU", "MEMORY", "OF", "LAST SEEN", "JOBS", "LONGEST WAIT", "ATTEMPTS", *_STEPS[1:])
+_NUMBERS = (*map(str.upper, FIGURES), "JOBS", "LONGEST WAIT", "ATTEMPTS", *_STEPS[1:])
 
 
 @click.command()
@@ -70,20 +71,25 @@ def _print(now: LiveView, run: str, limit: int | None) -> None:
         echo("\nNeeds a look", bold=True)
         for item, _, text in now.concerns[:limit]:
             echo(f"{shortened(item.task.title, 80)}: {text}")
-            if item.command:
-                echo(f"  $ {one_line(item.command, 200)}")
+            if item.programs:
+                echo(f"  It runs: {one_line(item.programs, 200)}")
         _print_rest(now.concerns, limit)
         echo(f"`otel-wf logs {now.concerns[0].item.task.id} {run}` shows what the first has written.")
     _print_section("Steps", _STEPS, step_rows(now, _LONGEST_NAME, limit), None)
     running = "Running when last seen" if now.state.ended_ns else "Running"
-    _print_section(running, _RUNNING, [_running_row(now, item) for item in now.running], limit)
-    queued = [
-        [shortened(w.step, _LONGEST_NAME), f"{w.jobs:,}", format_duration(w.longest_s), w.partition, w.reason]
-        for w in now.waiting()
-    ]
-    _print_section("Queued", _QUEUED, queued, limit)
+    titles = shortened_apart((item.task.title for item in now.running), _LONGEST_NAME)
+    rows = [[titles[item.task.title], *running_row(now, item).values()] for item in now.running]
+    _print_section(running, _RUNNING, rows, limit)
+    waiting = now.waiting()
     groups = sorted(root_failures(now.recording), key=lambda group: -(group.latest_ns or 0))
-    _print_section("Failed attempts", _FAILED, list(map(_failed_row, groups)), limit)
+    steps = shortened_apart([*(w.step for w in waiting), *(group.step for group in groups)], _LONGEST_NAME)
+    rows = [
+        [steps[w.step], f"{w.jobs:,}", format_duration(w.longest_s), w.partition, w.reason] for w in waiting
+    ]
+    _print_section("Queued", _QUEUED, rows, limit)
+    _print_section(
+        "Failed attempts", _FAILED, [[steps[each.step], *_failed_row(each)] for each in groups], limit
+    )
     if groups:
         echo(f"\n`otel-wf why {run}` explains the failures.")
 
@@ -102,28 +108,8 @@ def _print_rest(rows: Sequence[object], limit: int | None) -> None:
         echo(f"... and {len(rows) - limit:,} more; --all lists them.")
 
 
-def _running_row(now: LiveView, item: OpenTask) -> list[str | None]:
-    task, seen_s = item.task, item.last_seen_s
-    memory, request = task.usage.last_memory_bytes, task.memory_limit_bytes
-    # With no leader to close it, a task may be long gone, so only the time that was seen counts.
-    elapsed_s = task.duration_s if now.state.ended_ns else item.elapsed_s
-    return [
-        shortened(task.title, _LONGEST_NAME),
-        task.host,
-        task.batch_id,
-        None if elapsed_s is None else format_duration(elapsed_s),
-        activity_of(item),
-        cores_of(item),
-        "-" if memory is None else format_size(memory),
-        None if request is None else format_size(request),
-        None if seen_s is None else f"{format_duration(now.since_s(seen_s * NS_PER_S))} ago",
-        item.command,
-    ]
-
-
 def _failed_row(group: FailureGroup) -> list[str | None]:
     return [
-        shortened(group.step, _LONGEST_NAME),
         f"{group.count:,}",
         group.failure.headline,
         local_time(group.latest_ns) if group.latest_ns else None,
@@ -156,6 +142,7 @@ def _as_object(now: LiveView, failed: Sequence[TaskRecord]) -> dict[str, object]
             {
                 **item.task.row(),
                 "command": item.command,
+                "programs": item.programs,
                 "last_seen_time": item.last_seen_s,
                 "activity": item.activity,
                 "idle_s": item.idle_s,

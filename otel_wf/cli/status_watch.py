@@ -4,6 +4,7 @@ import contextlib
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -13,13 +14,16 @@ from rich.text import Text
 from otel_wf.analysis.activity import WORKING
 from otel_wf.analysis.live import LiveView, Viewer
 from otel_wf.analysis.orphans import orphan_lines
+from otel_wf.analysis.running_rows import running_row
+from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.text import for_terminal, one_line, shortened
-from otel_wf.base.units import format_duration, format_size
+from otel_wf.base.units import format_duration
 from otel_wf.cli.common import echo
-from otel_wf.cli.status_words import activity_of, cores_of, headline, step_rows
+from otel_wf.cli.status_words import headline, step_rows
 
 _EVERY_S = 2.0
 _SHARE_OF_A_CORE = 0.1
+_RUNNING = ("Time", "Activity", "CPU", "Memory")
 _WIDTH, _HEIGHT = 80, 40  # Where it is not on a terminal.
 
 
@@ -53,14 +57,9 @@ def screen(now: LiveView, width: int, height: int) -> list[str]:
     name_width = max(16, width - 44)
     failures = now.failures
     worst_first = sorted(now.running, key=lambda item: item.activity == WORKING)
+    titles = shortened_apart((item.task.title for item in worst_first[:height]), name_width)
     running = [
-        [
-            shortened(item.task.title, name_width),
-            format_duration(item.elapsed_s) if item.elapsed_s is not None else "-",
-            activity_of(item) or "-",
-            cores_of(item) or "-",
-            format_size(held) if (held := item.task.usage.last_memory_bytes) else "-",
-        ]
+        [titles[item.task.title], *(cell or "-" for cell in itemgetter(*_RUNNING)(running_row(now, item)))]
         for item in worst_first[:height]
     ]
     waiting = (
@@ -75,7 +74,7 @@ def screen(now: LiveView, width: int, height: int) -> list[str]:
         _table(("STEP", "DONE", "RUNNING", "QUEUED", "FAILED"), step_rows(now, name_width - 6, height // 3)),
         _listed("Failed", [f"{shortened(s, 40)}: {n:,} {cause}" for (s, cause), n in failures.most_common()]),
         _listed("Queued", list(waiting)),
-        (_table(("TASK", "TIME", "ACTIVITY", "CPU", "MEMORY"), running)[0], len(now.running)),
+        (_table(("TASK", *map(str.upper, _RUNNING)), running)[0], len(now.running)),
     ]
     filled = [each for each in sections if each[1]]
     lines = head

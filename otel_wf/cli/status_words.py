@@ -1,8 +1,10 @@
 """What ``status`` and its live view both print."""
 
-from otel_wf.analysis.activity import OpenTask
+from collections import Counter
+
 from otel_wf.analysis.live import LiveView, StepProgress
-from otel_wf.base.text import counted, one_line, shortened
+from otel_wf.base.short_names import shortened_apart
+from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.cli.common import local_time
 from otel_wf.conventions import spans as kinds
@@ -22,7 +24,11 @@ def headline(now: LiveView) -> list[str]:
         lines.append(f"Leader: {place}last seen {seen} ago")
     lacks_records = now.recording.lacks_records()
     if now.counts.total():
-        counts = ", ".join(f"{now.counts[status]:,} {status}" for status in kinds.STATUSES)
+        engines = engines_counts(now)
+        counts = ", ".join(f"{now.counts[status] - engines[status]:,} {status}" for status in kinds.STATUSES)
+        if engines.total():
+            failed = f", of which {engines[kinds.FAILED]:,} failed" if engines[kinds.FAILED] else ""
+            counts += f" (and {counted(engines.total(), 'job')} of the engine's own{failed})"
         lines.append(
             f"Tasks: at least {counts}; records are missing" if lacks_records else f"Tasks: {counts}"
         )
@@ -33,24 +39,23 @@ def headline(now: LiveView) -> list[str]:
     return [*lines, f"Time left: {now.time_left}"] if now.time_left else lines
 
 
+def engines_counts(now: LiveView) -> Counter[str]:
+    """Count the engine's own jobs by status."""
+    internal = [step for step in now.steps or () if step.internal]
+    return Counter({status: sum(getattr(step, status) for step in internal) for status in kinds.STATUSES})
+
+
 def step_rows(now: LiveView, longest_name: int, most: int | None) -> list[list[str]]:
     """Make a row for each step, busy ones first. Those left over share a row, so the rows add up."""
     own = [step for step in now.steps or () if not step.internal]
     ranked = sorted(own, key=lambda step: (not (step.running or step.queued), not step.failed))
     rest = set(ranked[most - 1 :] if most and len(ranked) > most else ())
-    rows = [_row(shortened(step.step, longest_name), [step]) for step in own if step not in rest]
+    labels = shortened_apart((step.step for step in own), longest_name)
+    rows = [_row(labels[step.step], [step]) for step in own if step not in rest]
     internal = [step for step in now.steps or () if step.internal]
     for label, steps in ((counted(len(rest), "other step"), [*rest]), ("the engine's own", internal)):
         rows += [_row(f"({label})", steps)] if steps else []
     return rows
-
-
-def activity_of(item: OpenTask) -> str | None:
-    return item.activity if item.idle_s is None else f"idle {format_duration(item.idle_s)}"
-
-
-def cores_of(item: OpenTask) -> str | None:
-    return None if item.recent_cores is None else f"{item.recent_cores:.0%}"
 
 
 def _row(label: str, steps: list[StepProgress]) -> list[str]:

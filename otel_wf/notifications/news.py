@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_wf.analysis.failures import root_failures
+from otel_wf.analysis.live import Viewer
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import attributes as attr, causes, outcomes, spans as kinds
@@ -54,7 +55,9 @@ class Wording(NamedTuple):
         recording = Recording(self.folder)
         state, groups = recording.state(), root_failures(recording)
         lasted = format_duration(((state.ended_ns or state.started_ns) - state.started_ns) / NS_PER_S)
-        done = f"{counted(recording.succeeded_tasks(), 'task')} succeeded"
+        now = Viewer(recording).view(recording)
+        engines = sum(step.succeeded for step in now.steps or () if step.internal)
+        done = f"{counted(now.counts[kinds.SUCCEEDED] - engines, 'task')} succeeded"
         lines = [f"Run {recording.info.id} {status} after {lasted}: {done}."]
         for group in groups[:_MOST_ITEMS]:
             recovered = f", {group.recovered:,} made good by a retry" if group.recovered else ""

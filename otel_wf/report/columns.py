@@ -77,6 +77,7 @@ def task_columns(tasks: Sequence[TaskRecord], run: Overview) -> dict[str, Sequen
             ]
             for name, field in _FIGURES.items()
         },
+        "ending": [_ending(task) if task.failed or task.suspect else None for task in tasks],
         "step": [step_numbers[task.step] for task in tasks],
         "internal": [int(task.internal) for task in tasks],
         "partial": [int(task.usage_partial) for task in tasks],
@@ -85,3 +86,11 @@ def task_columns(tasks: Sequence[TaskRecord], run: Overview) -> dict[str, Sequen
         "issuedMs": [None if task.start_ns else ms(task.issued_ns) for task in tasks],
         "endMs": [None if task.start_ns else ms(task.end_ns) for task in tasks],
     }
+
+
+def _ending(task: TaskRecord) -> str:
+    """Give what the list of failures says of a task's end, for the search to find."""
+    status = task.exit_code and f"exit {task.exit_code}"
+    return one_line(
+        " ".join(filter(None, (task.program, task.signal, status or None, task.reason, task.incident)))
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jinja2
 
+from otel_wf.analysis import running_rows
 from otel_wf.analysis.charges import Charge
 from otel_wf.analysis.command_templates import SampledCommand
 from otel_wf.analysis.comparison import COMPARISON_READS, StepComparison, compare, what_changed
@@ -37,6 +38,7 @@ from otel_wf.report.wording import FILTERS
 
 SIZE_BUDGET_BYTES = 28_000_000
 _MOST_RUNS_TRIED = 20
+_LABEL_LENGTHS = (52, 42, 34, 28, 23, 19, 16, 13, 10)  # The page takes the longest that fit.
 _ASSETS = resources.files("otel_wf.report") / "assets"
 # One script, in this order.
 _SCRIPTS = (
@@ -97,6 +99,7 @@ def _render(
             "wall": overview.wall_s,
             "isLive": not state.ended_ns,
             "steps": [one_line(step.removeprefix(overview.prefix), 1000) for step in overview.step_numbers],
+            "labels": [list(overview.step_labels(limit).values()) for limit in _LABEL_LENGTHS],
             "prefix": one_line(overview.prefix, 1000),
             "prefixed": [int(step.startswith(overview.prefix)) for step in overview.step_numbers],
             "critical": [number_of[task.id] for task in critical],
@@ -112,6 +115,7 @@ def _render(
     parts = {
         "run": overview,
         "now": Viewer(recording).view() if not state.ended_ns or recording.open_spans() else None,
+        "running_rows": running_rows,
         "failures": failures,
         "changed": changed,
         "earlier": earlier and earlier.info,

@@ -12,8 +12,10 @@ from otel_wf.analysis.critical_path import CriticalPath, critical_path
 from otel_wf.analysis.prices import Prices
 from otel_wf.analysis.summary import Summary, summaries
 from otel_wf.analysis.task_table import BY_START, TaskTable
+from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.text import counted
 from otel_wf.base.units import NS_PER_S
+from otel_wf.conventions import spans as kinds
 from otel_wf.recording.folder import RunInfo
 from otel_wf.recording.reader import Recording, RunState
 
@@ -61,6 +63,20 @@ class Overview(NamedTuple):
     step_rows: list[StepRow]  # Every task is in exactly one.
     path: CriticalPath | None
     time_unit: str  # Of core-hours and GB-hours, which in a run of seconds would all read as nearly 0.
+
+    def own_tasks(self, status: str | None = None) -> int:
+        """Count the workflow's tasks, without the engine's own jobs unless they have failed."""
+        if status is None:
+            return sum(map(self.own_tasks, kinds.STATUSES))
+        engines = [row.summary for row in self.step_rows if row.summary.key > len(self.step_numbers)]
+        return self.total.statuses[status] - sum(
+            s.statuses[status] for s in engines if status != kinds.FAILED
+        )
+
+    def step_labels(self, limit: int) -> dict[str, str]:
+        """Give each step, in order, a label that no other has."""
+        labels = shortened_apart((step.removeprefix(self.prefix) for step in self.step_numbers), limit)
+        return {step: labels[step.removeprefix(self.prefix)] for step in self.step_numbers}
 
     @staticmethod
     def of(recording: Recording, state: RunState, table: TaskTable, prices: Prices | None) -> "Overview":

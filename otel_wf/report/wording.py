@@ -16,6 +16,7 @@ from otel_wf.base.units import (
     format_hours,
     format_money,
     format_size,
+    lower_bound,
 )
 
 
@@ -23,9 +24,9 @@ def amount(value: float | None) -> str:
     """Three significant digits, and every whole one."""
     if value is None:
         return NOT_MEASURED
-    if value < 0:
+    if value <= -0.00995:
         return "\N{MINUS SIGN}" + amount(-value)
-    if 0 < value < 0.001:
+    if 0 < abs(value) < 0.00995:
         return format_hours(value)
     return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
 
@@ -51,7 +52,7 @@ def percent(share: float | None) -> str:
 
 
 def bound(text: str, at_least: bool) -> str:
-    return f"≥ {text}" if at_least and text != NOT_MEASURED and not text.startswith("<") else text
+    return lower_bound(text) if at_least and text != NOT_MEASURED else text
 
 
 def clock(time_ns: int) -> str:

@@ -1,5 +1,8 @@
 """Orphans, hangs, queues and logs on real Slurm."""
 
+import html
+import re
+
 from tests.support.live import SOON, UNTIL_RELEASED, running, status_when
 from tests.support.slurm import SLURM
 from tests.support.workspace import wait_for
@@ -14,6 +17,14 @@ def root(job):
 """
 
 
+def table_in_report(workspace, name):
+    """The text of each cell of one of the page's tables, by row."""
+    workspace.cli("report", "-o", "live.html")
+    table = re.search(f'(?s)<table id="{name}".*?</table>', (workspace.path / "live.html").read_text())[0]
+    rows = (re.findall(r"(?s)<t[hd]\b[^>]*>(.*?)</t[hd]>", row) for row in table.split("</tr>")[:-1])
+    return [[html.unescape(re.sub("<[^>]*>", "", cell)).strip() for cell in row] for row in rows]
+
+
 def test_jobs_of_a_killed_leader_are_named_until_they_end(slurm):
     workspace = slurm.workspace()
     command = workspace.toil_command(SHARDS, *SLURM, f"--batchLogsDir={workspace.path}")
@@ -26,6 +37,11 @@ def test_jobs_of_a_killed_leader_are_named_until_they_end(slurm):
         leader.wait()
         line = f"scancel {' '.join(ids)}"
         assert line in workspace.cli("status").stdout
+        headings, *rows = table_in_report(workspace, "running-table")
+        shown = [dict(zip(headings, row, strict=True)) for row in rows]
+        assert headings[0] == "Running when last seen" and sorted(row["Batch ID"] for row in shown) == ids
+        for row in shown:
+            assert (row["Request"], row["Memory"][-3:], row["Last seen"][-3:]) == ("191 MiB", "MiB", "ago")
         (workspace.path / "release.fixed").touch()
         restart = workspace.run(*command, "--restart", env={"RELEASE": workspace.path / "release"})
         assert line in restart.stderr
@@ -50,6 +66,7 @@ def test_a_held_job_says_why_and_is_an_orphan_too(slurm):
         now = status_when(
             workspace, lambda now: now["queued"] and now["queued"][0]["pending_reason"], "the reason"
         )
+        assert "scontrol release" in table_in_report(workspace, "queued-table")[1][-1]
         leader.kill()
     assert "scontrol release" in now["queued"][0]["why"]
     (orphan,) = workspace.json("status")[0]["orphans"]

@@ -127,9 +127,9 @@ def test_the_most_wasteful_step_leads_with_a_request_to_copy_and_tables_sort(pag
 
     page = page_of(handmade_run(tmp_path, step("a", 2, 50), step("b", 64, 90), step("c", 4, 4000)))
     assert [row[0] for row in rows_of(page, "#request-table tbody")] == ["c", "b", "a"]
-    page.locator("#request-table .copyable button").first.focus()
+    page.locator("#advice-table .copyable button").first.focus()
     page.keyboard.press("Enter")
-    page.wait_for_selector("#request-table button:text-matches('Copied|Ctrl-C')")
+    page.wait_for_selector("#advice-table button:text-matches('Copied|Ctrl-C')")
     assert page.evaluate("getSelection().toString()") == "--mem=1127M"
     for heading, order in (("longest", "cba"), ("longest", "abc"), ("Step", "abc"), ("Step", "cba")):
         page.click(f"#step-table th:has-text('{heading}')")
@@ -143,7 +143,7 @@ def test_the_request_to_copy_is_that_of_advise_though_the_largest_task_was_not_m
     table = f"{header}\n{rows}a,big,failed,,,{90 * GIB},1\n"
     workspace.cli("import", workspace.write("tasks.csv", table))
     (advice,) = workspace.json("advise")
-    shown = text_of(page_of(workspace.recording()), "#request-table .copyable")
+    shown = text_of(page_of(workspace.recording()), "#advice-table .copyable")
     assert f"--mem={math.ceil(advice['memory_bytes'] / 2**20)}M" in shown
 
 

@@ -40,7 +40,11 @@ def test_it_leads_with_the_outcome_and_failures_even_without_scripts(open_report
     page = open_report(report, java_script_enabled=False)
     failed = [attempt for attempt in run.attempts if attempt.cause]
     assert text_of(page, "#outcome") == "Succeeded"
-    assert f"{240 - len(failed)} succeeded {len(failed)} failed" in text_of(page, "#total-tasks")
+    engines = sum(attempt.step.internal for attempt in run.attempts)
+    counts = (
+        f"{240 - engines - len(failed)} succeeded {len(failed)} failed and {engines} jobs of the engine's own"
+    )
+    assert text_of(page, "#total-tasks") == f"Task attempts {240 - engines} {counts}"
     assert page.locator("section").first.get_attribute("id") == "failures"
     failures = page.text_content("#failures")
     assert all(attempt.name in failures for attempt in failed)

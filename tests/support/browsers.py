@@ -4,7 +4,7 @@ from otel_wf.report.html import write_report
 from tests.support.servers import program
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox-esr"])
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox-esr", marks=pytest.mark.long)])
 def browser(request):
     """Debian's Firefox lacks Playwright's patches, so it is driven through WebDriver BiDi."""
     sync_api = pytest.importorskip("playwright.sync_api")
@@ -26,7 +26,7 @@ def open_report(browser):
             browser.new_context(offline=True, **{"viewport": {"width": 1280, "height": 900}, **options})
         )
         page = contexts[-1].new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(90_000)  # It only keeps a broken test from hanging.
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))

@@ -25,4 +25,4 @@ def open_task(page, search):
 
 def close_task(page):
     page.click("dialog button")
-    page.wait_for_url("**#-")
+    page.wait_for_function("() => !location.hash.startsWith('#task-')")

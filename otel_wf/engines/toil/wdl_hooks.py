@@ -14,8 +14,9 @@ from otel_wf.worker.tool import Tool
 
 def run_task(call: Call) -> Steps:
     """Toil looks for the outputs after the command, and its complaint names neither the command nor them."""
+    if task := current_task():
+        task.is_engines_line = lambda line: True  # The command has a stderr of its own.
     yield
-    task = current_task()
     if call.error is None or task is None or not (command := task.last_command) or not command.tool:
         return
     from otel_wf.worker.exceptions import chain_of

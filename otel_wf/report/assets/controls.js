@@ -5,9 +5,10 @@ const UNIT_SIZES = {
   ms: 0.001, s: 1, m: 60, h: 3600, d: 86400,
 };
 
-// The figure that a cell shows, such as "≥ 1.5 GiB", "2h 05m" or "45%". Of "3 → 5" it is the later.
+// The figure that a cell shows, such as "≥ 1.5 GiB", "2h 05m" or "45%". Of "3 → 5" it is the later,
+// and of "6 of 7" the first.
 function figureIn(cell) {
-  const text = cell.innerText.split("\n")[0].split("→").at(-1).replaceAll(",", "");
+  const text = cell.innerText.split("\n")[0].split("→").at(-1).split(" of ")[0].replaceAll(",", "");
   const parts = [...text.matchAll(/([\d.]+) ?([A-Za-z]*)/g)];
   const sum = parts.reduce((total, [, digits, unit]) => total + digits * (UNIT_SIZES[unit] ?? 1), 0);
   return parts.length ? (text.includes("−") ? -sum : sum) : null;

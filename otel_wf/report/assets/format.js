@@ -1,5 +1,5 @@
 "use strict";
-// Figures in the words of otel_wf/units.py. A test holds the two together.
+// Figures in the words of otel_wf/base/units.py. A test holds the two together.
 
 const NOT_MEASURED = "not measured";
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
@@ -13,6 +13,7 @@ function formatSize(bytes) {
 
 function formatDuration(seconds) {
   if (seconds == null) return NOT_MEASURED;
+  if (seconds === 0) return "0 s";
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(0)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
   const { days, hours, minutes, rest } = clockParts(Math.round(seconds));

@@ -31,7 +31,7 @@ function barsOf(run) {
 
 function lanesOf(run, bars) {
   const steps = stepsOf(run);
-  const lanes = foremost(run, steps, MOST_LANES).map(({ name, number, tasks }) => ({ name, full: fullStep(run, number), tasks }));
+  const lanes = foremost(run, steps, MOST_LANES).map(({ name, number, tasks }) => ({ name, number, full: fullStep(run, number), tasks }));
   const placed = new Set(lanes.flatMap((lane) => lane.tasks));
   const rest = (internal) => [...bars.keys()].filter((task) => !placed.has(task) && run.tasks.internal[task] === internal);
   lanes.push({ name: counted(steps.length - lanes.length, "other step"), tasks: rest(0), minor: true });
@@ -96,7 +96,9 @@ function paintTimeline(canvas, run, layout, view) {
   paintAxis(pen, layout, view);
   paintLoad(pen, layout);
   const critical = new Set(run.critical);
-  for (const row of layout.rows) paintLane(pen, layout, view, row, run.tasks, critical);
+  const steps = layout.rows.filter(({ lane }) => !lane.minor).map(({ lane }) => lane.number);
+  const labels = stepLabels(run, steps, (label) => pen.measureText(label).width <= layout.left - 10);
+  for (const row of layout.rows) paintLane(pen, layout, view, row, labels[row.lane.number] ?? row.lane.name, run.tasks, critical);
 }
 
 function paintAxis(pen, layout, view) {
@@ -124,7 +126,7 @@ function paintLoad(pen, layout) {
   pen.fillText("tasks at once", 0, AXIS_HEIGHT + LOAD_HEIGHT / 2);
 }
 
-function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, tasks, critical) {
+function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, title, tasks, critical) {
   pen.fillStyle = colour("line");
   pen.fillRect(0, Math.round(top), layout.width, 1);
   pen.fillStyle = colour(lane.minor ? "faint" : "text");
@@ -135,7 +137,7 @@ function paintLane(pen, layout, view, { lane, bars, top, height, pitch }, tasks,
     pen.fillText(fitted, 0, y + 1);
   };
   if (view.lane && pitch === ROW_HEIGHT && bars.length) bars.forEach((bar, index) => label(tasks.name[bar.task], middleOf(index)));
-  else label(lane.name, top + height / 2);
+  else label(title, top + height / 2);
 
   const paint = (tone, picks, from, to, least) => {
     const thickness = Math.max(least, pitch > 1.5 ? pitch * 0.75 : pitch);

@@ -7,6 +7,11 @@ let openTask; // Given a task's number. Its address has its ID, which stays when
 const fullStep = (run, step) => (run.prefixed[step] ? run.prefix : "") + run.steps[step];
 const fullName = (run, task) => (run.tasks.name[task].startsWith(run.steps[run.tasks.step[task]]) && run.prefixed[run.tasks.step[task]] ? run.prefix : "") + run.tasks.name[task];
 
+// The longest labels for these steps of which all fit. No two of one length are alike.
+function stepLabels(run, steps, fits) {
+  return run.labels.find((labels) => steps.every((step) => fits(labels[step]))) ?? run.labels.at(-1);
+}
+
 function outcomeOf({ status, cause }, task) {
   return cause[task] === "unknown" ? "failed, cause unknown" : (cause[task]?.replaceAll("_", " ") ?? status[task]);
 }

@@ -4,10 +4,11 @@ function showSizing(run) {
   const { tasks } = run;
   const [select, target, note] = ["step", "chart", "note"].map((part) => byId(`sizing-${part}`));
   const known = (task) => tasks.input[task] != null && tasks.memory[task] != null;
-  const steps = stepsOf(run).map((step) => ({ ...step, tasks: step.tasks.filter(known) })).filter((step) => step.tasks.length);
+  const steps = stepsOf(run).map((step) => ({ ...step, tasks: step.tasks.filter(known) }))
+    .filter((step) => step.tasks.some((task) => tasks.input[task] > 0));
   if (!steps.length) {
     select.hidden = true;
-    return plotNothing(target, "No task has both an input size and a measured peak.");
+    return plotNothing(target, "No task has both an input and a measured peak.");
   }
   const adviceOf = new Map(run.sizing.map((advice) => [advice.step, advice]));
   // First, the step whose memory depends most on its input.

@@ -54,6 +54,7 @@ function showSpread(run) {
       rows.some((row) => row.tasks.length > most) && `A step shows at most ${formatCount(most)} dots; its box is of all.`,
       steps.length < every.length && `These are ${steps.length} of ${counted(every.length, "step")}: those that failed or took longest.`,
     ].filter(Boolean).join(" ");
+    const labels = stepLabels(run, [...rowOf.keys()], (label) => label.length <= target.clientWidth / 16);
     const request = { type: "line", x0: 100, x1: 100, y0: 0, y1: 1, yref: "paper", line: { color: colour("critical"), dash: "dash", width: 1.5 } };
     return plot(target, traces, {
       height: 50 + rows.length * (rows.length > 12 ? 28 : 44),
@@ -62,7 +63,7 @@ function showSpread(run) {
       yaxis: axis({
         range: [rows.length - 0.5, -0.5], fixedrange: true, showgrid: false, zeroline: false,
         tickvals: [...rows.keys()],
-        ticktext: rows.map((row) => plotlyText(shorten(row.step.name, target.clientWidth > 700 ? 52 : 22))),
+        ticktext: rows.map((row) => plotlyText(labels[row.step.number])),
         tickfont: { color: colour("text") },
       }),
     });

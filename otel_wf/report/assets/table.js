@@ -6,7 +6,7 @@ const FIGURE_COLUMNS = ["queue", "duration", "cores", "memory", "read", "written
 
 function showTable(run) {
   const { tasks } = run;
-  const [search, step, status, internal] = ["search", "step", "status", "internal"].map((name) => byId(`task-${name}`));
+  const [search, step, status, internal, previous, next] = ["search", "step", "status", "internal", "previous", "next"].map((name) => byId(`task-${name}`));
   const table = byId("task-table");
   const figures = FIGURE_COLUMNS.filter((name) => tasks[name].some((value) => value != null));
   const order = { column: null, sign: 1 };
@@ -18,18 +18,19 @@ function showTable(run) {
   let first;
 
   function filter() {
-    const attempt = /\battempt\s+(\d+)\b/;
+    const attempt = /\(?\battempt\s+(\d+)\b\)?/;
     const wanted = search.value.toLowerCase().match(attempt)?.[1];
-    const words = search.value.toLowerCase().replace(attempt, "").split(/\s+/).filter(Boolean);
+    const words = search.value.toLowerCase().replace(attempt, "").split(/\s+/).filter(Boolean).map(matcher);
     if (words.length) {
-      const columns = ["name", "status", "host", "batch_id", "partition", "cause"];
-      searchable ??= tasks.step.map((number, task) => [fullStep(run, number), ...columns.map((name) => tasks[name][task])].join(" ").toLowerCase());
+      const columns = ["name", "status", "host", "batch_id", "partition", "cause", "ending"];
+      searchable ??= tasks.step.map((step, task) =>
+        [fullStep(run, step), fullName(run, task), outcomeOf(tasks, task), ...columns.map((name) => tasks[name][task])].join("\n").toLowerCase());
     }
     const matching = sorted.filter((task) =>
       (!step.value || tasks.step[task] === Number(step.value)) &&
       (!status.value || tasks.status[task] === status.value) &&
       (!wanted || tasks.attempt[task] === Number(wanted)) &&
-      words.every((word) => searchable[task].includes(word)));
+      words.every((matches) => matches(searchable[task], tasks.id[task])));
     // The engine's own jobs stay out of the way only until something is asked for, or one goes wrong.
     const showAll = internal.checked || words.length || wanted || step.value || status.value;
     found = showAll ? matching : matching.filter((task) => !tasks.internal[task] || tasks.status[task] === "failed");
@@ -43,8 +44,10 @@ function showTable(run) {
     table.tBodies[0].replaceChildren(...shown.map((task) => taskRow(run, task, figures)));
     const range = `${formatCount(first + 1)}–${formatCount(first + shown.length)} of ${counted(found.length, "task")}`;
     byId("task-count").textContent = (found.length ? range : "No task matches") + (hidden ? `, and ${formatCount(hidden)} of the engine's own` : "");
-    byId("task-previous").disabled = first === 0;
-    byId("task-next").disabled = first + PAGE_ROWS >= found.length;
+    const focused = document.activeElement;
+    previous.disabled = first === 0;
+    next.disabled = first + PAGE_ROWS >= found.length;
+    if (focused.disabled) (focused === next ? previous : next).focus(); // A disabled button would drop it.
   }
 
   function heading(column, label, isFigure) {
@@ -54,7 +57,7 @@ function showTable(run) {
       order.column = column;
       for (const other of cell.parentNode.children) other.removeAttribute("aria-sort");
       cell.setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
-      const values = tasks[column];
+      const values = column === "status" ? tasks.status.map((_, task) => outcomeOf(tasks, task)) : tasks[column];
       const compare = isFigure ? (a, b) => a - b : collator.compare;
       const known = sorted.filter((task) => values[task] != null).sort((a, b) => order.sign * compare(values[a], values[b]));
       sorted = known.concat(sorted.filter((task) => values[task] == null));
@@ -70,8 +73,8 @@ function showTable(run) {
   internal.parentNode.hidden = !tasks.internal.includes(1);
   internal.checked = !tasks.internal.includes(0);
   search.oninput = step.onchange = status.onchange = internal.onchange = filter;
-  byId("task-previous").onclick = () => turnTo(first - PAGE_ROWS);
-  byId("task-next").onclick = () => turnTo(first + PAGE_ROWS);
+  previous.onclick = () => turnTo(first - PAGE_ROWS);
+  next.onclick = () => turnTo(first + PAGE_ROWS);
   // Links from the other sections.
   document.addEventListener("click", ({ target }) => {
     const link = target.closest("a[data-step], a[data-status]");
@@ -82,6 +85,17 @@ function showTable(run) {
     filter();
   });
   filter();
+}
+
+// Tests a task's text and ID for one word of a search. With * it is a pattern, from the start of a word.
+function matcher(word) {
+  const id = word.replace(/^#?task-/, "");
+  const [start, ...later] = word.split("*");
+  const inOrder = (line, from) => later.every((part) => (from = line.indexOf(part, from)) >= 0 && (from += part.length) >= 0);
+  const fitsPattern = (line) => [...line.matchAll(/^|(?<=[ :./])/g)].some(({ index }) => line.startsWith(start, index) && inOrder(line, index + start.length));
+  if (later.length) return (text) => text.includes(start) && text.split("\n").some(fitsPattern);
+  // A few letters are part of many an ID by chance.
+  return (text, own) => text.includes(word) || (id.length >= 6 && own.startsWith(id));
 }
 
 function taskRow(run, task, figures) {

@@ -32,7 +32,7 @@ const CURVE_CHARTS = [
 
 function setUpTaskDialog(run, chunkOf) {
   const dialog = byId("task");
-
+  let hasOwnStep = false; // Opening it added a step to the browser's history.
   async function detailOf(task) {
     const chunk = chunkOf[task];
     if (chunk == null) return null;
@@ -40,11 +40,18 @@ function setUpTaskDialog(run, chunkOf) {
   }
 
   async function follow() {
-    const task = run.tasks.id.indexOf(location.hash.match(/^#task-(\w+)$/)?.[1]);
-    if (task < 0) return dialog.close();
+    if (!location.hash.startsWith("#task-")) return dialog.close();
+    const id = location.hash.slice("#task-".length);
+    const task = run.tasks.id.indexOf(id);
     const detail = await detailOf(task);
     const close = element("button", { type: "button" }, "Close");
     close.onclick = () => dialog.close();
+    if (task < 0) {
+      dialog.replaceChildren(element("div", {},
+        element("div", { class: "title" }, element("h2", { id: "task-name" }, "No such task"), element("span", { class: "spacer" }), close),
+        element("p", { class: "lead" }, `This report lists no task with the ID ${shorten(id, 60)}. It may be of another run, or newer than the report, or left out of a large one.`)));
+      return dialog.open || dialog.showModal();
+    }
     const curves = element("div", { class: "curves" });
     for (const chart of dialog.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
     dialog.replaceChildren(element("div", { tabindex: -1, autofocus: "" },
@@ -66,9 +73,14 @@ function setUpTaskDialog(run, chunkOf) {
 
   dialog.onclick = ({ target }) => target === dialog && dialog.close();
   dialog.onclose = () => {
-    if (!dialog.open && location.hash.startsWith("#task-")) location.replace("#-"); // No element, so no scroll.
+    if (dialog.open || !location.hash.startsWith("#task-")) return;
+    if (hasOwnStep) history.back();
+    else location.replace("#-"); // No element, so no scroll.
   };
-  addEventListener("hashchange", follow);
+  addEventListener("hashchange", () => {
+    hasOwnStep = !dialog.open && history.length > 1;
+    follow();
+  });
   return drawAlways(follow);
 }
 

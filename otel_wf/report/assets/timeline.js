@@ -21,7 +21,7 @@ function showTimeline(run) {
   let opening; // A click waits to see whether it is the first of two.
   let clicked = {};
   let chosen = null; // By keyboard.
-
+  const fingers = new Map(); // Where each pressed pointer is, and the time at which it was pressed.
   function draw() {
     layout = layOut(lanes, view, area.clientWidth);
     marker.hidden = true;
@@ -98,13 +98,25 @@ function showTimeline(run) {
     return [moment, `${formatCount(running)} running, ${formatCount(all - running)} queued`];
   }
 
+  // Keeps under each finger the moment that it came down on.
+  function pinch(one, other) {
+    const perPixel = Math.abs(one.time - other.time) / Math.max(1, Math.abs(one.x - other.x));
+    const from = (one.time + other.time) / 2 - ((one.x + other.x) / 2 - layout.left) * perPixel;
+    if (perPixel) zoom(from, from + (layout.width - layout.left) * perPixel);
+  }
+
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
-    pressedX = event.offsetX;
+    for (const finger of fingers.values()) finger.time = layout.time(finger.x);
+    fingers.set(event.pointerId, { x: event.offsetX, time: layout.time(event.offsetX) });
+    pressedX = fingers.size === 1 ? event.offsetX : null;
+    selection.hidden = true;
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
     const { offsetX: x, offsetY: y } = event;
+    if (fingers.has(event.pointerId)) fingers.get(event.pointerId).x = x;
+    if (fingers.size > 1) return pinch(...fingers.values());
     if (pressedX != null) {
       selection.hidden = false;
       selection.style.left = `${Math.min(x, pressedX)}px`;
@@ -133,6 +145,7 @@ function showTimeline(run) {
     }
   };
   canvas.onlostpointercapture = canvas.onpointerleave = (event) => {
+    fingers.delete(event.pointerId);
     pressedX = null;
     selection.hidden = true;
     showTooltip(event, []);
@@ -154,7 +167,7 @@ function showTimeline(run) {
     showTooltip({}, []);
   };
   canvas.onwheel = (event) => {
-    if (!event.ctrlKey && !event.metaKey) return; // A pinch counts as Ctrl. A plain wheel scrolls the page.
+    if (!event.ctrlKey && !event.metaKey) return; // A touchpad's pinch counts as Ctrl. A plain wheel scrolls the page.
     event.preventDefault();
     scale(event.deltaY > 0 ? 1.25 : 0.8, layout.time(event.offsetX));
   };
