@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, InputFile, read_
 from otel_wf.incidents.shrunk import SHRUNK_FILE, Shrunk, read_stored
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
-from otel_wf.redaction import Redactor
 from otel_wf.replay.layout import source_of
 from otel_wf.shrinking.cuts import Candidate, as_copy
 from otel_wf.shrinking.sameness import Ending
@@ -42,10 +42,7 @@ class Best:
         # The exception and the usage are those of the whole inputs.
         new = original._replace(id=new_id, inputs=inputs, notes=notes, exception=None, usage=Usage())
         self.incident = read_manifest(folder) if self.is_saved else new
-
-    @property
-    def entries(self) -> dict[str, InputFile]:
-        return {entry.path: entry for entry in self.incident.inputs}
+        self.entries = {entry.path: entry for entry in self.incident.inputs}
 
     def source_of(self, entry: InputFile) -> Path | None:
         source = source_of(entry, self.incident, self.folder)
@@ -53,20 +50,23 @@ class Best:
 
     def take(self, candidate: Candidate) -> None:
         """Make a candidate the best, and remove the files that it replaces."""
-        before = self.incident.inputs
-        self.incident = candidate.incident._replace(
-            inputs=tuple(map(self._stored, candidate.incident.inputs))
-        )
+        self.entries = {entry.path: self._stored(entry) for entry in candidate.incident.inputs}
+        self.incident = candidate.incident._replace(inputs=tuple(self.entries.values()))
         for path, content in candidate.contents.items():
             self.shrunk.inputs[path].after = content
-        self.save_progress()
-        write_manifest(self.folder, self.incident)
+        # Ctrl-C must not come between the counts and the files that they describe.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self.save_progress()
+            write_manifest(self.folder, self.incident)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         self.is_saved = True
-        for stored in {entry.stored for entry in before} - {entry.stored for entry in self.incident.inputs}:
-            if stored and not os.path.isabs(stored):
-                (self.folder / stored).unlink()
-                with suppress(OSError):
-                    (self.folder / stored).parent.rmdir()
+        stored = {self.folder / entry.stored for entry in self.incident.inputs if entry.stored}
+        for file in set(self.folder.glob("inputs/*/*")) - stored:
+            file.unlink()
+            with suppress(OSError):
+                file.parent.rmdir()
 
     def save_progress(self) -> None:
         replace_file(self.folder / _PROGRESS_FILE, msgspec.json.encode(self.progress))
@@ -100,7 +100,3 @@ class Best:
         draft.replace(place)
         draft.unlink(missing_ok=True)  # It stays if both were one file already.
         return entry._replace(stored=name)
-
-
-def redacted(text: str) -> str:
-    return Redactor(os.environ).text(text)

@@ -15,8 +15,7 @@ from otel_wf.replay import programs
 from otel_wf.replay.debugger import find_gdb
 from otel_wf.replay.messages import fault_lines, not_said
 from otel_wf.replay.verdict import Ground, judge, sentence
-from otel_wf.shrinking.best import redacted
-from otel_wf.shrinking.replays import Replayed, version_of
+from otel_wf.shrinking.replays import Replayed, as_recorded, version_of
 from otel_wf.shrinking.sameness import STDERR, STDOUT, Ending, culprit_of, described, is_same
 from otel_wf.shrinking.trials import Trials
 
@@ -40,7 +39,7 @@ def check_at_first(trials: Trials) -> int:
         if not best.is_saved:
             best.progress.plain = _as_in_the_run(first, trials)
             (answer,) = trials.called([partial(version_of, first, trials.protection)], folder, _VERSION_S)
-            best.shrunk.version = redacted(answer) if isinstance(answer, str) else None
+            best.shrunk.version = answer if isinstance(answer, str) else None
     _check_recurs(trials, first, started_s)
     if best.incident.signal in causes.CRASH_SIGNALS:
         _find_the_function(trials)
@@ -53,7 +52,7 @@ def check_at_last(trials: Trials, incident: Incident) -> Incident:
     last = _run(trials, incident)
     _check_recurs(trials, last, started_s)
     assert last is not None
-    said = {**last.ending.said, STDERR: (last.end.stderr or "").replace(last.layout.root, "")}
+    said = {**last.ending.said, STDERR: as_recorded(last.end.stderr or "", last.layout)}
     return trials.as_it_ended(incident, replace(last.ending, said=said))._replace(exit_status=last.end.status)
 
 
@@ -80,7 +79,7 @@ def _as_in_the_run(first: Replayed, trials: Trials) -> Ending:
     def tells(stream: str) -> bool:
         return stream != STDOUT if heard is None else not_said(elsewhere, said[stream]) != elsewhere
 
-    return replace(first.ending, said={s: redacted(said[s]) for s in said if s == STDERR or tells(s)})
+    return replace(first.ending, said={s: said[s] for s in said if s == STDERR or tells(s)})
 
 
 def _check_recurs(trials: Trials, first: Replayed | None, started_s: float) -> None:
@@ -121,7 +120,7 @@ def _find_the_function(trials: Trials) -> None:
         trials.say(f"note: gdb does not see this crash, so {_NO_FUNCTION}. `otel-wf replay --gdb` shows why.")
         return
     streams = best.progress.plain.said if best.progress.plain else ()
-    said = {stream: redacted(text) for stream, text in run.ending.said.items() if stream in streams}
+    said = {stream: text for stream, text in run.ending.said.items() if stream in streams}
     best.progress.debugged = best.progress.debugged or replace(run.ending, said=said)
     trials.as_it_ended(best.incident, run.ending)
     trials.gdb, trials.limit_s = gdb, max(trials.limit_s, _SLOWER * (time.monotonic() - started_s) + _SPARE_S)

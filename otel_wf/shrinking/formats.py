@@ -25,6 +25,7 @@ from otel_wf.shrinking.search import Kept, picked
 
 Numbered = Iterator[tuple[int, bytes]]
 _MOST_SHOWN_LINES, _MOST_SHOWN_CHARACTERS = 20, 500
+_SHORT_HEADER = 3  # Lines. A longer one would crowd the records out.
 _COMMENT = rb"#|(?:track|browser) |sep=.\s*$|\W*$"
 _NO_COLUMNS_NAME = (
     rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?|(?:.*/.*)?/.*|.+\.(?:f(?:ast)?[aq]|[bs]am|cram|[bv]cf|gz|txt)"
@@ -53,7 +54,7 @@ class Format:
         return None
 
     def lines(self, path: Path) -> Iterator[str]:
-        """Yield the records as text."""
+        """Yield the records as text, after a short header."""
         raise NotImplementedError
 
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
@@ -90,7 +91,8 @@ class Lines(Format):
 
     def lines(self, path: Path) -> Iterator[str]:
         with self.compression.read(path) as file:
-            yield from (text.decode(errors="backslashreplace") for n, text in self.numbered(file) if n >= 0)
+            shown = (text for n, text in self.numbered(file) if n >= 0 or self.header_lines <= _SHORT_HEADER)
+            yield from (text.decode(errors="backslashreplace") for text in shown)
 
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
         with self.compression.read(source) as file, self.compression.write(target) as output:

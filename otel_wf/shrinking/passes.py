@@ -31,12 +31,19 @@ class Passes:
     def __init__(self, trials: Trials, survey: Survey, kept: Collection[str]) -> None:
         self._trials, self._best, self._survey, self._kept = trials, trials.best, survey, kept
         self.given_up: set[str] = set()
+        names = set(map(os.path.basename, self._best.entries))
+        self._lists = {  # Small texts that name other inputs.
+            path
+            for path, form, _ in survey.files.values()
+            if form.name in ("lines", "CSV")
+            and _file_names(self._text_of(path).splitlines()).intersection(names) - {os.path.basename(path)}
+        }
 
     def run(self) -> None:
         inputs = None
         while inputs != self._best.incident.inputs:
             inputs = self._best.incident.inputs
-            for group in filter(self._is_list, self._cuttable()):
+            for group in filter(lambda each: each[0].path in self._lists, self._cuttable()):
                 self._cut_records(group)
             # Every try copies and reads all that is left.
             for group in [each for each in self._cuttable() if not _is_reference(each)][:1]:
@@ -54,18 +61,18 @@ class Passes:
 
     def _cuttable(self) -> list[Group]:
         """List the groups that are left and may be cut, the largest first."""
-        entries, groups = self._best.entries, []
-        others = sorted(set(self._survey.why_whole).intersection(entries) - set(self._survey.files))
+        entries, why_whole, groups = self._best.entries, self._survey.why_whole, []
+        unknown = sorted(set(why_whole).intersection(entries) - set(self._survey.files))
+        extended = {path[:at]: path for path in unknown for at, each in enumerate(path) if each == "."}
         for whole in self._survey.groups:
             group = tuple(file for file in whole if file.path in entries)
-            indexes = [(f.path, p) for f in group for p in others if p.startswith(f.path + ".")]
-            for file in whole:
-                self._survey.why_whole.pop(file.path, None)
-            for path, index in indexes:
-                why = f"{os.path.basename(index)} may be its index, and cannot be made here"
-                self._survey.why_whole[path] = why
-            is_held = any(file.path in self._kept or file.path in self.given_up for file in group)
-            if group and not (indexes or is_held):
+            for path, _, _ in whole:
+                why_whole.pop(path, None)
+                if index := extended.get(path):
+                    why_whole[path] = f"{os.path.basename(index)} may be its index, and cannot be made here"
+            if group and not any(
+                p in why_whole or p in self._kept or p in self.given_up for p, _, _ in group
+            ):
                 groups.append(group)
         return sorted(groups, key=lambda group: -sum(entries[file.path].size_bytes or 0 for file in group))
 
@@ -205,16 +212,8 @@ class Passes:
         """Collect the names of files in the command, and in the scripts and lists that are left."""
         launches, entries = self._best.incident.launches, self._best.entries
         words = [word for each in launches for word in (*each.argv, each.stdin.path or "")]
-        lists = [group[0].path for group in self._survey.groups if self._is_list(group)]
-        texts = (self._text_of(path) for path in entries if path in self._survey.code or path in lists)
+        texts = (self._text_of(path) for path in entries if path in self._survey.code or path in self._lists)
         return _file_names(words).union(*(_file_names(text.splitlines()) for text in texts))
-
-    def _is_list(self, group: Group) -> bool:
-        """True for a small text that names other inputs."""
-        if group[0].format.name not in ("lines", "CSV"):
-            return False
-        others = (os.path.basename(path) for path in self._best.entries if path != group[0].path)
-        return not _file_names(self._text_of(group[0].path).splitlines()).isdisjoint(others)
 
     def _text_of(self, path: str) -> str:
         entry = self._best.entries.get(path)

@@ -17,6 +17,7 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.quiet_files import file_tail, tail_text
 from otel_wf.base.text import one_line
 from otel_wf.incidents.manifest import Incident
+from otel_wf.redaction import Redactor
 from otel_wf.replay import debugger, programs, script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, lay_out
 from otel_wf.replay.plan import ReplayPlan, plan_replay
@@ -61,11 +62,16 @@ def replay(
             said[STDERR], program = end.stderr_until_failure, (stage.program, stage.status)
     logs = filter(None, (script.stderr_file(incident), *plan.logs))
     said.update((path, _tail(layout.root + path)) for path in logs)
-    said = {stream: text.replace(layout.root, "") for stream, text in said.items()}
+    said = {stream: as_recorded(text, layout) for stream, text in said.items()}
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Replayed(
         plan, layout, end, Ending(end.status, end.signal, said, program, tuple(end.backtrace)), peak
     )
+
+
+def as_recorded(text: str, layout: Layout) -> str:
+    """Give a replay's words with the run's own paths, and without secrets."""
+    return Redactor(os.environ).text(text.replace(layout.root, ""))
 
 
 def _tail(path: str) -> str:
@@ -90,7 +96,7 @@ def version_of(replayed: Replayed, protection: Sequence[str]) -> str | None:
         answers = lines[:1] if len(words) > 1 and end.status == 0 else []
         answers += [line for line in lines[:10] if re.match(r"(?i)\s*version\b", line)]
         if answer := next((line for line in answers if re.search(r"\d\.\d", line)), None):
-            return one_line(answer)
+            return one_line(as_recorded(answer, layout))
     return None
 
 

@@ -19,7 +19,7 @@ from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.debugger import Gdb
-from otel_wf.shrinking.best import Best, redacted
+from otel_wf.shrinking.best import Best
 from otel_wf.shrinking.cuts import Candidate, Cut, make_candidate
 from otel_wf.shrinking.processes import TooSlow, in_processes
 from otel_wf.shrinking.replays import Replayed, end_containers, replay
@@ -110,7 +110,7 @@ class Trials:
             self.best.shrunk.backtrace = "\n".join(lines)
         streams = self.best.progress.plain.said if self.best.progress.plain else ()
         lines = (line for stream in streams for line in ending.said.get(stream, "").splitlines())
-        return incident._replace(stderr_tail=redacted("\n".join(dict.fromkeys(lines))))
+        return incident._replace(stderr_tail="\n".join(dict.fromkeys(lines)))
 
     def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[Tried]:
         best, started_s = self.best, time.monotonic()
