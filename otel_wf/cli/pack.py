@@ -8,6 +8,7 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.units import MIB, format_size
 from otel_wf.cli.common import echo
+from otel_wf.cli.completion import INCIDENT
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.pack_readme import PERSONAL_DATA, bug_report, listing, readme
@@ -22,7 +23,7 @@ _LARGE_BYTES = MIB
 
 
 @click.command()
-@click.argument("name", metavar="INCIDENT")
+@click.argument("name", metavar="INCIDENT", type=INCIDENT)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.tar.gz.")
 @click.option("--no-inputs", is_flag=True, help="Hold only the inputs' names, sizes and hashes.")
 @click.option(

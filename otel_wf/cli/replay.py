@@ -11,6 +11,7 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import counted, for_terminal
 from otel_wf.cli.common import warn
+from otel_wf.cli.completion import INCIDENT
 from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.incidents.lookup import find_incident
@@ -31,7 +32,7 @@ _MOST_NOTES = 20
 
 
 @click.command()
-@click.argument("name", metavar="INCIDENT|PACK")
+@click.argument("name", metavar="INCIDENT|PACK", type=INCIDENT)
 @click.option(
     "--dir",
     "folder",

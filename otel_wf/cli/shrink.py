@@ -15,6 +15,7 @@ from otel_wf.base.settings import read_settings
 from otel_wf.base.text import for_terminal
 from otel_wf.base.units import format_size, parse_duration
 from otel_wf.cli.common import echo, json_option, print_json
+from otel_wf.cli.completion import INCIDENT
 from otel_wf.cli.replay import opened_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, read_manifest
 from otel_wf.incidents.shrunk import change_in, tries, why_not_shrinkable
@@ -31,7 +32,7 @@ _MOST_NAMED = 10
 
 
 @click.command()
-@click.argument("name", metavar="INCIDENT|PACK")
+@click.argument("name", metavar="INCIDENT|PACK", type=INCIDENT)
 @click.option("--keep", multiple=True, metavar="PATH", help="Leave this input, or folder of inputs, whole.")
 @click.option("--only", multiple=True, metavar="PATH", help="Cut only this input, or folder of inputs.")
 @click.option(
