@@ -30,6 +30,7 @@ from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
 
 _FOR_READING = """coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes,
     coalesce(cause, if(suspect, '(suspect)', NULL), if(cached, '(cached)', NULL)) AS trouble"""
+_ENGINES_ROUTINE = "(internal AND status <> 'failed')"
 _TIMESTAMP = "to_timestamp(start_time) AS start_time"
 # The table's columns and their headings. One that is empty in every row is left out, except these.
 _ALWAYS = ("name", "cores_used", "peak_memory_bytes")
@@ -97,7 +98,7 @@ def command(
             *(each.column for each in conditions),
             order,
             _FOR_READING,
-            "step label status usage_partial",
+            "step label status usage_partial internal",
         ]
     )
     with (
@@ -110,7 +111,11 @@ def command(
         picked.add_patterns("label", labels, has_label)
         for each in conditions:
             picked.add(*each)
-        rows = f"FROM tasks WHERE {picked.sql} ORDER BY {order}"
+        is_overview = not (as_json or as_csv or as_tsv or parquet or chosen or steps or where)
+        routine = f"FROM tasks WHERE {picked.sql} AND {_ENGINES_ROUTINE}"
+        left_out = table.value(f"SELECT count(*) {routine}", **picked.values) if is_overview else 0
+        wanted = f"{picked.sql} AND NOT {_ENGINES_ROUTINE}" if left_out else picked.sql
+        rows = f"FROM tasks WHERE {wanted} ORDER BY {order}"
         rows += "" if limit is None else f" LIMIT {min(limit, 2**60)}"
         names = list(dict.fromkeys(chosen or COLUMNS))
         if as_json:
@@ -124,14 +129,20 @@ def command(
         elif as_csv or as_tsv:
             found = table.query(f"SELECT {quoted(chosen or names)} {rows}", **picked.values)
             _print_separated(found, chosen or names, "\t" if as_tsv else ",")
-        elif matching := table.value(f"SELECT count(*) FROM tasks WHERE {picked.sql}", **picked.values):
+        elif matching := table.value(f"SELECT count(*) FROM tasks WHERE {wanted}", **picked.values):
             _print_readable(table, rows, picked.values, chosen)
             if limit is not None and limit < matching:
                 warn(f"{limit:,} of {counted(matching, 'task')} shown.")
+        elif left_out:
+            echo("So far there are only the engine's own jobs.")
         elif steps or labels or statuses or where:
             echo(f"No task of run {recording.info.id} matches.")
         else:
             echo(f"Run {recording.info.id} has recorded no tasks.")
+        if left_out:
+            warn(
+                f"{counted(left_out, 'job')} of the engine's own left out; --where internal=true lists them."
+            )
         if notice := dead_leader_notice(recording):
             warn(notice)
 
