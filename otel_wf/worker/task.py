@@ -16,7 +16,7 @@ from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
-from otel_wf.recording.span import Span, Value
+from otel_wf.recording.span import Span, Value, known
 from otel_wf.recording.usage import Usage
 from otel_wf.worker.progress import Progress
 from otel_wf.worker.scope import TRACEPARENT, TaskScope
@@ -304,6 +304,14 @@ class Task(TaskScope):
                 if name in self._variables_before:
                     os.environ[name] = self._variables_before[name]
 
+    def _running_in(self, command: Command) -> dict[str, Value]:
+        if not command.meter.stages or self.meter.elapsed_s < 0.9:  # A brief task loads nothing for this.
+            return {}
+        with no_fork:
+            from otel_wf.worker.running_programs import running_programs
+
+        return known({attr.RUNNING_PROGRAMS: running_programs(command) or None})
+
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
         self.progress.look(list(self.commands.values()))
@@ -313,7 +321,8 @@ class Task(TaskScope):
             if command.has_vanished():
                 self.abandon(command)
             elif command.meter.exit_seen_ns is None:
-                readings.append(journal.UsageSoFar(span_id, command.meter.usage(running=True).attributes()))
+                so_far = command.meter.usage(running=True).attributes()
+                readings.append(journal.UsageSoFar(span_id, {**so_far, **self._running_in(command)}))
         self.worker.write(*readings)
         self.progress.publish_output()
         if self._failures is not None:

@@ -56,6 +56,7 @@ FAILURES = [
     {**JOB, "job_exit_reason": "group_failed"},
     {**JOB, "missing_output": "out.txt"},
     {**JOB, "batch_log": "srun: error: Unable to create step for job 7"},
+    {**JOB, "job_exit_reason": "REQUEUED", "batch_system": "htcondor"},
     {**JOB, "job_exit_reason": "MISSING", "batch_outcome": outcomes.CANCELLED},
     {**JOB, "job_exit_reason": "CRASHED_THE_LEADER", "batch_outcome": outcomes.CANCELLED},
     {**JOB, "batch_system": "grid_engine", "batch_outcome": outcomes.TIME_LIMIT},
