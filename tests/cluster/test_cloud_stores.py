@@ -62,10 +62,9 @@ def parse(job, tool, reads):
 
 if __name__ == "__main__":
     with Toil(Job.Runner.getDefaultArgumentParser().parse_args()) as toil:
-        tool, *samples = (toil.import_file(f"data/{name}") for name in ("crasher", "good.txt", "bad.txt"))
-        first = Job()
-        for reads in samples:
-            first.addChildJobFn(parse, tool, reads)
+        tool, good, bad = (toil.import_file(f"data/{name}") for name in ("crasher", "good.txt", "bad.txt"))
+        first = Job.wrapJobFn(parse, tool, good)
+        first.addChildJobFn(parse, tool, bad)
         toil.start(first)
 """
 
@@ -138,17 +137,27 @@ def test_a_crash_in_a_pod_with_no_shared_disk_replays_on_the_leader_to_the_fault
             *(f"{name}={value}" for name, value in {**s3, **leader_with(aws)}.items()),
             sys.executable,
         )
-        options = ("--batchSystem=kubernetes", "--defaultCores=0.2", *(f"--setEnv={name}" for name in s3))
+        options = ("--batchSystem=kubernetes", *(f"--setEnv={name}" for name in s3))
         said = workspace.run(
             *leader,
-            *("flow.py", STORE, *crashing.RUNNER_OPTIONS, "--defaultMemory=500M", "--clean=always", *options),
+            *(
+                "flow.py",
+                STORE,
+                *crashing.RUNNER_OPTIONS,
+                "--defaultMemory=500M",
+                "--clean=always",
+                "--disableChaining=true",
+                *options,
+            ),
             env={"LEADERS_FOLDER": workspace.path},
             status="fail",
         ).stderr
-        assert "otel-wf: warning" not in said
+        assert "FailedJobsException" in said and "otel-wf: warning" not in said, said
         workspace.prefix = []
         rows = sorted(
-            (task["status"], task["cpu_s"] > 0) for task in workspace.json("tasks") if task["step"] == "parse"
+            (task["status"], bool(task["cpu_s"]))
+            for task in workspace.json("tasks")
+            if task["step"] == "parse"
         )
         assert rows == [("failed", True), ("succeeded", True)], said[-8000:]
         (found,) = workspace.json("why")

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from otel_wf.base.bundle import LOADER
+from otel_wf.base.guard import guard
 from otel_wf.recording.assignment import Assignment
 
 PREFIX = "Vm90ZWwtd2YK"  # In base 64, a pickle's string "otel-wf", which the rest of the pickle ignores.
@@ -55,9 +56,11 @@ def ship_through(store: Any) -> None:
 
 def with_assignment(command: str, assignment: Assignment | None) -> str:
     """Add an assignment to a worker's command. With none, the argument only patches Toil there."""
-    if (shipped := _shipped()) is None:
+    values = {"given": assignment and json.dumps(assignment, separators=(",", ":"))}
+    with guard("putting the workers' code in the job store"):  # If that fails, the next job tries again.
+        values.update(_shipped())
+    if "code" not in values:
         return command
-    values = {**shipped, "given": assignment and json.dumps(assignment, separators=(",", ":"))}
 
     class Context:
         def __reduce__(self) -> tuple[Any, ...]:
@@ -67,15 +70,12 @@ def with_assignment(command: str, assignment: Assignment | None) -> str:
 
 
 @cache
-def _shipped() -> dict[str, Any] | None:
+def _shipped() -> dict[str, Any]:
     """Put the bundle in the job store, before the first worker starts."""
     from otel_wf.base.bundling import bundle_of
-    from otel_wf.base.guard import guard
 
-    with guard("putting the workers' code in the job store"):
-        bundle = bundle_of("toil")
-        for name, content in bundle.files.items():
-            with _store.write_shared_file_stream(name) as file:
-                file.write(content)
-        return {"name": bundle.name, "code": zlib.compress(_ENTER.encode(), 9)}
-    return None
+    bundle = bundle_of("toil")
+    for name, content in bundle.files.items():
+        with _store.write_shared_file_stream(name) as file:
+            file.write(content)
+    return {"name": bundle.name, "code": zlib.compress(_ENTER.encode(), 9)}
