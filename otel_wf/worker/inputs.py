@@ -123,7 +123,10 @@ class _Finder:
     def found(self, incident: Incident) -> Found:
         """List the likeliest inputs first, since the limit is spent in this order."""
         partial = self._partial_folders
-        notes = [f"Of the folder {top}, only the files that the command names are saved." for top in partial]
+        mounts = [mount for each in incident.launches if each.container for mount in each.container.mounts]
+        covered = {mount.target for mount in mounts if mount.source != mount.target}  # As a container's /tmp.
+        seen = (top for top in partial if top not in covered)
+        notes = [f"Of the folder {top}, only the files that the command names are saved." for top in seen]
         if len(self._wanted) >= MOST_FILES:
             notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
         for folder in {os.path.dirname(path) for path in self._wanted} | self._present_folders:
