@@ -68,6 +68,9 @@ class Attempts:
         key = event.hash if isinstance(event, events.Begun) else event.folder and short_hash(event.folder)
         if not key or (isinstance(event, events.Faulted) and "Interrupted" in event.exception):
             return None  # Its script could not be made, or the run was ending.
+        is_new = (key, event.name) not in self.all
+        if is_new and isinstance(event, events.Faulted) and not event.exception.startswith("Process"):
+            return None  # One of its directives raised an error, which is the pipeline's.
         attempt = self.all.setdefault((key, event.name), Attempt(key, event.name))
         if isinstance(event, events.Begun):
             attempt.begun = event

@@ -2,14 +2,17 @@
 
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.units import MIB
+from otel_wf.base.versions import Supported
 
 _HERE = "otel_wf.engines.nextflow."
+VERSIONS = Supported("Nextflow", "24.10", "26")
 
 ENGINE = Engine(
     name="nextflow",
     title="Nextflow",
     importer=_HERE + "launch_folder:read_launch_log",
     launch_log=".nextflow.log",
+    checkup=_HERE + "checkup",
     launcher=_HERE + "leader:run_nextflow",
     programs=("nextflow",),
     least_memory_bytes=64 * MIB,

@@ -18,11 +18,11 @@ from otel_wf.base.guard import guard, say, warn_once
 from otel_wf.base.settings import Settings
 from otel_wf.base.text import signal_name
 from otel_wf.base.threads import Thread
-from otel_wf.base.versions import Supported
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND
 from otel_wf.engines.nextflow.cache import CacheLog
 from otel_wf.engines.nextflow.command_line import start_of
+from otel_wf.engines.nextflow.engine import VERSIONS
 from otel_wf.engines.nextflow.jobs import NextflowJobs
 from otel_wf.engines.nextflow.log import RunLog
 from otel_wf.engines.nextflow.names import workflow_name
@@ -36,7 +36,6 @@ from otel_wf.redaction.credentials import credentials_withheld
 from otel_wf.redaction.workflow_secrets import report_inputs
 from otel_wf.worker.exceptions import ReportedError
 
-VERSIONS = Supported("Nextflow", "24.10", "26")
 _LOOK_EVERY_S = 0.05  # A local task's monitor waits for its ticket.
 _SEARCH_EVERY_S, _START_PATIENCE_S = 0.2, 60.0
 _LAUNCHERS_LINE = b" nextflow.cli.Launcher - $> "

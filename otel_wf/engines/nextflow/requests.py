@@ -18,7 +18,7 @@ _INPUT_MIB = """\
         def staged = delegate.values().flatten().findAll { v -> v instanceof nextflow.processor.TaskPath }
         def tops = staged.every { v -> v.exists() } ? staged.collect { v -> v.toRealPath() } : []
         def paths = tops.collectMany { v -> v.isDirectory() ? java.nio.file.Files.walk(v).toList() : [v] }
-        tops ? paths.toSet().findAll { v -> v.isFile() }.sum(0) { v -> v.size() } / 1048576 : null
+        tops ? paths.toSet().findAll { v -> v.isFile() }.sum(0) { v -> v.size() } / 1048576d : null
     }"""
 
 
@@ -65,7 +65,11 @@ def _memory(curve: Curve) -> str:
 def _amount(curve: Curve, unit: int) -> str:
     if curve.is_level:
         return str(whole(curve.at(0), unit))
-    return "(Math.ceil(" + re.sub(r"\b(min|max)\(", r"Math.\1(", formula(curve, unit, "mib")) + ") as Long)"
+    text = re.sub(r"\b(min|max)\(", r"Math.\1(", formula(curve, unit, "mib"))
+    in_doubles = re.sub(
+        r"[\d.]*\d(?:e[+-]\d+)?", r"\g<0>d", text
+    )  # Math has no method for Groovy's decimals.
+    return f"(Math.ceil({in_doubles}) as Long)"
 
 
 def _closure(directive: str, plan: RequestPlan, curve: Curve, amount: str) -> Iterator[str]:
@@ -74,5 +78,5 @@ def _closure(directive: str, plan: RequestPlan, curve: Curve, amount: str) -> It
         return
     yield f"        {directive} = {{"
     largest_mib = (plan.input_bytes or 0) / MIB
-    yield f"            def mib = [task.ext.otel_wf_input_mib, {largest_mib:.3f}].find {{ v -> v != null }}"
+    yield f"            def mib = [task.ext.otel_wf_input_mib, {largest_mib:.3f}d].find {{ v -> v != null }}"
     yield from (f"            {amount}", "        }")

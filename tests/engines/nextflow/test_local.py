@@ -1,0 +1,155 @@
+"""Real Nextflow with its local executor. One pipeline holds many cases, and is run three times."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from otel_wf.base.units import MIB
+from otel_wf.conventions import attributes as attr
+from otel_wf.recording.folder import list_runs
+from tests.support.nextflow import with_nextflow
+from tests.support.servers import program
+
+HERE = Path(__file__).parent
+COMMAND = ("nextflow", "run", HERE / "pipeline", "-ansi-log", "false", "--api_token", "PLANTEDtoken7")
+SECRETS = [{"name": "PHRASE", "value": "PLANTEDphrase"}]
+
+
+def lines_of(done):
+    """What Nextflow printed, without what differs between any two runs."""
+    own = (line for line in (done.stdout + done.stderr).splitlines() if not line.startswith("otel-wf: "))
+    return sorted(re.sub(r"\[\w\w/\w{6}\]|\[[a-z]+_[a-z]+\]|\(\d\)", "", line) for line in own)
+
+
+@pytest.fixture(scope="module")
+def ran(module_workspace):
+    """A recorded run that succeeds, with its errors ignored."""
+    workspace = with_nextflow(module_workspace)
+    program("samtools")
+    workspace.write("index/ref.idx", "BAD\n")
+    workspace.write("tmp/nextflow-home/secrets/store.json", json.dumps(SECRETS)).chmod(0o600)
+    workspace.env["BASH_ENV"] = str(workspace.write("theirs.bash", "users_function() { echo mine; }\n"))
+    workspace.env["PATH"] += f":{workspace.path}/tmp"
+    subprocess.run(
+        [program("gcc"), "-g", "-o", workspace.path / "tmp/crasher", HERE / "../../incidents/crasher.c"]
+    )
+    workspace.done = workspace.cli("run", "--", *COMMAND)
+    workspace.seen = (workspace.path / "results/seen").read_text()
+    (workspace.first,) = (run.path.name for run in list_runs(workspace.path / ".otel-wf"))
+    workspace.rows = {(row["name"], row["attempt"]): row for row in workspace.json("tasks")}
+    workspace.why = {group["step"]: group for group in workspace.json("why")}
+    return workspace
+
+
+@pytest.fixture(scope="module")
+def resumed(ran):
+    """The same run, resumed with one more task, whose failure ends it."""
+    ran.cli("run", "--", *COMMAND, "-resume", "--fatal", status=1)
+    return {row["name"]: row for row in ran.json("tasks")}
+
+
+def test_a_failed_task_has_its_true_memory_and_a_curve(ran):
+    shared = ran.rows["SHARED", 1]
+    assert shared["status"] == "failed" and shared["exit_code"] == 3
+    assert 200 * MIB < shared["peak_memory_bytes"] < 240 * MIB < 800 * MIB < shared["peak_rss_bytes"]
+    assert shared["cpu_s"] > 0 and not shared["usage_partial"]
+    recording = ran.recording(ran.first)
+    assert max(point.memory_bytes or 0 for point in recording.curves()[shared["id"]]) > 200 * MIB
+    stages = [span for span in recording.spans("stage") if span.text(attr.STEP) == "SHARED"]
+    assert any("share.py" in " ".join(span.texts(attr.COMMAND_ARGS)) for span in stages)
+    assert "no luck" in ran.cli("logs", "SHARED", ran.first).stdout
+
+
+def test_tasks_have_their_tag_request_and_sizes(ran):
+    seven = ran.rows["MAKE (7)", 1]
+    assert (seven["label"], seven["output_bytes"]) == ("7", 3000)
+    assert (seven["requested_memory_bytes"], seven["requested_walltime_s"]) == (300 * MIB, 3600)
+    assert ran.rows["CRASH (s1)", 1]["input_bytes"] == 1004
+    (retried,) = (row for (name, attempt), row in ran.rows.items() if attempt == 2)
+    assert (retried["step"], retried["label"], retried["input_bytes"]) == ("RETRIED", None, 1000)
+    assert ran.rows["NATIVE", 1]["peak_memory_bytes"] is None
+    assert "inside Nextflow" in ran.rows["NATIVE", 1]["usage_note"]
+
+
+def test_retries_are_attempts_and_jobs_are_linked_to_their_inputs_makers(ran):
+    jobs = {span.span_id: span for span in ran.recording(ran.first).spans("job")}
+    (second,) = (job for job in jobs.values() if job.integer(attr.JOB_ATTEMPT) == 2)
+    linked = {link.type: jobs[link.span_id] for link in second.links}
+    assert linked["depends_on"].name == "job MAKE (s1)"
+    assert linked["retry_of"].failed and linked["retry_of"].text(attr.JOB_ID) == second.text(attr.JOB_ID)
+    assert ran.why["RETRIED"]["recovered"] == 1
+
+
+def test_each_ignored_error_is_one_failed_attempt_with_its_cause(ran):
+    assert {step: group["cause"] for step, group in ran.why.items()} == {
+        **dict.fromkeys(("SHARED", "RETRIED", "SUSPECT", "BEFORE", "AFTER", "SECRET"), "exit_status"),
+        "CRASH": "crash",
+        "MISSING": "missing_output",
+        "SLOW": "time_limit",
+    }
+    assert len(ran.json("tasks", ran.first)) == len(ran.rows) == 14
+    said = {step: " ".join(group["evidence"]) for step, group in ran.why.items()}
+    assert "It made: Result.txt" in said["MISSING"] and ran.rows["MISSING", 1]["cpu_s"] is not None
+    assert "no such module" in said["BEFORE"] and "cannot upload" in said["AFTER"]
+    assert ran.why["SUSPECT"]["program"] == "samtools" and ran.rows["SUSPECT (7)", 1]["suspect"]
+    samples = {row["sample"]: row["status"] for row in ran.json("samples", ran.first)}
+    assert samples == {"s1": "failed", "7": "suspect"}
+    assert ran.json("status", ran.first)[0]["status"] == "succeeded"
+
+
+def test_a_crash_in_a_scratch_folder_replays_under_gdb(ran):
+    program("gdb")
+    assert (ran.why["CRASH"]["program"], ran.why["CRASH"]["signal"]) == ("crasher", "SIGSEGV")
+    done = ran.cli("replay", ran.rows["CRASH (s1)", 1]["incident"], "--gdb", status=None)
+    assert "parse_record" in done.stdout + done.stderr
+
+
+def test_no_secret_of_a_parameter_a_directive_or_the_config_is_recorded(ran):
+    assert "refused [redacted:OTEL_WF_SECRET_API_TOKEN] and [redacted:PHRASE]" in str(ran.why["SECRET"])
+    assert "PLANTED" not in str(list(ran.recording(ran.first).spans()))
+    files = [path for path in (ran.path / ".otel-wf").rglob("*") if path.is_file()]
+    assert [path for path in files if b"PLANTED" in path.read_bytes()] == []
+
+
+def test_a_resumed_run_has_cached_tasks_at_no_cost_and_a_link(ran, resumed):
+    cached = {name for name, row in resumed.items() if row["cached"]}
+    assert {name.partition(" (")[0] for name in cached} == {"MAKE", "RETRIED", "SUSPECT", "SEES", "NATIVE"}
+    assert resumed["MAKE (7)"]["label"] == "7" and resumed["MAKE (7)"]["cpu_s"] is None
+    assert "MAKE" not in {row["step"] for row in ran.json("cost")}
+    assert re.search(r"MAKE \(7\) .*\(cached\)", ran.cli("tasks").stdout)
+    (before,), (after,) = (list(each.spans("run")) for each in (ran.recording(ran.first), ran.recording()))
+    assert [(link.span_id, link.type) for link in after.links] == [(before.span_id, "restart_of")]
+
+
+def test_the_failure_that_ends_a_run_comes_first_and_what_it_stopped_is_secondary(ran, resumed):
+    why = ran.json("why")
+    assert (why[0]["step"], why[0]["cause"], why[0]["program"]) == (
+        "FATAL",
+        "command_not_found",
+        "no-such-tool",
+    )
+    assert resumed["STOPPED"]["cause"] == "cancelled" and "STOPPED" not in {group["step"] for group in why}
+    assert next(ran.recording().spans("run")).text(attr.CAUSE) == "command_not_found"
+
+
+@pytest.mark.long
+def test_tasks_and_the_terminal_see_what_they_see_without_us(ran, resumed):
+    shutil.rmtree(ran.path / "results")
+    plain = ran.run(*COMMAND)
+    assert (ran.path / "results/seen").read_text() == ran.seen
+    assert all(text in ran.seen for text in ("typed", "FROM_BEFORE_SCRIPT=yes", "mine", "theirs.bash"))
+    assert lines_of(plain) == lines_of(ran.done)
+    assert "warning" not in ran.done.stderr
+
+
+@pytest.mark.long
+def test_a_pipeline_that_fails_before_its_first_task_is_a_workflow_error(workspace):
+    with_nextflow(workspace).write("flow.nf", "workflow {\n    x = 1\n    ALIGN(x)\n}\n")
+    workspace.cli("run", "--", "nextflow", "-log", "tmp/own.log", "run", "flow.nf", status=1)
+    (group,) = workspace.json("why")
+    assert group["cause"] == "workflow_error"
+    assert "Missing process or function ALIGN" in str(group) and "flow.nf, line 3" in str(group)
