@@ -179,6 +179,13 @@ class _Reader:
                 each.start: tuple(word.value for word in each.words) for each in simple_commands(text)
             }
             self._node(_Script(text, words_at, _tested_names(tree)), tree, shell, fate)
+        elif re.search(
+            r"\|\||&&|\b(?:if|while|until)\b", text
+        ):  # With no grammar, any may be the tested one.
+            for each in simple_commands(text):
+                self.command(
+                    tuple(word.value for word in each.words), "", shell, fate._replace(is_tested=True)
+                )
 
     def _node(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
         self._depth, self._nodes = self._depth + 1, self._nodes + 1

@@ -112,17 +112,19 @@ def test_a_node_finds_a_scripts_programs_files_and_logs_with_the_leaders_grammar
     on_a_node, before
 ):
     code = """
-from otel_wf.shell import command_line, followed_paths, grammar, launch
+from otel_wf.shell import command_line, followed_paths, grammar, launch, statuses
 argv = ("bash", "-c", 'D=/in; cd /w && bwa mem "$D/r 1.fq" 2> bwa.log | sort <ref >out; [[ -s out ]] || gzip -t x.gz')
 paths = followed_paths.follow_paths(launch.Launch(argv, "/"), lambda *_: None)
 print({"/in/r 1.fq", "/w/ref", "/w/x.gz"} <= paths.named.keys(), sorted(paths.written))
 print([(path, log.program) for path, log in paths.logs.items()], command_line.programs(argv))
 print(grammar.tree_of("a") is not None)
+print(statuses.script_commands(("sh", "-c", "a | b || true"), lambda _: None)[2].is_tested)
 """
     assert on_a_node(code, before).splitlines() == [
         "True ['/w/bwa.log', '/w/out']",
         "[('/w/bwa.log', 'bwa')] ['bwa', 'sort', 'gzip']",
         str(not before),
+        "True",
     ]
 
 
