@@ -71,9 +71,10 @@ def read_stored(path: Path, kind: type[_Stored]) -> _Stored | None:
 def change_in(each: ShrunkInput, size_bytes: int | None) -> str:
     """Say what has become of an input that is still there, and now has ``size_bytes``."""
     before, after = each.before, each.after
-    if before.records is None or (before.records, before.samples) == (after.records, after.samples):
-        records = "" if before.records is None else f"{counted(before.records, 'record')}, "
-        return f"whole ({records}{format_size(size_bytes)})"
+    if before.records is None:  # It may be an index that was made again.
+        return format_size(size_bytes)
+    if (before.records, before.samples) == (after.records, after.samples):
+        return f"whole, with {counted(before.records, 'record')}"
     change = f"{counted(before.records, 'record')} to {after.records:,}"
     if before.samples and after.samples != before.samples:
         change += f" and {counted(before.samples, 'sample')} to {after.samples:,}"

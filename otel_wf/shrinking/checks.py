@@ -14,6 +14,7 @@ from otel_wf.incidents.manifest import Incident
 from otel_wf.replay import programs
 from otel_wf.replay.debugger import find_gdb
 from otel_wf.replay.messages import fault_lines, not_said
+from otel_wf.replay.plan import LACKED_STDIN
 from otel_wf.replay.verdict import Ground, judge, sentence
 from otel_wf.shrinking.replays import Replayed, as_recorded, version_of
 from otel_wf.shrinking.sameness import STDERR, STDOUT, Ending, culprit_of, described, is_same
@@ -21,7 +22,6 @@ from otel_wf.shrinking.trials import Trials
 
 _LEAST_RUNS, _MOST_RUNS, _QUICK_S = 2, 5, 3  # A check goes on past the least while it has been quick.
 _SLOWER, _SPARE_S = 4, 10  # A try may take so many times as long as the first run, and this much more.
-_VERSION_S = 30
 _NO_FUNCTION = "a crash in another function cannot be told from this one"
 _SAME_ENOUGH = (Ground.SAME, Ground.SAME_HIDDEN, Ground.RUN_UNHEARD)
 
@@ -38,7 +38,7 @@ def check_at_first(trials: Trials) -> int:
             trials.say(f"note: {note.partition(' Give ')[0]}")
         if not best.is_saved:
             best.progress.plain = _as_in_the_run(first, trials)
-            (answer,) = trials.called([partial(version_of, first, trials.protection)], folder, _VERSION_S)
+            (answer,) = trials.called([partial(version_of, first, trials.protection)], folder, _SPARE_S)
             best.shrunk.version = answer if isinstance(answer, str) else None
     _check_recurs(trials, first, started_s)
     if best.incident.signal in causes.CRASH_SIGNALS:
@@ -70,6 +70,10 @@ def _as_in_the_run(first: Replayed, trials: Trials) -> Ending:
         )
         raise UserError(f"the failure {recurs}, so it cannot be shrunk. {sentence(verdict)}")
     if verdict.ground is Ground.RUN_UNHEARD:
+        if set(verdict.lacks) - {LACKED_STDIN}:
+            raise UserError(
+                f"the failure cannot be seen to recur, so it cannot be shrunk. {sentence(verdict)}"
+            )
         trials.say(
             "note: the run left no stderr, so the failure that is kept is the one that a replay gives."
         )
@@ -95,8 +99,9 @@ def _check_recurs(trials: Trials, first: Replayed | None, started_s: float) -> N
 
 
 def _more_runs(trials: Trials, started_s: float) -> Iterator[Replayed | None]:
+    quick_s = min(_QUICK_S, (trials.end_s - started_s) / 10)
     for done in range(1, _MOST_RUNS):
-        if done < _LEAST_RUNS or time.monotonic() - started_s < _QUICK_S:
+        if done < _LEAST_RUNS or time.monotonic() - started_s < quick_s:
             yield _run(trials, trials.best.incident)
 
 

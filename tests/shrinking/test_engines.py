@@ -4,7 +4,9 @@ import pytest
 
 from tests.incidents import crashing
 from tests.shrinking import genomics
+from tests.shrinking.real_faults import wrong_reference_allele
 from tests.shrinking.shrunk import check_replays, fail, files, lines_with, readme, records, shrink
+from tests.support.nextflow import with_nextflow
 
 pytestmark = pytest.mark.long
 SNAKEFILE = """
@@ -13,6 +15,13 @@ rule parse:
     output: "parsed.txt"
     log: "parse.log"
     shell: "samtools view -b {input} > {output} 2> {log}"
+"""
+NEXTFLOW = """
+process NORM {
+  input: path files
+  script: "COMMAND"
+}
+workflow { NORM(files('{calls.vcf.gz,ref.fa}*')) }
 """
 
 
@@ -48,6 +57,15 @@ def test_snakemake_with_the_tools_words_in_a_log(workspace):
     assert files(row)["bad.txt"].decode() == genomics.SAM_HEADER + rows[11], row["said"]
     check_replays(workspace, row)
     assert "CIGAR and query sequence" in readme(workspace, row)
+
+
+def test_nextflow_with_staged_links_and_their_indexes(workspace):
+    command, expected, _ = wrong_reference_allele(workspace.path, 16)
+    workspace.write("main.nf", NEXTFLOW.replace("COMMAND", command))
+    with_nextflow(workspace).cli("run", "--", "nextflow", "run", "main.nf", status="fail")
+    row = shrink(workspace, workspace.json("incidents")[0]["id"])
+    assert records(row) == expected, row["said"]
+    check_replays(workspace, row)
 
 
 def test_cwl_under_apptainer(apptainer, workspace):

@@ -14,7 +14,7 @@ import pytest
 
 from otel_wf.base.errors import UserError
 from otel_wf.incidents.manifest import read_manifest
-from otel_wf.shrinking import session
+from otel_wf.shrinking import passes, session
 from tests.incidents import crashing
 from tests.incidents.saved import save
 from tests.shrinking import genomics
@@ -276,3 +276,30 @@ def test_a_bam_that_cannot_be_cut_says_why(workspace):
     assert "reads.bam stays whole: it cannot be read to its end" in row["said"] and not row["minimal"]
     without = "import sys; sys.modules['pysam'] = None; from otel_wf.__main__ import main; main()"
     assert "extra `shrink`" in workspace.run(sys.executable, "-c", without, "shrink", name, status=1).stderr
+
+
+@long
+def test_a_fault_in_a_files_bytes_or_an_unknown_index_leaves_it_whole(workspace):
+    workspace.write("a.txt", lines_with(4))
+    workspace.run("gzip", "-9", "a.txt")
+    workspace.write("b.txt", lines_with(4))
+    (workspace.path / "b.txt.own").write_bytes(b"\0index")
+    is_at_level_9 = "[ $(od -An -j8 -N1 -tu1 a.txt.gz) = 2 ]"
+    command = f"cat b.txt b.txt.own >/dev/null && {is_at_level_9} && echo 'error: level 9' >&2 && exit 3"
+    row = shrink(workspace, fail(workspace, command)["id"])
+    assert records(row) == {"a.txt.gz": 4, "b.txt": 4} and not row["minimal"]
+    assert "a.txt.gz is cut no further: the failure is gone once its records are written anew" in row["said"]
+    assert "b.txt stays whole: b.txt.own may be its index" in row["said"]
+
+
+@long
+def test_jobs_are_held_to_the_memory_and_a_search_in_vain_is_given_up(workspace, monkeypatch):
+    workspace.write("reads.txt", lines_with(64))
+    home = Path(fail(workspace, "[ $(wc -l <reads.txt) != 64 ] || exit 3")["path"])
+    monkeypatch.setattr(passes, "_MOST_IN_VAIN", 6)
+    options, said = session.Options(frozenset(), frozenset(), 4, 600, (), 1, 2**30), []
+    best, stop = session.shrink(
+        read_manifest(home), home, workspace.path / "new", "new", options, said.append
+    )
+    assert (stop, best.shrunk.minimal, best.shrunk.tries) == ("done", False, 1 + 6)
+    assert "note: --jobs is 1. A try takes" in "\n".join(said) and "6 tries in a row" in "\n".join(said)
