@@ -257,7 +257,7 @@ def test_inputs_that_were_only_listed_are_cut_and_saved_from_a_folder_with_an_od
 def test_a_pack_of_a_hidden_crash_is_shrunk_without_gdb(workspace):
     crashing.build_crasher(workspace.path / "crasher")
     workspace.write("reads.txt", lines_with(16, BAD=9))
-    name = fail(workspace, "cat reads.txt | ./crasher | sort", status=0)["id"]
+    name = fail(workspace, "cat reads.txt | ./crasher; echo done", status=0)["id"]
     workspace.cli("pack", name, "-o", "whole.tar.gz")
     workspace.write("bin/gdb", "#!/bin/sh\nexit 1\n").chmod(0o755)
     row = shrink(workspace, "whole.tar.gz", env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"})
