@@ -22,10 +22,8 @@ _PLAUSIBLE = 2.5  # Standard errors, to ask for more past the largest input.
 _MOST_WITNESSES = 30  # Tasks share samples and nodes, so thousands are not thousands of witnesses.
 _WORTH_IT = 0.9  # A request that is not level over every task must hold at most this share of what one would.
 _LEFT_TO_A_RETRY = (0.01, 0.025)
-_MOST_PROJECTED = (
-    1.5  # Many tools level off, so a first try goes no further over the largest input's request.
-)
-_CLEARLY_SMALLER = 1.5
+_MOST_PROJECTED = 1.5  # Times the largest input's request, for a first try. Many tools level off.
+_CLEARLY_SMALLER = 1.5  # The largest input is this many times such an input, or more.
 _MOST_COMPARED, _MOST_FOLDS, _MOST_KNOTS = 500, 10, 5
 
 

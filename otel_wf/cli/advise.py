@@ -102,6 +102,8 @@ def command(
         echo("\n".join(load(form.lines)(plans)))
     else:
         _print_readable(plans)
+        own = engine_named(table.runs[-1].engine).request_formats
+        echo(f"To apply these requests: otel-wf advise --format {'|'.join(own or _FORMATS)}")
 
 
 def _as_object(plan: RequestPlan) -> dict[str, object]:
@@ -150,7 +152,6 @@ def _print_readable(plans: Sequence[RequestPlan]) -> None:
         named = ", ".join(steps[:_STEPS_NAMED])
         more = f" and {len(steps) - _STEPS_NAMED:,} more" if len(steps) > _STEPS_NAMED else ""
         echo(note if len(steps) == len(plans) else f"{named}{more}: {note}")
-    echo(f"To apply these requests: otel-wf advise --format {'|'.join(_FORMATS)}")
 
 
 def _request_cells(plan: RequestPlan) -> dict[str, str | None]:

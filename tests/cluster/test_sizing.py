@@ -55,7 +55,7 @@ def test_a_second_run_reserves_little_and_a_large_sibling_still_passes(slurm, in
     assert {row["requested_memory_bytes"] for row in rows} == {4 * 10**9}
     assert second["status"] == "succeeded" and 3800 < by_slurm[second["batch_id"]] < 3900
     assert workspace.json("why") == [] and {each["type"] for each in inbox.messages} <= {"success"}
-    assert re.search(r"saved 0\.0\d+ GB-hours of memory, net of 1 job submitted again", done.stderr)
+    assert re.search(r"saved <?0\.0\d+ GB-hours of memory, net of 1 job submitted again", done.stderr)
 
 
 @pytest.mark.long
