@@ -16,17 +16,17 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, format_duration, format_hours, format_size, parse_size
 from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
+from otel_wf.cli.completion import RUN
 from otel_wf.recording.records import TaskRecord
 from otel_wf.schedulers import largest_node_bytes
 
 _LARGEST_SCALE = 10**9
 _STEPS_NAMED = 3
-_LEAST_HOURS_SHOWN = 0.01
 _FORMATS = request_formats()
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.argument("runs", nargs=-1, metavar="[RUN]...", type=RUN)
 @click.option("--input-size", metavar="SIZE", help="Advise for a task with this much input, like 30G.")
 @click.option("--scale", type=float, metavar="N", help="Advise for N times each step's largest input.")
 @click.option("--step", "steps", multiple=True, metavar="PATTERN", help="Only these steps, like 'align*'.")
@@ -182,8 +182,6 @@ def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
 
 
 def _hours(hours: float | None) -> str | None:
-    if hours and abs(hours) < _LEAST_HOURS_SHOWN:
-        return f"<{_LEAST_HOURS_SHOWN}" if hours > 0 else f">-{_LEAST_HOURS_SHOWN}"
     return None if hours is None else format_hours(hours)
 
 

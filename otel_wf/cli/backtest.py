@@ -8,13 +8,14 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, shortened
 from otel_wf.base.units import format_gb_hours, format_size
 from otel_wf.cli.common import echo, json_option, opened_run, opened_runs, print_filled, print_json
+from otel_wf.cli.completion import RUN
 from otel_wf.recording.records import TaskRecord
 
 _HEADINGS = ("STEP", "TASKS", "DECLARED", "WOULD ASK", "RETRIES", "GB-H WASTED", "USED", "AS DECLARED")
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]")
+@click.argument("runs", nargs=-1, metavar="[RUN]", type=RUN)
 @click.option("--history", multiple=True, metavar="RUN...", help="Earlier runs to learn from first.")
 @click.option(
     "--frozen", is_flag=True, help="Learn only from the history, not from this run's finished tasks."
