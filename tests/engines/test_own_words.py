@@ -55,6 +55,7 @@ FAILURES = [
     {**JOB, "job_exit_code": 5, "host": "n1"},
     {**JOB, "job_exit_reason": "group_failed"},
     {**JOB, "missing_output": "out.txt"},
+    {**JOB, "host": "node1", "batch_outcome": outcomes.FAILED, "batch_log": "WorkflowError:"},
     {**JOB, "batch_log": "srun: error: Unable to create step for job 7"},
     {**JOB, "job_exit_reason": "REQUEUED", "batch_system": "htcondor"},
     {**JOB, "job_exit_reason": "MISSING", "batch_outcome": outcomes.CANCELLED},

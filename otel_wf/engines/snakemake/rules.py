@@ -1,9 +1,12 @@
 """The causes of failure that only Snakemake has."""
 
+import re
+
+from otel_wf.base.text import one_line
 from otel_wf.conventions import causes, outcomes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import Diagnosis
-from otel_wf.diagnosis.scheduler_rules import logged, not_started
+from otel_wf.diagnosis.scheduler_rules import logged, not_started, verdict
 
 GROUP_FAILED = "group_failed"  # Why a job ended that is not at fault.
 # The Slurm plugin starts a rule with srun. Other lines of srun's only tell how what it had started ended.
@@ -37,6 +40,18 @@ def _srun_failed(facts: Facts) -> Diagnosis | None:
     return not_started(facts, "srun could not start the rule inside its Slurm job.", line, advice)
 
 
+def _failed_around_its_rule(facts: Facts) -> Diagnosis | None:
+    """Quote the Snakemake that ran the job, where the rule itself is known to have passed."""
+    is_plain = facts.batch_outcome == outcomes.FAILED and not (facts.logged_outcome or facts.exception_type)
+    if facts.kind != kinds.JOB or not (is_plain and facts.host and facts.batch_log):
+        return None
+    # An error's name has a line to itself, and its message follows.
+    errors = re.split(r"(?m)^(?=\w+(?:Exception|Error)\b)", facts.batch_log)
+    line = f"Its batch log says: {one_line(errors[-1], 500)}" if errors[1:] else logged(facts, r"\S")
+    evidence = ["The rule passed, but the Snakemake that ran its job then failed.", line, verdict(facts)]
+    return Diagnosis(causes.UNKNOWN, evidence, f"Read {facts.batch_stderr_path}.")
+
+
 def _locked(facts: Facts) -> Diagnosis | None:
     if facts.lock_holder is None:
         return None
@@ -51,5 +66,5 @@ def _locked(facts: Facts) -> Diagnosis | None:
     return Diagnosis(causes.WORKFLOW_ERROR, [f"{evidence} is dead."], advice, reason="stale_lock")
 
 
-LEADER_RULES = (_group_failed, _output_gone, _srun_failed)
+LEADER_RULES = (_group_failed, _output_gone, _srun_failed, _failed_around_its_rule)
 EXCEPTION_RULES = (_locked,)

@@ -107,7 +107,7 @@ def test_queue_time_and_cost_are_slurms(mixed):
 def test_array_jobs_a_checkpoint_and_a_script_count_once(slurm):
     rules = """
     rule all:
-        input: lambda _: expand("{n}.out", n=glob_wildcards(checkpoints.split.get().output[0] + "/{n}").n)
+        input: lambda _: expand("{n}.out", n=glob_wildcards(checkpoints.split.get().output[0] + "/{n,[abc]}").n)
     checkpoint split:
         output: directory("parts")
         shell: "mkdir parts; echo 50 > parts/a; echo 150 > parts/b; echo 250 > parts/c"
@@ -138,7 +138,7 @@ def test_array_jobs_a_checkpoint_and_a_script_count_once(slurm):
 def test_limits_and_retries_inside_a_job(slurm):
     rules = """
     rule all:
-        input: "greedy", "slow", "flaky", "x.bad", "y.bad"
+        input: "greedy", "slow", "flaky", "x.bad", "y.bad", "wrong"
     rule modest:
         output: "modest"
         group: "g"
@@ -159,6 +159,9 @@ def test_limits_and_retries_inside_a_job(slurm):
         output: "flaky"
         retries: 1
         shell: "test -e tried || {{ touch tried; exit 3; }}; touch {output}"
+    rule wrong:
+        output: ensure("wrong", sha256="0" * 64)
+        shell: "echo other > {output}"
     rule bad:
         output: "{n}.bad"
         shell: "ls no.{wildcards.n}"
@@ -169,8 +172,13 @@ def test_limits_and_retries_inside_a_job(slurm):
         "slow": "time_limit",
         "flaky": "exit_status",
         "bad": "exit_status",
+        "wrong": "unknown",
     }
-    assert workspace.why["slow"]["program"] == "bash" and "runtime" in workspace.why["slow"]["advice"]
+    # Slurm signals the whole loop, and bash may live long enough to report its sleep.
+    assert workspace.why["slow"]["program"] in ("bash", "sleep")
+    assert "runtime" in workspace.why["slow"]["advice"]
+    assert workspace.why["wrong"]["evidence"][0].startswith("The rule passed, but")
+    assert "WorkflowError" in workspace.why["wrong"]["evidence"][1]
     assert "line 20\n" in workspace.cli("logs", "slow").stdout
     assert workspace.why["flaky"]["recovered"] == 1
     assert not [span for span in workspace.spans() if attr.BATCH_REQUEUES in span.attributes]
