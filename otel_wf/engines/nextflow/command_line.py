@@ -13,6 +13,8 @@ import msgspec
 from otel_wf.base.quiet_files import small_content
 from otel_wf.leader.invocation import Start
 
+_REPOSITORY = r"https?://.*|[\w-]+/[\w-]+"
+
 
 def start_of(words: Sequence[str]) -> Start:
     """Describe a command. Of a script that starts Nextflow, only the script is known."""
@@ -30,16 +32,13 @@ def _pipeline(options: Sequence[str]) -> str | None:
     """Find the script or repository. A word that follows an option may be that option's value."""
     words = [(before, word) for before, word in pairwise(["", *options]) if not word.startswith("-")]
     plain = [word for before, word in words if not before.startswith("-")]
-    likely = (word for before, word in words if not before.startswith("--") and _is_pipeline(word))
-    found = next(iter(plain), None) or next(likely, None)
+    others = [word for before, word in words if not before.startswith("--")]
+    scripts = [word for word in others if word.endswith(".nf") or Path(word, "main.nf").exists()]
+    remote = [word for word in others if re.fullmatch(_REPOSITORY, word) and not os.path.exists(word)]
+    found = next(iter([*plain, *scripts, *remote]), None)
     if found and os.path.exists(found):
         return os.path.abspath(os.path.join(found, "main.nf") if os.path.isdir(found) else found)
     return found
-
-
-def _is_pipeline(word: str) -> bool:
-    is_remote = not os.path.exists(word) and re.fullmatch(r"https?://.*|[\w-]+/[\w-]+", word)
-    return bool(word.endswith(".nf") or Path(word, "main.nf").exists() or is_remote)
 
 
 def _parameters(options: Sequence[str]) -> dict[str, Any]:

@@ -65,8 +65,8 @@ def end_job(
         if ended.was_watched:  # Its script passed, and only Nextflow has found fault with it.
             facts.update(failing_as(spans[0], onto=job._replace(attributes={})).attributes)
             if attempt.fault and attr.MISSING_OUTPUT not in facts:
-                said = {attr.EXCEPTION_MESSAGE: Redactor().text(attempt.fault.message), attr.EXIT_CODE: None}
-                facts.update({**said, attr.EXCEPTION_TYPE: attempt.fault.exception})
+                facts[attr.EXCEPTION_TYPE], facts[attr.EXIT_CODE] = attempt.fault.exception, None
+                facts[attr.EXCEPTION_MESSAGE] = Redactor().text(attempt.fault.message)
         else:
             facts[attr.QUEUE_DURATION] = spans[0].number(attr.QUEUE_DURATION)
             lines = [journal.encode(journal.Final(span)) for span in spans]

@@ -51,7 +51,7 @@ def test_spans_logs_and_messages_come_while_it_runs(waiting, receiver, inbox):
         assert by_name(waits(waiting))["WAIT"]["host"]
         wait_for(lambda: "waiting" in waiting.cli("logs", "WAIT").stdout, "its log")
         wait_for(lambda: "BAD" in inbox.text, "a message")
-        wait_for(lambda: "BAD (s1)" in {span.name for span in receiver.spans()}, "its span")
+        wait_for(lambda: "BAD (s1)" in {span.name for span in receiver.spans}, "its span")
     assert "OTEL_WF_NOTIFY" not in "".join(
         path.read_text() for path in waiting.path.glob("work/*/*/.command.*")
     )

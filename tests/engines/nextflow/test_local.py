@@ -10,6 +10,7 @@ import pytest
 
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
+from otel_wf.engines.nextflow.startup import write_startup
 from otel_wf.recording.folder import list_runs
 from tests.support.nextflow import with_nextflow
 from tests.support.servers import program
@@ -134,6 +135,33 @@ def test_the_failure_that_ends_a_run_comes_first_and_what_it_stopped_is_secondar
     )
     assert resumed["STOPPED"]["cause"] == "cancelled" and "STOPPED" not in {group["step"] for group in why}
     assert next(ran.recording().spans("run")).text(attr.CAUSE) == "command_not_found"
+
+
+@pytest.mark.parametrize("monitor", ["exit 1", "kill -KILL $$", "echo noise; echo noise >&2; exit 0"])
+def test_a_broken_monitor_changes_nothing_for_its_task(ran, tmp_path, monkeypatch, monitor):
+    seen = next(ran.path.glob("work/*/*/seen")).parent
+    folder = tmp_path / seen.name
+    shutil.copytree(seen, folder)
+    (folder / ".command.run").write_text((seen / ".command.run").read_text().replace(str(seen), str(folder)))
+    (folder / ".command.sh").write_text((seen / ".command.sh").read_text() + "cat seen; echo bad >&2; exit 7")
+    python = tmp_path / "python"
+    python.write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n{monitor}\n")
+    python.chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(python))
+    (tickets := tmp_path / "it's $odd/tickets").mkdir(parents=True)
+
+    def outcome(bash_env):
+        done = ran.run("bash", "-ue", ".command.run", cwd=folder, env={"BASH_ENV": bash_env}, status=7)
+        return (
+            done.stdout,
+            done.stderr,
+            [(folder / name).read_text() for name in (".exitcode", ".command.err")],
+        )
+
+    ours = write_startup(tickets, theirs := ran.env["BASH_ENV"])
+    assert outcome(ours) == outcome(theirs) and (tmp_path / "started").exists()
+    shutil.rmtree(tickets)  # As on a node that does not see the recording.
+    assert "mine" in "".join(outcome(ours)[:2])
 
 
 @pytest.mark.long
