@@ -43,7 +43,9 @@ def kills_by_step(recordings: Sequence[Recording]) -> dict[str, list[Kill]]:
     )
     kills = defaultdict(list)
     for run in (*recordings, *earlier):
-        for task in map(TaskRecord.of, run.task_spans(failed_only=True, words=[causes.OUT_OF_MEMORY.encode()])):
+        for task in map(
+            TaskRecord.of, run.task_spans(failed_only=True, words=[causes.OUT_OF_MEMORY.encode()])
+        ):
             # Any other reason is a heap, a GPU or a ulimit, which no request changes.
             is_at_limit = task.cause == causes.OUT_OF_MEMORY and (task.next_memory_bytes or not task.reason)
             if is_at_limit and task.memory_limit_bytes:
