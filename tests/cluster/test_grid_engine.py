@@ -123,8 +123,11 @@ def test_orphans(fresh):
 
 @pytest.mark.long
 def test_sizing_leaves_a_step_alone_once_it_has_outgrown_its_limit_on_address_space(fresh):
-    schedulers.assert_sizing_lowers_and_makes_good(workspace := fresh(), OPTIONS)
-    assert "no job held less" in workspace.toil(schedulers.SIZED, *OPTIONS).stderr
+    options = (*OPTIONS, "--defaultMemory=256Mi")  # So that only one step has anything to spare.
+    schedulers.assert_sizing_lowers_and_makes_good(workspace := fresh(), options)
+    (workspace.path / "greedy").unlink()
+    workspace.toil(schedulers.SIZED, *options)
+    assert tasks_by_step(workspace)["work"].integer(attr.RESERVED_MEMORY) is None
 
 
 @pytest.mark.long

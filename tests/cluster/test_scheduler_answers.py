@@ -1,11 +1,11 @@
 """Answers that the rigs cannot be made to give, in the form of those that they do give."""
 
 import json
+import sys
 import time
 from pathlib import Path
 
 import pytest
-from kubernetes.client import ApiClient
 
 from otel_wf.conventions import outcomes
 from otel_wf.diagnosis.facts import Facts
@@ -15,6 +15,7 @@ from otel_wf.schedulers.commands import Answer
 from otel_wf.schedulers.partitions import check_rules
 from otel_wf.schedulers.routes.file import parse_rules
 from otel_wf.schedulers.routes.tables import BadFile
+from tests.support.boxes import LIBRARIES, installed
 
 RULE = "=" * 62
 
@@ -99,6 +100,8 @@ def pod(exit_code=137, ended="Error", deleted=None, disruption=None, **status):
             **status,
         },
     }
+    from kubernetes.client import ApiClient
+
     return ApiClient().deserialize(type("Response", (), {"data": json.dumps(body)}), "V1Pod")
 
 
@@ -118,7 +121,8 @@ def pod(exit_code=137, ended="Error", deleted=None, disruption=None, **status):
         ({"exit_code": 128, "ended": "StartError"}, outcomes.STOPPED),
     ],
 )
-def test_a_pods_end(how, outcome):
+def test_a_pods_end(monkeypatch, how, outcome):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(installed(LIBRARIES))])
     status = kubernetes.status_of(pod(**how))
     assert (status.outcome, status.elapsed_s, status.accelerators) == (outcome, 300, "gpu:2")
 

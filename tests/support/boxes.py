@@ -16,6 +16,7 @@ from tests.support.servers import CACHE, RIG, need_root, program
 from tests.support.workspace import Workspace
 
 CHECKOUT = Path(otel_wf.__file__).parent.parent
+LIBRARIES = "scheduler-libraries"  # Those that Toil needs for HTCondor and Kubernetes.
 
 
 class Box(NamedTuple):
@@ -66,7 +67,7 @@ def kubernetes_node(*venvs, lent=()):
     folders = {"KUBERNETES_NODE_VENVS": venvs, "KUBERNETES_NODE_LENT": lent}
     env = {name: ":".join(map(str, values)) for name, values in folders.items()}
     with box("kubernetes-node", {**env, **path}) as folder:
-        yield Box("kubernetes-node", folder, path)
+        yield Box("kubernetes-node", folder, {**path, "PYTHONPATH": str(installed(LIBRARIES))})
 
 
 def on_kubernetes(workspace):
@@ -93,5 +94,7 @@ def htcondor():
 
     public = public_folder()
     with box("htcondor-pool", {"HTCONDOR_POOL_PROGRAMS": str(installed("htcondor"))}) as folder:
-        yield Box("htcondor-pool", folder, {"PYTHONPATH": str(public / "package")}, "nobody")
+        yield Box(
+            "htcondor-pool", folder, {"PYTHONPATH": f"{public}/package:{installed(LIBRARIES)}"}, "nobody"
+        )
     shutil.rmtree(public)
