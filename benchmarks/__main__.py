@@ -1,7 +1,7 @@
 import argparse
 import tempfile
 
-from benchmarks import exec_start, files_run, overhead, scale, stored_form
+from benchmarks import exec_start, files_run, overhead, scale, shrinking, stored_form
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -17,6 +17,7 @@ BENCHMARKS = {
         scale.importing,
         scale.scale,
         stored_form.stored_form,
+        shrinking.shrink,
     )
 }
 
