@@ -133,8 +133,8 @@ class Passes:
             files = [file for group in gone for file in group]
             return Cut(f"{_names(files)}, no records", tuple(Edit(file, ()) for file in files))
 
-        # With one record and no message, nothing could tell this failure from an empty file's.
-        least = 1 if self._is_distinct() else 2
+        # One record cannot be shown to be irrelevant, so it goes only if the fault is known to lie elsewhere.
+        least = 1 if self._is_distinct() and self._best.progress.needed else 2
         groups = [group for group in groups if self._records(group) >= least and not self._is_needed(group)]
         self._leave_out(groups, cut, list)
 
@@ -229,9 +229,6 @@ class Passes:
 
     def _records(self, group: Group) -> int:
         return max(self._now(file).records or 0 for file in group)
-
-    def _before(self, file: DataFile) -> Content:
-        return self._best.shrunk.inputs[file.path].before
 
     def _now(self, file: DataFile) -> Content:
         return self._best.shrunk.inputs[file.path].after

@@ -89,7 +89,8 @@ def test_it_does_not_slide_into_an_empty_files_failure_in_the_same_words(workspa
     command = "test -s reads.txt && ! grep -q BAD reads.txt || { echo 'error: invalid input' >&2; exit 1; }"
     said = workspace.cli("shrink", fail(workspace, command)["id"]).stdout
     assert said.startswith("reads.txt: 16 records to 1, in ")
-    assert files(workspace.json("incidents")[-1]) == {"reads.txt": b"BAD\n"}
+    small = workspace.json("incidents")[-1]
+    assert files(small) == files(shrink(workspace, small["id"])) == {"reads.txt": b"BAD\n"}
 
 
 def test_entries_files_and_records_all_go(workspace):
