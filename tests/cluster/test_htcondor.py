@@ -17,6 +17,7 @@ from tests.support.schedulers import (
     tasks_by_step,
     waiting_job,
 )
+from tests.support.workspace import wait_for
 
 OPTIONS = ("--batchSystem=htcondor", "--statePollingWait=1")
 ROUTES = """
@@ -135,6 +136,13 @@ def test_a_vacated_job_starts_over_and_its_lost_task_is_listed(htcondor):
     with running(workspace, *workspace.toil_command(WAIT + "def root(job): wait()", *OPTIONS)):
         first = running_job(workspace, "root")
         workspace.run("condor_vacate_job", "-fast", first["batch_id"])
+        waiting = ("condor_q", first["batch_id"], "-af", "JobStatus")
+        wait_for(lambda: workspace.run(*waiting).stdout.strip() == "1", "it to be idle")
+        # Otherwise the queue offers it again only after five minutes.
+        wait_for(
+            lambda: workspace.run("condor_reschedule") and workspace.run(*waiting).stdout.strip() == "2",
+            "a match",
+        )
         status_when(
             workspace,
             lambda now: any(row["id"] != first["id"] and row["command"] for row in now["running"]),
