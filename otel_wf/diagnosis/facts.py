@@ -65,6 +65,7 @@ class Facts(NamedTuple):
     batch_log: Annotated[str | None, attr.BATCH_STDERR_TAIL] = None
     batch_log_found: Annotated[bool | None, attr.BATCH_LOG_FOUND] = None
     batch_elapsed_s: Annotated[float | None, attr.BATCH_ELAPSED] = None
+    largest_node_bytes: Annotated[int | None, attr.LARGEST_NODE] = None
     batch_peak_bytes: Annotated[int | None, attr.BATCH_MEMORY_PEAK] = None
     cancelled_by: Annotated[str | None, attr.BATCH_CANCELLED_BY] = None
     requeue_history: Annotated[str | None, attr.REQUEUE_HISTORY] = None

@@ -3,6 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
 from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.threads import Thread
@@ -94,6 +95,11 @@ class SchedulerWatch:
             time.sleep(_QUICKEST_S)
             self._look(stopping=True)
 
+    @cached_property
+    def _largest_node_bytes(self) -> int | None:
+        """Ask once, so that no advice after a kill for memory passes it."""
+        return self._scheduler.largest_node_bytes()
+
     def _has_failure(self) -> bool:
         """True if a failed job's cause, and so the message about it, waits for the scheduler's word."""
         return any(span and span.failed for span in map(self._jobs.get, list(self._followed)))
@@ -130,6 +136,8 @@ class SchedulerWatch:
         if not is_final and (status or attr.BATCH_STATE in span.attributes):
             # What was last seen is not how it ended.
             facts = {**facts, attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
+        if span.failed and self._scheduler.answers_about_jobs:
+            facts = {**facts, attr.LARGEST_NODE: self._largest_node_bytes}
         if span.failed or span.end_ns is None:
             facts = {**facts, **batch_log_facts(span)}
         self._note(span, facts)
