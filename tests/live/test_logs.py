@@ -103,4 +103,4 @@ def test_rules_that_share_snakemakes_stderr_are_not_given_each_others_lines(work
     with running(workspace, "snakemake", "--cores", "2", env={"OTEL_WF_ENDPOINT": "local"}):
         pass
     done = workspace.cli("logs", "a")
-    assert "shared by b" not in done.stdout and "other tasks share" in done.stderr
+    assert done.stdout == "shared by a\n"
