@@ -111,8 +111,9 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
 def recording_environment(endpoint: str | None = None) -> dict[str, str]:
     """Return this environment, changed so that every Python started in it is instrumented."""
     environment = dict(os.environ)
-    if endpoint or not any(environment.get(name, "").strip() for name in ENDPOINT_VARIABLES):
-        environment.update(dict.fromkeys(ENDPOINT_VARIABLES, endpoint or LOCAL))
+    given = {name: environment[name] for name in ENDPOINT_VARIABLES if environment.get(name, "").strip()}
+    for name in ENDPOINT_VARIABLES:  # Only Toil heeds the first, so each stands in for the other.
+        environment[name] = endpoint or given.get(name) or next(iter(given.values()), LOCAL)
     bootstrap = str(Path(__file__).parents[1] / "bootstrap")
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (bootstrap, environment.get("PYTHONPATH"))))
     return environment
