@@ -94,7 +94,7 @@ def format_duration(seconds: float | None) -> str:
 def format_hours(hours: float) -> str:
     """Give two digits that tell, down to a hundredth."""
     if 0 < abs(hours) < 0.00995:
-        return "<0.01" if hours > 0 else ">-0.01"
+        return "<0.01" if hours > 0 else "0"
     if abs(hours) >= 9.95 or not hours:
         return f"{hours:,.0f}"
     return f"{hours:.{1 - math.floor(math.log10(abs(hours)))}f}"
