@@ -184,7 +184,7 @@ def field_types(kind: type) -> dict[str, type]:
 
 def titled(name: str, label: str | None) -> str:
     """Return a task's name as people read it. Some engines' names hold their label already."""
-    is_in_name = label in (None, name) or name.endswith(("]", f".{label}", f" ({label})"))
+    is_in_name = label in (None, name) or name.endswith(("]", f".{label}", f" {label}", f" ({label})"))
     return name if is_in_name else f"{name} ({label})"
 
 
