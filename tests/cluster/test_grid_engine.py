@@ -131,6 +131,22 @@ def test_sizing_leaves_a_step_alone_once_it_has_outgrown_its_limit_on_address_sp
 
 
 @pytest.mark.long
+def test_sizing_neither_undoes_a_qdel_nor_lowers_what_a_route_sets(fresh):
+    workspace, body = fresh(), WAIT + "def root(job): wait()"
+    workspace.env["OTEL_WF_SIZING"] = "auto"
+    options, at_once = (*OPTIONS, "--defaultMemory=4Gi"), {"RELEASE": workspace.path}
+    workspace.toil(body, *options, env=at_once)
+    with running(workspace, *workspace.toil_command(body, *options, store="other"), status=1):
+        workspace.run("qdel", running_job(workspace, "root")["batch_id"])
+        schedulers.status_when(workspace, lambda now: now["counts"]["failed"], "the failure")
+    (row,) = workspace.json("tasks")
+    assert row["cause"] == "cancelled" and row["reserved_memory_bytes"] < GIB
+    routes = workspace.write("routes.toml", '[[route]]\npartition = "all.q"\nargs = ["-l", "h_vmem=2G"]')
+    said = workspace.toil(body, *options, env={**at_once, "OTEL_WF_ROUTES": routes}).stderr
+    assert "no job held less" in said and workspace.json("tasks")[0]["reserved_memory_bytes"] is None
+
+
+@pytest.mark.long
 def test_doctor_probes_a_queue(fresh):
     checks = fresh().json("doctor", "--batch-system=grid_engine", "--partition=big.q", status=None)
     assert {(each["status"], each["node"]) for each in checks if each["partition"]} <= {
