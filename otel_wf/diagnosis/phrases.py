@@ -107,6 +107,12 @@ def out_of_memory(facts: Facts, evidence: Sequence[str | None]) -> Diagnosis:
     advice = sentences(
         f"Ask for {format_size(request)}; it died before reaching its peak.", facts.engine.more_memory
     )
+    if (node_bytes := facts.largest_node_bytes) and request > node_bytes:
+        request = node_bytes // MIB * MIB
+        advice = f"Ask for {request // MIB} MiB, which is all that the largest node has."
+        advice = sentences(advice, facts.engine.more_memory)
+        if (facts.requested_memory_bytes or 0) >= _AT_THE_LIMIT * node_bytes:
+            advice = "No node has more memory. Give the step fewer threads, or split its input."
     return Diagnosis(causes.OUT_OF_MEMORY, evidence, advice, next_memory_bytes=request)
 
 

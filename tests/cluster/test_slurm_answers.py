@@ -96,4 +96,5 @@ def test_a_toil_job_that_the_kernel_kills_and_a_slowed_watch(cluster):
     assert failure["cause"] == "out_of_memory"
     assert (cluster.path / "asked").read_text().count("--states=all") == 1
     (job,) = cluster.spans("job")
+    assert job.integer(attr.LARGEST_NODE) == 2**36
     assert job.text(attr.BATCH_STATE) == accounting(cluster, "State")[job.text(attr.BATCH_JOB_ID)]["State"]

@@ -148,6 +148,19 @@ def test_a_job_that_timed_out_at_its_memory_limit_may_have_swapped(peak_bytes, m
     assert (span.text(attr.CAUSE), "more memory" in span.text(attr.ADVICE)) == ("time_limit", may_swap)
 
 
+@pytest.mark.parametrize(
+    ("node_mib", "advice"),
+    [
+        (64000, "Ask for 4.0 GiB;"),
+        (3000, "Ask for 3000 MiB, which is all"),
+        (2048, "No node has more memory."),
+    ],
+)
+def test_the_advice_after_a_kill_stops_at_the_largest_node(node_mib, advice):
+    span = failed("job", status("OUT_OF_MEMORY"), **{attr.LARGEST_NODE: node_mib * 2**20})
+    assert diagnosed(span).text(attr.ADVICE).startswith(advice)
+
+
 def test_a_long_run_or_a_slow_controller_is_asked_less_often():
     assert [pause_s(1, 0), pause_s(86400, 0), pause_s(1, 3), pause_s(1, 60)] == [2, 30, 60, 120]
 
