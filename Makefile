@@ -32,7 +32,7 @@ bench: $(READY)
 matrix: $(READY)
 	tests/rig/install-servers matrix
 	PATH="$(BIN):$$PATH" tests/rig/matrix $(VENV)/matrix 3.11/9.6.0/lowest 3.10/8.2.0 3.13/9.5.0 3.10/9.6.0 3.13/9.6.0
-	PATH="$(BIN):$$PATH" tests/rig/snakemake-matrix $(VENV)/matrix 8.0.0 8.30.0 9.0.0
+	PATH="$(BIN):$$PATH" tests/rig/snakemake-matrix $(VENV)/matrix 8.0.0 8.30.0 9.9.0
 	$(ISOLATED) pytest -m long
 	$(ISOLATED) python -m benchmarks.thousand_jobs
 
