@@ -20,7 +20,11 @@ SHARE = Path(__file__).parents[1] / "tests/engines/nextflow/pipeline/bin/share.p
 SPIN = "python3 -c 'import time\\nwhile time.process_time() < 2: pass'"
 # Each case's script, the column that it tests, and the true figure without the interpreter's own.
 CASES = {
-    "alone": (f"{SHARE} 200 1; sleep 1", "memory", "200 MiB"),
+    "steady": (
+        "python3 -c 'import time; held = bytes(range(256)) * 819200; time.sleep(5)'",
+        "memory",
+        "200 MiB",
+    ),
     "shared": (f"{SHARE} 200 5", "memory", "200 MiB"),
     "failed": (f"{SHARE} 300 2; exit 1", "memory", "300 MiB"),
     "spike": (f"sleep 15; {SHARE} 400 1; sleep 1", "memory", "400 MiB"),
@@ -33,7 +37,10 @@ def nextflow(folder: str, rounds: int) -> None:
     def side(*before: str, after: tuple[str, ...] = ()) -> float:
         workspace = with_nextflow(as_users_run_it(folder))
         workspace.write("main.nf", PIPELINE % TASKS)
-        return cpu_s(workspace, *before, "nextflow", "run", "main.nf", *after, env=OFF)
+        taken_s = cpu_s(workspace, *before, "nextflow", "run", "main.nf", *after, env=OFF)
+        if before and sum(row["cpu_s"] is not None for row in workspace.json("tasks")) != TASKS:
+            raise SystemExit("not every task was measured")
+        return taken_s
 
     sides = {
         "plain": side,
