@@ -27,7 +27,10 @@ _UNWATCHED = "no monitor ran beside it, so this is all that Nextflow knows"
 _MONITORS_NEEDS = "Its node must see the recording, have Python 3.10 and get BASH_ENV from Nextflow."
 _IN_NEXTFLOW = "it ran inside Nextflow, which does not measure it"
 _CACHED = "it came from the cache"
-_OF_THE_JOB = (attr.JOB_ID, attr.JOB_ATTEMPT, attr.TASK_CACHED, attr.BATCH_SYSTEM, attr.BATCH_JOB_ID)
+_OF_THE_JOB = (
+    *(attr.JOB_ID, attr.JOB_ATTEMPT, attr.TASK_CACHED, attr.SUSPECT, attr.WORKING_DIRECTORY),
+    *(attr.BATCH_SYSTEM, attr.BATCH_JOB_ID),
+)
 
 
 class Ended(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from otel_wf.base.guard import guard
+from otel_wf.base.guard import guard, warn_once
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.engines.nextflow import log as events, tickets
 from otel_wf.engines.nextflow.attempts import Attempt, Attempts
@@ -43,6 +43,7 @@ class NextflowJobs:
     def __init__(self, session: Session, log: events.RunLog, ticket_folder: Path) -> None:
         self.has_rows = False  # Nextflow's cache is being read.
         self.attempts = Attempts()
+        self.suspects: dict[str | None, str] = {}  # By work folder, the earlier run in which it was suspect.
         self._session, self._log, self._tickets = session, log, ticket_folder
         self._redactor = Redactor(os.environ)
         self._leaders_job = scheduler_facts(os.environ).get(attr.BATCH_JOB_ID)
@@ -112,6 +113,7 @@ class NextflowJobs:
             attr.JOB_ID: self._redactor.text(attempt.job_id),
             attr.JOB_ATTEMPT: attempt.number,
             attr.TASK_CACHED: attempt.is_cached or None,
+            attr.WORKING_DIRECTORY: folder or attempt.folder,
             **(wrapper.request.attributes() if wrapper else {}),
         }
         job = self._session.jobs.issue(f"job {name}", facts, links)
@@ -167,6 +169,9 @@ class NextflowJobs:
             attr.LABEL: self._redactor.text(str(tag)) if tag is not None else None,
         }
         self._session.jobs.annotate(state.job.span_id, facts)
+        if attempt.is_cached and state.folder and (run := self.suspects.get(state.folder)):
+            name, facts[attr.SUSPECT] = state.job.text(attr.TASK_NAME), True
+            warn_once(f"suspects of {run}", f"{name} comes from the cache, but is suspect: otel-wf why {run}")
         ended = Ended(attempt, state.job.with_attributes(facts), state.folder, row, was_watched)
         self._closer.submit(self._end, ended)
 

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +39,7 @@ from otel_wf.worker.exceptions import ReportedError
 
 _LOOK_EVERY_S = 0.05  # A local task's monitor waits for its ticket.
 _SEARCH_EVERY_S, _START_PATIENCE_S = 0.2, 60.0
+_MOST_EARLIER_RUNS = 50  # The first tickets wait while they are read.
 _LAUNCHERS_LINE = b" nextflow.cli.Launcher - $> "
 _RUN_NOTHING = {"-preview", "-h", "-help"}
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -138,16 +140,19 @@ class NextflowRun:
                 self._java, self._log_file = process, file
 
     def _describe(self) -> None:
-        """Note the version and the session, and link a resumed run to the one before."""
+        """Note the version and the session. A resumed run gets a link to the last, and its suspects."""
         log, jobs, run_id = self._log, self.session.jobs, self.session.run.span_id
         jobs.annotate(run_id, {attr.ENGINE_VERSION: log.version, attr.RUN_SESSION: log.session})
         if log.version:
             VERSIONS.warn_unless_fitting(log.version)
-        for earlier in earlier_runs(self.session.folder):
-            for run in earlier.notable_spans(kinds.RUN):
-                if run.text(attr.RUN_SESSION) == log.session:
-                    return jobs.link(run_id, Link(*run.ref, kinds.RESTART_OF))
-        return None
+        recent = islice(earlier_runs(self.session.folder), _MOST_EARLIER_RUNS)
+        runs = ((each, run) for each in recent for run in each.notable_spans(kinds.RUN))
+        resumed = [(each, run) for each, run in runs if run.text(attr.RUN_SESSION) == log.session]
+        for _, run in resumed[:1]:
+            jobs.link(run_id, Link(*run.ref, kinds.RESTART_OF))
+        for earlier, _ in resumed:  # The first run comes last, and has the evidence.
+            for task in earlier.flagged(kinds.TASK, attr.SUSPECT):
+                self._jobs.suspects[task.text(attr.WORKING_DIRECTORY)] = earlier.info.id
 
 
 def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
@@ -167,7 +172,13 @@ def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[
     if os.fork():
         theirs.close()
         return int(ours.recv(16) or 1)
-    return _record(words, settings, on_return=lambda code: theirs.send(b"%d" % code))
+
+    def tell(code: int) -> int:
+        with contextlib.suppress(OSError), theirs:
+            theirs.send(b"%d" % code)
+        return code
+
+    return tell(_record(words, settings, on_return=tell))
 
 
 def _record(

@@ -49,7 +49,7 @@ def ran(module_workspace):
 @pytest.fixture(scope="module")
 def resumed(ran):
     """The same run, resumed with one more task, whose failure ends it."""
-    ran.cli("run", "--", *COMMAND, "-resume", "--fatal", status=1)
+    ran.again = ran.cli("run", "--", *COMMAND, "-resume", "--fatal", status=1)
     return {row["name"]: row for row in ran.json("tasks")}
 
 
@@ -120,6 +120,8 @@ def test_a_resumed_run_has_cached_tasks_at_no_cost_and_a_link(ran, resumed):
     cached = {name for name, row in resumed.items() if row["cached"]}
     assert {name.partition(" (")[0] for name in cached} == {"MAKE", "RETRIED", "SUSPECT", "SEES", "NATIVE"}
     assert resumed["MAKE (7)"]["label"] == "7" and resumed["MAKE (7)"]["cpu_s"] is None
+    assert {name for name in cached if resumed[name]["suspect"]} == {"SUSPECT (7)"}
+    assert f"SUSPECT (7) comes from the cache, but is suspect: otel-wf why {ran.first}" in ran.again.stderr
     assert "MAKE" not in {row["step"] for row in ran.json("cost")}
     assert re.search(r"MAKE \(7\) .*\(cached\)", ran.cli("tasks").stdout)
     (before,), (after,) = (list(each.spans("run")) for each in (ran.recording(ran.first), ran.recording()))
