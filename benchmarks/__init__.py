@@ -1,1 +1,1 @@
-"""Ratios, measured side by side. `make bench` runs them; docs/performance.md has the figures."""
+"""Ratios, measured side by side. `make bench` runs them; docs/reference/performance.md has the figures."""

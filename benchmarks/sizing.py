@@ -3,7 +3,7 @@
     python -m benchmarks.sizing tasks.csv
 
 The file has one row a task, with the columns workflow, task_type, input_bytes, memory_bytes and runtime_s.
-docs/sizing.md has the method, the results and the data's credit.
+docs/reference/sizing.md has the method, the results and the data's credit.
 """
 
 import csv

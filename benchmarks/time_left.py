@@ -2,7 +2,8 @@
 
     python -m benchmarks.time_left FOLDER
 
-FOLDER holds WfInstances' JSON files. docs/watching.md has the method, the results and the data's credit.
+FOLDER holds WfInstances' JSON files.
+docs/reference/activity.md has the method, the results and the data's credit.
 """
 
 import heapq

@@ -1,4 +1,4 @@
-# docs/dashboards.md says what to do about each alert. alerts.test.yml tests them.
+# docs/reference/backends.md says what to do about each alert. alerts.test.yml tests them.
 groups:
   - name: otel-wf-failures
     rules:

@@ -1,4 +1,4 @@
-# For the stock otelcol-contrib. docs/dashboards.md lists the WF_ variables.
+# For the stock otelcol-contrib. docs/reference/backends.md lists the WF_ variables.
 receivers:
   otlp:
     protocols:

@@ -1,6 +1,6 @@
 """The one policy: the largest need seen and a margin, unless the step's own tasks earn something finer.
 
-docs/sizing.md explains it.
+docs/reference/sizing.md explains it.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""How long a run has to go. docs/watching.md has the method, and how often its range has held."""
+"""How long a run has to go. docs/reference/activity.md has the method, and how often its range has held."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -8,7 +8,7 @@ from otel_wf.conventions.attribute_fields import as_attributes, from_attributes
 
 
 class Usage(NamedTuple):
-    """What a task or a command used. docs/resources.md defines each figure."""
+    """What a task or a command used. docs/reference/usage.md defines each figure."""
 
     cpu_s: Annotated[float | None, attr.CPU_TIME] = None
     cpu_user_s: Annotated[float | None, attr.CPU_USER] = None

@@ -35,7 +35,10 @@ def test_every_alert_is_seen_to_fire_and_has_an_entry_in_the_docs():
     cases = yaml.safe_load((CONFIG / "alerts.test.yml").read_text())["tests"]
     checks = [check for case in cases for check in case.get("alert_rule_test", ())]
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == ALERTS
-    assert set(re.findall(r"^\| `(Workflow\w+)`", (ROOT / "docs/dashboards.md").read_text(), re.M)) == ALERTS
+    assert (
+        set(re.findall(r"^\| `(Workflow\w+)`", (ROOT / "docs/reference/backends.md").read_text(), re.M))
+        == ALERTS
+    )
 
 
 def test_compose_pins_its_images_and_publishes_on_loopback_only(services):

@@ -13,7 +13,7 @@ from tests.support.synthetic import handmade_run, task_span
 
 MONTH_S = 31 * 86400
 MEMORY, NODES, COST = re.findall(
-    r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/sql.md").read_text()
+    r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/guides/report.md").read_text()
 )
 
 

@@ -1,4 +1,4 @@
-"""Failures and healthy runs of real tools. docs/causes.md gives the score."""
+"""Failures and healthy runs of real tools. docs/reference/causes.md gives the score."""
 
 import os
 

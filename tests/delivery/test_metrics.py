@@ -362,7 +362,7 @@ def test_a_histogram_is_cumulative_and_leads_to_a_task():
 
 
 def test_the_reference_lists_every_metric():
-    reference = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r"^\| `(wf\.\S+)` \| (?:counter|histogram|gauge) ", reference, re.M)) == {
         metric.name for metric in metrics.ALL
     }

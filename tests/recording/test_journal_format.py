@@ -1,4 +1,4 @@
-"""docs/journal.md describes what the code writes and reads."""
+"""docs/reference/journal.md describes what the code writes and reads."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.span import Event, Link, Span
 from otel_wf.recording.usage import CurvePoint
 
-PAGE = (Path(__file__).parents[2] / "docs/journal.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/journal.md").read_text()
 EXAMPLE = PAGE.partition("```text\n")[2].partition("```")[0].encode()
 
 

@@ -1,1 +1,1 @@
-"""Measures CPU, memory, IO and disk. docs/resources.md gives the method and its limits."""
+"""Measures CPU, memory, IO and disk. docs/reference/usage.md gives the method and its limits."""
