@@ -22,7 +22,7 @@ def start_of(words: Sequence[str]) -> Start:
         script = next(filter(os.path.isfile, reversed(words[:2])), None)
         return Start(script and os.path.abspath(script), command=words)
     options = words[words.index("run") + 1 :]
-    parameters = _parameters(options)
+    parameters = parameters_in(options, Path())
     named = (each for each in parameters.values() if isinstance(each, str))
     inputs = [os.path.abspath(each) for each in named if os.path.isfile(each)]
     return Start(_pipeline(options), parameters, inputs, words)
@@ -41,11 +41,11 @@ def _pipeline(options: Sequence[str]) -> str | None:
     return found
 
 
-def _parameters(options: Sequence[str]) -> dict[str, Any]:
+def parameters_in(options: Sequence[str], launch_folder: Path) -> dict[str, Any]:
     """Collect those of -params-file and of the command, which win. Those of a config are not known."""
     parameters: dict[str, Any] = {}
     pairs = list(pairwise([*options, "-"]))
-    for path in (value for word, value in pairs if word == "-params-file"):
+    for path in (launch_folder / value for word, value in pairs if word == "-params-file"):
         with contextlib.suppress(msgspec.DecodeError):  # Nextflow will say what is wrong with it.
             parameters.update(msgspec.yaml.decode(small_content(path) or b"{}", type=dict[str, Any]))
     for word, following in pairs:

@@ -18,6 +18,7 @@ from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.engines.nextflow import log as events
 from otel_wf.engines.nextflow.attempts import Attempt, Attempts
+from otel_wf.engines.nextflow.command_line import parameters_in
 from otel_wf.engines.nextflow.engine import ENGINE
 from otel_wf.engines.nextflow.names import step_and_label, workflow_name
 from otel_wf.engines.nextflow.work_folder import (
@@ -36,6 +37,7 @@ from otel_wf.importing.work_folders import Remains, notes_on_unread
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
+from otel_wf.redaction.workflow_secrets import report_inputs
 from otel_wf.worker.related_files import Folders
 
 _KEPT_LOGS = 9
@@ -76,6 +78,7 @@ class _Launch:
         self._is_local = set(re.findall(r"\[warm up\] executor > (\S+)", text)) == {"local"}
         self._moved = self._find_move()
         self._names = {self._folder_of(each): each.name for each in self._attempts}
+        report_inputs(parameters_in((self._log.command or "").split(), self._home))
         self._redactor, self._size_of = Redactor(os.environ), InputSizes()
         self._unread: list[str | None] = []
 

@@ -12,6 +12,7 @@ from otel_wf.base.units import KIB, NS_PER_S, parse_duration
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.nextflow.attempts import Attempt
 from otel_wf.engines.nextflow.log import RunLog
+from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, command_of
 from otel_wf.importing.work_folders import (
     Remains,
@@ -109,6 +110,7 @@ def remains_of(
     if attempt.was_refused and re.search("Failed to submit|Error submitting|requirement exceeds", said):
         return Remains(facts={attr.BATCH_REJECTION: section("Command output") or said})
     if wrapper:
+        report_secrets(wrapper)
         remains = _in_folder(wrapper, maker_of)
     else:
         command = command_of(script, SCRIPT_FILE) if (script := section("Command executed")) else ()

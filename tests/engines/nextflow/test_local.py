@@ -116,6 +116,12 @@ def test_no_secret_of_a_parameter_a_directive_or_the_config_is_recorded(ran):
     assert [path for path in files if b"PLANTED" in path.read_bytes()] == []
 
 
+def test_an_import_of_the_same_run_hides_those_secrets_too(ran, tmp_path):
+    ran.cli("import", ".", env=(elsewhere := {"OTEL_WF_DIR": tmp_path}))
+    said = ran.cli("why", env=elsewhere).stdout
+    assert "refused [redacted:" in said and "PLANTED" not in said
+
+
 def test_a_resumed_run_has_cached_tasks_at_no_cost_and_a_link(ran, resumed):
     cached = {name for name, row in resumed.items() if row["cached"]}
     assert {name.partition(" (")[0] for name in cached} == {"MAKE", "RETRIED", "SUSPECT", "SEES", "NATIVE"}
