@@ -1,7 +1,7 @@
 import argparse
 import tempfile
 
-from benchmarks import exec_start, files_run, overhead, scale, shrinking, stored_form
+from benchmarks import exec_start, files_run, nextflow, overhead, scale, shrinking, stored_form
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -10,6 +10,8 @@ BENCHMARKS = {
         overhead.commands,
         overhead.watching,
         overhead.crew,
+        nextflow.nextflow,
+        nextflow.nextflow_accuracy,
         overhead.start,
         exec_start.exec_true,
         files_run.files,
