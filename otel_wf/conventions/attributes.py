@@ -1,4 +1,4 @@
-"""Attribute names. Sizes are in bytes and times in seconds. docs/reference.md describes each."""
+"""Attribute names. Sizes are in bytes and times in seconds. docs/reference/attributes.md describes each."""
 
 SPAN_TYPE = "wf.span.type"
 RUN_ID = "wf.run.id"

@@ -1,4 +1,4 @@
-"""Every metric and its labels. docs/metrics.md describes each.
+"""Every metric and its labels. docs/reference/metrics.md describes each.
 
 All series also carry the workflow and the run, because Prometheus does not make labels of a resource.
 """

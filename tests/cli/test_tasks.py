@@ -184,7 +184,9 @@ def test_parquet_has_types_and_nulls_and_answers_the_manuals_query(small, tmp_pa
         "SELECT * REPLACE (epoch(start_time) AS start_time) FROM 'tasks.parquet'"
     ).fetchall()
     assert rows == [tuple(row.values()) for row in expected]
-    (query,) = re.findall(r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/report.md").read_text())
+    (query,) = re.findall(
+        r"(?s)```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
+    )
     assert {row[0] for row in duckdb.sql(query).fetchall()} == {
         row["step"] for row in expected if row["status"] == "succeeded"
     }
