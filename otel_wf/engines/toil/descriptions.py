@@ -108,10 +108,11 @@ def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
     """Give the attributes that a job's span and its task's span share."""
     names, service = names_of(description), is_service(description)
     is_python = not (names.internal or service or description.jobName in (CWL_TOOL_JOB, WDL_TASK_JOB))
+    unit = (description.unitName or "").removeprefix(f"{names.step} ")  # "align S1" is of the sample S1.
     return {
         attr.STEP: names.step,
         attr.TASK_NAME: names.task,
-        attr.LABEL: getattr(description, LABEL_STAMP, None) or (is_python and description.unitName) or None,
+        attr.LABEL: getattr(description, LABEL_STAMP, None) or (is_python and unit) or None,
         attr.INTERNAL: names.internal or None,
         attr.JOB_ID: identity_of(description),
         attr.JOB_STORE: job_store,
