@@ -21,15 +21,24 @@ from otel_wf.report.html import write_report
 
 # That folder must be no package, or Toil refuses to run a script in it.
 _WORKFLOW = Path(__file__).with_name("demo") / "count_kmers.py"
-_OPTIONS = ("--retryCount=0", "--disableProgress", "--servicePollingInterval=0.5", "--logLevel=WARNING")
 _CRASHING_STEP = "count_kmers"
 
 
 @click.command()
-def command() -> None:
+@click.option(
+    "--copy",
+    "folder",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path),
+    help="Run nothing, but copy the workflow and its tool to a new folder, to run and fix by hand.",
+)
+def command(folder: Path | None) -> None:
     """Run a small real Toil workflow in which one tool crashes, and show what to do next."""
     if importlib.util.find_spec("toil") is None:
         raise UserError("the demo needs Toil. Install it beside otel-wf: pip install toil")
+    if folder is not None:
+        _copy_workflow(folder)
+        return
     directory = read_settings().directory
     earlier = list_runs(directory)
     click.secho("Counting k-mers in five samples with Toil. One sample makes its tool crash, on purpose.")
@@ -44,6 +53,16 @@ def command() -> None:
     _show_next_steps(runs[-1], str(groups[0].failure.incident))
 
 
+def _copy_workflow(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True)
+        for script in _WORKFLOW.parent.glob("*.py"):
+            shutil.copy(script, folder)
+    except OSError as error:
+        raise UserError(f"cannot copy the demo to {folder}: {error.strerror}. Name a new folder.") from error
+    click.secho(for_terminal(f"Copied {_WORKFLOW.name} and its tool to {folder}."))
+
+
 def _run_workflow() -> str:
     environment = recording_environment()
     # Toil finds its worker on PATH, and the virtual environment may not be activated.
@@ -54,7 +73,7 @@ def _run_workflow() -> str:
     if shutil.which("_toil_worker", path=environment["PATH"]) is None:
         raise UserError("Toil's _toil_worker is not on PATH. Add the folder that holds Toil's commands.")
     with tempfile.TemporaryDirectory(prefix="otel-wf-demo-") as scratch:
-        words = [sys.executable, str(_WORKFLOW), f"{scratch}/store", f"--workDir={scratch}", *_OPTIONS]
+        words = [sys.executable, str(_WORKFLOW), f"{scratch}/store", f"--workDir={scratch}"]
         return subprocess.run(words, env=environment, capture_output=True, text=True, errors="replace").stderr
 
 

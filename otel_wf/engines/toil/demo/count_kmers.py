@@ -6,7 +6,6 @@ import shlex
 import socket
 import socketserver
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from toil.job import Job
 
 READS = {"liver": 8_000, "kidney": 16_000, "heart": 32_000, "lung": 12_000, "brain": 48_000}
 DAMAGED = "lung"
-SMALL = {"cores": 0.5, "memory": "400Mi", "disk": "100Mi"}
-TOOL = Path(__file__).with_name("kmerize.py")
+SMALL = {"cores": 0.5, "memory": "1Gi", "disk": "100Mi"}
+TOOL = Path(__file__).resolve().with_name("kmerize.py")
 
 
 class KmerLength(socketserver.StreamRequestHandler):
@@ -44,9 +43,9 @@ def plan(job: Any) -> None:
         reads = job.addChildJobFn(
             sequence, sample, name=f"sequence {sample}", cores=0.2, memory="200Mi", disk="50Mi"
         )
-        counts = reads.addChildJobFn(count_kmers, reads.rv(), server, name=f"count_kmers {sample}", **SMALL)
+        kmers = reads.addChildJobFn(count_kmers, reads.rv(), server, name=f"count_kmers {sample}", **SMALL)
         # It asks for no more than the job before it, so Toil chains it in the same worker.
-        counts.addChildJobFn(summarize, counts.rv(), name=f"summarize {sample}", **SMALL)
+        kmers.addChildJobFn(summarize, kmers.rv(), name=f"summarize {sample}", **SMALL)
 
 
 def sequence(job: Any, sample: str) -> Any:
@@ -63,16 +62,23 @@ def count_kmers(job: Any, reads: Any, server: tuple[str, int]) -> Any:
     with socket.create_connection(server) as connection:
         length = int(connection.makefile().readline())
     job.fileStore.readGlobalFile(reads, "sample.reads")
-    tool = shlex.join([sys.executable, "-I", str(TOOL), str(length), "sample.reads"])
-    pipe = f"set -o pipefail; {tool} | sort -S 200M | uniq -c > counts.txt"
+    tool = shlex.join([str(TOOL), str(length), "sample.reads"])
+    # One thread, so that the job never needs all cores of a small machine: the service holds part of one.
+    pipe = f"set -o pipefail; {tool} | sort -u -S 200M --parallel=1 > kmers.txt"
     subprocess.run(["bash", "-c", pipe], check=True, env={**os.environ, "LC_ALL": "C"})
-    return job.fileStore.writeGlobalFile("counts.txt")
+    return job.fileStore.writeGlobalFile("kmers.txt")
 
 
-def summarize(job: Any, counts: Any) -> int:
-    return int(subprocess.check_output(["wc", "-l", job.fileStore.readGlobalFile(counts)]).split()[0])
+def summarize(job: Any, kmers: Any) -> int:
+    return int(subprocess.check_output(["wc", "-l", job.fileStore.readGlobalFile(kmers)]).split()[0])
 
 
 if __name__ == "__main__":
-    with Toil(Job.Runner.getDefaultArgumentParser().parse_args()) as toil:
-        toil.start(Job.wrapJobFn(plan, cores=0.1, memory="200Mi", disk="1Mi"))
+    parser = Job.Runner.getDefaultArgumentParser()
+    parser.set_defaults(retryCount=0, disableProgress=True, servicePollingInterval=0.5, logLevel="WARNING")
+    options = parser.parse_args()
+    with Toil(options) as toil:
+        if options.restart:
+            toil.restart()
+        else:
+            toil.start(Job.wrapJobFn(plan, cores=0.1, memory="200Mi", disk="1Mi"))

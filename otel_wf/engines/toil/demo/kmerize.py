@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """The demo's tool: prints some k-mers of each read. Like much C code, it trusts a read not to be empty."""
 
 import ctypes
@@ -12,8 +13,8 @@ def main(length: int, path: str) -> None:
         for line in reads:
             read = line.strip()
             size = strlen(read or None)  # An empty read becomes NULL, and strlen(NULL) is a segfault.
-            kmers = (read[start : start + length] for start in range(0, size - length + 1, STRIDE))
-            sys.stdout.buffer.write(b"\n".join(kmers) + b"\n")
+            starts = range(0, size - length + 1, STRIDE)
+            sys.stdout.buffer.write(b"".join(read[start : start + length] + b"\n" for start in starts))
 
 
 if __name__ == "__main__":
