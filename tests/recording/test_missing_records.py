@@ -39,9 +39,10 @@ def test_after_a_spell_of_full_disk_every_reader_says_that_records_are_missing(w
     """
     assert "are missing" in on_a_small_disk(workspace, body, 0).stderr
     (status,) = workspace.json("status")
-    assert (
-        status["status"] == "succeeded" and status["records_missing"] and status["counts"]["succeeded"] == 5
-    )
+    assert status["status"] == "succeeded" and status["records_missing"]
+    tasks = workspace.json("tasks")  # A job that recorded nothing is a row too, with no duration.
+    assert [task["status"] for task in tasks] == ["succeeded"] * 5
+    assert status["counts"]["succeeded"] == sum(task["duration_s"] is not None for task in tasks)
     assert "Tasks: at least" in workspace.cli("status").stdout
     for reader in READERS:
         assert "lower bounds" in workspace.cli(reader, *["root"] * (reader == "logs"), status=None).stderr, (
