@@ -42,6 +42,7 @@ class FailureGroup(NamedTuple):
     commands: tuple[str, ...]  # To go on with.
     tasks: tuple[FailedTask, ...]  # The first few.
     batch_log: str | None = None  # The path of the scheduler's log of the job, if the leader saw it.
+    ignored: int = 0  # The attempts of jobs whose failure the workflow was told to ignore.
 
     @property
     def headline(self) -> str:
@@ -52,15 +53,22 @@ def root_failures(recording: Recording, *, by_path: bool = False) -> list[Failur
     """Group the failures: those that stand first, then by time. ``by_path`` names incidents by path."""
     retried = recording.flagged(kinds.TASK, attr.RETRIED)
     recovered = {span.text(attr.JOB_ID) for span in retried if span.end_ns and not span.failed} - {None}
+    # Only a job's last attempt says that it was ignored.
+    handled = (span for kind in (kinds.TASK, kinds.JOB) for span in recording.flagged(kind, attr.HANDLED))
+    ignored = {span.text(attr.JOB_ID) for span in handled} - {None}
     groups: dict[tuple[object, ...], _Alike] = {}
     for span in _roots(recording):
         key = span.text(attr.STEP), Failure.of(span.attributes).likeness
         alike = groups.get(key) or groups.setdefault(key, _Alike(span))
-        alike.add(span, is_recovered=span.text(attr.JOB_ID) in recovered)
+        job_id = span.text(attr.JOB_ID)
+        alike.add(span, is_recovered=job_id in recovered, is_ignored=job_id in ignored)
     origins = InputOrigins(recording, [alike.example for alike in groups.values()])
     incidents = recording.folder.incidents if by_path else Path()
     # A failure that the workflow was told to ignore did not end the run.
-    ordered = sorted(groups.values(), key=lambda alike: (alike.example.flag(attr.HANDLED), alike.first_ns))
+    ordered = sorted(
+        groups.values(),
+        key=lambda alike: (0 < alike.ignored == alike.count - alike.recovered, alike.first_ns),
+    )
     found = [_group(alike, origins, incidents) for alike in ordered]
     rank = {causes.WORKFLOW_ERROR: 0, causes.CANCELLED: 2}  # The first is what ended the run.
     return sorted(found, key=lambda g: (g.recovered == g.count, rank.get(g.failure.cause, 1)))
@@ -77,13 +85,14 @@ class _Alike:
     """Takes a group's spans in any order and keeps few, since every job of a run may have failed."""
 
     def __init__(self, first: Span) -> None:
-        self.example, self.count, self.recovered = first, 0, 0
+        self.example, self.count, self.recovered, self.ignored = first, 0, 0, 0
         self.first_ns = self.latest_ns = first.end_ns or 0
         self._rank: tuple[bool, bool, float] = (True, True, math.inf)
         self._attempts: dict[str, list[tuple[int, FailedTask]]] = {}  # By title: the first and the last.
 
-    def add(self, span: Span, *, is_recovered: bool) -> None:
+    def add(self, span: Span, *, is_recovered: bool, is_ignored: bool) -> None:
         end_ns = span.end_ns or 0
+        self.ignored += is_ignored
         self.count, self.recovered = self.count + 1, self.recovered + is_recovered
         self.first_ns, self.latest_ns = min(self.first_ns, end_ns), max(self.latest_ns, end_ns)
         # The earliest incidents of a kind are the ones whose inputs were copied.
@@ -122,6 +131,7 @@ def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGrou
         ),
         tasks=alike.tasks(),
         batch_log=facts.batch_stderr_path if facts.batch_log_found else None,
+        ignored=alike.ignored,
     )
 
 

@@ -29,6 +29,9 @@ def end_of_run_summary(session: Session) -> str:
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
         lines.append(f"and {counted(len(standing) - _MOST_FAILURES, 'more kind')} of failure")
+    if steps := [*dict.fromkeys(group.step for group in groups if group.ignored)]:
+        names = ", ".join(steps[:_MOST_FAILURES]) + (", ..." if steps[_MOST_FAILURES:] else "")
+        lines.append(f"the workflow ignored failures in {counted(len(steps), 'step')}: {names}")
     if session.requeued_jobs:
         lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
     if session.jobs_without_records:

@@ -30,3 +30,12 @@ def test_a_cancelled_job_that_has_since_passed_is_not_to_be_run_again(tmp_path):
         handmade_run(tmp_path, cancelled, passed, run_id="b"),
     )
     assert [root_failures(run)[0].failure.advice for run in runs] == ["Run it again.", ""]
+
+
+def test_what_ended_the_run_comes_before_a_job_that_was_retried_and_then_ignored(tmp_path):
+    retried = failed("qc", 10, "exit_status", {attr.JOB_ID: "qc"})
+    ignored = failed("qc", 20, "killed", {attr.JOB_ID: "qc", attr.HANDLED: True})
+    fatal = failed("call", 30, "crash", {attr.JOB_ID: "call"})
+    groups = root_failures(handmade_run(tmp_path, retried, ignored, fatal))
+    assert [group.failure.cause for group in groups] == ["crash", "exit_status", "killed"]
+    assert [group.ignored for group in groups] == [0, 1, 1]

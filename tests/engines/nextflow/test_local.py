@@ -100,6 +100,7 @@ def test_each_ignored_error_is_one_failed_attempt_with_its_cause(ran):
     samples = {row["sample"]: row["status"] for row in ran.json("samples", ran.first)}
     assert samples == {"s1": "failed", "7": "suspect"}
     assert ran.json("status", ran.first)[0]["status"] == "succeeded"
+    assert "otel-wf: the workflow ignored failures in 7 steps: " in ran.done.stderr
 
 
 def test_a_crash_in_a_scratch_folder_replays_under_gdb(ran):
