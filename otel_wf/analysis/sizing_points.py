@@ -16,7 +16,9 @@ FIGURES = {
 _AT_LIMIT = 0.9
 _RUNAWAY = 10
 _MAY_POLL = ("slurm", "lsf", "grid_engine", "gridengine", "torque", "htcondor")
-_IS_POLLED = f"""coalesce(peak_rss_bytes > 0 AND cgroup_peak_bytes IS NULL
+# A task that shares its job's cgroup has no peak from it, but still has its count of kills.
+_NO_CGROUP = "cgroup_peak_bytes IS NULL AND oom_kills IS NULL"
+_IS_POLLED = f"""coalesce(peak_rss_bytes > 0 AND {_NO_CGROUP}
     AND coalesce(batch_system IN {_MAY_POLL}, "partition" <> ''), false)"""
 # Some engines' traces have nothing else.
 _ONLY_RSS = """peak_memory_bytes IS NULL
@@ -27,7 +29,7 @@ _PEAK = """if(peak_memory_bytes > 0, greatest(peak_memory_bytes, worker_peak_byt
 # once is the engine's own processes. A cgroup's figure holds page cache, and a killed task's is short.
 _POLLED_TASKS = f"""SELECT run_number, batch_id, place, start_ns, end_ns, status, batch_peak_bytes,
     greatest(peak_rss_bytes, {_PEAK}) AS own FROM tasks
-    WHERE batch_peak_bytes > 0 AND cgroup_peak_bytes IS NULL AND oom_kills IS NULL AND start_ns IS NOT NULL"""
+    WHERE batch_peak_bytes > 0 AND {_NO_CGROUP} AND start_ns IS NOT NULL"""
 OBSERVED_TASKS = f"""tasks LEFT JOIN (
     WITH polled AS ({_POLLED_TASKS})
     SELECT run_number, batch_id, greatest(0, max(whole) - max(together))::BIGINT AS unseen_bytes FROM (

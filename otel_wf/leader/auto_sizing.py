@@ -87,7 +87,8 @@ class AutoSizing:
         if not declared_bytes or task.end_ns is None or task.flag(attr.OUTGROWN) or task.flag(attr.SUSPECT):
             return
         # Without a cgroup, a scheduler can only add up the RSS of a job's processes.
-        polled_bytes = usage.peak_rss_bytes if usage.cgroup_peak_bytes is None else None
+        has_cgroup = usage.cgroup_peak_bytes is not None or usage.oom_kills is not None
+        polled_bytes = None if has_cgroup else usage.peak_rss_bytes
         peak_bytes = max(usage.peak_memory_bytes or 0, task.integer(attr.WORKER_PEAK) or 0, polled_bytes or 0)
         with self._lock:
             if next_bytes := task.integer(attr.NEXT_MEMORY):

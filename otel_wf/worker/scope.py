@@ -54,8 +54,9 @@ class TaskScope:
         # The IDs and sizes of stored files that the task was given. Asked only if it fails.
         self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
         first = not (worker.tasks_begun or worker.shares_history)
-        is_shared = not worker.assignment.scheduled  # With the leader, if that runs in a scheduler's job.
-        cgroup = CgroupMeter(worker.cgroup if owns_process else None, first_task=first, is_shared=is_shared)
+        # With other tasks, or with the leader if that runs in a scheduler's job.
+        is_shared = not (owns_process and worker.assignment.scheduled)
+        cgroup = CgroupMeter(worker.cgroup, first_task=first, is_shared=is_shared)
         self.meter = TaskMeter(
             scratch,
             worker.log_path,

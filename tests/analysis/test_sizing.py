@@ -73,13 +73,14 @@ def test_tasks_that_failed_early_do_not_pull_the_request_down():
 @pytest.mark.parametrize(
     ("system", "cgroup", "figure", "need"),
     [
-        ("slurm", None, "peak_rss_bytes", 3 * G),
-        ("slurm", 9 * G, "peak_memory_bytes", G),
-        ("kubernetes", None, "peak_memory_bytes", G),
+        ("slurm", {}, "peak_rss_bytes", 3 * G),
+        ("slurm", {"cgroup_peak_bytes": 9 * G}, "peak_memory_bytes", G),
+        ("slurm", {"oom_kills": 0}, "peak_memory_bytes", G),  # It was chained, or one of a group.
+        ("kubernetes", {}, "peak_memory_bytes", G),
     ],
 )
 def test_memory_is_sized_from_the_figure_that_is_enforced(system, cgroup, figure, need):
-    usage = {"peak_rss_bytes": 3 * G, "cgroup_peak_bytes": cgroup}
+    usage = {"peak_rss_bytes": 3 * G, **cgroup}
     advice = only([task(usage=usage, batch_system=system)] * 20)
     assert advice.memory_figure == figure
     assert need < advice.memory.at(0) < 1.15 * need

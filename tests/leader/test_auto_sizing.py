@@ -42,6 +42,12 @@ def test_the_need_is_learnt_against_the_declaration(sizing):
     assert sizing.reservation("work", 4 * GIB) == usual
 
 
+@pytest.mark.parametrize(("cgroup", "need"), [({}, 3 * GIB), ({attr.OOM_KILLS: 0}, GIB)])
+def test_shared_pages_count_once_in_a_cgroup_even_if_its_peak_was_another_tasks(sizing, cgroup, need):
+    sizing.add(span(kinds.TASK, 8 * GIB, {attr.MEMORY_PEAK: GIB, attr.RSS_PEAK: 3 * GIB, **cgroup}))
+    assert need < sizing.reservation("work", 8 * GIB) < 1.2 * need
+
+
 def test_a_task_that_was_killed_at_what_it_declared_stops_the_lowering(sizing):
     sizing.add(span(kinds.TASK, 4 * GIB, {attr.MEMORY_PEAK: GIB}))
     killed = span(kinds.TASK, 4 * GIB, {attr.MEMORY_PEAK: GIB, attr.NEXT_MEMORY: 8 * GIB})
