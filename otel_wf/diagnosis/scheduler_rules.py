@@ -206,7 +206,7 @@ def not_started(facts: Facts, what: str, line: str | None, advice: str) -> Diagn
     return found if _has_no_worker(facts) else None
 
 
-def _no_program(facts: Facts) -> Diagnosis | None:
+def no_program(facts: Facts) -> Diagnosis | None:
     program = facts.engine.worker_program
     line = logged(facts, _NO_PROGRAM.format(f"(?i:{re.escape(program)})"))
     if not line and facts.job_exit_code not in (NOT_RUNNABLE, NOT_FOUND):
@@ -232,5 +232,5 @@ def _left_no_record(facts: Facts) -> Diagnosis | None:
 
 SCHEDULER_RULES: tuple[CauseRule, ...] = (
     *(submit_rejected, requeued, _log_dir_missing, over_memory, over_time),
-    *(_over_disk, _node_lost, cancelled, stopped_by_the_scheduler, _no_program, _left_no_record),
+    *(_over_disk, _node_lost, cancelled, stopped_by_the_scheduler, no_program, _left_no_record),
 )

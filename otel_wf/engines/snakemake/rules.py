@@ -6,7 +6,7 @@ from otel_wf.base.text import one_line
 from otel_wf.conventions import causes, outcomes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.phrases import Diagnosis
-from otel_wf.diagnosis.scheduler_rules import logged, not_started, verdict
+from otel_wf.diagnosis.scheduler_rules import logged, no_program, node_of, not_started, verdict
 
 GROUP_FAILED = "group_failed"  # Why a job ended that is not at fault.
 # The Slurm plugin starts a rule with srun. Other lines of srun's only tell how what it had started ended.
@@ -41,15 +41,21 @@ def _srun_failed(facts: Facts) -> Diagnosis | None:
 
 
 def _failed_around_its_rule(facts: Facts) -> Diagnosis | None:
-    """Quote the Snakemake that ran the job, where the rule itself is known to have passed."""
+    """Quote the Snakemake that ran the job, where no rule is known to have failed."""
     is_plain = facts.batch_outcome == outcomes.FAILED and not (facts.logged_outcome or facts.exception_type)
-    if facts.kind != kinds.JOB or not (is_plain and facts.host and facts.batch_log):
+    if facts.kind != kinds.JOB or not (is_plain and facts.batch_log):
         return None
     # An error's name has a line to itself, and its message follows.
     errors = re.split(r"(?m)^(?=\w+(?:Exception|Error)\b)", facts.batch_log)
+    if not facts.host and (not errors[1:] or no_program(facts)):
+        return None
     line = f"Its batch log says: {one_line(errors[-1], 500)}" if errors[1:] else logged(facts, r"\S")
-    evidence = ["The rule passed, but the Snakemake that ran its job then failed.", line, verdict(facts)]
-    return Diagnosis(causes.UNKNOWN, evidence, f"Read {facts.batch_stderr_path}.")
+    what = (
+        "The rule passed, but the Snakemake that ran its job then failed."
+        if facts.host
+        else f"The Snakemake that ran its job on {node_of(facts)} failed, and left no record of the rule."
+    )
+    return Diagnosis(causes.UNKNOWN, [what, line, verdict(facts)], f"Read {facts.batch_stderr_path}.")
 
 
 def _locked(facts: Facts) -> Diagnosis | None:

@@ -183,3 +183,31 @@ def test_limits_and_retries_inside_a_job(slurm):
     assert workspace.why["flaky"]["recovered"] == 1
     assert not [span for span in workspace.spans() if attr.BATCH_REQUEUES in span.attributes]
     assert "ls: cannot access" in Path(workspace.why["bad"]["batch_log"]).read_text()
+
+
+@pytest.mark.long
+def test_a_groups_rule_is_sized_for_its_cgroup_and_a_fault_before_any_rule_is_quoted(slurm_with_cgroups):
+    rules = """
+    import sys
+    if "early:" in sys.argv:
+        open("/on/the/login/node/samples.tsv")
+    rule all:
+        input: "after", "early"
+    rule early:
+        output: "early"
+        shell: "touch {output}"
+    rule forks:
+        output: "forks"
+        group: "g"
+        shell: "python -c 'import os, time; b = bytes([1]) * 2**27; os.fork(); os.fork(); time.sleep(4)' | cat > {output}"
+    rule after:
+        input: "forks"
+        output: "after"
+        group: "g"
+        shell: "touch {output}"
+    """
+    workspace = run_on(slurm_with_cgroups, rules)
+    (advice,) = workspace.json("advise", "--step", "forks")
+    assert advice["memory_figure"] == "peak_memory_bytes" and 640 * MIB < advice["memory_bytes"] < 800 * MIB
+    said = workspace.why["early"]["evidence"][1]
+    assert "FileNotFoundError" in said and "/on/the/login/node/samples.tsv" in said
