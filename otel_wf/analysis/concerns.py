@@ -1,4 +1,4 @@
-"""Running tasks that need a look: idle or silent ones, stragglers, and those that near a limit."""
+"""Running tasks that need a look: idle, silent or ended ones, stragglers, and those that near a limit."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from otel_wf.analysis.activity import IDLE, SILENT, WORKING, OpenTask
+from otel_wf.analysis.activity import ENDED, IDLE, SILENT, WORKING, OpenTask
 from otel_wf.base.text import counted
 from otel_wf.base.units import format_duration, format_size
 from otel_wf.recording.step_digest import StepFigures
@@ -20,6 +20,7 @@ _LEAST_EXCESS_S = 60
 _MOST_STRAGGLERS = 0.25
 _LEAST_GROWTH_S = 300  # Loading an index also grows steadily, but not for as long.
 _NEAR_THE_END = 0.1
+_TIME_TO_NOTICE_S = 300  # An engine may pause for three minutes between its questions to a scheduler.
 
 
 class Concern(NamedTuple):
@@ -60,6 +61,9 @@ def _inactive(item: OpenTask, now_s: float) -> Concern | None:
         silent = f"silent for {format_duration(now_s - (item.last_seen_s or 0))}"
         why = "its node is down or cut off, the job is suspended, or its own code holds Python's lock"
         return Concern(item, SILENT, f"{silent}: {why}")
+    if item.activity == ENDED and (gone_s := now_s - (item.last_seen_s or now_s)) > _TIME_TO_NOTICE_S:
+        why = f"the scheduler has its job as {item.task.batch_state or 'ended'}, and the engine still waits"
+        return Concern(item, ENDED, f"gone for {format_duration(gone_s)}: {why}")
     return None
 
 

@@ -8,7 +8,7 @@ from otel_wf.analysis.activity import open_tasks
 from otel_wf.analysis.concerns import concerns
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, time_left
 from otel_wf.base.units import GIB, NS_PER_S
-from otel_wf.conventions import attributes as attr
+from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.recording.span import Span
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.usage import CurvePoint
@@ -51,6 +51,14 @@ def test_a_straggler_is_judged_by_its_input_and_its_company():
     assert found(usual, *(task(4000, ended=False) for _ in range(8))) == []
     assert found(usual[:2], task(4000, ended=False)) == []
     assert found([task(1) for _ in range(8)], task(30, ended=False)) == []
+
+
+def test_an_ended_job_needs_a_look_once_its_engine_should_have_noticed():
+    def cancelled(ago_s):
+        facts = {attr.BATCH_OUTCOME: outcomes.CANCELLED, attr.LAST_SEEN: NOW_S - ago_s}
+        return task(1000, ended=False, **facts)
+
+    assert (found([], cancelled(180)), found([], cancelled(900))) == ([], ["ended"])
 
 
 def test_a_large_input_that_cannot_make_its_time_limit():
