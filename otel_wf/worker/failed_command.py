@@ -29,6 +29,7 @@ class TaskInputs(NamedTuple):
     store_folder: str | None = None  # Where those IDs are paths in a folder.
     makers: Mapping[str, str] = {}  # The tasks that wrote its inputs.
     own_words: Sequence[str] = ()  # Names of files that no other task has.
+    staged_links: Mapping[str, str] = {}  # Where each file that was staged as a link led.
 
 
 class Log(NamedTuple):

@@ -26,6 +26,7 @@ class TaskFiles:
         self.store_folder: str | None = None  # Where those IDs are paths in a folder.
         self.staged: list[str] = []
         self.staged_empty: list[str] = []
+        self.staged_links: dict[str, str] = {}
         self.makers: dict[str, str] = {}  # The tasks that wrote its inputs, where the engine says.
         # False where the engine does not say what a task's inputs are: then their size is unknown, not 0.
         self.engine_reports_inputs = False
@@ -100,6 +101,8 @@ class TaskFiles:
             if real not in self.stored_as and os.path.isfile(real):
                 self._input_sizes[real] = size_bytes = os.path.getsize(real)
                 self.staged_empty += [] if size_bytes else [file]
+            if file == path and os.path.islink(path) and os.path.isfile(real):
+                self.staged_links[path] = real
 
     def accessed(self) -> list[str]:
         reads = [f"read {r.file_id}" + (f" as {r.path}" if r.path else "") for r in self.reads[-_MOST_NAMES:]]

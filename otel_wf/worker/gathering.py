@@ -58,6 +58,7 @@ def inputs_of(task: TaskScope) -> TaskInputs:
         files.store_folder,
         dict(files.makers),
         task.own_words,
+        dict(files.staged_links),
     )
 
 

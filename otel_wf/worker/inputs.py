@@ -57,6 +57,10 @@ def find_for_command(
 ) -> Found:
     files, launch, stdin = dict(kept), failed.launch, incident.launches[0].stdin
     data = files.pop(stdin.path or "").data if stdin.kind == "data" else None
+    for path, target in () if own_only else failed.inputs.staged_links.items():
+        step()
+        if not os.path.islink(path):  # The command has moved or replaced it, and its target is still there.
+            files[path] = Kept(None, copy=target)
     finder = _Finder(failed.inputs, failed.start, files, step, own_only)
     finder.leave_out(failed.tool.engines_files if failed.tool else ())
     if stdin.path and data is not None:

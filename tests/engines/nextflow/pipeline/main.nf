@@ -26,7 +26,7 @@ process CRASH {
     input: tuple val(sample), path(reads); path index
     output: path 'sorted'
     when: sample == 's1'
-    script: "set -o pipefail; crasher $reads -x $index/ref | sort > sorted"
+    script: "set -o pipefail; mv $reads renamed; crasher renamed -x $index/ref | sort > sorted"
 }
 
 process SHARED {
