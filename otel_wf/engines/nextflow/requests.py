@@ -29,23 +29,27 @@ def lines(plans: Sequence[RequestPlan]) -> Iterator[str]:
     if any(map(_follows_input, plans)):
         yield from _INPUT_MIB.splitlines()
     for plan in plans:
-        advice, request = plan.advice, plan.request
         # The selector is a regular expression in a Groovy string.
-        selector = re.sub(r"[^\w:]", lambda match: f"\\\\x{{{ord(match[0]):x}}}", advice.step)
-        yield from (*plan.comments("    //", fixed=False), f"    withName: '{selector}' {{")
-        if request.cores:
-            yield f"        cpus = {whole(request.cores)}"
-        if request.disk_bytes is not None:
-            yield f"        disk = {whole(request.disk_bytes, GIB)}.GB"
-        if advice.walltime:
-            minutes = _amount(curve := plan.curve(advice.walltime), 60)
-            yield from _closure("time", plan, curve, f"({minutes} * task.attempt + {_WARNING_MINUTES}).min")
-        if advice.memory:
-            yield from _closure("memory", plan, curve := plan.curve(advice.memory), _memory(curve))
-            yield "        errorStrategy = { task.exitStatus in (130..145) ? 'retry' : 'finish' }"
-            yield f"        maxRetries = {advice.retries + SPARE_RETRIES}"
-        yield "    }"
+        selector = re.sub(r"[^\w:]", lambda match: f"\\\\x{{{ord(match[0]):x}}}", plan.advice.step)
+        yield from plan.comments("    //", fixed=False)
+        if directives := list(_directives(plan)):  # Nextflow refuses a selector that sets nothing.
+            yield from (f"    withName: '{selector}' {{", *directives, "    }")
     yield "}"
+
+
+def _directives(plan: RequestPlan) -> Iterator[str]:
+    advice, request = plan.advice, plan.request
+    if request.cores:
+        yield f"        cpus = {whole(request.cores)}"
+    if request.disk_bytes is not None:
+        yield f"        disk = {whole(request.disk_bytes, GIB)}.GB"
+    if advice.walltime:
+        minutes = _amount(curve := plan.curve(advice.walltime), 60)
+        yield from _closure("time", plan, curve, f"({minutes} * task.attempt + {_WARNING_MINUTES}).min")
+    if advice.memory:
+        yield from _closure("memory", plan, curve := plan.curve(advice.memory), _memory(curve))
+        yield "        errorStrategy = { task.exitStatus in (130..145) ? 'retry' : 'finish' }"
+        yield f"        maxRetries = {advice.retries + SPARE_RETRIES}"
 
 
 def _follows_input(plan: RequestPlan) -> bool:

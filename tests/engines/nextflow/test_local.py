@@ -103,6 +103,12 @@ def test_each_ignored_error_is_one_failed_attempt_with_its_cause(ran):
     assert "otel-wf: the workflow ignored failures in 7 steps: " in ran.done.stderr
 
 
+def test_advice_has_no_selector_for_a_process_of_which_nothing_is_known(ran):
+    config = ran.cli("advise", ran.first, "--format", "nextflow").stdout
+    assert "// CRASH: from 0 tasks" in config and "withName: 'MAKE' {" in config
+    assert not re.search(r"\{\s*\}", config)  # Nextflow would refuse the whole file.
+
+
 def test_a_crash_in_a_scratch_folder_replays_under_gdb(ran):
     program("gdb")
     assert (ran.why["CRASH"]["program"], ran.why["CRASH"]["signal"]) == ("crasher", "SIGSEGV")
