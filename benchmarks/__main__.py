@@ -12,8 +12,6 @@ BENCHMARKS = {
         overhead.crew,
         nextflow.nextflow,
         nextflow.nextflow_accuracy,
-        nextflow.nextflow,
-        nextflow.nextflow_accuracy,
         overhead.start,
         exec_start.exec_true,
         files_run.files,

@@ -175,3 +175,8 @@ def test_a_fresh_install_activates_the_leader_and_its_workers(workspace, how):
     assert workspace.run(*command, env=env).stdout.strip() == "hello"
     assert [span.name for span in workspace.spans("task", "subprocess")] == ["root", "echo"]
     assert (workspace.path / "site-ran").exists() == (how == "target")
+
+
+def test_run_gives_every_engine_the_endpoint_that_was_set_for_toil(workspace):
+    shown = workspace.cli("run", "--", "printenv", "OTEL_WF_ENDPOINT", env={"TOIL_OTEL_ENDPOINT": "local"})
+    assert shown.stdout == "local\n"
