@@ -1,6 +1,6 @@
 """A running task in words, as ``status``, its live view and the report show it."""
 
-from otel_wf.analysis.activity import OpenTask
+from otel_wf.analysis.activity import ENDED, OpenTask
 from otel_wf.analysis.live import LiveView
 from otel_wf.base.units import NS_PER_S, format_duration, format_size
 
@@ -12,8 +12,8 @@ def running_row(now: LiveView, item: OpenTask) -> dict[str, str | None]:
     """Give a cell for each of the ``HEADINGS``, or None where there is nothing to say."""
     task, seen_s = item.task, item.last_seen_s
     memory, request = task.usage.last_memory_bytes, task.memory_limit_bytes
-    # With no leader to close it, a task may be long gone, so only the time that was seen counts.
-    elapsed_s = task.duration_s if now.state.ended_ns else item.elapsed_s
+    # A task whose leader or job has ended may be long gone, so only the time that was seen counts.
+    elapsed_s = task.duration_s if now.state.ended_ns or item.activity == ENDED else item.elapsed_s
     cells = (
         task.host,
         task.batch_id,
