@@ -110,7 +110,10 @@ def test_this_toil_has_every_seam():
     from otel_wf.engines.toil.seams import SEAMS
 
     for seam in SEAMS:
-        assert seam.optional or (import_module(seam.module) and locate(seam)), seam
+        try:
+            assert seam.optional or (import_module(seam.module) and locate(seam)), seam
+        except ModuleNotFoundError as error:  # The tests on those schedulers' rigs have their libraries.
+            assert error.name in ("htcondor", "kubernetes"), seam
 
 
 def test_a_module_is_patched_when_imported_and_keeps_its_own_loader(workspace):

@@ -49,7 +49,7 @@ class RequestPlan(NamedTuple):
         if self.input_bytes is not None and (fixed or self.chosen_bytes is not None):
             title += f", for inputs of up to {format_size(self.input_bytes)}"
         lines = [title, *self.notes]
-        if self.chosen_bytes is None and self.advice.largest_input_bytes is not None:
+        if self.chosen_bytes is None and self.advice.largest_input_bytes:
             seen = f"The input sizes seen were {size_range(self.advice)}. Outside them"
             lines.append(f"{seen}, use --input-size." if fixed else f"{seen} this is an extrapolation.")
         if not fixed and (memory := self.advice.memory) and memory.beyond and memory.most < math.inf:

@@ -165,6 +165,7 @@ def test_a_file_of_requests_raises_and_lowers_jobs_that_still_see_what_they_decl
         subprocess.check_call([sys.executable, "-c", {HOLD!r}, "300"])
     def root(job):
         job.addChildJobFn(large, memory="100M")  # Toil would chain it.
+        time.sleep(2)  # Slurm reads MaxRSS once a second.
     """
     workspace = slurm.workspace()
     workspace.toil(body, "--defaultMemory=1G")

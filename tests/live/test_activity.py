@@ -100,7 +100,7 @@ def test_toil_tasks_that_wait_are_idle_and_slow_ones_are_working(workspace, tric
         assert (now["lock"]["waits_on"], now["fifo"]["waits_on"]) == ("a lock (flock)", "a named pipe (cat)")
         assert now["computes"]["recent_cores"] > 0.02 > now["lock"]["recent_cores"]
         text = workspace.cli("status").stdout
-        assert "waiting on a lock (flock)" in text and "$ flock" in text and "Time left: " in text
+        assert "waiting on a lock (flock)" in text and "It runs: flock" in text and "Time left: " in text
         patient = workspace.json("status", env={"OTEL_WF_STALL_AFTER": "1h"})[0]
         assert {row["activity"] for row in patient["running"]} == {"working"}
         page = workspace.path / "now.html"

@@ -147,9 +147,11 @@ def test_the_request_to_copy_is_that_of_advise_though_the_largest_task_was_not_m
     assert f"--mem={math.ceil(advice['memory_bytes'] / 2**20)}M" in shown
 
 
-def test_tiny_figures_are_given_as_they_are(page_of, tmp_path):
+def test_tiny_figures_are_not_shown_as_zero(page_of, tmp_path):
     span = task_span("a", 0, 0.1, usage=Usage(peak_memory_bytes=58_500_000), request=Request(1, 10**6))
-    assert "0.00585 of 0.00010 GB-seconds" in text_of(page_of(handmade_run(tmp_path, span)), "#total-memory")
+    assert "5850% <0.01 of <0.01 GB-seconds" in text_of(
+        page_of(handmade_run(tmp_path, span)), "#total-memory"
+    )
 
 
 def test_a_command_is_readable_on_a_phone(open_report, tmp_path):

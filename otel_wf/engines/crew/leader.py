@@ -137,12 +137,12 @@ class CrewRun:
         self._ending.append((time.monotonic() + _LAST_WORD_S, job, facts, failed))
 
     def _begin(self, version: str, fits: str) -> None:
-        VERSIONS.warn_unless_fitting(version)
         if fits != "TRUE":
             warn_once(
                 "crew", f"crew {version} pushes its tasks in a way that we do not know. Nothing is recorded."
             )
         if self.session is None and fits == "TRUE":
+            VERSIONS.warn_unless_fitting(version)
             facts = {attr.ENGINE_VERSION: version, attr.HOST: socket.gethostname()}
             self.session = Session(
                 self._settings, os.urandom(6).hex(), self._workflow, "crew", facts, self._start

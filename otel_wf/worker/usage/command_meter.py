@@ -107,8 +107,10 @@ class CommandMeter:
         elif stage or self._make_room(now_ns):
             age_s = time.clock_gettime(time.CLOCK_BOOTTIME) if system.HAS_PROCFS else time.time()
             start_ns = now_ns - round((age_s - process.started) * 1e9)
-            arguments = system.read_arguments(process.pid) or (process.name,)
             parent = next(each for each in tree if process.pid in each.children)
+            if not (arguments := system.read_arguments(process.pid)) and process.name == parent.name:
+                return  # It is in the middle of exec, and still has its parent's name.
+            arguments = arguments or (process.name,)
             if arguments == self._monitor_words:
                 self.monitor = min(self.monitor or parent.pid, parent.pid) if parent.forked else self.monitor
                 return
