@@ -49,7 +49,7 @@ def command(run: str | None, statuses: tuple[str, ...], names_only: bool, as_jso
         if not found.count:
             warn(f"no task of run {recording.info.id} has a label, so it has no samples.")
         if found.failed_outside:
-            warn(f"failed or suspect, and of no sample: {counted(found.failed_outside, 'task')}.")
+            warn(f"{counted(found.failed_outside, 'task')} of no sample failed or became suspect.")
         hints = [] if as_json or names_only else found.hints
         for hint in hints[:_MOST_HINTS]:
             echo(f"Hint: {hint}")
