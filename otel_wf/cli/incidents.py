@@ -44,7 +44,8 @@ def command(run: str | None, all_runs: bool, as_json: bool) -> None:
     elif found:
         print_table(["incident", "time", "task", "cause", "inputs", "command"], (_cells(*p) for p in found))
     else:
-        echo(f"No incidents in {directory if all_runs else 'run ' + runs[0].path.name}.")
+        where = directory if all_runs else f"run {runs[0].path.name}; --all looks in every run"
+        echo(f"No incidents in {where}.")
 
 
 def _command_of(incident: Incident) -> str | None:

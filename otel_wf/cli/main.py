@@ -23,8 +23,10 @@ _GROUPS = {
 COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 _COMPLETION = """\b
 To complete commands, runs and incidents, add this to ~/.bashrc:
-  eval "$(_OTEL_WF_COMPLETE=bash_source otel-wf)"
-For zsh or fish, put its name in the place of bash."""
+  if command -v otel-wf >/dev/null; then
+    eval "$(_OTEL_WF_COMPLETE=bash_source otel-wf)"; compopt -o default otel-wf
+  fi
+For zsh, use zsh_source and leave out compopt."""
 _MODULES = {"import": "import_trace", "exec": "exec_task"}
 
 
@@ -64,8 +66,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Traces, resource usage and failure replay for workflows.
 
-    Set OTEL_WF_ENDPOINT=local, or to an OTLP address, and run your workflow as always. RUN is a run's ID, a
-    unique prefix of it, or its path, and defaults to the latest run in OTEL_WF_DIR (.otel-wf).
+    Set OTEL_WF_ENDPOINT=local, or to an OTLP address, and run your workflow as always. TOIL_OTEL_ENDPOINT
+    does the same for Toil alone. RUN is a run's ID, a unique prefix of it, or its path, and defaults to the
+    latest run in OTEL_WF_DIR (.otel-wf).
     """
     gc.set_threshold(100_000)  # Commands make millions of small objects, and next to no cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of a name.

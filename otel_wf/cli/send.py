@@ -43,6 +43,8 @@ def command(run: str | None, endpoint: str | None, follow: bool) -> None:
         warn("no spans were sent: OTEL_TRACES_EXPORTER is none.")
     else:
         echo(f"Sent {counted(spans.sent, 'span')} of run {folder.path.name} to {sender.places['traces']}.")
+    if spans and not (spans.sent or follow or problems) and folder.files("sent", ".json"):
+        warn(f"it has had them already. To send them again, remove {folder.path}/sent-*.json")
     if not_taken:
         warn(f"the endpoint takes no {' or '.join(not_taken)}, so none were sent.")
     if spans and spans.damaged:

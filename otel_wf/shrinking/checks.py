@@ -92,7 +92,8 @@ def _check_recurs(trials: Trials, first: Replayed | None, started_s: float) -> N
     same = sum(bool(known and run and is_same(known, run.ending)) for run in runs)
     if same < len(runs):
         recurs = "recurs only sometimes" if same else "does not recur"
-        left = f" What was cut so far is in {trials.best.folder}, and proves nothing." * trials.best.is_saved
+        left = f" What was cut so far is in {trials.best.folder}. Unless you have since changed the tool, it"
+        left = f"{left} proves nothing." if trials.best.is_saved else ""
         raise UserError(
             f"the failure {recurs} (in {same} of {len(runs)} runs), so it cannot be shrunk.{left}"
         )

@@ -67,7 +67,8 @@ def test_a_refusal_gets_one_warning_and_send_delivers_later(workspace, receiver,
     assert named in warning and "otel-wf send" in warning
     receiver.answer = lambda path, body: 200
     assert "Sent 14 spans" in workspace.cli("send", "--endpoint", receiver.url).stdout
-    assert "Sent 0 spans" in workspace.cli("send", "--endpoint", receiver.url + "/v1/traces").stdout
+    again = workspace.cli("send", "--endpoint", receiver.url + "/v1/traces")
+    assert "Sent 0 spans" in again.stdout and "has had them already" in again.stderr
     assert receiver.span_ids == recorded_ids(workspace) and receiver.metrics
 
 
