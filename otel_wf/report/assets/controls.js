@@ -53,4 +53,8 @@ function addCopyButton(holder) {
 function setUpControls() {
   document.querySelectorAll("table.sortable").forEach(makeSortable);
   document.querySelectorAll(".copyable").forEach(addCopyButton);
+  // Firefox leaves what has the focus where it is as long as a part of it shows.
+  document.addEventListener("focusin", ({ target }) => {
+    if (target.matches(".scroll tbody :focus-visible")) target.scrollIntoView({ block: "nearest", inline: "nearest" });
+  });
 }
