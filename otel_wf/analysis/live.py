@@ -61,6 +61,11 @@ class LiveView(NamedTuple):
     def since_s(self, time_ns: float | None) -> float | None:
         return None if time_ns is None else max(0, self.now_ns - time_ns) / NS_PER_S
 
+    def engines_counts(self) -> Counter[str]:
+        """Count the engine's own jobs by status."""
+        internal = [step for step in self.steps or () if step.internal]
+        return Counter({status: sum(getattr(step, status) for step in internal) for status in kinds.STATUSES})
+
     def waiting(self) -> list[Waiting]:
         groups: dict[tuple[str, str | None, str | None], list[TaskRecord]] = defaultdict(list)
         for item in self.queued:

@@ -15,8 +15,7 @@ from otel_wf.base.engine import Engine, engine_named, load, request_formats
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, format_duration, format_hours, format_size, parse_size
-from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, warn
-from otel_wf.cli.completion import RUN
+from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, runs_argument, warn
 from otel_wf.recording.records import TaskRecord
 from otel_wf.schedulers import largest_node_bytes
 
@@ -26,7 +25,7 @@ _FORMATS = request_formats()
 
 
 @click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]...", type=RUN)
+@runs_argument
 @click.option("--input-size", metavar="SIZE", help="Advise for a task with this much input, like 30G.")
 @click.option("--scale", type=float, metavar="N", help="Advise for N times each step's largest input.")
 @click.option("--step", "steps", multiple=True, metavar="PATTERN", help="Only these steps, like 'align*'.")

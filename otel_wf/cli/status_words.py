@@ -1,7 +1,5 @@
 """What ``status`` and its live view both print."""
 
-from collections import Counter
-
 from otel_wf.analysis.live import LiveView, StepProgress
 from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.text import counted, one_line
@@ -24,7 +22,7 @@ def headline(now: LiveView) -> list[str]:
         lines.append(f"Leader: {place}last seen {seen} ago")
     lacks_records = now.recording.lacks_records()
     if now.counts.total():
-        engines = engines_counts(now)
+        engines = now.engines_counts()
         counts = ", ".join(f"{now.counts[status] - engines[status]:,} {status}" for status in kinds.STATUSES)
         if engines.total():
             failed = f", of which {engines[kinds.FAILED]:,} failed" if engines[kinds.FAILED] else ""
@@ -37,12 +35,6 @@ def headline(now: LiveView) -> list[str]:
     else:
         lines.append("It has recorded no tasks" + ("." if state.ended_ns else " yet."))
     return [*lines, f"Time left: {now.time_left}"] if now.time_left else lines
-
-
-def engines_counts(now: LiveView) -> Counter[str]:
-    """Count the engine's own jobs by status."""
-    internal = [step for step in now.steps or () if step.internal]
-    return Counter({status: sum(getattr(step, status) for step in internal) for status in kinds.STATUSES})
 
 
 def step_rows(now: LiveView, longest_name: int, most: int | None) -> list[list[str]]:

@@ -56,7 +56,7 @@ class Wording(NamedTuple):
         state, groups = recording.state(), root_failures(recording)
         lasted = format_duration(((state.ended_ns or state.started_ns) - state.started_ns) / NS_PER_S)
         now = Viewer(recording).view(recording)
-        engines = sum(step.succeeded for step in now.steps or () if step.internal)
+        engines = now.engines_counts()[kinds.SUCCEEDED]
         done = f"{counted(now.counts[kinds.SUCCEEDED] - engines, 'task')} succeeded"
         lines = [f"Run {recording.info.id} {status} after {lasted}: {done}."]
         for group in groups[:_MOST_ITEMS]:
