@@ -7,6 +7,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from otel_wf.base.versions import Supported
+
 _NONE: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -23,19 +25,24 @@ class Engine(NamedTuple):
 
     name: str = ""
     title: str = "the engine"
-    hooks: str | None = None  # Its table of patches.
-    checkup: str | None = None  # The module that ``doctor`` asks, where the engine is installed.
+    versions: Supported | None = None
+    version_command: tuple[str, ...] = ()  # For an engine that is not Python: it prints the version.
+    checkup: str | None = None  # For one that is: the module that ``doctor`` asks, where it is installed.
     probes_nodes: bool = False  # That module also says what a node must have.
     launcher: str | None = None  # For an engine that is not Python: what ``otel-wf run`` starts it with.
     programs: tuple[str, ...] = ()  # The commands that the launcher is for.
     commands: Mapping[str, str] = _NONE  # Its own subcommands of otel-wf.
     importer: str | None = None  # From a file's path and text to a run, or None if it is not this engine's.
     launch_log: str | None = None  # The name of such a file, which it leaves where it was started.
+    table: str | None = None  # The module that reads a table that it writes, such as a trace.
     sizes_jobs: bool = False  # It supports OTEL_WF_SIZING.
 
     least_memory_bytes: int = 0  # What its own process needs in a job.
     beside_task_bytes: int = 0  # What its processes hold in a cluster's job, where no task's peak shows it.
     one_task_a_job: bool = False  # A task fails with its job, as when the leader then misses its output.
+    # Each job starts the engine anew, which is slow and may retry a task. So a second worker is no sign of
+    # a requeue, and only the scheduler knows when the job left the queue.
+    runs_in_jobs: bool = False
     retries_in_job: bool = False  # So a job's second worker is no sign of a requeue.
     queues_in_scheduler: bool = False  # A job's queue time is the scheduler's, where that has said it.
     request_formats: Mapping[str, RequestFormat] = _NONE  # Plain ``advise`` and the report follow the first.

@@ -68,11 +68,8 @@ def command(
         raise UserError(
             f"{system} has no partitions. Give {scheduler.route_key} in a rule of OTEL_WF_ROUTES."
         )
-    installed = [
-        (engine, load(engine.checkup))
-        for engine in engines().values()
-        if engine.checkup and (engine.launcher or find_spec(engine.name))
-    ]
+    patched = [engine for engine in engines().values() if engine.checkup and not engine.launcher]
+    installed = [(engine, load(engine.checkup or "")) for engine in patched if find_spec(engine.name)]
     prober = next((module for engine, module in installed if engine.probes_nodes), None)
     if system is not None and prober is None:
         titles = " or ".join(engine.title for engine in engines().values() if engine.probes_nodes)
@@ -81,10 +78,11 @@ def command(
     checks = [
         checkup.check_activation(),
         checkup.check_kernel(),
+        *checkup.check_programs(),
         *(check for _, module in installed for check in module.checks(system)),
     ]
-    if not any(engine.hooks for engine, _ in installed):
-        titles = " or ".join(engine.title for engine in engines().values() if engine.hooks)
+    if not installed:
+        titles = " or ".join(engine.title for engine in patched)
         checks.append(Check("engine", WARNING, f"to record {titles}, install otel-wf in the same Python"))
     checks += checkup.check_endpoint(settings)
     checks.append(checkup.check_folder(settings.directory))

@@ -1,6 +1,7 @@
 """Checks, before a long run, of what any engine's leader will need."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
-from otel_wf.base.engine import Engine
+from otel_wf.base.engine import Engine, engines
 from otel_wf.base.errors import UserError
 from otel_wf.base.hooks import Seam, locate
 from otel_wf.base.settings import NOTIFY_VARIABLE, Settings
@@ -24,6 +25,7 @@ from otel_wf.delivery.connect import open_exporter
 from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
 from otel_wf.notifications.posting import Message, post
+from otel_wf.schedulers.commands import ask
 from otel_wf.schedulers.partitions import check_rules
 from otel_wf.schedulers.routes.file import load_rules
 from otel_wf.schedulers.routes.rules import Rule
@@ -57,6 +59,14 @@ def check_version(supported: Supported, version: str) -> Check:
     """Check an engine's version. A misfit is only a warning, since another engine may be the one in use."""
     misfit = supported.misfit(version)
     return Check(supported.title.lower(), WARNING if misfit else OK, misfit or f"{version} is supported")
+
+
+def check_programs() -> Iterator[Check]:
+    """Check the version of each engine that is a program on this PATH."""
+    for engine in engines().values():
+        said = ask(engine.version_command).output if engine.version_command else None
+        if engine.versions and (found := re.findall(r"\d+(?:\.\d+){2}", said or "")):
+            yield check_version(engine.versions, found[-1])
 
 
 def check_seams(engine: Engine, seams: Sequence[Seam]) -> Check:

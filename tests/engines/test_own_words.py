@@ -121,7 +121,7 @@ def test_every_rule_advises_in_no_other_engines_words(name):
 
 def test_all_that_an_engine_names_exists():
     for name, engine in engines().items():
-        addresses = (engine.hooks, engine.checkup, engine.launcher, *engine.commands.values())
+        addresses = (engine.checkup, engine.launcher, *engine.commands.values())
         formats = (each.lines for each in engine.request_formats.values())
         assert engine.name == name and all(map(load, filter(None, (*addresses, *formats))))
 

@@ -8,7 +8,6 @@ _HERE = "otel_wf.engines.snakemake."
 ENGINE = Engine(
     name="snakemake",
     title="Snakemake",
-    hooks=_HERE + "seams:PATCHES",
     checkup=_HERE + "checkup",
     least_memory_bytes=256 * MIB,
     # The Slurm plugin starts a Snakemake for the job, one for its step, and one for a `run` or `shadow` rule.
@@ -18,6 +17,7 @@ ENGINE = Engine(
         "snakemake": RequestFormat(_HERE + "requests:rule_lines", True),
     },
     one_task_a_job=True,
+    runs_in_jobs=True,
     retries_in_job=True,
     queues_in_scheduler=True,
     leader_rules=_HERE + "rules:LEADER_RULES",

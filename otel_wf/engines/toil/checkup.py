@@ -13,10 +13,9 @@ from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted
 from otel_wf.engines import current_settings
 from otel_wf.engines.toil.batch_systems import LIBRARIES, toils_batch_system
-from otel_wf.engines.toil.engine import ENGINE
+from otel_wf.engines.toil.engine import ENGINE, VERSIONS
 from otel_wf.engines.toil.request_file import load_requests
 from otel_wf.engines.toil.seams import SEAMS
-from otel_wf.engines.toil.versions import VERSIONS
 from otel_wf.leader.checkup import FAILED, OK, WARNING, Check, check_seams, check_version, import_problem
 from otel_wf.leader.node_checks import Needs
 

@@ -2,14 +2,15 @@
 
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.units import MIB
+from otel_wf.base.versions import Supported
 from otel_wf.conventions import outcomes
 
 _HERE = "otel_wf.engines.toil."
+VERSIONS = Supported("Toil", "8.2", "9.6")
 
 ENGINE = Engine(
     name="toil",
     title="Toil",
-    hooks=_HERE + "seams:PATCHES",
     checkup=_HERE + "checkup",
     probes_nodes=True,
     commands={"demo": _HERE + "demo_command:command", "debug-job": _HERE + "debugging.command:command"},

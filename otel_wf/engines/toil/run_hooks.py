@@ -12,10 +12,10 @@ from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, invocation_hooks, leader_hooks, scatter_chains
+from otel_wf.engines.toil.engine import VERSIONS
 from otel_wf.engines.toil.job_store import JobStore
 from otel_wf.engines.toil.mailbox import Collector
 from otel_wf.engines.toil.seams import ISSUE_JOB
-from otel_wf.engines.toil.versions import VERSIONS
 from otel_wf.leader.invocation import Start
 from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.leader.session import Session
