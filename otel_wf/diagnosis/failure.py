@@ -1,33 +1,32 @@
 """The one record of a failure. Every command, the report, spans and metrics read this."""
 
-from __future__ import annotations
-
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr, causes
+from otel_wf.conventions.attribute_fields import from_attributes
 
-SAID = "It said: "
 _TELLING_WORDS = 3
 
 
 class Failure(NamedTuple):
-    cause: str
-    evidence: tuple[str, ...] = ()
-    advice: str = ""
-    program: str | None = None
-    candidates: tuple[str, ...] = ()  # Where the run does not show which of these failed.
-    signal: str | None = None
-    exit_code: int | None = None
-    exception_type: str | None = None
-    secondary: bool = False  # It failed only because something else did.
-    incident: str | None = None
-    replays: bool = False  # The incident holds a command.
-    reason: str | None = None  # Finer than the cause, where the evidence gives one.
-    hidden: bool = False  # A stage died, and its command passed all the same.
-    next_memory_bytes: int | None = None  # What the advice says to ask for.
+    cause: Annotated[str, attr.CAUSE] = causes.UNKNOWN
+    evidence: Annotated[Sequence[str], attr.EVIDENCE] = ()
+    advice: Annotated[str, attr.ADVICE] = ""
+    program: Annotated[str | None, attr.FAILED_PROGRAM] = None
+    candidates: Annotated[Sequence[str], attr.CANDIDATES] = ()  # Where the run does not show which failed.
+    signal: Annotated[str | None, attr.SIGNAL] = None
+    exit_code: Annotated[int | None, attr.EXIT_CODE] = None
+    exception_type: Annotated[str | None, attr.EXCEPTION_TYPE] = None
+    secondary: Annotated[bool, attr.SECONDARY] = False  # It failed only because something else did.
+    incident: Annotated[str | None, attr.INCIDENT_ID] = None
+    replays: Annotated[bool, attr.INCIDENT_HAS_COMMAND] = False
+    reason: Annotated[str | None, attr.REASON] = None  # Finer than the cause, where the evidence gives one.
+    hidden: Annotated[bool, attr.HIDDEN] = False  # A stage died, and its command passed all the same.
+    next_memory_bytes: Annotated[int | None, attr.NEXT_MEMORY] = None  # What the advice says to ask for.
+    wording: Annotated[str, attr.WORDING] = ""  # The first plain words of what the evidence quotes.
 
     @property
     def is_crash(self) -> bool:
@@ -51,18 +50,8 @@ class Failure(NamedTuple):
     def likeness(self) -> tuple[object, ...]:
         """Give a key by which a step's like failures are shown as one."""
         exception = self.exception_type if self.cause == causes.EXCEPTION else None
-        said = next((line for line in self.evidence if line.startswith(SAID)), "")
-        wording = re.findall(r"(?<!\S)[a-z]+(?!\S)", said)[:_TELLING_WORDS]  # No names, paths or numbers.
-        return (
-            *wording,
-            self.cause,
-            exception,
-            self.program,
-            self.signal,
-            self.exit_code,
-            self.reason,
-            self.hidden,
-        )
+        ending = self.signal, self.exit_code, exception
+        return self.cause, self.reason, self.hidden, self.program, self.wording, *ending
 
     def next_commands(self, incident: str, job_store: str | None) -> list[str]:
         """List what to run next. ``incident`` is the ID or path by which a shell will find it."""
@@ -81,6 +70,7 @@ class Failure(NamedTuple):
         return {
             attr.CAUSE: self.cause,
             attr.EVIDENCE: self.evidence,
+            attr.WORDING: self.wording,
             attr.ADVICE: self.advice,
             attr.FAILED_PROGRAM: self.program,
             attr.CANDIDATES: self.candidates or None,
@@ -91,24 +81,23 @@ class Failure(NamedTuple):
         }
 
     @staticmethod
-    def of(attributes: Mapping[str, Any]) -> Failure:
-        get = attributes.get
-        return Failure(
-            get(attr.CAUSE, causes.UNKNOWN),
-            tuple(get(attr.EVIDENCE, ())),
-            get(attr.ADVICE, ""),
-            get(attr.FAILED_PROGRAM),
-            tuple(get(attr.CANDIDATES, ())),
-            get(attr.SIGNAL),
-            get(attr.EXIT_CODE),
-            get(attr.EXCEPTION_TYPE),
-            get(attr.SECONDARY, False),
-            get(attr.INCIDENT_ID),
-            get(attr.INCIDENT_REPLAY, "").startswith("otel-wf replay"),
-            get(attr.REASON),
-            get(attr.HIDDEN, False),
-            get(attr.NEXT_MEMORY),
-        )
+    def of(attributes: Mapping[str, Any]) -> "Failure":
+        return _with_older_facts(from_attributes(Failure, attributes), attributes)
+
+
+def _with_older_facts(failure: Failure, attributes: Mapping[str, Any]) -> Failure:
+    """Read the two facts that earlier releases stored only as words. These prefixes are theirs, and fixed."""
+    if failure.evidence and attr.WORDING not in attributes:
+        said = next((line for line in failure.evidence if line.startswith("It said: ")), "")
+        failure = failure._replace(wording=wording_of(said))
+    if attr.INCIDENT_REPLAY in attributes and attr.INCIDENT_HAS_COMMAND not in attributes:
+        failure = failure._replace(replays=attributes[attr.INCIDENT_REPLAY].startswith("otel-wf replay"))
+    return failure
+
+
+def wording_of(line: str) -> str:
+    """Pick the first plain words of a program's line, which tell errors apart without names or numbers."""
+    return " ".join(re.findall(r"(?<!\S)[a-z]+(?!\S)", line)[:_TELLING_WORDS])
 
 
 def rerun_command(

@@ -9,7 +9,7 @@ from otel_wf.base.text import one_line
 from otel_wf.base.units import GIB, MIB, format_duration, format_size
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.failure import SAID
+from otel_wf.diagnosis.failure import wording_of
 from otel_wf.diagnosis.stderr import faults_in
 
 HANG = "hang"
@@ -30,6 +30,12 @@ class Diagnosis(NamedTuple):
 CauseRule = Callable[[Facts], Diagnosis | None]
 
 
+class Quote(str):
+    """A line of evidence that repeats what a program said. Failures are grouped by their first one."""
+
+    wording: str
+
+
 def who(facts: Facts) -> str:
     if facts.kind != kinds.SUBPROCESS and facts.closed_by is not None:
         return "The worker"
@@ -42,8 +48,11 @@ def sentences(*parts: str) -> str:
     return " ".join(filter(None, parts))
 
 
-def quoted(facts: Facts, line: str) -> str:
-    return SAID + with_user_paths(facts, line)
+def quoted(facts: Facts, line: str) -> Quote:
+    shown = with_user_paths(facts, line)
+    quote = Quote(f"It said: {shown}")
+    quote.wording = wording_of(shown)
+    return quote
 
 
 def with_user_paths(facts: Facts, text: str) -> str:
@@ -56,7 +65,7 @@ def with_user_paths(facts: Facts, text: str) -> str:
 
 def quotes(facts: Facts) -> list[str]:
     """Return the lines of evidence that repeat what the command said of its failure."""
-    lines = [quoted(facts, line) for line in facts.said]
+    lines: list[str] = [quoted(facts, line) for line in facts.said]
     lines += [f"Its stderr ends: {with_user_paths(facts, facts.last_line)}"] if facts.last_line else []
     if not lines and faults_in(facts.stderr).has_usage:
         return ["It printed its usage text, so an argument is wrong or missing."]

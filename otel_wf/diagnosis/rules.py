@@ -15,6 +15,7 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import (
     CauseRule,
     Diagnosis,
+    Quote,
     memory_evidence,
     out_of_memory,
     out_of_time,
@@ -81,7 +82,7 @@ def _with_limit(facts: Facts) -> Facts:
 def _failure(facts: Facts, found: Diagnosis) -> Failure:
     return Failure(
         found.cause,
-        tuple(filter(None, found.evidence)),
+        tuple(str(line) for line in found.evidence if line),
         _MADE_GOOD if facts.outgrown else found.advice,
         facts.program,
         tuple(facts.candidates),
@@ -91,6 +92,7 @@ def _failure(facts: Facts, found: Diagnosis) -> Failure:
         found.secondary,
         reason=found.reason,
         next_memory_bytes=found.next_memory_bytes,
+        wording=next((line.wording for line in found.evidence if isinstance(line, Quote)), ""),
     )
 
 

@@ -48,9 +48,10 @@ def as_suspect(facts: Facts, unseen: UnseenFailure) -> Failure:
     ending = f"died of {signal}" if signal else f"exited with status {code}" if code else "failed"
     losses = [Loss(*each) for each in unseen.lost_by]  # JSON has made lists of them.
     reasons = " and ".join(dict.fromkeys(_WHY_IT_PASSED[loss.way] for loss in losses))
+    quote = quoted(facts, unseen.line) if unseen.line else None
     evidence = (
         f"{who(facts._replace(program=program, candidates=candidates))} {ending}.",
-        *([quoted(facts, unseen.line)] if unseen.line else ()),
+        *([str(quote)] if quote else ()),
         f"The command passed{f', since {reasons}' if reasons else ''}. What it wrote is probably cut short.",
     )
     fixes = ", ".join(
@@ -62,9 +63,8 @@ def as_suspect(facts: Facts, unseen: UnseenFailure) -> Failure:
         *(text for way, text in _REWRITES.items() if any(loss.way == way for loss in losses)),
         f"{fixes[0].upper()}{fixes[1:]}, and make them again." if fixes else "Then make them again.",
     )
-    return failure._replace(
-        program=program, candidates=candidates, evidence=evidence, advice=advice, hidden=True
-    )
+    failure = failure._replace(program=program, candidates=candidates, hidden=True)
+    return failure._replace(evidence=evidence, advice=advice, wording=quote.wording if quote else "")
 
 
 def _fixes(shell: str, losses: Sequence[Loss]) -> Iterator[str]:

@@ -6,9 +6,8 @@ from operator import attrgetter
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from otel_wf.base.units import NS_PER_S
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.conventions.attribute_fields import attribute_names
-from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.span import Span
 from otel_wf.recording.usage import Request, Usage
 
@@ -168,7 +167,7 @@ class TaskRecord(NamedTuple):
                 duration_s,
                 queue_s,
                 cpu_s / duration_s if cpu_s is not None and duration_s else None,
-                *(_NO_FAILURE if span.error is None else _failure_cells(Failure.of(span.attributes))),
+                *(_NO_FAILURE if span.error is None else map(get, _FAILURE, _UNEXPLAINED)),
                 *map(get, _ATTRIBUTES, _DEFAULTS),
             )
         )
@@ -199,8 +198,8 @@ def status_of(span: Span) -> str:
     return kinds.QUEUED if waiting else kinds.RUNNING
 
 
-_FAILURE = ("cause", "program", "signal", "incident", "reason")
-_failure_cells, _NO_FAILURE = attrgetter(*_FAILURE), (None,) * len(_FAILURE)
+_FAILURE = (attr.CAUSE, attr.FAILED_PROGRAM, attr.SIGNAL, attr.INCIDENT_ID, attr.REASON)
+_NO_FAILURE, _UNEXPLAINED = (None,) * len(_FAILURE), (causes.UNKNOWN, None, None, None, None)
 _FIRST_COPIED = TaskRecord._fields.index("cpu_s")
 _ATTRIBUTES, _DEFAULTS = attribute_names(TaskRecord)[_FIRST_COPIED:], tuple(TaskRecord())[_FIRST_COPIED:]
 _USAGE = tuple(name for name in Usage._fields if name not in ("partial", "note"))

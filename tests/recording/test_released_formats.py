@@ -31,6 +31,7 @@ def test_format_1_shows_its_tasks_curves_and_failure(format_1):
     assert len(format_1.recording().curves()) == 4
     (entry,) = format_1.json("why")
     assert (entry["step"], entry["signal"], entry["incident"]) == ("check", "SIGSEGV", "00f3d9f4")
+    assert "otel-wf replay 00f3d9f4 --gdb" in format_1.cli("why").stdout
     assert format_1.cli("report", "-o", "report.html").stderr == ""
 
 
@@ -64,6 +65,7 @@ def test_format_2_shows_its_tasks_curves_and_failure_and_is_sent_whole(workspace
     ]
     (entry,) = workspace.json("why")
     assert entry["signal"] == "SIGSEGV" and len(workspace.recording().curves()) == 2
+    assert f"otel-wf replay {entry['incident']} --gdb" in workspace.cli("why").stdout
     workspace.cli("send", "--endpoint", receiver.url)
     assert_whole(workspace.recording())
     assert receiver.span_ids == sorted(span.span_id for span in workspace.spans())

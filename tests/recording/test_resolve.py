@@ -28,7 +28,18 @@ from otel_wf.recording.writer import RecordingWriter
 from tests.support.leader import start_session
 
 NO_PROCESS = 2**22 + 1
-FATES = ("queued", "passes", "handles", "exits", "crashes", "raises", "out_of_memory", "killed", "requeued")
+FATES = (
+    *("queued", "passes", "handles", "hides", "exits", "crashes", "raises"),
+    *("out_of_memory", "killed", "requeued"),
+)
+# The job's own code ran a shell that passed, though it reported a stage's crash.
+HIDDEN_CRASH = {
+    attr.EXIT_CODE: 0,
+    attr.COMMAND_ARGS: ("bash", "-c", "tool x | cat"),
+    journal_only.STATUS_MEANS: journal_only.JOB_DECIDES,
+    journal_only.STAGE_ENDS: ("-11 tool",),
+    journal_only.LOST_STAGES: ("tool",),
+}
 
 
 def worker_records(job, fate, now_ns):
@@ -43,7 +54,9 @@ def worker_records(job, fate, now_ns):
     yield journal.UsageSoFar(task.span_id, {attr.RSS_PEAK: GIB if fate == "out_of_memory" else 1000})
     if fate in ("out_of_memory", "killed"):
         return
-    ending = {"crashes": {attr.SIGNAL: "SIGSEGV"}, "exits": {attr.EXIT_CODE: 2}}.get(fate)
+    ending = {"crashes": {attr.SIGNAL: "SIGSEGV"}, "exits": {attr.EXIT_CODE: 2}, "hides": HIDDEN_CRASH}.get(
+        fate
+    )
     ending = {attr.EXIT_CODE: 1, attr.HANDLED: True} if fate == "handles" else ending
     command = command.with_attributes(ending or {attr.EXIT_CODE: 0}).ended(now_ns + 10, ending and "failed")
     yield from (journal.Draft(command), journal.Final(command))
@@ -179,6 +192,7 @@ def test_a_live_leader_records_what_readers_showed(tmp_path, fate):
     leaders.step()
     assert folder.journal_names() == [open_spans.path.name]
     assert answers(folder) == read
+    assert Recording(folder).tasks()[-1].suspect == (fate == "hides")
 
 
 def left_by_a_dead_leader(path, fate):

@@ -23,8 +23,8 @@ _SHARED = (
     *(attr.HANDLED, attr.SECONDARY, attr.HIDDEN, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL),
     *(attr.EMPTY_INPUTS, attr.TRUNCATED_INPUTS, attr.INPUT_MAKERS, attr.MISSING_OUTPUT, attr.OUTPUTS_MADE),
     *(attr.SEARCH_PATH, attr.FILE_SYSTEM, attr.TOOL_TIME_LIMIT, attr.NEXT_MEMORY, attr.HOST_CPU),
-    *(attr.WRONG_INPUTS, attr.WAITING_ARGS),
-    *(attr.INCIDENT_ID, attr.INCIDENT_URI, attr.INCIDENT_REPLAY),
+    *(attr.WRONG_INPUTS, attr.WAITING_ARGS, attr.WORDING),
+    *(attr.INCIDENT_ID, attr.INCIDENT_URI, attr.INCIDENT_REPLAY, attr.INCIDENT_HAS_COMMAND),
     *(attr.RECENT_CORES, attr.BUSY_FOR, attr.QUIET, attr.STALL_AFTER, attr.WAITS_ON),
 )
 _KILLED_IN_SAVING = "Its worker was then killed, while the inputs were being saved."
@@ -173,6 +173,13 @@ class WorkerFailures:
         """Mark these failures as caused by another job's, which the leader knows."""
         for span in [span for span in self._spans.values() if span.failed and not span.flag(attr.HANDLED)]:
             self._put(span.with_attributes({attr.SECONDARY: True}))
+
+    def of_suspect_tasks(self) -> None:
+        """Mark each task that passed, though a program in it failed where the job could not see it."""
+        hidden = {span.text(attr.TASK_ID) for span in self._spans.values() if span.flag(attr.HIDDEN)}
+        for task in filter(None, map(self._spans.get, filter(None, hidden))):
+            if task.end_ns is not None and not task.failed:
+                self._put(task.with_attributes({attr.SUSPECT: True}))
 
     def of_stages(self) -> None:
         """Mark as failed each program inside a command that a signal is known to have ended."""

@@ -165,6 +165,7 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
         )
         resolved.unsaved.extend(filter(None, [failures.of_killed_task(task, killed_by, worker)]))
     failures.of_stages()
+    failures.of_suspect_tasks()
     if job.flag(attr.SECONDARY):
         failures.as_secondary()
     resolved.spans.extend(map(for_recording, spans.values()))

@@ -164,8 +164,8 @@ def _with_last_word(job: Span, workers: Sequence[JournalState]) -> Span:
     for worker in workers if attr.CLOSED_BY in job.attributes else ():
         job = job._replace(end_ns=max(job.end_ns or 0, worker.last_ns))
         if worker.complete and worker.job_facts.get(attr.JOB_EXIT_CODE) == 0:
-            concluded = (attr.CAUSE, attr.EVIDENCE, attr.ADVICE, attr.SECONDARY, attr.FAILED_PROGRAM)
-            job = job._replace(error=None).without(attr.JOB_EXIT_REASON, *concluded)
+            concluded = (attr.CAUSE, attr.EVIDENCE, attr.ADVICE, attr.WORDING, attr.FAILED_PROGRAM)
+            job = job._replace(error=None).without(attr.JOB_EXIT_REASON, attr.SECONDARY, *concluded)
     return job
 
 
