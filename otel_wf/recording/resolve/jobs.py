@@ -36,9 +36,9 @@ def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = F
     workers = sorted(workers, key=_started_ns)
     job, resolved = with_worker_facts(job, workers), Resolved([], [])
     engine = engine_named(job.text(attr.ENGINE))
-    if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes and not engine.retries_in_job:
+    if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes and not engine.runs_in_jobs:
         job = job.with_attributes({attr.BATCH_REQUEUES: len(workers) - 1})
-    if engine.queues_in_scheduler and (workers or job.end_ns):
+    if engine.runs_in_jobs and (workers or job.end_ns):
         job = job.with_attributes({attr.QUEUE_DURATION: job.number(attr.BATCH_QUEUE_DURATION)})
     tasks: list[Span] = []
     for number, worker in enumerate(workers, 1):
