@@ -57,7 +57,7 @@ def task_watched():
 
 CREW = """
 k <- crew::crew_controller_local(workers = 1)
-one <- function() { k$push(1); k$wait(); stopifnot(k$pop()$status == "success") }
+one <- function() { k$push(1); while (is.null(row <- k$pop())) k$wait(); stopifnot(row$status == "success") }
 one()
 cat(system.time(for (n in 1:300) one())[["elapsed"]] / 300)
 k$terminate()

@@ -10,6 +10,9 @@ from otel_wf.engines.crew.descriptions import error_facts, step_of
 from tests.support.live import SOON, running, status_when
 from tests.support.slurm import accounting
 
+# crew's wait() asks the dispatcher, so it may return before a result has reached the controller.
+POPPED = "popped <- function(k, ...) { while (is.null(row <- k$pop(...))) k$wait(); invisible(row) }\n"
+START = POPPED + "library(crew); k <- crew_controller_local(workers = 1); k$start()\n"
 TASKS = """
 library(crew)
 k <- crew_controller_local(workers = 1)
@@ -23,22 +26,19 @@ k$push(fit(2), data = list(fit = fit), name = "NA1")
 k$push(1, packages = "nothere", name = "package")
 for (n in 1:4) { writeBin(raw(n * 1e6), path <- paste0("in", n, ".bin")); k$push(hold(path), data = list(hold = hold, path = path)) }
 k$push(tools::pskill(Sys.getpid(), 11), name = "segv")
-k$wait()
-invisible(k$collect())
+while (!k$empty()) { k$wait(); k$collect() }
 k$push(1, name = "segv")
-k$wait()
-invisible(k$pop())
-k$push(Sys.sleep(60), name = "unwanted")
+popped(k)
+k$push({ file.create("began"); Sys.sleep(60) }, name = "unwanted")
 k$push(1, name = "never")
-Sys.sleep(1)
+while (!file.exists("began")) { k$scale(); Sys.sleep(0.1) }
 k$terminate()
 """
 SAME = """
 set.seed(1)
 k <- crew::crew_controller_local(workers = 1)
 k$push(list(runif(1), ls(globalenv(), all.names = TRUE), search(), nrow(showConnections()), Sys.getenv("R_TESTS"), from_profile()), seed = 7)
-k$wait()
-print(k$pop()$result)
+print(popped(k)$result)
 print(unlist(k$map(x + rnorm(1), iterate = list(x = 1:3), seed = 2, verbose = FALSE)$result))
 k$terminate()
 print(list(runif(1), ls(all.names = TRUE), Sys.getenv("R_TESTS"), from_profile()))
@@ -59,7 +59,7 @@ list(
 
 @pytest.fixture(scope="module")
 def ran(module_workspace, rscript):
-    module_workspace.cli("run", "--", rscript, module_workspace.write("pipeline.R", TASKS))
+    module_workspace.cli("run", "--", rscript, module_workspace.write("pipeline.R", POPPED + TASKS))
     return module_workspace
 
 
@@ -97,7 +97,7 @@ def test_advice_projects_from_the_files_that_a_task_is_given(ran, rscript):
 
 def test_results_seeds_the_profile_and_the_exit_status_are_as_without_us(workspace, rscript):
     workspace.write(".Rprofile", "from_profile <- function() 'mine'\n")
-    script = workspace.write("same.R", SAME)
+    script = workspace.write("same.R", POPPED + SAME)
     plain = workspace.run(rscript, script, status=3)
     assert (
         workspace.cli("run", "--", rscript, script, status=3).stdout == plain.stdout
@@ -162,8 +162,7 @@ def test_a_worker_that_slurm_kills_for_memory(slurm, rscript):
       setNames(nm = setdiff(names(formals(crew::crew_class_launcher$public_methods$initialize)), "processes")), function(name) usual$launcher[[name]])))
     k$push(Sys.sleep(0.1), name = "fits")
     k$push({{ x <- rep(1, 1e8); Sys.sleep(60) }}, name = "grows")
-    k$wait()
-    invisible(k$collect())
+    while (!k$empty()) {{ k$wait(); k$collect() }}
     """
     workspace.cli("run", "--", rscript, workspace.write("cluster.R", script))
     fits, grows = workspace.json("tasks")
@@ -188,31 +187,26 @@ def test_the_call_of_an_rlang_error_is_the_function_that_aborted():
     assert error_facts("no", trace, None)["otel_wf.place"] == "check(x)"
 
 
-START = "library(crew); k <- crew_controller_local(workers = 1); k$start()\n"
-
-
 @pytest.mark.parametrize(
     ("ending", "causes", "said"),
     [
         (
-            'k$pop(); write.csv(1, "/no/such/folder/out.csv")',
+            'popped(k); write.csv(1, "/no/such/folder/out.csv")',
             ["workflow_error", "exception"],
             "cannot open file '/no/such/folder/out.csv'",
         ),
-        ('k$pop(error = "stop")', ["exception"], "optional input absent"),
+        ('popped(k, error = "stop")', ["exception"], "optional input absent"),
     ],
 )
 def test_a_tasks_error_is_the_cause_only_if_the_script_stops_for_it(workspace, rscript, ending, causes, said):
-    script = workspace.write("flow.R", START + 'k$push(stop("optional input absent")); k$wait(); ' + ending)
+    script = workspace.write("flow.R", START + 'k$push(stop("optional input absent")); ' + ending)
     workspace.cli("run", "--", rscript, script, status=1, stderr=subprocess.DEVNULL)
     failures = workspace.json("why")
     assert [each["cause"] for each in failures] == causes and said in " ".join(failures[0]["evidence"])
 
 
 def test_a_task_past_its_timeout_reached_a_time_limit_and_one_within_it_was_cancelled(workspace, rscript):
-    pushes = (
-        'k$push(1); k$wait(); k$pop(); k$push(name = "slow", Sys.sleep(60), seconds_timeout = 2); k$wait()\n'
-    )
+    pushes = 'k$push(1); popped(k); k$push(name = "slow", Sys.sleep(60), seconds_timeout = 2); k$wait()\n'
     pushes += 'k$push(name = "unwanted", Sys.sleep(60), seconds_timeout = 600); Sys.sleep(1); k$terminate()'
     workspace.cli("run", "--", rscript, workspace.write("flow.R", START + pushes))
     assert [(each["cause"], each["tasks"]) for each in workspace.json("why")] == [("time_limit", ["slow"])]
