@@ -53,6 +53,9 @@ class Failure(NamedTuple):
         ending = self.signal, self.exit_code, exception
         return self.cause, self.reason, self.hidden, self.program, self.wording, *ending
 
+    def with_evidence(self, *lines: str | None) -> "Failure":
+        return self._replace(evidence=(*self.evidence, *filter(None, lines)))
+
     def next_commands(self, incident: str, job_store: str | None) -> list[str]:
         """List what to run next. ``incident`` is the ID or path by which a shell will find it."""
         if self.incident is None or self.cause == causes.NODE_LOST:  # Then the step was not at fault.
@@ -106,6 +109,5 @@ def rerun_command(
     """Give the command that reruns the failed command, or else its whole job. None if there is none."""
     if replays:
         return shlex.join(["otel-wf", "replay", incident, *(["--gdb"] if debug else [])])
-    return job_store and shlex.join(
-        ["otel-wf", "debug-job", job_store, incident, *(["--pdb"] if debug else [])]
-    )
+    words = ["otel-wf", "debug-job", job_store or "", incident, *(["--pdb"] if debug else [])]
+    return job_store and shlex.join(words)

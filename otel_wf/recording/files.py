@@ -65,10 +65,12 @@ def replace_file(path: Path, content: bytes, *, only_if_new: bool = False) -> bo
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             share_like(file.fileno(), path.parent)
             file.write(content)
-        if only_if_new and _link(draft, path):
-            return True
-        if only_if_new and path.exists():
-            return False
+        if only_if_new:
+            with contextlib.suppress(OSError):
+                os.link(draft, path)
+                return True
+            if path.exists():
+                return False
         os.replace(draft, path)  # Also on a file system without hard links.
         return True
     except OSError as error:
@@ -93,11 +95,3 @@ def whole_lines(path: Path, offset: int = 0) -> Iterator[bytes]:
 def _is_shared(folder: str | Path) -> bool:
     wanted = stat.S_ISGID | stat.S_IRGRP
     return os.stat(folder).st_mode & wanted == wanted
-
-
-def _link(source: Path, target: Path) -> bool:
-    try:
-        os.link(source, target)
-    except OSError:
-        return False
-    return True

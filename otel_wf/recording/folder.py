@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.guard import warn_once
@@ -14,8 +15,8 @@ from otel_wf.base.settings import DEFAULT_DIRECTORY, Settings
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.assignment import JOURNAL_SUFFIX
 from otel_wf.recording.files import CannotRecord, make_folder, replace_file
-from otel_wf.recording.resource import resource_for
 from otel_wf.recording.span import SpanRef, Value, derived_span_id, new_span_id
+from otel_wf.redaction import Redactor
 
 FORMAT_VERSION = 2
 FRAMES_SUFFIX = ".rec"
@@ -115,9 +116,8 @@ class RunFolder(NamedTuple):
             self.describe(info._replace(format=FORMAT_VERSION))
 
     def describe(self, info: RunInfo, *, only_if_new: bool = False) -> None:
-        replace_file(
-            self.path / INFO_FILE, json.dumps(info._asdict(), indent=1).encode(), only_if_new=only_if_new
-        )
+        content = json.dumps(info._asdict(), indent=1).encode()
+        replace_file(self.path / INFO_FILE, content, only_if_new=only_if_new)
 
     def info(self) -> RunInfo:
         """Read the run's description. If it is damaged, a stand-in says so and the rest stays readable."""
@@ -163,9 +163,8 @@ def create_run(directory: Path, info: RunInfo) -> RunFolder:
     # A folder that was there before may be a project's own, so only the run's part of it is ignored.
     for place in (directory, folder.path) if ours else (folder.path,):
         replace_file(place / ".gitignore", b"*\n", only_if_new=True)
-    folder.describe(
-        info._replace(created_ns=info.created_ns or time.time_ns(), marker=new_span_id()), only_if_new=True
-    )
+    info = info._replace(created_ns=info.created_ns or time.time_ns(), marker=new_span_id())
+    folder.describe(info, only_if_new=True)
     return folder
 
 
@@ -175,16 +174,25 @@ def start_run(
     """Make or join a run, with those of the settings that outlast this process."""
     for problem in settings.problems:
         warn_once(problem, problem)
-    resource = resource_for(engine, run_id, settings.otel)
     parent = settings.parent_run if settings.parent_run != run_id else None
-    folder = create_run(
-        settings.directory, RunInfo(run_id, workflow, engine, resource, tuple(notes), parent=parent)
-    )
+    info = RunInfo(run_id, workflow, engine, _resource(engine, run_id, settings.otel), tuple(notes))
+    folder = create_run(settings.directory, info._replace(parent=parent))
     if not settings.send_text:
         replace_file(folder.path / _KEEPS_TEXT_FILE, b"", only_if_new=True)
     if settings.sends and settings.otel.get("OTEL_TRACES_EXPORTER", "").lower() != "none":
         replace_file(folder.path / TO_BE_SENT_FILE, b"", only_if_new=True)
     return folder
+
+
+def _resource(engine: str, run_id: str, otel: Mapping[str, str]) -> dict[str, Value]:
+    """Make a run's OTLP resource. The service is the engine unless the standard variables say otherwise."""
+    resource: dict[str, Value] = {attr.SERVICE_NAME: engine, attr.SERVICE_INSTANCE: run_id}
+    for pair in Redactor(otel).text(otel.get("OTEL_RESOURCE_ATTRIBUTES", "").replace(",", " ,")).split(","):
+        name, equals, value = pair.partition("=")
+        if equals and name.strip():
+            resource[name.strip()] = unquote(value.strip())
+    resource[attr.SERVICE_NAME] = otel.get("OTEL_SERVICE_NAME", resource[attr.SERVICE_NAME])
+    return resource
 
 
 def state_directory() -> Path:
@@ -238,6 +246,4 @@ def _latest(runs: list[RunFolder]) -> RunFolder:
 
 
 def _is_run(path: Path) -> bool:
-    return os.path.isfile(path / INFO_FILE) or (
-        os.path.isdir(path) and bool(RunFolder(path).records("spans"))
-    )
+    return os.path.isfile(path / INFO_FILE) or (os.path.isdir(path) and any(RunFolder(path).records(SPANS)))

@@ -17,80 +17,47 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.frames import Damaged
 from otel_wf.recording.selection import NOTABLE_ATTRIBUTES, NOTABLE_TYPES, Selection, StoredSpan
-from otel_wf.recording.span import Event, Link, Span, Value, checked_id
+from otel_wf.recording.span import Event, Link, Span, Value
 from otel_wf.recording.usage import CurvePoint
 
 _STATUS_ERROR = 2
 _FAILED = b'"status":{"code":2'
 _TYPE = f'{{"key":"{attr.SPAN_TYPE}","value":{{"stringValue":"'.encode()
+_SPANS = b'"spans":['  # Each line has one, inside its resource and its scope.
 _SPAN_ID = b'"spanId":"'
 _NOTABLE = (_FAILED, *(f'{{"key":"{name}",'.encode() for name in NOTABLE_ATTRIBUTES))
 
 
-class _OtlpMessage(msgspec.Struct, rename="camel", gc=False):
-    pass
-
-
-class _Array(_OtlpMessage):
-    values: list[_AnyValue]
-
-
-class _AnyValue(_OtlpMessage):
+class _AnyValue(msgspec.Struct, rename="camel", gc=False):
     string_value: str | None = None
     bool_value: bool | None = None
     int_value: int | None = None
     double_value: float | None = None
-    array_value: _Array | None = None
+    array_value: dict[str, list[_AnyValue]] | None = None
 
 
-class _KeyValue(_OtlpMessage):
+class _KeyValue(msgspec.Struct, gc=False):
     key: str
     value: _AnyValue
 
 
-class _OtlpLink(_OtlpMessage):
-    trace_id: str
-    span_id: str
+class _Part(msgspec.Struct, rename="camel", gc=False):
+    """A span, or one of its links or events. Each has some of these fields."""
+
     attributes: list[_KeyValue]
-
-
-class _OtlpEvent(_OtlpMessage):
-    name: str
-    time_unix_nano: int
-    attributes: list[_KeyValue]
-
-
-class _Status(_OtlpMessage):
-    code: int = 0
-    message: str = ""
-
-
-class _OtlpSpan(_OtlpMessage):
-    trace_id: str
-    span_id: str
-    name: str
-    start_time_unix_nano: int
-    end_time_unix_nano: int
-    attributes: list[_KeyValue]
+    trace_id: str = ""
+    span_id: str = ""
     parent_span_id: str | None = None
-    links: tuple[_OtlpLink, ...] = ()
-    events: tuple[_OtlpEvent, ...] = ()
-    status: _Status | None = None
+    name: str = ""
+    start_time_unix_nano: int = -1
+    end_time_unix_nano: int = -1
+    time_unix_nano: int = 0
+    links: tuple[_Part, ...] = ()
+    events: tuple[_Part, ...] = ()
+    status: dict[str, Any] | None = None
 
 
-class _ScopeSpans(_OtlpMessage):
-    spans: list[_OtlpSpan]
-
-
-class _ResourceSpans(_OtlpMessage):
-    scope_spans: list[_ScopeSpans]
-
-
-class _Line(_OtlpMessage):
-    resource_spans: list[_ResourceSpans]
-
-
-_decode = msgspec.json.Decoder(_Line, strict=False).decode  # OTLP spells large and odd numbers as text.
+_decode = msgspec.json.Decoder(_Part, strict=False).decode  # OTLP spells large and odd numbers as text.
 
 
 def read_spans(path: Path, wanted: Selection, offset: int, damaged: Damaged) -> Iterator[StoredSpan]:
@@ -149,24 +116,32 @@ def _text_after(mark: bytes, line: bytes) -> str:
 def _decode_line(line: bytes) -> Span | None:
     """Decode the span on a line, or give None if the line is damaged."""
     try:
-        body = _decode(line).resource_spans[0].scope_spans[0].spans[0]
+        body = _decode(line[line.index(_SPANS) + len(_SPANS) : -len(b"]}]}]}\n")])
+        if -1 in (body.start_time_unix_nano, body.end_time_unix_nano):
+            return None
         return Span(
-            checked_id(body.trace_id, 16),
-            checked_id(body.span_id, 8),
-            body.parent_span_id and checked_id(body.parent_span_id, 8),
+            *_ids(body),
+            body.parent_span_id and _checked_id(body.parent_span_id, 8),
             body.name,
             body.start_time_unix_nano,
             body.end_time_unix_nano,
             _attributes(body.attributes),
-            tuple(
-                Link(checked_id(k.trace_id, 16), checked_id(k.span_id, 8), _plain(k.attributes[0].value))
-                for k in body.links
-            ),
+            tuple(Link(*_ids(link), _plain(link.attributes[0].value)) for link in body.links),
             tuple(Event(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in body.events),
-            body.status.message if body.status and body.status.code == _STATUS_ERROR else None,
+            body.status.get("message", "") if body.status and body.status["code"] == _STATUS_ERROR else None,
         )
-    except (ValueError, IndexError, RecursionError, msgspec.DecodeError):
+    except (ValueError, LookupError, RecursionError, msgspec.DecodeError):
         return None
+
+
+def _ids(part: _Part) -> tuple[str, str]:
+    return _checked_id(part.trace_id, 16), _checked_id(part.span_id, 8)
+
+
+def _checked_id(text: str, size_bytes: int) -> str:
+    if len(bytes.fromhex(text)) != size_bytes:
+        raise ValueError(f"not an ID of {size_bytes} bytes")
+    return text
 
 
 def _attributes(key_values: list[_KeyValue]) -> dict[str, Value]:
@@ -177,6 +152,4 @@ def _plain(value: _AnyValue) -> Any:
     for scalar in (value.int_value, value.double_value, value.string_value, value.bool_value):
         if scalar is not None:
             return scalar
-    if value.array_value is None:
-        raise ValueError("a value of no known type")
-    return tuple(map(_plain, value.array_value.values))
+    return tuple(map(_plain, (value.array_value or {})["values"]))

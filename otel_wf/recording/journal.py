@@ -7,7 +7,6 @@ Records may be read twice or out of order without harm.
 import json
 import time
 import zlib
-from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, get_args
 
 from otel_wf.recording.span import Attributes, Event, Link, Span
@@ -75,15 +74,12 @@ class Goodbye(NamedTuple):
 Record = Hello | Draft | Final | UsageSoFar | FileRead | RelayedFile | Output | Goodbye
 # As format 1 spells them.
 _KINDS = {kind: kind.__name__ for kind in get_args(Record)} | {UsageSoFar: "Reading", RelayedFile: "Parcel"}
+_NAMED = {name: kind for kind, name in _KINDS.items()}
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def encode(record: Record, time_ns: int | None = None) -> bytes:
-    fields: Any = record
-    if isinstance(record, Draft | Final):
-        span = record.span
-        fields = (span.trace_id, span.span_id, span.parent_id, span.name, span.start_ns, span.end_ns)
-        fields += (span.attributes, span.links, span.events, span.error)
+    fields = record.span if isinstance(record, Draft | Final) else record
     body = _compact((_KINDS[type(record)], time_ns or time.time_ns(), *fields)).encode()
     return b"%08x %b\n" % (zlib.crc32(body), body)
 
@@ -94,29 +90,19 @@ def decode(line: bytes) -> tuple[int, Record] | None:
     if line[:8] != b"%08x" % zlib.crc32(body):
         return None
     try:
-        kind, time_ns, *fields = json.loads(body)
-        return time_ns, _DECODERS[kind](*fields)
+        name, time_ns, *fields = json.loads(body)
+        return time_ns, _record(_NAMED[name], fields)
     except (ValueError, TypeError, KeyError):
         return None
 
 
-def _span(*fields: Any) -> Span:
-    trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, events, error = fields
-    links, events = tuple(Link(*link) for link in links), tuple(Event(*event) for event in events)
-    return Span(trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, events, error)
-
-
-def _reading(span_id: str, attributes: Attributes, points: Iterable[list[Any]]) -> UsageSoFar:
-    return UsageSoFar(span_id, attributes, tuple(CurvePoint(*point) for point in points))
-
-
-_DECODERS: dict[str, Callable[..., Record]] = {
-    "Hello": Hello,
-    "Draft": lambda *fields: Draft(_span(*fields)),
-    "Final": lambda *fields: Final(_span(*fields)),
-    "Reading": _reading,
-    "FileRead": FileRead,
-    "Parcel": RelayedFile,
-    "Output": Output,
-    "Goodbye": Goodbye,
-}
+def _record(kind: Any, fields: list[Any]) -> Any:
+    """Make a record of its fields. JSON has turned the records among them into lists."""
+    if kind in (Draft, Final):
+        *plain, links, events, error = fields
+        links, events = tuple(Link(*link) for link in links), tuple(Event(*event) for event in events)
+        return kind(Span._make((*plain, links, events, error)))
+    if kind is UsageSoFar:
+        span_id, attributes, points = fields
+        return UsageSoFar(span_id, attributes, tuple(CurvePoint(*point) for point in points))
+    return kind(*fields)

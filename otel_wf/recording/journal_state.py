@@ -12,7 +12,7 @@ from otel_wf.recording import journal
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
-from otel_wf.recording.span import Span, Value
+from otel_wf.recording.span import Attributes, Span, Value
 from otel_wf.recording.usage import CurvePoint
 
 LEADER = "leader"  # Stands where a worker's journal has its job's ID.
@@ -30,9 +30,7 @@ class JournalState:
         self.started_ns: int | None = None
         self.last_ns = 0
         self.written_ns = self.read_ns = 0  # By the file system's clock, and by this host's.
-        self.clock_offset_ns = (
-            0  # To add to its times. Whoever knows its job sets it, from ``resolve.clock``.
-        )
+        self.clock_offset_ns = 0  # To add to its times. Whoever knows its job sets it.
         self.job_facts: dict[str, Value] = {}
         self.finals: dict[str, Span] = {}  # Whoever folds them takes them out.
         self.curves: dict[str, list[CurvePoint]] = {}
@@ -41,7 +39,7 @@ class JournalState:
         self.damaged_lines = 0
         self._outputs: dict[str, journal.Output] = {}
         self._drafts: dict[str, tuple[int, Span]] = {}
-        self._readings: dict[str, tuple[int, journal.UsageSoFar]] = {}
+        self._readings: dict[str, tuple[int, Attributes]] = {}
         self._ended: set[str] = set()
         self._offset = 0
         self._lines = 0
@@ -89,7 +87,7 @@ class JournalState:
     def _with_reading(self, span: Span) -> Span:
         if span.end_ns is not None or span.type not in (kinds.TASK, kinds.SUBPROCESS):
             return span
-        usage = self._readings[span.span_id][1].attributes if span.span_id in self._readings else {}
+        _, usage = self._readings.get(span.span_id, (0, {}))
         return span.with_attributes(
             {**usage, attr.USAGE_PARTIAL: True, attr.LAST_SEEN: self.last_ns / NS_PER_S}
         )
@@ -126,7 +124,7 @@ class JournalState:
         span_id = reading.span_id
         is_newest = time_ns >= self._readings.get(span_id, (0,))[0]
         if reading.attributes and is_newest and span_id not in self._ended:
-            self._readings[span_id] = (time_ns, reading._replace(points=()))
+            self._readings[span_id] = (time_ns, reading.attributes)
         if reading.points:
             curve = self.curves.setdefault(span_id, [])
             curve += reading.points

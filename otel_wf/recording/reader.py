@@ -135,15 +135,11 @@ class Recording:
         The notes of an import were said when it was made, so they are left out unless asked for.
         """
         were_said = self.info.id.startswith(IMPORT_PREFIX) and self.info.marker and not with_imports
-        rebuilt = [name for name, leader in read_leader_states(self.folder).items() if leader.is_rebuilt]
-        return [
-            *(() if were_said else self.info.notes),
-            *(
-                f"leader-{name}.json is damaged, so the run's status is taken from its spans."
-                for name in rebuilt
-            ),
-            *(f"{loss}, so counts and totals are lower bounds." for loss in self._losses()),
-        ]
+        notes = [] if were_said else list(self.info.notes)
+        for name, leader in read_leader_states(self.folder).items():
+            if leader.is_rebuilt:
+                notes.append(f"leader-{name}.json is damaged, so the run's status is taken from its spans.")
+        return notes + [f"{loss}, so counts and totals are lower bounds." for loss in self._losses()]
 
     def lacks_records(self) -> bool:
         """Return whether counts and totals are only lower bounds. Ask after reading."""
@@ -164,9 +160,8 @@ class Recording:
         for writer, leader in read_leader_states(self.folder).items():
             size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, writer))
             if leader.lost_spans:
-                losses.append(
-                    f"records are missing: the leader could not write {counted(leader.lost_spans, 'span')}"
-                )
+                lost = counted(leader.lost_spans, "span")
+                losses.append(f"records are missing: the leader could not write {lost}")
             elif size_bytes < leader.recorded_bytes:
                 losses.append(f"records are missing: the files spans-{writer}* are shorter than they were")
         return losses

@@ -65,9 +65,8 @@ def _recorded_since_ns(leaders: Sequence[LeaderFacts], workers: Iterable[Journal
 
 
 def _worker_is_alive(journal: JournalState) -> bool:
-    host, pid, pids = (
-        journal.job_facts.get(name) for name in (attr.HOST, attr.PID, journal_only.PID_NAMESPACE)
-    )
+    said = journal.job_facts.get
+    host, pid, pids = str(said(attr.HOST)), said(attr.PID), str(said(journal_only.PID_NAMESPACE) or "")
     return not journal.complete and is_alive(
-        str(host), pid if isinstance(pid, int) else None, str(pids or ""), journal.last_ns
+        host, pid if isinstance(pid, int) else None, pids, journal.last_ns
     )

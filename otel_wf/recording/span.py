@@ -28,12 +28,6 @@ def derived_span_id(span_id: str, purpose: str = "") -> str:
     return hashlib.sha256((span_id + purpose).encode()).hexdigest()[:16]
 
 
-def checked_id(text: str, size_bytes: int) -> str:
-    if len(bytes.fromhex(text)) != size_bytes:
-        raise ValueError(f"not an ID of {size_bytes} bytes")
-    return text
-
-
 def file_key(file_id: str) -> str:
     """Hash a stored file's ID to a tenth of its length, for the span of the task that wrote it."""
     return derived_span_id(ascii(file_id))[:12]
@@ -126,9 +120,7 @@ class Span(NamedTuple):
     def without(self, *names: str) -> "Span":
         if self.attributes.keys().isdisjoint(names):
             return self
-        return self._replace(
-            attributes={key: value for key, value in self.attributes.items() if key not in names}
-        )
+        return self._replace(attributes={k: v for k, v in self.attributes.items() if k not in names})
 
     def with_link(self, target: SpanRef, link_type: str) -> "Span":
         return self._replace(links=(*self.links, Link(*target, link_type)))

@@ -5,6 +5,7 @@ from bisect import insort
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -39,9 +40,6 @@ class StepFigures(msgspec.Struct, array_like=True):
     most_memory_bytes: int = 0
     sample: list[Finished] = []  # Those with the lowest IDs: random, and the same in any order of reading.
 
-    def copy(self) -> "StepFigures":
-        return msgspec.structs.replace(self, sample=list(self.sample))
-
 
 class StepDigest(msgspec.Struct, array_like=True):
     steps: dict[str, StepFigures] = {}
@@ -59,22 +57,16 @@ class StepDigest(msgspec.Struct, array_like=True):
         duration_s = (span.end_ns - span.start_ns) / NS_PER_S if is_timed else span.number(attr.TASK_DURATION)
         figures.most_memory_bytes = max(figures.most_memory_bytes, span.integer(attr.MEMORY_PEAK) or 0)
         if duration_s is not None:
-            figures.total_s, figures.longest_s = (
-                figures.total_s + duration_s,
-                max(figures.longest_s, duration_s),
-            )
+            figures.total_s += duration_s
+            figures.longest_s = max(figures.longest_s, duration_s)
             if len(figures.sample) < _SAMPLE or span.span_id < figures.sample[-1].id:
-                finished = Finished(
-                    span.span_id,
-                    span.start_ns / NS_PER_S,
-                    round(duration_s, 3),
-                    span.integer(attr.INPUT_SIZE),
-                )
+                start_s, input_bytes = span.start_ns / NS_PER_S, span.integer(attr.INPUT_SIZE)
+                finished = Finished(span.span_id, start_s, round(duration_s, 3), input_bytes)
                 insort(figures.sample, finished, key=lambda each: each.id)
                 del figures.sample[_SAMPLE:]
 
     def with_spans(self, spans: Iterable[Span]) -> "StepDigest":
-        whole = StepDigest({step: figures.copy() for step, figures in self.steps.items()})
+        whole = StepDigest({step: replace(own, sample=own.sample[:]) for step, own in self.steps.items()})
         for span in spans:
             whole.add(span)
         return whole

@@ -52,9 +52,8 @@ def recorded_spans(
     """Read spans as first written and sent. Routine ones from before ``since_ns`` may be left out."""
     for path in span_files(folder):
         older = (f.end for f in frames.backwards(path) if f.written_s * NS_PER_S < since_ns)
-        yield from spans_in(
-            path, Selection(ids=span_ids), next(older, 0) if since_ns and is_routine(path) else 0
-        )
+        offset = next(older, 0) if since_ns and is_routine(path) else 0
+        yield from spans_in(path, Selection(ids=span_ids), offset)
 
 
 def outermost_tasks(path: Path) -> Iterator[Span]:

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.stored import spans_in
+from otel_wf.recording.writer import spans_frame
 from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS, Viewer
 from tests.backends.stack import running_stack
 from tests.support.servers import free_port

@@ -8,14 +8,13 @@ from otel_wf.recording import frames, journal
 from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunInfo, create_run
-from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Event, Link, Span
 from otel_wf.recording.stored import read_spans, spans_in
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.recording.writer import RecordingWriter
+from otel_wf.recording.writer import RecordingWriter, spans_frame
 
 names = st.binary(max_size=12).map(lambda raw: raw.decode(errors="surrogateescape"))
 times = st.integers(1, 2**62)

@@ -70,3 +70,16 @@ def test_format_2_shows_its_tasks_curves_and_failure_and_is_sent_whole(workspace
     assert_whole(workspace.recording())
     assert receiver.span_ids == sorted(span.span_id for span in workspace.spans())
     workspace.cli("replay", entry["incident"], status=139)
+
+
+@pytest.mark.parametrize("word", [b"startTimeUnixNano", b"spanId", b"intValue", b'"spans"'])
+def test_a_damaged_line_of_format_1_costs_only_its_span_and_is_told_of(format_1, word):
+    (path,) = format_1.recording().folder.records("spans")
+    whole = {span.span_id: span for span in format_1.recording().spans()}
+    lines = path.read_bytes().splitlines(keepends=True)
+    lines[1] = lines[1].replace(word, word.upper(), 1)
+    path.write_bytes(b"".join(lines))
+    recording = format_1.recording()
+    left = list(recording.spans())
+    assert len(left) == len(whole) - 1 and all(span == whole[span.span_id] for span in left)
+    assert recording.lacks_records()

@@ -124,18 +124,14 @@ class WorkerFailures:
         command = self._spans.get(task.text(journal_only.RAISED_FOR) or "")
         task = diagnosed(failing_as(command, onto=task) if command else task)
         task, own = task.with_attributes(job_end), Failure.of(task.attributes)
-        failure = reconsidered(own, Facts.of(task.attributes))
+        facts = Facts.of(task.attributes)
+        failure = reconsidered(own, facts)
         if command and failure is not own:
-            failure = failure._replace(
-                evidence=(*failure.evidence, f"{who(Facts.of(command.attributes))} was running then."),
-            )
+            failure = failure.with_evidence(f"{who(Facts.of(command.attributes))} was running then.")
             self._put(with_failure(command, failure))
         if task.flag(journal_only.IS_INFERRED):  # So that the reader can judge the link between the two.
-            then = f"The task then raised {raised_in(Facts.of(task.attributes))}"
-            failure = failure._replace(evidence=(*failure.evidence, then))
-        if disk := disk_evidence(Facts.of(task.attributes)):
-            failure = failure._replace(evidence=(*failure.evidence, disk))
-        self._put(with_failure(task, failure))
+            failure = failure.with_evidence(f"The task then raised {raised_in(facts)}")
+        self._put(with_failure(task, failure.with_evidence(disk_evidence(facts))))
 
     def of_killed_task(
         self, task: Span, job_end: Mapping[str, Value | None], worker: JournalState

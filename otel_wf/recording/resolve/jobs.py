@@ -24,6 +24,7 @@ from otel_wf.recording.usage import Request
 _END_LOST = "the worker's last records did not arrive"
 _LAST_READING = "the worker was ended, so these are its last readings"
 _LAST_RELAYED = _LAST_READING + "; it reported through the job store, so up to a minute is missing"
+_OF_A_REQUEUE = (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY, attr.LOST_NODES)
 
 
 class Resolved(NamedTuple):
@@ -34,12 +35,12 @@ class Resolved(NamedTuple):
 def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = False) -> Resolved:
     """Make a job's spans from its workers, several if it was run anew. ``running`` leaves the last open."""
     workers = sorted(workers, key=_started_ns)
-    job, resolved = with_worker_facts(job, workers), Resolved([], [])
-    engine = engine_named(job.text(attr.ENGINE))
+    job, engine = with_worker_facts(job, workers), engine_named(job.text(attr.ENGINE))
     if len(workers) > 1 and attr.BATCH_REQUEUES not in job.attributes and not engine.runs_in_jobs:
         job = job.with_attributes({attr.BATCH_REQUEUES: len(workers) - 1})
     if engine.runs_in_jobs and (workers or job.end_ns):
         job = job.with_attributes({attr.QUEUE_DURATION: job.number(attr.BATCH_QUEUE_DURATION)})
+    resolved = Resolved([], [])
     tasks: list[Span] = []
     for number, worker in enumerate(workers, 1):
         is_last = number == len(workers)
@@ -47,17 +48,13 @@ def resolve_job(job: Span, workers: Sequence[JournalState], *, running: bool = F
         its_job = job if is_last or requeued else _cut_to(worker, job)
         own = _resolve_worker(its_job, worker, requeued=requeued, running=running and is_last)
         resolved.unsaved.extend(own.unsaved)
-        for span in own.spans:
-            (tasks if span.type == kinds.TASK else resolved.spans).append(
-                span.with_attributes({attr.RETRIED: True}) if number > 1 and span.type == kinds.TASK else span
-            )
-    tasks.sort(key=lambda span: span.start_ns)
-    tasks[:1] = [
-        first.with_attributes({attr.QUEUE_DURATION: job.number(attr.QUEUE_DURATION)}) for first in tasks[:1]
-    ]
-    tasks[-1:] = [
-        last.with_attributes({attr.WORKER_PEAK: job.integer(attr.WORKER_PEAK)}) for last in tasks[-1:]
-    ]
+        resolved.spans.extend(span for span in own.spans if span.type != kinds.TASK)
+        retried = {attr.RETRIED: number > 1 or None}
+        tasks += (span.with_attributes(retried) for span in own.spans if span.type == kinds.TASK)
+    if tasks:
+        tasks.sort(key=lambda span: span.start_ns)
+        tasks[0] = tasks[0].with_attributes({attr.QUEUE_DURATION: job.number(attr.QUEUE_DURATION)})
+        tasks[-1] = tasks[-1].with_attributes({attr.WORKER_PEAK: job.integer(attr.WORKER_PEAK)})
     if job.end_ns is None or running:
         stands_in = not tasks and job.end_ns is None and not job.flag(attr.JOB_CLEANUP)
         resolved.spans.extend([*tasks, job.with_attributes({attr.JOB_STANDS_IN: stands_in or None})])
@@ -74,10 +71,9 @@ def resolve_without_job(worker: JournalState, *, running: bool = False) -> Resol
     """Make the spans of a worker with no job. If it is gone in the middle of a task, it was killed."""
     was_killed = any(span.type == kinds.TASK and span.end_ns is None for span in worker.drafts())
     facts = {**worker.job_facts, attr.CLOSED_BY: "sender"}
-    job = Span(
-        "", "", None, "", worker.last_ns, worker.last_ns, facts, error=causes.UNKNOWN if was_killed else None
-    )
-    job = job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED if was_killed else None})
+    job = Span("", "", None, "", worker.last_ns, worker.last_ns, facts)
+    if was_killed:
+        job = job.with_attributes({attr.JOB_EXIT_REASON: kinds.VANISHED})._replace(error=causes.UNKNOWN)
     return _resolve_worker(job, worker, requeued=False, running=running)
 
 
@@ -86,10 +82,8 @@ def final_before_its_job(worker: JournalState) -> list[Span]:
     spans = {key: span for key, span in worker.finals.items() if span.type != kinds.TASK}
     WorkerFailures(spans).of_stages()
     waiting = {span.span_id for span in worker.drafts() if span.type == kinds.SUBPROCESS}
-    for span in spans.values():
-        is_settled = span.flag(attr.HANDLED) or span.flag(attr.HIDDEN) or Failure.of(span.attributes).is_crash
-        is_open = span.failed and not is_settled
-        if span.type == kinds.SUBPROCESS and is_open:
+    for span in (span for span in spans.values() if span.type == kinds.SUBPROCESS and span.failed):
+        if not (span.flag(attr.HANDLED) or span.flag(attr.HIDDEN) or Failure.of(span.attributes).is_crash):
             waiting.add(span.span_id)
     final = (span for span in spans.values() if waiting.isdisjoint((span.span_id, span.parent_id)))
     return [for_recording(shifted(span, worker.clock_offset_ns)) for span in final]
@@ -128,19 +122,13 @@ def _started_ns(worker: JournalState) -> int:
 
 
 def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running: bool) -> Resolved:
-    resolved = Resolved([], [])
     # For a requeued execution, the node and the final state are those of a later one.
-    facts = (
-        facts_for_tasks(job, (attr.BATCH_REQUEUES, attr.REQUEUE_HISTORY, attr.LOST_NODES))
-        if requeued
-        else facts_for_tasks(job)
-    )
+    facts = facts_for_tasks(job, _OF_A_REQUEUE) if requeued else facts_for_tasks(job)
     services = tuple(link for link in job.links if link.type == kinds.USES_SERVICE)
     # On the leader's host the job's end is the worker's. Elsewhere it may be noticed much later.
     is_local = attr.BATCH_JOB_ID not in job.attributes and attr.CLOSED_BY not in job.attributes
-    end_ns = (
-        job.end_ns if is_local and job.end_ns and not requeued else worker.last_ns + worker.clock_offset_ns
-    )
+    last_ns = worker.last_ns + worker.clock_offset_ns
+    end_ns = job.end_ns if is_local and job.end_ns and not requeued else last_ns
     cut_short = requeued or (job.failed and not worker.complete)
     if cut_short and not requeued and (ended_s := job.integer(attr.BATCH_END)):
         end_ns = max(end_ns, ended_s * NS_PER_S + worker.clock_offset_ns)  # Its last record may be far older.
@@ -151,25 +139,30 @@ def _resolve_worker(job: Span, worker: JournalState, *, requeued: bool, running:
             span = span.with_attributes(facts)._replace(links=span.links + services)
         is_open = span.end_ns is None and not running
         spans[span.span_id] = _closed_for_worker(span, job, end_ns, cut_short=cut_short) if is_open else span
-    failures = WorkerFailures(spans)
-    job_end = {name: job.attributes.get(name) for name in (attr.JOB_EXIT_CODE, attr.JOB_EXIT_REASON)}
-    job_end = {attr.JOB_EXIT_REASON: kinds.REQUEUED} if requeued else job_end
+    failures, unsaved = WorkerFailures(spans), []
     for task in [span for span in spans.values() if span.type == kinds.TASK and span.failed]:
-        if attr.CLOSED_BY not in task.attributes:
+        was_killed = attr.CLOSED_BY in task.attributes
+        job_end = _end_of(job, requeued=requeued, was_killed=was_killed)
+        if not was_killed:
             failures.of_ended_task(task, job_end)
-            continue
-        killed_by = {**job_end, attr.SIGNAL: None if requeued else signal_in(job.integer(attr.JOB_EXIT_CODE))}
-        killed_by[journal_only.ENGINES_LOG] = None if requeued else job.text(journal_only.ENGINES_LOG)
-        killed_by[journal_only.SAVES_NOTHING] = (
-            job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
-        )
-        resolved.unsaved.extend(filter(None, [failures.of_killed_task(task, killed_by, worker)]))
+        elif incident := failures.of_killed_task(task, job_end, worker):
+            unsaved.append(incident)
     failures.of_stages()
     failures.of_suspect_tasks()
     if job.flag(attr.SECONDARY):
         failures.as_secondary()
-    resolved.spans.extend(map(for_recording, spans.values()))
-    return resolved
+    return Resolved(list(map(for_recording, spans.values())), unsaved)
+
+
+def _end_of(job: Span, *, requeued: bool, was_killed: bool) -> dict[str, Value | None]:
+    """Give what a job's end says of a failed task. Of a requeued execution it says only that."""
+    said = job._replace(attributes={attr.JOB_EXIT_REASON: kinds.REQUEUED}) if requeued else job
+    facts = {name: said.attributes.get(name) for name in (attr.JOB_EXIT_CODE, attr.JOB_EXIT_REASON)}
+    if was_killed:
+        facts[attr.SIGNAL] = signal_in(said.integer(attr.JOB_EXIT_CODE))
+        facts[journal_only.ENGINES_LOG] = said.text(journal_only.ENGINES_LOG)
+        facts[journal_only.SAVES_NOTHING] = job.flag(attr.OUTGROWN) or job.flag(attr.RECORDS_MISSING) or None
+    return facts
 
 
 def _closed_for_worker(span: Span, job: Span, end_ns: int, *, cut_short: bool) -> Span:
@@ -209,8 +202,6 @@ def _queue_span(job: Span) -> list[Span]:
     if queue_s is None and not job.failed:
         return []  # Its journal is late, so when it started is not known.
     facts = {name: job.attributes.get(name) for name in (attr.BATCH_PARTITION, attr.BATCH_PENDING_REASON)}
-    queue = job.child(kinds.QUEUE, "queue", job.start_ns, facts)._replace(
-        span_id=derived_span_id(job.span_id)
-    )
+    queue = job.child(kinds.QUEUE, "queue", job.start_ns, facts)
     end_ns = job.end_ns if queue_s is None else job.start_ns + round(queue_s * NS_PER_S)
-    return [queue.ended(min(end_ns or 0, job.end_ns or 0))]
+    return [queue._replace(span_id=derived_span_id(job.span_id)).ended(min(end_ns or 0, job.end_ns or 0))]

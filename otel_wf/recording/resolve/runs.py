@@ -52,16 +52,16 @@ def resolve(facts: RunFacts, *, final_only: bool = False) -> Iterator[Resolution
         if span is not None and span.type == kinds.JOB and (draft or workers):
             job, running, is_final = _progress(span, leader, workers, facts)
             if is_final or not final_only:
-                yield _resolve_job(job, leader, workers, facts, running=running, is_final=is_final)
+                is_doubted = is_final if leader else job.flag(attr.RECORDS_MISSING)
+                yield _resolve_job(job, workers, facts, running=running, is_doubted=is_doubted)
             continue
         if draft and leader and (facts.waited_s is not None or not leader.is_alive or not final_only):
             own = resolve_leaders_span(draft if leader.is_alive else left_by(leader, draft))
             yield _against_recording(Resolved([own], []), (), facts)
         for worker in workers:
             if not (final_only and facts.workers[worker]):
-                yield _against_recording(
-                    resolve_without_job(worker, running=facts.workers[worker]), [worker], facts
-                )
+                resolved = resolve_without_job(worker, running=facts.workers[worker])
+                yield _against_recording(resolved, [worker], facts)
 
 
 def _progress(
@@ -91,32 +91,22 @@ def _progress(
 
 
 def _resolve_job(
-    job: Span,
-    leader: LeaderFacts | None,
-    workers: Sequence[JournalState],
-    facts: RunFacts,
-    *,
-    running: bool,
-    is_final: bool,
+    job: Span, workers: Sequence[JournalState], facts: RunFacts, *, running: bool, is_doubted: bool
 ) -> Resolution:
+    """Resolve one job. ``is_doubted`` says that records which have not come by now count as missing."""
     job = job if running else _with_last_word(job, workers)
     for worker in workers if facts.waited_s is None else ():  # A leader has recorded spans by its own offset.
         worker.clock_offset_ns = clock.offset_ns(job, worker)
     is_whole, log = any(worker.complete for worker in workers), job.text(journal_only.ENGINES_LOG)
     # A worker that passed, or that left the engine a log, was not killed, so it meant to write more.
     lacks_records = (not is_whole and (log or not job.failed)) or any(w.damaged_lines for w in workers)
-    is_doubted = is_final if leader else job.flag(attr.RECORDS_MISSING)
     job = job.without(attr.RECORDS_MISSING, *([journal_only.ENGINES_LOG] if is_whole else []))
     job = job.with_attributes({attr.RECORDS_MISSING: bool(lacks_records and is_doubted) or None})
     if facts.waited_s is not None and job.flag(journal_only.ON_OTHER_HOST) and not (is_whole or job.failed):
-        job, workers = (
-            with_worker_facts(job, workers),
-            [],
-        )  # The journal is folded as a stray when its end shows.
+        job, workers = with_worker_facts(job, workers), []  # The journal is folded later, as a stray.
     if job.failed and workers:
-        log = str(
-            max(workers, key=lambda each: each.last_ns).job_facts.get(journal_only.WORKER_LOG) or log or ""
-        )
+        latest = max(workers, key=lambda each: each.last_ns)
+        log = str(latest.job_facts.get(journal_only.WORKER_LOG) or log or "")
     return _against_recording(resolve_job(job, workers, running=running), workers, facts, log)
 
 
@@ -141,9 +131,8 @@ def resolve_leaders_span(span: Span) -> Span:
 
 def stopped(span: Span, end_ns: int, reason: str) -> Span:
     """Close a job, service or run that was still open when its leader stopped."""
-    return span.with_attributes({attr.JOB_EXIT_REASON: reason, attr.CLOSED_BY: "leader"}).ended(
-        end_ns, reason
-    )
+    closed = span.with_attributes({attr.JOB_EXIT_REASON: reason, attr.CLOSED_BY: "leader"})
+    return closed.ended(end_ns, reason)
 
 
 def left_by(leader: LeaderFacts, span: Span) -> Span:
