@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from otel_wf.base.units import GIB
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
-from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.usage import Request, Usage
+from otel_wf.recording.writer import spans_frame
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
 
 
