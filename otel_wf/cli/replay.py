@@ -20,12 +20,12 @@ from otel_wf.incidents.unpacking import unpacked
 from otel_wf.recording.records import titled
 from otel_wf.replay import debugger, programs, script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, free_folder, lay_out
-from otel_wf.replay.plan import ReplayPlan, plan_replay
-from otel_wf.replay.protection import UNPROTECTED
+from otel_wf.replay.plan import plan_replay
 from otel_wf.replay.running import hand_over, run_script
 from otel_wf.replay.stage_statuses import with_reports
 from otel_wf.replay.verdict import judge, sentence
 from otel_wf.schedulers.orphans import ask_about_orphans
+from otel_wf.shell.launch import Launch
 from otel_wf.worker.keeper import with_inputs
 
 _MOST_NOTES = 20
@@ -70,9 +70,9 @@ def command(
         raise UserError("choose one of --gdb, --shell and --no-run")
     with opened_incident(name, folder) as (incident, home):
         tool = debugger.find_gdb() if gdb and incident.launches else None
-        swaps = programs.choose_swaps(incident, swap)
-        plan = plan_replay(incident, home)
-        layout = lay_out(plan, home, free_folder(folder, f"replay-{incident.id}"))
+        incident, swaps = programs.choose_swaps(incident, swap)
+        folder = free_folder(folder, f"replay-{incident.id}")
+        layout = lay_out(plan_replay(incident, home), home, folder, unprotected=unprotected)
     inputs, task = counted(len(incident.inputs), "input"), titled(incident.task_name, incident.label)
     _say(f"Incident {incident.id} of {task}: {inputs} in {layout.folder}/work")
     notes = [*incident.notes, *layout.notes]
@@ -81,32 +81,27 @@ def command(
     if len(notes) > _MOST_NOTES:
         (layout.folder / "notes.txt").write_text(for_terminal("\n".join(notes) + "\n"), encoding="utf-8")
         warn(f"and {len(notes) - _MOST_NOTES:,} more, in {layout.folder}/notes.txt")
-    how = [UNPROTECTED] if unprotected else []
-    if not plan.launches:
+    if not incident.launches:
         _point_to_debug_job(incident, name)
-        entering = [f"cd {script.mirrored(plan.workdir)} || exit"]
-        sys.exit(_open_shell(plan, layout, entering, how) if shell else int(not no_run))
-    for note in programs.differences(plan, layout, list(swaps)):
+        sys.exit(_open_shell(layout, Launch((), layout.plan.workdir)) if shell else int(not no_run))
+    for note in programs.differences(layout, swaps):
         warn(note)
-    launches = plan.launches
     for program, fixed in swaps.items():
-        launches = tuple(programs.swap(launch, layout, program, fixed) for launch in launches)
+        layout = programs.swap(layout, program, fixed)
         _say(f"{fixed} takes the place of {program}.")
-    run = layout.write_protected(RUN_SCRIPT, plan, script.run_lines(plan, launches))
-    _say(f"$ {script.for_pasting(launches, layout.root)}")
+    plan = layout.plan
+    run = layout.write_protected(RUN_SCRIPT, script.run_lines(plan, plan.launches))
+    _say(f"$ {script.for_pasting(plan.launches, layout.root)}")
     if shell or no_run:
-        if unset := [each for each in script.named_secrets(plan, launches) if each not in os.environ]:
+        if unset := [each for each in script.named_secrets(plan) if each not in os.environ]:
             warn(f"redacted, and not set here: {' '.join(unset)}")
-        _say(f"To run it: {shlex.join(['sh', str(run), *how])}")
-        sys.exit(_open_shell(plan, layout, list(script.environment_lines(launches[-1])), how) if shell else 0)
+        _say(f"To run it: {shlex.join(run)}")
+        sys.exit(_open_shell(layout, plan.launches[-1]) if shell else 0)
     is_hidden = incident.signal is not None and relayed_signal(incident.exit_status) != incident.signal
     if (incident.candidates or is_hidden) and not tool:
-        lines = script.run_lines(plan, list(map(with_reports, launches)))
-        run = layout.write_protected("stages.sh", plan, lines)
-    end = (
-        debugger.debug(tool, plan, launches, layout, how) if tool else run_script(run, how, plan, layout.root)
-    )
-    verdict = judge(plan, end, layout.lacks, os.environ)
+        run = layout.write_protected("stages.sh", script.run_lines(plan, with_reports(plan.launches)))
+    end = debugger.debug(tool, layout) if tool else run_script(run, layout)
+    verdict = judge(layout, end)
     _say(sentence(verdict._replace(unset=()) if swaps else verdict))  # Another program explains enough.
     sys.exit(end.status)
 
@@ -122,9 +117,8 @@ def opened_incident(name: str, folder: Path | None) -> Iterator[tuple[Incident, 
     elif name.endswith((".gz", ".tgz")):
         raise UserError(f"there is no file {name}")
     else:
-        with with_inputs(
-            find_incident(settings.directory, name, ask_about_orphans), settings.export, beside
-        ) as opened:
+        found = find_incident(settings.directory, name, ask_about_orphans)
+        with with_inputs(found, settings.export, beside) as opened:
             yield opened
 
 
@@ -133,10 +127,10 @@ def _say(text: str) -> None:
     click.secho(for_terminal(text), err=True, bold=True)
 
 
-def _open_shell(plan: ReplayPlan, layout: Layout, setting_up: Sequence[str], how: Sequence[str]) -> int:
-    on_the_host = plan._replace(launches=())
-    lines = [*setting_up, 'exec "${SHELL:-/bin/sh}"']
-    return hand_over(["/bin/sh", layout.write_protected("shell.sh", on_the_host, lines), *how])
+def _open_shell(layout: Layout, launch: Launch) -> int:
+    on_the_host = layout._replace(plan=layout.plan._replace(launches=()))
+    lines = script.lines_within(launch, [os.environ.get("SHELL") or "sh"])
+    return hand_over(on_the_host.write_protected("shell.sh", lines))
 
 
 def _point_to_debug_job(incident: Incident, name: str) -> None:

@@ -20,7 +20,7 @@ from otel_wf.cli.replay import opened_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, read_manifest
 from otel_wf.incidents.shrunk import change_in, tries, why_not_shrinkable
 from otel_wf.recording.folder import INFO_FILE
-from otel_wf.replay.protection import UNPROTECTED
+from otel_wf.replay.verdict import some
 from otel_wf.shrinking.best import WORK_FOLDER, Best
 from otel_wf.shrinking.session import Options, Stop, shrink
 from otel_wf.shrinking.survey import inputs_named
@@ -28,7 +28,6 @@ from otel_wf.worker.usage import procfs
 from otel_wf.worker.usage.cgroup import own_cgroup
 
 _INTERRUPTED = 130
-_MOST_NAMED = 10
 
 
 @click.command()
@@ -75,10 +74,8 @@ def command(
         # Other options make another incident, since what one call has cut the next may have to keep.
         new_id = hashlib.sha256(ascii((incident.id, sorted(kept), sorted(chosen))).encode()).hexdigest()[:8]
         folder = _folder_for(new_id, home, folder)
-        protection = [UNPROTECTED] if unprotected else []
-        options = Options(
-            kept, chosen, jobs, max_time_s, protection, _free_memory(), settings.export.limit_bytes
-        )
+        limit_bytes = settings.export.limit_bytes
+        options = Options(kept, chosen, jobs, max_time_s, unprotected, _free_memory(), limit_bytes)
         best, stop = shrink(incident, home.absolute(), folder, new_id, options, _say)
     is_found_by_id = folder.name == new_id and folder.parent.parent.parent == settings.directory
     new_name = new_id if is_found_by_id else str(folder)
@@ -137,10 +134,8 @@ def _show(best: Best, name: str, stop: Stop) -> None:
     cut = [path for path, each in inputs.items() if path in entries and each.before != each.after]
     cut.sort(key=lambda path: -(inputs[path].before.records or 0))
     changes = [f"{os.path.basename(path)}: {change_in(inputs[path], None)}" for path in cut]
-    removed = [os.path.basename(path) for path in inputs if path not in entries]
-    if removed:
-        more = f" and {len(removed) - _MOST_NAMED:,} more" if removed[_MOST_NAMED:] else ""
-        changes.append(f"Removed {', '.join(removed[:_MOST_NAMED])}{more}")
+    if removed := [os.path.basename(path) for path in inputs if path not in entries]:
+        changes.append(f"Removed {some(removed, 10)}")
     first, *others = changes or ["Nothing was cut"]
     echo(f"{first}, in {tries(best.shrunk.tries)}", bold=True)
     for line in others:

@@ -1,5 +1,6 @@
 """What shrinking has made of an incident. It is ``shrunk.json``, beside the new incident's manifest."""
 
+import json
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from otel_wf.base.text import counted
 from otel_wf.base.units import format_size
 from otel_wf.conventions import causes
 from otel_wf.incidents.manifest import Incident
+from otel_wf.recording.files import replace_file
 
 SHRUNK_FILE = "shrunk.json"
 _Stored = TypeVar("_Stored")
@@ -61,10 +63,15 @@ def why_not_shrinkable(incident: Incident) -> str | None:
     return why
 
 
+def write_stored(path: Path, value: msgspec.Struct) -> None:
+    # msgspec's own JSON cannot carry a path that is not UTF-8.
+    replace_file(path, json.dumps(msgspec.to_builtins(value)).encode())
+
+
 def read_stored(path: Path, kind: type[_Stored]) -> _Stored | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind) if path.exists() else None
-    except msgspec.MsgspecError as error:
+        return msgspec.convert(json.loads(path.read_bytes()), kind) if path.exists() else None
+    except (ValueError, msgspec.MsgspecError) as error:
         raise UserError(f"{path} is damaged: {error}. Remove its folder, and shrink again.") from error
 
 

@@ -6,22 +6,27 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
-from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.layout import RUN_SCRIPT, Layout
-from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.protection import CONFINED, REFUSED_STATUS
 from otel_wf.replay.rewriting import ROOT
 from otel_wf.replay.running import Frame, ReplayEnd, hand_over
-from otel_wf.replay.script import CALLER_VARIABLE, DEBUGGING, environment_lines, quoted, run_lines
-from otel_wf.shell.container_edits import bind, edit_containers, option, running, with_options
+from otel_wf.replay.script import CALLER_VARIABLE, DEBUGGING, lines_within, quoted, run_lines
+from otel_wf.shell.container_edits import (
+    bind,
+    container_lines,
+    edit_containers,
+    option,
+    running,
+    with_options,
+)
 from otel_wf.shell.container_line import ContainerLine
-from otel_wf.shell.launch import Launch, Mount
+from otel_wf.shell.launch import Mount
 from otel_wf.shell.named_paths import is_within_any
 
 _FOLLOW = Path(__file__).with_name("follow_crash.gdb")
@@ -50,65 +55,28 @@ def find_gdb() -> Gdb:
     try:
         return Gdb(command, *json.loads(answer.stdout.splitlines()[-1]))
     except (ValueError, IndexError) as error:
-        raise UserError(
-            f"--gdb needs a gdb with Python, on Linux. {command} said: {answer.stderr.strip()}"
-        ) from error
+        said = answer.stderr.strip()
+        raise UserError(f"--gdb needs a gdb with Python, on Linux. {command} said: {said}") from error
 
 
-def debug(
-    gdb: Gdb, plan: ReplayPlan, launches: Sequence[Launch], layout: Layout, protection: Sequence[str]
-) -> ReplayEnd:
+def debug(gdb: Gdb, layout: Layout) -> ReplayEnd:
     """Replay under gdb, which stays at its prompt on a terminal and otherwise prints the backtrace.
 
     Without a terminal all that gdb says goes to stdout, and stderr is the command's.
     """
-    incident = plan.incident
     exchange = Path(layout.root + _EXCHANGE)
     exchange.mkdir()
     exchange.chmod(0o777)  # For a container's user.
     shutil.copyfile(_FOLLOW, exchange / _FOLLOW.name)
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
-    if launches[-1].container is None:
-        options = [*([] if interactive else _logging(str(exchange))), *_follow(incident, str(exchange))]
+    if layout.plan.launches[-1].container is None:
         # gdb goes inside the protection, or it would follow every step of setting that up.
         run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
-        line = "exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])
-        _run_protected(plan, layout, "gdb.sh", [line], protection)
-        _print_log(exchange)
+        options = _options(layout, str(exchange), batch=not interactive)
+        _run(layout, ["exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])])
     else:
-        _debug_in_container(gdb, plan, launches, layout, interactive, protection)
-    return _read_end(exchange / "result")
-
-
-def _run_protected(
-    plan: ReplayPlan, layout: Layout, name: str, lines: Iterable[str], protection: Sequence[str]
-) -> None:
-    script = layout.write_protected(name, plan, [f"export {CALLER_VARIABLE}={DEBUGGING}", *lines])
-    status = hand_over(["/bin/sh", script, *protection])
-    if status == REFUSED_STATUS and not Path(layout.root + _EXCHANGE, "result").exists():
-        sys.exit(status)  # The script has said why.
-
-
-def _logging(exchange: str) -> list[str]:
-    settings = (f"file {exchange}/log", "redirect on", "enabled on")
-    return ["-batch", *(word for each in settings for word in ("-ex", f"set logging {each}"))]
-
-
-def _print_log(exchange: Path) -> None:
-    if (exchange / "log").exists():
-        print(for_terminal((exchange / "log").read_text(errors="replace")), flush=True)
-
-
-def _follow(incident: Incident, exchange: str) -> list[str]:
-    recorded = incident.signal if (incident.signal or "").isalnum() else ""
-    return [
-        *("-ex", f'set $otel_wf_result = "{exchange}/result"', "-ex", f'set $otel_wf_signal = "{recorded}"'),
-        *("-x", f"{exchange}/{_FOLLOW.name}"),
-    ]
-
-
-def _read_end(path: Path) -> ReplayEnd:
-    result = json.loads(path.read_bytes()) if path.exists() else {}
+        _debug_in_container(gdb, layout, interactive)
+    result = _result(layout)
     if "status" not in result:
         raise UserError("gdb could not run the command; see its messages above. Is ptrace allowed here?")
     program = os.path.basename(result.get("program", "")) or None
@@ -116,46 +84,58 @@ def _read_end(path: Path) -> ReplayEnd:
     return ReplayEnd(result["status"], result.get("signal"), program, backtrace=frames)
 
 
-def _debug_in_container(
-    gdb: Gdb,
-    plan: ReplayPlan,
-    launches: Sequence[Launch],
-    layout: Layout,
-    interactive: bool,
-    protection: Sequence[str],
-) -> None:
+def _options(layout: Layout, exchange: str, *commands: str, batch: bool) -> list[str]:
+    """Give the options with which gdb runs ``commands``, and then follows the command to its crash."""
+    signal = layout.plan.incident.signal or ""
+    logging = [f"set logging {each}" for each in (f"file {exchange}/log", "redirect on", "enabled on")]
+    variables = {"result": f"{exchange}/result", "signal": signal if signal.isalnum() else ""}
+    setting = (f'set $otel_wf_{name} = "{value}"' for name, value in variables.items())
+    options = (word for each in (*logging * batch, *commands, *setting) for word in ("-ex", each))
+    return [*["-batch"] * batch, *options, "-x", f"{exchange}/{_FOLLOW.name}"]
+
+
+def _run(layout: Layout, lines: Iterable[str]) -> None:
+    """Run lines that start gdb, and print what it has logged."""
+    status = hand_over(layout.write_protected("gdb.sh", [f"export {CALLER_VARIABLE}={DEBUGGING}", *lines]))
+    if status == REFUSED_STATUS and not _result(layout):
+        sys.exit(status)  # The script has said why.
+    if (log := Path(layout.root + _EXCHANGE, "log")).exists():
+        print(for_terminal(log.read_text(errors="replace")), flush=True)
+
+
+def _result(layout: Layout) -> Any:
+    path = Path(layout.root + _EXCHANGE, "result")
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def _debug_in_container(gdb: Gdb, layout: Layout, interactive: bool) -> None:
     """Debug inside the command's container, with the host's gdb mounted in, since images rarely have one.
 
     The container's streams are the command's. So gdb logs to a file, and the prompt comes from a second
     container, on the core that the first has left.
     """
-    exchange, last, incident = Path(layout.root + _EXCHANGE), launches[-1], plan.incident
+    exchange, (*earlier, last) = Path(layout.root + _EXCHANGE), layout.plan.launches
     folders = {gdb.python_home, gdb.data_folder, *map(os.path.dirname, (gdb.executable, *gdb.libraries))}
     mounts = [Mount(f, _HOST + f, True) for f in folders if not is_within_any(f, folders - {f})]
     mounts.append(Mount(ROOT + _EXCHANGE, _INSIDE))
     (exchange / "gdb").write_text(_launcher(gdb))
     commands = ["unset environment PYTHONHOME", "unset environment GCONV_PATH"]
     commands += [f'set $otel_wf_core = "{_INSIDE}/core"'] if interactive else []
-    settings = (word for each in commands for word in ("-ex", each))
-    options = [*_logging(_INSIDE), *settings, *_follow(incident, _INSIDE)]
-    equipped: list[ContainerLine] = []
+    options = _options(layout, _INSIDE, *commands, batch=True)
+
+    def gdb_in(line: ContainerLine, *arguments: str) -> ContainerLine:
+        line = with_options(line, *(bind(line, mount) for mount in mounts))
+        return running(line, "/bin/sh", f"{_INSIDE}/gdb", *arguments)
 
     def under_gdb(line: ContainerLine) -> ContainerLine:
-        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *_whole_command(line)]
-        line = with_options(line, *(bind(line, mount) for mount in mounts))
-        equipped.append(line)
-        return running(line, "/bin/sh", f"{_INSIDE}/gdb", *options, "--args", *command)
+        return gdb_in(line, *options, "--args", "/bin/sh", "-c", 'exec "$@"', "sh", *_whole_command(line))
 
     debugged = last._replace(argv=edit_containers(last.argv, under_gdb))
-    _run_protected(plan, layout, "gdb.sh", run_lines(plan, [*launches[:-1], debugged]), protection)
-    _print_log(exchange)
+    _run(layout, run_lines(layout.plan, [*earlier, debugged]))
     if (exchange / "core").exists():
-        line = equipped[0]
+        line = gdb_in(container_lines(last.argv)[0], _result(layout)["program"], f"{_INSIDE}/core")
         line = with_options(line, option("-it")) if line.is_docker else line
-        program = json.loads((exchange / "result").read_bytes())["program"]
-        words = running(line, "/bin/sh", f"{_INSIDE}/gdb", program, f"{_INSIDE}/core").words()
-        lines = [*environment_lines(last), "exec " + " ".join(map(quoted, words))]
-        _run_protected(plan, layout, "gdb-core.sh", lines, protection)
+        hand_over(layout.write_protected("gdb-core.sh", lines_within(last, line.words())))
 
 
 def _launcher(gdb: Gdb) -> str:

@@ -16,32 +16,34 @@ from otel_wf.base.units import format_size
 from otel_wf.incidents.copying import copy_with_holes, disk_bytes
 from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
-from otel_wf.replay.protection import START, protecting
+from otel_wf.replay.protection import START, UNPROTECTED, protecting
 from otel_wf.replay.rewriting import ROOT, needs_no_quoting
 from otel_wf.replay.script import ROOT_VARIABLE, lacking
-from otel_wf.shell.named_paths import is_within
+from otel_wf.shell.named_paths import is_within_any
 
 RUN_SCRIPT = "run.sh"
 _MOST_LACKS = 20
-_SCRIPTS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
+SCRIPT_ENDINGS = (".py", ".R", ".r", ".pl", ".pm", ".rb", ".sh", ".jar")
 
 
 class Layout(NamedTuple):
-    """A replay's folder, once the inputs are in it."""
+    """A replay's folder, once the plan's inputs are in it."""
 
+    plan: ReplayPlan
     folder: Path
     root: str  # The mirror, by a path that needs no quoting.
     notes: tuple[str, ...]
     lacks: tuple[str, ...]  # Inputs that are not as they were in the run.
+    unprotected: bool  # The user has allowed writes outside the folder.
 
-    def write_protected(self, name: str, plan: ReplayPlan, lines: Iterable[str]) -> Path:
-        """Write a script that runs ``lines``, which must end it, with the user's real files protected."""
-        path = self.folder / name
-        lines = [*protecting(plan, lines, sys.executable), *map(lacking, self.lacks[:_MOST_LACKS]), START]
+    def write_protected(self, name: str, lines: Iterable[str]) -> list[str]:
+        """Write a protected script that ends in ``lines``, and return the command that runs it."""
+        path, lacks = self.folder / name, map(lacking, self.lacks[:_MOST_LACKS])
+        lines = [*protecting(self.plan, lines, sys.executable), *lacks, START]
         text = "\n".join(("#!/bin/sh", f"{ROOT_VARIABLE}={shlex.quote(self.root)}", *lines, ""))
         path.write_bytes(os.fsencode(text))
         path.chmod(0o700)
-        return path
+        return ["sh", str(path), *[UNPROTECTED] * self.unprotected]
 
 
 def free_folder(wanted: Path | None, default: str) -> Path:
@@ -64,17 +66,17 @@ def make_private(folder: Path) -> None:
     (folder / ".gitignore").write_text("*\n")
 
 
-def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
+def lay_out(plan: ReplayPlan, home: Path, folder: Path, *, unprotected: bool = False) -> Layout:
     incident = plan.incident
     sources = {entry.path: source_of(entry, incident, home) for entry in incident.inputs}
     copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
-    check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies))
+    check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies), "the inputs take")
     make_private(folder)
     (mirror := folder / "root").mkdir()
     root = plain_path_to(mirror)
     for path in plan.folders:
         os.makedirs(root + path, exist_ok=True)
-        if plan.has_containers:  # Its user may be another. The replay's own folder keeps strangers out.
+        if plan.runtimes:  # A container's user may be another. The replay's folder keeps strangers out.
             os.chmod(root + path, 0o777)
     for entry, source in copies:
         _copy(entry, source, root, plan.lists.get(entry.path))
@@ -90,9 +92,8 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
                 shutil.copytree(path, place, ignore_dangling_symlinks=True)
             else:
                 shutil.copy2(path, place)
-    for path in incident.read_only_folders:
-        if os.path.isdir(root + path):
-            os.chmod(root + path, 0o555)
+    for path in plan.read_only_folders:
+        os.chmod(root + path, 0o555)
     (folder / "work").symlink_to("root" + plan.workdir)
     notes = [
         *(f"The replay lacks {what}." for what in plan.lacks if what != LACKED_STDIN),
@@ -100,7 +101,8 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path) -> Layout:
         *(f"Paths were rewritten in {path}." for path in plan.lists),
     ]
     unlike = (entry.path for entry in incident.inputs if not _is_as_it_was(entry, sources[entry.path]))
-    return Layout(folder, root, tuple(notes), (*plan.lacks, *(f"the original {path}" for path in unlike)))
+    lacks = (*plan.lacks, *(f"the original {path}" for path in unlike))
+    return Layout(plan, folder, root, tuple(notes), lacks, unprotected)
 
 
 def _is_as_it_was(entry: InputFile, source: str | None) -> bool:
@@ -130,18 +132,12 @@ def _store_folder(incident: Incident) -> str | None:
     return store if store.startswith("/") else None
 
 
-def _is_engines(path: str, incident: Incident) -> bool:
-    places = filter(None, (_store_folder(incident), incident.scratch))
-    return any(is_within(os.path.realpath(path), os.path.realpath(place)) for place in places)
-
-
-def check_room(folder: Path, size_bytes: int) -> None:
+def check_room(folder: Path, size_bytes: int, need: str, other_way: str = "") -> None:
+    """Refuse a folder with too little room. ``need`` and ``other_way`` are words for the message."""
     free_bytes = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
     if size_bytes > free_bytes:
-        raise UserError(
-            f"the inputs take {format_size(size_bytes)}, and {folder} has {format_size(free_bytes)} free. "
-            "Choose another place with --dir."
-        )
+        room = f"{need} {format_size(size_bytes)}, and {folder} has {format_size(free_bytes)} free"
+        raise UserError(f"{room}. Choose another place with --dir{other_way}.")
 
 
 def plain_path_to(mirror: Path) -> str:
@@ -169,12 +165,11 @@ def _copy(entry: InputFile, source: str, root: str, new_text: str | None) -> Non
 
 def _modules_beside_scripts(incident: Incident) -> Iterator[str]:
     """Yield the code that lies beside each saved script, which the script may import."""
-    scripts = (
-        e.path for e in incident.inputs if e.path.endswith(_SCRIPTS) and not _is_engines(e.path, incident)
-    )
-    for folder in {os.path.dirname(path) for path in scripts}:
+    engines = [os.path.realpath(place) for place in (_store_folder(incident), incident.scratch) if place]
+    scripts = (entry.path for entry in incident.inputs if entry.path.endswith(SCRIPT_ENDINGS))
+    for folder in {os.path.dirname(p) for p in scripts if not is_within_any(os.path.realpath(p), engines)}:
         for path in Path(folder).glob("*") if os.access(folder, os.R_OK) else ():
-            if path.suffix in _SCRIPTS or os.path.exists(path / "__init__.py"):
+            if path.suffix in SCRIPT_ENDINGS or os.path.exists(path / "__init__.py"):
                 yield str(path)
 
 

@@ -33,7 +33,6 @@ esac"""
 
 
 def pack_script(plan: ReplayPlan) -> Iterator[str]:
-    incident = plan.incident
     yield _HEAD
     if plan.launches:
         yield from protecting(plan, run_lines(plan, plan.launches))
@@ -42,17 +41,15 @@ def pack_script(plan: ReplayPlan) -> Iterator[str]:
         if what != LACKED_STDIN:
             yield f"printf '%s\\n' {shlex.quote(for_terminal(f'note: the replay lacks {what}'))} >&2"
         yield lacking(what)
-    yield from (
-        f"mkdir -p {'-m 777 ' if plan.has_containers else ''}{mirrored(path)}" for path in plan.folders
-    )
+    yield from (f"mkdir -p {'-m 777 ' if plan.runtimes else ''}{mirrored(path)}" for path in plan.folders)
     yield f'ln -s {shlex.quote("root" + plan.workdir)} "$otel_wf_folder/work"'
-    for entry in incident.inputs:
+    for entry in plan.incident.inputs:
         yield from _placing(entry, plan)
     for path in plan.installed:
         here, place = shlex.quote(path), mirrored(path)
         yield f"[ ! -e {here} ] || {{ mkdir -p {mirrored(os.path.dirname(path))} && ln -s {here} {place}; }}"
     yield "set +e"
-    yield from (f"chmod 555 {mirrored(path)}" for path in incident.read_only_folders)
+    yield from (f"chmod 555 {mirrored(path)}" for path in plan.read_only_folders)
     if plan.launches:
         yield f"({START})"  # In a subshell, so that the trap stays.
     else:

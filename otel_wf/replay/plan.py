@@ -11,8 +11,7 @@ from typing import NamedTuple
 from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.incidents.manifest import Incident
 from otel_wf.redaction.files import is_code
-from otel_wf.replay.host_text import HostText
-from otel_wf.replay.rewriting import ROOT, PathMap
+from otel_wf.replay.rewriting import ROOT, HostText, PathMap
 from otel_wf.shell import command_line
 from otel_wf.shell.container_edits import bind, container_lines, edit_containers, option, with_options
 from otel_wf.shell.container_line import RUNTIMES, ContainerLine, Option, mounts_of, split_line
@@ -70,8 +69,9 @@ class ReplayPlan(NamedTuple):
         return bool(lines) and all(line and line.is_docker for line in lines)
 
     @property
-    def has_containers(self) -> bool:
-        return any(_container_lines(self.incident))
+    def read_only_folders(self) -> list[str]:
+        """List the mirror's own folders that are read-only. Any other path may be a link to a real one."""
+        return sorted(set(self.folders).intersection(self.incident.read_only_folders))
 
 
 def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
@@ -79,7 +79,8 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     launches = incident.launches
     streams = [s.path for each in launches for s in (each.stdin, each.stdout, each.stderr) if s.path]
     files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
-    files.update(_other_spellings(incident, files))
+    arguments = [word for each in launches for word in each.argv]
+    files.update(_other_spellings(arguments, files))
     absent = incident.absent_folders
     trees = {*incident.folders, *absent, *filter(None, [incident.scratch])}
     stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
@@ -90,7 +91,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     scripts = {path: text for followed in all_followed for path, text in followed.scripts.items()}
     host = HostText(launches, all_followed, files, trees)
     on_host = host.saved
-    lines = list(_container_lines(incident))
+    lines = [(line, each.cwd) for each in launches for line in container_lines(each.argv)]
     mounts = [m for line, cwd in lines for each in line.options for m in mounts_of(each, cwd, line.is_docker)]
     mirrored = {
         mount.source
@@ -122,7 +123,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     folders.update(host.bases, mirrored - files, incident.partial_folders, map(os.path.dirname, absent))
     lists = dict(_lists(incident, home, in_container if lines else host.paths)) if launches else {}
     lists.update((path, new) for path, text in scripts.items() if (new := host.script_file(text)) != text)
-    installed = set(_installed(incident, on_host))
+    installed = set(_installed(incident, lines, on_host))
     for followed in all_followed:
         installed.update(p for p in followed.programs if is_within_any(p, host.bases | trees))
     installed = {path for path in installed - files if not is_within_any(path, absent)}
@@ -141,9 +142,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
         tuple(_lacks(incident, all_followed, {*exposed, *targets} - mirrored)),
         frozenset((*(line.runtime for line, _ in lines), *re.findall(_STARTS_A_CONTAINER, "\n".join(texts)))),
         tuple(path for followed in all_followed for path in followed.logs),
-        frozenset(
-            re.findall(r"\w+", " ".join((*(w for each in launches for w in each.argv), *texts, *code)))
-        ),
+        frozenset(re.findall(r"\w+", " ".join((*arguments, *texts, *code)))),
         tuple(scripts),
     )
 
@@ -171,14 +170,9 @@ def _lacks(
             yield f"the files in {folder} that the command does not name"
 
 
-def _container_lines(incident: Incident) -> Iterator[tuple[ContainerLine, str]]:
-    for launch in incident.launches:
-        yield from ((line, launch.cwd) for line in container_lines(launch.argv))
-
-
-def _other_spellings(incident: Incident, files: set[str]) -> Iterator[str]:
+def _other_spellings(arguments: list[str], files: set[str]) -> Iterator[str]:
     """Yield the words that stand for saved files: patterns, stems of indexes, paths with doubled slashes."""
-    for word in path_words(word for launch in incident.launches for word in launch.argv):
+    for word in path_words(arguments):
         path = os.path.normpath(word)
         if word.startswith("/") and word not in files and ".." not in word.split("/"):
             is_pattern = bool(re.search(r"[*?]", word)) and bool(fnmatch.filter(files, path))
@@ -204,12 +198,9 @@ def _rewrite_container(
             yield option("--mount", re.sub(source, lambda key: key[1] + ROOT, given.value))
         else:
             for mount in mounts:
-                spec = bind(
-                    line,
-                    mount._replace(source=ROOT + mount.source if mount.source in mirrored else mount.source),
-                ).value
+                source = ROOT + mount.source if mount.source in mirrored else mount.source
                 relabel = ":z" if given.value.endswith((":z", ":Z")) and not mount.read_only else ""
-                yield option(given.flag, spec + relabel)
+                yield option(given.flag, bind(line, mount._replace(source=source)).value + relabel)
 
     options = [new for given in line.options for new in moved(given)]
     line = ContainerLine(
@@ -244,8 +235,8 @@ def _lists(incident: Incident, home: Path, paths: PathMap) -> Iterator[tuple[str
             yield entry.path, new
 
 
-def _installed(incident: Incident, on_host: PathMap) -> Iterator[str]:
-    named = [(line.image, cwd) for line, cwd in _container_lines(incident) if not line.is_docker]
+def _installed(incident: Incident, lines: list[tuple[ContainerLine, str]], on_host: PathMap) -> Iterator[str]:
+    named = [(line.image, cwd) for line, cwd in lines if not line.is_docker]
     for launch in incident.launches:
         programs = (*command_line.programs(launch.argv), launch.executable or launch.argv[0])
         named += [(name, launch.cwd) for name in programs if "/" in name]

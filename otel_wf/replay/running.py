@@ -4,22 +4,23 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO, NamedTuple
 
 from otel_wf.base.quiet_files import TAIL_BYTES, file_tail, tail_text
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.replay.plan import ReplayPlan
-from otel_wf.replay.protection import REFUSED_FILE, REFUSED_STATUS, UNPROTECTED
-from otel_wf.replay.script import CALLER_VARIABLE, COMMAND_STARTS, COMPARING
-from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, until_failure_of, without_reports
+from otel_wf.replay.layout import Layout
+from otel_wf.replay.protection import REFUSED_FILE, REFUSED_STATUS
+from otel_wf.replay.script import CALLER_VARIABLE, COMMAND_STARTS, COMPARING, lines_within, stderr_file
+from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, without_reports
 from otel_wf.shell import command_line
+from otel_wf.shell.launch import Launch
 
+STDERR, STDOUT = "stderr", "stdout"
 _WRITE_REFUSED = ("Read-only file system", "Permission denied", "otel-wf-replay-needs--unprotected")
 _REPORT_CHARACTERS = 5000  # The script prints the end of the command's log after the shell's report.
 
@@ -42,14 +43,13 @@ class ReplayEnd(NamedTuple):
     refused_write: bool = False
     was_run: bool = True
     first_to_fail: StageEnd | None = None
-    stderr: str | None = None  # Its end. None under a debugger, which keeps the terminal.
-    other_output: Sequence[str] = ()  # The ends of its stdout and logs, which the run's record may include.
-    stderr_until_failure: str = ""  # What was said before ``first_to_fail`` ended.
+    # The ends of its STDERR and STDOUT, and of its logs by their paths. A debugger keeps the two streams.
+    said: Mapping[str, str] = {}
     backtrace: Sequence[Frame] = ()  # Where a debugger saw the signal.
 
 
 @contextmanager
-def interrupts_left_to_child() -> Iterator[None]:
+def _interrupts_left_to_child() -> Iterator[None]:
     """Ignore Ctrl-C here, since it reaches the child too, and gdb and shells have their own use for it."""
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -58,21 +58,20 @@ def interrupts_left_to_child() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def hand_over(argv: Sequence[str | Path]) -> int:
+def hand_over(argv: Sequence[str]) -> int:
     """Give the terminal to a program, and return its status as a shell would."""
-    with interrupts_left_to_child():
+    with _interrupts_left_to_child():
         return shell_status(subprocess.call(argv))
 
 
-def run_script(script: Path, options: Sequence[str], plan: ReplayPlan, root: str) -> ReplayEnd:
-    """Run a script of the replay whose mirror is ``root``, and pass its output on as it comes."""
-    incident, launch = plan.incident, plan.incident.launches[-1]
-    (refusal := script.with_name(REFUSED_FILE)).unlink(missing_ok=True)
+def run_script(script: Sequence[str], layout: Layout) -> ReplayEnd:
+    """Run the command that ``Layout.write_protected`` gave, and pass its output on as it comes."""
+    incident, launch = layout.plan.incident, layout.plan.incident.launches[-1]
     may_be_merged = launch.stdout.kind == "inherit" or launch.stderr.kind == "stdout"
     with (
-        interrupts_left_to_child(),
+        _interrupts_left_to_child(),
         subprocess.Popen(
-            ["/bin/sh", str(script), *options],
+            script,
             env={**os.environ, CALLER_VARIABLE: COMPARING},
             stdout=subprocess.PIPE if may_be_merged else None,
             stderr=subprocess.PIPE,
@@ -83,25 +82,32 @@ def run_script(script: Path, options: Sequence[str], plan: ReplayPlan, root: str
         stdout = beside.submit(_relay, shell.stdout, sys.stdout.fileno(), b"")
         said = _relay(shell.stderr, sys.stderr.fileno(), COMMAND_STARTS.encode())
     status = shell_status(shell.returncode)
-    words = launch.container.command if launch.container else launch.argv
     # The script's own shell gives 128+N for a signal too, but then also names it.
     relayed = relayed_signal(status)
-    is_named = (
-        relayed is not None and str(signal.strsignal(signal.Signals[relayed])) in said[-_REPORT_CHARACTERS:]
-    )
+    is_named = relayed and str(signal.strsignal(signal.Signals[relayed])) in said[-_REPORT_CHARACTERS:]
     is_new = incident.exit_status != status and command_line.runs_others(launch.argv)
-    relays = relayed is not None and (is_named or is_new or incident.signal is not None)
-    name = culprit_of(Facts(arguments=words, exit_code=status, stderr=said, relays_signals=relays))[1]
+    relays = bool(relayed and (is_named or is_new or incident.signal))
+    name = culprit_of(Facts(arguments=launch.words, exit_code=status, stderr=said, relays_signals=relays))[1]
     refusals = (words for words in _WRITE_REFUSED if words not in (incident.stderr_tail or ""))
     is_as_in_the_run = status in (incident.exit_status, NOT_RUNNABLE if incident.start_error else None)
-    refused = UNPROTECTED not in options and any(
+    refused = not layout.unprotected and any(
         words in said for words in refusals if words != "Permission denied" or not is_as_in_the_run
     )
-    was_run = not (status == REFUSED_STATUS and refusal.exists())
-    others = [stdout.result(), *(tail_text(file_tail(root + path) or b"") for path in plan.logs)]
-    stage = first_to_fail(said)
-    before = until_failure_of(stage, said) if stage else ""
-    return ReplayEnd(status, name, None, refused, was_run, stage, without_reports(said), others, before)
+    was_run = not (status == REFUSED_STATUS and (layout.folder / REFUSED_FILE).exists())
+    streams = {STDERR: without_reports(said), STDOUT: stdout.result(), **logs_in(layout)}
+    return ReplayEnd(status, name, None, refused, was_run, first_to_fail(said), streams)
+
+
+def logs_in(layout: Layout) -> dict[str, str]:
+    """Read the end of each file to which the replayed command has sent its stderr."""
+    paths = filter(None, (stderr_file(layout.plan.incident), *layout.plan.logs))
+    return {path: tail_text(file_tail(layout.root + path) or b"") for path in paths}
+
+
+def ask(layout: Layout, launch: Launch, words: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Run a command of our own in a launch's folder and environment, protected as the replay is."""
+    script = layout.write_protected("ask.sh", lines_within(launch, words))
+    return subprocess.run(script, input="", capture_output=True, text=True, errors="replace")
 
 
 def _relay(source: IO[bytes] | None, descriptor: int, start: bytes) -> str:

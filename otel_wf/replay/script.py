@@ -17,6 +17,7 @@ STDOUT_FILE = "stdout.txt"
 # Set by a caller that gives its own verdict. One that compares gets a mark before the command's stderr.
 CALLER_VARIABLE, COMPARING, DEBUGGING = "otel_wf_caller", "comparing", "debugging"
 COMMAND_STARTS = "\036"
+_ROOT_USE = f'"${ROOT_VARIABLE}"'
 _LACKS = "otel_wf_lacks"
 _LAST_WORDS = """\
 if [ -n "${{otel_wf_caller-}}" ]; then :
@@ -32,14 +33,9 @@ _SECRET = rf"\[redacted:({_NAME})\]"
 
 def quoted(text: str, *, secrets: bool = True) -> str:
     """Quote text as one shell word, in which only the root and redacted values are expanded."""
-    pieces = []
-    for number, piece in enumerate(re.split(_SECRET, text) if secrets else [text]):
-        if number % 2:
-            pieces.append(f'"${{{piece}-{placeholder(piece)}}}"')
-        else:
-            pieces.append(
-                f'"${ROOT_VARIABLE}"'.join(part and shlex.quote(part) for part in piece.split(ROOT))
-            )
+    pieces = re.split(_SECRET, text) if secrets else [text]
+    pieces[1::2] = (f'"${{{name}-{placeholder(name)}}}"' for name in pieces[1::2])
+    pieces[::2] = (_ROOT_USE.join(p and shlex.quote(p) for p in piece.split(ROOT)) for piece in pieces[::2])
     return "".join(pieces) or "''"
 
 
@@ -53,27 +49,23 @@ def secret_names(launches: Sequence[Launch]) -> list[str]:
     return sorted({name for text in texts for name in re.findall(_SECRET, text)})
 
 
-def named_secrets(plan: ReplayPlan, launches: Sequence[Launch]) -> list[str]:
+def named_secrets(plan: ReplayPlan) -> list[str]:
     """List those of them that the command or its saved code names. Most others are just the job's shell's."""
-    return sorted(plan.words.intersection(secret_names(launches)))
+    return sorted(plan.words.intersection(secret_names(plan.launches)))
 
 
 def for_pasting(launches: Sequence[Launch], root: str) -> str:
     """Write the command as one line, with the replay's paths and without its environment."""
-    # Who pastes it wants to see stderr, and what an engine caught in a file that has no name.
-    launches = [
-        each._replace(
-            stderr=Stream(),
-            stdout=Stream() if re.search(r"/#\d+$", each.stdout.path or "") else each.stdout,
+    stages = []
+    for each in launches:
+        # Who pastes it wants to see stderr, and what an engine caught in a file that has no name.
+        stdout = Stream() if re.search(r"/#\d+$", each.stdout.path or "") else each.stdout
+        redirections = _redirections(
+            each._replace(stdout=stdout, stderr=Stream()), is_last=each is launches[-1]
         )
-        for each in launches
-    ]
-    stages = (
-        " ".join((*map(quoted, each.argv), *_redirections(each, is_last=each is launches[-1])))
-        for each in launches
-    )
+        stages.append(" ".join((*map(quoted, each.argv), *redirections)))
     line = f"cd {mirrored(launches[-1].cwd)} && " + " | ".join(stages).replace(" </dev/null", "")
-    return line.replace(f'"${ROOT_VARIABLE}"', root)
+    return line.replace(_ROOT_USE, root)
 
 
 def lacking(what: str) -> str:
@@ -97,7 +89,7 @@ def stderr_file(incident: Incident) -> str | None:
 
 def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
     """Yield the lines that run the launches as one pipe, and exit with the last one's status."""
-    if names := named_secrets(plan, launches):
+    if names := named_secrets(plan):
         yield "otel_wf_unset="
         yield from (f'[ -n "${{{name}+set}}" ] || otel_wf_unset="$otel_wf_unset {name}"' for name in names)
         yield '[ -z "$otel_wf_unset" ] || echo "note: redacted, and not set here:$otel_wf_unset" >&2'
@@ -112,12 +104,16 @@ def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:
     yield "otel_wf_status=$?"
     if log := stderr_file(plan.incident):
         yield f"[ ! -f {mirrored(log)} ] || tail -c 4000 {mirrored(log)} >&2"
-    then = shlex.quote(for_terminal(ending_of(plan.incident)))
-    yield _LAST_WORDS.format(then=then)
+    yield _LAST_WORDS.format(then=shlex.quote(for_terminal(ending_of(plan.incident))))
     yield 'exit "$otel_wf_status"'
 
 
-def environment_lines(launch: Launch) -> Iterator[str]:
+def lines_within(launch: Launch, words: Sequence[str]) -> list[str]:
+    """Give the lines that run ``words`` in a launch's folder and environment."""
+    return [*_environment_lines(launch), "exec " + " ".join(map(quoted, words))]
+
+
+def _environment_lines(launch: Launch) -> Iterator[str]:
     yield f"cd {mirrored(launch.cwd)} || exit"
     for name, value in sorted(launch.environment.items()):
         if name == "PATH":  # The caller's comes last, for a machine where the tools are elsewhere.
@@ -127,8 +123,6 @@ def environment_lines(launch: Launch) -> Iterator[str]:
 
 
 def _subshell(launch: Launch, *, is_last: bool) -> Iterator[str]:
-    yield "("
-    yield from (f"    {line}" for line in environment_lines(launch))
     words = list(launch.argv)
     if launch.executable not in (None, words[0]):
         words = ["bash", "-c", 'exec -a "$0" "$@"', words[0], str(launch.executable), *words[1:]]
@@ -136,9 +130,10 @@ def _subshell(launch: Launch, *, is_last: bool) -> Iterator[str]:
     kept = {k: v for k, v in launch.environment.items() if not re.fullmatch(_SECRET, v)}
     if odd := [f"{k}={v}" for k, v in kept.items() if not re.fullmatch(_NAME, k)]:
         words = ["env", "--", *odd, *words]
+    yield "("
     if launch.stdin.offset:
         yield f"    dd bs=1 skip={launch.stdin.offset} count=0 2>/dev/null"
-    yield "    exec " + " ".join(map(quoted, words))
+    yield from (f"    {line}" for line in lines_within(launch, words))
     yield " ".join((")", *_redirections(launch, is_last=is_last)))
 
 

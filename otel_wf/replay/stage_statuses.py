@@ -7,54 +7,48 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_wf.diagnosis.exit_status import relayed_signal
-from otel_wf.shell import command_line
+from otel_wf.shell.command_line import SCRIPT_OPTION, SHELLS, is_built_in, program_name, unwrapped
 from otel_wf.shell.grammar import simple_commands
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.suspects import values
 
-_REPORT = r"(?m)otel-wf: stage=(\S+) pipe=(\d+) status=(\d+)$"
+_REPORT_FORM = "otel-wf: stage={} pipe={} status={}"
+_REPORT = _REPORT_FORM.format(r"(\S+)", r"(\d+)", r"(\d+)") + r"(?:\n|$)"
 _MOST_NESTING = 4
 
 
 class StageEnd(NamedTuple):
     program: str
     status: int
+    said: str  # The stderr up to its end. The rest comes from stages that saw it go.
 
 
-def with_reports(launch: Launch) -> Launch:
-    return launch._replace(argv=tuple(_in_words(launch.argv, 0)))
+def with_reports(launches: Sequence[Launch]) -> list[Launch]:
+    return [each._replace(argv=tuple(_in_words(each.argv, 0))) for each in launches]
 
 
 def without_reports(stderr: str) -> str:
-    return re.sub(_REPORT + "\n?", "", stderr)
+    return re.sub(_REPORT, "", stderr)
 
 
 def first_to_fail(stderr: str) -> StageEnd | None:
     """Find the first stage to fail in the last pipe that did. Each reports before others see it go."""
     reports = re.findall(_REPORT, stderr)
-    last = [StageEnd(name, int(status)) for name, pipe, status in reports if pipe == reports[-1][1]]
-    return next(
-        (each for each in last if relayed_signal(each.status) != "SIGPIPE"), last[-1] if last else None
-    )
-
-
-def until_failure_of(stage: StageEnd, stderr: str) -> str:
-    """Return what was said before the stage ended. The rest comes from stages that saw it go."""
-    ends = [m.start() for m in re.finditer(_REPORT, stderr) if StageEnd(m[1], int(m[3])) == stage]
-    return without_reports(stderr[: ends[-1]])
+    last = [report for report in reports if report[1] == reports[-1][1]]
+    if not last:
+        return None
+    name, pipe, status = next((each for each in last if relayed_signal(int(each[2])) != "SIGPIPE"), last[-1])
+    before = stderr.rpartition(_REPORT_FORM.format(name, pipe, status))[0]
+    return StageEnd(name, int(status), without_reports(before))
 
 
 def _in_words(words: Sequence[str], depth: int) -> list[str]:
+    """Add the reports to each word that a shell is given to run, also behind a wrapper or in a container."""
+    shell = next((n for n, word in enumerate(words) if os.path.basename(word) in SHELLS), len(words))
     return [
-        _in_script(word, depth)
-        if re.fullmatch(r"-[a-z]*c[a-z]*", before) and _has_shell(words[:index])
-        else word
-        for index, (before, word) in enumerate(zip(("", *words), words, strict=False))
+        _in_script(word, depth) if n > shell and re.fullmatch(SCRIPT_OPTION, words[n - 1]) else word
+        for n, word in enumerate(words)
     ]
-
-
-def _has_shell(words: Sequence[str]) -> bool:
-    return any(os.path.basename(word) in command_line.SHELLS for word in words)
 
 
 def _in_script(script: str, depth: int) -> str:
@@ -63,34 +57,19 @@ def _in_script(script: str, depth: int) -> str:
         return script
     source = os.fsencode(script)
     for command in sorted(simple_commands(script), key=lambda each: -each.start):
-        words, end = values(command), command.words[-1].end
-        if (
-            command.fills_a_word
-            or command.is_forgiven
-            or command_line.is_built_in(words)
-            or words[0] in ("exec", "time")
-        ):
+        words, start, end = values(command), command.start, command.words[-1].end
+        text = source[start:end]
+        is_the_shells = is_built_in(words) or words[0] in ("exec", "time")
+        # The end of a command with a process substitution has moved, as the inner one was wrapped.
+        if command.fills_a_word or command.is_forgiven or is_the_shells or re.search(rb"[<>]\(", text):
             continue
-        if _has_substitution(source[command.start : end]):
-            continue
-        text = source[command.start : end]
         for word, new in reversed(list(zip(command.words, _in_words(words, depth + 1), strict=True))):
             if new != word.value and "$" not in word.value:
-                text = (
-                    text[: word.start - command.start]
-                    + os.fsencode(shlex.quote(new))
-                    + text[word.end - command.start :]
-                )
-        if text != source[command.start : end] and not command.is_piped:  # Its own programs report.
-            source = source[: command.start] + text + source[end:]
-            continue
-        name = re.sub(r"[^\w.+-]", "_", command_line.program_name(command_line.unwrapped(words)[0]))
-        report = f'echo "otel-wf: stage={name} pipe={depth}{command.pipe} status=$otel_wf_end" >&9'
-        tail = f' || {{ otel_wf_end=$?; {report}; (exit "$otel_wf_end"); }}; }}'
-        source = source[: command.start] + b"{ " + text + tail.encode() + source[end:]
+                text = text[: word.start - start] + os.fsencode(shlex.quote(new)) + text[word.end - start :]
+        if text == source[start:end] or command.is_piped:  # Otherwise its own programs report.
+            name = re.sub(r"[^\w.+-]", "_", program_name(unwrapped(words)[0]))
+            report = _REPORT_FORM.format(name, f"{depth}{command.pipe}", "$otel_wf_end")
+            tail = f' || {{ otel_wf_end=$?; echo "{report}" >&9; (exit "$otel_wf_end"); }}; }}'
+            text = b"{ " + text + tail.encode()
+        source = source[:start] + text + source[end:]
     return "exec 9>&2; " + os.fsdecode(source)
-
-
-def _has_substitution(text: bytes) -> bool:
-    """True for a command with a process substitution, whose end has moved as the inner one was wrapped."""
-    return b"<(" in text or b">(" in text

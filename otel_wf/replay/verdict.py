@@ -1,26 +1,34 @@
 """Judges whether a replay failed as the run did. ``judge`` gives the value, and ``sentence`` the words."""
 
+import os
 import re
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from otel_wf.base.text import one_line
 from otel_wf.conventions import causes
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signal, shell_status
+from otel_wf.diagnosis.stderr import faults_in, own_lines
 from otel_wf.incidents.manifest import Incident
-from otel_wf.redaction import restore
-from otel_wf.replay.messages import fault_lines, not_said
-from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
-from otel_wf.replay.running import ReplayEnd
+from otel_wf.redaction import PLACEHOLDER, restore
+from otel_wf.replay.layout import Layout
+from otel_wf.replay.plan import LACKED_STDIN
+from otel_wf.replay.running import STDERR, ReplayEnd
 from otel_wf.replay.script import ending_of, secret_names
-
-Result = Literal["same", "different", "passed", "inconclusive"]
 
 _MISSES_A_FILE = r"(?i)no such file|does not exist|no \w+ found|(?:cannot|unable to) open"
 _LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_STATEMENTS = 3, 5
+_VARYING = (
+    rf"""[^\s'"]*(?:/|{PLACEHOLDER})[^\s'"]*"""  # A path, or a secret.
+    r"|[\w.-]*(?i:te?mp[._-]|\.te?mp|\btmp)[\w.-]*"  # A temporary name.
+    r"|(?<=\w[._-])(?!\w*Error\b)(?=\w*[A-Z\d])\w{6,10}\b"  # The random end of a name.
+    r"|\b(?:0x[\da-fA-F]+|(?=[a-f]*\d)[\da-f]{4,})\b|\b(?=\w*\d[A-Za-z])\w{6,}"  # An address, or an ID.
+    r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|[AP]M)\b"
+    r"|\d+(?: ?(?:[mnµu]?s|[kKMGT]i?B?)\b)?"  # A number, and its unit.
+)
 
 
 class Ground(Enum):
@@ -32,8 +40,11 @@ class Ground(Enum):
         "same",
         "The same failure as in the run: it cannot start, as its working folder {cwd} did not exist.",
     )
-    NOT_STARTED = "same", "The same failure as in the run: it cannot start ({start_error})."
-    STARTED = "different", "In the run it could not start ({start_error}). Here a shell started it: {now}."
+    NOT_STARTED = "same", "The same failure as in the run: it cannot start ({run.start_error})."
+    STARTED = (
+        "different",
+        "In the run it could not start ({run.start_error}). Here a shell started it: {now}.",
+    )
     OTHER_ENDING = "different", "A different failure: {now}, where the run had {then}."
     OTHER_MESSAGE = "different", "A different failure: {now} as in the run, but with another message."
     PASSED = "passed", "It did not fail this time; the run had {then}."
@@ -78,20 +89,19 @@ class Verdict(NamedTuple):
     changed: Sequence[str]  # Variables that are named, and had the caller's value or a new one.
 
     @property
-    def result(self) -> Result:
-        result: Result = self.ground.value[0]
-        return result
+    def result(self) -> str:
+        """Give "same", "different", "passed" or "inconclusive"."""
+        return self.ground.value[0]
 
 
-def judge(plan: ReplayPlan, end: ReplayEnd, lacks: Sequence[str], environ: Mapping[str, str]) -> Verdict:
-    """Compare a replay with the run. ``lacks`` are its layout's, and ``environ`` is its caller's."""
-    incident = plan.incident
-    then, now = incident.stderr_tail or "", end.stderr or ""
-    restored = restore(then, environ)
-    # A signal cuts the output off anywhere, so the last line says nothing of it.
-    then_lines, now_lines = (fault_lines(text, only_statements=bool(end.signal)) for text in (then, now))
-    only_in_run = [line for line in then_lines if not_said([restore(line, environ)], now, *end.other_output)]
-    only_in_replay = not_said(now_lines, restored)
+def judge(layout: Layout, end: ReplayEnd) -> Verdict:
+    """Compare a replay with the run."""
+    plan, incident, environ = layout.plan, layout.plan.incident, os.environ
+    then, now = incident.stderr_tail or "", end.said.get(STDERR, "")
+    then_lines, now_lines = fault_lines(then, end.signal), fault_lines(now, end.signal)
+    # The run's record may include its stdout and logs.
+    only_in_run = [line for line in then_lines if not_said([restore(line, environ)], *end.said.values())]
+    only_in_replay = not_said(now_lines, restore(then, environ))
 
     said = " ".join((*then_lines, *now_lines))
     named, recorded = plan.words | set(re.findall(r"\w+", said)), incident.launches[-1].environment
@@ -104,10 +114,33 @@ def judge(plan: ReplayPlan, end: ReplayEnd, lacks: Sequence[str], environ: Mappi
         and name not in unset
         and (name in unknown or plan.launches[-1].environment.get(name, environ.get(name)) != value)
     ]
-    lacks = [*lacks, *(f"the variable {name}" for name in unset if name in named)]
+    lacks = [*layout.lacks, *(f"the variable {name}" for name in unset if name in named)]
     unset = [name for name in unset if name not in named]
     facts = Verdict(Ground.SAME, incident, end, only_in_run, only_in_replay, lacks, unset, changed)
     return facts._replace(ground=_ground(facts))
+
+
+def fault_lines(stderr: str, signal_name: str | None = None) -> list[str]:
+    """Return the last lines that state a fault, and the last line of all, which may do so in plain words."""
+    faults = faults_in(stderr)
+    # A signal cuts the output off anywhere, so the last line says nothing of it.
+    last = [] if signal_name else [faults.after] if faults.statements else own_lines(stderr)[-1:]
+    return list(filter(None, (*(each.text for each in faults.statements[-_MOST_STATEMENTS:]), *last)))
+
+
+def not_said(lines: list[str], *texts: str) -> list[str]:
+    """Return those of ``lines`` that none of the texts has."""
+    said: set[tuple[str, ...]] = set()
+    for text in texts:
+        faults = faults_in(text)
+        statements = (each.text for each in (*faults.earlier, *faults.statements))
+        said.update(map(_wording, (*own_lines(text), *statements)))
+    return [line for line in lines if _wording(line) not in said]
+
+
+def _wording(line: str) -> tuple[str, ...]:
+    """Return a line's words, without its numbers, paths, dates and temporary names."""
+    return tuple(re.findall(r"[^\W\d_]+", re.sub(_VARYING, " ", line)))
 
 
 def _ground(facts: Verdict) -> Ground:
@@ -150,7 +183,7 @@ def _ground_of_hidden(facts: Verdict) -> Ground:
         return Ground.SAME_HIDDEN
     if not incident.signal and not facts.only_in_run:
         is_same_stage = stage and stage.program in (each.name for each in incident.suspects)
-        if is_same_stage or fault_lines(incident.stderr_tail or "", only_statements=True):
+        if is_same_stage or faults_in(incident.stderr_tail).statements:
             return Ground.SAME_HIDDEN
     if facts.lacks:
         return Ground.PASSED_LACKING
@@ -160,7 +193,7 @@ def _ground_of_hidden(facts: Verdict) -> Ground:
 
 def _ground_in_messages(facts: Verdict) -> Ground:
     """Judge a replay that ended as the run did. Where no message can be compared, a signal is enough."""
-    heard_then, heard_now = facts.incident.stderr_tail, facts.end.stderr
+    heard_then, heard_now = facts.incident.stderr_tail, facts.end.said.get(STDERR)
     if facts.end.signal and (not heard_then or heard_now is None):
         return Ground.SAME
     if heard_then is None or heard_now is None:
@@ -176,10 +209,9 @@ def sentence(verdict: Verdict) -> str:
     incident, end, ground = verdict.incident, verdict.end, verdict.ground
     now = (end.signal or f"exit {end.status}") + (f" in {end.program}" if end.program else "")
     lacks = [each for each in verdict.lacks if each != LACKED_STDIN or verdict.result != "same"]
-    lacked, cwd = _some(lacks, "; "), incident.launches[-1].cwd
-    then, start_error = ending_of(incident), incident.start_error
+    lacked, cwd = some(lacks, separator="; "), incident.launches[-1].cwd
     template: str = ground.value[1]
-    parts = [template.format(now=now, then=then, lacked=lacked, cwd=cwd, start_error=start_error)]
+    parts = [template.format(now=now, then=ending_of(incident), lacked=lacked, cwd=cwd, run=incident)]
     if ground in (Ground.NOT_RUN, Ground.INTERRUPTED, Ground.WRITE_REFUSED):
         return parts[0]
     if stage := end.first_to_fail:
@@ -190,17 +222,17 @@ def sentence(verdict: Verdict) -> str:
     if verdict.result == "same":
         return " ".join(parts)
     if verdict.changed:
-        parts.append(f"It may have had another value of {_some(verdict.changed, ', ')}.")
+        parts.append(f"It may have had another value of {some(verdict.changed)}.")
     if verdict.unset and not lacks and ground in _MAY_BE_A_VARIABLE:
-        parts.append(f"The run also had {_some(verdict.unset, ', ')} set.")
+        parts.append(f"The run also had {some(verdict.unset)} set.")
     if incident.cause in _LIMITS:
         parts.append("A replay has none of the job's limits.")
     differing = {"The run said:   ": verdict.only_in_run, "The replay said:": verdict.only_in_replay}
-    are_compared = end.status != 0 and None not in (incident.stderr_tail, end.stderr)
+    are_compared = end.status != 0 and incident.stderr_tail is not None and STDERR in end.said
     quotes = [f"  {who} {one_line(lines[0], 300)}" for who, lines in differing.items() if lines]
     return "\n".join((" ".join(parts), *(quotes if are_compared else ())))
 
 
-def _some(items: Sequence[str], separator: str) -> str:
-    more = len(items) - _MOST_NAMED
-    return separator.join([*items[:_MOST_NAMED], *([f"and {more:,} more"] if more > 0 else [])])
+def some(items: Sequence[str], most: int = _MOST_NAMED, separator: str = ", ") -> str:
+    """Name the first items, and count the rest."""
+    return separator.join([*items[:most], *([f"and {len(items) - most:,} more"] if items[most:] else [])])

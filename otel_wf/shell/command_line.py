@@ -8,6 +8,7 @@ from otel_wf.shell.outline import outline
 
 _LAUNCHERS = ("srun", "mpirun", "mpiexec", "conda", "mamba", "micromamba", "ssh", "parallel")
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash"})
+SCRIPT_OPTION = r"-[a-z]*c[a-z]*"  # A shell's next word is then its script.
 # Programs that run another, with their options that take a value and their count of own operands.
 _WRAPPERS = {
     "time": ("-f -o --format --output", 0),
@@ -33,7 +34,7 @@ def script_of(argv: Sequence[str]) -> str | None:
     """Return the script that ``sh -c`` is given, if there is one."""
     if argv and os.path.basename(argv[0]) in SHELLS:
         for index, word in enumerate(argv[1:-1], 1):
-            if re.fullmatch(r"-[a-z]*c[a-z]*", word):
+            if re.fullmatch(SCRIPT_OPTION, word):
                 return argv[index + 1]
     return None
 

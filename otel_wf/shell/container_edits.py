@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from otel_wf.shell.command_line import SCRIPT_OPTION
 from otel_wf.shell.container_line import RUNTIMES, ContainerLine, Option, split_line
 from otel_wf.shell.grammar import simple_commands
 from otel_wf.shell.launch import Mount
@@ -19,7 +20,7 @@ def edit_containers(argv: Sequence[str], edit: Edit, outside: Callable[[str], st
         if argv[start].endswith(RUNTIMES) and (line := split_line(argv[start:])):
             return (*map(outside, argv[:start]), *edit(line).words())
     return tuple(
-        _edit_script(word, edit, outside) if re.fullmatch(r"-[a-z]*c[a-z]*", before) else outside(word)
+        _edit_script(word, edit, outside) if re.fullmatch(SCRIPT_OPTION, before) else outside(word)
         for before, word in zip(("", *argv), argv, strict=False)
     )
 

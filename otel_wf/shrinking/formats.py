@@ -26,6 +26,7 @@ from otel_wf.shrinking.search import Kept, picked
 Numbered = Iterator[tuple[int, bytes]]
 _MOST_SHOWN_LINES, _MOST_SHOWN_CHARACTERS = 20, 500
 _SHORT_HEADER = 3  # Lines. A longer one would crowd the records out.
+_BEFORE_SAMPLES = 9  # Columns of a VCF.
 _COMMENT = rb"#|(?:track|browser) |sep=.\s*$|\W*$"
 _NO_COLUMNS_NAME = (
     rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?|(?:.*/.*)?/.*|.+\.(?:f(?:ast)?[aq]|[bs]am|cram|[bv]cf|gz|txt)"
@@ -42,28 +43,28 @@ class Format:
     name = ""
     index_endings: tuple[str, ...] = ()
 
-    def __init__(self, compression: Compression) -> None:
-        self.compression = compression
+    def __init__(self, compression: Compression, header_lines: int = 0) -> None:
+        self.compression, self.header_lines = compression, header_lines
 
-    def count(self, path: Path) -> int:
-        """Count the records."""
+    def pieces(self, path: Path) -> Iterator[tuple[int, Any]]:
+        """Yield each piece of a file with its record's number, which is negative in the header."""
         raise NotImplementedError
 
     def samples(self, path: Path) -> list[str] | None:
         """List the samples, in a format that has a column for each."""
         return None
 
-    def lines(self, path: Path) -> Iterator[str]:
-        """Yield the records as text, after a short header."""
-        raise NotImplementedError
-
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
         """Write the header and the kept records, with the kept samples or else with all."""
         raise NotImplementedError
 
+    def count(self, path: Path) -> int:
+        return max([0, *(number + 1 for number, _ in deque(self.pieces(path), 1))])
+
     def content(self, path: Path, records: int | None = None) -> Content:
         """Describe a file. Its records are counted unless their number is given."""
-        lines = [line.rstrip("\r\n") for line in islice(self.lines(path), _MOST_SHOWN_LINES + 1)]
+        pieces = (piece for n, piece in self.pieces(path) if n >= 0 or self.header_lines <= _SHORT_HEADER)
+        lines = [_as_text(piece).rstrip("\r\n") for piece in islice(pieces, _MOST_SHOWN_LINES + 1)]
         shown = [line[:_MOST_SHOWN_CHARACTERS] + "…" * (len(line) > _MOST_SHOWN_CHARACTERS) for line in lines]
         shown[_MOST_SHOWN_LINES:] = ["…"] * (len(lines) > _MOST_SHOWN_LINES)
         samples = self.samples(path)
@@ -77,38 +78,23 @@ class Lines(Format):
     name = "lines"
     index_endings: tuple[str, ...] = (".tbi", ".csi")
 
-    def __init__(self, compression: Compression, header_lines: int = 0) -> None:
-        super().__init__(compression)
-        self.header_lines = header_lines
-
     def numbered(self, file: IO[bytes]) -> Numbered:
-        """Yield each piece of the file with its record's number, which is negative in the header."""
+        """Divide the open file into its ``pieces``."""
         return enumerate(file, -self.header_lines)
 
-    def count(self, path: Path) -> int:
+    def pieces(self, path: Path) -> Numbered:
         with self.compression.read(path) as file:
-            return max([0, *(number + 1 for number, _ in deque(self.numbered(file), 1))])
-
-    def lines(self, path: Path) -> Iterator[str]:
-        with self.compression.read(path) as file:
-            shown = (text for n, text in self.numbered(file) if n >= 0 or self.header_lines <= _SHORT_HEADER)
-            yield from (text.decode(errors="backslashreplace") for text in shown)
+            yield from self.numbered(file)
 
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
         with self.compression.read(source) as file, self.compression.write(target) as output:
-            pieces = picked(self.numbered(file), records)
-            if samples is not None:
-                pieces = (self.with_samples(line, samples) for line in pieces)
             block = bytearray()
-            for piece in pieces:
-                block += piece
+            for piece in picked(self.numbered(file), records):
+                block += piece if samples is None else _with_samples(piece, samples)
                 if len(block) > MIB:  # Compressors are slow to take a line at a time.
                     output.write(bytes(block))
                     block.clear()
             output.write(bytes(block))
-
-    def with_samples(self, line: bytes, samples: Kept) -> bytes:
-        return line
 
 
 class Csv(Lines):
@@ -154,19 +140,18 @@ class Sam(Lines):
 
 class Vcf(Lines):
     name = "VCF"
-    _FIXED_COLUMNS = 9
 
     def samples(self, path: Path) -> list[str]:
         with self.compression.read(path) as file:
             columns = b"".join(line for line in islice(file, self.header_lines) if line.startswith(b"#CHROM"))
-        return os.fsdecode(columns).rstrip().split("\t")[self._FIXED_COLUMNS :]
+        return os.fsdecode(columns).rstrip().split("\t")[_BEFORE_SAMPLES:]
 
-    def with_samples(self, line: bytes, samples: Kept) -> bytes:
-        if line.startswith(b"##"):
-            return line
-        text = line.rstrip(b"\r\n")
-        columns = picked(enumerate(text.split(b"\t"), -self._FIXED_COLUMNS), samples)
-        return b"\t".join(columns) + line[len(text) :]
+
+def _with_samples(line: bytes, samples: Kept) -> bytes:
+    """Give a line of a VCF with only the kept samples."""
+    text = line.rstrip(b"\r\n")
+    columns = picked(enumerate(text.split(b"\t"), -_BEFORE_SAMPLES), samples)
+    return line if line.startswith(b"##") else b"\t".join(columns) + line[len(text) :]
 
 
 class Fasta(Lines):
@@ -209,15 +194,9 @@ class _Binary(Format):
     def created(self, path: Path, like: Any) -> Any:
         raise NotImplementedError
 
-    def count(self, path: Path) -> int:
+    def pieces(self, path: Path) -> Iterator[tuple[int, Any]]:
         with self.opened(path) as file:
-            return sum(1 for _ in _records_of(file))
-
-    def lines(self, path: Path) -> Iterator[str]:
-        with self.opened(path) as file:
-            yield from (
-                each.to_string() if hasattr(each, "to_string") else str(each) for each in _records_of(file)
-            )
+            yield from enumerate(_records_of(file))
 
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
         with self.opened(source) as file:
@@ -280,6 +259,12 @@ def _records_of(file: Any) -> Iterator[Any]:
     """Yield a pysam file's records in order, also where its header names no contig."""
     while (record := next(file, None)) is not None:
         yield record
+
+
+def _as_text(piece: Any) -> str:
+    if isinstance(piece, bytes):
+        return piece.decode(errors="backslashreplace")
+    return str(piece.to_string() if hasattr(piece, "to_string") else piece)
 
 
 def format_of(name: str, path: Path) -> Format | None:

@@ -18,11 +18,11 @@ _TABIX_PRESETS = {1: "sam", 2: "vcf"}
 _COUNTS_FROM_ZERO = 0x10000
 
 
-def indexes_of(path: str, form: Format, inputs: Container[str]) -> list[str]:
+def indexes_of(path: str, form: Format, inputs: Container[str]) -> tuple[str, ...]:
     """List the inputs that are indexes of ``path``, as x.bam.bai and x.bai are, and that can be made here."""
     stems = dict.fromkeys((path, os.path.splitext(re.sub(ENDINGS, "", path))[0]))
     endings = [each for each in form.index_endings if each not in _OF_BWA or shutil.which("bwa")]
-    return [stem + ending for stem in stems for ending in endings if stem + ending in inputs]
+    return tuple(stem + ending for stem in stems for ending in endings if stem + ending in inputs)
 
 
 def make_index(data: Path, form: Format, old: Path, new: Path) -> bool:
@@ -52,9 +52,8 @@ def _tabix_options(index: Path) -> dict[str, object]:
     """Read from an index which columns it was made for. pysam does not tell."""
     with gzip.open(index) as file:
         head = file.read(40)
-    kind, contig, start, end, comment, skipped = struct.unpack_from(
-        "<6i", head, 8 if head[:3] == b"TBI" else 16
-    )
+    offset = 8 if head[:3] == b"TBI" else 16
+    kind, contig, start, end, comment, skipped = struct.unpack_from("<6i", head, offset)
     if preset := _TABIX_PRESETS.get(kind & 0xFF):
         return {"preset": preset}
     columns = {"seq_col": contig - 1, "start_col": start - 1, "end_col": (end or start) - 1}

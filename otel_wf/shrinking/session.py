@@ -1,30 +1,43 @@
 """One call of ``shrink``: it checks the failure, cuts until it is done or stopped, and checks again."""
 
+import dataclasses
 import fcntl
 import os
-import shutil
+import resource
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from otel_wf.base.errors import UserError
+from otel_wf.base.text import one_line
 from otel_wf.base.units import format_size
+from otel_wf.conventions import causes
 from otel_wf.incidents.copying import disk_bytes
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident
 from otel_wf.incidents.shrunk import tries
-from otel_wf.replay.layout import make_private, plain_path_to
-from otel_wf.shrinking.best import WORK_FOLDER, Best
-from otel_wf.shrinking.checks import check_at_first, check_at_last
-from otel_wf.shrinking.cuts import Candidate
+from otel_wf.replay import programs
+from otel_wf.replay.debugger import Gdb, find_gdb
+from otel_wf.replay.layout import check_room, make_private, plain_path_to
+from otel_wf.replay.plan import LACKED_STDIN
+from otel_wf.replay.running import STDERR, STDOUT, ReplayEnd
+from otel_wf.replay.verdict import Ground, fault_lines, judge, not_said, sentence
+from otel_wf.shrinking.best import WORK_FOLDER, Best, Candidate
 from otel_wf.shrinking.passes import Passes
 from otel_wf.shrinking.processes import TooSlow
+from otel_wf.shrinking.replays import Replayed, crashed_in, described
 from otel_wf.shrinking.survey import UNKNOWN_FORM, Survey
 from otel_wf.shrinking.trials import Trials, key_of, remove_tree
 
 Stop = Literal["done", "out of time", "interrupted"]
 _MOST_NOTES = 10
+_LEAST_RUNS, _MOST_RUNS, _QUICK_S = 2, 5, 3  # A check goes on past the least while it has been quick.
+_SLOWER, _SPARE_S = 4, 10  # A try may take so many times as long as the first run, and this much more.
+_NO_FUNCTION = "a crash in another function cannot be told from this one"
+_SAME_ENOUGH = (Ground.SAME, Ground.SAME_HIDDEN, Ground.RUN_UNHEARD)
 
 
 class Options(NamedTuple):
@@ -32,7 +45,7 @@ class Options(NamedTuple):
     only: frozenset[str]
     jobs: int
     max_time_s: float
-    protection: Sequence[str]
+    unprotected: bool
     memory_bytes: int  # What all tries at once may take.
     copy_limit_bytes: int  # For inputs that the run did not save.
 
@@ -45,12 +58,12 @@ def shrink(
     with _working_in(folder) as work:
         best = Best(original, home, folder, new_id)
         survey = Survey(original, home, best)
-        trials = Trials(best, work, survey.runtimes, options.protection, say, end_s)
+        trials = Trials(best, work, survey.plan.runtimes, options.unprotected, say, end_s)
         try:
             _shrink(original, survey, trials, options)
         except (KeyboardInterrupt, TooSlow) as error:
             stop: Stop = "out of time" if isinstance(error, TooSlow) else "interrupted"
-            if not (folder / MANIFEST_FILE).exists():
+            if not best.is_saved:
                 raise UserError(f"{stop} before the first try. Nothing was made.") from None
             return Best(original, home, folder, new_id), stop
     return best, "done"
@@ -59,10 +72,17 @@ def shrink(
 def _shrink(original: Incident, survey: Survey, trials: Trials, options: Options) -> None:
     best, say = trials.best, trials.say
     survey.load_pysam(survey.kept(options.keep, options.only))
-    _check_room(best, options.jobs)
+    # The disk must hold the best and, for each job, a replay's copy and a candidate.
+    size_bytes = sum(disk_bytes(s.stat()) for s in map(best.source_of, best.incident.inputs) if s)
+    fewer = ", or give fewer --jobs" if options.jobs > 1 else ""
+    check_room(best.folder, (1 + options.jobs) * size_bytes, "shrinking needs about", fewer)
     say(f"Going on after {tries(best.shrunk.tries)}." if best.is_saved else "Checking that it fails again.")
     best.shrunk.minimal = False
-    peak_bytes = max(check_at_first(trials), original.usage.peak_memory_bytes or 0, 1)
+    _check_at_first(trials)
+    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # Of the replays' processes.
+    peak_bytes = max(
+        largest * (1 if sys.platform == "darwin" else 1024), original.usage.peak_memory_bytes or 1
+    )
     trials.jobs = max(1, min(options.jobs, options.memory_bytes // peak_bytes))
     if trials.jobs < options.jobs:
         room = f"A try takes {format_size(peak_bytes)}, and {format_size(options.memory_bytes)} is free"
@@ -74,30 +94,103 @@ def _shrink(original: Incident, survey: Survey, trials: Trials, options: Options
     best.take(Candidate(best.incident, {}))
     passes = Passes(trials, survey, kept)
     passes.run()
-    whole = [
-        (path, why) for path, why in survey.why_whole.items() if path in best.entries and path not in kept
-    ]
+    whole = [(path, why) for path, why in survey.why_whole().items() if path not in kept]
     for path, why in whole[:_MOST_NOTES]:
         say(f"note: {os.path.basename(path)} stays whole: {why}.")
     if trials.timed_out:
         say(f"note: {tries(trials.timed_out)} ran too long, and counted as another failure.")
     say("Checking what is left.")
-    checked = check_at_last(trials, best.incident)
+    last = _check_recurs(trials, list(_runs(trials, time.monotonic(), 0)))
+    checked = trials.as_it_ended(best.incident, last)._replace(exit_status=last.end.status)
     best.shrunk.minimal = not passes.given_up and all(why == UNKNOWN_FORM for _, why in whole)
     best.take(Candidate(best.with_copies(checked, options.copy_limit_bytes), {}))
 
 
-def _check_room(best: Best, jobs: int) -> None:
-    """Refuse if the disk cannot hold the best and, for each job, a replay's copy and a candidate."""
-    sources = filter(None, map(best.source_of, best.incident.inputs))
-    needed_bytes = (1 + jobs) * sum(disk_bytes(source.stat()) for source in sources)
-    free_bytes = shutil.disk_usage(best.folder).free
-    if needed_bytes > free_bytes:
-        fewer = ", or give fewer --jobs" if jobs > 1 else ""
-        raise UserError(
-            f"shrinking needs about {format_size(needed_bytes)}, and {best.folder.parent} has "
-            f"{format_size(free_bytes)} free. Choose another place with --dir{fewer}."
+def _check_at_first(trials: Trials) -> None:
+    """Learn how the failure looks and how long it takes, and refuse one that does not recur every time."""
+    best, started_s = trials.best, time.monotonic()
+    with trials.folder() as folder:
+        (first,) = trials.replayed([best.incident], folder, None)
+        assert first is not None  # There is no time limit yet.
+        trials.limit_s = _SLOWER * (time.monotonic() - started_s) + _SPARE_S
+        for note in programs.differences(first.layout):
+            trials.say(f"note: {note.partition(' Give ')[0]}")
+        if not best.is_saved:
+            (answer,) = trials.called([partial(programs.version_of, first.layout)], folder, _SPARE_S)
+            best.shrunk.version = one_line(first.as_recorded(answer)) if isinstance(answer, str) else None
+    runs = [first, *_runs(trials, started_s, 1)]
+    if not best.progress.failure.said:
+        alike = (run for run in runs if run and judge(*run).ground in _SAME_ENOUGH)
+        best.progress.failure = _as_in_the_run(next(alike, first), trials)
+    _check_recurs(trials, runs)
+    if best.incident.signal in causes.CRASH_SIGNALS:
+        _find_the_function(trials)
+
+
+def _as_in_the_run(run: Replayed, trials: Trials) -> ReplayEnd:
+    """Return a replay's end with only the streams that tell of the fault, if it is the run's."""
+    verdict, said = judge(*run), run.end.said
+    if verdict.ground is Ground.NOT_RUN:
+        raise UserError(said[STDERR].strip().removeprefix("error: "))
+    is_unheard = verdict.ground is Ground.RUN_UNHEARD
+    if verdict.ground not in _SAME_ENOUGH or (is_unheard and set(verdict.lacks) - {LACKED_STDIN}):
+        recurs = "cannot be seen to recur" if is_unheard else "does not recur"
+        raise UserError(f"the failure {recurs}, so it cannot be shrunk. {sentence(verdict)}")
+    if is_unheard:
+        trials.say(
+            "note: the run left no stderr, so the failure that is kept is the one that a replay gives."
         )
+    heard, said = verdict.incident.stderr_tail, run.own_end(said).said
+    elsewhere = not_said(fault_lines(heard or ""), said[STDERR])
+    telling = (
+        s for s in said if (s != STDOUT if heard is None else not_said(elsewhere, said[s]) != elsewhere)
+    )
+    return run.own_end([STDERR, *telling])
+
+
+def _check_recurs(trials: Trials, runs: Sequence[Replayed | None]) -> Replayed:
+    """Refuse unless all of the runs fail as the whole inputs did. Return the first."""
+    same = [run for run in runs if run and run.is_same(trials.best.progress.failure)]
+    if len(same) < len(runs):
+        recurs = (
+            f"{'recurs only sometimes' if same else 'does not recur'} (in {len(same)} of {len(runs)} runs)"
+        )
+        left = f" What was cut so far is in {trials.best.folder}. Unless you have since changed the tool, it"
+        left = f"{left} proves nothing." if trials.best.is_saved else ""
+        raise UserError(f"the failure {recurs}, so it cannot be shrunk.{left}")
+    return same[0]
+
+
+def _runs(trials: Trials, started_s: float, done: int) -> Iterator[Replayed | None]:
+    """Replay the best as often as a check asks that has ``done`` runs already."""
+    quick_s = min(_QUICK_S, (trials.end_s - started_s) / 10)
+    for number in range(done, _MOST_RUNS):
+        if number < _LEAST_RUNS or time.monotonic() - started_s < quick_s:
+            yield _run(trials)
+
+
+def _run(trials: Trials, gdb: Gdb | None = None) -> Replayed | None:
+    with trials.folder() as folder:
+        return trials.replayed([trials.best.incident], folder, gdb)[0]
+
+
+def _find_the_function(trials: Trials) -> None:
+    """Have all tries run under gdb, if it sees the crash."""
+    best, started_s = trials.best, time.monotonic()
+    try:
+        gdb = find_gdb()
+    except UserError:
+        trials.say(f"note: without a gdb that has Python, {_NO_FUNCTION}.")
+        return
+    run = _run(dataclasses.replace(trials, limit_s=_SLOWER * trials.limit_s), gdb)
+    if run is None or run.end.signal != best.incident.signal:
+        trials.say(f"note: gdb does not see this crash, so {_NO_FUNCTION}. `otel-wf replay --gdb` shows why.")
+        return
+    best.progress.under_gdb = best.progress.under_gdb or run.own_end(best.progress.failure.said)
+    trials.as_it_ended(best.incident, run)
+    trials.gdb, trials.limit_s = gdb, max(trials.limit_s, _SLOWER * (time.monotonic() - started_s) + _SPARE_S)
+    if frame := crashed_in(run.end.backtrace):
+        trials.say(f"It crashes in {described(frame)}, and each cut must crash there too.")
 
 
 @contextmanager

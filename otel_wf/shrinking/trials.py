@@ -8,34 +8,27 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.debugger import Gdb
-from otel_wf.shrinking.best import Best
-from otel_wf.shrinking.cuts import Candidate, Cut, make_candidate
+from otel_wf.shell.container_line import DAEMON_RUNTIMES
+from otel_wf.shrinking.best import Best, Candidate, Cut
 from otel_wf.shrinking.processes import TooSlow, in_processes
-from otel_wf.shrinking.replays import Replayed, end_containers, replay
-from otel_wf.shrinking.sameness import Ending, described, is_same
+from otel_wf.shrinking.replays import Replayed, described, replay
 
 _Result = TypeVar("_Result")
 
 
 class CannotCut(Exception):
-    """A cut's files could not be written."""
-
-
-class Tried(NamedTuple):
-    candidate: Candidate
-    is_same: bool
-    ending: Ending | None  # None if it was not run now.
+    """A file can be cut no further, for the reason that this gives."""
 
 
 @dataclass
@@ -43,7 +36,7 @@ class Trials:
     best: Best
     work: Path  # Needs no quoting.
     runtimes: frozenset[str]
-    protection: Sequence[str]
+    unprotected: bool
     say: Callable[[str], None]
     end_s: float  # When --max-time is over, by ``time.monotonic``.
     jobs: int = 1
@@ -63,7 +56,7 @@ class Trials:
     def replayed(self, incidents: Sequence[Incident], folder: Path, gdb: Gdb | None) -> list[Replayed | None]:
         """Run the incidents' commands at once. None stands for one that passed its time limit."""
         calls = [
-            partial(replay, incident, self.best.folder, folder / f"replay-{number}", self.protection, gdb)
+            partial(replay, incident, self.best.folder, folder / f"replay-{number}", gdb, self.unprotected)
             for number, incident in enumerate(incidents)
         ]
         results = self.called(calls, folder, self.limit_s)
@@ -81,7 +74,7 @@ class Trials:
             results = in_processes(calls, min(self.end_s, time.monotonic() + limit_s))
         finally:
             if was_ended := any(isinstance(result, TooSlow) for result in results):
-                end_containers(self.runtimes, folder)
+                _end_containers(self.runtimes, folder)
         if was_ended and time.monotonic() >= self.end_s:
             raise TooSlow
         return results
@@ -90,53 +83,51 @@ class Trials:
         """Make the first cut that keeps the failure and is confirmed, and return which it is."""
         for start in range(0, len(cuts), self.jobs):
             with self.folder() as folder:
-                for number, tried in enumerate(self._tried(cuts[start : start + self.jobs], folder), start):
-                    if tried.is_same and confirm():
-                        incident = tried.candidate.incident
-                        incident = self.as_it_ended(incident, tried.ending) if tried.ending else incident
-                        self.best.take(tried.candidate._replace(incident=incident))
+                for number, same in enumerate(self._tried(cuts[start : start + self.jobs], folder), start):
+                    if same and confirm():
+                        self.best.take(same)
                         return number
         return None
 
     def keeps_the_failure(self, cut: Cut) -> bool:
         """Try a cut without making it."""
         with self.folder() as folder:
-            return self._tried([cut], folder)[0].is_same
+            return self._tried([cut], folder)[0] is not None
 
-    def as_it_ended(self, incident: Incident, ending: Ending) -> Incident:
+    def as_it_ended(self, incident: Incident, run: Replayed) -> Incident:
         """Give an incident the messages of its own run, which quote none of the records that are gone."""
-        if ending.backtrace:
-            lines = (f"#{number} {described(frame)}" for number, frame in enumerate(ending.backtrace))
+        if run.end.backtrace:
+            lines = (f"#{number} {described(frame)}" for number, frame in enumerate(run.end.backtrace))
             self.best.shrunk.backtrace = "\n".join(lines)
-        streams = self.best.progress.plain.said if self.best.progress.plain else ()
-        lines = (line for stream in streams for line in ending.said.get(stream, "").splitlines())
+        said = (run.as_recorded(run.end.said.get(stream, "")) for stream in self.best.progress.failure.said)
+        lines = (line for text in said for line in text.splitlines())
         return incident._replace(stderr_tail="\n".join(dict.fromkeys(lines)))
 
-    def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[Tried]:
-        best, started_s = self.best, time.monotonic()
-        making = [
-            partial(make_candidate, best.incident, best.folder, best.shrunk, cut, folder / f"cut-{number}")
-            for number, cut in enumerate(cuts)
-        ]
-        candidates = [_made(result) for result in self.called(making, folder)]
-        keys = [key_of(each.incident) for each in candidates]
-        new = {key: number for number, key in enumerate(keys) if key not in best.progress.tried}
-        runs = self.replayed([candidates[number].incident for number in new.values()], folder, self.gdb)
-        endings = {key: run and run.ending for key, run in zip(new, runs, strict=True)}
-        known = best.progress.debugged if self.gdb else best.progress.plain
-        for key, ending in endings.items():
-            cut = cuts[new[key]]
-            same = bool(known and ending and is_same(known, ending, [*map(os.path.basename, cut.removed)]))
-            best.progress.tried[key] = same
+    def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[Candidate | None]:
+        """Try the cuts at once, and give the candidates of those that keep the failure."""
+        best, progress, started_s = self.best, self.best.progress, time.monotonic()
+        making = [partial(best.candidate, cut, folder / f"cut-{number}") for number, cut in enumerate(cuts)]
+        made = [_made(result) for result in self.called(making, folder)]
+        keys = [key_of(each.incident) for each in made]
+        candidates = dict(zip(keys, made, strict=True))
+        new = {key: cut for key, cut in zip(keys, cuts, strict=True) if key not in progress.tried}
+        runs = self.replayed([candidates[key].incident for key in new], folder, self.gdb)
+        known = (self.gdb and progress.under_gdb) or progress.failure
+        for (key, cut), run in zip(new.items(), runs, strict=True):
+            progress.tried[key] = bool(run and run.is_same(known, cut.removed))
+            if run is None:
+                outcome, self.timed_out = "past its time limit", self.timed_out + 1
+            elif progress.tried[key]:
+                outcome, (incident, contents) = "the same failure", candidates[key]
+                candidates[key] = Candidate(self.as_it_ended(incident, run), contents)
+            else:
+                outcome = "another failure" if run.own_end(()).status else "passed"
             best.shrunk.tries += 1
-            self.timed_out += ending is None
             took = format_duration(time.monotonic() - started_s)
-            self.say(f"try {best.shrunk.tries}: {cut.description}: {_outcome(ending, same)} ({took})")
+            self.say(f"try {best.shrunk.tries}: {cut.description}: {outcome} ({took})")
         if new:
             best.save_progress()
-        return [
-            Tried(c, best.progress.tried[k], endings.get(k)) for c, k in zip(candidates, keys, strict=True)
-        ]
+        return [candidates[key] if progress.tried[key] else None for key in keys]
 
 
 def _made(result: Candidate | Exception) -> Candidate:
@@ -147,10 +138,14 @@ def _made(result: Candidate | Exception) -> Candidate:
     return result
 
 
-def _outcome(ending: Ending | None, same: bool) -> str:
-    if ending is None:
-        return "past its time limit"
-    return "the same failure" if same else "another failure" if ending.status or ending.program else "passed"
+def _end_containers(runtimes: frozenset[str], folder: Path) -> None:
+    """Kill the containers that mount something in ``folder``. A daemon's outlive their client."""
+    for client in runtimes.intersection(DAEMON_RUNTIMES):
+        with suppress(OSError):
+            listing = [client, "ps", "--no-trunc", "--format", "{{.ID}} {{.Mounts}}"]
+            rows = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
+            if ours := [row.split()[0] for row in rows if f"{folder}/" in row]:
+                subprocess.run([client, "kill", *ours], capture_output=True)
 
 
 def key_of(incident: Incident) -> str:

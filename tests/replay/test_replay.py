@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from otel_wf.base.settings import SavePolicy
+from otel_wf.incidents.manifest import read_manifest, write_manifest
 from otel_wf.shell.launch import Stream
 from tests.incidents.saved import save
 
@@ -58,6 +59,44 @@ def test_swap_names_one_stage_of_a_pipe(workspace):
     script(workspace, "mine", "echo mine")
     assert "as NAME=mine: sort, uniq" in workspace.cli("replay", name, "--swap=mine", status=1).stderr
     assert workspace.cli("replay", name, "--swap", "sort=mine").stdout == "mine\n"
+
+
+def test_swap_takes_a_script_that_an_interpreter_runs(workspace):
+    workspace.write("job/call.py", "exit(3)")
+    workspace.write("job/in.txt", "ACGT")
+    name = save(workspace, "python", "call.py", "in.txt").id
+    for file in ("new/call.py", "fixed.py"):
+        fixed = workspace.write(file, "import sys; print(open(sys.argv[1]).read())")
+        done = workspace.cli("replay", name, "--swap", file)
+        assert done.stdout == "ACGT\n" and f"{fixed} takes the place of call.py." in done.stderr
+    said = workspace.cli("replay", name, "--swap=python=fixed.py", status=1).stderr
+    assert "fixed.py is not an executable file, so it cannot run as python" in said
+    fixed.chmod(0o755)  # Now it could stand for either.
+    assert (
+        "as NAME=fixed.py: call.py, python"
+        in workspace.cli("replay", name, "--swap=fixed.py", status=1).stderr
+    )
+    workspace.cli("replay", name, status=3)
+
+
+def test_a_swapped_shell_script_has_its_paths_rewritten(workspace):
+    reads = workspace.write("job/in.txt", "ACGT")
+    workspace.write("job/step.sh", f"cat {reads} >/dev/null; exit 3")
+    name = save(workspace, "sh", "step.sh").id
+    workspace.write("mended", f"cat {reads}")
+    assert workspace.cli("replay", name, "--swap=step.sh=mended").stdout == "ACGT"
+
+
+def test_setting_up_changes_no_real_folder_through_a_link(workspace):
+    image = workspace.write("job/image/bin/tool", "").parent.parent
+    job = str(image.parent)
+    name = save(workspace, "apptainer", "exec", "image", "tool", keep=True).id
+    home = workspace.path / ".otel-wf/run1/incidents" / name
+    fields = {"inputs": (), "folders": (job,), "read_only_folders": (str(image),)}
+    write_manifest(home, read_manifest(home)._replace(**fields))
+    mode = image.stat().st_mode
+    workspace.cli("replay", name, "--no-run", "--dir=r")
+    assert (workspace.path / "r/work/image").is_symlink() and image.stat().st_mode == mode
 
 
 def test_odd_names_and_arguments_arrive_unchanged(workspace):

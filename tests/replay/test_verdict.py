@@ -1,17 +1,15 @@
 """What a replay says of real commands, recorded by ``exec``."""
 
-import os
 import shutil
 
 import pytest
 
 from otel_wf.incidents.lookup import find_incident
 from otel_wf.replay.layout import RUN_SCRIPT, lay_out
-from otel_wf.replay.messages import fault_lines, not_said
 from otel_wf.replay.plan import plan_replay
 from otel_wf.replay.running import run_script
 from otel_wf.replay.script import run_lines
-from otel_wf.replay.verdict import Ground, judge, sentence
+from otel_wf.replay.verdict import Ground, fault_lines, judge, not_said, sentence
 
 PYTHONS_ERROR = (
     "import os, tempfile, time, uuid; name = tempfile.mkdtemp(dir='.')[2:]; "
@@ -29,8 +27,8 @@ def verdict_of(workspace, name):
     incident, home, *_ = find_incident(workspace.path / ".otel-wf", name)
     plan = plan_replay(incident, home)
     layout = lay_out(plan, home, workspace.path / "replay")
-    script = layout.write_protected(RUN_SCRIPT, plan, run_lines(plan, plan.launches))
-    return judge(plan, run_script(script, [], plan, layout.root), layout.lacks, os.environ)
+    script = layout.write_protected(RUN_SCRIPT, run_lines(plan, plan.launches))
+    return judge(layout, run_script(script, layout))
 
 
 @pytest.mark.parametrize(

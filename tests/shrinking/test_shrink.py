@@ -1,6 +1,7 @@
 """`otel-wf shrink`, as a user runs it."""
 
 import itertools
+import os
 import shutil
 import signal
 import socketserver
@@ -85,12 +86,13 @@ def test_why_offers_it(crash):
 
 
 def test_it_does_not_slide_into_an_empty_files_failure_in_the_same_words(workspace):
-    workspace.write("reads.txt", lines_with(16, BAD=15))
-    command = "test -s reads.txt && ! grep -q BAD reads.txt || { echo 'error: invalid input' >&2; exit 1; }"
+    name = os.fsdecode(b"caf\xe9.txt")  # Not UTF-8.
+    workspace.write(name, lines_with(16, BAD=15))
+    command = f"test -s {name} && ! grep -q BAD {name} || {{ echo 'error: invalid input' >&2; exit 1; }}"
     said = workspace.cli("shrink", fail(workspace, command)["id"]).stdout
-    assert said.startswith("reads.txt: 16 records to 1, in ")
+    assert said.startswith("caf\\xe9.txt: 16 records to 1, in ")
     small = workspace.json("incidents")[-1]
-    assert files(small) == files(shrink(workspace, small["id"])) == {"reads.txt": b"BAD\n"}
+    assert files(small) == files(shrink(workspace, small["id"])) == {name: b"BAD\n"}
 
 
 def test_entries_files_and_records_all_go(workspace):
@@ -118,18 +120,21 @@ def test_entries_files_and_records_all_go(workspace):
 def test_an_interrupted_one_keeps_its_best_and_goes_on(workspace):
     workspace.write("reads.txt", lines_with(32, BAD=3))
     workspace.write("check.sh", FIND_BAD)
-    hold = workspace.write("hold", "")
-    waits = f'while [ -e "$(echo {str(hold)[::-1]} | rev)" -a $(wc -l <reads.txt) = 4 ]; do sleep 0.1; done'
+    holds = f"$(echo {str(workspace.path)[::-1]} | rev)/hold"  # A run waits while one is there for its size.
+    waits = f'while [ -e "{holds}$(wc -l <reads.txt)" ]; do sleep 0.1; done'
     name = fail(workspace, f"{waits}; sh check.sh reads.txt")["id"]
+    whole, hold = (workspace.write(f"hold{lines}", "") for lines in (32, 4))
     with workspace.start("otel-wf", "shrink", name) as first:
-        next(line for line in first.stderr if "8 records: the same failure" in line)
-        wait_for(lambda: any(each.name() == "sleep" for each in running_below(first.pid)), "the held try")
+        assert "Checking" in first.stderr.readline()  # The first run alone has no time limit.
         assert "is at work in" in workspace.cli("shrink", name, status=1).stderr
+        whole.unlink()
+        next(line for line in first.stderr if "8 records: the same failure" in line)
+        wait_for(lambda: "sleep" in map(name_of, running_below(first.pid)), "the held try")
         started = running_below(first.pid)
         first.send_signal(signal.SIGINT)
         said = first.stdout.read()
     assert first.returncode == 130 and said.startswith("reads.txt: 32 records to 8, in 3 tries")
-    wait_for(lambda: not any(map(lives, started)), "the try's processes to end")
+    wait_for(lambda: not any(map(name_of, started)), "the try's processes to end")
     hold.unlink()
     check_replays(workspace, {"incident": said.split()[-1]})
 
@@ -140,14 +145,15 @@ def test_an_interrupted_one_keeps_its_best_and_goes_on(workspace):
 
 
 def running_below(pid):
-    return [each for each in psutil.Process(pid).children(recursive=True) if lives(each)]
+    return psutil.Process(pid).children(recursive=True)
 
 
-def lives(process):
+def name_of(process):
+    """None for one that has ended, as a `sleep` may have at any moment."""
     try:
-        return process.status() != psutil.STATUS_ZOMBIE and bool(process.name())
+        return process.name() if process.status() != psutil.STATUS_ZOMBIE else None
     except psutil.NoSuchProcess:
-        return False
+        return None
 
 
 @pytest.mark.parametrize(
@@ -169,7 +175,7 @@ def test_it_refuses_early_where_there_is_no_room(workspace, monkeypatch):
     workspace.write("job/reads.txt", "a\n" * 500)
     home = workspace.path / ".otel-wf/run1/incidents" / save(workspace, "cat", "reads.txt").id
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2999))
-    options = session.Options(frozenset(), frozenset(), 2, 60, (), 2**30, 2**30)
+    options = session.Options(frozenset(), frozenset(), 2, 60, False, 2**30, 2**30)
     with pytest.raises(UserError, match=r"needs about 2\.9 KiB.*--dir, or give fewer --jobs"):
         session.shrink(read_manifest(home), home, workspace.path / "new", "new", options, pytest.fail)
 
@@ -298,7 +304,7 @@ def test_jobs_are_held_to_the_memory_and_a_search_in_vain_is_given_up(workspace,
     workspace.write("reads.txt", lines_with(64))
     home = Path(fail(workspace, "[ $(wc -l <reads.txt) != 64 ] || exit 3")["path"])
     monkeypatch.setattr(passes, "_MOST_IN_VAIN", 6)
-    options, said = session.Options(frozenset(), frozenset(), 4, 600, (), 1, 2**30), []
+    options, said = session.Options(frozenset(), frozenset(), 4, 600, False, 1, 2**30), []
     best, stop = session.shrink(
         read_manifest(home), home, workspace.path / "new", "new", options, said.append
     )
