@@ -62,6 +62,19 @@ class guard:
         return True
 
 
+class ignoring:
+    """Suppresses these errors, unless the job's own signal handler raised one, as an alarm's TimeoutError."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        return isinstance(error, self._kinds) and not _raised_by_signal_handler(trace)
+
+
 def reraise_if_from_job(error: BaseException) -> None:
     """Raise a caught error again if it is the job's, as an alarm's TimeoutError (an OSError) is."""
     if _raised_by_signal_handler(error.__traceback__):

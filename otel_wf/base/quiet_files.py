@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from otel_wf.base.guard import reraise_if_from_job
+from otel_wf.base.guard import ignoring
 
 TAIL_BYTES = 16 * 1024
 SMALL_BYTES = 2**20
@@ -31,15 +31,20 @@ def listing(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
         os.close(descriptor)
 
 
+def status_of(path: str | Path, *, follow: bool = True) -> os.stat_result | None:
+    """Give a file's status, or None if there is none to be had. Without ``follow``, a link's own."""
+    with ignoring(OSError, ValueError):
+        return os.stat(path, follow_symlinks=follow)
+    return None
+
+
 def small_content(path: str | Path) -> bytes | None:
     """Read a plain file of up to 1 MiB, or give None."""
-    try:
+    with ignoring(OSError):
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode) and status.st_size <= SMALL_BYTES:
             with open_quietly(path) as file:
                 return file.read(SMALL_BYTES)
-    except OSError as error:
-        reraise_if_from_job(error)
     return None
 
 
@@ -49,13 +54,11 @@ def as_script(content: bytes | None) -> str | None:
 
 
 def file_tail(path: str | None, offset: int = 0) -> bytes | None:
-    try:
+    with ignoring(OSError):
         if path is not None and os.path.isfile(path):
             with open_quietly(path) as file:
                 file.seek(max(offset, file.seek(0, os.SEEK_END) - TAIL_BYTES))
                 return file.read(TAIL_BYTES)
-    except OSError as error:
-        reraise_if_from_job(error)
     return None
 
 

@@ -5,8 +5,18 @@ import _thread
 import os
 import threading
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
 
 from otel_wf.base import address_space
+
+Value = TypeVar("Value")
+_locks: "dict[tuple[int, str], threading.RLock]" = {}
+
+
+def lock_for(purpose: str) -> "threading.RLock":
+    """Give this process's lock for a purpose. A fork gets its own, since it may inherit one that is held."""
+    return _locks.setdefault((os.getpid(), purpose), threading.RLock())
 
 
 class Thread:
@@ -68,3 +78,12 @@ class _NoFork:
 
 
 no_fork = _NoFork()
+
+
+class loaded_on_first_use(cached_property[Value]):
+    """A cached property that imports. No fork comes in between, which would inherit its locks while held."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Value:  # type: ignore[override]
+        with no_fork:
+            value: Value = super().__get__(instance, owner)
+        return value
