@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-SIGNALS = {
+_SIGNALS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
     "Bus error": "SIGBUS",
@@ -34,7 +34,7 @@ _BWAS_PARTS = r"mem_sam_pe|bwa_\w+|bns_\w+|gzread|gzclose|fread|fwrite|fputs|kse
 # Each with the language whose runtime writes it, if there is one. The group, if any, is the line to quote.
 _CERTAIN = (
     (
-        rf"(?:{_SHELL})? *(?:\d+ )?(?:{'|'.join(SIGNALS)})(?: +\(core dumped\))?(?: {{2,}}.*| (?<=\) ).*)?$",
+        rf"(?:{_SHELL})? *(?:\d+ )?(?:{'|'.join(_SIGNALS)})(?: +\(core dumped\))?(?: {{2,}}.*| (?<=\) ).*)?$",
         None,
     ),
     (rf"{_SHELL}(?:.*: (?:{_NOT_STARTED})$|cannot (?:open|create) .*)", None),
@@ -73,6 +73,11 @@ _WRITTEN_BY_OTHERS = rf"{_FILTERS}:|samtools \w+:|\[(?:[EWM]::|main|bam_)|\+ |Wr
 class FatalLine(NamedTuple):
     text: str
     language: str | None = None  # Whose runtime ended the program with it.
+
+    @property
+    def signal(self) -> str | None:
+        """Name the signal, if this is a shell's report of a program's death."""
+        return next((_SIGNALS[s] for s in _SIGNALS if re.match(rf"(?:.*\d+:)? *\d* ?{s}", self.text)), None)
 
 
 def fatal_lines(stderr: str) -> Iterator[FatalLine]:

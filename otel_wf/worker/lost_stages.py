@@ -26,7 +26,7 @@ from otel_wf.shell.container_line import host_path
 from otel_wf.shell.statuses import Loss, ScriptCommand, script_commands
 from otel_wf.shell.suspects import Suspect
 from otel_wf.worker.failed_command import FailedCommand, Log
-from otel_wf.worker.fatal_lines import SIGNALS, FatalLine, fatal_lines
+from otel_wf.worker.fatal_lines import FatalLine, fatal_lines
 from otel_wf.worker.usage.stage_exits import StageExit
 from otel_wf.worker.watchdog import looked_up
 
@@ -62,16 +62,13 @@ def unseen_failure(passed: FailedCommand) -> UnseenFailure | None:
     """Find the first failure inside a command that has passed. Its stderr must have been gathered."""
     script = _script_of(passed)
     by_status = list(filter(None, (_by_status(stage, script, passed) for stage in passed.stage_exits)))
-    by_words = list(
-        filter(None, (_by_words(x, script, passed) for x in fatal_lines(passed.stderr.text or "")))
-    )
+    lines = fatal_lines(passed.stderr.text or "")
+    by_words = list(filter(None, (_by_words(line, script, passed) for line in lines)))
     if not by_status:
         return next(iter(by_words), None)
     if by_words and not any(set(each.programs) & set(by_words[0].programs) for each in by_status):
-        is_signal = (by_status[0].returncode or 0) < 0
-        return (
-            by_status[0] if is_signal else by_words[0]
-        )  # It failed too soon to be seen, and starved the rest.
+        # Unless a signal came first, that one failed too soon to be seen, and starved the rest.
+        return by_status[0] if (by_status[0].returncode or 0) < 0 else by_words[0]
     first = next(each for each in by_status if not by_words or each.programs[0] in by_words[0].programs)
     return first._replace(line=by_words[0].line if by_words else None)
 
@@ -85,22 +82,17 @@ def _by_status(stage: StageExit, script: _Script, failed: FailedCommand) -> Unse
     if code == 0 or any(each.is_tested for each in written):
         return None
     if code < 0:
-        is_left = failed.launch.container and any(c.is_lost(journal_only.IN_BACKGROUND) for c in lost)
-        is_fault = _is_fault(signal_name(-code), script, failed) and (written or stage.is_piped)
         # A container's end kills what is left in the background.
-        return (
-            _found([name], lost, code, script)
-            if is_fault and not (is_left and code == -signal.SIGKILL)
-            else None
-        )
+        is_left = failed.launch.container and any(c.is_lost(journal_only.IN_BACKGROUND) for c in lost)
+        is_fault = _is_fault(signal_name(-code), script, failed) and not (is_left and code == -signal.SIGKILL)
+        return _found([name], lost, code, script) if is_fault and (written or stage.is_piped) else None
     lost = [each for each in lost if _makes_a_result(each)]
     is_excused = stage.says_no or signal_in(code) in ("SIGPIPE", "SIGTERM", "SIGINT", "SIGHUP")
     if not lost or is_excused or name in command_line.SHELLS:
         return None
     may_be_no = code == 1 or (name, code) == ("xargs", 123)  # That is how xargs passes on a status 1.
-    return (
-        None if may_be_no and _is_silent(lost, script, failed.stderr) else _found([name], lost, code, script)
-    )
+    is_answer = may_be_no and _is_silent(lost, script, failed.stderr)
+    return None if is_answer else _found([name], lost, code, script)
 
 
 def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> bool:
@@ -126,10 +118,7 @@ def _is_silent(lost: Sequence[ScriptCommand], script: _Script, stderr: Log) -> b
 def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> UnseenFailure | None:
     if line.text in script.text or line.text in script.old_logs or _is_echoed(line.text, script):
         return None  # The script prints it itself.
-    died_of = next(
-        (SIGNALS[words] for words in SIGNALS if re.match(rf"(?:.*\d+:)? *\d* ?{words}", line.text)), None
-    )
-    writers = _writers(line, script, died_of)
+    died_of, writers = line.signal, _writers(line, script)
     # A program that was seen to pass, or whose failure would have failed the script, did not give up.
     ends = [(_name_of(stage, script), stage.returncode) for stage in passed.stage_exits]
     lost = [
@@ -137,16 +126,12 @@ def _by_words(line: FatalLine, script: _Script, passed: FailedCommand) -> Unseen
         for each in writers
         if each.lost_by and (died_of or _makes_a_result(each)) and not _was_seen_to_pass(each, script, ends)
     ]
-    if (
-        not lost
-        or any(each.is_tested for each in writers)
-        or (died_of and not _is_fault(died_of, script, passed))
-    ):
+    is_excused = died_of and not _is_fault(died_of, script, passed)
+    if not lost or is_excused or any(each.is_tested for each in writers):
         return None
     code = -signal.Signals[died_of] if died_of else NOT_FOUND if line.text.endswith("not found") else None
-    return _found([each.name for each in lost], lost, code, script)._replace(
-        line=None if died_of else line.text
-    )
+    found = _found([each.name for each in lost], lost, code, script)
+    return found if died_of else found._replace(line=line.text)
 
 
 def _is_echoed(line: str, script: _Script) -> bool:
@@ -159,10 +144,10 @@ def _is_echoed(line: str, script: _Script) -> bool:
     )
 
 
-def _writers(line: FatalLine, script: _Script, died_of: str | None) -> list[ScriptCommand]:
+def _writers(line: FatalLine, script: _Script) -> list[ScriptCommand]:
     """List the commands that the line may be by or, if the shell wrote it, about."""
     programs = [c for c in script.commands if "$" in c.name or not command_line.is_built_in(c.words)]
-    if died_of:
+    if line.signal:
         # bash repeats the command as it is written. Other shells give only the signal.
         repeated = [c for c in programs if c.words[0] in line.text.replace('"', "").split()]
         inside = [c for c in programs if c.is_tested or c.lost_by]
@@ -222,9 +207,12 @@ def _is_stopped_by_job(failed: FailedCommand, script: str) -> bool:
 
 
 def _name_of(stage: StageExit, script: _Script) -> str:
-    """Name a stage. A script's process shows as its interpreter, with its own name after that."""
-    names = [program_name(word) for word in stage.arguments[:2]]
-    return next((name for name in names if any(name == each.name for each in script.commands)), names[0])
+    """Name a stage as it is written. The kernel puts the words of a ``#!`` line before a script's path."""
+    name = program_name(stage.arguments[0])
+    path = next((word for word in stage.arguments[1:3] if not word.startswith("-")), "")
+    is_run = "/" in path and any(each.name == program_name(path) for each in script.commands)
+    is_argument = any(each.name == name and path in each.words for each in script.commands)
+    return program_name(path) if is_run and not is_argument else name
 
 
 def _is_literal(word: str) -> bool:

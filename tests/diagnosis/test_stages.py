@@ -18,6 +18,15 @@ def task_killed(): bash(DIES.format("KILL") + " | sort > sorted")
 def task_ignored_status(): subprocess.run(["bash", "-c", DIES.format("ABRT") + " | grep two"])
 def task_under_dash(): subprocess.run("sh -c 'kill -SEGV $$' | sort", shell=True, check=True, stderr=subprocess.PIPE)
 
+def script_dies(interpreter):
+    Path("aligner").write_text(f"#!{{interpreter}}\\nsleep 1; kill -SEGV $$")
+    os.chmod("aligner", 0o755)
+    bash("./aligner | sort")
+
+def task_script(): script_dies("/bin/bash")
+def task_script_with_option(): script_dies("/bin/bash -u")
+def task_script_by_env(): script_dies("/usr/bin/env bash")
+
 def task_ok_head(): bash("yes | (sleep 0.5; head -1)")
 def task_ok_helper(): bash("sleep 9 | cat & sleep 0.5; kill -9 $(jobs -p); wait")
 def task_ok_timeout(): bash("timeout -s KILL 0.5 sleep 9 | cat")
@@ -91,6 +100,11 @@ def test_a_stage_that_dies_unseen_is_reported_and_replays(ran, why, step, signal
     assert f"The stage that failed first is sh ({signal})" in said
 
 
+@pytest.mark.parametrize("step", ["script", "script_with_option", "script_by_env"])
+def test_a_script_that_dies_is_not_called_by_the_name_of_its_interpreter(why, step):
+    assert (why[step]["program"], why[step]["signal"]) == ("aligner", "SIGSEGV")
+
+
 def test_signals_that_a_job_sends_or_expects_raise_nothing(ran, why):
     healthy = [name for name in ran.tasks if name.startswith("ok_")]
     assert len(healthy) == 8 and why.keys().isdisjoint(healthy)
@@ -99,7 +113,7 @@ def test_signals_that_a_job_sends_or_expects_raise_nothing(ran, why):
 
 def test_without_the_kernels_help_only_what_sh_reports_is_found(workspace):
     off = "from otel_wf.worker.usage import stage_exits\nstage_exits.SUPPORTED = False\n"
-    Ran(workspace, off + BODY.split("def task_ok_head")[0])
+    Ran(workspace, off + BODY.split("def script_dies")[0])
     assert [(entry["step"], entry["hidden"]) for entry in workspace.json("why")] == [("under_dash", True)]
 
 
