@@ -12,7 +12,6 @@ from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 from otel_wf.shell.named_paths import SYSTEM_FOLDERS, is_within
 from otel_wf.worker.failed_command import FailedCommand, TaskInputs
-from otel_wf.worker.user_paths import origin_of
 from otel_wf.worker.watchdog import Step, looked_up
 
 _MOST = 20
@@ -36,9 +35,8 @@ def given_files(failed: FailedCommand, named: Sequence[str]) -> Iterator[str]:
     command = " ".join(failed.launch.words)
     for path in (path for path in named if not path.startswith(SYSTEM_FOLDERS) and os.path.isfile(path)):
         if failed.start.was_written(path):
-            yield from (
-                [path] if command.count(os.path.basename(path)) > 1 and not _is_declared(failed, path) else []
-            )
+            if command.count(os.path.basename(path)) > 1 and not _is_declared(failed, path):
+                yield path
         elif not _is_output(failed, path):
             yield path
 
@@ -49,7 +47,7 @@ def bad_input_facts(
     def find(step: Step) -> dict[str, Value | None]:
         files = _files(given, facts.said, step)
         wrong, cut = _faults(files, inputs, facts, step) if files else ({}, [])
-        names = {path: redactor.text(origin_of(inputs, path)) for path in (*empty, *wrong, *cut)}
+        names = {path: redactor.text(inputs.origin_of(path)) for path in (*empty, *wrong, *cut)}
         makers = [f"{names[path]}\t{inputs.makers[path]}" for path in names if path in inputs.makers]
         return {
             attr.EMPTY_INPUTS: [names[path] for path in empty] or None,
@@ -81,7 +79,7 @@ def _faults(
     wrong, cut = {}, {}
     for path in files:
         step()
-        status, name = os.stat(path), os.path.basename(origin_of(inputs, path))
+        status, name = os.stat(path), os.path.basename(inputs.origin_of(path))
         if what := wrong_content(path, name):
             wrong[path] = what
         else:
@@ -90,13 +88,10 @@ def _faults(
     if any(cut.values()) or wrong or not (found and found.reason == TRUNCATED_INPUT):
         return wrong, [path for path in cut if cut[path]]
     # Of files that could not be checked, the tool's word is taken.
-    unknown = [
-        path for path in cut if cut[path] is None and (path.endswith(_PACKED) or not os.access(path, os.X_OK))
-    ]
+    unknown = [p for p in cut if cut[p] is None and (p.endswith(_PACKED) or not os.access(p, os.X_OK))]
+    named = [path for path in unknown if _is_named(path, facts.said)]
     packed = [path for path in unknown if path.endswith(_PACKED)]
-    return wrong, [path for path in unknown if _is_named(path, facts.said)] or (
-        packed if len(packed) == 1 else []
-    )
+    return wrong, named or (packed if len(packed) == 1 else [])
 
 
 def _is_named(path: str, said: Sequence[str]) -> bool:

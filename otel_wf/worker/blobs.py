@@ -5,12 +5,15 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+from otel_wf.base.quiet_files import status_of
 from otel_wf.base.units import MIB, format_size
+from otel_wf.conventions import attributes as attr
 from otel_wf.incidents.copying import disk_bytes, sha256_of, written
 from otel_wf.recording.files import make_folder, share_like
 from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.span import Span
 
 _CLAIM = "claim-"
 _CHECK_EVERY_BLOCKS = 16
@@ -21,27 +24,13 @@ class NoRoom(Exception):
     """The message says why."""
 
 
-class Room(NamedTuple):
-    """A retry needs its inputs again and room for its outputs, and so do the jobs beside it."""
-
-    scratch: str | None = None
-    requested_bytes: int = 0  # The disk that the task asked for, which a retry must find in ``scratch``.
-
-    def check(self, folder: Path, size_bytes: int, held_bytes: int) -> None:
-        """Check that a copy fits. ``held_bytes`` is what the run's saved inputs take there already."""
-        free_bytes = shutil.disk_usage(folder).free
-        if (held_bytes + size_bytes) * _SHARE_OF_FREE_SPACE > free_bytes + held_bytes:
-            raise NoRoom(
-                f"saved inputs take at most a quarter of the free disk space, now {format_size(free_bytes)}"
-            )
-        if size_bytes > MIB and free_bytes - size_bytes < self.requested_bytes and self._is_beside(folder):
-            raise NoRoom(
-                f"a retry needs the {format_size(self.requested_bytes)} of disk that the task asked for"
-            )
-
-    def _is_beside(self, folder: Path) -> bool:
-        places = (place for place in Path(self.scratch or folder).parents if place.exists())
-        return self.scratch is None or next(places).stat().st_dev == folder.stat().st_dev
+def check_free_space(folder: Path, size_bytes: int, held_bytes: int) -> int:
+    """Leave the run's jobs their room, and return what is free. Saved inputs take ``held_bytes`` already."""
+    free_bytes = shutil.disk_usage(folder).free
+    if (held_bytes + size_bytes) * _SHARE_OF_FREE_SPACE > free_bytes + held_bytes:
+        free = format_size(free_bytes)
+        raise NoRoom(f"saved inputs take at most a quarter of the free disk space, now {free}")
+    return free_bytes
 
 
 def work_folder(run: RunFolder, task_id: str) -> Path:
@@ -54,19 +43,15 @@ def remove_work(run: RunFolder, task_id: str) -> None:
 
 
 class Blobs:
-    def __init__(self, run: RunFolder, task_id: str, limit_bytes: int, room: Room) -> None:
-        self._folder, self._work = run.blobs, work_folder(run, task_id)
-        self._limit_bytes = limit_bytes
-        self._room = room
+    def __init__(self, run: RunFolder, task: Span, limit_bytes: int) -> None:
+        self._folder, self._work = run.blobs, work_folder(run, task.span_id)
+        self._task, self._limit_bytes = task, limit_bytes
         make_folder(self._folder)
         make_folder(self._work)
         self._count()
 
     def has(self, digest: str) -> bool:
         return (self._folder / digest).exists()
-
-    def may_have(self, size_bytes: int) -> bool:
-        return size_bytes in self._sizes
 
     def add(self, blocks: Iterable[bytes], size_bytes: int) -> str:
         """Store content that takes ``size_bytes`` on disk, and return its hash. Raises ``NoRoom``."""
@@ -75,7 +60,10 @@ class Blobs:
             digest = sha256_of(self._written(blocks, draft))
             draft.flush()
             with suppress(FileExistsError):
-                self._publish(name, self._folder / digest)
+                if name.parent != self._work:  # Any descriptor makes Python follow the link in /proc.
+                    os.link(name, self._folder / digest, src_dir_fd=0)
+                elif not self.has(digest):
+                    name.replace(self._folder / digest)
         return digest
 
     def hold(self, blocks: Iterable[bytes], size_bytes: int, path: Path) -> None:
@@ -95,17 +83,26 @@ class Blobs:
                 self._held_bytes -= size_bytes
             if self._held_bytes + size_bytes > self._limit_bytes:
                 raise NoRoom("OTEL_WF_EXPORT_RUN_LIMIT was reached")
-            self._room.check(self._folder, size_bytes, self._held_bytes)
+            left_bytes = check_free_space(self._folder, size_bytes, self._held_bytes) - size_bytes
+            asked_bytes = self._task.integer(attr.REQUEST_DISK) or 0
+            if size_bytes > MIB and left_bytes < asked_bytes and self._shares_a_disk():
+                raise NoRoom(f"a retry needs the {format_size(asked_bytes)} of disk that the task asked for")
             yield
             self._held_bytes += size_bytes
         finally:
             claim.unlink(missing_ok=True)
 
+    def _shares_a_disk(self) -> bool:
+        """True unless the task's own folder is known to be on another file system."""
+        scratch = self._task.text(attr.TASK_FOLDER)
+        places = filter(None, map(status_of, Path(scratch or self._folder).parents))
+        return scratch is None or next(places).st_dev == self._folder.stat().st_dev
+
     def _written(self, blocks: Iterable[bytes], target: BinaryIO) -> Iterator[bytes]:
         """Copy while watching the free space, which the run uses too, and compression misstates."""
         for number, block in enumerate(written(blocks, target), 1):
             if number % _CHECK_EVERY_BLOCKS == 0:
-                self._room.check(self._folder, 0, self._held_bytes + disk_bytes(os.fstat(target.fileno())))
+                check_free_space(self._folder, 0, self._held_bytes + disk_bytes(os.fstat(target.fileno())))
             yield block
 
     def link(self, digest: str, path: Path) -> None:
@@ -130,18 +127,8 @@ class Blobs:
         finally:
             name.unlink(missing_ok=True)
 
-    def _publish(self, draft: Path, blob: Path) -> None:
-        if draft.parent != self._work:
-            os.link(draft, blob, src_dir_fd=0)  # Any descriptor makes Python follow the link in /proc.
-        elif not blob.exists():
-            draft.replace(blob)
-
     def _count(self) -> None:
-        found = []
-        with os.scandir(self._folder) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    found.append(entry.stat())
-        self._sizes = {status.st_size for status in found}
+        found = list(filter(None, (status_of(f"{self._folder}/{name}") for name in os.listdir(self._folder))))
+        self.sizes = {status.st_size for status in found}
         claims = (int(path.name.removeprefix(_CLAIM)) for path in self._work.parent.glob(f"*/{_CLAIM}*"))
         self._held_bytes = sum(map(disk_bytes, found)) + sum(claims)

@@ -20,9 +20,8 @@ def pass_task_on(call: Call) -> Steps:
     task = current_task()
     if task is None or task.worker.channel.name != "folder":
         return
-    span = task.span._asdict() | {"links": (), "events": ()}
+    span = task.span._replace(links=(), events=())
     given = json.dumps([task.worker.assignment, task.worker.journal_name, span, task.scratch, task.propagate])
-
     loader = bundle.loader_from(bundle.folder, bundle.name) if bundle.folder and bundle.name else ""
 
     class Joining:
@@ -40,10 +39,4 @@ def join(given: str) -> None:
         fields, journal_name, span, scratch, propagate = json.loads(given)
         worker = Worker(Assignment(*fields), joins=journal_name)
         if os.path.exists(os.path.join(worker.assignment.folder, "journals", journal_name)):
-            Task(
-                worker,
-                Span(**span | {"links": (), "events": ()}),
-                scratch=scratch,
-                propagate=propagate,
-                joins=True,
-            )
+            Task(worker, Span(*span), scratch=scratch, propagate=propagate, joins=True)

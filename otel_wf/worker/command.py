@@ -14,11 +14,11 @@ from otel_wf.base.text import signal_name
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.span import Span, Value, new_trace_id
+from otel_wf.recording.span import Attributes, Span, Value, new_trace_id
 from otel_wf.redaction import Redactor
 from otel_wf.shell import command_line
 from otel_wf.shell.command_line import program_name
-from otel_wf.shell.container_line import APPTAINERS_ERROR, parse_container
+from otel_wf.shell.container_line import APPTAINERS_ERROR, DAEMON_RUNTIMES, parse_container
 from otel_wf.shell.launch import Launch, Stream
 from otel_wf.worker.fatal_lines import fatal_lines
 from otel_wf.worker.scope import TaskScope
@@ -26,8 +26,7 @@ from otel_wf.worker.start import start_now
 from otel_wf.worker.streams import PipeTail, StreamEnd
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import CommandMeter, DaemonContainer
-from otel_wf.worker.usage.process import Memory
-from otel_wf.worker.usage.totals import Totals
+from otel_wf.worker.usage.process import Memory, Totals
 
 if TYPE_CHECKING:
     from otel_wf.worker.stderr_relay import StderrRelay
@@ -70,7 +69,6 @@ class Command:
         self.returncode: int | None = None
         self.spawn_error: BaseException | None = None
         self.previous: Command | None = None  # The command whose stdout is this one's stdin.
-        self.stdout_inode: int | None = None
         self.stdin_data: bytes | str | None = None
         self.stderr_data: bytes | None = None
         self.stderr_pipe: PipeTail | None = None
@@ -156,7 +154,7 @@ class Command:
             return True
         program = (command_line.unwrapped(self.words) or ("",))[0]
         is_script = os.path.basename(program) in command_line.SHELLS or program.endswith(".sh") or bool(ends)
-        if not (is_script or self.container) or (self.meter.totals.written_bytes == 0 and not self.container):
+        if not self.container and (not is_script or self.meter.totals.written_bytes == 0):
             return False
         with system.excluded_from_usage():
             said = b"\n".join(filter(None, (self.stderr_tail(), *map(file_tail, self.logs()))))
@@ -218,7 +216,7 @@ class Command:
         return Launch(self.argv, self.cwd, self.executable, self.environment, stdin, *outputs, self.container)
 
     def _daemon_container(self, name: str | None) -> DaemonContainer | None:
-        if self.container is None or self.container.runtime not in ("docker", "podman"):
+        if self.container is None or self.container.runtime not in DAEMON_RUNTIMES:
             return None
         scratch = self.task.scratch
         sources = (mount.source for mount in self.container.mounts)
@@ -228,12 +226,8 @@ class Command:
         for stage in list(self.meter.stages.values()):
             shown = self.task.worker.redactor.arguments(stage.arguments)
             program, start_ns = program_name(shown[0]), max(stage.start_ns, self.span.start_ns)
-            facts: dict[str, Value] = {
-                attr.PROGRAM: program,
-                attr.COMMAND_ARGS: shown,
-                attr.PID: stage.process.pid,
-            }
-            span = self.span.child(kinds.STAGE, program, start_ns, facts | stage.usage().attributes())
+            facts: Attributes = {attr.PROGRAM: program, attr.COMMAND_ARGS: shown, attr.PID: stage.process.pid}
+            span = self.span.child(kinds.STAGE, program, start_ns, {**stage.usage().attributes(), **facts})
             yield span.ended(stage.last_seen_ns)
 
 

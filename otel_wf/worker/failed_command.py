@@ -4,14 +4,16 @@ Diagnosis and saving read this record and the files that it names, and never a p
 made from a killed worker's journal, or from a work folder that is found a week later.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.culprit import Culprit
 from otel_wf.recording.journal import FileRead
-from otel_wf.recording.span import Span
+from otel_wf.recording.span import Span, Value
 from otel_wf.shell.launch import Launch
+from otel_wf.shell.named_paths import is_within
 from otel_wf.worker.start import FileState, Start
 from otel_wf.worker.streams import StreamEnd
 from otel_wf.worker.tool import Tool
@@ -30,6 +32,15 @@ class TaskInputs(NamedTuple):
     makers: Mapping[str, str] = {}  # The tasks that wrote its inputs.
     own_words: Sequence[str] = ()  # Names of files that no other task has.
     staged_links: Mapping[str, str] = {}  # Where each file that was staged as a link led.
+
+    def origin_of(self, path: str) -> str:
+        """Give the user's own path, or else the ID in the engine's store, which leads to the file's maker."""
+        known = (read.file_id for read in self.reads if path in (read.path, read.file_id))
+        file_id, store = next(known, None) or self.stored_as.get(os.path.realpath(path)), self.store_folder
+        if file_id is None:
+            return os.path.realpath(path) if self.scratch else path
+        real = os.path.realpath(os.path.join(store or "", file_id))  # An imported file may be a link.
+        return real if store and not is_within(real, os.path.realpath(store)) else file_id
 
 
 class Log(NamedTuple):
@@ -79,6 +90,9 @@ class FailedCommand(NamedTuple):
     interrupted_by: int | None = None  # The ID of the exception that ended a wait for it.
     culprit: Culprit = Culprit()  # ``symptoms.examined`` gives this and the next.
     said: Sequence[str] = ()  # The lines that state the fault.
+
+    def with_attributes(self, facts: Mapping[str, Value | None]) -> "FailedCommand":
+        return self._replace(span=self.span.with_attributes(facts))
 
     @property
     def launch(self) -> Launch:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from otel_wf.base.quiet_files import open_quietly
 from otel_wf.base.units import KIB, MIB
-from otel_wf.worker.outputs import ends_too_early
+from otel_wf.worker.files import ends_too_early
 
 _TEXT = "plain text"
 _HEAD_BYTES = 4 * KIB

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator
 
+from otel_wf.base.quiet_files import open_quietly
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.span import Span, Value, file_key, known
+from otel_wf.recording.span import Span, Value, file_key
 from otel_wf.worker.worker import Worker
 
 READ, WRITE = "read", "write"
@@ -16,7 +16,9 @@ _SPAN_FROM_BYTES = MIB
 _SPAN_FROM_NS = NS_PER_S // 2
 _MOST_SPANS = 100
 _MOST_NAMES = 50
-_MAY_BE_CUT = (".bam", ".bcf", ".gz", ".bgz", ".sam", ".vcf", ".fastq", ".fq")
+_IN_LINES = (".sam", ".vcf", ".fastq", ".fq")
+_MAY_BE_CUT = (".bam", ".bcf", ".gz", ".bgz", *_IN_LINES)
+_BGZF_START, _BGZF_END = b"\x1f\x8b\x08\x04", b"BC\x02\x00\x1b\x00\x03\x00" + bytes(8)
 
 
 class TaskFiles:
@@ -28,17 +30,13 @@ class TaskFiles:
         self.staged_empty: list[str] = []
         self.staged_links: dict[str, str] = {}
         self.makers: dict[str, str] = {}  # The tasks that wrote its inputs, where the engine says.
+        self.outputs: list[tuple[str, int | None, bool]] = []  # Name, size, and whether it ends too early.
         # False where the engine does not say what a task's inputs are: then their size is unknown, not 0.
         self.engine_reports_inputs = False
         self._task = task
         self._worker = worker
         self._input_sizes: dict[str, int | None] = {}
         self._written: list[str] = []
-        self._written_keys: list[str] = []
-        self._written_empty: list[str] = []
-        self._written_cut: list[str] = []
-        self._counts = {READ: 0, WRITE: 0}
-        self._sizes = {READ: 0, WRITE: 0}
         self._staging_ns = 0
         self._spans = 0
 
@@ -67,36 +65,29 @@ class TaskFiles:
         end_ns = time.time_ns()
         if not streamed:  # While a stream is open, the task is computing too.
             self._staging_ns += end_ns - start_ns
-        if error is None:
-            self._counts[direction] += 1
-            self._sizes[direction] += size_bytes or 0
-            if direction == READ:
-                self._note_read(file_id, path, size_bytes)
-            else:
-                self._written.append(path or file_id)
-                self._written_keys += [file_key(file_id)] if len(self._written_keys) < _MOST_NAMES else []
-                if size_bytes == 0:
-                    self._written_empty.append(file_id)
-                elif path and path.endswith(_MAY_BE_CUT) and os.path.isfile(path):
-                    from otel_wf.worker.outputs import ends_too_early
-
-                    self._written_cut += [file_id] if ends_too_early(path) else []
+        if error is None and direction == READ:
+            self._note_read(file_id, path, size_bytes)
+        elif error is None:
+            is_cut = path and path.endswith(_MAY_BE_CUT) and os.path.isfile(path) and ends_too_early(path)
+            self.outputs.append((file_id, size_bytes, bool(is_cut)))
+            self._written.append(path or file_id)
         notable = (size_bytes or 0) >= _SPAN_FROM_BYTES or end_ns - start_ns >= _SPAN_FROM_NS or error
         if notable and self._spans < _MOST_SPANS:
             self._spans += 1
-            shown = self._worker.redactor.text(file_id)
-            details: dict[str, Value | None] = {
+            name = self._worker.redactor.text(file_id)
+            facts = {
                 attr.TRANSFER_DIRECTION: direction,
                 attr.TRANSFER_SIZE: size_bytes,
+                attr.TRANSFER_FILE: name,
             }
-            details[attr.TRANSFER_FILE] = shown
-            span = self._task.child(kinds.TRANSFER, f"{direction} file", start_ns, details)
+            span = self._task.child(kinds.TRANSFER, f"{direction} file", start_ns, facts)
             self._worker.write(journal.Final(span.ended(end_ns, type(error).__name__ if error else None)))
 
     def note_staged(self, path: str) -> None:
         """Note a file or folder that the engine has put in place for the task."""
         self.staged.append(path)
-        for file in _files_in(path):
+        inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in (path, *inside):
             real = os.path.realpath(file)
             if real not in self.stored_as and os.path.isfile(real):
                 self._input_sizes[real] = size_bytes = os.path.getsize(real)
@@ -108,21 +99,25 @@ class TaskFiles:
         reads = [f"read {r.file_id}" + (f" as {r.path}" if r.path else "") for r in self.reads[-_MOST_NAMES:]]
         return reads + [f"wrote {name}" for name in self._written[-_MOST_NAMES:]]
 
-    def attributes(self) -> dict[str, Value]:
-        if not self.engine_reports_inputs:
-            return {}
-        return known(
-            {
-                attr.TRANSFER_READS: self._counts[READ],
-                attr.TRANSFER_READ_SIZE: self._sizes[READ],
-                attr.TRANSFER_WRITES: self._counts[WRITE],
-                attr.TRANSFER_WRITE_SIZE: self._sizes[WRITE],
-                attr.TASK_OUTPUT_KEYS: self._written_keys or None,
-                attr.TASK_OUTPUTS_EMPTY: self._written_empty[:_MOST_NAMES] or None,
-                attr.TASK_OUTPUTS_CUT: self._written_cut[:_MOST_NAMES] or None,
-                attr.OUTPUT_SIZE: self._sizes[WRITE] if self._counts[WRITE] else None,
-            }
-        )
+    def attributes(self) -> dict[str, Value | None]:
+        written_bytes = sum(size_bytes or 0 for _, size_bytes, _ in self.outputs)
+        empty = [name for name, size_bytes, _ in self.outputs if size_bytes == 0][:_MOST_NAMES]
+        cut = [name for name, _, is_cut in self.outputs if is_cut][:_MOST_NAMES]
+        if not self.engine_reports_inputs:  # These are paths. The store's IDs must match their readers'.
+            empty, cut = ([self._worker.redactor.text(path) for path in paths] for paths in (empty, cut))
+        facts: dict[str, Value | None] = {
+            attr.OUTPUT_SIZE: written_bytes if self.outputs else None,
+            attr.TASK_OUTPUTS_EMPTY: empty or None,
+            attr.TASK_OUTPUTS_CUT: cut or None,
+        }
+        transfers: dict[str, Value | None] = {
+            attr.TRANSFER_READS: len(self.reads),
+            attr.TRANSFER_READ_SIZE: sum(read.size_bytes or 0 for read in self.reads),
+            attr.TRANSFER_WRITES: len(self.outputs),
+            attr.TRANSFER_WRITE_SIZE: written_bytes,
+            attr.TASK_OUTPUT_KEYS: [file_key(name) for name, _, _ in self.outputs[:_MOST_NAMES]] or None,
+        }
+        return facts | transfers if self.engine_reports_inputs else facts
 
     def _note_read(self, file_id: str, path: str | None, size_bytes: int | None) -> None:
         self._input_sizes[file_id] = size_bytes
@@ -134,7 +129,12 @@ class TaskFiles:
         self._worker.write(self.reads[-1])
 
 
-def _files_in(path: str) -> Iterator[str]:
-    yield path
-    for folder, _, names in os.walk(path):
-        yield from (os.path.join(folder, name) for name in names)
+def ends_too_early(path: str) -> bool:
+    """True for BGZF without its last block, and for reads or variants whose last line is unfinished."""
+    with open_quietly(path) as file:
+        start = file.read(16)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(_BGZF_END)))
+        end = file.read()
+    if start.startswith(_BGZF_START) and start[12:14] == b"BC":
+        return end != _BGZF_END
+    return path.endswith(_IN_LINES) and end[-1:] not in (b"", b"\n") and not start.startswith(_BGZF_START[:2])

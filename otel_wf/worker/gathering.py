@@ -1,11 +1,18 @@
 """Takes from a command that has just failed all that only its process can tell."""
 
+import json
 import os
 import sys
 from collections.abc import Sequence
 
 from otel_wf.base.quiet_files import tail_text
 from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.diagnosis.culprit import Culprit
+from otel_wf.incidents.manifest import redacted_launch
+from otel_wf.recording.span import Span
+from otel_wf.redaction import Redactor
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch, Stream
 from otel_wf.worker.command import Command
 from otel_wf.worker.failed_command import FailedCommand, Log, StartError, TaskInputs
 from otel_wf.worker.scope import TaskScope
@@ -15,12 +22,13 @@ from otel_wf.worker.start import Start
 def gathered(command: Command, others: Sequence[Command]) -> FailedCommand:
     """Freeze a command. ``others`` are the commands of its task that may have run at the same time."""
     task, pipeline, error = command.task, command.pipeline(), command.spawn_error
-    first, start = pipeline[0], command.start
+    first, own = pipeline[0], command.start
+    is_beside = task.owns_process and not task.meter.others  # A monitor is no part of its task.
     facts = {
         attr.RESERVED_MEMORY: task.worker.assignment.reserved_bytes,
         attr.OOM_KILLS: None if task.in_fork else task.meter.usage().oom_kills,
         journal_only.STILL_RUNNING: list(map(task.worker.redactor.text, set(command.meter.running))) or None,
-        journal_only.WORKER_RSS: command.worker_memory.rss_bytes if task.owns_process else None,
+        journal_only.WORKER_RSS: command.worker_memory.rss_bytes if is_beside else None,
     }
     has_neighbours = task.has_neighbours(command.span.start_ns)
     beside = (each for each in others if (each.span.end_ns or sys.maxsize) > command.span.start_ns)
@@ -29,9 +37,7 @@ def gathered(command: Command, others: Sequence[Command]) -> FailedCommand:
         task.span,
         tuple(each.launch() for each in pipeline),
         command.returncode,
-        Start(
-            first.start.stamp_ns, {**start.files, **first.start.files}, {**start.names, **first.start.names}
-        ),
+        Start(first.start.stamp_ns, {**own.files, **first.start.files}, {**own.names, **first.start.names}),
         inputs_of(task),
         command.tool,
         _stream_log(command, has_neighbours),
@@ -79,3 +85,19 @@ def _is_about_its_folder(command: Command) -> bool:
     error = command.spawn_error
     is_missing = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.isdir(command.cwd)
     return is_missing and os.fsdecode(getattr(error, "filename", None) or "") != command.argv[0]
+
+
+def packed(failed: FailedCommand, redactor: Redactor) -> str:
+    """Give what the task's own process needs to save a command that failed in a child process."""
+    launch = redacted_launch(failed.launch, redactor)
+    return json.dumps([launch[:-1], failed.returncode, failed.start.stamp_ns, failed.culprit, failed.said])
+
+
+def unpacked(span: Span, task: TaskScope) -> FailedCommand:
+    launch, returncode, stamp_ns, culprit, said = json.loads(span.text(journal_only.FROM_CHILD) or "")
+    argv, cwd, executable, environment, *streams = launch
+    stdin, stdout, stderr = (Stream(*stream) for stream in streams)
+    container = parse_container(argv, cwd)[0]
+    launch = Launch(tuple(argv), cwd, executable, environment, stdin, stdout, stderr, container)
+    failed = FailedCommand(span, task.span, (launch,), returncode, Start(stamp_ns), inputs_of(task))
+    return failed._replace(stderr=Log(span.text(attr.STDERR_TAIL)), culprit=Culprit(*culprit), said=said)

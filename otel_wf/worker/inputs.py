@@ -3,7 +3,6 @@
 import glob
 import itertools
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from otel_wf.base.quiet_files import as_script, small_content
+from otel_wf.base.quiet_files import as_script, small_content, status_of
 from otel_wf.incidents.host import describe_program
 from otel_wf.incidents.manifest import Incident, InputFile, InputState
 from otel_wf.recording.journal import FileRead
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell import command_line
-from otel_wf.shell.followed_paths import FollowedPaths, follow_paths
+from otel_wf.shell.followed_paths import follow_paths
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.named_paths import (
     MOST_FILES,
@@ -31,6 +30,7 @@ from otel_wf.shell.named_paths import (
 from otel_wf.worker.failed_command import FailedCommand, Kept, TaskInputs
 from otel_wf.worker.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.worker.start import FileState, Start
+from otel_wf.worker.tool import Tool
 from otel_wf.worker.watchdog import Step
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
@@ -56,34 +56,31 @@ def find_for_command(
     failed: FailedCommand, kept: Mapping[str, Kept], incident: Incident, own_only: bool, step: Step
 ) -> Found:
     files, launch, stdin = dict(kept), failed.launch, incident.launches[0].stdin
+    tool = failed.tool or Tool(bool)
     data = files.pop(stdin.path or "").data if stdin.kind == "data" else None
     for path, target in () if own_only else failed.inputs.staged_links.items():
         step()
         if not os.path.islink(path):  # The command has moved or replaced it, and its target is still there.
             files[path] = Kept(None, copy=target)
     finder = _Finder(failed.inputs, failed.start, files, step, own_only)
-    finder.leave_out(failed.tool.engines_files if failed.tool else ())
+    finder.skipped.update(tool.engines_files)
     if stdin.path and data is not None:
-        finder.add_data(stdin.path, data)
+        finder.wanted[stdin.path] = Wanted(InputFile(stdin.path, "copied", len(data)), data=data)
     elif stdin.path and failed.stdin.path and not own_only and not os.path.exists(stdin.path):
         finder.add_unnamed(stdin.path, failed.stdin.readable_path())
     for shown, given in zip(incident.launches, failed.launches, strict=True):
         finder.add_command(shown)
         # What the worker inherited names the site's files, such as certificates, and not inputs.
-        finder.add_named_in(
-            value for name, value in given.environment.items() if os.environ.get(name) != value
-        )
+        finder.add_named_in(text for name, text in given.environment.items() if os.environ.get(name) != text)
+    finder.add_helpers(tool.helpers)
     if failed.inputs.scratch is None:  # Declared inputs, which the command line need not name.
         finder.add_staged(failed.inputs.staged)
-    finder.add_outputs(map(os.path.abspath, failed.tool.outputs if failed.tool else ()))
+    finder.add_outputs(map(os.path.abspath, tool.outputs))
     search_path = None if own_only or launch.container else launch.search_path
-    if programs := [
-        describe_program(name, launch.cwd, search_path, step) for name in failed.culprit.programs
-    ]:
-        incident = incident.with_programs(programs)
+    programs = [describe_program(name, launch.cwd, search_path, step) for name in failed.culprit.programs]
     if not launch.container:
         finder.add_temporary_folders(filter(None, map(launch.environment.get, ("TMPDIR", "TMP", "TEMP"))))
-    return finder.found(incident)
+    return finder.found(incident.with_programs(programs) if programs else incident)
 
 
 def find_for_task(
@@ -112,14 +109,13 @@ class _Finder:
         self._own_only = own_only
         self._listings = Folders()
         self._real_folder: Callable[[str], str] = cache(os.path.realpath)
-        self._wanted: dict[str, Wanted] = {}
-        self._skipped: set[str] = set()
+        self.wanted: dict[str, Wanted] = {}
+        self.skipped: set[str] = set()
         self._folders: dict[str, None] = {}
         self._outputs: dict[str, None] = {}
         self._present_folders: set[str] = set()  # At the start, whatever has become of them.
         self._needed_folders: set[str] = set()
         self._made_folders: set[str] = set()
-        self._cwd_is_gone = False
         self._cwds: set[str] = set()
         self._partial_folders: dict[str, None] = {}
         self._pipes: dict[str, None] = {}
@@ -131,25 +127,23 @@ class _Finder:
         covered = {mount.target for mount in mounts if mount.source != mount.target}  # As a container's /tmp.
         seen = (top for top in partial if top not in covered)
         notes = [f"Of the folder {top}, only the files that the command names are saved." for top in seen]
-        if len(self._wanted) >= MOST_FILES:
+        if len(self.wanted) >= MOST_FILES:
             notes.append(f"Only the first {MOST_FILES:,} input files are listed.")
-        for folder in {os.path.dirname(path) for path in self._wanted} | self._present_folders:
+        for folder in {os.path.dirname(path) for path in self.wanted} | self._present_folders:
             self._present_folders.update(map(str, (Path(folder), *Path(folder).parents)))
         needed = filter(self._may_look_at, {*self._needed_folders, *map(os.path.dirname, self._outputs)})
-        used = {*self._folders, *self._cwds, *map(os.path.dirname, (*self._wanted, *self._outputs))}
+        used = {*self._folders, *self._cwds, *map(os.path.dirname, (*self.wanted, *self._outputs))}
+        absent = sorted({*filter(None, map(self._outermost_absent, needed))})
         described = incident._replace(
             folders=tuple(self._folders),
             outputs=tuple(self._outputs),
-            absent_folders=(
-                *incident.absent_folders,
-                *sorted({*filter(None, map(self._outermost_absent, needed))}),
-            ),
+            absent_folders=(*incident.absent_folders, *absent),
             partial_folders=tuple(partial),
             read_only_folders=tuple(sorted(filter(self._is_read_only, used))),
             unsaved_streams=(*incident.unsaved_streams, *self._pipes),
             notes=(*incident.notes, *notes),
         )
-        return described, list(self._wanted.values())
+        return described, list(self.wanted.values())
 
     def add_temporary_folders(self, paths: Iterable[str]) -> None:
         """Note those that were missing or read-only, so that a replay fails as the command did."""
@@ -159,30 +153,27 @@ class _Finder:
             elif self._is_read_only(path):
                 self._folders[path] = None
 
-    def leave_out(self, paths: Iterable[str]) -> None:
-        self._skipped.update(paths)
-
-    def add_data(self, path: str, data: bytes) -> None:
-        self._wanted[path] = Wanted(InputFile(path, "copied", len(data)), data=data)
+    def add_helpers(self, paths: Iterable[str]) -> None:
+        """Add the workflow's own programs with their folders, so that a replay's PATH leads to the copies."""
+        for path in filter(self._may_look_at, paths):
+            self._folders[os.path.dirname(path)] = None
+            self.skipped.discard(path)
+            self._add(path)
 
     def add_unnamed(self, path: str, readable: str | None) -> None:
         """Add an open file that has been deleted, as temporary files are."""
         if path not in self._kept:
-            size_bytes = os.path.getsize(readable) if readable else None
-            self._wanted[path] = Wanted(
-                InputFile(path, "copied" if readable else "missing", size_bytes), readable
-            )
+            entry = InputFile(path, "copied", os.path.getsize(readable)) if readable else None
+            self.wanted[path] = Wanted(entry or InputFile(path, "missing"), readable)
 
     def add_command(self, launch: Launch) -> None:
         streams = list(filter(None, (launch.stdout.path, launch.stderr.path)))
-        self._skipped.update(streams)
+        self.skipped.update(streams)
         self._cwds.add(launch.cwd)
         self._present_folders.update([launch.cwd], map(os.path.dirname, (*streams, *self._reads)))
-        self._cwd_is_gone |= not os.path.isdir(launch.cwd)
         tokens = list(filter(self._may_look_at, named_paths(launch)))
         followed = follow_paths(launch, lambda path, word: self._own_script(path, word, launch.cwd))
         self._made_folders.update(followed.made)
-        self._needed_folders.update(followed.made, followed.entered, filter(os.path.isdir, tokens))
         self.add_outputs(sorted(followed.written - {*followed.named, *followed.programs, launch.stdin.path}))
         for path in (*followed.scripts, *sorted(followed.programs)):
             if path in followed.scripts or self._own_script(path, path, launch.cwd):
@@ -191,59 +182,45 @@ class _Finder:
         # Programs and images are identified rather than saved, unless the task brought them along.
         installed = [*command_line.programs(launch.argv), launch.argv[0]]
         installed += [launch.container.image] if launch.container else []
-        places = (
-            os.path.normpath(os.path.join(launch.cwd, name)) for name in (*installed, *followed.programs)
-        )
-        self._skipped.update(path for path in places if not self._in_scratch(path))
-        for path in tokens:
+        places = (os.path.join(launch.cwd, name) for name in (*installed, *followed.programs))
+        self.skipped.update(path for path in map(os.path.normpath, places) if not self._in_scratch(path))
+        # Variables, `cd` and scripts lead to more, but less surely.
+        words = {**in_variables(launch), **followed.named}
+        more = [path for path in words if path not in tokens and self._is_likely(path, words[path])]
+        self.add_outputs(path for path in more if path in followed.written and not os.path.isdir(path))
+        named = [*tokens, *(path for path in more if path not in self._outputs)]
+        self._needed_folders.update(followed.made, followed.entered, filter(os.path.isdir, named))
+        for path in named:
             self._add(path)
-        files = [path for path in tokens if path in self._wanted]
-        self._add_from_shell(launch, followed, set(tokens))
-        for path in (path for path in files if path not in followed.scripts):
-            for listed in self._listed_in(path):
-                self._add(listed)
-        for token in tokens:
-            for relative in self._listings.relatives(token, is_file=token in self._wanted):
-                self._add(relative)
+        lists = [path for path in named if path in self.wanted and path not in followed.scripts]
+        relatives = (self._listings.relatives(path, is_file=path in self.wanted) for path in named)
+        for path in itertools.chain(*map(self._listed_in, lists), *relatives):
+            self._add(path)
         # An engine stages a file that it has read as a link, by which the command knows it.
-        staged = {self._real_path(path) for path in self._wanted}
+        staged = {self._real_path(path) for path in self.wanted}
         for path in (*self._reads, *self._kept):
             if self._may_look_at(path) and (path in self._kept or self._real_path(path) not in staged):
                 self._add(path)
-        folders = (path for path in tokens if os.path.isdir(path) and self._start.existed(path))
+        folders = (path for path in named if os.path.isdir(path) and self._start.existed(path))
         for folder in (*folders, *filter(self._in_scratch, [launch.cwd])):
             self._add_folder(folder)
         line = " ".join(launch.argv)
-        unmade = filter(self._is_unmade_output, tokens)
-        self.add_outputs([path for path in unmade if os.path.dirname(path) != launch.cwd or path in line])
+        spelt = [path for path in tokens if os.path.dirname(path) != launch.cwd or path in line]
+        self.add_outputs([*filter(self._is_unmade_output, (*spelt, *(p for p in more if "/" in words[p])))])
 
-    def _add_from_shell(self, launch: Launch, followed: FollowedPaths, tokens: set[str]) -> None:
-        """Add what only variables, ``cd`` and scripts lead to."""
-        words = {**in_variables(launch), **followed.named}
-        for path in (path for path in words if path not in tokens and self._may_look_at(path)):
-            if os.path.isdir(path):
-                self._needed_folders.add(path)
-                if self._start.existed(path):
-                    self._add_folder(path)
-            elif path in followed.written:
-                self.add_outputs([path])
-            elif os.path.isfile(path) and not os.access(path, os.X_OK):
-                for each in (path, *self._listings.relatives(path, is_file=True)):
-                    self._add(each)
-                for listed in self._listed_in(path) if path not in followed.scripts else ():
-                    self._add(listed)
-            elif not os.path.exists(path):
-                is_stem = re.search(r"[/.]", words[path])
-                for relative in self._listings.relatives(path, is_file=False) if is_stem else ():
-                    self._add(relative)
-                if "/" in words[path] and self._is_unmade_output(path):
-                    self.add_outputs([path])
+    def _is_likely(self, path: str, word: str) -> bool:
+        """True for a folder, a file that is no program, and a word that looks like a path or a stem."""
+        if not self._may_look_at(path):
+            return False
+        if os.path.exists(path):
+            return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+        return "/" in word or "." in word
 
     def add_outputs(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if not path.startswith(SYSTEM_FOLDERS) or self._in_scratch(path):
+            if not self._is_systems(path):
                 self._outputs[path] = None
-                self._skipped.add(path)
+                self.skipped.add(path)
 
     def add_named_in(self, values: Iterable[str]) -> None:
         """Add the files that variables name."""
@@ -253,13 +230,11 @@ class _Finder:
 
     def add_stored(self, stored: Mapping[str, int | None]) -> None:
         """Add files of the engine's store, under their names there."""
-        for file_id, size_bytes in stored.items():
+        for file_id, size in stored.items():
             name = os.path.basename(unquote(file_id)) or "input"
             names = (name if number == 1 else f"{number}-{name}" for number in itertools.count(1))
-            path = next(p for n in names if (p := os.path.join(self._scratch or "/", n)) not in self._wanted)
-            self._wanted[path] = Wanted(
-                InputFile(path, "restored", size_bytes, source=file_id), file_id=file_id
-            )
+            path = next(p for n in names if (p := os.path.join(self._scratch or "/", n)) not in self.wanted)
+            self.wanted[path] = Wanted(InputFile(path, "restored", size, source=file_id), file_id=file_id)
 
     def add_staged(self, paths: Iterable[str]) -> None:
         for path in filter(self._may_look_at, paths):
@@ -267,10 +242,8 @@ class _Finder:
                 self._add_folder(path) if os.path.isdir(path) else self._add(path)
 
     def _add(self, path: str) -> None:
-        is_system = path.startswith(SYSTEM_FOLDERS) and not (
-            self._in_scratch(path) or path.startswith("/dev/shm/")
-        )
-        if path in self._wanted or path in self._skipped or is_system or len(self._wanted) >= MOST_FILES:
+        is_system = self._is_systems(path) and not path.startswith("/dev/shm/")
+        if path in self.wanted or path in self.skipped or is_system or len(self.wanted) >= MOST_FILES:
             return
         if not self._may_look_at(path) or (self._own_only and self._leads_out(path)):
             return
@@ -300,15 +273,15 @@ class _Finder:
             entry = entry._replace(size_bytes=shown.size_bytes, mode=shown.mode, mtime_ns=shown.mtime_ns)
         if not intact and read is not None and _store_has_original(read, then, path if status else None):
             entry = entry._replace(state="restored", size_bytes=read.size_bytes, source=read.file_id)
-            self._wanted[path] = Wanted(entry, file_id=read.file_id)
+            self.wanted[path] = Wanted(entry, file_id=read.file_id)
         elif not intact and then is not None and not then.size_bytes:  # It was there to be written to.
-            self._wanted[path] = Wanted(entry._replace(state="copied"), data=b"")
+            self.wanted[path] = Wanted(entry._replace(state="copied"), data=b"")
         else:
-            self._wanted[path] = content._replace(entry=entry)
+            self.wanted[path] = content._replace(entry=entry)
 
     def _add_folder(self, top: str) -> None:
         own = self._in_scratch(top)
-        if (top + "/").startswith(SYSTEM_FOLDERS) and not own:
+        if self._is_systems(top + "/"):
             return
         most = _MOST_IN_OWN_FOLDER if own else _MOST_IN_FOREIGN_FOLDER
         is_anything = top == os.path.expanduser("~") or is_within(self._scratch or os.getcwd(), top)
@@ -329,7 +302,7 @@ class _Finder:
         """Find the outermost folder that was absent. If the command's own is gone, only mkdir tells."""
         if folder in self._present_folders or folder in ("/", "//") or self._start.existed(folder):
             return None
-        told = folder in self._made_folders or not self._cwd_is_gone
+        told = folder in self._made_folders or all(map(os.path.isdir, self._cwds))
         return self._outermost_absent(os.path.dirname(folder)) or (folder if told else None)
 
     def _is_unmade_output(self, path: str) -> bool:
@@ -337,14 +310,14 @@ class _Finder:
         folder = os.path.dirname(path)
         if self._in_scratch(path) or folder == "/" or path.startswith(SYSTEM_FOLDERS) or glob.has_magic(path):
             return False
-        is_known = path in self._wanted or path in self._skipped
+        is_known = path in self.wanted or path in self.skipped
         if is_known or os.path.lexists(path) or not os.path.isdir(folder):
             return False
-        return all(file in self._wanted or file in self._outputs for file in self._listings.extending(path))
+        return all(file in self.wanted or file in self._outputs for file in self._listings.extending(path))
 
     def _listed_in(self, path: str) -> list[str]:
         """List the files that a small text file names, as a list of samples does."""
-        text = self._text_of(path) if path in self._wanted and not is_credential_file(path) else None
+        text = None if is_credential_file(path) else self._text_of(path)
         places = filter(self._may_look_at, paths_listed_in(text or "", path))
         # A script names its programs by their paths too.
         return [p for p in places if os.path.isfile(p) and (self._in_scratch(p) or not os.access(p, os.X_OK))]
@@ -356,10 +329,8 @@ class _Finder:
     def _text_of(self, path: str) -> str | None:
         if not self._may_look_at(path):
             return None
-        kept = self._kept.get(path)
-        return as_script(
-            kept.data if kept and kept.data is not None else small_content((kept and kept.copy) or path)
-        )
+        kept = self._kept.get(path, Kept(None))
+        return as_script(small_content(kept.copy or path) if kept.data is None else kept.data)
 
     def _is_read_only(self, folder: str) -> bool:
         return self._may_look_at(folder) and os.path.isdir(folder) and not os.access(folder, os.W_OK)
@@ -369,30 +340,26 @@ class _Finder:
 
     def _real_path(self, path: str) -> str:
         folder, name = os.path.split(path)
-        return (
-            os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folder(folder), name)
-        )
+        is_link = os.path.islink(path)
+        return os.path.realpath(path) if is_link else os.path.join(self._real_folder(folder), name)
 
     def _may_look_at(self, path: str) -> bool:
         self._step()
         return not self._own_only or self._in_scratch(path)
+
+    def _is_systems(self, path: str) -> bool:
+        return path.startswith(SYSTEM_FOLDERS) and not self._in_scratch(path)
 
     def _in_scratch(self, path: str) -> bool:
         return (path + "/").startswith(self._scratch_names)
 
 
 def _status(path: str) -> os.stat_result | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None
+    return status if (status := status_of(path)) and stat.S_ISREG(status.st_mode) else None
 
 
 def _store_has_original(read: FileRead, then: FileState | None, changed: str | None) -> bool:
-    if then is not None and (
-        then.size_bytes != read.size_bytes or read.mtime_ns not in (None, then.mtime_ns)
-    ):
+    if then and (then.size_bytes != read.size_bytes or read.mtime_ns not in (None, then.mtime_ns)):
         return False  # The job itself had changed it before the command ran.
     # A change made through a link has reached the stored file too.
     return changed is None or not (os.path.islink(changed) or os.stat(changed).st_nlink > 1)

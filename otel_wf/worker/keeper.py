@@ -13,13 +13,7 @@ from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.incidents.from_spans import rebuilt
-from otel_wf.incidents.manifest import (
-    MANIFEST_FILE,
-    Incident,
-    parse_manifest,
-    read_manifest,
-    write_manifest,
-)
+from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, parse_manifest, read_manifest, write_manifest
 from otel_wf.recording.files import make_folder
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.journal import RelayedFile
@@ -95,9 +89,8 @@ class IncidentKeeper:
             Wanted(entry._replace(stored=None, sha256=None), file_id=file_ids.get(entry.stored or ""))
             for entry in incident.inputs
         ]
-        self._save(
-            Span("", incident.id, None, "", 0), incident._replace(inputs=()), lambda bare, *_: (bare, inputs)
-        )
+        task = Span("", incident.id, None, "", 0)
+        self._save(task, incident._replace(inputs=()), lambda bare, *_: (bare, inputs))
 
     def _save(self, task: Span, incident: Incident, find: Find) -> Incident:
         saver = IncidentSaver(self._run, task, self._policy, Redactor(os.environ), self._store)

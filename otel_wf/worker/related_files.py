@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from otel_wf.base.guard import ignoring
 from otel_wf.base.quiet_files import listing
 from otel_wf.shell.launch import Launch
 from otel_wf.shell.named_paths import MOST_FILES, SYSTEM_FOLDERS, is_projects_variable, is_within
@@ -52,11 +53,9 @@ class Folders:
 
     def names_in(self, folder: str) -> list[str]:
         if folder not in self._names:
-            try:
-                with listing(folder) as entries:
-                    self._names[folder] = sorted(e.name for e in itertools.islice(entries, _MOST_NAMES))
-            except OSError:
-                self._names[folder] = []
+            self._names[folder] = []
+            with ignoring(OSError), listing(folder) as entries:
+                self._names[folder] = sorted(entry.name for entry in itertools.islice(entries, _MOST_NAMES))
         return self._names[folder]
 
     def extending(self, path: str) -> list[str]:

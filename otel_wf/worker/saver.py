@@ -15,17 +15,10 @@ from otel_wf.base.quiet_files import SMALL_BYTES, open_quietly, small_content
 from otel_wf.base.settings import SavePolicy
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.exit_status import shell_status
+from otel_wf.incidents import manifest
 from otel_wf.incidents.copying import blocks_of, disk_bytes, sha256_of
 from otel_wf.incidents.from_spans import incident_of
-from otel_wf.incidents.manifest import (
-    Host,
-    Incident,
-    InputFile,
-    Program,
-    redacted_launch,
-    redacted_output,
-    write_manifest,
-)
+from otel_wf.incidents.manifest import Host, Incident, InputFile, Program, write_manifest
 from otel_wf.recording.files import CannotRecord, make_folder
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.span import Span
@@ -33,7 +26,7 @@ from otel_wf.recording.store import Store
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file, learn_from_file
 from otel_wf.shell.launch import Stream
-from otel_wf.worker.blobs import Blobs, NoRoom, Room, work_folder
+from otel_wf.worker.blobs import Blobs, NoRoom, work_folder
 from otel_wf.worker.failed_command import FailedCommand, Kept
 from otel_wf.worker.inputs import Find, Wanted
 from otel_wf.worker.watchdog import STALLED, Step, Stopped, Watchdog, looked_up
@@ -41,14 +34,13 @@ from otel_wf.worker.watchdog import STALLED, Step, Stopped, Watchdog, looked_up
 # Beyond this many failures of one kind, inputs are listed and not copied.
 MOST_COPIES_ALIKE = 20
 _MOST_LISTED_ALIKE = 200
-_UNFINISHED = "The process was killed while it saved this, so inputs are at most listed."
 
 
 def incident_of_command(
     failed: FailedCommand, kept: Mapping[str, Kept], host: Host, redactor: Redactor
 ) -> Incident:
     """Make as much of an incident as needs no look at a file. The span must name the incident already."""
-    first, *later = (redacted_launch(launch, redactor) for launch in failed.launches)
+    first, *later = (manifest.redacted_launch(launch, redactor) for launch in failed.launches)
     if first.stdin.kind == "data" and first.stdin.path not in kept:
         first = first._replace(stdin=Stream("pipe"))
     # An engine gives its tools a pipe only to close it, and what its worker inherits is no input of the job.
@@ -77,12 +69,7 @@ class IncidentSaver:
     """Saves one incident of ``task``. A manifest is on disk before anything is looked at or copied."""
 
     def __init__(
-        self,
-        run: RunFolder,
-        task: Span,
-        policy: SavePolicy,
-        redactor: Redactor,
-        store: Store | None,
+        self, run: RunFolder, task: Span, policy: SavePolicy, redactor: Redactor, store: Store | None
     ) -> None:
         self._run = run
         self._task = task
@@ -96,18 +83,14 @@ class IncidentSaver:
         folder = self._run.incidents / incident.id
         try:
             make_folder(folder)
-            write_manifest(
-                folder, incident._replace(inputs_known=False, notes=(*incident.notes, _UNFINISHED))
-            )
+            write_manifest(folder, _unfinished(incident._replace(inputs_known=False)))
             incident, wanted = self._find(incident, find, watchdog)
             inputs = [self._without_copy(each.entry) for each in wanted]
             if self._policy.mode == "copy" and wanted and not self._claim_copy(incident):
                 inputs = inputs[:_MOST_LISTED_ALIKE]
                 self._reasons[f"{MOST_COPIES_ALIKE} failures like this one have theirs saved"] = None
             elif self._policy.mode == "copy" and wanted:
-                write_manifest(
-                    folder, incident._replace(inputs=tuple(inputs), notes=(*incident.notes, _UNFINISHED))
-                )
+                write_manifest(folder, _unfinished(incident._replace(inputs=tuple(inputs))))
                 try:
                     watchdog.run(lambda step: self._copy_all(wanted, inputs, incident, step))
                 except Stopped as reason:
@@ -116,7 +99,7 @@ class IncidentSaver:
             raise CannotRecord(folder, error) from error
         notes = (*incident.notes, *map(not_copied, self._reasons))
         incident = incident._replace(inputs=tuple(inputs), notes=tuple(dict.fromkeys(notes)))
-        write_manifest(folder, incident := redacted_output(incident, self._redactor))
+        write_manifest(folder, incident := manifest.redacted_output(incident, self._redactor))
         return incident
 
     def set_aside(self, path: str) -> str | None:
@@ -146,8 +129,7 @@ class IncidentSaver:
         return incident, ()
 
     def _blobs(self) -> Blobs:
-        room = Room(self._task.text(attr.TASK_FOLDER), self._task.integer(attr.REQUEST_DISK) or 0)
-        return Blobs(self._run, self._task.span_id, self._policy.run_limit_bytes, room)
+        return Blobs(self._run, self._task, self._policy.run_limit_bytes)
 
     def _claim_copy(self, incident: Incident) -> bool:
         """Claim one of the copies that are allowed. Workers count through files that only one can create."""
@@ -190,7 +172,7 @@ class IncidentSaver:
                 with open_quietly(wanted.readable) as file:
                     status = os.fstat(file.fileno())
                     entry = entry._replace(size_bytes=status.st_size)
-                    if status.st_size > SMALL_BYTES and blobs.may_have(status.st_size):
+                    if status.st_size > SMALL_BYTES and status.st_size in blobs.sizes:
                         self._check_limit(status.st_size)
                         if blobs.has(digest := sha256_of(blocks_of(file, step))):
                             return entry._replace(sha256=digest)
@@ -229,6 +211,11 @@ class IncidentSaver:
     def _without_copy(self, entry: InputFile) -> InputFile:
         entry = entry._replace(source=entry.source and self._redactor.text(entry.source))
         return entry._replace(state="listed") if entry.state in ("copied", "restored") else entry
+
+
+def _unfinished(incident: Incident) -> Incident:
+    note = "The process was killed while it saved this, so inputs are at most listed."
+    return incident._replace(notes=(*incident.notes, note))
 
 
 def not_copied(reason: str) -> str:

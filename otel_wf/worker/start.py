@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from otel_wf.base.guard import reraise_if_from_job
-from otel_wf.base.quiet_files import listing, mounts_below
+from otel_wf.base.guard import ignoring
+from otel_wf.base.quiet_files import listing, mounts_below, status_of
 from otel_wf.base.threads import no_fork
 
 _MOST_ENTRIES = 500
@@ -49,9 +49,7 @@ class Start(NamedTuple):
     def existed(self, path: str) -> bool:
         if (listed := self.listed(path)) is not None:
             return listed
-        try:
-            status = os.stat(path)
-        except OSError:
+        if (status := status_of(path)) is None:
             return False
         if status.st_ctime_ns <= self.stamp_ns:
             return True
@@ -61,10 +59,8 @@ class Start(NamedTuple):
 
     def was_written(self, path: str) -> bool:
         """True if the file is new or has changed. A file server's clock may be off."""
-        try:
-            return os.stat(path).st_mtime_ns >= self.stamp_ns or not self.existed(path)
-        except OSError:
-            return False
+        status = status_of(path)
+        return status is not None and (status.st_mtime_ns >= self.stamp_ns or not self.existed(path))
 
 
 def start_now(words: Iterable[str], cwd: str, scratch: str | None) -> Start:
@@ -81,37 +77,25 @@ def start_now(words: Iterable[str], cwd: str, scratch: str | None) -> Start:
         until_s, its_mounts = _crowded.get(folder, (0.0, set()))
         if time.monotonic() < until_s and len(names) < _MOST_ENTRIES // 5:
             for path in {f"{folder}/{name}" for name in names - {"", ".", ".."}} - its_mounts:
-                if (status := _link_status(path)) and stat.S_ISREG(status.st_mode):
+                if (status := status_of(path, follow=False)) and stat.S_ISREG(status.st_mode):
                     files[path] = FileState.of(status)
                 elif status and scratch and stat.S_ISDIR(status.st_mode):
                     waiting.append(path)
             continue
-        try:
-            with listing(folder) as found:
-                entries = list(itertools.islice(found, _MOST_ENTRIES))
-                for entry in (entry for entry in entries if entry.name in names):
-                    path = os.path.join(folder, entry.name)
-                    if entry.is_file(follow_symlinks=False):
-                        files[path] = FileState.of(entry.stat(follow_symlinks=False))
-                    elif scratch and entry.is_dir(follow_symlinks=False):
-                        mounts = mounts_below(top) if mounts is None else mounts
-                        waiting += [] if path in mounts else [path]
-        except OSError as error:
-            reraise_if_from_job(error)
-            continue
-        if len(entries) < _MOST_ENTRIES:
-            folders[folder] = frozenset(entry.name for entry in entries)
-        else:
-            _crowded[folder] = time.monotonic() + _CROWDED_S, mounts_below(folder)
+        with ignoring(OSError), listing(folder) as found:
+            entries = list(itertools.islice(found, _MOST_ENTRIES))
+            for entry in (entry for entry in entries if entry.name in names):
+                path = os.path.join(folder, entry.name)
+                if entry.is_file(follow_symlinks=False):
+                    files[path] = FileState.of(entry.stat(follow_symlinks=False))
+                elif scratch and entry.is_dir(follow_symlinks=False):
+                    mounts = mounts_below(top) if mounts is None else mounts
+                    waiting += [] if path in mounts else [path]
+            if len(entries) < _MOST_ENTRIES:
+                folders[folder] = frozenset(entry.name for entry in entries)
+            else:
+                _crowded[folder] = time.monotonic() + _CROWDED_S, mounts_below(folder)
     return Start(_file_clock_ns(), files, folders)
-
-
-def _link_status(path: str) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except (OSError, ValueError) as error:
-        reraise_if_from_job(error)
-        return None
 
 
 def _file_clock_ns() -> int:

@@ -61,9 +61,7 @@ class StderrRelay:
             self.tail = (self.tail + block)[-TAIL_BYTES:]
             self._on_output(block)
             _write(block)
-        except (
-            OSError
-        ):  # A terminal's writers have left, or our reader has, which the command now learns too.
+        except OSError:  # A terminal's writers have left, or our reader has, as the command now learns.
             block = b""
         self._is_open = bool(block)
         return len(block)
@@ -96,9 +94,8 @@ def _hand_over(descriptor: int) -> None:
     """Leave a ``cat`` to drain the stream. Popen would record it as one of the task's commands."""
     moves = [(os.POSIX_SPAWN_DUP2, descriptor, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
     script = "exec 3<&0; cat <&3 2>/dev/null &"
-    os.waitpid(
-        os.posix_spawn("/bin/sh", ["sh", "-c", script], os.environ, file_actions=moves, setsigmask=()), 0
-    )
+    shell = os.posix_spawn("/bin/sh", ["sh", "-c", script], os.environ, file_actions=moves, setsigmask=())
+    os.waitpid(shell, 0)
 
 
 def _is_ready(descriptor: int, event: int, timeout_s: float | None) -> bool:

@@ -3,14 +3,17 @@
 import fcntl
 import os
 import stat
-import subprocess
 import weakref
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any, NamedTuple
 
-from otel_wf.base.guard import reraise_if_from_job
-from otel_wf.base.quiet_files import TAIL_BYTES
+from otel_wf.base.guard import ignoring
+from otel_wf.base.quiet_files import TAIL_BYTES, status_of
 from otel_wf.base.threads import no_fork
 from otel_wf.shell.launch import Stream, StreamKind
+from otel_wf.worker.usage import procfs
+
+_NAMED: dict[int, StreamKind] = {PIPE: "pipe", DEVNULL: "null", STDOUT: "stdout"}
 
 
 class StreamEnd(NamedTuple):
@@ -25,13 +28,15 @@ class StreamEnd(NamedTuple):
 
     def readable_path(self) -> str | None:
         """Give a way to the same file now. The job's descriptor still leads to a file that has no name."""
-        for path in (self.path, f"/proc/self/fd/{self.descriptor}"):
-            try:
-                if path and self.path and os.stat(path).st_ino == self.inode:
-                    return path
-            except OSError:
-                continue
-        return None
+        ways = (self.path, f"/proc/self/fd/{self.descriptor}") if self.path else ()
+        return next((way for way in ways if (status := status_of(way)) and status.st_ino == self.inode), None)
+
+    @property
+    def is_our_stderr(self) -> bool:
+        """True if it is this process's stderr, or its stdout where that is the same file."""
+        with ignoring(OSError):
+            return self.descriptor in (1, 2) and os.path.sameopenfile(self.descriptor, 2)
+        return False
 
     def for_launch(self) -> Stream:
         return (
@@ -41,28 +46,20 @@ class StreamEnd(NamedTuple):
 
 def describe(target: Any, standard: int) -> StreamEnd:
     """Say where a stream leads. ``target`` is Popen's argument for the descriptor ``standard``."""
-    named: dict[Any, StreamKind] = {
-        subprocess.PIPE: "pipe",
-        subprocess.DEVNULL: "null",
-        subprocess.STDOUT: "stdout",
-    }
-    if isinstance(target, int) and target in named:
-        return StreamEnd(named[target])
-    try:
+    if isinstance(target, int) and target in _NAMED:
+        return StreamEnd(_NAMED[target])
+    with ignoring(OSError, ValueError, AttributeError):
         descriptor = standard if target is None else target if isinstance(target, int) else target.fileno()
         status = os.fstat(descriptor)
         if stat.S_ISFIFO(status.st_mode) or (target is None and stat.S_ISSOCK(status.st_mode)):
             return StreamEnd("inherit" if target is None else "pipe", descriptor, status.st_ino)
         if not stat.S_ISREG(status.st_mode):
-            return StreamEnd("inherit" if target is None or os.isatty(descriptor) else "null")
+            return StreamEnd("inherit" if target is None or os.isatty(descriptor) else "null", descriptor)
         append = bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND)
         offset = status.st_size if append else os.lseek(descriptor, 0, os.SEEK_CUR)
-        path = _path_of(descriptor, target)
-    except (OSError, ValueError, AttributeError) as error:
-        reraise_if_from_job(error)
-        return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
-    inherited = descriptor in (1, 2) and standard != 0
-    return StreamEnd("inherit" if inherited else "file", descriptor, status.st_ino, path, offset, append)
+        kind: StreamKind = "inherit" if descriptor in (1, 2) and standard != 0 else "file"
+        return StreamEnd(kind, descriptor, status.st_ino, _path_of(descriptor, target), offset, append)
+    return StreamEnd("inherit")  # Popen will object, if there is anything to object to.
 
 
 class PipeTail:
@@ -98,11 +95,9 @@ class PipeTail:
 
 
 def _path_of(descriptor: int, target: Any) -> str | None:
-    try:
-        return os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)")
-    except OSError:
-        name = getattr(target, "name", None)
-        return os.path.abspath(name) if isinstance(name, str) else None
+    if path := procfs.stream_of("self", descriptor):
+        return path.removesuffix(" (deleted)")
+    return os.path.abspath(name) if isinstance(name := getattr(target, "name", None), str) else None
 
 
 def _peek(descriptor: int) -> bytes:

@@ -11,23 +11,24 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any, cast
 
-from otel_wf.base.guard import reraise_if_from_job
+from otel_wf.base.guard import ignoring
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.quiet_files import TAIL_BYTES
-from otel_wf.base.threads import no_fork
+from otel_wf.base.threads import lock_for, no_fork
 from otel_wf.base.units import MIB
 from otel_wf.worker import streams
 from otel_wf.worker.command import Command
-from otel_wf.worker.task import Task, current_task, running
-from otel_wf.worker.traceparent import traceparent_for
+from otel_wf.worker.task import TRACEPARENT, Task, current_task, running
 from otel_wf.worker.usage import reaping, system as machine
-from otel_wf.worker.usage.totals import cpu_of, max_rss_bytes
+from otel_wf.worker.usage.process import cpu_of, max_rss_bytes
+from otel_wf.worker.worker import decoded, raw_environment
 
 _COMMAND = "_otel_wf_command"  # On the Popen. We hold no reference back, so its clean-up is not delayed.
 _PLUMBING = ("subprocess", "os", "asyncio", "contextlib", "wrapt", "psutil", "docker")
 _OUR_PLUMBING = ("otel_wf.base.hooks", "otel_wf.worker.")
 _STANDARD_LIBRARY_CHORES = ("ctypes", "platform", "uuid")
 _BEFORE_STREAMS = 4  # Popen's arguments before stdout.
+_MOST_WAIT_S = 0.1  # After that, a command may get the TRACEPARENT of one that starts beside it.
 _last_environment: tuple[object, dict[str, str]] = (None, {})
 
 
@@ -66,9 +67,7 @@ def spawn(call: Call) -> Steps:
         ]
         executable = call.argument("executable") and os.fsdecode(call.argument("executable"))
         cwd = _absolute(call.argument("cwd"))
-        environment = (
-            _environment() if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
-        )
+        environment = _environment() if env is None else decoded(env)
     except (TypeError, AttributeError):
         return  # Popen is about to raise the same.
     if call.argument("shell"):
@@ -82,52 +81,40 @@ def spawn(call: Call) -> Steps:
     # The first command pays for compiling our patterns, which would show in a short task.
     with contextlib.nullcontext() if task.commands_begun else machine.excluded_from_usage():
         command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)
-    command.stdout_inode = stdout.inode if stdout.kind == "pipe" else None
     if stdin.kind == "pipe" and stdin.inode:
         earlier = [*task.commands.values(), task.last_command]
-        command.previous = next((c for c in earlier if c and c.stdout_inode == stdin.inode), None)
-    if task.relays_stderr and not task.in_fork:
+        writers = (each for each in earlier if each and each.stdout.kind == "pipe")
+        command.previous = next((each for each in writers if each.stdout.inode == stdin.inode), None)
+    if task.relays_stderr and not task.in_fork and len(call.args) <= _BEFORE_STREAMS and stderr.is_our_stderr:
         _give_own_stderr(command, call)
-    with traceparent_for(command, call):
+    with _traceparent_for(command, call):
         yield
     if command.relay:
         command.relay.start()
     if call.error is not None:
         if isinstance(call.error, OSError):
-            task.command_did_not_start(command, call.error)
+            command.spawn_error, task.commands[command.span.span_id] = call.error, command
+            task.finish(command)
         return
     popen = call.instance
     setattr(popen, _COMMAND, command)
     task.command_started(command, popen.pid)
     if popen.stdout is not None:
-        command.stdout_inode = os.fstat(popen.stdout.fileno()).st_ino
+        command.stdout = stdout._replace(inode=os.fstat(popen.stdout.fileno()).st_ino)
     if pipe := popen.stdout if stderr.kind == "stdout" else popen.stderr:
         command.stderr_pipe = streams.PipeTail(pipe)
 
 
 def _give_own_stderr(command: Command, call: Call) -> None:
     """Put a relay in place of the process's stderr, and of its stdout if that leads to the same place."""
-    if len(call.args) > _BEFORE_STREAMS or not _leads_to_stderr(call.argument("stderr"), 2):
-        return
     # Two ways to one place would mix the order of lines. /dev/null is no such place.
     is_seen = os.isatty(2) or not stat.S_ISCHR(os.fstat(2).st_mode)
-    is_joined = is_seen and _leads_to_stderr(call.argument("stdout"), 1)
     with no_fork:
         from otel_wf.worker.stderr_relay import StderrRelay
 
-    command.relay = relay = StderrRelay(task_of(command).progress.output.add)
-    names = ("stderr", "stdout") if is_joined else ("stderr",)
+    command.relay = relay = StderrRelay(task_of(command).output.add)
+    names = ("stderr", "stdout") if is_seen and command.stdout.is_our_stderr else ("stderr",)
     call.kwargs = {**call.kwargs, **dict.fromkeys(names, relay.descriptor)}
-
-
-def _leads_to_stderr(target: Any, standard: int) -> bool:
-    """True if Popen's argument for the descriptor ``standard`` is this process's stderr, or the same file."""
-    try:
-        descriptor = standard if target is None else target if isinstance(target, int) else target.fileno()
-        return descriptor in (1, 2) and os.path.sameopenfile(descriptor, 2)
-    except (OSError, ValueError, AttributeError) as error:
-        reraise_if_from_job(error)
-        return False
 
 
 def wait(call: Call) -> Steps:
@@ -191,13 +178,14 @@ def system(call: Call) -> Steps:
     text = call.args[0] if call.args else call.kwargs.get("command")
     if task is None or not isinstance(text, str | bytes):
         return
-    _before_rm(task, [os.fsdecode(text)], _absolute(None))
+    argv, cwd = ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None)
+    _before_rm(task, argv, cwd)
     ends = streams.describe(None, 0), streams.describe(None, 1), streams.describe(None, 2)
-    command = Command(task, ["/bin/sh", "-c", os.fsdecode(text)], _absolute(None), _environment(), ends)
+    command = Command(task, argv, cwd, _environment(), ends)
     alone, number = not task.commands, task.commands_begun
     task.command_started(command, None)
     before, io_before = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals()
-    with traceparent_for(command, None):
+    with _traceparent_for(command, None):
         yield
     after, io = resource.getrusage(resource.RUSAGE_CHILDREN), machine.own_totals().minus(io_before).io
     # The C library reaps the shell, so its usage is the step in our counters, if nothing else made one.
@@ -213,19 +201,15 @@ def system(call: Call) -> Steps:
 
 def remove(call: Call) -> None:
     """Look at a file before it is removed: it may be a failure's input, or part of a disk peak."""
-    task = current_task()
-    if task is not None and not task.in_fork and call.args:
-        try:
-            size_bytes = os.lstat(call.args[0], dir_fd=call.kwargs.get("dir_fd")).st_size
-        except (OSError, TypeError, ValueError) as error:
-            return reraise_if_from_job(error)
-        if size_bytes >= MIB:
+    task, folder = current_task(), call.kwargs.get("dir_fd")
+    if task is None or task.in_fork or not call.args:
+        return
+    with ignoring(OSError, TypeError, ValueError):  # The call is about to raise the same.
+        if os.lstat(call.args[0], dir_fd=folder).st_size >= MIB:
             task.meter.disk.measure()
-        if task.has_failures:
-            folder = call.kwargs.get("dir_fd")
-            above = _absolute(None) if folder is None else os.path.realpath(f"/proc/self/fd/{folder}")
-            task.before_removal([os.path.normpath(os.path.join(above, os.fsdecode(call.args[0])))])
-    return None
+    if task.has_failures and isinstance(call.args[0], str | bytes | os.PathLike):
+        above = _absolute(None) if folder is None else os.path.realpath(f"/proc/self/fd/{folder}")
+        task.failures.before_removal([os.path.normpath(os.path.join(above, os.fsdecode(call.args[0])))])
 
 
 def kill(call: Call) -> None:
@@ -240,7 +224,7 @@ def _before_rm(task: Task, argv: Sequence[str], cwd: str) -> None:
     if task.has_failures and re.search(r"(?:^|[\s/;&|])rm ", " ".join(argv)):
         from otel_wf.shell.named_paths import path_words
 
-        task.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
+        task.failures.before_removal(os.path.normpath(os.path.join(cwd, word)) for word in path_words(argv))
 
 
 def close_range(call: Call) -> Steps:
@@ -248,10 +232,46 @@ def close_range(call: Call) -> Steps:
     with contextlib.ExitStack() as paused:
         for task in running:
             if not task.in_fork:
-                paused.enter_context(task.sampler.paused())
+                if task.sampler.busy.acquire(timeout=1):
+                    paused.callback(task.sampler.busy.release)
                 for command in list(task.commands.values()):
                     command.meter.exits.collect(release=True)
         yield
+
+
+@contextlib.contextmanager
+def _traceparent_for(command: Command, popen_call: Call | None) -> Iterator[None]:
+    """Give a command a TRACEPARENT that names its span, unless the job has set one of its own."""
+    task, value = task_of(command), command.span.ref.traceparent
+    present = command.environment.get(TRACEPARENT)
+    if not task.propagate or (task.owns_process and present and task.span.trace_id not in present):
+        yield
+    elif popen_call is not None and popen_call.argument("env") is not None:
+        popen_call.replace("env", {**command.environment, TRACEPARENT: value})
+        yield
+    else:
+        # A copy of os.environ would lack what C code or putenv has set, so change the variable in place.
+        # os.system lasts as long as its command, and so cannot hold the lock.
+        lock = lock_for("spawning")
+        locked = popen_call is not None and lock.acquire(timeout=_MOST_WAIT_S)
+        usual = task.span.ref.traceparent if task.sets_traceparent and present else present
+        try:
+            _set_traceparent(value, listed=present is not None)
+            yield
+        finally:
+            _set_traceparent(usual, listed=present is not None)
+            if locked:
+                lock.release()
+
+
+def _set_traceparent(value: str | None, *, listed: bool) -> None:
+    """Adding a name to os.environ could break another thread that is going through it."""
+    if value is None:
+        os.unsetenv(TRACEPARENT)
+    elif listed:
+        os.environ[TRACEPARENT] = value
+    else:
+        os.putenv(TRACEPARENT, value)
 
 
 def _unreaped(pid: int) -> Command | None:
@@ -276,9 +296,8 @@ def _after_waiting(command: Command, popen: Any, error: BaseException | None) ->
 def _environment() -> dict[str, str]:
     """Copy ``os.environ``, from a cache: decoding it each time would cost more than starting ``true``."""
     global _last_environment
-    raw = getattr(os.environ, "_data", None)
-    if raw is None or raw != _last_environment[0]:
-        _last_environment = raw and dict(raw), dict(os.environ)
+    if (raw := raw_environment()) != _last_environment[0]:
+        _last_environment = raw, decoded(raw)
     return _last_environment[1]
 
 

@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from otel_wf.base.quiet_files import TAIL_BYTES, small_content
+from otel_wf.base.quiet_files import TAIL_BYTES, open_quietly, small_content
 from otel_wf.base.units import format_size
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.diagnosis.culprit import culprit_of, with_culprit
@@ -15,17 +15,15 @@ from otel_wf.recording.span import Span, Value
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import is_credential_file, learn_from_file
 from otel_wf.shell import command_line
+from otel_wf.shell.followed_paths import follow_paths
 from otel_wf.shell.launch import Container, Launch
-from otel_wf.shell.named_paths import named_paths
+from otel_wf.shell.named_paths import is_within, named_paths
 from otel_wf.worker.bad_inputs import bad_input_facts, empty_inputs, given_files
 from otel_wf.worker.failed_command import FailedCommand, Kept, Log, TaskInputs
 from otel_wf.worker.logs import logs_of
 from otel_wf.worker.lost_stages import stage_facts
-from otel_wf.worker.program_faults import program_fault
-from otel_wf.worker.user_paths import user_paths
-from otel_wf.worker.watchdog import looked_up
-
-_HEAP_VARIABLES = ("JAVA_TOOL_OPTIONS", "JAVA_OPTS", "_JAVA_OPTIONS", "NODE_OPTIONS")
+from otel_wf.worker.programs import JVM_VARIABLES
+from otel_wf.worker.watchdog import Step, looked_up
 
 
 def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]) -> FailedCommand:
@@ -38,17 +36,16 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     is_seen = not (stderr.is_shared or is_in_stdout) and all(log.text is not None for log in logs)
     stage_logs = [f"{log.program}\n{log.text}" for log in logs if log.program and log.text]
     failed = failed._replace(stderr=stderr)
-    span = failed.span.with_attributes(
-        {
-            attr.STDERR_TAIL: (stderr.text or "")[-TAIL_BYTES:] or None,
-            journal_only.STAGE_LOGS: stage_logs or None,
-            journal_only.STDERR_SEEN: is_seen,
-            journal_only.STDERR_SHARED: stderr.is_shared or None,
-            **stage_facts(failed, redactor),
-            **_launch_facts(failed, redactor),
-        }
+    told = {
+        attr.STDERR_TAIL: (stderr.text or "")[-TAIL_BYTES:] or None,
+        journal_only.STAGE_LOGS: stage_logs or None,
+        journal_only.STDERR_SEEN: is_seen,
+        journal_only.STDERR_SHARED: stderr.is_shared or None,
+    }
+    failed = failed.with_attributes(
+        {**told, **stage_facts(failed, redactor), **_launch_facts(failed, redactor)}
     )
-    culprit = culprit_of(facts := Facts.of(span.attributes))
+    culprit = culprit_of(facts := Facts.of(failed.span.attributes))
     facts = with_culprit(facts, culprit)
     places = [launch.cwd, launch.stdout.path, launch.environment.get("TMPDIR"), *named]
     found = {
@@ -58,7 +55,7 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     }
     if empty := empty_inputs(failed, named):
         found.update(bad_input_facts(facts, failed.inputs, empty, (), redactor))
-    return failed._replace(span=span.with_attributes(found), culprit=culprit, said=facts.said)
+    return failed.with_attributes(found)._replace(culprit=culprit, said=facts.said)
 
 
 def with_input_faults(failed: FailedCommand, redactor: Redactor) -> FailedCommand:
@@ -68,8 +65,7 @@ def with_input_faults(failed: FailedCommand, redactor: Redactor) -> FailedComman
     """
     named, facts = named_paths(failed.launch), with_culprit(Facts.of(failed.span.attributes), failed.culprit)
     empty, given = empty_inputs(failed, named), given_files(failed, named)
-    found = bad_input_facts(facts, failed.inputs, empty, given, redactor)
-    return failed._replace(span=failed.span.with_attributes(found))
+    return failed.with_attributes(bad_input_facts(facts, failed.inputs, empty, given, redactor))
 
 
 def examined_task(span: Span, inputs: TaskInputs, redactor: Redactor) -> Span:
@@ -86,19 +82,38 @@ def _path_facts(
     facts: Facts, inputs: TaskInputs, container: Container | None, named: list[str], redactor: Redactor
 ) -> dict[str, Value | None]:
     text = f"{facts.stderr} {facts.exception_message} {facts.missing_output}"
-    paths = looked_up(lambda _: list(user_paths(text, inputs, container, named))) if "/" in text else None
+    paths = looked_up(lambda _: list(_user_paths(text, inputs, container, named))) if "/" in text else None
     return {journal_only.USER_PATHS: list(map(redactor.text, paths or ())) or None}
+
+
+def _user_paths(
+    text: str, inputs: TaskInputs, container: Container | None, named: list[str]
+) -> Iterator[str]:
+    """Yield each staged or mounted path that the text holds, a tab, and what the user would call it."""
+    staged = (*named, *(read.path for read in inputs.reads if read.path)) if inputs.scratch else ()
+    places = {path: path for path in staged if path in text and os.path.isfile(path)}
+    places.update({each.target.rstrip("/"): each.source for each in (container.mounts if container else ())})
+    for seen, place in places.items():
+        if seen and seen in text:
+            origin = inputs.origin_of(place)
+            is_gone = not os.path.isabs(origin) or (
+                inputs.scratch and is_within(origin, os.path.realpath(inputs.scratch))
+            )
+            if not is_gone and origin != seen:
+                yield f"{seen}\t{origin}"
+            elif is_gone and seen != place and seen != "/tmp":
+                yield f"{seen}\t…" + ("" if os.path.isdir(place) else f"/{os.path.basename(seen)}")
 
 
 def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value | None]:
     launch, error, status = failed.launch, failed.start_error, failed.returncode
     limit_s = failed.tool.time_limit_s if failed.tool else None
     seen = [f"{stage.integer(attr.PID)} {stage.texts(attr.COMMAND_ARGS)[0]}" for stage in failed.stages]
-    heap = " ".join(launch.environment.get(name, "") for name in _HEAP_VARIABLES)
+    heap = " ".join(launch.environment.get(name, "") for name in (*JVM_VARIABLES, "NODE_OPTIONS"))
     is_not_found = (error or status == NOT_FOUND) and not launch.container
     word = fault = None
     if (error or status in (NOT_FOUND, NOT_RUNNABLE)) and not launch.container:
-        word, fault = looked_up(lambda step: program_fault(failed, step)) or (None, None)
+        word, fault = looked_up(lambda step: _program_fault(failed, step)) or (None, None)
     tmpdir = None if launch.container else launch.environment.get("TMPDIR")
     is_absent = tmpdir and looked_up(lambda _: not os.path.isdir(os.path.join(launch.cwd, tmpdir)))
     return {
@@ -116,6 +131,42 @@ def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value 
         journal_only.FAULTY_PROGRAM: word and redactor.text(word),
         journal_only.PROGRAM_FAULT: fault and redactor.text(fault),
     }
+
+
+def _program_fault(failed: FailedCommand, step: Step) -> tuple[str, str] | None:
+    """Find why a file that is there could not be started. Give its word in the command, and a sentence."""
+    launch, said = failed.launch, failed.stderr.text
+    words = (
+        [launch.executable or launch.argv[0]] if failed.start_error else command_line.programs(launch.argv)
+    )
+    followed = sorted(follow_paths(launch, lambda *_: None).programs)  # After each cd.
+    for word in words:
+        step()
+        reached = (each for each in followed if each.endswith(os.path.normpath("/" + word)))
+        given = next(reached, os.path.join(launch.cwd, word))
+        path = given if "/" in word else shutil.which(word, os.F_OK, launch.search_path)
+        is_named = bool(failed.start_error) or not said or word in said
+        if path and os.path.isfile(path) and (fault := _fault_of(path, launch.search_path, is_named)):
+            return word, f"{word} {fault}"
+    return None
+
+
+def _fault_of(path: str, search_path: str, is_named: bool) -> str | None:
+    if not os.access(path, os.X_OK):
+        fault = "may not be executed: it lacks the permission, or its disk is mounted noexec."
+        return fault if is_named else None
+    if not os.access(path, os.R_OK):
+        return None
+    with open_quietly(path) as file:
+        first = os.fsdecode(file.readline(256))
+    if not first.startswith("#!") or not (words := first[2:].split()):
+        return None
+    if first.endswith("\r\n"):
+        return "has Windows line ends, so its first line names no interpreter that exists."
+    names = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    interpreter = names[0] if os.path.basename(words[0]) == "env" and names else words[0]
+    is_there = shutil.which(interpreter, path=search_path)
+    return None if is_there else f"names the interpreter {interpreter}, which is not there."
 
 
 def _joined(logs: list[Log]) -> Log:

@@ -4,39 +4,37 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from otel_wf.base.guard import guard
-from otel_wf.base.threads import no_fork
+from otel_wf.base.threads import loaded_on_first_use, lock_for
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value, known
 from otel_wf.recording.usage import Usage
-from otel_wf.worker.progress import Progress
-from otel_wf.worker.scope import TRACEPARENT, TaskScope
+from otel_wf.worker.output import TaskOutput
+from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.seams import PATCHES
 from otel_wf.worker.usage import system
-from otel_wf.worker.usage.sampler import Sampler
+from otel_wf.worker.usage.task_meter import Sampler
 from otel_wf.worker.worker import Worker
 
+# A task that starts no command, does not fail and ends within a second loads none of these.
 if TYPE_CHECKING:
-    from otel_wf.shell.launch import Launch
+    from otel_wf.worker.activity import ActivityMeter
     from otel_wf.worker.command import Command
     from otel_wf.worker.failures import Failures
+    from otel_wf.worker.programs import Programs
 
-# Given the module and function that start a command: is it the user's? None asks that one's caller.
-CallerRule = Callable[[str, str], bool | None]
-
-_MOST_FINGERPRINTED = 8
+TRACEPARENT = "TRACEPARENT"
+_FIRST_LOOK_S = 0.9
 running: list[Task] = []
 _last_end_ns = 0
-_lock = threading.RLock()
 _here: ContextVar[Task | None] = ContextVar("otel_wf_task", default=None)
 
 
@@ -51,6 +49,8 @@ def current_task() -> Task | None:
 class Task(TaskScope):
     """Begins when it is made. ``end`` must follow. The standard library is patched only in between.
 
+    Without ``propagate``, commands get no TRACEPARENT. ``is_users`` says, given the module and function that
+    start a command, whether it is the user's. None asks that function's caller.
     With ``joins``, this is a child process of a task that has begun, and that its own process will end.
     With ``measured_pid``, that process does the task's work, and this one only records it.
     """
@@ -63,7 +63,7 @@ class Task(TaskScope):
         scratch: str | None = None,
         owns_process: bool = True,
         propagate: bool = True,
-        is_users: CallerRule = lambda module, function: True,
+        is_users: Callable[[str, str], bool | None] = lambda module, function: True,
         joins: bool = False,
         measured_pid: int | None = None,
     ) -> None:
@@ -73,28 +73,26 @@ class Task(TaskScope):
         if not joins:
             worker.write(journal.Draft(span))
             worker.channel.hurry()
-        super().__init__(worker, span, scratch, owns_process, propagate, measured_pid)
+        super().__init__(worker, span, scratch, owns_process, measured_pid)
         self.in_fork = joins
         self.has_neighbours = _have_tasks_overlapped
         worker.tasks_begun += 1
-        self.is_users = is_users
+        self.propagate, self.is_users = propagate, is_users
         self.before_finish: Callable[[Command], None] = lambda command: None  # Before any of it is saved.
         self.commands: dict[str, Command] = {}  # The open ones, by span ID.
         self.unreaped: dict[int, Command] = {}  # By PID.
         self.last_command: Command | None = None  # The latest that succeeded.
         self._provisional: list[Command] = []  # Tools that exited well. The engine may yet miss an output.
-        self._failures: Failures | None = None
-        self._started: dict[str, Launch] = {}  # By name, for fingerprints of their programs.
+        self._commands_end_ns = 0
         self.sets_traceparent = propagate and owns_process and not running and not joins
-        self.progress = Progress(self)
+        self.output = TaskOutput(self)
         self.sampler = Sampler(self.meter, self._report, runs=not joins)
-        variables = {TRACEPARENT: span.ref.traceparent}
-        if scratch:  # So that a workflow that it starts is not recorded among its files.
-            variables[PARENT_VARIABLE] = worker.assignment.folder
-        self._variables = variables if self.sets_traceparent else {}
+        # A workflow that it starts must not be recorded among its files.
+        parent = {PARENT_VARIABLE: worker.assignment.folder} if scratch else {}
+        self._variables = {TRACEPARENT: span.ref.traceparent, **parent} if self.sets_traceparent else {}
         self._variables_before = {name: os.environ[name] for name in self._variables if name in os.environ}
         os.environ.update(self._variables)
-        with _lock:
+        with lock_for("tasks"):
             PATCHES.apply()
             running.append(self)
             for each in running if len(running) > 1 else ():
@@ -103,11 +101,26 @@ class Task(TaskScope):
 
     @property
     def has_failures(self) -> bool:
-        return self._failures is not None and not self.in_fork
+        return "failures" in vars(self) and not self.in_fork
 
-    @property
-    def _last_success_ns(self) -> int:
-        return self.last_command.span.start_ns if self.last_command else 0
+    @loaded_on_first_use
+    def failures(self) -> Failures:
+        from otel_wf.worker.failures import Failures
+
+        return Failures(self)
+
+    @loaded_on_first_use
+    def _programs(self) -> Programs:
+        with system.excluded_from_usage():
+            from otel_wf.worker.programs import Programs
+
+        return Programs(self)
+
+    @loaded_on_first_use
+    def _activity_meter(self) -> ActivityMeter:
+        from otel_wf.worker.activity import ActivityMeter
+
+        return ActivityMeter(self)
 
     def annotate(self, attributes: Mapping[str, Value | None]) -> None:
         self.span = self.span.with_attributes(attributes)
@@ -116,24 +129,16 @@ class Task(TaskScope):
     def command_started(self, command: Command, pid: int | None) -> None:
         command.started(pid)
         self.commands[command.span.span_id] = command
-        if not command.container and len(self._started) < _MOST_FINGERPRINTED:
-            self._started[command.span.name] = command.launch()
         if pid is not None:
             self.unreaped[pid] = command
         if not self.in_fork:
-            if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
-                self.meter.lose_children()
+            self.meter.children_lost |= signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN
             self.meter.commands.append(command.meter)
             self.meter.span_ids.add(command.span.span_id)
-            self.progress.follow(command)
+            self.output.follow(command)
             self.sampler.look_soon()
 
-    def command_did_not_start(self, command: Command, error: BaseException) -> None:
-        command.spawn_error = error
-        self.commands[command.span.span_id] = command
-        self.finish(command)
-
-    def finish(self, command: Command) -> None:
+    def finish(self, command: Command, *, is_cut_off: bool = False) -> None:
         """Record a command's end, once the job knows its status or never will."""
         if self.commands.pop(command.span.span_id, None) is None:
             return None
@@ -143,47 +148,45 @@ class Task(TaskScope):
                 command.relay.finish()
             command.stderr_data = command.relay.tail
         self.before_finish(command)
-        if "java" in command.span.name or "-Xmx" in " ".join(command.words) or command.meter.stages:
-            self._note_heap(command)
+        self._programs.note_ended(command)
         if command.tool and not self.in_fork:
             with guard("keeping a task's output"), system.excluded_from_usage():
-                self.progress.read_last_of_command()
-        if not command.close():
+                self.output.read_last_of_tool()
+        has_passed = command.close() and not is_cut_off
+        self._commands_end_ns = max(self._commands_end_ns, command.span.end_ns or 0)
+        if not has_passed:
             return self._command_failed(command, {})
         if command.may_hide_a_failure():
-            with system.excluded_from_usage():
-                command.span = self._load_failures().look_inside(command, self._beside())
-        self.last_command = command
+            with self.work_on_a_failure():
+                command.span = self.failures.look_inside(command, self._beside())
+        self.last_command, self.last_success_ns = command, command.span.start_ns
         self._provisional += [command] if command.tool else []
         record = journal.Draft if command.tool else journal.Final
         return self.worker.write(*map(journal.Final, command.stage_spans()), record(command.span))
 
-    def abandon(self, command: Command) -> None:
+    def abandon(self, command: Command, error: BaseException | None = None) -> None:
+        """Finish a command without waiting. It fails if the task's ``error`` ended a wait for it."""
+        if isinstance(error, KeyboardInterrupt) and len(self.commands) == 1:
+            command.interrupted_by = id(error)
+        is_cut_off = error is not None and command.interrupted_by is not None and not command.has_exited
         command.look_without_waiting()
-        self.finish(command)
+        self.finish(command, is_cut_off=is_cut_off)
 
     def fail_after_all(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         """Fail a tool that exited well, since the engine has found fault with it."""
         self._provisional.remove(command)
         self._command_failed(command, facts)
 
-    def before_removal(self, paths: Iterable[str]) -> None:
-        self._load_failures().before_removal(paths, self._last_success_ns)
-
     def usage(self, *, running: bool = False) -> Usage:
         usage = self.meter.usage(running=running)
         return usage._replace(input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
 
-    def continue_in_fork(self) -> None:
-        """Go on in a fork, which records its own commands. The parent measures, and ends the task."""
-        self.in_fork = True
-        self.commands, self.unreaped = {}, {}
-        self._failures = None
-
     def end(self, error: BaseException | None = None) -> None:
         global _last_end_ns
         end_ns = _last_end_ns = time.time_ns()
-        with _lock:
+        if error is not None and not self.commands:  # Saving a failure's inputs is no part of its duration.
+            end_ns = max(end_ns - self.held_up_ns, self._commands_end_ns)
+        with lock_for("tasks"):
             running.remove(self)
             if not running:
                 PATCHES.undo()
@@ -200,102 +203,42 @@ class Task(TaskScope):
             self.meter.finish()
         for command in list(self.commands.values()):
             with guard("closing a command"):
-                if self._was_cut_off(command, error):
-                    command.look_without_waiting()
-                    command.close()
-                    self._command_failed(self.commands.pop(command.span.span_id), {})
-                else:
-                    self.abandon(command)
+                self.abandon(command, error)
         result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
-        span = self.span.with_attributes({**self.usage().attributes(), **self.files.attributes(), **result})
+        span = self.span.with_attributes({**self.usage().attributes(), **result})
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
-        if error is None and self.last_command and not self.files.engine_reports_inputs:
-            with guard("noting a task's outputs"):
-                span = span.with_attributes(self._output_facts(self.last_command))
-        if self._started:
-            with guard("noting a task's programs"):
-                span = span.with_attributes({attr.TASK_PROGRAMS: self._fingerprints() or None})
-        output: list[journal.Output] = []
+        with guard("noting a task's outputs and programs"):
+            if error is None and self.last_command and not self.files.engine_reports_inputs:
+                self.files.outputs = self._programs.outputs(self.last_command)
+            span = span.with_attributes(self.files.attributes())
+            if self.commands_begun:
+                span = span.with_attributes({attr.TASK_PROGRAMS: self._programs.fingerprints() or None})
+        output = None
         with guard("keeping a task's output"):
-            self.worker.write(*(output := self.progress.last_output(failed=error is not None)))
-        if error is not None:
-            span = span.with_attributes(self.progress.facts)
-        if error is not None or self._failures is not None:
+            if output := self.output.last(failed=error is not None):
+                self.worker.write(output)
+        if error is not None or self.has_failures:
+            span = span.with_attributes({} if error is None else self.activity)
             with guard("recording a failure"):
-                span = self._load_failures().conclude(span, error, self._last_success_ns)
-                for kept in output:  # Saved inputs may have shown a secret.
-                    if (lines := list(map(self.worker.redactor.text, kept.lines))) != kept.lines:
-                        self.worker.write(kept._replace(lines=lines))
-        self.worker.write(journal.Final(span))
-        self.worker.channel.hurry()
+                span = self.failures.conclude(span, error)
+                # Saved inputs may have shown a secret.
+                if output and (lines := list(map(self.worker.redactor.text, output.lines))) != output.lines:
+                    self.worker.write(output._replace(lines=lines))
+        self.worker.write_at_once(span)
 
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         is_engines = command.tool and command.interrupted_by is None
-        means = {
-            journal_only.STATUS_MEANS: journal_only.TASK_FAILS if is_engines else journal_only.JOB_DECIDES
-        }
-        command.span = command.span.with_attributes({**facts, **self.progress.facts, **means})._replace(
-            error="failed"
-        )
+        means = journal_only.TASK_FAILS if is_engines else journal_only.JOB_DECIDES
+        span = command.span.with_attributes({**facts, **self.activity, journal_only.STATUS_MEANS: means})
+        command.span = span._replace(error="failed")
         self.worker.write(journal.Draft(command.span))
-        with system.excluded_from_usage():
-            self._load_failures().command_failed(command, self._beside())
-
-    def _output_facts(self, last: Command) -> Mapping[str, Value | None]:
-        """Look at the declared outputs, or else at the new files in the last command's words."""
-        with no_fork:
-            from otel_wf.worker.outputs import output_facts
-            from otel_wf.worker.start import start_now
-            from otel_wf.worker.watchdog import looked_up
-
-        if self.tool and self.tool.outputs:
-            paths = [path for path in self.tool.outputs if path not in self.tool.logs]
-        else:
-            named = start_now((*last.argv, last.stdout.path or ""), last.cwd, self.scratch).files
-            paths = [
-                path
-                for path in named
-                if named[path] != last.start.files.get(path) or path == last.stdout.path
-            ]
-            logs = last.logs() if paths else []
-            paths = [path for path in paths if path not in logs]
-        found = looked_up(lambda step: output_facts(paths, step)) if paths else None
-        text = self.worker.redactor.text
-        return {k: list(map(text, v)) if isinstance(v, list) else v for k, v in (found or {}).items()}
-
-    def _fingerprints(self) -> list[str]:
-        with no_fork:
-            from otel_wf.worker.programs import fingerprints
-
-        return list(map(self.worker.redactor.text, fingerprints(list(self._started.values()))))
-
-    def _note_heap(self, command: Command) -> None:
-        with no_fork:
-            from otel_wf.worker.programs import heap_bytes
-
-        programs = (command.words, *(stage.arguments for stage in list(command.meter.stages.values())))
-        if (heap := heap_bytes(programs, command.environment)) is not None:
-            self.span = self.span.with_attributes({attr.HEAP: max(heap, self.span.integer(attr.HEAP) or 0)})
-
-    def _was_cut_off(self, command: Command, error: BaseException | None) -> bool:
-        """True if the job was waiting for it when a signal, such as a scheduler's warning, ended the task."""
-        if isinstance(error, KeyboardInterrupt) and len(self.commands) == 1:
-            command.interrupted_by = id(error)
-        return error is not None and command.interrupted_by is not None and not command.has_exited
+        with self.work_on_a_failure():
+            self.failures.command_failed(command, self._beside())
 
     def _beside(self) -> list[Command]:
         return [*self.commands.values(), *filter(None, [self.last_command])]
-
-    def _load_failures(self) -> Failures:
-        """Load the code for failures at the first one, so that a healthy task pays nothing for it."""
-        if self._failures is None:
-            with system.excluded_from_usage(), no_fork:
-                from otel_wf.worker.failures import Failures
-
-            self._failures = Failures(self)
-        return self._failures
 
     def _restore_variables(self) -> None:
         for name, value in self._variables.items():
@@ -304,29 +247,25 @@ class Task(TaskScope):
                 if name in self._variables_before:
                     os.environ[name] = self._variables_before[name]
 
-    def _running_in(self, command: Command) -> dict[str, Value]:
-        if not command.meter.stages or self.meter.elapsed_s < 0.9:  # A brief task loads nothing for this.
-            return {}
-        with no_fork:
-            from otel_wf.worker.running_programs import running_programs
-
-        return known({attr.RUNNING_PROGRAMS: running_programs(command) or None})
-
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
-        self.progress.look(list(self.commands.values()))
-        so_far = {**self.usage(running=True).attributes(), **self.progress.facts}
+        if is_long := self.meter.elapsed_s >= _FIRST_LOOK_S:
+            self._activity_meter.look(list(self.commands.values()))
+        so_far = {**self.usage(running=True).attributes(), **self.activity}
         readings = [journal.UsageSoFar(self.span.span_id, so_far, tuple(points))]
         for span_id, command in list(self.commands.items()):
             if command.has_vanished():
                 self.abandon(command)
             elif command.meter.exit_seen_ns is None:
                 so_far = command.meter.usage(running=True).attributes()
-                readings.append(journal.UsageSoFar(span_id, {**so_far, **self._running_in(command)}))
+                so_far[attr.RUNNING_PROGRAMS] = (is_long and self._programs.running_in(command)) or None
+                readings.append(journal.UsageSoFar(span_id, known(so_far)))
         self.worker.write(*readings)
-        self.progress.publish_output()
-        if self._failures is not None:
-            self._failures.release_stdin()
+        # A task that has written nothing is left alone, since its file system may be what it waits on.
+        if is_long and self._activity_meter.has_written:
+            self.output.publish()
+        if self.has_failures:
+            self.failures.release_stdin()
 
 
 def _have_tasks_overlapped(since_ns: int) -> bool:
@@ -339,10 +278,10 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
+    """Go on in a fork, which records its own commands. The parent measures, and ends the task."""
     for task in running:
-        task.continue_in_fork()
+        task.in_fork, task.commands, task.unreaped = True, {}, {}
+        vars(task).pop("failures", None)
 
 
 os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -15,3 +15,4 @@ class Tool(NamedTuple):
     outputs: Sequence[str] = ()  # Absolute paths that it should make, so a replay needs their folders.
     engines_files: Sequence[str] = ()  # Absolute paths of the engine's own files in its folder: no inputs.
     originals: Mapping[str, str] = {}  # Arguments that the engine has padded, and what the user wrote.
+    helpers: Sequence[str] = ()  # Absolute paths of the workflow's own programs that it finds on its PATH.

@@ -4,10 +4,10 @@ import pytest
 
 from otel_wf.base.cpu_budget import CpuBudget
 from otel_wf.base.units import GIB, MIB
-from otel_wf.recording.usage import Usage
+from otel_wf.recording.usage import Usage, report_interval_s
 from otel_wf.worker.usage import disk
 from otel_wf.worker.usage.cgroup import CgroupMeter, job_cgroup
-from otel_wf.worker.usage.sampler import report_interval_s, sample_interval_s
+from otel_wf.worker.usage.task_meter import sample_interval_s
 from tests.support.tasks import Ran
 from tests.support.workspace import Workspace
 
@@ -133,7 +133,7 @@ def task_two_readers():
 
 if os.environ["KERNEL"] == "4.18":
     real = procfs.read
-    procfs.read = lambda path: re.sub(rb"Pss_\\w+:.*\\n", b"", real(path) or b"")
+    procfs.read = lambda *given: re.sub(rb"Pss_\\w+:.*\\n", b"", real(*given))
 """
 
 

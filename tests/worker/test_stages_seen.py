@@ -2,8 +2,7 @@
 
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import CommandMeter
-from otel_wf.worker.usage.process import Memory, Process
-from otel_wf.worker.usage.totals import UNKNOWN_TOTALS
+from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Memory, Process
 
 
 def test_a_stage_that_is_caught_inside_exec_is_not_named_after_its_shell(monkeypatch):

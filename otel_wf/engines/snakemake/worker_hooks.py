@@ -51,9 +51,7 @@ def run_rule(call: Call) -> Steps:
     task = Task(worker, span, owns_process=not shared, is_users=_is_users)
     task.has_neighbours = run.has_overlap if run else lambda _: shared or handovers[name].shares_stderr
     task.relays_stderr = True
-    task.progress.may_idle = any(
-        each.is_pipe or each.is_service for each in (job, *job.dag.dependencies.get(job, ()))
-    )
+    task.may_idle = any(each.is_pipe or each.is_service for each in (job, *job.dag.dependencies.get(job, ())))
     of_its_own = (file for file in job.input if any(value in file for value in job.wildcards_dict.values()))
     task.own_words = [str(file) for file in (*job.output, *of_its_own)]
     with guard("sizing a rule's inputs"):
@@ -84,7 +82,7 @@ def _keep_prints(task: Task) -> None:
 
 def keep_printed(call: Call) -> None:
     if task := _printing.get(threading.get_ident()):
-        task.progress.output.add(str(*call.args).encode(errors="backslashreplace"))
+        task.output.add(str(*call.args).encode(errors="backslashreplace"))
 
 
 def check_outputs(call: Call) -> Steps:

@@ -2,17 +2,16 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from pathlib import PurePath
-from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from otel_wf import engines
 from otel_wf.base.errors import UserError
 from otel_wf.base.guard import guard, warn_once
+from otel_wf.base.threads import lock_for
 from otel_wf.base.units import MIB, format_size, parse_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
@@ -28,7 +27,6 @@ _MOST_CORES = 10**6
 AnyPath = str | os.PathLike[str]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _runs: dict[str | None, StandaloneRun] = {}  # By name. None is this process's own.
-_beginning: dict[int, threading.Lock] = {}  # By process, since a fork may inherit one that is held.
 
 
 class task:
@@ -61,14 +59,11 @@ class task:
         self._entered.append(self._block())
         self._entered[-1].__enter__()
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._entered.pop().__exit__(kind, error, trace)
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(*exception)
 
     def __call__(self, function: Function) -> Function:
         """Calling a coroutine or a generator does none of its work, so the task must cover running it."""
-
         import inspect
 
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -86,10 +81,9 @@ class task:
         if inspect.isasyncgenfunction(function):
             warn_once("decorator", "otel_wf.task cannot decorate an async generator; use `with` inside it.")
             return function
-        covered = generator if inspect.isgeneratorfunction(function) else plain
-        return cast(
-            Function, wraps(function)(coroutine if inspect.iscoroutinefunction(function) else covered)
-        )
+        covered: Callable[..., Any] = generator if inspect.isgeneratorfunction(function) else plain
+        covered = coroutine if inspect.iscoroutinefunction(function) else covered
+        return cast(Function, wraps(function)(covered))
 
 
 def checked_request(cores: float | None, memory: int | str | None) -> Request:
@@ -120,7 +114,7 @@ def recorded(
         if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
             slurm_job = slurm_job_in(os.environ)
             # One at a time, or two threads' tasks could each believe that it has the process to itself.
-            with _beginning.setdefault(os.getpid(), threading.Lock()):
+            with lock_for("beginning a task"):
                 run = _join(run_name or os.environ.get(RUN_VARIABLE, "").strip(), slurm_job, program, unseen)
                 begun = _begin(run, slurm_job, str(step), label, request)
             _declare(begun, inputs)
@@ -174,7 +168,7 @@ def _begin(run: StandaloneRun, slurm_job: SlurmJob, step: str, label: object, re
     if run.caller and not parent:
         span = span.with_link(run.caller, kinds.PART_OF)
     begun = Task(worker, span)
-    begun.progress.on_idle = run.record_at_once
+    begun.on_idle = run.record_at_once
     return begun
 
 

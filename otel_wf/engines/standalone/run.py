@@ -25,8 +25,7 @@ from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.resolve.runs import RunFacts
 from otel_wf.recording.span import Span, SpanRef
 from otel_wf.recording.writer import RecordingWriter
-from otel_wf.worker.channel import FileChannel
-from otel_wf.worker.worker import Worker
+from otel_wf.worker.worker import FileChannel, Worker
 
 if TYPE_CHECKING:
     from otel_wf.delivery.background import BackgroundDelivery
@@ -83,17 +82,12 @@ class StandaloneRun:
 
     def move_in(self, worker: Worker) -> None:
         """Bring a waiting task into its run, now that its command has ended."""
-        waiting = self.folder.path
-        if (
-            self._waits
-            and isinstance(worker.channel, FileChannel)
-            and self.settings.directory.parent.is_dir()
-        ):
+        waiting, is_there = self.folder.path, self._waits and self.settings.directory.parent.is_dir()
+        if is_there and isinstance(worker.channel, FileChannel):
             self._open(self.settings.directory, self.id)
             worker.channel.move_to(self.folder.journals / worker.journal_name)
-            worker.assignment = worker.assignment._replace(
-                folder=str(self.folder.path), marker=self.info.marker
-            )
+            job = worker.assignment
+            worker.assignment = job._replace(folder=str(self.folder.path), marker=self.info.marker)
             shutil.rmtree(waiting)
             with contextlib.suppress(OSError):
                 waiting.parent.rmdir()
@@ -129,13 +123,10 @@ class StandaloneRun:
             for span in news:
                 tell_without_leader(self.folder, self.settings, span)
         if self._sender_pid == os.getpid() and self._first_to_send.acquire(blocking=False):
-            self._start_sending()
+            from otel_wf.delivery.background import BackgroundDelivery
 
-    def _start_sending(self) -> None:
-        from otel_wf.delivery.background import BackgroundDelivery
-
-        with guard("preparing to send"):
-            atexit.register(self._finish_sending, BackgroundDelivery(self.folder, self.settings))
+            with guard("preparing to send"):
+                atexit.register(self._finish_sending, BackgroundDelivery(self.folder, self.settings))
 
     def _finish_sending(self, delivery: BackgroundDelivery) -> None:
         from otel_wf.recording.reader import Recording

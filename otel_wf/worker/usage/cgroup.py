@@ -24,8 +24,7 @@ def job_cgroup(membership: str, environ: Mapping[str, str], root: str = "/sys/fs
 
 
 def own_cgroup(environ: Mapping[str, str]) -> str | None:
-    membership = procfs.read("/proc/self/cgroup")
-    return job_cgroup(membership.decode(), environ) if membership else None
+    return job_cgroup(procfs.read("/proc/self/cgroup").decode(), environ)
 
 
 class CgroupMeter:
@@ -52,6 +51,6 @@ class CgroupMeter:
 
     def _number(self, pattern: bytes, *names: str) -> int | None:
         for name in names if self._folder else ():
-            if match := re.search(pattern, procfs.read(f"{self._folder}/{name}") or b""):
+            if match := re.search(pattern, procfs.read(f"{self._folder}/{name}")):
                 return int(match[1])
         return None

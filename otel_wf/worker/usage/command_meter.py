@@ -8,9 +8,8 @@ from otel_wf.recording.usage import Usage
 from otel_wf.shell.command_line import is_shell_or_wrapper
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.memory import Holding, Peak
-from otel_wf.worker.usage.process import Process
+from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Process, below, total_of
 from otel_wf.worker.usage.stage_exits import StageExits
-from otel_wf.worker.usage.totals import UNKNOWN_TOTALS, Totals
 
 _MOST_STAGES = 64
 TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"
@@ -64,8 +63,7 @@ class CommandMeter:
         else:
             self.last_seen_ns = now_ns
             self.running = [process.name for process in own if not process.exited]
-        totals = Totals(*map(sum, zip(*(process.totals for process in tree), strict=True)))
-        self.totals = totals.at_least(self.totals)
+        self.totals = total_of(tree).at_least(self.totals)
         self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)
         self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
         for process in own[1:]:
@@ -77,23 +75,13 @@ class CommandMeter:
         note = TOO_BRIEF if self.peak.peak_bytes is None and not running else None
         if self.container:
             note = CONTAINER_UNSEEN if self.pid is None else CONTAINER_SAMPLED
-        return self.totals.as_usage(
-            peak_memory_bytes=self.peak.peak_bytes,
-            mean_memory_bytes=self.peak.mean_bytes,
-            last_memory_bytes=self.peak.last_bytes if running else None,
-            peak_rss_bytes=self.peak.peak_rss_bytes,
-            note=note,
-        )
+        return self.peak.added_to(self.totals.as_usage(note=note), running=running)
 
     def _below_script(self, tree: Sequence[Process]) -> list[Process]:
         """List the script's interpreter and its descendants, without the engine's wrappers around them."""
-        started = (each.pid for each in tree if self.script_path in (system.read_arguments(each.pid) or ()))
+        started = (each.pid for each in tree if self.script_path in system.read_arguments(each.pid))
         self._script_pid = self._script_pid or next(started, None)
-        by_pid = {process.pid: process for process in tree}
-        found = [process for process in tree if process.pid == self._script_pid]
-        for process in found:
-            found += [by_pid[child] for child in process.children if child in by_pid]
-        return found
+        return below(self._script_pid, {process.pid: process for process in tree})
 
     def _observe_stage(self, process: Process, tree: Sequence[Process], now_ns: int) -> None:
         key = (process.pid, process.started)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from otel_wf.base.cpu_budget import CpuBudget
 from otel_wf.base.units import MIB
+from otel_wf.recording.usage import Usage
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.process import Image, Process, Share
 
@@ -102,10 +103,15 @@ class Peak:
         self._first_s = self._last_s = 0.0
         self._byte_seconds = 0.0
 
-    @property
-    def mean_bytes(self) -> int | None:
+    def added_to(self, usage: Usage, *, running: bool) -> Usage:
+        """Give ``usage`` with these figures of memory."""
         span_s = self._last_s - self._first_s
-        return round(self._byte_seconds / span_s) if span_s else None
+        return usage._replace(
+            peak_memory_bytes=self.peak_bytes,
+            mean_memory_bytes=round(self._byte_seconds / span_s) if span_s else None,
+            last_memory_bytes=self.last_bytes if running else None,
+            peak_rss_bytes=self.peak_rss_bytes,
+        )
 
     def observe(self, holdings: Mapping[int, Holding], now_s: float, *, ignore_earlier: bool = False) -> int:
         """Take in a sample. Returns the most that was held since the one before."""

@@ -2,8 +2,7 @@
 
 import psutil
 
-from otel_wf.worker.usage.process import Memory, Process, Share
-from otel_wf.worker.usage.totals import UNKNOWN_IO, Totals
+from otel_wf.worker.usage.process import UNKNOWN_IO, Memory, Process, Share, Totals
 
 
 def read_process(pid: int, before: Process | None = None) -> Process | None:

@@ -4,9 +4,8 @@ import os
 import re
 from functools import cache
 
-from otel_wf.base.guard import reraise_if_from_job
-from otel_wf.worker.usage.process import Memory, Process, Share
-from otel_wf.worker.usage.totals import NO_IO, UNKNOWN_IO, Io, Totals
+from otel_wf.base.guard import ignoring
+from otel_wf.worker.usage.process import NO_IO, UNKNOWN_IO, Io, Memory, Process, Share, Totals
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -20,27 +19,32 @@ def available() -> bool:
     return os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
-def read(path: str) -> bytes | None:
+def read(path: str, block_bytes: int = 65536) -> bytes:
+    """Read a file of the kernel's, which counts as empty if its process has gone."""
     global bytes_read
-    try:
+    content = b""
+    with ignoring(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            parts = [os.read(descriptor, 65536)]
+            parts = [os.read(descriptor, block_bytes)]
             while len(parts[-1]) > 2000:  # A short read is the end, which saves a system call.
-                parts.append(os.read(descriptor, 65536))
+                parts.append(os.read(descriptor, block_bytes))
         finally:
             os.close(descriptor)
-    except OSError as error:
-        reraise_if_from_job(error)
-        return None
-    content = b"".join(parts)
+        content = b"".join(parts)
     bytes_read += len(content)
     return content
 
 
+def stream_of(pid: int | str, descriptor: int | str) -> str:
+    """Say where a process's descriptor leads, as "pipe:[42]" or a path. It is empty if that is not known."""
+    with ignoring(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
+
+
 def read_process(pid: int, before: Process | None = None) -> Process | None:
-    stat = read(f"/proc/{pid}/stat")
-    if not stat:
+    if not (stat := read(f"/proc/{pid}/stat")):
         return None
     if before is not None and stat == before.stat:
         return before  # It has used no CPU and touched no page, so it has started no child either.
@@ -74,23 +78,23 @@ def read_process(pid: int, before: Process | None = None) -> Process | None:
 
 
 def read_memory(pid: int) -> Memory:
-    status = read(f"/proc/{pid}/status") or b""
+    status = read(f"/proc/{pid}/status")
     return Memory(*(_kib(status, name) for name in (b"\nVmRSS:", b"\nRssFile:", b"\nRssShmem:", b"\nVmHWM:")))
 
 
 def read_io(pid: int | str) -> Io | None:
-    fields = (read(f"/proc/{pid}/io") or b"").split()
+    fields = read(f"/proc/{pid}/io").split()
     return (int(fields[1]), int(fields[3]), int(fields[9]), int(fields[11])) if len(fields) >= 12 else None
 
 
 def read_share(pid: int) -> Share | None:
     """Read a process's proportional set size, which costs about 6 ms for each GiB that it holds."""
     if _has_pss_of_files():
-        rollup = read(f"/proc/{pid}/smaps_rollup") or b""
+        rollup = read(f"/proc/{pid}/smaps_rollup")
         total_bytes, file_bytes = _kib(rollup, b"\nPss:"), _kib(rollup, b"\nPss_File:")
     else:
         total_bytes = file_bytes = 0
-        for fields in re.findall(_MAPPING, read(f"/proc/{pid}/smaps") or b""):
+        for fields in re.findall(_MAPPING, read(f"/proc/{pid}/smaps")):
             rss, pss, anonymous = map(int, fields)
             total_bytes += 1024 * pss
             file_bytes += 1024 * pss * (rss - anonymous) // (rss or 1)
@@ -100,41 +104,33 @@ def read_share(pid: int) -> Share | None:
 @cache
 def _has_pss_of_files() -> bool:
     """False before Linux 5.3, where only a process's mappings tell which pages come from files."""
-    return b"\nPss_File:" in (read("/proc/self/smaps_rollup") or b"")
+    return b"\nPss_File:" in (read("/proc/self/smaps_rollup"))
 
 
 def read_arguments(pid: int) -> tuple[str, ...]:
-    return tuple(os.fsdecode(part) for part in (read(f"/proc/{pid}/cmdline") or b"").split(b"\0")[:-1])
+    return tuple(os.fsdecode(part) for part in read(f"/proc/{pid}/cmdline").split(b"\0")[:-1])
 
 
 @cache
 def cpu_model() -> str | None:
     """Read the first CPU's model only, since a large node takes long to list them all."""
-    try:
-        with open("/proc/cpuinfo", "rb", buffering=0) as file:
-            line = file.read(512).partition(b"\nmodel name")[2].partition(b"\n")[0]
-    except OSError as error:
-        reraise_if_from_job(error)
-        return None
+    line = read("/proc/cpuinfo", 512).partition(b"\nmodel name")[2].partition(b"\n")[0]
     return line.partition(b":")[2].strip().decode(errors="replace") or None
 
 
 def reset_high_water(pid: int) -> None:
-    try:
-        with open(f"/proc/{pid}/clear_refs", "w") as file:
-            file.write("5")
-    except OSError:
-        pass  # Then only a rise above the old mark is noticed.
+    """Reset a process's high-water mark. If that is refused, only a rise above the old mark is noticed."""
+    with ignoring(OSError), open(f"/proc/{pid}/clear_refs", "w") as file:
+        file.write("5")
 
 
 def _children(pid: int, threads: int) -> tuple[int, ...]:
-    try:
+    with ignoring(OSError):
         tasks = os.listdir(f"/proc/{pid}/task") if threads > 1 else [str(pid)]
-    except OSError:
-        return ()
-    return tuple(
-        int(child) for task in tasks for child in (read(f"/proc/{pid}/task/{task}/children") or b"").split()
-    )
+        return tuple(
+            int(child) for task in tasks for child in read(f"/proc/{pid}/task/{task}/children").split()
+        )
+    return ()
 
 
 def _kib(text: bytes, name: bytes) -> int:

@@ -6,11 +6,11 @@ import signal
 import threading
 from typing import NamedTuple
 
+from otel_wf.base.threads import lock_for
 from otel_wf.worker.usage import procfs, system
-from otel_wf.worker.usage.totals import UNKNOWN_IO, Io, Totals, cpu_of, max_rss_bytes
+from otel_wf.worker.usage.process import UNKNOWN_IO, Io, Totals, cpu_of, max_rss_bytes
 
 _BYSTANDER_BYTES = 64 * 1024
-_lock = threading.RLock()  # One at a time, or two children's IO could not be told apart.
 
 
 class Reaped(NamedTuple):
@@ -27,7 +27,7 @@ def reap(pid: int, options: int) -> Reaped | None:
         return _take(pid, options, None)
     kind, number = (os.P_ALL, 0) if pid == -1 else (os.P_PID, pid)
     while ended := os.waitid(kind, number, os.WEXITED | os.WNOWAIT | options):
-        with _lock:
+        with lock_for("reaping"):  # One at a time, or two children's IO could not be told apart.
             io = procfs.read_io(ended.si_pid)
             # Only root can read an exited child. For others its IO shows as a step in our own counters.
             before = (_bystanders_bytes(), system.own_totals()) if io is None else None
@@ -41,15 +41,6 @@ def _take(pid: int, options: int, io: Io | None, before: tuple[float, Totals] | 
     found, status, usage = os.wait4(pid, options)
     io = _step(*before) if before else io
     return Reaped(found, status, cpu_of(usage, io or UNKNOWN_IO), max_rss_bytes(usage)) if found else None
-
-
-def _forget_lock() -> None:
-    """Renew the lock after a fork, since the thread that held it is gone."""
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_forget_lock)
 
 
 def _step(bystanders_bytes: float, totals: Totals) -> Io | None:

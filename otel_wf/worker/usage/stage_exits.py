@@ -1,6 +1,5 @@
 """Learns how a shell's children end. Before 6.15, Linux tells that only to their parent."""
 
-import contextlib
 import fcntl
 import os
 import re
@@ -9,9 +8,11 @@ import struct
 from collections.abc import Container
 from typing import NamedTuple
 
-from otel_wf.base.guard import reraise_if_from_job
+from otel_wf.base.guard import ignoring
+from otel_wf.worker.usage import procfs
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
+_QUESTION = _INFO.pack(_PIDFD_INFO_EXIT, 0)
 _MOST_WATCHED, _MOST_ENDS = 16, 256
 _LEAST_LIMIT = 256  # Below this, or with half of its descriptors in use, the job may need every one.
 _NO_FAILURE = r"(?:\w*grep|rg|ag|\w*diff|\w*cmp|test|\[|expr|tar) 1|(?:gzip|gunzip|zcat|pigz|xz|xzcat) 2"
@@ -45,7 +46,7 @@ class StageExits:
             descriptor, inode, stage = self._watched[pid]
             self._watched[pid] = descriptor, inode, stage._replace(arguments=arguments)
         elif SUPPORTED and len(self._watched) < _MOST_WATCHED and limit >= _LEAST_LIMIT:
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 descriptor = os.pidfd_open(pid)
                 if descriptor > limit // 2:
                     return os.close(descriptor)
@@ -57,21 +58,17 @@ class StageExits:
         for pid, (descriptor, inode, stage) in list(self._watched.items()):
             if pid in running:
                 continue
-            try:
+            mask = status = 0
+            with ignoring(OSError):
                 if os.fstat(descriptor).st_ino != inode:
                     del self._watched[pid]  # The job has closed it, and the number is the job's again.
                     continue
-                mask, status = _INFO.unpack(
-                    fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _INFO.pack(_PIDFD_INFO_EXIT, 0))
-                )
-            except OSError as error:
-                reraise_if_from_job(error)
-                mask = status = 0
+                mask, status = _INFO.unpack(fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _QUESTION))
             if mask & _PIDFD_INFO_EXIT:
                 self._note(stage._replace(returncode=os.waitstatus_to_exitcode(status)))
             if mask & _PIDFD_INFO_EXIT or release:
                 del self._watched[pid]
-                with contextlib.suppress(OSError):
+                with ignoring(OSError):
                     os.close(descriptor)
 
     def _note(self, stage: StageExit) -> None:
@@ -81,8 +78,4 @@ class StageExits:
 
 
 def _pipes(pid: int) -> set[str]:
-    found = set()
-    for number in (0, 1):
-        with contextlib.suppress(OSError):
-            found.add(os.readlink(f"/proc/{pid}/fd/{number}"))
-    return {target for target in found if target.startswith("pipe:")}
+    return {end for number in (0, 1) if (end := procfs.stream_of(pid, number)).startswith("pipe:")}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from otel_wf.worker.usage import procfs
-from otel_wf.worker.usage.totals import UNKNOWN_IO, Totals, cpu_of, max_rss_bytes
+from otel_wf.worker.usage.process import UNKNOWN_IO, Totals, cpu_of, max_rss_bytes
 
 HAS_PROCFS = procfs.available()
 if HAS_PROCFS:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable
 
 from otel_wf.worker.usage import system
-from otel_wf.worker.usage.process import Memory, Process
-from otel_wf.worker.usage.totals import Totals
+from otel_wf.worker.usage.process import Memory, Process, Totals, below, total_of
 
 _VFORK_WINDOW_S = 0.05
 
@@ -14,20 +13,17 @@ _VFORK_WINDOW_S = 0.05
 class ProcessTree:
     def __init__(self, *, with_worker: bool) -> None:
         self.processes: dict[int, Process] = {}
+        self.adopted: set[int] = set()  # Processes found outside it, to be followed from the next refresh.
         self._worker = os.getpid() if with_worker else None
-        self._adopted: set[int] = set()
         self._outsiders: set[int] = set()  # Tops of trees that nobody in the task will wait for.
         self._departed = Totals()
-
-    def adopt(self, pid: int) -> None:
-        self._adopted.add(pid)
 
     def refresh(self, children: Iterable[int] = ()) -> None:
         """Read parents before their children: one that is waited for meanwhile is missed, not doubled."""
         before, self.processes = self.processes, {}
         self._walk([*children, *([self._worker] if self._worker else [])], before)
         outsiders = set()
-        adopted, self._adopted = self._adopted, set()
+        adopted, self.adopted = self.adopted, set()
         for pid in (*before, *adopted):
             if pid in self.processes:
                 continue
@@ -36,27 +32,13 @@ class ProcessTree:
                 outsiders.add(pid)
                 self._walk([pid], before)
             elif pid in self._outsiders:
-                self._departed = self._departed.plus(self._sum(self.below(pid, before), gone_only=True))
+                gone = (each for each in below(pid, before) if system.read_process(each.pid) is None)
+                self._departed = self._departed.plus(total_of(gone))
         self._outsiders = outsiders - {child for p in self.processes.values() for child in p.children}
-
-    def below(self, top: int, processes: dict[int, Process] | None = None) -> list[Process]:
-        """List a process and its descendants, itself first."""
-        processes = self.processes if processes is None else processes
-        found = [processes[top]] if top in processes else []
-        for process in found:
-            found += [processes[child] for child in process.children if child in processes]
-        return found
 
     def unwaited_totals(self) -> Totals:
         """Add up what the worker's own counters do not include yet."""
-        return self._departed.plus(self._sum(p for p in self.processes.values() if p.pid != self._worker))
-
-    def _sum(self, processes: Iterable[Process], *, gone_only: bool = False) -> Totals:
-        totals = Totals()
-        for process in processes:
-            if not gone_only or system.read_process(process.pid) is None:
-                totals = totals.plus(process.totals)
-        return totals
+        return self._departed.plus(total_of(p for p in self.processes.values() if p.pid != self._worker))
 
     def _walk(self, tops: list[int], before: dict[int, Process]) -> None:
         queue: list[tuple[int, Process | None]] = [(pid, None) for pid in tops]
