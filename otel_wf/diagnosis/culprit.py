@@ -12,7 +12,7 @@ from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.evals import EVAL, through_evals
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.failed_stage import failed_stages, quoted_lines, stage_ends, starved_stage
+from otel_wf.diagnosis.failed_stage import FailedScript
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import APPTAINERS_ERROR, DAEMON_RUNTIMES
 from otel_wf.shell.grammar import simple_commands
@@ -43,16 +43,16 @@ def with_culprit(facts: Facts, culprit: Culprit | None = None) -> Facts:
     if facts.kind != kinds.SUBPROCESS:
         return facts._replace(said=_raised(facts))
     culprit = culprit or culprit_of(facts)
-    facts, programs = _as_it_ran(facts), culprit.names
+    script, programs = FailedScript(facts := _as_it_ran(facts)), culprit.names
     program = programs[0] if len(programs) == 1 else None
-    said, last_line = quoted_lines(facts, program)
+    said, last_line = script.quoted_lines(program)
     return facts._replace(
         program=program,
         said=said or _raised(facts),
         last_line=last_line,
         candidates=programs if len(programs) > 1 else (),
         signal=culprit.signal,
-        starved=starved_stage(facts),
+        starved=script.starved_stage(),
         # The request is for the worker and its command together.
         peak_rss_bytes=facts.peak_rss_bytes and facts.peak_rss_bytes + (facts.worker_rss_bytes or 0),
     )
@@ -70,13 +70,12 @@ def culprit_of(facts: Facts) -> Culprit:
         return Culprit(programs if len(programs) == 1 else ())
     if facts.faulty_program:
         return Culprit([facts.faulty_program], None)
-    if facts.exit_code == NOT_FOUND and (loading := re.findall(_CANNOT_LOAD, stderr)):
-        return Culprit(loading[-1:], None)
-    if facts.exit_code == NOT_FOUND and (missing := re.findall(_NOT_FOUND, stderr)):
-        return Culprit(missing[-1:], None)
+    for pattern in (_CANNOT_LOAD, _NOT_FOUND) if facts.exit_code == NOT_FOUND else ():
+        if missing := re.findall(pattern, stderr):
+            return Culprit(missing[-1:])
     if killed := re.search(r"(?m)^xargs: (.+): terminated by signal (\d+)$", stderr):
         return Culprit([killed[1]], signal_name(int(killed[2])))
-    for stage, status in stage_ends(facts):
+    for stage, status in facts.stage_statuses():
         ended_by = signal_name(-status) if status < 0 else None
         if stage in facts.lost_stages and ended_by and name in (None, ended_by, "SIGPIPE"):
             return Culprit([stage], ended_by)
@@ -90,15 +89,13 @@ def culprit_of(facts: Facts) -> Culprit:
     if name and len(command_line.programs(facts.arguments)) > 1:
         # In another language, the stages that did not die are those whose status repeats or has a number.
         statuses = [status for _, status, _ in reports]
-        odd = [
-            report for report in reports if statuses.count(report[1]) == 1 and not re.search(r"\d", report[1])
-        ]
+        odd = [each for each in reports if statuses.count(each[1]) == 1 and not re.search(r"\d", each[1])]
         if len(odd) == 1:
             return Culprit([_program_in(odd[0][2], seen.get(odd[0][0]))], name)
-    if name is None and (reported := signal_reported_by_sh(facts)):
-        name = reported
+    name = name or _signal_reported_by_sh(facts)
     shell = command_line.unwrapped(facts.arguments)[:1]  # It stands for what an unread ``eval`` ran.
-    return Culprit([shell[0] if word == EVAL else word for word in failed_stages(facts, name)], name)
+    failed = FailedScript(facts).failed_stages(name)
+    return Culprit([shell[0] if word == EVAL else word for word in failed], name)
 
 
 def _as_it_ran(facts: Facts) -> Facts:
@@ -110,8 +107,8 @@ def _as_it_ran(facts: Facts) -> Facts:
     return facts
 
 
-def signal_reported_by_sh(facts: Facts) -> str | None:
-    """dash and busybox name the signal of any stage of a pipe, but not the stage. bash says nothing."""
+def _signal_reported_by_sh(facts: Facts) -> str | None:
+    """Read the signal of a pipe's stage, which dash and busybox name without the stage, and bash never."""
     shell = command_line.unwrapped(facts.arguments)
     script = command_line.script_of(shell) or ""
     if not script or command_line.program_name(shell[0]) not in ("sh", "dash", "ash"):

@@ -108,6 +108,10 @@ class Facts(NamedTuple):
     def engine(self) -> Engine:
         return engine_named(self.engine_name)
 
+    def stage_statuses(self) -> list[tuple[str, int]]:
+        """List the programs whose end was seen, each with its status as Popen would give it."""
+        return [(name, int(status)) for status, name in (each.split(" ", 1) for each in self.stage_ends)]
+
     @staticmethod
     def of(attributes: Mapping[str, Any]) -> "Facts":
         return from_attributes(Facts, attributes)

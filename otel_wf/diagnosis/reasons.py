@@ -29,6 +29,7 @@ _ABOUT_CONTENT = (
     r"|not (?:an?|in|look like)\b|truncated|EOF"
 )
 _FETCH_AGAIN = "Make or fetch it again; running only this task again will not help."
+_PUT_THE_RIGHT_ONE = "An input is not what its name says. Put the right file in its place."
 _INSTALL = "It could not start {}. Install that where the job runs, or add its folder to PATH."
 _NEW_TMPDIR = (
     "It could make no temporary file. Point TMPDIR, or the tool's own option if one is given, at a "
@@ -207,11 +208,8 @@ _REASONS = (
 
 def reason_for(facts: Facts) -> Finding | None:
     """Give the reason that the command's words state, corrected by what is known of its files and limits."""
-    found, said, command = (
-        _stated(facts),
-        "\n".join(facts.said) or facts.last_line or "",
-        " ".join(facts.arguments),
-    )
+    said, command = "\n".join(facts.said) or facts.last_line or "", " ".join(facts.arguments)
+    found = _stated(facts)
     reason = found and found.reason
     if reason in (None, MISSING_INPUT, "temporary_folder"):
         if (absent := facts.absent_tmpdir) and (absent in said or reason == "temporary_folder"):
@@ -221,9 +219,7 @@ def reason_for(facts: Facts) -> Finding | None:
             return Finding("temporary_folder", _NEW_TMPDIR)
     if reason in (None, TRUNCATED_INPUT):
         if _complains_of(facts.wrong_inputs, said):
-            return Finding(
-                "wrong_input", "An input is not what its name says. Put the right file in its place."
-            )
+            return Finding("wrong_input", _PUT_THE_RIGHT_ONE)
         if _complains_of(facts.truncated_inputs, said):
             return Finding(TRUNCATED_INPUT, f"An input ends too early. {_FETCH_AGAIN}")
         if reason is None and _complains_of(facts.empty_inputs, said):
@@ -231,8 +227,7 @@ def reason_for(facts: Facts) -> Finding | None:
         if facts.starved and facts.program != facts.starved[0]:
             return None  # What ended too early is the output of the stage before.
     if reason == _ALLOCATION_FAILED and (limit := re.search(r"\bulimit +-[SH]?[vd] +\d+", command)):
-        advice = f"Raise or remove `{limit[0]}`, under which it ran."
-        return Finding(_ALLOCATION_FAILED, advice)
+        return Finding(_ALLOCATION_FAILED, f"Raise or remove `{limit[0]}`, under which it ran.")
     if reason is None and facts.program in GREPS and facts.exit_code == 1 and not facts.said:
         advice = (
             "If finding nothing is fine here, write { grep ... || test $? = 1; }. Otherwise check its input."

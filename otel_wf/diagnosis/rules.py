@@ -10,7 +10,6 @@ from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.culprit import with_culprit
 from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
 from otel_wf.diagnosis.facts import Facts
-from otel_wf.diagnosis.failed_stage import stage_ends
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.phrases import (
     CauseRule,
@@ -57,15 +56,10 @@ def diagnose(facts: Facts) -> Failure:
     found = reason_for(facts) if is_open else None
     # A program that is not there is reported in the same words as an input.
     if found and not (failure.cause == causes.COMMAND_NOT_FOUND and found.reason in _SAY_NO_MORE):
-        failure = failure._replace(
-            reason=found.reason,
-            advice=found.advice,
-            evidence=(*failure.evidence, *filter(None, [found.evidence])),
-            next_memory_bytes=failure.next_memory_bytes if found.asks_for_memory else None,
-        )
-    if facts.hidden:
-        return failure._replace(hidden=True, evidence=(*failure.evidence, _UNSEEN), advice=_REMAKE)
-    return failure
+        request = failure.next_memory_bytes if found.asks_for_memory else None
+        failure = failure._replace(reason=found.reason, advice=found.advice, next_memory_bytes=request)
+        failure = failure.with_evidence(found.evidence)
+    return failure.with_evidence(_UNSEEN)._replace(hidden=True, advice=_REMAKE) if facts.hidden else failure
 
 
 def reconsidered(failure: Failure, facts: Facts) -> Failure:
@@ -104,11 +98,8 @@ def _said(facts: Facts, pattern: str) -> str | None:
 
 def _died(facts: Facts) -> str | None:
     signal, code = facts.signal, facts.exit_code
-    reported = (
-        ""
-        if relayed_signal(code) != signal and code != _XARGS_LOST_ONE
-        else f", reported as exit status {code}"
-    )
+    is_relayed = relayed_signal(code) == signal or code == _XARGS_LOST_ONE
+    reported = f", reported as exit status {code}" if is_relayed else ""
     return signal and f"{who(facts)} died of {signal}{reported}."
 
 
@@ -173,9 +164,8 @@ def _logged_by_the_engine(facts: Facts) -> Diagnosis | None:
     if full := [line for line in lines if re.search(_DISK_FULL, line)]:
         return Diagnosis(causes.DISK_FULL, [quoted(facts, full[-1]), source], facts.engine.more_disk)
     if raised := [each.text for each in faults_in(facts.engines_log).statements if each.language == "python"]:
-        return Diagnosis(
-            causes.EXCEPTION, [quoted(facts, raised[-1]), source], "Read that log: `otel-wf logs`."
-        )
+        evidence = [quoted(facts, raised[-1]), source]
+        return Diagnosis(causes.EXCEPTION, evidence, "Read that log: `otel-wf logs`.")
     return None
 
 
@@ -184,9 +174,8 @@ def _not_found(facts: Facts) -> Diagnosis | None:
     if facts.program_fault and (facts.exit_code == NOT_FOUND or facts.exception_type == "FileNotFoundError"):
         return Diagnosis(causes.COMMAND_NOT_FOUND, [facts.program_fault, *quotes(facts)[:1]], "")
     at_spawn = facts.exception_type == "FileNotFoundError" and program and program in message
-    in_a_pipe = program and _said(
-        facts, rf"{SHELLS_LINE}(?:\S*/)?{re.escape(program)}: (?:command )?not found$"
-    )
+    by_the_shell = rf"{SHELLS_LINE}(?:\S*/)?{re.escape(program or '')}: (?:command )?not found$"
+    in_a_pipe = program and _said(facts, by_the_shell)
     if not at_spawn and not in_a_pipe and facts.exit_code != NOT_FOUND:
         return None
     if library := _said(facts, "error while loading shared libraries"):
@@ -239,10 +228,8 @@ def _service_failed(facts: Facts) -> Diagnosis | None:
     if not never_ready and facts.closed_by is not None:
         return None  # It was serving when the run was stopped or its worker killed.
     what = "never became ready" if never_ready else "failed"
-    evidence = [f"The service {what}.", raised_in(facts), _died(facts)]
-    return Diagnosis(
-        causes.SERVICE_FAILED, evidence, "Look at its start() and check(); its clients cannot run."
-    )
+    advice = "Look at its start() and check(); its clients cannot run."
+    return Diagnosis(causes.SERVICE_FAILED, [f"The service {what}.", raised_in(facts), _died(facts)], advice)
 
 
 def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
@@ -258,11 +245,9 @@ def _stopped_with_the_run(facts: Facts) -> Diagnosis | None:
 def _killed(facts: Facts) -> Diagnosis | None:
     if facts.signal in (None, "SIGPIPE") and not _vanished(facts):
         return None
-    how = _died(facts) or _vanished(facts)
-    evidence = [how, "Nothing shows that memory was the reason.", memory_evidence(facts)]
-    return Diagnosis(
-        causes.KILLED, evidence, "See the node's and the scheduler's logs for who sent the signal."
-    )
+    evidence = [_died(facts) or _vanished(facts), "Nothing shows that memory was the reason."]
+    advice = "See the node's and the scheduler's logs for who sent the signal."
+    return Diagnosis(causes.KILLED, [*evidence, memory_evidence(facts)], advice)
 
 
 def _exit_status(facts: Facts) -> Diagnosis | None:
@@ -275,24 +260,20 @@ def _exit_status(facts: Facts) -> Diagnosis | None:
         evidence = [f"{who(facts)} failed, and the command exited with status {code}."]
     advice = "Correct what it complains of." if facts.said else "Read its stderr, or replay it."
     reader, writer = facts.starved or (None, None)
-    statuses = {name: status for name, status in stage_ends(facts) if status > 0}
-    if reader and facts.program not in (None, reader):
+    statuses = {name: status for name, status in facts.stage_statuses() if status > 0}
+    fed = None
+    if reader and facts.program in (None, reader):
+        feeder = writer if writer != reader else "the stage before"
+        ended = f", which exited with status {statuses[feeder]}" if feeder in statuses else ""
+        fed = f"The stdin of {reader} came from {feeder}{ended}."
+    elif reader:
         status = statuses.get(facts.program or "")
         how = f"failed first, with status {status}" if status else "most likely failed first"
         evidence = [f"{facts.program} {how}: {reader} then complained of its stdin."]
         advice = f"Run {facts.program} alone, without any option that silences it, to see why."
-    ended = (
-        f", which exited with status {statuses[writer]}" if writer in statuses and writer != reader else ""
-    )
-    fed = (
-        f"The stdin of {reader} came from {writer if writer != reader else 'the stage before'}{ended}."
-        if writer and facts.program in (None, reader)
-        else None
-    )
-    evidence += filter(None, (facts.program_fault, *quotes(facts), fed))
     advice = "A replay tells which stage fails first." if facts.candidates else advice
     advice = _BROKEN_PIPE if facts.signal == "SIGPIPE" else advice
-    return Diagnosis(causes.EXIT_STATUS, evidence, advice)
+    return Diagnosis(causes.EXIT_STATUS, [*evidence, facts.program_fault, *quotes(facts), fed], advice)
 
 
 def _is_a_pipes_status(facts: Facts) -> bool:
@@ -323,11 +304,8 @@ def _frames(facts: Facts) -> list[str]:
 
 def _own_frames(facts: Facts) -> list[str]:
     """List the frames of the user's code. Where a library or the engine raises is of no use to them."""
-    return [
-        each
-        for each in _frames(facts)
-        if not re.search(f"/lib(?:64)?/python|/bin/_?{facts.engine.name}|^<frozen", each)
-    ]
+    not_own = f"/lib(?:64)?/python|/bin/_?{facts.engine.name}|^<frozen"
+    return [each for each in _frames(facts) if not re.search(not_own, each)]
 
 
 def _exception(facts: Facts) -> Diagnosis | None:

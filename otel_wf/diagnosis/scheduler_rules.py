@@ -129,24 +129,16 @@ def over_time(facts: Facts) -> Diagnosis | None:
 def at_time_limit(facts: Facts, how: str | None = None) -> Diagnosis:
     limit_s = facts.batch_time_limit_s or facts.requested_walltime_s
     limit = f" of {format_duration(limit_s)}" if limit_s else ""
-    evidence = [
-        f"The job reached its time limit{limit}.",
-        how,
-        _log_says(facts.logged_verdict),
-        verdict(facts),
-    ]
-    return out_of_time(facts, evidence, facts.engine.more_time)
+    evidence = [f"The job reached its time limit{limit}.", how, _log_says(facts.logged_verdict)]
+    return out_of_time(facts, [*evidence, verdict(facts)], facts.engine.more_time)
 
 
 def _node_lost(facts: Facts) -> Diagnosis | None:
     if not _ended_as(facts, outcomes.NODE_LOST) or not is_open_to(facts):
         return None
     advice = sentences("The step is not at fault.", facts.engine.resume, facts.engine.retry)
-    return Diagnosis(
-        causes.NODE_LOST,
-        [f"The scheduler lost {node_of(facts)}.", _log_says(facts.logged_verdict), verdict(facts)],
-        advice,
-    )
+    evidence = [f"The scheduler lost {node_of(facts)}.", _log_says(facts.logged_verdict), verdict(facts)]
+    return Diagnosis(causes.NODE_LOST, evidence, advice)
 
 
 def cancelled(facts: Facts) -> Diagnosis | None:
@@ -181,9 +173,8 @@ def stopped_by_the_scheduler(facts: Facts) -> Diagnosis | None:
     if facts.batch_outcome != outcomes.STOPPED or not is_open_to(facts):
         return None
     advice = sentences("Change what it complains of.", facts.engine.resume)
-    return not_started(
-        facts, "The scheduler stopped the job before a worker began.", None, advice
-    ) or Diagnosis(causes.KILLED, ["The scheduler stopped the job.", verdict(facts)], advice)
+    early = not_started(facts, "The scheduler stopped the job before a worker began.", None, advice)
+    return early or Diagnosis(causes.KILLED, ["The scheduler stopped the job.", verdict(facts)], advice)
 
 
 def _log_dir_missing(facts: Facts) -> Diagnosis | None:
@@ -200,9 +191,8 @@ def _log_dir_missing(facts: Facts) -> Diagnosis | None:
 
 def not_started(facts: Facts, what: str, line: str | None, advice: str) -> Diagnosis | None:
     """Explain a job whose worker never began, unless one did."""
-    found = Diagnosis(
-        causes.WORKER_NOT_STARTED, [what, line, verdict(facts)], sentences(advice, _probe_advice(facts))
-    )
+    advice = sentences(advice, _probe_advice(facts))
+    found = Diagnosis(causes.WORKER_NOT_STARTED, [what, line, verdict(facts)], advice)
     return found if _has_no_worker(facts) else None
 
 
@@ -211,9 +201,8 @@ def no_program(facts: Facts) -> Diagnosis | None:
     line = logged(facts, _NO_PROGRAM.format(f"(?i:{re.escape(program)})"))
     if not line and facts.job_exit_code not in (NOT_RUNNABLE, NOT_FOUND):
         return None
-    return not_started(
-        facts, f"{program} could not be run on {node_of(facts)}.", line, facts.engine.install_on_nodes
-    )
+    what = f"{program} could not be run on {node_of(facts)}."
+    return not_started(facts, what, line, facts.engine.install_on_nodes)
 
 
 def _left_no_record(facts: Facts) -> Diagnosis | None:

@@ -183,11 +183,8 @@ def _r_error(first: str, rest: Sequence[str]) -> str:
     """R wraps its message, and leaves the file that it could not open to a warning."""
     ends = (i for i, line in enumerate(rest) if re.match("Calls:|In addition:|Backtrace:", line))
     end = next(ends, len(rest))
-    files = [
-        line
-        for line in rest[end:]
-        if "cannot open" in line and "cannot open" in " ".join([first, *rest[:end]])
-    ]
+    is_about_a_file = "cannot open" in " ".join([first, *rest[:end]])
+    files = [line for line in rest[end:] if is_about_a_file and "cannot open" in line]
     return " ".join(line.strip() for line in (first, *rest[: min(end, _MOST_MESSAGE_LINES)], *files[-1:]))
 
 
