@@ -75,17 +75,20 @@ def jobs(folder: str, rounds: int) -> None:
     receiver = Receiver()
     on = {"TOIL_OTEL_ENDPOINT": receiver.url}
     bare = {"PATH": f"{bare_node(Path(folder, 'node'))}:{BIN}:{os.environ['PATH']}"}
-    sides = {
-        "plain": lambda: toil_s(folder, NO_OPS, OFF),
-        "ours": lambda: toil_s(folder, NO_OPS, on),
-        "plain, bare": lambda: toil_s(folder, NO_OPS, {**OFF, **bare}),
-        "ours, bare": lambda: toil_s(folder, NO_OPS, {**on, **bare}),
-        "sdk": lambda: toil_s(folder, WITH_THE_SDK, {**OFF, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}),
-    }
-    taken = at_once(sides, rounds)
-    compare("40 no-op jobs / plain Toil", taken["ours"], taken["plain"])
-    compare("the same on nodes without otel-wf", taken["ours, bare"], taken["plain, bare"])
-    compare("the SDK in every worker / plain Toil", taken["sdk"], taken["plain"])
+    sdk = {**OFF, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
+
+    def beside_plain(what: str, body: str, env: dict[str, object], node: dict[str, str]) -> None:
+        """Two runs at a time, a core each. More would stretch them, and a leader's polling with them."""
+        sides = {
+            "plain": lambda: toil_s(folder, NO_OPS, {**OFF, **node}),
+            "other": lambda: toil_s(folder, body, {**env, **node}),
+        }
+        taken = at_once(sides, rounds)
+        compare(what, taken["other"], taken["plain"])
+
+    beside_plain("40 no-op jobs / plain Toil", NO_OPS, on, {})
+    beside_plain("the same on nodes without otel-wf", NO_OPS, on, bare)
+    beside_plain("the SDK in every worker / plain Toil", WITH_THE_SDK, sdk, {})
     assert len(receiver.spans) == rounds * (40 + 2 * (2 + 40 * 3)), "a side did not send all its spans"
     receiver.close()
 
