@@ -3,7 +3,7 @@ import pytest
 from otel_wf.analysis.task_query import condition
 from otel_wf.base.errors import UserError
 from otel_wf.base.units import parse_duration
-from otel_wf.schedulers.routes import values
+from otel_wf.schedulers import toml_tables as values
 from tests.support.importing import imported
 
 

@@ -43,8 +43,6 @@ class Engine(NamedTuple):
     # Each job starts the engine anew, which is slow and may retry a task. So a second worker is no sign of
     # a requeue, and only the scheduler knows when the job left the queue.
     runs_in_jobs: bool = False
-    retries_in_job: bool = False  # So a job's second worker is no sign of a requeue.
-    queues_in_scheduler: bool = False  # A job's queue time is the scheduler's, where that has said it.
     request_formats: Mapping[str, RequestFormat] = _NONE  # Plain ``advise`` and the report follow the first.
 
     leader_rules: str | None = None  # Rules for its own faults, which come before all others.

@@ -12,8 +12,8 @@ from otel_wf.leader import checkup
 from otel_wf.leader.checkup import FAILED, OK, WARNING, Check
 from otel_wf.leader.node_checks import check_nodes
 from otel_wf.schedulers import NAMES, installed_scheduler, scheduler_named
-from otel_wf.schedulers.routes import values
-from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.routes import Rule
+from otel_wf.schedulers.routes_file import partition
 
 
 @click.command()
@@ -62,7 +62,7 @@ def command(
     """Check the set-up before a long run. Exits 1 if a check fails."""
     if system is None and (partitions or job_store or logs or scheduler_args):
         raise UserError("those options are for a probe. Add --batch-system, as in --batch-system slurm.")
-    chosen = [values.partition(name) for name in partitions]
+    chosen = [partition(name) for name in partitions]
     settings, scheduler = read_settings(), scheduler_named(system) or installed_scheduler()
     if partitions and scheduler and scheduler.route_key != "partition":
         raise UserError(

@@ -8,9 +8,8 @@ from otel_wf.base.text import counted
 from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_table, run_argument, warn
 from otel_wf.recording.folder import list_runs
 from otel_wf.schedulers import NAMES, installed_scheduler, scheduler_named
-from otel_wf.schedulers.partitions import check_rules
-from otel_wf.schedulers.routes.explain import Placement, explain
-from otel_wf.schedulers.routes.file import load_rules
+from otel_wf.schedulers.routes import Placement, explain
+from otel_wf.schedulers.routes_file import check_rules, load_rules
 
 
 @click.command()
@@ -27,10 +26,8 @@ from otel_wf.schedulers.routes.file import load_rules
 def command(file: Path, run: str | None, system: str | None, as_json: bool) -> None:
     """Check routing rules, and show where they would send the tasks of a past run."""
     rules, scheduler = load_rules(file), scheduler_named(system) or installed_scheduler()
-    if system != "none":
-        unchecked = check_rules(rules, file, scheduler) if scheduler else "no scheduler is installed here"
-        if unchecked:
-            warn(f"the partitions were not checked: {unchecked}")
+    if system != "none" and (unchecked := check_rules(rules, file, scheduler)):
+        warn(f"the partitions were not checked: {unchecked}")
     heading = f"{file} has {counted(len(rules), 'rule')}."
     if run or list_runs(read_settings().directory):
         with opened_run(run) as recording:

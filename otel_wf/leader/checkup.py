@@ -26,9 +26,8 @@ from otel_wf.delivery.endpoint import endpoints_of
 from otel_wf.delivery.refusal import Refused
 from otel_wf.notifications.posting import Message, post
 from otel_wf.schedulers.commands import ask
-from otel_wf.schedulers.partitions import check_rules
-from otel_wf.schedulers.routes.file import load_rules
-from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.routes import Rule
+from otel_wf.schedulers.routes_file import check_rules, load_rules
 from otel_wf.schedulers.scheduler import Scheduler
 from otel_wf.worker.usage import stage_exits
 

@@ -22,9 +22,7 @@ def end_of_run_summary(session: Session) -> str:
     standing = [g for g in groups if g.failure.hidden or (not succeeded and g.recovered < g.count)]
     for group in standing[:_MOST_FAILURES]:
         labels = ", ".join(task.label for task in group.tasks[:3] if task.label)
-        lines.append(
-            f"{group.headline}, {counted(group.count, 'attempt')}" + (f": {labels}" if labels else "")
-        )
+        lines.append(f"{group.headline}, {counted(group.count, 'attempt')}{labels and ': ' + labels}")
         lines += [f"  {line}" for line in (*group.failure.evidence[:5], group.failure.advice) if line]
         lines += [f"  $ {command}" for command in group.commands]
     if len(standing) > _MOST_FAILURES:
@@ -34,10 +32,8 @@ def end_of_run_summary(session: Session) -> str:
         lines.append(f"the workflow ignored failures in {counted(len(steps), 'step')}: {names}")
     if session.requeued_jobs:
         lines.append(f"the scheduler requeued {counted(session.requeued_jobs, 'job')}, unseen by the engine")
-    if session.jobs_without_records:
-        lines.append(
-            f"records of {counted(session.jobs_without_records, 'job')} are missing, or yet to arrive"
-        )
+    if unheard := session.jobs_without_records:
+        lines.append(f"records of {counted(unheard, 'job')} are missing, or yet to arrive")
     if session.sizing is not None:
         lines.append(session.sizing.summary())
     if session.delivery is not None and session.delivery.is_behind():

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
@@ -16,11 +15,14 @@ from otel_wf.recording.invocation import RunFile
 from otel_wf.recording.span import Value, known
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.names import is_secret
+from otel_wf.schedulers.commands import ask
 
 # They bound the run's span. What is beyond them is kept as one checksum, so that a change still shows.
 _MOST_PARAMETERS, _LONGEST_VALUE, _MOST_FILES = 100, 1000, 200
 MOST_FILES_SEEN = 10_000
 _DEEPEST = 12  # YAML can make a table that holds itself.
+# These options keep git from writing its index, and from starting a daemon.
+_GIT = ("git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=")
 _GIT_PATIENCE_S = 5
 
 
@@ -66,9 +68,8 @@ def listed_files(places: Iterable[str], *, with_checksums: bool = False) -> str:
     files = {redactor.text(each): _look_at(each, with_checksums) for each in ordered[:_MOST_FILES]}
     if rest := {each: _look_at(each, False).size_bytes for each in ordered[_MOST_FILES:MOST_FILES_SEEN]}:
         is_whole = len(ordered) < MOST_FILES_SEEN and None not in rest.values()
-        files["(the others)"] = RunFile(
-            sum(filter(None, rest.values())) if is_whole else None, _checksum(rest)
-        )
+        size_bytes = sum(filter(None, rest.values())) if is_whole else None
+        files["(the others)"] = RunFile(size_bytes, _checksum(rest))
     return json.dumps(files)
 
 
@@ -108,29 +109,11 @@ def _checksum(value: Any) -> str:
 def _revision(folder: str, name: str) -> dict[str, Value]:
     """Ask git for a file's commit. A file that git does not track has none, even in a repository."""
 
-    def git(*words: str) -> str:
-        # These keep git from writing its index, and from starting a daemon.
-        argv = [
-            "git",
-            "--no-optional-locks",
-            "--literal-pathspecs",
-            "-c",
-            "core.fsmonitor=",
-            "-C",
-            folder,
-            *words,
-        ]
-        return subprocess.check_output(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_GIT_PATIENCE_S,
-            errors="replace",
-        )
+    def git(*words: str) -> str | None:
+        return ask([*_GIT, "-C", folder, *words], _GIT_PATIENCE_S).output
 
-    found: dict[str, Value] = {}
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        git("ls-files", "--error-unmatch", "--", name)
-        found[attr.REVISION] = git("rev-parse", "HEAD").strip()
-        found[attr.REVISION_DIRTY] = bool(git("status", "--porcelain", "--untracked-files=no"))
-    return found
+    if not (git("ls-files", "--error-unmatch", "--", name) and (commit := git("rev-parse", "HEAD"))):
+        return {}
+    changes = git("status", "--porcelain", "--untracked-files=no")
+    is_dirty = None if changes is None else bool(changes)
+    return known({attr.REVISION: commit.strip(), attr.REVISION_DIRTY: is_dirty})

@@ -9,7 +9,7 @@ from functools import partial
 from otel_wf.base.guard import guard, warn_once
 from otel_wf.conventions import attributes as attr, causes, journal_only, spans as kinds
 from otel_wf.leader.fold import Fold
-from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.jobs import Jobs
 from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve import clock
 from otel_wf.recording.resolve.jobs import (
@@ -29,12 +29,8 @@ _MAY_CHANGE = (causes.KILLED, causes.UNKNOWN, causes.CANCELLED)  # With the sche
 @dataclass
 class _Followed:
     workers: dict[str, JournalState] = field(default_factory=dict)  # By the journal's name.
-    early: dict[str, Span] = field(
-        default_factory=dict
-    )  # Crashes that are recorded, but still explain tasks.
-    foreseen: set[bool] = field(
-        default_factory=set
-    )  # Whether it had ended, each time its failures were told.
+    early: dict[str, Span] = field(default_factory=dict)  # Recorded crashes, which still explain tasks.
+    foreseen: set[bool] = field(default_factory=set)  # Whether it had ended, each time that it was told of.
 
     @property
     def is_whole(self) -> bool:
@@ -42,68 +38,50 @@ class _Followed:
 
 
 class JobFollower:
-    """The public fields may be changed from any thread."""
-
-    def __init__(self, fold: Fold, open_spans: OpenSpans) -> None:
-        self.finished: dict[str, float] = {}  # When, by the monotonic clock.
-        self.awaiting_scheduler: set[str] = set()
-        self.scheduler_patience_s = 300.0  # After that, a job is recorded without the scheduler's word.
-        self.end_themselves: set[str] = set()
+    def __init__(self, fold: Fold, jobs: Jobs, scheduler_patience_s: float) -> None:
+        self._patience_s = scheduler_patience_s  # After that, a job is recorded without the scheduler's word.
         self.relayed_until_s = math.inf  # What workers sent through the engine's store before then is here.
         self.strays: list[str] = []  # The journals that belong to no open job.
         self.dropped_spans = 0
-        self._fold = fold
-        self._folder = fold.writer.folder
-        self._open = open_spans
+        self._fold, self._folder, self._jobs = fold, fold.writer.folder, jobs
         self._followed: dict[str, _Followed] = {}
         self._places_heard_from: set[str | None] = set()
         self._folded: set[str] = set()  # Not written yet, and so still among the open spans.
 
-    @property
-    def lost_spans(self) -> int:
-        """Count the spans that the recording will lack if nothing more can be written."""
-        return self.dropped_spans + len(self._fold.spans)
-
     def step(self, *, last: bool = False) -> None:
         # Before reading, so that these jobs' journals are as whole as can be.
-        finished, relayed_until_s = dict(self.finished), self.relayed_until_s
+        finished, relayed_until_s = dict(self._jobs.finished), self.relayed_until_s
         journals: dict[str, list[str]] = {}
         for name in self._folder.journal_names():
-            if name != self._open.path.name:
+            if name != self._jobs.path.name:
                 journals.setdefault(owner_of(name), []).append(name)
-        self.strays = [
-            name for owner, names in journals.items() if not self._open.get(owner) for name in names
-        ]
+        self.strays = [name for owner in journals if not self._jobs.get(owner) for name in journals[owner]]
         for span_id in dict.fromkeys([*finished, *journals]):
-            span = self._open.get(span_id)
+            span = self._jobs.get(span_id)
             if span is None or span_id in self._folded:
                 continue
             with guard("folding a journal"):
                 job = self._followed.setdefault(span_id, _Followed())
                 for name in journals.get(span_id, ()):
                     self._read(span, job, name)
-                if span_id in self.end_themselves and self._end_with_journal(span_id, job):
-                    finished[span_id] = self.finished[span_id] = -math.inf
+                if span_id in self._jobs.end_themselves and self._end_with_journal(span_id, job):
+                    finished[span_id] = self._jobs.finished[span_id] = -math.inf
                 if span_id in finished:
                     waited_s = time.monotonic() - finished[span_id]
                     # The engine learns of a job's end and reads its store in different threads.
                     is_read = job.is_whole or finished[span_id] <= relayed_until_s or waited_s >= GRACE_S
-                    is_asked = span_id not in self.awaiting_scheduler or waited_s >= self.scheduler_patience_s
-                    if last or (is_read and is_asked):
+                    is_held = span_id in self._jobs.awaiting_scheduler and waited_s < self._patience_s
+                    if last or (is_read and not is_held):
                         self._offer(span_id, job, math.inf if last else waited_s)
             if len(self._fold.spans) >= _SPANS_A_WRITE:
                 self._write()
         self._write()
 
-    def record(self, span: Span) -> None:
-        self._fold.spans.append(span)
-        self._write()
-
     def unrecorded(self) -> Iterator[Span]:
         """Yield the open jobs, and their tasks with the latest readings."""
-        yield from (span for span in self._open.all() if span.type == kinds.JOB)
+        yield from (span for span in self._jobs.all() if span.type == kinds.JOB)
         for job_id, followed in self._followed.items():
-            facts = facts_for_tasks(job) if (job := self._open.get(job_id)) else {}
+            facts = facts_for_tasks(job) if (job := self._jobs.get(job_id)) else {}
             for worker in followed.workers.values():
                 for span in (*worker.finals.values(), *worker.drafts()):
                     if span.type == kinds.TASK:
@@ -112,7 +90,7 @@ class JobFollower:
     def failures_ahead(self) -> Iterator[Span]:
         """Yield failed tasks whose cause is known, though they wait for their job's end or a late journal."""
         for job_id, followed in self._followed.items():
-            job, workers = self._open.get(job_id), list(followed.workers.values())
+            job, workers = self._jobs.get(job_id), list(followed.workers.values())
             if job is None or not workers:
                 continue
             has_ended = job.failed and job.flag(journal_only.END_IS_KNOWN)
@@ -128,23 +106,20 @@ class JobFollower:
 
     def expects_late_journals(self) -> bool:
         """Return whether a moment's patience at the end of the run could bring more of a journal."""
-        ended = filter(None, map(self._open.get, list(self.finished)))
+        ended = filter(None, map(self._jobs.get, list(self._jobs.finished)))
         return any(
             job.flag(journal_only.ON_OTHER_HOST) and attr.CLOSED_BY not in job.attributes for job in ended
         )
 
     def _read(self, span: Span, job: _Followed, name: str) -> None:
-        worker = (
-            job.workers.get(name) or JournalState(self._folder.journals / name, span.text(attr.ENGINE))
-        ).read()
+        worker = job.workers.get(name) or JournalState(self._folder.journals / name, span.text(attr.ENGINE))
+        worker.read()
         if name not in job.workers:
             if worker.started_ns is None and span.end_ns is None:
                 return
             job.workers[name], worker.clock_offset_ns = worker, clock.offset_ns(span, worker)
             if span.end_ns is None:
-                self._open.change(
-                    span.span_id, lambda now: with_worker_facts(now, list(job.workers.values()))
-                )
+                self._jobs.change(span.span_id, lambda now: with_worker_facts(now, [*job.workers.values()]))
         if worker.relayed:
             self._fold.keeper.collect_relayed(worker)
         for final in final_before_its_job(worker):
@@ -158,26 +133,23 @@ class JobFollower:
     def _end_with_journal(self, job_id: str, job: _Followed) -> bool:
         """End a job as its worker saw it, also if the engine has said otherwise meanwhile."""
         if worker := next((each for each in job.workers.values() if each.complete), None):
-            error = None if worker.job_facts.get(attr.JOB_EXIT_CODE) == 0 else "failed"
-            self._open.change(
-                job_id, partial(_as_its_worker_saw, worker.last_ns + worker.clock_offset_ns, error)
-            )
+            self._jobs.change(job_id, partial(_as_its_worker_saw, worker))
         return worker is not None
 
     def _offer(self, span_id: str, job: _Followed, waited_s: float) -> None:
         """Fold a job of which the leader knows all that it will, unless its journal may yet grow."""
-        if (span := self._open.get(span_id)) is None:
+        if (span := self._jobs.get(span_id)) is None:
             return
         known = {journal_only.END_IS_KNOWN: True}
         leader = LeaderFacts([span.with_attributes(known)], is_alive=True)
         if self._fold.add(RunFacts([leader], dict.fromkeys(job.workers.values(), True), job.early, waited_s)):
             self._warn_if_silent(span, bool(job.workers))
             self._folded.add(span_id)
-            del self.finished[span_id], self._followed[span_id]
-            self.awaiting_scheduler.discard(span_id)
-            self.end_themselves.discard(span_id)
-        elif span.failed and not span.flag(journal_only.END_IS_KNOWN):  # Readers may now show its cause.
-            self._open.change(span_id, lambda now: now.with_attributes(known))
+            del self._jobs.finished[span_id], self._followed[span_id]
+            self._jobs.awaiting_scheduler.discard(span_id)
+            self._jobs.end_themselves.discard(span_id)
+        elif span.failed:  # Readers may now show its cause.
+            self._jobs.annotate(span_id, known)
 
     def _warn_if_silent(self, job: Span, has_journal: bool) -> None:
         """NFS may hide one journal for a while, but not all that a partition's jobs have written."""
@@ -202,13 +174,11 @@ class JobFollower:
         if self._fold.is_empty:
             folded, self._folded = self._folded, set()
             with guard("removing folded journals"):
-                self._open.forget(folded)
+                self._jobs.forget(folded)
 
 
-def _as_its_worker_saw(end_ns: int, error: str | None, job: Span) -> Span:
+def _as_its_worker_saw(worker: JournalState, job: Span) -> Span:
+    error = None if worker.job_facts.get(attr.JOB_EXIT_CODE) == 0 else "failed"
     was_stopped = error and job.text(attr.JOB_EXIT_REASON) in (kinds.WITHDRAWN, kinds.RUN_STOPPED)
-    return (
-        (job if was_stopped else job.without(attr.JOB_EXIT_REASON))
-        .without(attr.CLOSED_BY)
-        .ended(end_ns, error)
-    )
+    job = job if was_stopped else job.without(attr.JOB_EXIT_REASON)
+    return job.without(attr.CLOSED_BY).ended(worker.last_ns + worker.clock_offset_ns, error)

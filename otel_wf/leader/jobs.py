@@ -1,43 +1,49 @@
-"""What an engine's leader says of its jobs and services. Each call is quick, and safe in any thread."""
+"""The spans that a leader holds open: its run's, its jobs' and its services'.
 
+They are also in a journal, so that they can be closed if the leader is killed.
+"""
+
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+from otel_wf.base.guard import guard
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.conventions.environment import DEFAULT_STALL_AFTER_S
-from otel_wf.leader.job_follower import JobFollower
-from otel_wf.leader.open_spans import OpenSpans
-from otel_wf.recording.assignment import Assignment
-from otel_wf.recording.folder import RunFolder, RunInfo
+from otel_wf.recording import journal
+from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
+from otel_wf.recording.files import append, replace_file
+from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.journal_state import LEADER
 from otel_wf.recording.resolve.runs import stopped
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
 
 # Tempo refuses a trace over 5 MB, and Jaeger's page slows from a few thousand spans.
 SPAN_BUDGET = 2000
 _LEAST_SPANS_A_JOB = 4
+_SLACK_LINES = 1000
 AttributeUpdates = Mapping[str, Value | None]
 
 
 class Jobs:
-    def __init__(
-        self,
-        folder: RunFolder,
-        info: RunInfo,
-        run: Span,
-        settings: Settings,
-        open_spans: OpenSpans,
-        follower: JobFollower,
-    ) -> None:
-        self._run = run
-        self._open = open_spans
-        self._follower = follower
+    """Each call is quick, and safe in any thread. So is a change to a public field."""
+
+    def __init__(self, folder: RunFolder, writer_id: str, run: Span, settings: Settings) -> None:
+        self.path = folder.journals / f"{LEADER}.{writer_id}{JOURNAL_SUFFIX}"
+        self.finished: dict[str, float] = {}  # When, by the monotonic clock.
+        self.awaiting_scheduler: set[str] = set()  # They are recorded only with its last word.
+        self.end_themselves: set[str] = set()
+        self.left_running: set[str] = set()  # Jobs that the engine will not stop. They become orphans.
+        self._run, info = run, folder.info()
         self._template = Assignment(
             str(folder.path), info.marker, info.id, info.workflow, "", "", 1, False, settings.export
         )._replace(stall_after_s=settings.stall_after_s or DEFAULT_STALL_AFTER_S)
-        self.left_running: set[str] = set()  # Jobs that the engine will not stop. They become orphans.
+        self._spans: dict[str, Span] = {}
+        self._lock = threading.RLock()
         self._budget_spent = 0.0
-        self._spans_recorded = self._jobs_recorded = 0
+        self._lines = self._spans_recorded = self._jobs_recorded = 0
+        self.put(run)
 
     def issue(
         self,
@@ -49,20 +55,16 @@ class Jobs:
         ends_itself: bool = False,
     ) -> Span:
         """Open a job's span. With ``ends_itself``, its journal ends it, since the engine may not."""
-        job = self._run.child(
-            kinds.JOB, name, time.time_ns(), {**facts, journal_only.ON_OTHER_HOST: on_other_host or None}
-        )
-        job = job._replace(
-            links=tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
-        )
+        facts = {**facts, journal_only.ON_OTHER_HOST: on_other_host or None}
+        links = tuple(k for k in links if k.type != kinds.USES_SERVICE or self._is_open(k.span_id))
+        job = self._run.child(kinds.JOB, name, time.time_ns(), facts)._replace(links=links)
         self._budget_spent += max(_LEAST_SPANS_A_JOB, self._spans_recorded / (self._jobs_recorded or 1))
         if max(self._budget_spent, self._spans_recorded) > SPAN_BUDGET:
-            job = job._replace(trace_id=new_trace_id(), parent_id=None).with_link(
-                self._run.ref, kinds.PART_OF
-            )
+            job = job._replace(trace_id=new_trace_id(), parent_id=None)
+            job = job.with_link(self._run.ref, kinds.PART_OF)
         if ends_itself:
-            self._follower.end_themselves.add(job.span_id)
-        self._open.put(job)
+            self.end_themselves.add(job.span_id)
+        self.put(job)
         return job
 
     def assignment(self, job: Span) -> Assignment:
@@ -75,47 +77,57 @@ class Jobs:
         )
 
     def get(self, span_id: str) -> Span | None:
-        """Find a job or service that is not in the recording yet."""
-        return self._open.get(span_id)
+        """Find a span that is not in the recording yet."""
+        return self._spans.get(span_id)
 
-    def annotate(self, span_id: str, facts: AttributeUpdates, event: str | None = None) -> None:
-        def change(span: Span) -> Span:
-            span = span.with_attributes(facts)
-            return span.with_event(event, time.time_ns()) if event else span
+    def all(self) -> list[Span]:
+        with self._lock:
+            return list(self._spans.values())
 
-        self._open.change(span_id, change)
+    def put(self, span: Span) -> None:
+        with self._lock, guard("writing the leader's journal"):
+            self._spans[span.span_id] = span
+            self._lines += 1
+            append(self.path, journal.encode(journal.Draft(span)))
+
+    def change(self, span_id: str, change: Callable[[Span], Span]) -> None:
+        """Change a span, unless it has been recorded meanwhile. Only a real change costs a line."""
+        with self._lock:
+            if (span := self._spans.get(span_id)) and (changed := change(span)) != span:
+                self.put(changed)
+
+    def annotate(self, span_id: str, facts: AttributeUpdates) -> None:
+        self.change(span_id, lambda span: span.with_attributes(facts))
 
     def link(self, span_id: str, link: Link) -> None:
-        self._open.change(span_id, lambda span: span._replace(links=(*span.links, link)))
-
-    def hold_for_scheduler(self, span_id: str) -> None:
-        """Keep the job out of the recording until ``release``, so that its final state is on it."""
-        self._follower.awaiting_scheduler.add(span_id)
-
-    def release(self, span_id: str) -> None:
-        self._follower.awaiting_scheduler.discard(span_id)
+        self.change(span_id, lambda span: span._replace(links=(*span.links, link)))
 
     def finish(self, span_id: str, end_ns: int, facts: AttributeUpdates, *, failed: bool) -> None:
         error = "failed" if failed else None
-        self._open.change(span_id, lambda span: span.with_attributes(facts).ended(end_ns, error))
-        self._follower.finished[span_id] = time.monotonic()
-
-    def start_service(self, name: str, facts: AttributeUpdates) -> Span:
-        now_ns = time.time_ns()
-        service = self._run.child(kinds.SERVICE, name, now_ns, facts).with_event("start", now_ns)
-        self._open.put(service)
-        return service
+        self.change(span_id, lambda span: span.with_attributes(facts).ended(end_ns, error))
+        self.finished[span_id] = time.monotonic()
 
     def stop_all(self) -> None:
         """End all that is still open, since the run is ending and the engine will say no more."""
-        for span in self._open.all():
+        for span in self.all():
             if span.type != kinds.RUN and span.end_ns is None and span.span_id not in self.left_running:
-                self._open.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))
-                self._follower.finished[span.span_id] = time.monotonic()
+                self.put(stopped(span, time.time_ns(), kinds.RUN_STOPPED))
+                self.finished[span.span_id] = time.monotonic()
 
     def count_recorded(self, span: Span) -> None:
         self._spans_recorded += 1
         self._jobs_recorded += span.type == kinds.JOB
 
+    def forget(self, span_ids: Iterable[str]) -> None:
+        """Drop spans that are recorded. Their lines go when there are enough to be worth a rewrite."""
+        with self._lock:
+            for span_id in span_ids:
+                self._spans.pop(span_id, None)
+            if not self._spans:
+                self.path.unlink(missing_ok=True)
+            elif self._lines > 8 * len(self._spans) + _SLACK_LINES:
+                replace_file(self.path, b"".join(journal.encode(journal.Draft(s)) for s in self.all()))
+                self._lines = len(self._spans)
+
     def _is_open(self, span_id: str) -> bool:
-        return (span := self._open.get(span_id)) is not None and span.end_ns is None
+        return (span := self.get(span_id)) is not None and span.end_ns is None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from otel_wf.base.errors import UserError
 from otel_wf.leader.checkup import FAILED, OK, WARNING, Check, nearest_existing
 from otel_wf.schedulers.probe import Probe, probe
-from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.routes import Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
 _DEFAULT, _LOG_FOLDER = "(default)", "log folder"

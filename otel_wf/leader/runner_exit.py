@@ -8,13 +8,11 @@ from __future__ import annotations
 
 import atexit
 import os
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from otel_wf.base.guard import guard, say
-from otel_wf.conventions import attributes as attr
 
 if TYPE_CHECKING:  # A process that only runs one job loads this module too.
     from otel_wf.base.settings import Settings
@@ -57,8 +55,7 @@ class RunEnding:
             from otel_wf.leader.session import Session
 
             self.conclude()
-            facts = {attr.HOST: socket.gethostname(), **(known or {})}
-            self.end_jobs(Session(settings, os.urandom(6).hex(), workflow, self._engine, facts), None)
+            self.end_jobs(Session(settings, os.urandom(6).hex(), workflow, self._engine, known or {}), None)
 
     def leave(self, error: BaseException | None) -> None:
         """The program has left the engine, or the runner's ``main``, with this error or with none."""

@@ -9,7 +9,7 @@ from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.jobs import AttributeUpdates, Jobs
+from otel_wf.leader.jobs import Jobs
 from otel_wf.recording.span import Span
 from otel_wf.schedulers.commands import PATIENCE_S
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler
@@ -63,14 +63,19 @@ class SchedulerWatch:
         self._thread = Thread(self._work)
 
     def follow(self, span_id: str, batch_id: str) -> None:
-        self._jobs.hold_for_scheduler(span_id)
+        self._jobs.awaiting_scheduler.add(span_id)
         self._followed[span_id] = _WatchedJob(batch_id, time.time_ns())
 
-    def hear(self, span_id: str, status: JobStatus) -> None:
+    def span_ids(self) -> dict[str, str]:
+        """Give the span of each job that is followed, by the scheduler's ID."""
+        return {job.batch_id: span_id for span_id, job in self._followed.copy().items()}
+
+    def hear(self, batch_id: str, status: JobStatus) -> None:
         """Take a job's end from an answer that the engine got, so that the scheduler is not asked again."""
+        span_id = self.span_ids().get(batch_id, "")
         job, span = self._followed.get(span_id), self._jobs.get(span_id)
         if job and span and status.is_final and status.was_submitted_between(span.start_ns, job.submitted_ns):
-            self._note(span, (job.settle(status) or status).attributes())
+            self._jobs.annotate(span.span_id, (job.settle(status) or status).attributes())
 
     def finish(self) -> None:
         """Ask a last time. A hung controller or file system holds up the run's end only so long."""
@@ -108,10 +113,10 @@ class SchedulerWatch:
         with guard("asking the scheduler about jobs"):
             spans = {}
             for span_id in list(self._followed):
-                if (span := self._jobs.get(span_id)) is None:
-                    del self._followed[span_id]
-                else:
+                if span := self._jobs.get(span_id):
                     spans[span_id] = span
+                else:
+                    del self._followed[span_id]
             ended = {key for key, span in spans.items() if stopping or span.end_ns is not None}
             statuses: dict[str, JobStatus] = {}
             if unsettled := {key for key in spans if not self._followed[key].is_settled}:
@@ -127,20 +132,20 @@ class SchedulerWatch:
                 if span_id in ended:
                     self._note_end(span, status)
                 elif status is not None:
-                    self._note(span, status.attributes())
+                    self._jobs.annotate(span.span_id, status.attributes())
                     _warn_of(span, job.batch_id, status)
 
     def _note_end(self, span: Span, status: JobStatus | None) -> None:
         is_final = status is not None and status.is_final
-        facts: AttributeUpdates = status.attributes() if status else {}
+        facts = status.attributes() if status else {}
         if not is_final and (status or attr.BATCH_STATE in span.attributes):
             # What was last seen is not how it ended.
-            facts = {**facts, attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
+            facts |= {attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
         if span.failed and self._scheduler.answers_about_jobs:
-            facts = {**facts, attr.LARGEST_NODE: self._largest_node_bytes}
+            facts[attr.LARGEST_NODE] = self._largest_node_bytes
         if span.failed or span.end_ns is None:
-            facts = {**facts, **batch_log_facts(span)}
-        self._note(span, facts)
+            facts |= batch_log_facts(span)
+        self._jobs.annotate(span.span_id, facts)
         if status and status.is_ending:
             return
         job = self._followed[span.span_id]
@@ -148,23 +153,14 @@ class SchedulerWatch:
         could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
         if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= LOOKS_FOR_AN_END:
             del self._followed[span.span_id]
-            self._jobs.release(span.span_id)
-
-    def _note(self, span: Span, facts: AttributeUpdates) -> None:
-        """Put the facts that have changed on a span. Each change costs a line in the leader's journal."""
-        if any(span.attributes.get(name) != value for name, value in facts.items()):
-            self._jobs.annotate(span.span_id, facts)
+            self._jobs.awaiting_scheduler.discard(span.span_id)
 
 
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:
     what = f"job {batch_id} ({job.text(attr.TASK_NAME)})"
     if status.will_never_start:
-        why = ": ".join(filter(None, (status.pending_reason, status.pending_meaning)))
-        warn_once(
-            f"pending for {status.pending_reason}", f"the scheduler will not start {what} as it is: {why}"
-        )
+        why = f"the scheduler will not start {what} as it is: {status.why_pending}"
+        warn_once(f"pending for {status.pending_reason}", why)
     if status.requeues:
-        warn_once(
-            "requeued",
-            f"the scheduler requeued {what}, so it starts over. `otel-wf why` lists any task lost.",
-        )
+        lost = "`otel-wf why` lists any task lost."
+        warn_once("requeued", f"the scheduler requeued {what}, so it starts over. {lost}")

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,6 @@ from otel_wf.leader.fold import Fold
 from otel_wf.leader.invocation import Start, file_attributes, listed_files, start_attributes
 from otel_wf.leader.job_follower import JobFollower
 from otel_wf.leader.jobs import AttributeUpdates, Jobs
-from otel_wf.leader.open_spans import OpenSpans
 from otel_wf.leader.scheduler_watch import LOOKS_FOR_AN_END, SchedulerWatch
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, OUTPUT_SUFFIX, pid_namespace
 from otel_wf.recording.files import append, replace_file
@@ -40,7 +39,7 @@ from otel_wf.recording.leader_state import (
     write_leader_state,
 )
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.span import Span, SpanRef, Value, known, new_span_id, new_trace_id
+from otel_wf.recording.span import Span, SpanRef, Value, new_span_id, new_trace_id
 from otel_wf.recording.step_digest import StepDigest
 from otel_wf.recording.store import Store
 from otel_wf.recording.writer import RecordingWriter
@@ -58,7 +57,8 @@ if TYPE_CHECKING:
 _DIGEST_EVERY_S = 60.0
 _QUICKEST_STEP_S, _SLOWEST_STEP_S = 1.0, 5.0
 _FILES_PATIENCE_S = 2.0
-_LAST_LOOK_S = 1.0
+_LAST_LOOK_S, _LAST_TAKE_S = 1.0, 60.0
+_SCHEDULER_PATIENCE_S = 300.0
 
 
 class Session:
@@ -81,30 +81,21 @@ class Session:
         self.failed_jobs = self.requeued_jobs = self.hidden_crashes = self.jobs_without_records = 0
         earlier = list(read_leader_states(self.folder).values())
         self.is_restart = bool(earlier)
-        self.run = self._run_span({**facts, attr.ENGINE: engine, attr.RUN_ATTEMPT: len(earlier) + 1}, earlier)
+        facts = {attr.HOST: socket.gethostname(), **facts, attr.RUN_ATTEMPT: len(earlier) + 1}
+        self.run = self._run_span({**facts, attr.ENGINE: engine}, earlier)
         with guard("noting what was run"):
             self.run = self.run.with_attributes(start_attributes(start))
-        self.outputs: Sequence[
-            str
-        ] = ()  # The paths or URLs of the workflow's final outputs, once it has ended.
+        self.outputs: Sequence[str] = ()  # The paths or URLs of the final outputs, once the run has ended.
         self._writer = RecordingWriter(self.folder)
-        self._state = LeaderState(
-            *self.run.ref,
-            self.run.start_ns,
-            self.run.start_ns,
-            kinds.RUNNING,
-            socket.gethostname(),
-            os.getpid(),
-            pid_namespace(),
-        )
+        state = LeaderState(*self.run.ref, self.run.start_ns, self.run.start_ns, host=socket.gethostname())
+        self._state = state._replace(pid=os.getpid(), pid_namespace=pid_namespace())
         write_leader_state(self.folder, self._writer.id, self._state)
-        self._open = OpenSpans(self.folder, self._writer.id)
-        self._open.put(self.run)
+        self.jobs = Jobs(self.folder, self._writer.id, self.run, settings)
         self.folder.keep_reserve()
-        self._follower = JobFollower(Fold(self._writer, settings.export, store, self._recorded), self._open)
-        self._follower.scheduler_patience_s += LOOKS_FOR_AN_END * (settings.poll_interval_s or 0)
+        self._fold = Fold(self._writer, settings.export, store, self._recorded)
         self._strays = Fold(self._writer, settings.export, store, self._recorded)
-        self.jobs = Jobs(self.folder, self.info, self.run, settings, self._open, self._follower)
+        patience_s = _SCHEDULER_PATIENCE_S + LOOKS_FOR_AN_END * (settings.poll_interval_s or 0)
+        self._follower = JobFollower(self._fold, self.jobs, patience_s)
         self._worker_errors = self._ended_ns = 0
         self._error: BaseException | None = None
         self._runner_failed = False  # After the engine had done well.
@@ -112,10 +103,8 @@ class Session:
         self._digest = StepDigest.saved(self.folder)
         self.sizing: AutoSizing | None = None
         if (settings.sizes_jobs or settings.requests_file) and not engine_named(engine).sizes_jobs:
-            warn_once(
-                "sizing",
-                f"OTEL_WF_SIZING is not for {engine}'s jobs. `otel-wf advise` has requests to paste.",
-            )
+            instead = "`otel-wf advise` has requests to paste."
+            warn_once("sizing", f"OTEL_WF_SIZING is not for {engine}'s jobs. {instead}")
         elif settings.sizes_jobs:
             with guard("learning from earlier runs"):
                 from otel_wf.leader import auto_sizing
@@ -139,32 +128,33 @@ class Session:
 
                 self.delivery = background.BackgroundDelivery(self.folder, settings)
         self._stop = threading.Event()
+        self._collector: Thread | None = None
         self._threads = Thread(self._work), Thread(self._keep_beating)
         self._looking = Thread(lambda: self._look_at_files(start))
 
-    def relay(self, journal_name: str, lines: bytes) -> None:
-        """Take in records that came through the engine's store."""
-        path = self.folder.journals / Path(journal_name).name
-        if journal_name.endswith(JOURNAL_SUFFIX):
-            append(path, lines)
-        elif journal_name.endswith(OUTPUT_SUFFIX) and self._open.get(owner_of(path.name)):
-            replace_file(path, lines)
+    def collect(self, take: Callable[[Callable[[str, bytes], None]], None]) -> None:
+        """Take in what workers send through the engine's store, from now until their jobs have ended.
 
-    @contextlib.contextmanager
-    def reading_relays(self) -> Iterator[None]:
-        """Around one look at the engine's store, which takes in all that was sent before it began."""
-        began_s = time.monotonic()
-        self._follower.relayed_until_s = min(self._follower.relayed_until_s, began_s)
-        yield
-        self._follower.relayed_until_s = began_s
+        ``take`` hands over each message that was sent before it began, with the name of its file.
+        """
 
-    def follow(
-        self, span_id: str, scheduler: Scheduler, batch_id: str, cluster: str | None = None
-    ) -> SchedulerWatch:
+        def keep_taking() -> None:
+            is_last = False
+            while not is_last:
+                is_last, began_s = self._stop.is_set(), time.monotonic()
+                with guard("taking records from the job store"):
+                    take(self._relay)
+                    self._follower.relayed_until_s = began_s
+                self._stop.wait(_QUICKEST_STEP_S)
+
+        self._follower.relayed_until_s = time.monotonic()
+        self._collector = Thread(keep_taking)
+
+    def follow(self, span_id: str, scheduler: Scheduler, batch_id: str) -> SchedulerWatch:
         """Ask the scheduler about this job from now on, and record it with the scheduler's last word."""
-        if cluster:
-            self.jobs.annotate(span_id, {attr.BATCH_CLUSTER: cluster})
-        if (scheduler := scheduler.of_cluster(cluster)) not in self._watches:
+        facts = {attr.BATCH_SYSTEM: scheduler.name, attr.BATCH_CLUSTER: scheduler.cluster}
+        self.jobs.annotate(span_id, {**facts, attr.BATCH_JOB_ID: batch_id})
+        if scheduler not in self._watches:
             self._watches[scheduler] = SchedulerWatch(self.jobs, scheduler, self.settings.poll_interval_s)
         self._watches[scheduler].follow(span_id, batch_id)
         return self._watches[scheduler]
@@ -174,7 +164,7 @@ class Session:
         entries = [f"{count} {step}" for step, count in tasks_by_step.items()]
         redactor = Redactor(os.environ)
         samples = [f"{redactor.text(sample)}\t{step}" for sample, step in first_steps.items()]
-        self._annotate_run({attr.RUN_PLAN: entries, attr.RUN_SAMPLES: samples or None})
+        self.jobs.annotate(self.run.span_id, {attr.RUN_PLAN: entries, attr.RUN_SAMPLES: samples or None})
 
     def finish(self, error: BaseException | None) -> None:
         self.end_jobs(error)
@@ -187,6 +177,8 @@ class Session:
         with copies_stopped() if _is_interruption(error) else contextlib.nullcontext():
             for thread in self._threads:
                 thread.join()
+            if self._collector is not None:
+                self._collector.join(_LAST_TAKE_S)
             for watch in self._watches.values():
                 with guard("asking the scheduler about the last jobs"):
                     watch.finish()
@@ -210,18 +202,16 @@ class Session:
         self._looking.join(_FILES_PATIENCE_S)
         if self.outputs:
             with guard("noting the run's outputs"):
-                self._annotate_run({attr.RUN_OUTPUTS: listed_files(self.outputs)})
+                self.jobs.annotate(self.run.span_id, {attr.RUN_OUTPUTS: listed_files(self.outputs)})
         with guard("ending the run's span"):
-            self._open.put(self._ended_run())
-            self._follower.finished[self.run.span_id] = 0
+            self.jobs.put(self._ended_run())
+            self.jobs.finished[self.run.span_id] = 0
             self._follower.step(last=True)
         with guard("writing the run's last state"):
             size_bytes = sum(path.stat().st_size for path in spans_files_of(self.folder, self._writer.id))
-            self._state = self._state._replace(beat_ns=self._ended_ns, status=self.status)
-            self._state = self._state._replace(
-                recorded_bytes=size_bytes, lost_spans=self._follower.lost_spans
-            )
-            write_last_state(self.folder, self._writer.id, self._state)
+            lost = self._follower.dropped_spans + len(self._fold.spans)
+            state = self._state._replace(beat_ns=self._ended_ns, recorded_bytes=size_bytes, lost_spans=lost)
+            write_last_state(self.folder, self._writer.id, state._replace(status=self.status))
         self._save_digest()
         with guard("making metrics"):
             self._publish_metrics(self.status)
@@ -242,20 +232,10 @@ class Session:
         return kinds.SUCCEEDED if self._error is None else kinds.FAILED
 
     def _run_span(self, facts: AttributeUpdates, earlier: list[LeaderState]) -> Span:
-        parent = SpanRef.from_traceparent(self.settings.traceparent)
-        own = {
-            attr.SPAN_TYPE: kinds.RUN,
-            attr.PIPELINE_NAME: self.info.workflow,
-            attr.PIPELINE_RUN_ID: self.info.id,
-        }
-        run = Span(
-            parent.trace_id if parent else new_trace_id(),
-            new_span_id(),
-            parent.span_id if parent else None,
-            f"run {self.info.workflow}",
-            time.time_ns(),
-            attributes=known({**own, **self.info.span_attributes(), **facts}),
-        )
+        trace_id, parent_id = SpanRef.from_traceparent(self.settings.traceparent) or (new_trace_id(), None)
+        own = {attr.PIPELINE_NAME: self.info.workflow, attr.PIPELINE_RUN_ID: self.info.id}
+        run = Span(trace_id, new_span_id(), parent_id, f"run {self.info.workflow}", time.time_ns())
+        run = run.with_attributes({attr.SPAN_TYPE: kinds.RUN, **own, **self.info.span_attributes(), **facts})
         last = earlier[-1] if earlier else None
         return run.with_link(SpanRef(last.trace_id, last.span_id), kinds.RESTART_OF) if last else run
 
@@ -272,28 +252,30 @@ class Session:
                 if (finder := engine_named(self.info.engine).place_of) and (place := load(finder)(error)):
                     facts[journal_only.PLACE] = redactor.text(place)
             else:
-                roots = (
-                    g.failure.cause for g in root_failures(Recording(self.folder)) if not g.failure.hidden
-                )
-                facts[attr.CAUSE] = next(roots, causes.UNKNOWN)
-        run = self._open.get(self.run.span_id) or self.run
+                roots = (group.failure for group in root_failures(Recording(self.folder)))
+                facts[attr.CAUSE] = next((root.cause for root in roots if not root.hidden), causes.UNKNOWN)
+        run = self.jobs.get(self.run.span_id) or self.run
         run = run if error else run.without(attr.RUN_PLAN)  # It shows the steps that were never reached.
         run = run.with_attributes({**facts, attr.PIPELINE_RESULT: result})
         return run.ended(self._ended_ns, type(error).__name__ if error else None)
 
-    def _annotate_run(self, facts: AttributeUpdates) -> None:
-        self._open.change(self.run.span_id, lambda run: run.with_attributes(facts))
+    def _relay(self, name: str, lines: bytes) -> None:
+        path = self.folder.journals / Path(name).name
+        if name.endswith(JOURNAL_SUFFIX):
+            append(path, lines)
+        elif name.endswith(OUTPUT_SUFFIX) and self.jobs.get(owner_of(path.name)):
+            replace_file(path, lines)
 
     def _look_at_files(self, start: Start) -> None:
         with guard("looking at the workflow's files"):
-            self._annotate_run(file_attributes(start))
+            self.jobs.annotate(self.run.span_id, file_attributes(start))
 
     def _work(self) -> None:
         with guard("starting the recording"):
             if self.delivery is not None:
                 self.delivery.sender.metrics.add_recorded(self.folder)
             marker = self.run.child(kinds.MARKER, f"start {self.info.workflow}", self.run.start_ns)
-            self._follower.record(marker.ended(marker.start_ns))
+            self._fold.spans.append(marker.ended(marker.start_ns))
         metrics_due_s = pause_s = 0.0
         digest_due_s = time.monotonic() + _DIGEST_EVERY_S
         while not self._stop.wait(pause_s):
@@ -321,10 +303,8 @@ class Session:
         """Apart from folding, which may spend minutes copying a killed worker's inputs."""
         while not self._stop.wait(BEAT_S):
             with guard("writing a sign of life"):
-                self._state = self._state._replace(
-                    beat_ns=time.time_ns(), lost_spans=self._follower.dropped_spans
-                )
-                write_leader_state(self.folder, self._writer.id, self._state)
+                state = self._state._replace(beat_ns=time.time_ns(), lost_spans=self._follower.dropped_spans)
+                write_leader_state(self.folder, self._writer.id, state)
 
     def _save_digest(self) -> None:
         with guard("summing up the steps"):
@@ -335,14 +315,11 @@ class Session:
         """Warn of the last start's jobs that still run. Some engines give each start a run of its own."""
         before = Recording(self.folder) if self.is_restart else next(earlier_runs(self.folder), None)
         if before and (self.is_restart or before.state().leader_dead):
-            say(
-                "\n".join(
-                    orphan_lines(orphans_among(Recording(before.folder, ask_about_orphans).open_spans()))
-                )
-            )
+            orphans = orphans_among(Recording(before.folder, ask_about_orphans).open_spans())
+            say("\n".join(orphan_lines(orphans)))
 
     def _other_journals(self) -> list[str]:
-        return [name for name in self.folder.journal_names() if name != self._open.path.name]
+        return [name for name in self.folder.journal_names() if name != self.jobs.path.name]
 
     def _fold_strays(self, names: list[str]) -> None:
         if names:

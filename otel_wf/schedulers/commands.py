@@ -1,4 +1,4 @@
-"""Runs a scheduler's own programs."""
+"""Runs a scheduler's own programs, and reads their options. No shell is involved."""
 
 import os
 import subprocess
@@ -10,6 +10,7 @@ from otel_wf.base.text import one_line
 from otel_wf.redaction import Redactor
 
 PATIENCE_S = 30.0
+IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
 # A user's defaults for these programs would filter or reformat the answer.
 _DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_")
 
@@ -42,3 +43,20 @@ def ask(argv: Sequence[str], timeout_s: float = PATIENCE_S) -> Answer:
 def quoted(message: str) -> str:
     """Make a scheduler's message fit for a span. It may repeat the job's command line, secrets and all."""
     return one_line(Redactor(os.environ).text(message), 600)
+
+
+def take(options: Sequence[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the other options, and the values of those with these names."""
+    kept, found = [], []
+    words = iter(options)
+    for word in words:
+        name, equals, value = word.partition("=")
+        if word in names:
+            found.append(next(words, ""))
+        elif equals and name.startswith("--") and name in names:
+            found.append(value)
+        elif "-p" in names and word.startswith("-p"):  # Only sbatch joins a value to its letter.
+            found.append(word[2:])
+        else:
+            kept.append(word)
+    return kept, found

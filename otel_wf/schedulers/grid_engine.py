@@ -4,7 +4,7 @@ import os
 import pwd
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from xml.etree import ElementTree
 
 from dateutil import parser as dates
@@ -13,7 +13,6 @@ from otel_wf.base.text import one_line
 from otel_wf.base.units import NS_PER_S, parse_size
 from otel_wf.conventions import outcomes
 from otel_wf.schedulers.commands import ask, quoted
-from otel_wf.schedulers.routes.rules import Accelerator, Rule
 from otel_wf.schedulers.scheduler import CLOCK_SLACK_NS, JobStatus, Scheduler, between
 
 _MOST_EXPLAINED = 100  # qstat -j prints each job's whole environment.
@@ -59,10 +58,8 @@ class GridEngine(Scheduler):
             return None
         return "this Grid Engine does not share out memory (neither h_vmem nor virtual_free is consumable)"
 
-    def routed(
-        self, options: Sequence[str], rule: Rule, accelerators: Sequence[Accelerator] = ()
-    ) -> list[str]:
-        return super().routed([*options, "-hard"], rule)  # An earlier -soft would make the queue a mere wish.
+    def sending_to(self, partition: str) -> list[str]:
+        return ["-hard", "-q", partition]  # An earlier -soft would make the queue a mere wish.
 
 
 def parse_qstat(xml: str | None) -> dict[str, JobStatus]:
@@ -82,7 +79,8 @@ def parse_qstat(xml: str | None) -> dict[str, JobStatus]:
             )
         else:
             requests = {each.get("name", ""): each.text or "" for each in job.iter("hard_request")}
-            status = _placed(status, queue, node, int(job.findtext("slots", "1")), requests)
+            status = status._replace(partition=queue, node=node)
+            status = _with_allocation(status, int(job.findtext("slots", "1")), requests)
         found[job.findtext("JB_job_number", "")] = status
     return found
 
@@ -117,6 +115,8 @@ def _accounted(fields: Mapping[str, str]) -> JobStatus:
         state=f"failed {failed}" if int(failed) else "finished",
         exit=fields.get("exit_status", "0").split()[0] if start_s else None,
         reason=reason or None,
+        partition=fields.get("qname"),
+        node=fields.get("hostname"),
         queue_s=between(submitted_s, start_s),
         elapsed_s=between(start_s, end_s),
         ended_s=end_s,
@@ -124,9 +124,7 @@ def _accounted(fields: Mapping[str, str]) -> JobStatus:
         peak_memory_bytes=parse_size(fields.get("maxvmem", "0"), kilo=1024) or None,
         cpu_s=float(fields.get("cpu", "0").rstrip("s")) or None,
     )
-    status = _placed(
-        status, fields.get("qname"), fields.get("hostname"), int(fields.get("slots", 1)), requests
-    )
+    status = _with_allocation(status, int(fields.get("slots", 1)), requests)
     outcome = _outcome(status, int(failed), _seconds(requests.get("s_rt")))
     if outcome == outcomes.CANCELLED:
         status = status._replace(reason=f"{reason}; {_LIKE_QDEL}")
@@ -153,15 +151,11 @@ def _outcome(status: JobStatus, failed: int, soft_limit_s: int | None) -> str:
     return outcomes.CANCELLED
 
 
-def _placed(
-    status: JobStatus, queue: str | None, node: str | None, slots: int, requests: Mapping[str, str]
-) -> JobStatus:
-    """Add where a job ran and what it had there. Grid Engine gives h_vmem once for each slot."""
+def _with_allocation(status: JobStatus, slots: int, requests: Mapping[str, str]) -> JobStatus:
+    """Add what a job had on its node. Grid Engine gives h_vmem once for each slot."""
     memory = re.fullmatch(r"[\d.]+([kmgtKMGT]?)", requests.get("h_vmem", ""))
     gpus = next(filter(None, map(requests.get, ("gpu", "gpus", "ngpus"))), "")
     return status._replace(
-        partition=queue,
-        node=node,
         cores=slots,
         memory_bytes=slots * parse_size(memory[0], 1000 if memory[1].islower() else 1024) if memory else None,
         time_limit_s=_seconds(requests.get("h_rt")),

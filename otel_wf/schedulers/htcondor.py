@@ -3,16 +3,14 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from otel_wf.base.guard import warn_once
 from otel_wf.base.text import one_line
 from otel_wf.base.units import KIB, MIB, NS_PER_S
 from otel_wf.conventions import outcomes
-from otel_wf.schedulers.commands import ask, quoted
-from otel_wf.schedulers.options import take
-from otel_wf.schedulers.routes.rules import Accelerator, Rule
+from otel_wf.schedulers.commands import IDS_A_QUERY, ask, quoted, take
+from otel_wf.schedulers.routes import Accelerator, Rule
 from otel_wf.schedulers.scheduler import CLOCK_SLACK_NS, JobStatus, Scheduler, between
 
 _ATTRIBUTES = (
@@ -24,7 +22,6 @@ _ATTRIBUTES = (
 )
 _STATES = ("", "Idle", "Running", "Removed", "Completed", "Held", "Transferring Output", "Suspended")
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
-_IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
 # By HoldReasonCode, and for a node's own policies (21) by its subcode too.
 _HOLDS: dict[object, str] = {
     1: outcomes.CANCELLED,
@@ -49,39 +46,34 @@ class HTCondor(Scheduler):
     answers_about_jobs = True
     returns_logs = True
 
-    def __init__(self, cluster: str = "") -> None:
+    def __init__(self, cluster: str | None = None) -> None:
         """``cluster`` is a remote queue, as "SCHEDD in POOL"."""
-        schedd, _, pool = cluster.partition(" in ")
+        super().__init__(cluster)
+        schedd, _, pool = (cluster or "").partition(" in ")
         self._pool = ("-pool", pool) if cluster else ()
         self._queue = ("-name", schedd, *self._pool) if cluster else ()
         self.cancel_command = ("condor_rm", *self._queue)
 
-    def of_cluster(self, name: str | None) -> Scheduler:
-        return _of_cluster(name) if name else self
-
     def statuses(self, ended: Mapping[str, int], timeout_s: float) -> dict[str, JobStatus]:
         found = self._ask(["condor_q"], timeout_s)
-        if gone := [key for key in ended if key not in found and key.isdecimal()][:_IDS_A_QUERY]:
+        if gone := [key for key in ended if key not in found and key.isdecimal()][:IDS_A_QUERY]:
             # The history is read from its end, until it has them all or is older than any of them.
             since_s = (min(ended[key] for key in gone) - CLOCK_SLACK_NS) // NS_PER_S
             which = ["-constraint", f"member(ClusterId, {{{','.join(gone)}}})", "-match", str(len(gone))]
-            found |= self._ask(
-                ["condor_history", *which, "-since", f"EnteredHistoryTime < {since_s}"], timeout_s
-            )
+            which += ["-since", f"EnteredHistoryTime < {since_s}"]
+            found |= self._ask(["condor_history", *which], timeout_s)
         return found
 
     def _ask(self, command: Sequence[str], timeout_s: float) -> dict[str, JobStatus]:
         answer = ask([*command, *self._queue, "-json", "-attributes", _ATTRIBUTES], timeout_s)
         if answer.output is None:
             warn_once(command[0], f"jobs may lack HTCondor's facts: {one_line(answer.complaint, 200)}")
-        return {
-            str(ad["ClusterId"]): status_of(ad) for ad in json.loads((answer.output or "").strip() or "[]")
-        }
+        ads = json.loads((answer.output or "").strip() or "[]")
+        return {str(ad["ClusterId"]): status_of(ad) for ad in ads}
 
     def why_memory_is_unenforced(self) -> str | None:
-        answer = ask(
-            ["condor_status", *self._pool, "-constraint", "PartitionableSlot", "-limit", "1", "-af", "Name"]
-        )
+        which = ["-constraint", "PartitionableSlot", "-limit", "1"]
+        answer = ask(["condor_status", *self._pool, *which, "-af", "Name"])
         if answer.output is None:
             return f"HTCondor did not say how it shares out memory ({one_line(answer.complaint, 200)})"
         return None if answer.output.strip() else "this pool has no slots that are cut to a job's request"
@@ -106,11 +98,8 @@ class HTCondor(Scheduler):
 
 def commands_in(options: Sequence[str]) -> dict[str, str]:
     """Return the commands that condor_submit's options add to a submit file, by their names."""
-    pairs = (command.partition("=") for command in take(options, _APPEND)[1])
-    return {
-        name.strip().lower() if name.strip().isalpha() else name.strip(): value.strip()
-        for name, _, value in pairs
-    }
+    pairs = (map(str.strip, command.partition("=")) for command in take(options, _APPEND)[1])
+    return {name.lower() if name.isalpha() else name: value for name, _, value in pairs}
 
 
 def status_of(ad: Mapping[str, Any]) -> JobStatus:
@@ -125,9 +114,8 @@ def status_of(ad: Mapping[str, Any]) -> JobStatus:
     status = _placed(status, ad, has_ended=is_removed or code == _COMPLETED)
     if code == _COMPLETED:
         exit_code = ad["ExitCode"] if "ExitCode" in ad else 128 + ad.get("ExitSignal", 0)
-        return status._replace(
-            outcome=outcomes.FAILED if exit_code else outcomes.COMPLETED, exit=str(exit_code)
-        )
+        outcome = outcomes.FAILED if exit_code else outcomes.COMPLETED
+        return status._replace(outcome=outcome, exit=str(exit_code))
     if code == _HELD:
         reason, hold, subcode = (
             ad.get(f"HoldReason{part}", ad.get(f"LastHoldReason{part}")) for part in ("", "Code", "SubCode")
@@ -149,10 +137,8 @@ def _waiting(status: JobStatus, ad: Mapping[str, Any]) -> JobStatus:
 def _placed(status: JobStatus, ad: Mapping[str, Any], *, has_ended: bool) -> JobStatus:
     if not (slot := ad.get("RemoteHost") or ad.get("LastRemoteHost")):
         return status
-    start_s = ad.get("JobCurrentStartDate")
-    elapsed_s = (
-        round(ad["LastRemoteWallClockTime"]) if has_ended and "LastRemoteWallClockTime" in ad else None
-    )
+    start_s, ran_s = ad.get("JobCurrentStartDate"), ad.get("LastRemoteWallClockTime")
+    elapsed_s = round(ran_s) if has_ended and ran_s is not None else None
     cpu_s = ad.get("RemoteUserCpu", 0) + ad.get("RemoteSysCpu", 0)
     return status._replace(
         slot=slot,
@@ -180,5 +166,4 @@ def _ended_for(status: JobStatus, ad: Mapping[str, Any], reason: str, outcome: s
     return status._replace(outcome=outcome, reason=quoted(reason) or None, cancelled_by=user and user[1])
 
 
-_of_cluster = cache(HTCondor)
 SCHEDULER = HTCondor()

@@ -3,15 +3,14 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from otel_wf.base.guard import warn_once
 from otel_wf.base.text import one_line
 from otel_wf.conventions import outcomes
-from otel_wf.schedulers.commands import PATIENCE_S, quoted
-from otel_wf.schedulers.options import take
-from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.commands import PATIENCE_S, quoted, take
+from otel_wf.schedulers.routes import Rule
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler, between
 
 _CREDENTIALS_LAST_S = 300
@@ -37,43 +36,36 @@ class Kubernetes(Scheduler):
 
     def __init__(self, cluster: str = "default", labels: str = "") -> None:
         """``cluster`` is "NAMESPACE" or "NAMESPACE in CONTEXT". ``labels`` narrows each list to one run."""
+        super().__init__(cluster)
         self._namespace, _, self._context = cluster.partition(" in ")
         self._labels = labels
         context = [f"--context={self._context}"] if self._context else []
         self.cancel_command = ("kubectl", *context, f"--namespace={self._namespace}", "delete", "job")
 
-    def of_cluster(self, name: str | None) -> Scheduler:
-        return _of_cluster(name) if name else self
-
     def statuses(self, ended: Mapping[str, int], timeout_s: float) -> dict[str, JobStatus]:
-        jobs = self._list("BatchV1Api", "job", timeout_s, label_selector=self._labels)
-        pods = self._list("CoreV1Api", "pod", timeout_s, label_selector=self._labels or "job-name")
+        jobs = self._list("job", timeout_s, label_selector=self._labels)
+        pods = self._list("pod", timeout_s, label_selector=self._labels or "job-name")
         if jobs is None or pods is None:
             return {}
         found = dict.fromkeys(ended, JobStatus(outcomes.GONE, "NotFound"))
         pod_of = {(pod.metadata.labels or {}).get("job-name"): pod for pod in pods}
-        found |= {
-            job.metadata.name: status_without_pod(job) for job in jobs if job.metadata.name not in pod_of
-        }
-        if podless := {name for name, status in found.items() if status.outcome == outcomes.QUEUED}:
-            for event in (
-                self._list("CoreV1Api", "event", timeout_s, field_selector="reason=FailedCreate") or ()
-            ):
+        found |= {job.metadata.name: status_without_pod(job) for job in jobs}
+        found |= {name: status_of(pod) for name, pod in pod_of.items() if name}
+        if podless := {name for name in found.keys() - pod_of if found[name].outcome == outcomes.QUEUED}:
+            for event in self._list("event", timeout_s, field_selector="reason=FailedCreate") or ():
                 if (name := event.involved_object.name) in podless:
                     why = quoted(re.sub(r'Error creating: (?:pods ".*?" is )?', "", event.message or ""))
                     found[name] = found[name]._replace(pending_reason=event.reason, pending_meaning=why)
-        return found | {name: status_of(pod) for name, pod in pod_of.items() if name}
+        return found
 
-    def _list(self, api: str, kind: str, timeout_s: float, **selector: str) -> Sequence[Any] | None:
+    def _list(self, kind: str, timeout_s: float, **selector: str) -> Sequence[Any] | None:
         try:
-            method = getattr(_api(api, self._context), f"list_namespaced_{kind}")
-            items: Sequence[Any] = method(
-                self._namespace, _request_timeout=(timeout_s, timeout_s), **selector
-            ).items
+            api = _api("BatchV1Api" if kind == "job" else "CoreV1Api", self._context)
+            method = getattr(api, f"list_namespaced_{kind}")
+            return list(method(self._namespace, _request_timeout=(timeout_s, timeout_s), **selector).items)
         except Exception as error:  # The library may be absent, and its plug-ins may raise anything.
             warn_once(f"list {kind}", f"Kubernetes did not list its {kind}s: {_complaint(error)}")
             return None
-        return items
 
     def why_unreachable(self) -> str | None:
         try:
@@ -94,13 +86,9 @@ def route_pod(spec: Any, rule: Rule) -> None:
 
     labels = dict(label.split("=") for label in rule.partition.split(","))
     spec.node_selector = {**(spec.node_selector or {}), **labels}
-    for taint in filter(
-        None, (re.fullmatch(_TOLERATION, each) for each in take(rule.args, ["--toleration"])[1])
-    ):
-        key, value, effect = taint.groups()
-        toleration = V1Toleration(
-            key=key, value=value, effect=effect, operator="Equal" if value else "Exists"
-        )
+    for key, value, effect in re.findall(_TOLERATION, " ".join(take(rule.args, ["--toleration"])[1])):
+        operator = "Equal" if value else "Exists"
+        toleration = V1Toleration(key=key, value=value or None, effect=effect or None, operator=operator)
         spec.tolerations = [*(spec.tolerations or ()), toleration]
 
 
@@ -116,19 +104,12 @@ def cluster_of(namespace: str) -> str:
 
 def status_without_pod(job: Any) -> JobStatus:
     if job.status.succeeded:
-        return JobStatus(outcomes.COMPLETED, "Complete", k8s_job=job.metadata.name)
+        return JobStatus(outcomes.COMPLETED, "Complete")
     if not job.status.failed:
-        return JobStatus(outcomes.QUEUED, k8s_job=job.metadata.name)
-    failed_s = min(
-        (_seconds(each.last_transition_time) or 0 for each in job.status.conditions or ()), default=0
-    )
-    return JobStatus(
-        outcomes.CANCELLED,
-        "Failed",
-        reason="its pod was deleted",
-        ended_s=failed_s or None,
-        k8s_job=job.metadata.name,
-    )
+        return JobStatus(outcomes.QUEUED)
+    changes_s = [_seconds(each.last_transition_time) or 0 for each in job.status.conditions or ()]
+    failed_s = min(changes_s, default=0) or None
+    return JobStatus(outcomes.CANCELLED, "Failed", reason="its pod was deleted", ended_s=failed_s)
 
 
 def status_of(pod: Any) -> JobStatus:
@@ -151,13 +132,11 @@ def status_of(pod: Any) -> JobStatus:
         ended_s=end_s if start_s else None,
         time_limit_s=pod.spec.active_deadline_seconds,
         is_ending=is_ending,
-        k8s_job=pod.metadata.labels["job-name"],
         k8s_pod=pod.metadata.name,
         k8s_node=pod.spec.node_name,
     )
-    status = (
-        _with_allocation(status, pod.spec.containers[0].resources.requests or {}) if status.node else status
-    )
+    if status.node:
+        status = _with_allocation(status, pod.spec.containers[0].resources.requests or {})
     if status.outcome != outcomes.QUEUED:
         return status
     unscheduled = (c for c in pod.status.conditions or () if c.type == "PodScheduled" and c.status == "False")
@@ -238,5 +217,4 @@ def _connection(context: str, period: int) -> Any:
     return client.ApiClient(settings)
 
 
-_of_cluster = cache(Kubernetes)
 SCHEDULER = Kubernetes()

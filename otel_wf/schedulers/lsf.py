@@ -1,9 +1,6 @@
 """LSF, which takes routes and probes, and writes how a job ended in its log."""
 
-from collections.abc import Sequence
-
 from otel_wf.conventions import outcomes
-from otel_wf.schedulers.routes.rules import Accelerator, Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
 
@@ -25,10 +22,8 @@ class Lsf(Scheduler):
         ("^TERM_[A-Z_]+: ", outcomes.FAILED),
     )
 
-    def routed(
-        self, options: Sequence[str], rule: Rule, accelerators: Sequence[Accelerator] = ()
-    ) -> list[str]:
-        return super().routed(options, rule._replace(partition=rule.partition.replace(",", " ")))  # Its list.
+    def sending_to(self, partition: str) -> list[str]:
+        return ["-q", partition.replace(",", " ")]  # It takes a list as one argument.
 
 
 SCHEDULER = Lsf()

@@ -59,12 +59,10 @@ def probe(scheduler: Scheduler, argv: Sequence[str], tests: Sequence[str], give_
         code = int(status.exit or 0) if status and status.is_final else None
     if code is None or code < 0:
         cancelled = ask([*scheduler.cancel_command, job_id]).output is not None
-        reasons = filter(None, (status.pending_reason, status.pending_meaning) if status else ())
-        why = f" ({reason})" if (reason := ": ".join(reasons)) else ""
+        why = f" ({status.why_pending})" if status and status.why_pending else ""
         fate = "so it was cancelled" if cancelled else "and could not be cancelled"
         return Probe(problem=f"job {job_id} did not run in time{why}, {fate}", timed_out=True)
     if not 0 <= code - _FIRST_STATUS < 2 ** len(tests):
         return Probe(problem=f"job {job_id} did not finish: {status.state if status else f'status {code}'}")
-    return Probe(
-        tuple(not (code - _FIRST_STATUS) >> n & 1 for n in range(len(tests))), status.node if status else None
-    )
+    passed = tuple(not (code - _FIRST_STATUS) >> n & 1 for n in range(len(tests)))
+    return Probe(passed, status.node if status else None)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.conventions.attribute_fields import as_attributes
-from otel_wf.schedulers.options import take
-from otel_wf.schedulers.routes.rules import Accelerator, Rule
+from otel_wf.schedulers.commands import take
+from otel_wf.schedulers.routes import Accelerator, Rule
 
 CLOCK_SLACK_NS = 600 * NS_PER_S
 
@@ -25,7 +26,6 @@ class JobStatus(NamedTuple):
     partition: Annotated[str | None, attr.BATCH_PARTITION] = None
     node: Annotated[str | None, attr.BATCH_NODE] = None
     slot: Annotated[str | None, attr.BATCH_SLOT] = None
-    k8s_job: Annotated[str | None, attr.K8S_JOB] = None
     k8s_pod: Annotated[str | None, attr.K8S_POD] = None
     k8s_node: Annotated[str | None, attr.K8S_NODE] = None
     queue_s: Annotated[int | None, attr.BATCH_QUEUE_DURATION] = None
@@ -49,6 +49,10 @@ class JobStatus(NamedTuple):
     @property
     def is_final(self) -> bool:
         return self.outcome not in outcomes.NOT_FINAL
+
+    @property
+    def why_pending(self) -> str:
+        return ": ".join(filter(None, (self.pending_reason, self.pending_meaning)))
 
     def was_submitted_between(self, first_ns: int, last_ns: int) -> bool:
         """Tell our job from another with the same ID. A requeue renews the time of submission."""
@@ -84,9 +88,13 @@ class Scheduler:
     returns_logs: ClassVar[bool] = False  # It copies a job's log back, so the log folder need not be shared.
     limits_address_space: ClassVar[bool] = False  # A tool may then fail with little memory in use.
 
+    def __init__(self, cluster: str | None = None) -> None:
+        self.cluster = cluster  # None for the one that its programs ask by default.
+
+    @cache  # noqa: B019
     def of_cluster(self, name: str | None) -> "Scheduler":
         """Return the scheduler that answers for a cluster which a job was sent to by name."""
-        return self
+        return type(self)(name) if name else self
 
     def statuses(self, ended: Mapping[str, int], timeout_s: float) -> dict[str, JobStatus]:
         """Return the user's current jobs and those in ``ended``, by ID, in as few questions as it takes.
@@ -114,7 +122,11 @@ class Scheduler:
         self, options: Sequence[str], rule: Rule, accelerators: Sequence[Accelerator] = ()
     ) -> list[str]:
         """Add a rule to the options before a job's command. The rule's come last, and so win."""
-        return [*take(options, self.partition_options)[0], "-q", rule.partition, *rule.args]
+        return [*take(options, self.partition_options)[0], *self.sending_to(rule.partition), *rule.args]
+
+    def sending_to(self, partition: str) -> list[str]:
+        """Return the options that send a job to a rule's partition."""
+        return ["-q", partition]
 
     def has_partition(self, name: str, listed: Collection[str], options: Sequence[str]) -> bool:
         """Return whether a job with these options may find the partition. A pattern cannot be looked up."""

@@ -2,18 +2,16 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from functools import cache
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB
 from otel_wf.conventions import outcomes
-from otel_wf.schedulers.commands import ask
-from otel_wf.schedulers.options import take
-from otel_wf.schedulers.routes.rules import GPU, Accelerator, Rule
+from otel_wf.schedulers import slurm_jobs as jobs
+from otel_wf.schedulers.commands import IDS_A_QUERY, ask, take
+from otel_wf.schedulers.routes import GPU, Accelerator, Rule
 from otel_wf.schedulers.scheduler import JobStatus, Scheduler
-from otel_wf.schedulers.slurm_jobs import JobQueries
 
 # A state that is not here, such as COMPLETING, is that of a job which still holds its node.
 _OUTCOMES = {
@@ -67,14 +65,31 @@ class Slurm(Scheduler):
     answers_about_jobs = True
 
     def __init__(self, cluster: str | None = None) -> None:
-        self._queries = JobQueries(cluster)
-        self.cancel_command = ("scancel", f"--clusters={cluster}") if cluster else ("scancel",)
-
-    def of_cluster(self, name: str | None) -> Scheduler:
-        return _of_cluster(name) if name else self
+        super().__init__(cluster)
+        self._where = [f"--clusters={cluster}"] if cluster else []
+        self._has_accounting = True
+        self.cancel_command = ("scancel", *self._where)
 
     def statuses(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
-        return {key: self.interpreted(said) for key, said in self._queries.ask(ended, timeout_s).items()}
+        """Ask the controller once about the user's jobs, and sacct once about those that have ended."""
+        columns = ",".join(f"{name}:|" for name in jobs.SQUEUE_COLUMNS.split())
+        whose = (f"--user={os.getuid()}", *self._where)
+        argv = ["squeue", "--noheader", "--all", "--array", "--states=all", *whose, "-O", columns]
+        listed = ask(argv, timeout_s).output or ""
+        if f"|{jobs.SIBLING_HAS_IT}|" in listed and self._where != ["--federation"]:
+            self._where = ["--federation"]
+            return self.statuses(ended, timeout_s)
+        found = jobs.parse_squeue(listed)
+        ids = ",".join([job_id for job_id in ended if re.fullmatch(r"\d+(_\d+)?", job_id)][:IDS_A_QUERY])
+        if ids and self._has_accounting:
+            argv = ["sacct", "-nP", "--duplicates", *whose, f"--jobs={ids}", f"--format={jobs.SACCT_COLUMNS}"]
+            answer = ask(argv, timeout_s)
+            self._has_accounting = "storage is disabled" not in answer.complaint
+            accounted = jobs.parse_sacct(answer.output or "")
+            for job_id in ended if answer.output is not None else ():
+                if status := jobs.merged(found.get(job_id), accounted.get(job_id)):
+                    found[job_id] = status
+        return {job_id: self.interpreted(status) for job_id, status in found.items()}
 
     def interpreted(self, status: JobStatus) -> JobStatus:
         outcome = _OUTCOMES.get(status.state or "UNKNOWN", outcomes.RUNNING)
@@ -118,10 +133,7 @@ class Slurm(Scheduler):
         # sbatch heeds only the last --gres, so all go into one.
         kept, earlier = take(take(options, self.partition_options)[0], ("--gres",))
         args, own = take(rule.args, ("--gres",))
-        amounts: dict[str, int] = {}
-        for one in accelerators:
-            if one.kind != GPU:
-                amounts[one.kind] = amounts.get(one.kind, 0) + one.amount
+        amounts = Counter(one.kind for one in accelerators if one.kind != GPU for _ in range(one.amount))
         # A rule that names a device itself knows what the cluster calls it.
         derived = [f"{kind}:{amount}" for kind, amount in amounts.items() if not (own and rule.accelerators)]
         by_name: dict[str, list[str]] = {}
@@ -146,5 +158,4 @@ def _is_for_another_cluster(options: Sequence[str]) -> bool:
     return "SLURM_CLUSTERS" in os.environ or any(re.match("-M|--cluster(?:s|=|$)", word) for word in options)
 
 
-_of_cluster = cache(Slurm)
 SCHEDULER = Slurm()

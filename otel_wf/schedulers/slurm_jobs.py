@@ -1,51 +1,18 @@
 """Reads what Slurm's controller (squeue) and its accounting (sacct) say of jobs, in Slurm's own words."""
 
-import os
 import pwd
 import re
-from collections.abc import Collection
 
 from otel_wf.base.units import parse_duration, parse_size
-from otel_wf.schedulers.commands import ask
-from otel_wf.schedulers.scheduler import JobStatus
+from otel_wf.schedulers.scheduler import JobStatus, between
 
 # Both begin with the same columns. The second is an array's name for a job, like 77_3.
-_SQUEUE = "JobID JobArrayID State Partition NodeList SubmitTime StartTime TimeUsed TimeLimit tres-alloc"
-_SQUEUE += " Reason exit_code RestartCnt"
-_SACCT = "JobIDRaw,JobID,State,Partition,NodeList,Submit,Start,Elapsed,Timelimit,AllocTRES"
-_SACCT += ",ExitCode,MaxRSS,TotalCPU"
-_IDS_A_QUERY = 5000  # Linux allows one argument 128 KiB.
+SQUEUE_COLUMNS = "JobID JobArrayID State Partition NodeList SubmitTime StartTime TimeUsed TimeLimit"
+SQUEUE_COLUMNS += " tres-alloc Reason exit_code RestartCnt"
+SACCT_COLUMNS = "JobIDRaw,JobID,State,Partition,NodeList,Submit,Start,Elapsed,Timelimit"
+SACCT_COLUMNS += ",AllocTRES,ExitCode,MaxRSS,TotalCPU"
 _NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")  # In accounting.
-_SIBLING_HAS_IT = "REVOKED"  # A federation's copy of a job that another of its clusters runs.
-
-
-class JobQueries:
-    """Asks one cluster about the user's jobs, and remembers what that cluster has shown of itself."""
-
-    def __init__(self, cluster: str | None) -> None:
-        self._where = [f"--clusters={cluster}"] if cluster else []
-        self._has_accounting = True
-
-    def ask(self, ended: Collection[str], timeout_s: float) -> dict[str, JobStatus]:
-        """Ask the controller once about the user's jobs, and sacct once about those that have ended."""
-        columns = ",".join(f"{name}:|" for name in _SQUEUE.split())
-        whose = (f"--user={os.getuid()}", *self._where)
-        argv = ["squeue", "--noheader", "--all", "--array", "--states=all", *whose, "-O", columns]
-        listed = ask(argv, timeout_s).output or ""
-        if f"|{_SIBLING_HAS_IT}|" in listed and self._where != ["--federation"]:
-            self._where = ["--federation"]
-            return self.ask(ended, timeout_s)
-        found = parse_squeue(listed)
-        ids = ",".join([job_id for job_id in ended if re.fullmatch(r"\d+(_\d+)?", job_id)][:_IDS_A_QUERY])
-        if ids and self._has_accounting:
-            argv = ["sacct", "-nP", "--duplicates", *whose, f"--jobs={ids}", f"--format={_SACCT}"]
-            answer = ask(argv, timeout_s)
-            self._has_accounting = "storage is disabled" not in answer.complaint
-            accounted = parse_sacct(answer.output or "")
-            for job_id in ended if answer.output is not None else ():
-                if status := merged(found.get(job_id), accounted.get(job_id)):
-                    found[job_id] = status
-        return found
+SIBLING_HAS_IT = "REVOKED"  # A federation's copy of a job that another of its clusters runs.
 
 
 def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | None:
@@ -67,7 +34,7 @@ def merged(live: JobStatus | None, accounted: JobStatus | None) -> JobStatus | N
 
 def parse_squeue(output: str) -> dict[str, JobStatus]:
     found = {}
-    for cells in _rows(output, len(_SQUEUE.split())):
+    for cells in _rows(output, len(SQUEUE_COLUMNS.split())):
         reason, wait_status, restarts = cells[10:13]
         found[cells[0]] = found[cells[1]] = _status(cells)._replace(
             reason=None if reason in ("None", "") else reason,
@@ -79,13 +46,12 @@ def parse_squeue(output: str) -> dict[str, JobStatus]:
 
 def parse_sacct(output: str) -> dict[str, JobStatus]:
     found: dict[str, JobStatus] = {}
-    for cells in _rows(output, len(_SACCT.split(","))):
+    for cells in _rows(output, len(SACCT_COLUMNS.split(","))):
         job_id, _, step = cells[0].partition(".")
         status = found.get(job_id)
         if not step:
-            status = _after(
-                status, _status(cells)._replace(exit=cells[10], cpu_s=_seconds(cells[12]) or None)
-            )
+            latest = _status(cells)._replace(exit=cells[10], cpu_s=_seconds(cells[12]) or None)
+            status = _after(status, latest)
         elif status and step != "extern":
             status = _with_step(status, cells[2], _bytes(cells[11]))
         if status:
@@ -95,7 +61,7 @@ def parse_sacct(output: str) -> dict[str, JobStatus]:
 
 def _rows(output: str, least_cells: int) -> list[list[str]]:
     rows = ([cell.strip() for cell in line.split("|")] for line in output.splitlines())
-    return [cells for cells in rows if len(cells) >= least_cells and cells[2] != _SIBLING_HAS_IT]
+    return [cells for cells in rows if len(cells) >= least_cells and cells[2] != SIBLING_HAS_IT]
 
 
 def _after(before: JobStatus | None, status: JobStatus) -> JobStatus:
@@ -124,7 +90,7 @@ def _status(cells: list[str]) -> JobStatus:
         state=state,
         partition=partition if partition and "," not in partition else None,  # Several: not chosen yet.
         node=node,
-        queue_s=_between(submit, start) if node else None,  # Without a node, the start is a guess.
+        queue_s=between(_number(submit), _number(start)) if node else None,  # Else the start is a guess.
         elapsed_s=_whole_seconds(elapsed) if node else None,  # Without the time that it was suspended.
         time_limit_s=_whole_seconds(limit),
         accelerators=accelerators_in(resources) if node else None,
@@ -151,10 +117,6 @@ def accelerators_in(resources: str) -> str | None:
 
 def _number(text: str) -> int | None:
     return int(text) if text.isdecimal() else None
-
-
-def _between(earlier: str, later: str) -> int | None:
-    return max(0, int(later) - int(earlier)) if earlier.isdecimal() and later.isdecimal() else None
 
 
 def _seconds(duration: str) -> float | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from otel_wf.conventions import outcomes
-from otel_wf.schedulers.routes.rules import Rule
+from otel_wf.schedulers.routes import Rule
 from otel_wf.schedulers.scheduler import Scheduler
 
 _CUT_AT = 15  # qstat shortens longer names.

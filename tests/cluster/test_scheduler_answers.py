@@ -12,9 +12,8 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.schedulers import grid_engine, htcondor, kubernetes, scheduler_named
 from otel_wf.schedulers.commands import Answer
-from otel_wf.schedulers.partitions import check_rules
-from otel_wf.schedulers.routes.file import parse_rules
-from otel_wf.schedulers.routes.tables import BadFile
+from otel_wf.schedulers.routes_file import check_rules, parse_rules
+from otel_wf.schedulers.toml_tables import BadFile
 from tests.support.boxes import LIBRARIES, installed
 
 RULE = "=" * 62

@@ -2,7 +2,6 @@
 
 import re
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,14 +10,15 @@ from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import reconsidered
 from otel_wf.leader.batch_log import batch_log_facts
-from otel_wf.leader.scheduler_watch import SchedulerWatch, pause_s
+from otel_wf.leader.scheduler_watch import pause_s
+from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.failures import diagnosed
 from otel_wf.recording.span import Span
-from otel_wf.schedulers import slurm_jobs
 from otel_wf.schedulers.commands import Answer
 from otel_wf.schedulers.slurm import SCHEDULER, Slurm
 from otel_wf.schedulers.slurm_jobs import accelerators_in, merged, parse_sacct, parse_squeue
 from otel_wf.worker.scheduler_environment import scheduler_facts
+from tests.support.leader import start_session
 
 
 def status(state, exit="0:0", step="CANCELLED", elapsed_s=100):
@@ -97,27 +97,23 @@ def test_the_controller_fills_in_what_accounting_has_not_heard_yet():
 
 def answering(monkeypatch, answer):
     """A Slurm whose programs print answer(argv)."""
-    monkeypatch.setattr(slurm_jobs, "ask", lambda argv, timeout_s: Answer(answer(argv), ""))
+    monkeypatch.setattr("otel_wf.schedulers.slurm.ask", lambda argv, timeout_s: Answer(answer(argv), ""))
     return Slurm()
 
 
-def test_an_older_job_with_the_same_id_is_not_taken_for_ours(monkeypatch):
+def test_an_older_job_with_the_same_id_is_not_taken_for_ours(monkeypatch, tmp_path):
     old = "7|7|TIMEOUT|gpu|g9|1000|1010|2-00:00:00|2-00:00:00|cpu=64|0:0||\n"
     ours = "7|7|COMPLETING|cpu|n1|900000|900001|0:05|5:00|cpu=1|None|0|0|\n"
     slurm = answering(monkeypatch, lambda argv: old if argv[0] == "sacct" else ours)
     assert slurm.statuses(["7"], 1)["7"].partition == "cpu"
 
-    spans = {"s": Span("t", "s", None, "a", time.time_ns(), time.time_ns(), {}, error="failed")}
-    jobs = SimpleNamespace(
-        get=spans.get,
-        hold_for_scheduler=id,
-        release=id,
-        annotate=lambda key, facts: spans.update({key: spans[key].with_attributes(facts)}),
-    )
-    watch = SchedulerWatch(jobs, answering(monkeypatch, lambda argv: old if argv[0] == "sacct" else ""), 60)
-    watch.follow("s", "7")
-    watch.finish()
-    assert attr.BATCH_PARTITION not in spans["s"].attributes
+    session = start_session(tmp_path, OTEL_WF_POLL_INTERVAL="60")
+    job = session.jobs.issue("a", {})
+    session.follow(job.span_id, answering(monkeypatch, lambda argv: old if argv[0] == "sacct" else ""), "7")
+    session.jobs.finish(job.span_id, time.time_ns(), {}, failed=False)
+    session.finish(None)
+    (recorded,) = Recording(session.folder).spans("job")
+    assert (recorded.text(attr.BATCH_JOB_ID), recorded.text(attr.BATCH_PARTITION)) == ("7", None)
 
 
 def test_a_federations_revoked_copy_gives_way_to_the_sibling_that_runs_the_job(monkeypatch):

@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from otel_wf.analysis.failures import root_failures
-from otel_wf.base.settings import SavePolicy
+from otel_wf.base.settings import SavePolicy, read_settings
 from otel_wf.base.units import GIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.leader.fold import Fold
 from otel_wf.leader.job_follower import JobFollower
-from otel_wf.leader.open_spans import OpenSpans
+from otel_wf.leader.jobs import Jobs
 from otel_wf.recording import journal
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunInfo, create_run
@@ -178,19 +178,18 @@ def test_reading_equals_folding_and_then_reading_at_every_prefix(tmp_path, seed)
 def test_a_live_leader_records_what_readers_showed(tmp_path, fate):
     folder = new_run(tmp_path)
     run, writer = begin(folder, 0, os.getpid())
-    open_spans = OpenSpans(folder, writer)
-    leaders = JobFollower(Fold(RecordingWriter(folder), SavePolicy()), open_spans)
-    open_spans.put(run)
+    jobs = Jobs(folder, writer, run, read_settings({}))
+    leaders = JobFollower(Fold(RecordingWriter(folder), SavePolicy()), jobs, 300)
     for name, line in job_writes(run, None, fate, random.Random(0)):
         if name:
             append(folder.journals / name, line)
             leaders.step()
         else:
-            open_spans.put(job := journal.decode(line)[1].span.without(attr.BATCH_JOB_ID))
+            jobs.put(job := journal.decode(line)[1].span.without(attr.BATCH_JOB_ID))
     read = answers(folder)
-    leaders.finished[job.span_id] = 0
+    jobs.finished[job.span_id] = 0
     leaders.step()
-    assert folder.journal_names() == [open_spans.path.name]
+    assert folder.journal_names() == [jobs.path.name]
     assert answers(folder) == read
     assert Recording(folder).tasks()[-1].suspect == (fate == "hides")
 

@@ -7,9 +7,9 @@ import pytest
 import tomlkit
 from hypothesis import given, strategies as st
 
-from otel_wf.schedulers.routes.file import MOST_BYTES, load_rules, parse_rules
-from otel_wf.schedulers.routes.rules import Demand, Rule, from_text, to_text
-from otel_wf.schedulers.routes.tables import BadFile
+from otel_wf.schedulers.routes import Demand, Rule, from_text, to_text
+from otel_wf.schedulers.routes_file import MOST_BYTES, load_rules, parse_rules
+from otel_wf.schedulers.toml_tables import BadFile
 
 PATH = Path("routes.toml")
 SAMPLE = """\

@@ -2,7 +2,7 @@ import pytest
 
 import otel_wf
 from otel_wf.schedulers import scheduler_named
-from otel_wf.schedulers.routes.rules import Demand, Rule, accelerators_in, first_match
+from otel_wf.schedulers.routes import Demand, Rule, accelerators_in, first_match
 from tests.support.synthetic import synthetic_run
 
 

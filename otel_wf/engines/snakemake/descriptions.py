@@ -1,5 +1,8 @@
-"""Names and requests, read from Snakemake's jobs."""
+"""Names, requests and samples, read from Snakemake's jobs."""
 
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from otel_wf.conventions import attributes as attr
@@ -7,6 +10,7 @@ from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request
 
 _MB = 10**6
+_MOST_SAMPLES = 100_000
 
 
 def members(job: Any) -> list[Any]:
@@ -49,3 +53,25 @@ def request_of(job: Any) -> Request:
         walltime_s=resource("runtime", 60),
         accelerators=f"gpu:{gpus}" if (gpus := resource("gpu", 1)) else None,
     )
+
+
+def first_steps(dag: Any, jobs: Sequence[Any]) -> dict[str, str]:
+    """Give each sample's first step. The result is empty if no one wildcard clearly names the samples."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for job in jobs:
+        for name, value in job.wildcards_dict.items():
+            values[name].add(str(value))
+    names = [name for name in values if re.fullmatch(r"(?i)samples?(?:_?(?:id|name))?", name)] or [*values]
+    if len(names) != 1:
+        return {}
+    samples = values.pop(names[0])
+    # A label is the wildcards' values with commas between, so a sample must be recognisable among those.
+    is_unclear = any("," in each for each in samples) or any(samples & others for others in values.values())
+    if is_unclear or len(samples) > _MOST_SAMPLES:
+        return {}
+    sample_of = {job: str(job.wildcards_dict[names[0]]) for job in jobs if names[0] in job.wildcards_dict}
+    return {
+        sample: job.rule.name
+        for job, sample in sample_of.items()
+        if all(sample_of.get(earlier) != sample for earlier in dag.dependencies[job])
+    }

@@ -18,8 +18,6 @@ ENGINE = Engine(
     },
     one_task_a_job=True,
     runs_in_jobs=True,
-    retries_in_job=True,
-    queues_in_scheduler=True,
     leader_rules=_HERE + "rules:LEADER_RULES",
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
     place_of=_HERE + "places:place_of",

@@ -1,10 +1,10 @@
-"""Carries jobs' assignments to the Snakemake process that is started for them."""
+"""Starts a job's Snakemake with its assignments, and with the leader's otel-wf from the run's folder."""
 
 import base64
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -13,8 +13,15 @@ from otel_wf.base.settings import LOCAL
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import Attributes
 
-_VARIABLE = "OTEL_WF_ASSIGNMENTS"
+SECRETS_VARIABLE, _VARIABLE = "OTEL_WF_ENVVARS", "OTEL_WF_ASSIGNMENTS"
 _MOST_IN_A_GROUP = 500  # The command is one argument of a shell, and Linux limits that to 128 KiB.
+# Executors put the command in double quotes, so this has no character that means something in those.
+_UNPACK = "import base64,sys,zlib;exec(zlib.decompress(base64.urlsafe_b64decode(sys.argv.pop(1))))"
+_AS_WITH_M = """
+import os, runpy
+sys.path[0] = sys.path[0] or os.getcwd()
+runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
+"""
 
 
 class Handover(NamedTuple):
@@ -23,12 +30,18 @@ class Handover(NamedTuple):
     shares_stderr: bool  # With jobs that other processes run meanwhile.
 
 
-def with_handovers(command: str, python: str, handovers: Mapping[str, Handover]) -> str:
-    """Add the assignments to a job's command as plain words, since executors quote it in their own ways."""
-    content = json.dumps(dict(islice(handovers.items(), _MOST_IN_A_GROUP))).encode()
-    packed = base64.urlsafe_b64encode(zlib.compress(content)).decode()
-    start = f"{python} -m snakemake "
-    return command.replace(start, f"env OTEL_WF_ENDPOINT={LOCAL} {_VARIABLE}={packed} {start}", 1)
+def with_own_start(
+    command: str, python: str, handovers: Mapping[str, Handover], secrets: Sequence[str], loader: str | None
+) -> str:
+    """Change how a job's command starts. It gains only plain words, since executors quote in their own ways.
+
+    ``secrets`` are the variables of --envvars, of which Snakemake gives a job only the values.
+    """
+    assignments = _packed(json.dumps(dict(islice(handovers.items(), _MOST_IN_A_GROUP))))
+    variables = f"OTEL_WF_ENDPOINT={LOCAL} {_VARIABLE}={assignments}"
+    variables += f" {SECRETS_VARIABLE}={','.join(secrets)}" if secrets else ""
+    program = f"-c '{_UNPACK}' {_packed(loader + _AS_WITH_M)}" if loader else "-m snakemake"
+    return command.replace(f"{python} -m snakemake ", f"env {variables} {python} {program} ", 1)
 
 
 @cache
@@ -37,7 +50,8 @@ def given_handovers() -> dict[str, Handover]:
     if _VARIABLE not in os.environ:
         return {}
     unpacked = json.loads(zlib.decompress(base64.urlsafe_b64decode(os.environ[_VARIABLE])))
-    return {
-        name: Handover(Assignment(*fields[: len(Assignment._fields)]), *rest)
-        for name, (fields, *rest) in unpacked.items()
-    }
+    return {name: Handover(Assignment(*fields), *rest) for name, (fields, *rest) in unpacked.items()}
+
+
+def _packed(text: str) -> str:
+    return base64.urlsafe_b64encode(zlib.compress(text.encode())).decode()

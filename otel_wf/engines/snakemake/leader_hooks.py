@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -13,15 +12,16 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from otel_wf import engines
-from otel_wf.base.guard import warn_once
+from otel_wf.base import bundle
+from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
-from otel_wf.engines.snakemake.descriptions import cluster_of, facts_of, members, name_of, request_of
+from otel_wf.engines.snakemake import descriptions
+from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
 from otel_wf.engines.snakemake.groups import group_facts
-from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_handovers
-from otel_wf.engines.snakemake.samples import first_steps
+from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_own_start
 from otel_wf.engines.snakemake.seams import VERSIONS, installed_version
 from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
@@ -51,38 +51,18 @@ class SnakemakeRun:
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
 
     def handovers(self, job: Any) -> dict[str, Handover]:
+        assignment_of, shares = self.session.jobs.assignment, self.shares_stderr
         return {
-            span.name: Handover(
-                self.session.jobs.assignment(span),
-                Request.of(span.attributes).attributes(),
-                self.shares_stderr,
-            )
-            for span in self._spans_of(job)
+            span.name: Handover(assignment_of(span), Request.of(span.attributes).attributes(), shares)
+            for span in self.spans_of(job)
         }
 
     def has_overlap(self, since_ns: int) -> bool:
         return len(self.open_jobs) > 1 or self.last_end_ns > since_ns
 
     def annotate(self, job: Any, facts: Mapping[str, Value | None]) -> None:
-        for span in self._spans_of(job):
+        for span in self.spans_of(job):
             self.session.jobs.annotate(span.span_id, facts)
-
-    def follow(self, job: Any, answer: str) -> None:
-        """Have the scheduler asked about a job, given what its submit command printed."""
-        if self.scheduler and (match := re.fullmatch(self.scheduler.job_id_in_answer, answer.strip())):
-            share = 1 / len(members(job)) if job.is_group() else None
-            self.annotate(
-                job,
-                {
-                    attr.BATCH_SYSTEM: self.scheduler.name,
-                    attr.BATCH_JOB_ID: match[1],
-                    attr.BATCH_SHARE: share,
-                },
-            )
-            for span in self._spans_of(job):
-                self.session.follow(
-                    span.span_id, self.scheduler, match[1], match["cluster"] or cluster_of(job)
-                )
 
     def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
         name = name_of(job)
@@ -95,7 +75,7 @@ class SnakemakeRun:
         self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
 
     def finish(self, job: Any, *, failed: bool) -> None:
-        spans = [self.session.jobs.get(span.span_id) or span for span in self._spans_of(job)]
+        spans = [self.session.jobs.get(span.span_id) or span for span in self.spans_of(job)]
         of_group = group_facts(job, spans, self.session.folder, failed=failed) if job.is_group() else {}
         self.last_end_ns = time.time_ns()
         for span in spans:
@@ -104,7 +84,7 @@ class SnakemakeRun:
             facts = {**of_group.get(span.name, {}), **(batch_log_facts(span) if failed else {})}
             self.session.jobs.finish(span.span_id, end_ns, facts, failed=failed)
 
-    def _spans_of(self, job: Any) -> list[Span]:
+    def spans_of(self, job: Any) -> list[Span]:
         return list(filter(None, map(self.open_jobs.get, map(name_of, members(job)))))
 
 
@@ -138,8 +118,7 @@ def start(call: Call) -> None:
 
 def load(call: Call) -> None:
     is_real = not (getattr(call.instance.output_settings, "dryrun", False) or _is_dry or given_handovers())
-    places = (call.argument("snakefile"), "Snakefile")
-    path = os.path.abspath(next(filter(None, places)))
+    path = os.path.abspath(call.argument("snakefile") or "Snakefile")
     _ending.workflow_without_run = _workflow_name(path) if is_real else None
 
 
@@ -173,17 +152,18 @@ def lead(call: Call) -> Steps:
     facts = {
         attr.ENGINE_VERSION: installed_version(),
         attr.BATCH_SYSTEM: workflow.executor_plugin.name,
-        attr.HOST: socket.gethostname(),
         attr.RUN_LOCKS: stamps_of(getattr(workflow.persistence, "_lockfile", {}).values()) or None,
     }
     _ending.conclude()
     start = Start(os.path.abspath(workflow.main_snakefile), workflow.config, _source_files(workflow.dag))
-    session = Session(
-        settings, os.urandom(6).hex(), _workflow_name(workflow.main_snakefile), "snakemake", facts, start
-    )
+    name = _workflow_name(workflow.main_snakefile)
+    session = Session(settings, os.urandom(6).hex(), name, "snakemake", facts, start)
     active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
     active.scheduler = scheduler_named("slurm") if _submits_to_slurm(workflow) else None
-    _note_plan(workflow.dag)
+    jobs = list(workflow.dag.needrun_jobs())
+    if not any(job.is_checkpoint for job in jobs):  # One adds jobs as the run goes, so the total is unknown.
+        jobs = [job for job in jobs if not job.is_norun]
+        session.plan(Counter(job.rule.name for job in jobs), descriptions.first_steps(workflow.dag, jobs))
     outer = {name: os.environ.pop(name) for name in [PARENT_VARIABLE] if name in os.environ}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)
     with credentials_withheld(unless_named=workflow.envvars):  # Snakemake insists on passing those on.
@@ -225,11 +205,18 @@ def issue_jobs(call: Call) -> None:
 
 
 def note_submission(call: Call) -> None:
+    """Note what the submit command printed, and have the scheduler asked about the job that it names."""
     submitted = call.argument("job_info")
-    if active is not None and submitted.external_jobid is not None:
-        paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), _slurm_log(submitted))
-        active.annotate(submitted.job, {attr.BATCH_JOB_ID: str(submitted.external_jobid), **paths})
-        active.follow(submitted.job, str(submitted.external_jobid))
+    if active is None or submitted.external_jobid is None:
+        return
+    job, answer = submitted.job, str(submitted.external_jobid)
+    paths = dict.fromkeys((attr.BATCH_STDOUT_PATH, attr.BATCH_STDERR_PATH), _slurm_log(submitted))
+    active.annotate(job, {attr.BATCH_JOB_ID: answer, **paths})
+    if active.scheduler and (match := re.fullmatch(active.scheduler.job_id_in_answer, answer.strip())):
+        active.annotate(job, {attr.BATCH_SHARE: 1 / len(members(job)) if job.is_group() else None})
+        scheduler = active.scheduler.of_cluster(match["cluster"] or descriptions.cluster_of(job))
+        for span in active.spans_of(job):
+            active.session.follow(span.span_id, scheduler, match[1])
 
 
 def note_refusal(call: Call) -> None:
@@ -240,14 +227,22 @@ def note_refusal(call: Call) -> None:
         active.annotate(refused.job, {attr.BATCH_REJECTION: Redactor(os.environ).text(" ".join(said))})
 
 
-def pass_assignments(call: Call) -> Steps:
-    """A group's process passes on only the one job's, so that a process which has one knows it is alone."""
+def start_job(call: Call) -> Steps:
+    """A group's process passes on only the one job's assignment, so that its process knows it is alone."""
     yield
     job, given = call.argument("job"), given_handovers()
-    if call.error is None and (active or given):
-        own = {name: given[name] for name in map(name_of, members(job)) if name in given}
-        python = call.instance.get_python_executable()
-        call.result = with_handovers(call.result, python, active.handovers(job) if active else own)
+    if call.error is not None or not (active or given):
+        return
+    own = {name: given[name] for name in map(name_of, members(job)) if name in given}
+    loader = bundle.folder and bundle.name and bundle.loader_from(bundle.folder, bundle.name)
+    if active is not None:
+        own, folder = active.handovers(job), active.session.folder.path
+        with guard("putting the workers' code in the run's folder"):  # Nodes may have it installed.
+            from otel_wf.base.bundling import bundle_in
+
+            loader = bundle.loader_from(str(folder), bundle_in(folder, "snakemake"))
+    secrets = call.instance.workflow.remote_execution_settings.envvars or ()
+    call.result = with_own_start(call.result, call.instance.get_python_executable(), own, secrets, loader)
 
 
 def finish_job(call: Call) -> None:
@@ -280,14 +275,6 @@ def _source_files(dag: Any) -> list[str]:
     """Return the inputs that no job makes, also of jobs that need not run."""
     made = {file for job in dag.jobs for file in job.output}
     return [os.path.abspath(file) for file in {file for job in dag.jobs for file in job.input} - made]
-
-
-def _note_plan(dag: Any) -> None:
-    """A checkpoint adds jobs as the run goes, so with one the total is not known."""
-    jobs = list(dag.needrun_jobs())
-    if active is not None and not any(job.is_checkpoint for job in jobs):
-        jobs = [job for job in jobs if not job.is_norun]
-        active.session.plan(Counter(job.rule.name for job in jobs), first_steps(dag, jobs))
 
 
 def _workflow_name(snakefile: Any) -> str:

@@ -22,10 +22,8 @@ def holder_facts(directory: Path, locks: Path) -> dict[str, Value | None]:
         leader = next(reversed(read_leader_states(folder).values()), None)
         if leader is None or leader.status != kinds.RUNNING:
             continue
-        held = {
-            each for run in Recording(folder).notable_spans(kinds.RUN) for each in run.texts(attr.RUN_LOCKS)
-        }
-        if held & left:
+        starts = Recording(folder).notable_spans(kinds.RUN)
+        if held := left.intersection(each for start in starts for each in start.texts(attr.RUN_LOCKS)):
             holder = f"run {folder.info().id} (process {leader.pid} on {leader.host})"
             if leader.is_alive:
                 return {journal_only.LOCK_HOLDER: holder, journal_only.LOCK_IS_STALE: False}

@@ -30,11 +30,8 @@ def _output_gone(facts: Facts) -> Diagnosis | None:
 
 def _srun_failed(facts: Facts) -> Diagnosis | None:
     line = logged(facts, _SRUN_FAILED)
-    if (
-        not line
-        or facts.logged_outcome
-        or facts.batch_outcome not in (None, outcomes.FAILED, outcomes.UNKNOWN)
-    ):
+    has_verdict = facts.logged_outcome or facts.batch_outcome not in (None, outcomes.FAILED, outcomes.UNKNOWN)
+    if not line or has_verdict:
         return None
     advice = "Correct what it complains of, in the rule's threads and resources or on the node."
     return not_started(facts, "srun could not start the rule inside its Slurm job.", line, advice)

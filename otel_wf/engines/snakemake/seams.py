@@ -16,66 +16,41 @@ def _has(name: str) -> bool:
     return bool(spec and spec.origin and os.path.exists(os.path.join(os.path.dirname(spec.origin), name)))
 
 
-_LEADER = "otel_wf.engines.snakemake.leader_hooks:"
-_WORKER = "otel_wf.engines.snakemake.worker_hooks:"
-_SECRETS = "otel_wf.engines.snakemake.secret_hooks:"
-_SHIPPING = "otel_wf.engines.snakemake.shipping:load_bundle_first"
-_SCHEDULER = (
-    "snakemake.scheduling.job_scheduler" if _has("scheduling") else "snakemake.scheduler"
-)  # Before 9.10.
-_EXECUTORS = "snakemake_interface_executor_plugins.executors."
-PRINTS = Seam("sys", "stderr.write", _WORKER + "keep_printed", "what a run: block prints", per_object=True)
+def _seam(module: str, target: str, hook: str, purpose: str, **how: bool) -> Seam:
+    return Seam(module, target, f"otel_wf.engines.snakemake.{hook}", purpose, **how)
+
+
+# It moved in 9.10.
+_SCHEDULER = "snakemake.scheduling.job_scheduler" if _has("scheduling") else "snakemake.scheduler"
+_API, _WORKFLOW, _LOCAL = "snakemake.api", "snakemake.workflow", "snakemake.executors.local"
+_BASE, _REAL = (f"snakemake_interface_executor_plugins.executors.{name}" for name in ("base", "real"))
+PRINTS = _seam("sys", "stderr.write", "worker_hooks:keep_printed", "a run: block's prints", per_object=True)
 
 SEAMS = (
-    Seam("snakemake.cli", "main", _LEADER + "run_runner", "a failure after the workflow"),
-    Seam("snakemake.cli", "args_to_api", _LEADER + "read_options", "leaving out dry runs that fail"),
-    Seam("snakemake.api", "SnakemakeApi.__init__", _LEADER + "start", "the starting folder"),
-    Seam("snakemake.api", "SnakemakeApi.workflow", _LEADER + "load", "runs that fail before their first job"),
-    Seam(
-        "snakemake.api",
-        "SnakemakeApi.print_exception",
-        _LEADER + "report",
-        "runs that fail before their first job",
-    ),
-    Seam(_SCHEDULER, "JobScheduler.schedule", _LEADER + "lead", "the run's span"),
-    Seam("snakemake.workflow", "Workflow.execute", _LEADER + "execute", "a failure after the last job"),
-    Seam(_SCHEDULER, "JobScheduler.exit_gracefully", _LEADER + "stop", "ending a copy at SIGTERM"),
-    Seam("snakemake.executors.local", "Executor.cancel", _LEADER + "stop", "ending a copy at Ctrl-C"),
-    Seam(_SCHEDULER, "JobScheduler.run", _LEADER + "issue_jobs", "job spans"),
-    Seam(_SCHEDULER, "JobScheduler._handle_error", _LEADER + "fail_job", "the end of failed jobs"),
-    Seam("snakemake.dag", "DAG.finish", _LEADER + "finish_job", "the end of job spans"),
-    Seam(
-        _EXECUTORS + "base",
-        "AbstractExecutor.report_job_submission",
-        _LEADER + "note_submission",
-        "the scheduler's job IDs",
-    ),
-    Seam(
-        _EXECUTORS + "base",
-        "AbstractExecutor.report_job_error",
-        _LEADER + "note_refusal",
-        "sbatch's refusals",
-    ),
-    Seam(
-        _EXECUTORS + "real",
-        "RealExecutor.format_job_exec",
-        _LEADER + "pass_assignments",
-        "the tasks of run: rules and cluster jobs",
-    ),
-    Seam("snakemake.executors.local", "Executor.cached_or_run", _WORKER + "wrap_rule", "task spans"),
-    Seam("snakemake.workflow", "Workflow.include", _SECRETS + "read_config", "secrets in the config"),
-    Seam("snakemake.workflow", "Workflow.module", _SECRETS + "read_module_config", "secrets in the config"),
-    Seam("snakemake.workflow", "Workflow.register_envvars", _SECRETS + "read_envvars", "secrets in envvars"),
-    Seam(
-        _EXECUTORS + "real", "RealExecutor.format_job_exec", _SECRETS + "pass_envvars", "secrets in envvars"
-    ),
-    Seam("snakemake.jobs", "Job.postprocess", _WORKER + "check_outputs", "incidents for missing outputs"),
+    _seam("snakemake.cli", "main", "leader_hooks:run_runner", "a failure after the workflow"),
+    _seam("snakemake.cli", "args_to_api", "leader_hooks:read_options", "leaving out dry runs that fail"),
+    _seam(_API, "SnakemakeApi.__init__", "leader_hooks:start", "the starting folder"),
+    _seam(_API, "SnakemakeApi.workflow", "leader_hooks:load", "runs that fail before any job"),
+    _seam(_API, "SnakemakeApi.print_exception", "leader_hooks:report", "runs that fail before any job"),
+    _seam(_SCHEDULER, "JobScheduler.schedule", "leader_hooks:lead", "the run's span"),
+    _seam(_WORKFLOW, "Workflow.execute", "leader_hooks:execute", "a failure after the last job"),
+    _seam(_SCHEDULER, "JobScheduler.exit_gracefully", "leader_hooks:stop", "ending a copy at SIGTERM"),
+    _seam(_LOCAL, "Executor.cancel", "leader_hooks:stop", "ending a copy at Ctrl-C"),
+    _seam(_SCHEDULER, "JobScheduler.run", "leader_hooks:issue_jobs", "job spans"),
+    _seam(_SCHEDULER, "JobScheduler._handle_error", "leader_hooks:fail_job", "the end of failed jobs"),
+    _seam("snakemake.dag", "DAG.finish", "leader_hooks:finish_job", "the end of job spans"),
+    _seam(_BASE, "AbstractExecutor.report_job_submission", "leader_hooks:note_submission", "batch IDs"),
+    _seam(_BASE, "AbstractExecutor.report_job_error", "leader_hooks:note_refusal", "sbatch's refusals"),
+    _seam(_REAL, "RealExecutor.format_job_exec", "leader_hooks:start_job", "run: rules and cluster jobs"),
+    _seam(_LOCAL, "Executor.cached_or_run", "worker_hooks:wrap_rule", "task spans"),
+    _seam("snakemake.jobs", "Job.postprocess", "worker_hooks:check_outputs", "incidents for missing outputs"),
+    _seam(_WORKFLOW, "Workflow.include", "secret_hooks:read_config", "secrets in the config"),
+    _seam(_WORKFLOW, "Workflow.module", "secret_hooks:read_module_config", "secrets in the config"),
+    _seam(_WORKFLOW, "Workflow.register_envvars", "secret_hooks:read_envvars", "secrets in envvars"),
     PRINTS,
-    # The last on its function, since the others look for "-m snakemake".
-    Seam(_EXECUTORS + "real", "RealExecutor.format_job_exec", _SHIPPING, "nodes without otel-wf"),
 )
 # Before 8, Snakemake's modules have the same names and work otherwise, so they are left alone.
-_TOO_OLD = Seam("snakemake", "snakemake", __name__ + ":say_too_old", "the warning of an old version")
+_TOO_OLD = _seam("snakemake", "snakemake", "seams:say_too_old", "the warning of an old version")
 PATCHES = Patches(SEAMS if _has("api.py") else (_TOO_OLD,))
 
 

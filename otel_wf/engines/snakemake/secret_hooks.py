@@ -3,9 +3,8 @@
 import os
 
 from otel_wf.base.hooks import Call, Steps
+from otel_wf.engines.snakemake.handover import SECRETS_VARIABLE
 from otel_wf.redaction.workflow_secrets import report_inputs, report_variable
-
-_NAMES_VARIABLE = "OTEL_WF_ENVVARS"
 
 
 def read_config(call: Call) -> Steps:
@@ -14,7 +13,7 @@ def read_config(call: Call) -> Steps:
     if not workflow.included_stack:
         yield
         report_inputs(workflow.config)
-        for name in os.environ.get(_NAMES_VARIABLE, "").split(","):
+        for name in os.environ.get(SECRETS_VARIABLE, "").split(","):
             report_variable(name)
 
 
@@ -25,11 +24,3 @@ def read_module_config(call: Call) -> None:
 def read_envvars(call: Call) -> None:
     for name in call.args:
         report_variable(name)
-
-
-def pass_envvars(call: Call) -> Steps:
-    """Name the variables of --envvars to a job's process, to which Snakemake gives only their values."""
-    yield
-    if call.error is None and (names := call.instance.workflow.remote_execution_settings.envvars):
-        start = f"{call.instance.get_python_executable()} -m snakemake "
-        call.result = call.result.replace(start, f"env {_NAMES_VARIABLE}={','.join(names)} {start}", 1)

@@ -12,14 +12,14 @@ CRASHED_THE_LEADER = "CRASHED_THE_LEADER"  # The exit reason of a job that Toil 
 class ToilsBatchSystem(NamedTuple):
     arguments_variable: str = ""  # It holds options for every job.
     submits_gpus: bool = False
-    joins_streams: bool = False  # A job's stderr goes to the log of its stdout.
+    stderr_log: str = "err"  # Toil's name for the log that gets a job's stderr.
     splits_command: bool = False  # The job's command is several words of the submit line, not one.
     returns_environment: bool = False  # prepareSubmission returns that after the line.
     submits_commands: bool = False  # It makes a mapping of condor_submit's commands, and no line.
     library: str = ""  # Toil's extra of the same name installs it.
     time_option: str = ""  # How a job gets more time, where the engine's usual advice does not apply.
     cluster: Callable[[], str | None] = lambda: None  # Where it submits, if not to the local scheduler.
-    facts_at_issue: Callable[[Any, int], Mapping[str, Any]] = lambda batch_system, toil_id: {}
+    facts_at_issue: Callable[[Any, int], Mapping[str, Any]] | None = None  # Where it has no submit line.
 
 
 def _kubernetes_job(batch_system: Any, toil_id: int) -> Mapping[str, Any]:
@@ -42,7 +42,7 @@ def _remote_schedd() -> str | None:
 _BY_NAME = {
     "slurm": ToilsBatchSystem("TOIL_SLURM_ARGS", submits_gpus=True),
     "grid_engine": ToilsBatchSystem(
-        "TOIL_GRIDENGINE_ARGS", joins_streams=True, splits_command=True, time_option="-l h_rt"
+        "TOIL_GRIDENGINE_ARGS", stderr_log="out", splits_command=True, time_option="-l h_rt"
     ),
     "lsf": ToilsBatchSystem("TOIL_LSF_ARGS", returns_environment=True, time_option="-W"),
     "torque": ToilsBatchSystem("TOIL_TORQUE_ARGS", time_option="-l walltime"),

@@ -8,14 +8,14 @@ import base64
 import json
 import pickle
 import zlib
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from otel_wf.base.bundle import LOADER
 from otel_wf.base.guard import guard
 from otel_wf.recording.assignment import Assignment
 
-PREFIX = "Vm90ZWwtd2YK"  # In base 64, a pickle's string "otel-wf", which the rest of the pickle ignores.
+PREFIX = base64.b64encode(b"Votel-wf\n").decode()  # A pickle's string, which the rest of the pickle ignores.
 _PATIENCE_S = 30
 # The job store is known only once workerScript is called.
 _ENTER = f"""{LOADER}
@@ -44,21 +44,13 @@ _UNPACK = "exec(__import__('zlib').decompress(code)) or __import__('contextlib')
 
 # Under --debugWorker the leader runs the job in its own process, and ignores the argument.
 in_process: Assignment | None = None
-_store: Any = None
 
 
-def ship_through(store: Any) -> None:
-    """Name the job store from which this start's workers will get the bundle."""
-    global _store
-    _store = store
-    _shipped.cache_clear()
-
-
-def with_assignment(command: str, assignment: Assignment | None) -> str:
+def with_assignment(command: str, assignment: Assignment | None, store: Any) -> str:
     """Add an assignment to a worker's command. With none, the argument only patches Toil there."""
     values = {"given": assignment and json.dumps(assignment, separators=(",", ":"))}
     with guard("putting the workers' code in the job store"):  # If that fails, the next job tries again.
-        values.update(_shipped())
+        values.update(_shipped(store))
     if "code" not in values:
         return command
 
@@ -69,13 +61,13 @@ def with_assignment(command: str, assignment: Assignment | None) -> str:
     return f"{command} --context {PREFIX}{base64.b64encode(pickle.dumps(Context(), 3)).decode()}"
 
 
-@cache
-def _shipped() -> dict[str, Any]:
+@lru_cache(maxsize=1)
+def _shipped(store: Any) -> dict[str, Any]:
     """Put the bundle in the job store, before the first worker starts."""
     from otel_wf.base.bundling import bundle_of
 
     bundle = bundle_of("toil")
     for name, content in bundle.files.items():
-        with _store.write_shared_file_stream(name) as file:
+        with store.write_shared_file_stream(name) as file:
             file.write(content)
     return {"name": bundle.name, "code": zlib.compress(_ENTER.encode(), 9)}

@@ -39,12 +39,8 @@ def name_job(call: Call) -> Steps:
         lone_name = cwl_name(tool.tool["id"]).removesuffix(".cwl")
         setattr(description, NAME_STAMP, ".".join((getattr(tool, _STEP_PATH, lone_name), *shards)))
         files = [cwl_name(entry["id"]) for entry in tool.tool["inputs"] if entry["type"] == "File"]
-        facts = {
-            attr.CWL_STEP: getattr(tool, _STEP_URI, None),
-            attr.CWL_TOOL: tool.tool["id"],
-            attr.CWL_INPUTS: files,
-        }
-        setattr(description, FACTS_STAMP, known(facts))
+        uris = {attr.CWL_STEP: getattr(tool, _STEP_URI, None), attr.CWL_TOOL: tool.tool["id"]}
+        setattr(description, FACTS_STAMP, known({**uris, attr.CWL_INPUTS: files}))
 
 
 def execute(call: Call) -> Steps:
@@ -60,9 +56,8 @@ def execute(call: Call) -> Steps:
                 task.files.note_staged(entry.resolved)
 
     def succeeded(code: int) -> bool:
-        return code in job.successCodes or (
-            code == 0 and 0 not in (*job.temporaryFailCodes, *job.permanentFailCodes)
-        )
+        failing = (*job.temporaryFailCodes, *job.permanentFailCodes)
+        return code in job.successCodes or (code == 0 and 0 not in failing)
 
     task.tool = Tool(succeeded, job.timelimit or None, originals=unpadded)
     patch_object(job, COLLECT_OUTPUTS)
@@ -70,7 +65,7 @@ def execute(call: Call) -> Steps:
     task.tool = None
 
 
-def collect_outputs(call: Call) -> Steps:
+def collect(call: Call) -> Steps:
     """The links to the inputs are gone by the time the job raises, so a missing output is saved here."""
     yield
     task = current_task()
@@ -88,20 +83,16 @@ def evaluate(call: Call) -> Steps:
         names = re.findall(r"""\binputs(?:\.|\[['"])(\w+)""", text)
         given = {f"inputs.{name}": inputs.get(name) for name in names}
         given.update({"self": call.argument("context")} if re.search(r"\bself\b", text) else {})
-        shown = ", ".join(
-            f"{name} = {json.dumps(_brief(value), default=str)}" for name, value in given.items()
-        )
+        shown = ", ".join(f"{name} = {json.dumps(_brief(given[name]), default=str)}" for name in given)
         facts = {journal_only.EXPRESSION: text, journal_only.EXPRESSION_INPUTS: shown}
         task.annotate({name: task.worker.redactor.text(each) for name, each in facts.items() if each})
 
 
 def _brief(value: Any) -> Any:
+    if isinstance(value, dict) and "class" in value:
+        return f"{value['class']} {value.get('basename')}"
     if isinstance(value, dict):
-        return (
-            f"{value['class']} {value.get('basename')}"
-            if "class" in value
-            else {k: _brief(v) for k, v in value.items()}
-        )
+        return {key: _brief(each) for key, each in value.items()}
     return list(map(_brief, value[:10])) if isinstance(value, list) else value
 
 

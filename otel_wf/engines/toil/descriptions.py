@@ -13,8 +13,9 @@ CWL_TOOL_JOB, WDL_TASK_JOB = "CWLJob", "WDLTaskJob"
 NAME_STAMP = "otel_wf_name"
 FACTS_STAMP = "otel_wf_facts"
 LABEL_STAMP = "otel_wf_label"
-# On Toil's config, which every worker reads: by step or pattern, the amounts in OTEL_WF_SIZING's file.
-REQUESTS_STAMP = "otel_wf_requests"
+RULES_STAMP = "otel_wf_routes"  # On Toil's config, which every worker reads, as are the next two.
+REQUESTS_STAMP = "otel_wf_requests"  # By step or pattern, the amounts in OTEL_WF_SIZING's file.
+MOST_MEMORY_STAMP = "otel_wf_most_memory"  # No retry raises one of those amounts further.
 RETRY_STAMP = "otel_wf_retry"  # On a job that failed: what Toil made of those amounts for its next try.
 STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -60,6 +61,11 @@ def names_of(description: Any) -> Names:
 def identity_of(description: Any) -> str:
     """Give the ID that a job was made with, though a chained job takes over that of its chain's head."""
     return str(description.get_chain()[-1].job_store_id)
+
+
+def hint_of(description: Any) -> str | None:
+    name: str | None = getattr(description, FACTS_STAMP, {}).get(attr.REQUEST_HINT)
+    return name
 
 
 def entry_for(description: Any) -> str | None:
@@ -113,6 +119,7 @@ def facts_of(description: Any, job_store: str) -> dict[str, Value | None]:
         attr.STEP: names.step,
         attr.TASK_NAME: names.task,
         attr.LABEL: getattr(description, LABEL_STAMP, None) or (is_python and unit) or None,
+        attr.REQUEST_HINT: hint_of(description),
         attr.INTERNAL: names.internal or None,
         attr.JOB_ID: identity_of(description),
         attr.JOB_STORE: job_store,

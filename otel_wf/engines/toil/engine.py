@@ -25,7 +25,7 @@ ENGINE = Engine(
     },
     leader_rules=_HERE + "rules:LEADER_RULES",
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
-    place_of=_HERE + "places:place_of",
+    place_of=_HERE + "worker_hooks:place_of",
     outcomes={
         "MEMLIMIT": outcomes.OUT_OF_MEMORY,
         "TIMELIMIT": outcomes.TIME_LIMIT,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil.descriptions import FACTS_STAMP, description_of
+from otel_wf.engines.toil.descriptions import FACTS_STAMP, description_of, hint_of
 
 JobT = TypeVar("JobT")
 _OVERRIDE = "otelwf:RouteOverride"
@@ -23,11 +23,6 @@ def hint(job: JobT, name: str) -> JobT:
         raise ValueError(f"a hint is a name such as 'fast-io', not {name!r}")
     _stamp(description, name)
     return job
-
-
-def hint_of(description: Any) -> str | None:
-    name: str | None = getattr(description, FACTS_STAMP, {}).get(attr.REQUEST_HINT)
-    return name
 
 
 def pass_on(call: Call) -> Steps:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -19,6 +19,10 @@ class JobStore:
     def send(self, journal_name: str, lines: bytes) -> None:
         """Leave lines for the leader, under a name that sorts them as this process wrote them."""
         self._mailbox().put(f"{next(self._numbers):09}.{os.urandom(4).hex()}.{journal_name}", lines)
+
+    def take(self, deliver: Callable[[str, bytes], None]) -> None:
+        """Hand the leader all that has been sent, each with the name of its file."""
+        self._mailbox().take(lambda name, lines: deliver(name.split(".", 2)[2], lines))
 
     def read_shared(self, name: str) -> bytes:
         from otel_wf.worker.watchdog import looked_up

@@ -6,17 +6,19 @@ from itertools import chain
 from typing import Any
 
 from otel_wf.base.hooks import Call, Steps
-from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.base.quiet_files import TAIL_BYTES, tail_text
+from otel_wf.conventions import attributes as attr, journal_only, spans as kinds
 from otel_wf.engines.toil import context
-from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, names_of, stays_with_leader
+from otel_wf.engines.toil.descriptions import facts_of, identity_of, is_service, stays_with_leader
 from otel_wf.leader.history import JobHistory
+from otel_wf.leader.jobs import AttributeUpdates
+from otel_wf.leader.scheduler_watch import SchedulerWatch
 from otel_wf.leader.session import Session
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.span import Span
 from otel_wf.redaction import Redactor
 
 _STATUS_UNAVAILABLE = 255  # Toil's EXIT_STATUS_UNAVAILABLE_VALUE
-DECLARED_STAMP = "otel_wf_declared"  # On a lowered copy: the description that routes must match.
 _ON_THE_LEADERS_HOST = ("single_machine", "singleMachine")
 
 
@@ -27,7 +29,7 @@ class ToilRun:
         self.history = JobHistory()
         self.issued: dict[int, Span] = {}  # By Toil's batch ID, as they were at issue.
         self.services: dict[str, str] = {}  # Span IDs by job store ID.
-        self.clients: dict[str, list[str]] = {}
+        self.watch: SchedulerWatch | None = None
         self.charged_failure = False
         self.finishing: Span | None = None  # The job that Toil is processing the end of.
         self.is_retry_free = False
@@ -43,6 +45,13 @@ class ToilRun:
     def note_failure(self, job: Span) -> None:
         key, attempt = job.text(attr.JOB_STORE_ID) or "", job.integer(attr.JOB_ATTEMPT) or 1
         self.history.failed(key, job.text(attr.JOB_ID), job.ref, attempt)
+
+    def note_event(self, service_key: str, name: str, facts: AttributeUpdates) -> None:
+        """Put an event on a service's span, unless it has had one of that name."""
+        span = self.session.jobs.get(self.services.get(service_key, ""))
+        if span is not None and not _has_event(span, name):
+            self.session.jobs.change(span.span_id, lambda now: now.with_event(name, time.time_ns()))
+            self.session.jobs.annotate(span.span_id, facts)
 
 
 active: ToilRun | None = None
@@ -63,24 +72,20 @@ def issue_job(call: Call) -> Steps:
         attr.BATCH_LOCAL: (stays and config.batchSystem not in _ON_THE_LEADERS_HOST) or None,
     }
     if run.session.sizing is not None and attempt == 1:
-        from otel_wf.engines.toil.sizing import lowered
+        from otel_wf.engines.toil.sizing import reservation_for
 
-        if (smaller := lowered(description, config, run.session.sizing)) is not None:
-            setattr(smaller, DECLARED_STAMP, description)
-            replace_description(call, smaller)
-            facts[attr.RESERVED_MEMORY] = smaller.memory
-    name = f"{'clean up' if cleanup else 'job'} {names_of(description).task}"
-    job = jobs.issue(name, facts, links, on_other_host=not stays)
+        facts[attr.RESERVED_MEMORY] = reservation_for(description, config, run.session.sizing)
+    name = facts[attr.TASK_NAME]
+    job = jobs.issue(f"{'clean up' if cleanup else 'job'} {name}", facts, links, on_other_host=not stays)
     if is_service(description):
-        service = jobs.start_service(
-            f"service {names_of(description).task}", {**facts, attr.SERVICE_READY: False}
-        )
-        client = run.leader.toilState.service_to_client[key]
+        facts[attr.SERVICE_READY] = False
+        service = run.session.run.child(kinds.SERVICE, f"service {name}", job.start_ns, facts)
+        jobs.put(service.with_event("start", job.start_ns))
         run.services[key] = service.span_id
-        run.clients.setdefault(client, []).append(key)
-        run.history.serves(client, service.ref)
+        run.history.serves(run.leader.toilState.service_to_client[key], service.ref)
     context.in_process = assignment = jobs.assignment(job)
-    call.replace("command", context.with_assignment(call.argument("command"), assignment))
+    command = context.with_assignment(call.argument("command"), assignment, run.leader.jobStore)
+    call.replace("command", command)
     yield
     context.in_process = None
     if call.error is None:
@@ -91,6 +96,13 @@ def issue_job(call: Call) -> Steps:
             attr.EXCEPTION_TYPE: type(call.error).__name__,
         }
         jobs.finish(job.span_id, time.time_ns(), refusal, failed=True)
+
+
+def hide_context(call: Call) -> Steps:
+    """Leave our long argument out of the command that Toil keeps, only to print if a local job fails."""
+    yield
+    if call.result in call.instance.jobs:
+        call.instance.jobs[call.result] = call.args[0].partition(f" --context {context.PREFIX}")[0]
 
 
 def finish_job(call: Call) -> Steps:
@@ -110,17 +122,29 @@ def finish_job(call: Call) -> Steps:
         attr.JOB_EXIT_REASON: getattr(reason, "name", None),
         **dict.fromkeys((attr.OUTGROWN, attr.SECONDARY) if run.is_retry_free else (), True),
     }
-    if key in run.services:
-        service = run.session.jobs.get(run.services.pop(key))
-        if service is not None:
-            # One that we stopped has not failed, though Toil says so when its client has.
-            told_to_stop = any(event.name == "stop" for event in service.events) and service.flag(
-                attr.SERVICE_READY
-            )
-            run.session.jobs.finish(service.span_id, end_ns, facts, failed=failed and not told_to_stop)
+    if service := run.session.jobs.get(run.services.pop(key, "")):
+        # One that we stopped has not failed, though Toil says so when its client has.
+        was_stopped = _has_event(service, "stop") and service.flag(attr.SERVICE_READY)
+        run.session.jobs.finish(service.span_id, end_ns, facts, failed=failed and not was_stopped)
     run.session.jobs.finish(job.span_id, end_ns, facts, failed=failed)
     if failed:
         run.note_failure(job)
+
+
+def keep_log(call: Call) -> Steps:
+    """Give a failed job the log that its worker left in the job store, in case its records end early."""
+    run, issued = active, call.argument("finished_job")
+    if run is None or run.finishing is None or not call.argument("result_status"):
+        return
+    earlier_log = issued.logJobStoreFileID  # A worker that was killed leaves an earlier attempt's in place.
+    yield
+    state = run.leader.toilState
+    if call.error is None and state.job_exists(issued.jobStoreID):
+        job = state.get_job(issued.jobStoreID)
+        if job.logJobStoreFileID not in (None, earlier_log):
+            with job.getLogFileHandle(run.leader.jobStore) as log:  # Toil has cut it to --maxLogFileSize.
+                text = Redactor(os.environ).text(tail_text(log.read()[-TAIL_BYTES:]))
+            run.session.jobs.annotate(run.finishing.span_id, {journal_only.ENGINES_LOG: text})
 
 
 def count_failure(call: Call) -> None:
@@ -131,17 +155,10 @@ def count_failure(call: Call) -> None:
         from otel_wf.engines.toil.sizing import earns_free_retry
 
         reason = getattr(call.argument("exit_reason"), "name", None)
-        job = (
-            run.session.jobs.get(run.finishing.span_id) or run.finishing
-        )  # With the scheduler's word, if any.
+        job = run.session.jobs.get(run.finishing.span_id) or run.finishing  # With the scheduler's word.
         run.is_retry_free = earns_free_retry(job, reason, run.session.sizing)
         if run.is_retry_free:
             call.answer(None)  # Its tries, and its request, stay as they are.
-
-
-def replace_description(call: Call, description: Any) -> None:
-    """Change the job that ``issueBatchJob`` gets. Batch systems differ in their name for that argument."""
-    call.args = (call.args[0], description, *call.args[2:])
 
 
 def add_edge(call: Call) -> None:
@@ -157,15 +174,17 @@ def end_subtree(call: Call) -> None:
 
 def services_ready(call: Call) -> Steps:
     yield
-    if (run := active) is not None:
-        for key in run.clients.pop(call.result, ()):
-            if key in run.services:
-                run.session.jobs.annotate(run.services[key], {attr.SERVICE_READY: True}, "ready")
+    if (run := active) is not None and call.result is not None:
+        for key in run.services:
+            if run.leader.toilState.service_to_client.get(key) == call.result:
+                run.note_event(key, "ready", {attr.SERVICE_READY: True})
 
 
 def stop_services(call: Call) -> None:
-    if (run := active) is not None:
+    if active is not None:
         for key in call.args[0]:
-            service = run.session.jobs.get(run.services[key]) if key in run.services else None
-            if service is not None and not any(event.name == "stop" for event in service.events):
-                run.session.jobs.annotate(service.span_id, {}, "stop")
+            active.note_event(key, "stop", {})
+
+
+def _has_event(span: Span, name: str) -> bool:
+    return any(event.name == name for event in span.events)

@@ -7,20 +7,11 @@ that appears whole, and stays until the leader has it. So neither order nor any 
 
 import copy
 import os
-import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from otel_wf.base.guard import guard
-from otel_wf.base.threads import Thread
-
-if TYPE_CHECKING:
-    from otel_wf.leader.session import Session
+from typing import Any
 
 _PREFIX = "otel-wf-message-"
-_LOOK_EVERY_S = 1.0
-_LAST_LOOK_S = 60.0
 Deliver = Callable[[str, bytes], None]
 
 
@@ -119,25 +110,3 @@ def mailbox_in(store: Any) -> _Folder:
         "storageClient": _Google,
     }
     return next(kind for attribute, kind in kinds.items() if hasattr(store, attribute))(store)
-
-
-class Collector:
-    """Brings the workers' messages to a session, from when it is made until ``finish``."""
-
-    def __init__(self, store: Any, session: "Session") -> None:
-        self._mailbox, self._session = mailbox_in(store), session
-        self._stop = threading.Event()
-        self._thread = Thread(self._run)
-
-    def finish(self) -> None:
-        """Take what is left. Call it once the workers have stopped."""
-        self._stop.set()
-        self._thread.join(_LAST_LOOK_S)
-
-    def _run(self) -> None:
-        is_last = False
-        while not is_last:
-            is_last = self._stop.is_set()
-            with guard("taking records from the job store"), self._session.reading_relays():
-                self._mailbox.take(lambda name, lines: self._session.relay(name.split(".", 2)[2], lines))
-            self._stop.wait(_LOOK_EVERY_S)

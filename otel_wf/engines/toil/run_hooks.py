@@ -1,6 +1,5 @@
 """The start and end of a Toil leader."""
 
-import socket
 import sys
 from pathlib import PurePath
 from typing import Any
@@ -11,10 +10,9 @@ from otel_wf.base.guard import guard
 from otel_wf.base.hooks import Call, Steps, patch_object
 from otel_wf.base.settings import Settings
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil import context, invocation_hooks, leader_hooks, scatter_chains
+from otel_wf.engines.toil import invocation_hooks, leader_hooks
 from otel_wf.engines.toil.engine import VERSIONS
 from otel_wf.engines.toil.job_store import JobStore
-from otel_wf.engines.toil.mailbox import Collector
 from otel_wf.engines.toil.seams import ISSUE_JOB
 from otel_wf.leader.invocation import Start
 from otel_wf.leader.runner_exit import RunEnding
@@ -22,7 +20,6 @@ from otel_wf.leader.session import Session
 from otel_wf.redaction.credentials import credentials_withheld, for_jobs
 
 _starting: tuple[Settings, Any] | None = None  # With Toil's options.
-_collector: Collector | None = None
 _ending = RunEnding("toil")
 
 
@@ -64,8 +61,6 @@ def start(call: Call) -> Steps:
     run, leader_hooks.active, _starting = leader_hooks.active, None, None
     # By now the batch system has stopped its workers, and the job store is still there.
     if run is not None:
-        if _collector is not None:
-            _collector.finish()
         _ending.end_jobs(run.session, call.error)
 
 
@@ -77,9 +72,7 @@ def leave(call: Call) -> Steps:
 
 
 def lead(call: Call) -> None:
-    global _collector
     _ending.workflow_without_run = None
-    context.ship_through(call.instance.jobStore)
     if _starting is None:
         return
     from toil.version import baseVersion
@@ -90,23 +83,20 @@ def lead(call: Call) -> None:
         attr.ENGINE_VERSION: baseVersion,
         attr.JOB_STORE: leader.config.jobStore,
         attr.BATCH_SYSTEM: leader.config.batchSystem,
-        attr.HOST: socket.gethostname(),
-        attr.RUN_SCATTER_CHAINS: tuple(scatter_chains.chains) or None,
+        attr.RUN_SCATTER_CHAINS: tuple(invocation_hooks.chains) or None,
     }
-    scatter_chains.chains.clear()
     # A restart keeps the workflow's ID, and so joins the same run.
     run_id = leader.config.workflowID.replace("-", "")[:12]
     start = Start()
     with guard("reading the workflow's parameters"):
         start = _start_of(options)
     invocation_hooks.forget()
-    session = Session(
-        settings, run_id, _workflow_name(options), "toil", facts, start, JobStore(leader.jobStore)
-    )
+    store = JobStore(leader.jobStore)
+    session = Session(settings, run_id, _workflow_name(options), "toil", facts, start, store)
     session.outputs = invocation_hooks.exported
     leader_hooks.active = leader_hooks.ToilRun(leader, session)
     patch_object(leader.batchSystem, ISSUE_JOB)
-    _collector = Collector(leader.jobStore, session)
+    session.collect(store.take)
 
 
 def _start_of(options: Any) -> Start:
@@ -115,9 +105,8 @@ def _start_of(options: Any) -> Start:
     parameters = dict(invocation_hooks.parameters) if document else invocation_hooks.own_options(options)
     file = document.partition("#")[0] if document else getattr(sys.modules["__main__"], "__file__", None)
     inputs = None if options.restart else list(invocation_hooks.imported)
-    return Start(
-        file and invocation_hooks.place_of(file), None if document and is_unread else parameters, inputs
-    )
+    file = file and invocation_hooks.path_or_url(file)
+    return Start(file, None if document and is_unread else parameters, inputs)
 
 
 def _document_of(options: Any) -> str | None:

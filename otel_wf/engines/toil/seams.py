@@ -1,183 +1,126 @@
-"""Every place where Toil, cwltool and miniwdl are patched, and what each is for."""
+"""Every place where Toil, cwltool and miniwdl are patched, and what each is for.
+
+Of several hooks on one function, the last in this table is the outermost.
+"""
 
 from otel_wf.base.hooks import Patches, Seam
 
-_RUN = "otel_wf.engines.toil.run_hooks:"
-_LEADER = "otel_wf.engines.toil.leader_hooks:"
-_LOG = "otel_wf.engines.toil.failed_logs:"
-_INVOCATION = "otel_wf.engines.toil.invocation_hooks:"
-_WORKER = "otel_wf.engines.toil.worker_hooks:"
-_FILES = "otel_wf.engines.toil.file_hooks:"
-_SCATTERS = "otel_wf.engines.toil.scatter_chains:"
-_CWL = "otel_wf.engines.toil.cwl_hooks:"
-_WDL = "otel_wf.engines.toil.wdl_hooks:"
-_CLUSTER = "otel_wf.engines.toil.cluster_hooks:"
-_REQUESTS = "otel_wf.engines.toil.request_hooks:"
-_ANSWERS = "otel_wf.engines.toil.scheduler_hooks:"
-_PODS = "toil.batchSystems.kubernetes"
-_HINTS = "otel_wf.engines.toil.hints:"
-_LABELS = "otel_wf.engines.toil.labels:"
-_SECRETS = "otel_wf.engines.toil.secret_hooks:"
-_JOBS_WITH_INPUTS = (
-    ("toil.cwl.cwltoil", "CWLNamedJob"),
-    ("toil.cwl.cwltoil", "CWLScatter"),
-    ("toil.cwl.cwltoil", "CWLLoop"),
-    ("toil.wdl.wdltoil", "WDLBaseJob"),
-)
-_CHAINS = "otel_wf.engines.toil.chaining:"
-_SUBMIT_THREADS = (
-    ("toil.batchSystems.slurm", "SlurmBatchSystem.GridEngineThread"),
-    ("toil.batchSystems.gridengine", "GridEngineBatchSystem.GridEngineThread"),
-    ("toil.batchSystems.lsf", "LSFBatchSystem.GridEngineThread"),
-    ("toil.batchSystems.torque", "TorqueBatchSystem.GridEngineThread"),
-    ("toil.batchSystems.htcondor", "HTCondorBatchSystem.GridEngineThread"),
-)
-_PROMISED = ("PromisedRequirementFunctionWrappingJob", "PromisedRequirementJobFunctionWrappingJob")
-ISSUE_BATCH_JOB = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
-ROUTE_JOB = Seam(*ISSUE_BATCH_JOB, _CLUSTER + "issue", "routing", per_object=True)
-SIZE_JOB = Seam(*ISSUE_BATCH_JOB, _REQUESTS + "issue", "a file of requests", per_object=True)
-_PADDING = (_WORKER + "note_padding", "plain commands")
-_FILE_STORES = (
-    ("toil.fileStores.nonCachingFileStore", "NonCachingFileStore"),
-    ("toil.fileStores.cachingFileStore", "CachingFileStore"),
-)
-_TRANSFERS = {
-    "readGlobalFile": "read_file",
-    "readGlobalFileStream": "read_stream",
-    "writeGlobalFile": "write_file",
-    "writeGlobalFileStream": "write_stream",
-}
 
-CHARGE_FAILURE = Seam(
-    "toil.job",
-    "JobDescription.setupJobAfterFailure",
-    _LEADER + "count_failure",
-    "exit 0 failures, and sizing",
-)
-ISSUE_JOB = Seam(*ISSUE_BATCH_JOB, _LEADER + "issue_job", "job spans", per_object=True)
-# cwltool sets this one on each job, so no class has it.
-_OUTPUTS = ("cwltool.job", "JobBase.collect_outputs")
-COLLECT_OUTPUTS = Seam(*_OUTPUTS, _CWL + "collect_outputs", "missing outputs", optional=True, per_object=True)
+def _seam(module: str, target: str, hook: str, purpose: str, **how: bool) -> Seam:
+    return Seam(module, target, f"otel_wf.engines.toil.{hook}", purpose, **how)
+
+
+_CWL, _WDL, _LEADER, _COMMON = "toil.cwl.cwltoil", "toil.wdl.wdltoil", "toil.leader", "toil.common"
+_STORE, _SERVICES = "toil.jobStores.abstractJobStore", "toil.serviceManager"
+_PODS = "toil.batchSystems.kubernetes"
+_JOBS_WITH_INPUTS = ((_CWL, "CWLNamedJob"), (_CWL, "CWLScatter"), (_CWL, "CWLLoop"), (_WDL, "WDLBaseJob"))
+_SUBMITS_LINES = ("Slurm", "GridEngine", "LSF", "Torque", "HTCondor")
+_FILE_STORES = (("nonCachingFileStore", "NonCachingFileStore"), ("cachingFileStore", "CachingFileStore"))
+_TRANSFERS = {
+    "readGlobalFile": "file_hooks:read_file",
+    "readGlobalFileStream": "file_hooks:read_stream",
+    "writeGlobalFile": "file_hooks:write_file",
+    "writeGlobalFileStream": "file_hooks:write_stream",
+}
+_FAILURE = ("toil.job", "JobDescription.setupJobAfterFailure")
+_ISSUE = ("toil.batchSystems.abstractBatchSystem", "AbstractBatchSystem.issueBatchJob")
+_LOCAL_ISSUE = ("toil.batchSystems.singleMachine", "SingleMachineBatchSystem.issueBatchJob")
+_ASKING = ("toil.batchSystems.abstractGridEngineBatchSystem", "AbstractGridEngineBatchSystem.with_retries")
+_OUTPUTS = ("cwltool.job", "JobBase.collect_outputs")  # cwltool sets it on each job, so no class has it.
 _MOUNTS = ("WDL.runtime.backend.docker_swarm", "SwarmContainer.prepare_mounts")
-PREPARE_MOUNTS = Seam(*_MOUNTS, _WDL + "start_service", "WDL commands under Docker", per_object=True)
+
+CHARGE_FAILURE = _seam(*_FAILURE, "leader_hooks:count_failure", "exit 0 failures, and sizing")
+ISSUE_JOB = _seam(*_ISSUE, "leader_hooks:issue_job", "job spans", per_object=True)
+SUBMIT_JOB = _seam(*_ISSUE, "cluster_hooks:issue", "routes and requests", per_object=True)
+COLLECT_OUTPUTS = _seam(*_OUTPUTS, "cwl_hooks:collect", "missing outputs", optional=True, per_object=True)
+PREPARE_MOUNTS = _seam(*_MOUNTS, "wdl_hooks:start_service", "WDL commands under Docker", per_object=True)
 
 SEAMS: tuple[Seam, ...] = (
-    Seam("toil.common", "Toil.start", _RUN + "start", "the end of the run"),
-    Seam("toil.common", "Toil.restart", _RUN + "start", "the end of a restarted run"),
-    Seam("toil.common", "Toil.__exit__", _RUN + "leave", "the end of a run in a user's program"),
-    Seam("toil.common", "Config.setOptions", _RUN + "set_options", "keeping credentials out of --setEnv"),
-    Seam("toil.leader", "Leader.run", _RUN + "lead", "the run's span"),
-    Seam("toil.leader", "Leader.process_finished_job", _LEADER + "finish_job", "the end of job spans"),
-    CHARGE_FAILURE,
-    Seam("toil.leader", "Leader.process_finished_job_description", _LOG + "keep_log", "failed jobs' logs"),
-    Seam("toil.leader", "Leader._makeJobSuccessorReadyToRun", _LEADER + "add_edge", "links to earlier jobs"),
-    Seam("toil.leader", "Leader._updatePredecessorStatus", _LEADER + "end_subtree", "follow-ons' links"),
-    Seam("toil.serviceManager", "ServiceManager.get_ready_client", _LEADER + "services_ready", "readiness"),
-    Seam("toil.serviceManager", "ServiceManager.kill_services", _LEADER + "stop_services", "stop events"),
-    Seam(
-        "toil.jobStores.abstractJobStore",
-        "AbstractJobStore.import_file",
-        _INVOCATION + "note_import",
-        "the run's inputs",
-    ),
-    Seam(
-        "toil.jobStores.abstractJobStore",
-        "AbstractJobStore.export_file",
-        _INVOCATION + "note_export",
-        "the run's outputs",
-    ),
-    Seam("cwltool.main", "init_job_order", _INVOCATION + "note_cwl_inputs", "the run's parameters"),
-    Seam("toil.cwl.cwltoil", "makeRootJob", _SCATTERS + "note_cwl", "the steps that a sample lacks"),
-    Seam("toil.wdl.wdltoil", "make_root_job", _SCATTERS + "note_wdl", "the steps that a sample lacks"),
-    Seam("WDL", "values_from_json", _INVOCATION + "note_wdl_inputs", "the run's parameters"),
-    Seam(
-        "toil.job", "Job._saveJobGraph", "otel_wf.engines.toil.job_labels:hand_down", "labels of later jobs"
-    ),
-    Seam("toil.worker", "workerScript", _WORKER + "work", "all that workers record"),
-    Seam("toil.job", "Job._runner", _WORKER + "run_body", "task spans"),
-    Seam("toil.job", "ServiceHostJob._fulfillPromises", _WORKER + "service_started", "service readiness"),
+    *(CHARGE_FAILURE, ISSUE_JOB, SUBMIT_JOB, COLLECT_OUTPUTS, PREPARE_MOUNTS),
+    _seam(_COMMON, "Toil.start", "run_hooks:start", "the end of the run"),
+    _seam(_COMMON, "Toil.restart", "run_hooks:start", "the end of a restarted run"),
+    _seam(_COMMON, "Toil.__exit__", "run_hooks:leave", "the end of a run in a user's program"),
+    _seam(_COMMON, "Config.setOptions", "run_hooks:set_options", "keeping credentials out of --setEnv"),
+    _seam(_LEADER, "Leader.run", "run_hooks:lead", "the run's span"),
+    _seam(_CWL, "main", "run_hooks:run_runner", "runs that fail before their first job"),
+    _seam(_WDL, "main", "run_hooks:run_runner", "runs that fail before their first job"),
+    _seam(_LEADER, "Leader.process_finished_job", "leader_hooks:finish_job", "the end of job spans"),
+    _seam(_LEADER, "Leader.process_finished_job_description", "leader_hooks:keep_log", "failed jobs' logs"),
+    _seam(_LEADER, "Leader._makeJobSuccessorReadyToRun", "leader_hooks:add_edge", "links to earlier jobs"),
+    _seam(_LEADER, "Leader._updatePredecessorStatus", "leader_hooks:end_subtree", "follow-ons' links"),
+    _seam(_SERVICES, "ServiceManager.get_ready_client", "leader_hooks:services_ready", "readiness"),
+    _seam(_SERVICES, "ServiceManager.kill_services", "leader_hooks:stop_services", "stop events"),
+    _seam(*_LOCAL_ISSUE, "leader_hooks:hide_context", "a short line for a failed local job"),
+    _seam(_STORE, "AbstractJobStore.import_file", "invocation_hooks:note_import", "the run's inputs"),
+    _seam(_STORE, "AbstractJobStore.export_file", "invocation_hooks:note_export", "the run's outputs"),
+    _seam("cwltool.main", "init_job_order", "invocation_hooks:note_cwl_inputs", "the run's parameters"),
+    _seam("WDL", "values_from_json", "invocation_hooks:note_wdl_inputs", "the run's parameters"),
+    _seam(_CWL, "makeRootJob", "invocation_hooks:note_cwl_chains", "the steps that a sample lacks"),
+    _seam(_WDL, "make_root_job", "invocation_hooks:note_wdl_chains", "the steps that a sample lacks"),
+    _seam("toil.job", "Job._saveJobGraph", "job_labels:hand_down", "labels of later jobs"),
+    _seam("toil.worker", "workerScript", "worker_hooks:work", "all that workers record"),
+    _seam("toil.worker", "nextChainable", "worker_hooks:limit_chain", "routes and requests of chained jobs"),
+    _seam("toil.job", "Job._runner", "worker_hooks:run_body", "task spans"),
+    _seam("toil.job", "ServiceHostJob._fulfillPromises", "worker_hooks:service_started", "service readiness"),
+    # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
+    _seam("toil.lib.interpreter", "add_injections", "worker_hooks:unpad", "plain commands", optional=True),
+    _seam(_WDL, "WDLTaskJob.add_injections", "worker_hooks:unpad", "plain commands", optional=True),
     *(
-        Seam(module, f"{store}.{method}", _FILES + hook, "transfers and input sizes")
+        _seam(f"toil.fileStores.{module}", f"{store}.{method}", hook, "transfers and input sizes")
         for module, store in _FILE_STORES
         for method, hook in _TRANSFERS.items()
     ),
-    Seam("cwltool.workflow", "WorkflowStep.__init__", _CWL + "name_tools", "CWL step names"),
-    Seam("toil.cwl.cwltoil", "CWLJob.__init__", _CWL + "name_job", "CWL step names"),
-    Seam("toil.cwl.cwltoil", "main", _RUN + "run_runner", "runs that fail before their first job"),
-    Seam("toil.wdl.wdltoil", "main", _RUN + "run_runner", "runs that fail before their first job"),
-    Seam("toil.cwl.cwltoil", "CWLScatter.run", _LABELS + "scatter", "labels"),
-    Seam("toil.cwl.cwltoil", "makeJob", _LABELS + "make_cwl_shard", "labels"),
-    Seam("toil.cwl.cwltoil", "CWLNamedJob.__init__", _LABELS + "label_job", "labels"),
-    Seam("toil.cwl.cwltoil", "CWLScatter.__init__", _LABELS + "label_job", "labels"),
-    Seam("toil.cwl.cwltoil", "CWLLoop.__init__", _LABELS + "label_job", "labels", optional=True),
-    Seam("toil.wdl.wdltoil", "WDLScatterJob.run", _LABELS + "scatter", "labels"),
-    Seam("toil.wdl.wdltoil", "WDLSectionJob.create_subgraph", _LABELS + "make_wdl_shard", "labels"),
-    Seam("toil.wdl.wdltoil", "WDLBaseJob.__init__", _LABELS + "label_job", "labels"),
-    Seam("cwltool.main", "init_job_order", _SECRETS + "read_cwl_inputs", "secret inputs"),
-    Seam("cwltool.process", "Process.__init__", _SECRETS + "read_cwl_defaults", "secret inputs"),
-    Seam("toil.cwl.cwltoil", "resolve_dict_w_promises", _SECRETS + "read_cwl_step_inputs", "secret inputs"),
-    Seam("WDL", "values_from_json", _SECRETS + "read_wdl_inputs", "secret inputs"),
-    Seam("WDL.Tree", "Decl.__init__", _SECRETS + "read_wdl_default", "secret inputs"),
-    Seam("toil.wdl.wdltoil", "evaluate_named_expression", _SECRETS + "read_wdl_value", "secret inputs"),
-    Seam("toil.leader", "Leader.issueJob", _SECRETS + "take_in_leader", "secret inputs after a restart"),
+    _seam("cwltool.workflow", "WorkflowStep.__init__", "cwl_hooks:name_tools", "CWL step names"),
+    _seam(_CWL, "CWLJob.__init__", "cwl_hooks:name_job", "CWL step names"),
+    _seam("cwl_utils.expression", "do_eval", "cwl_hooks:evaluate", "the text of a failed CWL expression"),
+    _seam("cwltool.job", "JobBase._execute", "cwl_hooks:execute", "CWL tools' inputs and outcomes"),
+    _seam("WDL.runtime.task_container", "TaskContainer.run", "wdl_hooks:run_container", "WDL commands"),
+    _seam(_WDL, "WDLTaskJob.run", "wdl_hooks:run_task", "missing outputs"),
+    _seam(_CWL, "CWLScatter.run", "labels:scatter", "labels"),
+    _seam(_CWL, "makeJob", "labels:make_cwl_shard", "labels"),
+    _seam(_WDL, "WDLScatterJob.run", "labels:scatter", "labels"),
+    _seam(_WDL, "WDLSectionJob.create_subgraph", "labels:make_wdl_shard", "labels"),
     *(
-        Seam(module, f"{job}.{method}", _SECRETS + hook, "secret inputs", optional=job == "CWLLoop")
+        _seam(module, f"{job}.{method}", hook, purpose, optional=job == "CWLLoop")
         for module, job in _JOBS_WITH_INPUTS
-        for method, hook in (("__init__", "pass_on"), ("_runner", "take_in_worker"))
-    ),
-    Seam("cwl_utils.expression", "do_eval", _CWL + "evaluate", "the text of a failed CWL expression"),
-    Seam("cwltool.job", "JobBase._execute", _CWL + "execute", "CWL tools' inputs and outcomes"),
-    Seam("WDL.runtime.task_container", "TaskContainer.run", _WDL + "run_container", "WDL commands"),
-    Seam("toil.wdl.wdltoil", "WDLTaskJob.run", _WDL + "run_task", "missing outputs"),
-    # Toil pads Docker commands with a monitor: 9.6 in the first place, earlier versions in the second.
-    Seam("toil.lib.interpreter", "add_injections", *_PADDING, optional=True),
-    Seam("toil.wdl.wdltoil", "WDLTaskJob.add_injections", *_PADDING, optional=True),
-    *(ISSUE_JOB, ROUTE_JOB, SIZE_JOB, COLLECT_OUTPUTS, PREPARE_MOUNTS),
-    # These come before routing's, so that SIZE_JOB is innermost and sees the command as it is submitted.
-    Seam("toil.common", "Toil.__enter__", _REQUESTS + "enter", SIZE_JOB.purpose),
-    Seam("toil.common", "Config.setOptions", _REQUESTS + "load", SIZE_JOB.purpose),
-    Seam("toil.common", "Toil.createBatchSystem", _REQUESTS + "attach", SIZE_JOB.purpose),
-    Seam("toil.leader", "Leader.run", _REQUESTS + "name_unused", "the warning of a mistyped step"),
-    Seam("toil.job", CHARGE_FAILURE.target, _REQUESTS + "raise_for_retry", "a file's requests on a retry"),
-    Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_request", "a file's requests for chained jobs"),
-    Seam(
-        "toil.batchSystems.slurm",
-        "SlurmBatchSystem.GridEngineThread.prepareSubmission",
-        _REQUESTS + "set_time",
-        "a file's time limits",
-    ),
-    Seam("toil.common", "Toil.__enter__", _CLUSTER + "enter", "routing"),
-    Seam("toil.common", "Config.setOptions", _CLUSTER + "load_routes", "routing"),
-    Seam("toil.common", "Toil.createBatchSystem", _CLUSTER + "attach", "routing and the scheduler's facts"),
-    *(
-        Seam(module, f"{thread}.{method}", _CLUSTER + hook, purpose)
-        for module, thread in _SUBMIT_THREADS
         for method, hook, purpose in (
-            ("prepareSubmission", "prepare", "routing and the scheduler's facts"),
-            ("submitJob", "submit", "the scheduler's job IDs and refusals"),
+            ("__init__", "labels:label_job", "labels"),
+            ("__init__", "secret_hooks:pass_on", "secret inputs"),
+            ("_runner", "secret_hooks:take_in_worker", "secret inputs"),
         )
     ),
-    Seam(_PODS, "KubernetesBatchSystem._create_pod_spec", _CLUSTER + "route_pod", "routing"),
-    Seam(_PODS, "KubernetesBatchSystem._getPodForJob", _ANSWERS + "read_pod", "how a pod ended"),
-    Seam(_PODS, "KubernetesBatchSystem._getLogForPod", _ANSWERS + "read_pod_log", "a failed pod's log"),
-    Seam(_PODS, "KubernetesBatchSystem._isPodStuckOOM", _ANSWERS + "note_stuck_pod", "how a pod ended"),
-    Seam(_PODS, "KubernetesBatchSystem._isPodStuckWaiting", _ANSWERS + "note_stuck_pod", "how a pod ended"),
-    Seam("toil.batchSystems.gridengine", "call_command", _ANSWERS + "read_qacct", "how a job ended"),
-    Seam(
-        "toil.batchSystems.abstractGridEngineBatchSystem",
-        "AbstractGridEngineBatchSystem.with_retries",
-        _ANSWERS + "note_crash",
-        "the job on which the leader crashed",
-    ),
-    Seam("toil.worker", "nextChainable", _WORKER + "keep_within_reservation", "sizing of chained jobs"),
-    Seam("toil.worker", "nextChainable", _CHAINS + "keep_to_route", "routes for chained jobs"),
+    _seam("cwltool.main", "init_job_order", "secret_hooks:read_cwl_inputs", "secret inputs"),
+    _seam("cwltool.process", "Process.__init__", "secret_hooks:read_cwl_defaults", "secret inputs"),
+    _seam(_CWL, "resolve_dict_w_promises", "secret_hooks:read_cwl_step_inputs", "secret inputs"),
+    _seam("WDL", "values_from_json", "secret_hooks:read_wdl_inputs", "secret inputs"),
+    _seam("WDL.Tree", "Decl.__init__", "secret_hooks:read_wdl_default", "secret inputs"),
+    _seam(_WDL, "evaluate_named_expression", "secret_hooks:read_wdl_value", "secret inputs"),
+    _seam(_LEADER, "Leader.issueJob", "secret_hooks:take_in_leader", "secret inputs after a restart"),
+    _seam(_COMMON, "Toil.__enter__", "cluster_hooks:enter", "routes and requests"),
+    _seam(_COMMON, "Config.setOptions", "cluster_hooks:read_files", "routes and requests"),
+    # This follows the hook that begins the run, so that SUBMIT_JOB comes to lie inside ISSUE_JOB.
+    _seam(_LEADER, "Leader.run", "cluster_hooks:attach", "routes, requests and the scheduler's facts"),
+    _seam(*_FAILURE, "cluster_hooks:raise_for_retry", "a file's requests on a retry"),
     *(
-        Seam("toil.job", f"{job}.run", _HINTS + "pass_on", "hints with promised requests")
-        for job in _PROMISED
+        _seam(f"toil.batchSystems.{name.lower()}", f"{name}BatchSystem.GridEngineThread.{method}", *rest)
+        for name in _SUBMITS_LINES
+        for method, *rest in (
+            ("prepareSubmission", "cluster_hooks:prepare", "routes, time limits and the scheduler's facts"),
+            ("submitJob", "cluster_hooks:submit", "the scheduler's job IDs and refusals"),
+        )
     ),
-    Seam("cwltool.process", "Process.__init__", _HINTS + "read_override", "hints in CWL overrides"),
-    Seam("cwltool.workflow", "WorkflowStep.__init__", _HINTS + "read_override", "hints in CWL overrides"),
-    Seam("toil.cwl.cwltoil", "CWLJob.__init__", _HINTS + "stamp_cwl", "CWL route hints"),
-    Seam("toil.wdl.wdltoil", "WDLTaskJob.__init__", _HINTS + "stamp_wdl", "WDL route hints"),
+    _seam(_PODS, "KubernetesBatchSystem._create_pod_spec", "cluster_hooks:route_pod", "routing"),
+    _seam(_PODS, "KubernetesBatchSystem._getPodForJob", "scheduler_hooks:read_pod", "how a pod ended"),
+    _seam(_PODS, "KubernetesBatchSystem._getLogForPod", "scheduler_hooks:read_pod_log", "a failed pod's log"),
+    _seam(_PODS, "KubernetesBatchSystem._isPodStuckOOM", "scheduler_hooks:note_stuck", "how a pod ended"),
+    _seam(_PODS, "KubernetesBatchSystem._isPodStuckWaiting", "scheduler_hooks:note_stuck", "how a pod ended"),
+    _seam("toil.batchSystems.gridengine", "call_command", "scheduler_hooks:read_qacct", "how a job ended"),
+    _seam(*_ASKING, "scheduler_hooks:note_crash", "the job on which the leader crashed"),
+    _seam("toil.job", "PromisedRequirementFunctionWrappingJob.run", "hints:pass_on", "route hints"),
+    _seam("toil.job", "PromisedRequirementJobFunctionWrappingJob.run", "hints:pass_on", "route hints"),
+    _seam("cwltool.process", "Process.__init__", "hints:read_override", "hints in CWL overrides"),
+    _seam("cwltool.workflow", "WorkflowStep.__init__", "hints:read_override", "hints in CWL overrides"),
+    _seam(_CWL, "CWLJob.__init__", "hints:stamp_cwl", "CWL route hints"),
+    _seam(_WDL, "WDLTaskJob.__init__", "hints:stamp_wdl", "WDL route hints"),
 )
 PATCHES = Patches(SEAMS)

@@ -1,6 +1,5 @@
 """Decides which of Toil's jobs may be submitted with less memory, and which failures earn a free retry."""
 
-import copy
 import re
 from functools import cache
 from typing import Any
@@ -9,35 +8,26 @@ from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import locate
 from otel_wf.conventions import attributes as attr, outcomes
 from otel_wf.engines.toil.batch_systems import toils_batch_system
-from otel_wf.engines.toil.chaining import RULES_STAMP, demand_in
-from otel_wf.engines.toil.descriptions import is_service, names_of, stays_with_leader
+from otel_wf.engines.toil.descriptions import is_service, stays_with_leader
+from otel_wf.engines.toil.routing import demand_in, rules_in
 from otel_wf.engines.toil.seams import CHARGE_FAILURE
 from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Span
 from otel_wf.schedulers import NAMES, scheduler_named
-from otel_wf.schedulers.routes.rules import first_match, from_text
+from otel_wf.schedulers.routes import first_match
 
 # The batch systems to which Toil submits a job's memory as its limit. On one machine, and on Mesos, it is
 # only a number that decides how many jobs start together.
 _LIMIT_MEMORY = (*NAMES, "aws_batch")
 # Toil's reasons for a job that was cancelled or preempted, and for one whose node went away.
 _ENDED_FROM_OUTSIDE = ("KILLED", "LOST")
-_SCHEDULERS_OWN_DOING = (
-    outcomes.CANCELLED,
-    outcomes.EVICTED,
-    outcomes.PREEMPTED,
-    outcomes.NODE_LOST,
-    outcomes.OUT_OF_DISK,
-)
+_SCHEDULERS_OWN_DOING = (outcomes.CANCELLED, outcomes.EVICTED, outcomes.PREEMPTED, outcomes.NODE_LOST)
 _SETS_MEMORY = r"(?i)mem\w*\s*=|\b(?:vf|virtual_free)=|^--mem|^-M$"  # In any scheduler's options.
 _OUT_OF_TIME_OR_MEMORY = ("TIMELIMIT", "MAXJOBDURATION", "MEMLIMIT")
 
 
-def lowered(description: Any, config: Any, sizing: AutoSizing) -> Any:
-    """Return a copy of a job's description with less memory, or None to submit the job as it is.
-
-    Only the batch system gets the copy. The job store keeps what was declared, and the job sees that.
-    """
+def reservation_for(description: Any, config: Any, sizing: AutoSizing) -> int | None:
+    """Return the bytes to submit a job with, if that may be less than it declares."""
     if stays_with_leader(description, config):
         return None
     if why := _why_unenforced(config):
@@ -53,21 +43,17 @@ def lowered(description: Any, config: Any, sizing: AutoSizing) -> Any:
     is_refused = description.memory > config.maxMemory  # Toil must still see that, and say so.
     if not is_plain or takes_a_node or is_refused or locate(CHARGE_FAILURE) is None:
         return None
-    route = first_match(from_text(getattr(config, RULES_STAMP, "[]")), demand_in(description))
+    route = first_match(rules_in(config), demand := demand_in(description))
     if route and any(re.search(_SETS_MEMORY, word) for word in route.args):
         return None
-    if (reserved_bytes := sizing.reservation(names_of(description).step, description.memory)) is None:
-        return None
-    smaller = copy.deepcopy(description)
-    smaller.memory = reserved_bytes
-    return smaller
+    return sizing.reservation(demand.step, description.memory)
 
 
 def earns_free_retry(job: Span, exit_reason: str | None, sizing: AutoSizing) -> bool:
     """True unless it is known that a smaller reservation did not fail this job."""
     if (reserved_bytes := job.integer(attr.RESERVED_MEMORY)) is None or exit_reason in _ENDED_FROM_OUTSIDE:
         return False
-    if job.text(attr.BATCH_OUTCOME) in _SCHEDULERS_OWN_DOING:
+    if job.text(attr.BATCH_OUTCOME) in (*_SCHEDULERS_OWN_DOING, outcomes.OUT_OF_DISK):
         return False
     scheduler = scheduler_named(job.text(attr.BATCH_SYSTEM))
     return (

@@ -18,6 +18,8 @@ from otel_wf.engines.toil import context
 from otel_wf.engines.toil.descriptions import (
     CWL_TOOL_JOB,
     FACTS_STAMP,
+    REQUESTS_STAMP,
+    RULES_STAMP,
     STOPS_A_SERVICE,
     WDL_TASK_JOB,
     facts_of,
@@ -103,10 +105,8 @@ def run_body(call: Call) -> Steps:
     if call.error is None and worker.assignment.reserved_bytes and task.meter.usage().oom_kills:
         # Our smaller reservation killed a program and the job went on, so its results must not be kept.
         os.kill(os.getpid(), signal.SIGKILL)
-    if call.error is not None:
-        from otel_wf.engines.toil.places import place_of
-
-        task.annotate({journal_only.PLACE: (place := place_of(call.error)) and worker.redactor.text(place)})
+    if call.error is not None and (place := place_of(call.error)):
+        task.annotate({journal_only.PLACE: worker.redactor.text(place)})
     task.was_stopped = is_service(description) and STOPS_A_SERVICE in str(call.error)
     task.end(call.error)
 
@@ -120,18 +120,31 @@ def service_started(call: Call) -> None:
         remember(call.instance, call.argument("returnValues"), call.argument("jobStore"))
 
 
-def keep_within_reservation(call: Call) -> Steps:
-    """Stop a chain that may outgrow a lowered reservation, since Toil judges by the declared memory."""
-    if _worker is not None and (reserved := _worker.assignment.reserved_bytes):
-        yield
-        if call.result is not None and call.result.memory > reserved:
-            call.result = None
+def limit_chain(call: Call) -> Steps:
+    """Stop a chain that may outgrow the request that we chose for its job, or that leaves its route."""
+    config, reserved = call.argument("config"), _worker and _worker.assignment.reserved_bytes
+    if not (reserved or hasattr(config, RULES_STAMP) or hasattr(config, REQUESTS_STAMP)):
+        return
+    yield
+    successor, call.result = call.result, None  # Should the rest fail, going back to the leader is right.
+    if successor is not None and not (reserved and successor.memory > reserved):
+        from otel_wf.engines.toil.routing import may_chain
+
+        call.result = successor if may_chain(call.argument("predecessor"), successor, config) else None
 
 
-def note_padding(call: Call) -> Steps:
+def unpad(call: Call) -> Steps:
     yield
     if call.error is None:
         unpadded[call.result] = call.argument("command_string")
+
+
+def place_of(error: BaseException) -> str | None:
+    """Find where in a WDL document an exception arose."""
+    from otel_wf.worker.exceptions import chain_of
+
+    errors = (each for each in chain_of(error) if type(each).__module__.startswith("WDL."))
+    return next((f"{pos.uri}, line {pos.line}" for each in errors if (pos := vars(each).get("pos"))), None)
 
 
 def _note_log(worker: Worker, scratch: str) -> None:
@@ -158,9 +171,7 @@ def _is_users(module: str, function: str) -> bool | None:
 def _file_ids(arguments: dict[str, Any]) -> Iterator[Any]:
     from toil.fileStores import FileID
 
-    found = [
-        value for name, value in arguments.items() if name not in ("_description", "_registry", "_fileStore")
-    ]
+    found = [arguments[name] for name in arguments if name not in ("_description", "_registry", "_fileStore")]
     for _, value in zip(range(_MOST_ARGUMENTS_SEARCHED), found, strict=False):
         if isinstance(value, FileID):
             yield value

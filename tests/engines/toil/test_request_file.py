@@ -4,7 +4,7 @@ import pytest
 
 from otel_wf.base.units import GIB
 from otel_wf.engines.toil.request_file import Limit, load_requests
-from otel_wf.schedulers.routes.tables import BadFile
+from otel_wf.schedulers.toml_tables import BadFile
 
 FLOW = """
 def small(job):

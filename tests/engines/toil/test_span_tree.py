@@ -126,6 +126,11 @@ def test_the_run_ends_with_its_ids_and_the_next_step(module_workspace, done):
     ]
 
 
+def test_toils_line_about_a_failed_job_leaves_out_our_long_argument(done):
+    (line,) = (line for line in done.stderr.splitlines() if "Got exit code 1" in line)
+    assert "_toil_worker flaky" in line and "--context" not in line
+
+
 def test_the_recording_is_its_owners_alone(module_workspace, done):
     folder = module_workspace.recording().folder.path
     assert folder.stat().st_mode & 0o077 == 0

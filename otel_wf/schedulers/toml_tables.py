@@ -1,7 +1,9 @@
 """Reads a TOML file of like tables. Whatever is wrong is a ``BadFile`` that names the place and the fix."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +12,10 @@ from tomlkit.exceptions import ParseError, TOMLKitError
 
 from otel_wf.base.errors import StopRun, UserError
 from otel_wf.base.text import for_terminal, one_line, saved_text
-from otel_wf.base.units import format_size
-from otel_wf.schedulers.routes.values import nearest
+from otel_wf.base.units import format_size, parse_duration, parse_size
+
+# Below this, a bare number was surely meant as megabytes or gigabytes.
+_LEAST_BARE_BYTES = 10**7
 
 
 class BadFile(StopRun):
@@ -24,7 +28,8 @@ class Layout(NamedTuple):
 
     title: str
     header: str  # Each table starts with [[header]].
-    keys: Mapping[str, tuple[str, Callable[[Any], Any]]]  # Each with its field's name, and its reader.
+    # Each key has its field's name, and a reader that raises UserError with the fix.
+    keys: Mapping[str, tuple[str, Callable[[Any], Any]]]
     other_words: Mapping[str, str]  # The key that someone who wrote this word has in mind.
     most_bytes: int
 
@@ -104,3 +109,46 @@ def _field(key: str, value: Any, layout: Layout) -> tuple[str, Any]:
 def _line_of(key: str, lines: list[str], start: int) -> int | None:
     pattern = rf"""\s*\[*\s*["']?{re.escape(key)}["']?\s*[=.\]]"""
     return next((n for n, line in enumerate(lines[start - 1 :], start) if re.match(pattern, line)), None)
+
+
+def nearest(word: str, known: list[str]) -> str:
+    close = get_close_matches(word.lower(), [name.lower() for name in known], n=1, cutoff=0.5)
+    return next((f' Did you mean "{name}"?' for name in known if [name.lower()] == close), "")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UserError(f"{value!r} is not a name; write one in double quotes")
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise UserError(f"{value!r} holds a control character; remove it")
+    return value.strip()
+
+
+def patterns(value: Any) -> tuple[str, ...]:
+    if value == []:
+        raise UserError("an empty list matches nothing; name something, or remove the key")
+    return tuple(map(text, value if isinstance(value, list) else [value]))
+
+
+def size_bytes(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise UserError(f'{value!r} is not a size; write it like "32G"')
+    size = parse_size(str(value))
+    if re.fullmatch(r"[\d.\s]+", str(value)) and 0 < size < _LEAST_BARE_BYTES:
+        raise UserError(f'{value!r} has no unit; write it like "{value}G" or "{value}M"')
+    return size
+
+
+def cores(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise UserError(f"{value!r} is not a number of cores; write it like 16")
+    return number
+
+
+def duration_s(value: Any) -> float:
+    """Read a duration. A bare number is refused, since it is seconds to Toil and minutes to Slurm."""
+    return parse_duration(str(value))

@@ -1,1 +1,0 @@
-"""Rules that choose a partition for each job."""
