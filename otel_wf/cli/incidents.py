@@ -48,10 +48,6 @@ def command(run: str | None, all_runs: bool, as_json: bool) -> None:
         echo(f"No incidents in {where}.")
 
 
-def _command_of(incident: Incident) -> str | None:
-    return " | ".join(shlex.join(launch.argv) for launch in incident.launches) or None
-
-
 def _row(incident: Incident, folder: Path) -> dict[str, Any]:
     saved = [entry for entry in incident.inputs if entry.stored]
     return {
@@ -64,7 +60,7 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
         "cause": incident.cause,
         "program": incident.program.name if incident.program else None,
         "signal": incident.signal,
-        "command": _command_of(incident),
+        "command": " | ".join(shlex.join(launch.argv) for launch in incident.launches) or None,
         "inputs": len(incident.inputs),
         "saved_inputs": len(saved),
         "saved_bytes": sum(entry.size_bytes or 0 for entry in saved),
@@ -74,20 +70,14 @@ def _row(incident: Incident, folder: Path) -> dict[str, Any]:
 
 
 def _cells(incident: Incident, folder: Path) -> list[str]:
-    sizes = [entry.size_bytes or 0 for entry in incident.inputs if entry.stored]
-    count = (
-        f"{len(sizes)} of {len(incident.inputs)}" if len(sizes) < len(incident.inputs) else str(len(sizes))
-    )
-    failure = Failure(
-        incident.cause, program=incident.program.name if incident.program else None, signal=incident.signal
-    )
-    lines = [launch.container.command if launch.container else launch.argv for launch in incident.launches]
+    row = _row(incident, folder)
+    saved = f"{row['saved_inputs']} of " if row["saved_inputs"] < row["inputs"] else ""
+    commands = (brief_command(each.words, row["program"]) for each in incident.launches if each.words)
     return [
         incident.id,
         local_time(incident.time_ns),
-        titled(incident.task_name, incident.label) + ", shrunk" * (folder / SHRUNK_FILE).exists(),
-        failure.headline,
-        f"{count} ({format_size(sum(sizes))})",
-        " | ".join(brief_command(words, failure.program) for words in lines if words)
-        or "(the job's own code)",
+        titled(incident.task_name, incident.label) + ", shrunk" * row["shrunk"],
+        Failure(incident.cause, program=row["program"], signal=incident.signal).headline,
+        f"{saved}{row['inputs']} ({format_size(row['saved_bytes'])})",
+        " | ".join(commands) or "(the job's own code)",
     ]

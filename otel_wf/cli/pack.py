@@ -10,9 +10,8 @@ from otel_wf.base.units import MIB, format_size
 from otel_wf.cli.common import echo
 from otel_wf.cli.completion import INCIDENT
 from otel_wf.incidents.lookup import find_incident
-from otel_wf.incidents.pack_contents import for_packing
 from otel_wf.incidents.pack_readme import PERSONAL_DATA, bug_report, listing, readme
-from otel_wf.incidents.packing import write_pack
+from otel_wf.incidents.packing import for_packing, write_pack
 from otel_wf.incidents.shrunk import SHRUNK_FILE, Shrunk, read_stored, why_not_shrinkable
 from otel_wf.replay.pack_script import pack_script
 from otel_wf.replay.plan import plan_replay

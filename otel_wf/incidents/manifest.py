@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_type_hints
+from typing import Any, Literal, NamedTuple, get_args, get_type_hints
 
 from otel_wf.base.errors import UserError
 from otel_wf.conventions import causes
@@ -18,7 +18,7 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.files import replace_file
 from otel_wf.recording.usage import Usage
 from otel_wf.redaction import Redactor
-from otel_wf.shell.launch import Container, Launch, Mount, Stream
+from otel_wf.shell.launch import Launch
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
@@ -142,21 +142,6 @@ def redacted_output(incident: Incident, redactor: Redactor) -> Incident:
     return incident._replace(launches=launches, stderr_tail=stderr, exception=exception)
 
 
-# The fields that hold records.
-_PARTS = {
-    "host": Host,
-    "usage": Usage,
-    "inputs": InputFile,
-    "program": Program,
-    "candidates": Program,
-    "launches": Launch,
-    "container": Container,
-    "mounts": Mount,
-    **dict.fromkeys(("stdin", "stdout", "stderr"), Stream),
-}
-_hints = cache(get_type_hints)
-
-
 def manifest_bytes(incident: Incident) -> bytes:
     return json.dumps(_as_json(incident), indent=1).encode()
 
@@ -167,22 +152,28 @@ def _as_json(value: Any) -> Any:
     return list(map(_as_json, value)) if isinstance(value, tuple) else value
 
 
-def _from_json(kind: Any, fields: Any) -> Any:
+@cache
+def _fields_of(kind: type) -> list[tuple[str, Any, Any]]:
+    """List a record's fields, each with its type and the kind of record that it holds, if it holds any."""
+    return [
+        (name, hint, next((each for each in (hint, *get_args(hint)) if hasattr(each, "_fields")), None))
+        for name, hint in get_type_hints(kind).items()
+    ]
+
+
+def _from_json(kind: Any, given: Any) -> Any:
     """Make a record from its JSON object, and check each field's type. msgspec would expect a list."""
     import msgspec  # Workers only write manifests.
 
+    if type(given) is list:
+        return [_from_json(kind, each) for each in given]
     values = {}
-    for name, hint in _hints(kind).items():
-        if name in fields:
-            value, part = fields[name], _PARTS.get(name)
-            if part and value is not None:
-                value = (
-                    [_from_json(part, v) for v in value] if type(value) is list else _from_json(part, value)
-                )
-            try:
-                values[name] = msgspec.convert(value, hint)
-            except msgspec.ValidationError as error:
-                raise ValueError(f"{name}: {error}") from error
+    for name, hint, part in (field for field in _fields_of(kind) if field[0] in given):
+        value = given[name] if part is None or given[name] is None else _from_json(part, given[name])
+        try:
+            values[name] = msgspec.convert(value, hint)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{name}: {error}") from error
     return kind(**values)
 
 
@@ -212,19 +203,15 @@ def parse_manifest(content: bytes, path: str) -> Incident:
 
 def _checked(incident: Incident) -> Incident:
     """Refuse an incident whose paths would lead out of the folder that a replay puts them under."""
-    launches = incident.launches
-    mounts = [mount for launch in launches if launch.container for mount in launch.container.mounts]
-    paths = [
-        *(incident.scratch, incident.stderr_path, *incident.folders, *incident.outputs),
-        *(*incident.absent_folders, *incident.partial_folders, *incident.read_only_folders),
-        *(
-            path
-            for each in launches
-            for path in (each.cwd, each.stdin.path, each.stdout.path, each.stderr.path)
-        ),
-        *(entry.path for entry in incident.inputs),
-        *(mount.source for mount in mounts),
-    ]
+    paths = [incident.scratch, incident.stderr_path, *incident.outputs, *(e.path for e in incident.inputs)]
+    paths += (
+        incident.folders + incident.absent_folders + incident.partial_folders + incident.read_only_folders
+    )
+    for launch in incident.launches:
+        if not launch.argv:
+            raise ValueError("it has an empty command")
+        paths += (launch.cwd, launch.stdin.path, launch.stdout.path, launch.stderr.path)
+        paths += [mount.source for mount in launch.container.mounts] if launch.container else []
     for path in paths:
         if path is not None and (not path.startswith("/") or ".." in path.split("/") or "\0" in path):
             raise ValueError(f"the path {path!r} leaves its folder")
@@ -233,11 +220,7 @@ def _checked(incident: Incident) -> Incident:
             raise ValueError(f"the path {entry.stored!r} leaves its folder")
     if not re.fullmatch(r"[\w-]{1,64}", incident.id):
         raise ValueError(f"{incident.id!r} is not an incident's ID")
-    if any(not launch.argv for launch in launches):
-        raise ValueError("it has an empty command")
-    if not all(
-        0 <= (time_ns or 0) < 2**63
-        for time_ns in (incident.time_ns, *(abs(e.mtime_ns or 0) for e in incident.inputs))
-    ):
+    times_ns = (incident.time_ns, *(abs(entry.mtime_ns or 0) for entry in incident.inputs))
+    if not all(0 <= each < 2**63 for each in times_ns):
         raise ValueError("it has an impossible time")
     return incident

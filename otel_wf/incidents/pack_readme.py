@@ -45,35 +45,26 @@ def readme(incident: Incident) -> Iterator[str]:
     if incident.start_error:
         yield f"It could not start: {incident.start_error}"
     yield from incident.notes
-    for title, text in (
-        ("Inputs", "\n".join(listing(incident))),
-        ("End of stderr", incident.stderr_tail),
-        ("Exception", incident.exception),
-    ):
-        if text:
-            yield f"\n{title}:\n{text}"
+    inputs = "\n".join(listing(incident))
+    sections = {"Inputs": inputs, "End of stderr": incident.stderr_tail, "Exception": incident.exception}
+    yield from (f"\n{title}:\n{text}" for title, text in sections.items() if text)
 
 
 def bug_report(incident: Incident, shrunk: Shrunk) -> Iterator[str]:
     """Yield a text that can be pasted into a tracker. It quotes only inputs that the pack holds."""
     names = " or ".join(each.name for each in incident.suspects) or "The command"
-    ending = f"crashes with {incident.signal}" if incident.signal else "fails"
-    ending += (
-        f" with exit status {incident.exit_status}" if incident.exit_status and not incident.signal else ""
-    )
+    status = f" with exit status {incident.exit_status}" if incident.exit_status else ""
+    ending = f"crashes with {incident.signal}" if incident.signal else f"fails{status}"
     yield f"<!-- Before you post this: {PERSONAL_DATA} -->\n"
     yield f"# {_code(names)} {ending} on a small input\n"
     yield f"- Version: {_code(shrunk.version) if shrunk.version else 'not known'}"
-    yield from (
-        f"- SHA-256 of {_code(each.name)}: {each.sha256}" for each in incident.suspects if each.sha256
-    )
+    yield from (f"- SHA-256 of {_code(p.name)}: {p.sha256}" for p in incident.suspects if p.sha256)
     yield from (f"- Image: {_code(each.container.image)}" for each in incident.launches if each.container)
     yield f"- System: {', '.join(filter(None, (incident.host.platform, incident.host.cpu_model)))}"
-    yield from _section("Command", " | ".join(map(_as_typed, incident.launches)))
-    yield from _section(
-        "Messages", "\n".join((incident.stderr_tail or "").splitlines()[-_MOST_STDERR_LINES:])
-    )
-    yield from _section("Backtrace", shrunk.backtrace or "")
+    command = " | ".join(map(_as_typed, incident.launches))
+    messages = "\n".join((incident.stderr_tail or "").splitlines()[-_MOST_STDERR_LINES:])
+    sections = {"Command": command, "Messages": messages, "Backtrace": shrunk.backtrace or ""}
+    yield from (f"\n## {title}\n\n{_block(text)}" for title, text in sections.items() if text.strip())
     yield "\n## Inputs\n"
     least = (
         "No further record of those that were cut could go." if shrunk.minimal else "They may shrink further."
@@ -83,9 +74,8 @@ def bug_report(incident: Incident, shrunk: Shrunk) -> Iterator[str]:
     for entry in incident.inputs:
         each = shrunk.inputs.get(entry.path)
         change = change_in(each, entry.size_bytes) if each else format_size(entry.size_bytes)
-        yield f"\n{_code(os.path.basename(entry.path))}: {change}" + (
-            "" if entry.stored else ", not in the pack"
-        )
+        absent = "" if entry.stored else ", not in the pack"
+        yield f"\n{_code(os.path.basename(entry.path))}: {change}{absent}"
         if each and entry.stored and each.after.excerpt:
             yield _block(redactor.text(each.after.excerpt))
     yield "\n## To reproduce it\n"
@@ -97,12 +87,6 @@ def _as_typed(launch: Launch) -> str:
     files = (("<", launch.stdin.path), (">", launch.stdout.path))
     redirections = (f" {sign} {shlex.quote(path)}" for sign, path in files if path)
     return shlex.join(launch.words) + "".join(redirections)
-
-
-def _section(title: str, text: str) -> Iterator[str]:
-    if text.strip():
-        yield f"\n## {title}\n"
-        yield _block(text)
 
 
 def _block(text: str) -> str:

@@ -1,19 +1,82 @@
-"""Makes one archive of an incident, which replays with nothing but a shell."""
+"""Chooses what of an incident may leave its owner's hands, and makes one archive of it."""
 
+import fnmatch
 import gzip
 import io
 import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
+from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.base.text import for_terminal
 from otel_wf.base.units import NS_PER_S
-from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, manifest_bytes
+from otel_wf.incidents.manifest import (
+    MANIFEST_FILE,
+    Incident,
+    InputFile,
+    manifest_bytes,
+    redacted_launch,
+    redacted_output,
+)
+from otel_wf.redaction import Redactor
+from otel_wf.redaction.files import holds_secret, is_credential_file
+from otel_wf.shell.followed_paths import follow_paths
+from otel_wf.shell.named_paths import is_list, named_paths, path_words, paths_listed_in
 
 # Sequence data is often compressed already, and higher levels take several times as long.
 _COMPRESSION_LEVEL = 3
+
+
+def for_packing(
+    incident: Incident, home: Path, *, with_inputs: bool, with_listed: bool
+) -> tuple[Incident, set[str]]:
+    """Return the incident as the pack has it, and the inputs left out as only another file names them.
+
+    Secrets are looked for again, since the rules may be newer than the incident.
+    """
+    redactor = Redactor(os.environ, _file_names(incident))
+    only_listed = set() if with_listed else _only_listed(incident, home)
+    launches = tuple(redacted_launch(launch, redactor) for launch in incident.launches)
+
+    def packed(entry: InputFile) -> InputFile:
+        content = small_content(home / entry.stored) if entry.stored else None
+        is_credential = is_credential_file(entry.path) or is_credential_file(entry.source or "")
+        if holds_secret(redactor, entry.path, content or b"") or is_credential:
+            return entry._replace(state="withheld", stored=None, sha256=None)
+        if entry.stored and (entry.path in only_listed or not with_inputs):
+            return entry._replace(state="listed", stored=None)
+        return entry
+
+    inputs = tuple(packed(entry) for entry in incident.inputs if with_inputs or entry.path not in only_listed)
+    return redacted_output(incident._replace(launches=launches, inputs=inputs), redactor), only_listed
+
+
+def _file_names(incident: Incident) -> Iterator[str]:
+    """Yield the paths that existed in the run, whole and as the command's folder sees them."""
+    for path in (*(each.path for each in incident.inputs), *incident.folders, *incident.partial_folders):
+        for place in (path, os.path.dirname(path)):
+            yield from (place, *(os.path.relpath(place, launch.cwd) for launch in incident.launches))
+
+
+def _only_listed(incident: Incident, home: Path) -> set[str]:
+    """Find the inputs that only another file names, as a sample sheet names other patients' files."""
+    stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
+
+    def text_of(path: str, word: str = "") -> str | None:
+        return as_script(small_content(stored[path])) if path in stored else None
+
+    named: set[str] = set()
+    for launch in incident.launches:
+        followed = follow_paths(launch, text_of)
+        named.update(named_paths(launch), followed.named, followed.programs, followed.scripts)
+        named.update(path_words(launch.environment.values()))
+    patterns = [path for path in named if "*" in path or "?" in path]
+    lists = {path: text for path in stored if is_list(text := text_of(path) or "")}
+    listed = {p for path, text in lists.items() for p in paths_listed_in(text, path) if p != path}
+    unnamed = listed.intersection(entry.path for entry in incident.inputs) - named
+    return {path for path in unnamed if not any(fnmatch.fnmatch(path, each) for each in patterns)}
 
 
 def write_pack(

@@ -21,10 +21,7 @@ from otel_wf.shell.named_paths import MOST_FILES
 _MOST_FILES, _MOST_MEMBERS = 2 * MOST_FILES + 100, 5 * MOST_FILES
 _CHECKED_FIRST_BYTES = 128 * MIB  # These are decompressed twice.
 _OWN_FILES = (MANIFEST_FILE, "replay.sh", "README.txt")
-
-
-class _BadPack(Exception):
-    pass
+_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError)
 
 
 class _Bounded(gzip.GzipFile):
@@ -32,7 +29,7 @@ class _Bounded(gzip.GzipFile):
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MIB:
-            raise _BadPack("it has an oversized header")
+            raise UserError("it has an oversized header")
         return super().read(size)
 
 
@@ -43,16 +40,9 @@ def unpacked(pack: Path, beside: Path, limit_bytes: int) -> Iterator[Path]:
         try:
             home = _extract(pack, Path(holding), limit_bytes)
             _verify(home, limit_bytes)
-        except (
-            tarfile.TarError,
-            gzip.BadGzipFile,
-            EOFError,
-            zlib.error,
-            ValueError,
-            RecursionError,
-        ) as error:
+        except _DAMAGE as error:
             raise UserError(f"{pack} is damaged, or is no pack: {error}. Ask for a new copy.") from error
-        except (_BadPack, UserError) as error:
+        except UserError as error:
             raise UserError(f"{pack} is refused: {str(error).replace(holding + '/', '')}") from error
         except OSError as error:
             raise UserError(f"cannot unpack {pack}: {error.strerror}") from error
@@ -71,17 +61,14 @@ def _extract(pack: Path, folder: Path, limit_bytes: int) -> Path:
             if member.islnk():
                 os.link(folder / _inside(member.linkname), folder / name)
             elif member.size > shutil.disk_usage(folder).free:
-                raise _BadPack(f"{name} does not fit on this disk. Choose another with --dir.")
+                raise UserError(f"{name} does not fit on this disk. Choose another with --dir.")
             elif content := archive.extractfile(member):
                 with (folder / name).open("xb") as file:
                     copy_with_holes(content, file)
         compressed.read(MIB)  # The checksum comes after the archive's padding.
-    homes = [
-        path.parent for pattern in (MANIFEST_FILE, f"*/{MANIFEST_FILE}") for path in folder.glob(pattern)
-    ]
-    if not homes:
-        raise ValueError(f"it has no {MANIFEST_FILE}")
-    return homes[0]
+    for manifest in (*folder.glob(MANIFEST_FILE), *folder.glob(f"*/{MANIFEST_FILE}")):
+        return manifest.parent
+    raise ValueError(f"it has no {MANIFEST_FILE}")
 
 
 def _checked_files(archive: tarfile.TarFile, limit_bytes: int) -> Iterator[tuple[str, tarfile.TarInfo]]:
@@ -94,23 +81,23 @@ def _checked_files(archive: tarfile.TarFile, limit_bytes: int) -> Iterator[tuple
         total_bytes += max(0, member.size - MOST_MANIFEST_BYTES) if is_own else member.size
         _check_size(total_bytes, limit_bytes)
         if number >= _MOST_MEMBERS or len(names) >= _MOST_FILES:
-            raise _BadPack(f"it has more than {_MOST_FILES:,} files or {_MOST_MEMBERS:,} members")
+            raise UserError(f"it has more than {_MOST_FILES:,} files or {_MOST_MEMBERS:,} members")
         if member.isreg() or (member.islnk() and _inside(member.linkname) in names):
             names.add(name)
             yield name, member
         elif not member.isdir():
-            raise _BadPack(f"{member.name} is a link or a device, and a pack holds only files")
+            raise UserError(f"{member.name} is a link or a device, and a pack holds only files")
 
 
 def _inside(name: str) -> str:
     if name.startswith("/") or ".." in name.split("/"):
-        raise _BadPack(f"the path {name} leaves its folder")
+        raise UserError(f"the path {name} leaves its folder")
     return os.path.normpath(name)
 
 
 def _check_size(size_bytes: int, limit_bytes: int) -> None:
     if size_bytes > limit_bytes:
-        raise _BadPack(
+        raise UserError(
             f"it unpacks to over {format_size(limit_bytes)}. If you trust it, raise OTEL_WF_EXPORT_LIMIT."
         )
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import for_terminal
+from otel_wf.replay import script
 from otel_wf.replay.layout import RUN_SCRIPT, Layout
-from otel_wf.replay.protection import CONFINED, REFUSED_STATUS
 from otel_wf.replay.rewriting import ROOT
 from otel_wf.replay.running import Frame, ReplayEnd, hand_over
-from otel_wf.replay.script import CALLER_VARIABLE, DEBUGGING, lines_within, quoted, run_lines
 from otel_wf.shell.container_edits import (
     bind,
     container_lines,
@@ -71,12 +70,13 @@ def debug(gdb: Gdb, layout: Layout) -> ReplayEnd:
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     if layout.plan.launches[-1].container is None:
         # gdb goes inside the protection, or it would follow every step of setting that up.
-        run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), CONFINED, layout.root]
+        run = ["/bin/sh", str(layout.folder / RUN_SCRIPT), script.CONFINED, layout.root]
         options = _options(layout, str(exchange), batch=not interactive)
         _run(layout, ["exec " + shlex.join([gdb.command, "-q", *options, "--args", *run])])
     else:
         _debug_in_container(gdb, layout, interactive)
-    result = _result(layout)
+    if not (result := _result(layout)) and (layout.folder / script.REFUSED_FILE).exists():
+        return ReplayEnd(script.REFUSED_STATUS, None, was_run=False)
     if "status" not in result:
         raise UserError("gdb could not run the command; see its messages above. Is ptrace allowed here?")
     program = os.path.basename(result.get("program", "")) or None
@@ -96,9 +96,8 @@ def _options(layout: Layout, exchange: str, *commands: str, batch: bool) -> list
 
 def _run(layout: Layout, lines: Iterable[str]) -> None:
     """Run lines that start gdb, and print what it has logged."""
-    status = hand_over(layout.write_protected("gdb.sh", [f"export {CALLER_VARIABLE}={DEBUGGING}", *lines]))
-    if status == REFUSED_STATUS and not _result(layout):
-        sys.exit(status)  # The script has said why.
+    debugging = f"export {script.CALLER_VARIABLE}={script.DEBUGGING}"
+    hand_over(layout.write_protected("gdb.sh", [debugging, *lines]))
     if (log := Path(layout.root + _EXCHANGE, "log")).exists():
         print(for_terminal(log.read_text(errors="replace")), flush=True)
 
@@ -131,11 +130,11 @@ def _debug_in_container(gdb: Gdb, layout: Layout, interactive: bool) -> None:
         return gdb_in(line, *options, "--args", "/bin/sh", "-c", 'exec "$@"', "sh", *_whole_command(line))
 
     debugged = last._replace(argv=edit_containers(last.argv, under_gdb))
-    _run(layout, run_lines(layout.plan, [*earlier, debugged]))
+    _run(layout, script.run_lines(layout.plan, [*earlier, debugged]))
     if (exchange / "core").exists():
         line = gdb_in(container_lines(last.argv)[0], _result(layout)["program"], f"{_INSIDE}/core")
         line = with_options(line, option("-it")) if line.is_docker else line
-        hand_over(layout.write_protected("gdb-core.sh", lines_within(last, line.words())))
+        hand_over(layout.write_protected("gdb-core.sh", script.lines_within(last, line.words())))
 
 
 def _launcher(gdb: Gdb) -> str:
@@ -146,8 +145,8 @@ def _launcher(gdb: Gdb) -> str:
     words = [_HOST + loader, "--library-path", search_path, _HOST + gdb.executable, "-q", "-nx"]
     words += ["--data-directory", _HOST + gdb.data_folder, "-iex", "set auto-load off"]
     character_sets = _HOST + os.path.dirname(loader) + "/gconv"
-    variables = f"PYTHONHOME={quoted(_HOST + gdb.python_home)} GCONV_PATH={quoted(character_sets)}"
-    return f'export SHELL=/bin/sh {variables}\nexec {" ".join(map(quoted, words))} "$@"\n'
+    variables = shlex.join((f"PYTHONHOME={_HOST}{gdb.python_home}", f"GCONV_PATH={character_sets}"))
+    return f'export SHELL=/bin/sh {variables}\nexec {shlex.join(words)} "$@"\n'
 
 
 def _whole_command(line: ContainerLine) -> list[str]:
@@ -159,8 +158,7 @@ def _whole_command(line: ContainerLine) -> list[str]:
     asking = [line.head[0], "image", "inspect", "--format", "{{json .Config}}", line.image]
     answer = subprocess.run(asking, capture_output=True, text=True)
     if answer.returncode:
-        raise UserError(
-            f"cannot inspect {line.image}: {answer.stderr.strip()}. Try `{line.runtime} pull` first."
-        )
+        why = answer.stderr.strip()
+        raise UserError(f"cannot inspect {line.image}: {why}. Try `{line.runtime} pull` first.")
     config = json.loads(answer.stdout) or {}
     return [*(config.get("Entrypoint") or ()), *(line.command or config.get("Cmd") or ())]

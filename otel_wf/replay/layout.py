@@ -16,9 +16,8 @@ from otel_wf.base.units import format_size
 from otel_wf.incidents.copying import copy_with_holes, disk_bytes
 from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
-from otel_wf.replay.protection import START, UNPROTECTED, protecting
 from otel_wf.replay.rewriting import ROOT, needs_no_quoting
-from otel_wf.replay.script import ROOT_VARIABLE, lacking
+from otel_wf.replay.script import ROOT_VARIABLE, START, UNPROTECTED, lacking, protecting
 from otel_wf.shell.named_paths import is_within_any
 
 RUN_SCRIPT = "run.sh"
@@ -52,9 +51,8 @@ def free_folder(wanted: Path | None, default: str) -> Path:
         names = (default + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         return Path(next(name for name in names if not os.path.lexists(name))).absolute()
     if os.path.lexists(wanted) and not (wanted.is_dir() and not any(wanted.iterdir())):
-        again = (
-            f" To run what is there again: sh {wanted / RUN_SCRIPT}" if (wanted / RUN_SCRIPT).exists() else ""
-        )
+        script = wanted / RUN_SCRIPT
+        again = f" To run what is there again: sh {script}" if script.exists() else ""
         raise UserError(f"{wanted} is in use. Give --dir a new or empty folder.{again}")
     return Path(os.path.abspath(wanted))
 
@@ -67,10 +65,10 @@ def make_private(folder: Path) -> None:
 
 
 def lay_out(plan: ReplayPlan, home: Path, folder: Path, *, unprotected: bool = False) -> Layout:
+    """Fill ``folder`` for the replay of an incident whose saved files are in ``home``."""
     incident = plan.incident
-    sources = {entry.path: source_of(entry, incident, home) for entry in incident.inputs}
-    copies = [(entry, source) for entry in incident.inputs if (source := sources[entry.path])]
-    check_room(folder, sum(disk_bytes(os.stat(source)) for _, source in copies), "the inputs take")
+    sources = {entry: source_of(entry, incident, home) for entry in incident.inputs}
+    check_room(folder, sum(disk_bytes(os.stat(each)) for each in sources.values() if each), "the inputs take")
     make_private(folder)
     (mirror := folder / "root").mkdir()
     root = plain_path_to(mirror)
@@ -78,8 +76,14 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path, *, unprotected: bool = F
         os.makedirs(root + path, exist_ok=True)
         if plan.runtimes:  # A container's user may be another. The replay's folder keeps strangers out.
             os.chmod(root + path, 0o777)
-    for entry, source in copies:
-        _copy(entry, source, root, plan.lists.get(entry.path))
+    notes = [f"The replay lacks {what}." for what in plan.lacks if what != LACKED_STDIN]
+    lacks = list(plan.lacks)
+    for entry, source in sources.items():
+        if source:
+            _copy(entry, source, root, plan.lists.get(entry.path))
+        note, is_as_it_was = _origin_of(entry, source)
+        notes += [note] if note else []
+        lacks += [] if is_as_it_was else [f"the original {entry.path}"]
     modules = set(_modules_beside_scripts(incident)) - {*incident.outputs, *incident.absent_folders}
     for path in (*modules, *plan.installed):
         place = Path(root + path)
@@ -95,24 +99,24 @@ def lay_out(plan: ReplayPlan, home: Path, folder: Path, *, unprotected: bool = F
     for path in plan.read_only_folders:
         os.chmod(root + path, 0o555)
     (folder / "work").symlink_to("root" + plan.workdir)
-    notes = [
-        *(f"The replay lacks {what}." for what in plan.lacks if what != LACKED_STDIN),
-        *_notes_on_inputs(incident, sources),
-        *(f"Paths were rewritten in {path}." for path in plan.lists),
-    ]
-    unlike = (entry.path for entry in incident.inputs if not _is_as_it_was(entry, sources[entry.path]))
-    lacks = (*plan.lacks, *(f"the original {path}" for path in unlike))
-    return Layout(plan, folder, root, tuple(notes), lacks, unprotected)
+    notes += (f"Paths were rewritten in {path}." for path in plan.lists)
+    return Layout(plan, folder, root, tuple(notes), tuple(lacks), unprotected)
 
 
-def _is_as_it_was(entry: InputFile, source: str | None) -> bool:
-    if source is None or entry.state == "changed":
-        return False
+def _origin_of(entry: InputFile, source: str | None) -> tuple[str | None, bool]:
+    """Give a note on an input that is no saved original, and tell whether it is as it was in the run."""
+    if entry.state == "changed":
+        return f"{entry.path} was changed after the command started; this is the changed file.", False
     if entry.stored is not None:
-        return True
-    status = os.stat(source)
-    same_time = source != entry.path or entry.mtime_ns in (None, status.st_mtime_ns)
-    return same_time and entry.size_bytes in (None, status.st_size)
+        return None, True
+    reason = f"{entry.path} ({format_size(entry.size_bytes)}) {entry.why_absent}"
+    if source is None:
+        origin = f" It came from {entry.source}." if entry.source else ""
+        return f"{reason}, and is not on this machine.{origin}", False
+    status, note = os.stat(source), f"{reason}; using a copy of {source} as it is now"
+    if entry.size_bytes not in (None, status.st_size):
+        return f"{note}, with another size.", False
+    return f"{note}.", source != entry.path or entry.mtime_ns in (None, status.st_mtime_ns)
 
 
 def source_of(entry: InputFile, incident: Incident, home: Path) -> str | None:
@@ -144,9 +148,8 @@ def plain_path_to(mirror: Path) -> str:
     """Return a path to the folder that needs no quoting, if need be a link in a new temporary folder."""
     if needs_no_quoting(str(mirror)):
         return str(mirror)
-    link = Path(
-        tempfile.mkdtemp(prefix="otel-wf-", dir=None if needs_no_quoting(tempfile.gettempdir()) else "/tmp")
-    )
+    temporary = tempfile.gettempdir()
+    link = Path(tempfile.mkdtemp(prefix="otel-wf-", dir=temporary if needs_no_quoting(temporary) else "/tmp"))
     (link / "root").symlink_to(mirror)
     return str(link / "root")
 
@@ -171,20 +174,3 @@ def _modules_beside_scripts(incident: Incident) -> Iterator[str]:
         for path in Path(folder).glob("*") if os.access(folder, os.R_OK) else ():
             if path.suffix in SCRIPT_ENDINGS or os.path.exists(path / "__init__.py"):
                 yield str(path)
-
-
-def _notes_on_inputs(incident: Incident, sources: dict[str, str | None]) -> Iterator[str]:
-    for entry in incident.inputs:
-        source = sources[entry.path]
-        if entry.state == "changed":
-            yield f"{entry.path} was changed after the command started; this is the changed file."
-        elif entry.stored is None:
-            reason = f"{entry.path} ({format_size(entry.size_bytes)}) {entry.why_absent}"
-            if source is None:
-                origin = f" It came from {entry.source}." if entry.source else ""
-                yield f"{reason}, and is not on this machine.{origin}"
-            else:
-                differs = entry.size_bytes not in (None, os.path.getsize(source))
-                yield f"{reason}; using a copy of {source} as it is now" + (
-                    ", with another size." if differs else "."
-                )

@@ -9,9 +9,8 @@ from otel_wf.base.text import for_terminal
 from otel_wf.base.units import NS_PER_S
 from otel_wf.incidents.manifest import InputFile
 from otel_wf.replay.plan import LACKED_STDIN, ReplayPlan
-from otel_wf.replay.protection import START, protecting
 from otel_wf.replay.rewriting import PLAIN_CHARACTERS
-from otel_wf.replay.script import ROOT_VARIABLE, lacking, mirrored, quoted, run_lines
+from otel_wf.replay.script import ROOT_VARIABLE, START, lacking, mirrored, protecting, quoted, run_lines
 
 _HEAD = """\
 #!/bin/sh

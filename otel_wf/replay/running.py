@@ -14,8 +14,15 @@ from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.replay.layout import Layout
-from otel_wf.replay.protection import REFUSED_FILE, REFUSED_STATUS
-from otel_wf.replay.script import CALLER_VARIABLE, COMMAND_STARTS, COMPARING, lines_within, stderr_file
+from otel_wf.replay.script import (
+    CALLER_VARIABLE,
+    COMMAND_STARTS,
+    COMPARING,
+    REFUSED_FILE,
+    REFUSED_STATUS,
+    lines_within,
+    stderr_file,
+)
 from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, without_reports
 from otel_wf.shell import command_line
 from otel_wf.shell.launch import Launch

@@ -1,17 +1,29 @@
-"""Writes a plan as POSIX shell. A replay and a pack run the same text, so they cannot drift apart."""
+"""Writes a plan as POSIX shell. A replay and a pack run the same text, so they cannot drift apart.
 
+Rewriting cannot find every path, so the script keeps the command from writing outside the replay's folder.
+"""
+
+import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from otel_wf.base.text import for_terminal
 from otel_wf.incidents.manifest import Incident
 from otel_wf.redaction import placeholder
 from otel_wf.replay.plan import ReplayPlan
 from otel_wf.replay.rewriting import ROOT
+from otel_wf.shell.container_line import DAEMON_RUNTIMES
 from otel_wf.shell.launch import Launch, Stream
 
 ROOT_VARIABLE = "otel_wf_root"
+START = 'otel_wf_start "$@"'
+UNPROTECTED = "--unprotected"
+# A script's argument where its caller has seen to the protection. The mirror's root follows it.
+CONFINED = "--confined"
+REFUSED_STATUS = 125
+REFUSED_FILE = ".refused"  # The shell scripts leave it in the replay's folder when they refuse to run.
 # What the job read through a pipe may be gigabytes of binary data.
 STDOUT_FILE = "stdout.txt"
 # Set by a caller that gives its own verdict. One that compares gets a mark before the command's stderr.
@@ -85,6 +97,38 @@ def stderr_file(incident: Incident) -> str | None:
     """Give the file to which the whole command's stderr goes, if there is one."""
     last = incident.launches[-1]
     return incident.stderr_path or (last.stdout if last.stderr.kind == "stdout" else last.stderr).path
+
+
+def protecting(plan: ReplayPlan, lines: Iterable[str], python: str = "python3") -> Iterator[str]:
+    """Yield the head of a script in which ``START`` runs ``lines``. They must end the script."""
+    incident, here = plan.incident, Path(__file__).parent
+    yield from ("otel_wf_run() {", *lines, "}")
+    settings = {
+        "docker": "yes" if plan.runtimes & set(DAEMON_RUNTIMES) else "",
+        "apptainer": "yes" if plan.runtimes - set(DAEMON_RUNTIMES) else "",
+        "only_docker": "yes" if plan.runs_only_docker else "",
+        "python": python,
+        "landlock": (here / "landlock.py").read_text(),
+        "wrapper": (here / "read_only_mounts.sh").read_text(),
+    }
+    yield from (f"otel_wf_{name}={shlex.quote(value)}" for name, value in settings.items())
+    yield from _for_each("exposed", plan.exposed)
+    files = (*incident.outputs, *(each.path for each in incident.inputs))
+    values = (value for launch in incident.launches for value in launch.environment.values())
+    in_variables = (part for value in values for part in value.split(":") if part.startswith("/"))
+    yield from _for_each(
+        "used", sorted({*plan.folders, *plan.exposed, *map(os.path.dirname, files), *in_variables})
+    )
+    yield (here / "protect.sh").read_text()
+
+
+def _for_each(kind: str, paths: Iterable[str]) -> Iterator[str]:
+    yield f"otel_wf_each_{kind}() {{"
+    for path in paths:
+        while kind == "exposed" and for_terminal(path) != path:  # It is printed.
+            path = os.path.dirname(path)
+        yield f'    "$1" {shlex.quote(path)}'
+    yield from ("    :", "}")
 
 
 def run_lines(plan: ReplayPlan, launches: Sequence[Launch]) -> Iterator[str]:

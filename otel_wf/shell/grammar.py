@@ -17,6 +17,7 @@ from otel_wf.shell.outline import BEFORE_A_COMMAND, TOKEN, unquoted
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+ENDS_THE_SCRIPT = r"\b(?:exit|return|false|die|fail\w*)\b"
 _MOST_BYTES = 200_000
 _DEEPEST = 100
 _IN_ANOTHER_SHELL = ("subshell", "command_substitution", "process_substitution")
@@ -131,9 +132,8 @@ class _Reader:
         if kind in _IN_ANOTHER_SHELL:
             yield Subshell(True)
         if kind == "for_statement" and (variable := field("variable")):
-            yield SetVariable(
-                self._text(variable), list(map(self._value, node.children_by_field_name("value")))
-            )
+            values = node.children_by_field_name("value")
+            yield SetVariable(self._text(variable), list(map(self._value, values)))
         for child in _children(node) if depth < _DEEPEST else ():
             is_word = kind in _HAVE_WORDS and child.type not in _STAND_ALONE
             yield from self.events(child, depth + 1, fills_a_word or is_word)
@@ -141,21 +141,20 @@ class _Reader:
         if is_check or (kind == "command" and field("name")):
             named = (self._word(child) for child in node.named_children if child.type not in _NO_WORDS)
             self._latest = words = [Word("[", node.start_byte, node.end_byte)] if is_check else list(named)
-            whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
-            above = list(_ancestors(node))
-            pipes = [each for each in above if each.type == "pipeline"]
+            lineage, before = _lineage(node), with_redirections(node).prev_sibling
+            pipe = next((each for each in reversed(lineage) if each.type == "pipeline"), node)
             yield SimpleCommand(
                 words,
                 fills_a_word,
-                bool(whole.prev_sibling and whole.prev_sibling.type == "||"),
+                before is not None and before.type == "||",
                 node.start_byte,
-                (pipes[-1] if pipes else node).start_byte,
-                [node, *above][-2].start_byte,
-                any(map(self._is_forgiven, (node, *above))),
-                bool(pipes),
-                any(map(_is_tested, (node, *above))),
+                pipe.start_byte,
+                lineage[-2].start_byte,
+                any(map(self._is_forgiven, lineage)),
+                pipe != node,
+                any(map(_is_tested, lineage)),
             )
-            if words[0].value == "tee" and words[1:] and self._reads_stderr(node, pipes):
+            if words[0].value == "tee" and words[1:] and self._reads_stderr(node, pipe):
                 yield Redirection(">>" if any(w.value == "-a" for w in words) else ">", words[-1].value, True)
         elif kind == "variable_assignment" and (name := field("name")):
             yield SetVariable(self._text(name), [self._value(value) if (value := field("value")) else ""])
@@ -169,7 +168,7 @@ class _Reader:
     def _is_forgiven(self, node: Node) -> bool:
         following, parent = node.next_sibling, node.parent
         if following and following.type == "||" and (other := following.next_sibling):
-            return not re.search(r"\b(?:exit|return|false|die|fail\w*)\b", self._text(other))
+            return not re.search(ENDS_THE_SCRIPT, self._text(other))
         is_loop = parent is not None and parent.type == "while_statement"
         return parent is not None and is_loop and node in parent.children_by_field_name("condition")
 
@@ -180,17 +179,12 @@ class _Reader:
         is_joined = later is not None and self._text(later).replace(" ", "") == "2>&1"
         return bool(re.match(r"2>|&>|>&", text)) or (is_joined and bool(re.match(r"1?>", text)))
 
-    def _reads_stderr(self, command: Node, pipes: list[Node]) -> bool:
+    def _reads_stderr(self, command: Node, pipe: Node) -> bool:
         """True if a command's stdin has another's stderr, through a pipe or as in ``2> >(command)``."""
-        above = (
-            command.parent.parent
-            if command.parent and command.parent.type == "redirected_statement"
-            else command.parent
-        )
+        above = with_redirections(command).parent
         if above and above.type == "process_substitution" and above.parent:
             return self._takes_stderr(above.parent)
-        before = self._source[(pipes[-1] if pipes else command).start_byte : command.start_byte]
-        return bool(re.search(_STDERR_INTO_A_PIPE, before))
+        return bool(re.search(_STDERR_INTO_A_PIPE, self._source[pipe.start_byte : command.start_byte]))
 
     def _redirected_program(self, redirect: Node) -> str | None:
         """Name the program that a redirection is for. The grammar gives it to the whole pipe or list."""
@@ -226,13 +220,16 @@ def _is_tested(node: Node) -> bool:
     return following is not None and following.type in ("||", "&&", "then", "do_group")
 
 
-def _ancestors(node: Node) -> Iterator[Node]:
-    above = node.parent
-    for _ in range(_DEEPEST):
-        if above is None:
-            return
-        yield above
-        above = above.parent
+def with_redirections(command: Node) -> Node:
+    return command.parent if command.parent and command.parent.type == "redirected_statement" else command
+
+
+def _lineage(node: Node) -> list[Node]:
+    """List a node and those that hold it, the outermost last."""
+    nodes = [node]
+    while len(nodes) <= _DEEPEST and (above := nodes[-1].parent):
+        nodes.append(above)
+    return nodes
 
 
 def _children(node: Node) -> list[Node]:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from otel_wf.conventions.journal_only import IN_A_PIPE, IN_A_SUBSTITUTION, IN_A_WORD, IN_BACKGROUND, NOT_LAST
 from otel_wf.shell import command_line
 from otel_wf.shell.container_line import split_line
-from otel_wf.shell.grammar import simple_commands, tree_of
+from otel_wf.shell.grammar import ENDS_THE_SCRIPT, simple_commands, tree_of, with_redirections
+from otel_wf.shell.suspects import values
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _DEEPEST = 150
 _MOST_NODES = 50_000
-_ENDS_THE_SCRIPT = r"\b(?:exit|return|false|die|fail\w*)\b"
 _STOPS_READING = r"(?:head|(?<!while )read|cmp|dd)\b|\w*grep .*-\w*[qml]|sed .*[\d/{; ]q\b|[gm]?awk .*\bexit"
 _READS_EVERYTHING = r"(?:sort(?!.* -(?:\w*[mcC]|-merge|-check))|tac|wc|tail(?!.*\+)|samtools sort)(?:\s|$)"
 _OPTION_NAMES = ("pipefail", "errexit", "inherit_errexit")
@@ -131,9 +131,8 @@ class _Reader:
         if program == "set":
             shell.set(arguments)
         elif program == "shopt":
-            shell.set(
-                [word for name in arguments[1:] for word in ("-o" if "s" in arguments[0] else "+o", name)]
-            )
+            option = "-o" if "s" in "".join(arguments[:1]) else "+o"
+            shell.set([word for name in arguments[1:] for word in (option, name)])
         elif program == "trap" and "ERR" in arguments:
             shell.set(["-e"])
         elif program == "eval":
@@ -174,18 +173,12 @@ class _Reader:
             self._script(text, shell, fate)
 
     def _script(self, text: str, shell: _Shell, fate: Fate) -> None:
+        words_at = {each.start: tuple(values(each)) for each in simple_commands(text)}
         if text and (tree := tree_of(text)):
-            words_at = {
-                each.start: tuple(word.value for word in each.words) for each in simple_commands(text)
-            }
             self._node(_Script(text, words_at, _tested_names(tree)), tree, shell, fate)
-        elif re.search(
-            r"\|\||&&|\b(?:if|while|until)\b", text
-        ):  # With no grammar, any may be the tested one.
-            for each in simple_commands(text):
-                self.command(
-                    tuple(word.value for word in each.words), "", shell, fate._replace(is_tested=True)
-                )
+        elif re.search(r"\|\||&&|\b(?:if|while|until)\b", text):
+            for words in words_at.values():  # With no grammar, any may be the tested one.
+                self.command(words, "", shell, fate._replace(is_tested=True))
 
     def _node(self, script: _Script, node: Node, shell: _Shell, fate: Fate) -> None:
         self._depth, self._nodes = self._depth + 1, self._nodes + 1
@@ -205,10 +198,9 @@ class _Reader:
         elif kind in _CONDITIONALS:
             end = next((each.start_byte for each in node.children if each.type in ("then", "do_group")), 0)
             branches = [part for part in parts if part.type in ("elif_clause", "else_clause")]
+            body = [part for part in parts if part.start_byte >= end and part not in branches]
             self._sequence(script, [p for p in parts if p.start_byte < end], shell, Fate(is_tested=True))
-            self._sequence(
-                script, [p for p in parts if p.start_byte >= end and p not in branches], shell, fate
-            )
+            self._sequence(script, body, shell, fate)
             for branch in branches:
                 self._node(script, branch, shell, fate)
         elif kind == "function_definition":
@@ -229,16 +221,12 @@ class _Reader:
                 is_word = has_words or (kind == "for_statement" and part.type != "do_group")
                 first = len(self.commands)
                 self._node(script, part, shell, inner.lost(Loss(IN_A_WORD)) if is_word else inner)
-                if is_kept or (
-                    kind == "case_statement" and part == parts[0]
-                ):  # Its output is tested instead.
-                    self.commands[first:] = [
-                        each._replace(is_tested=True) if each.lost_by else each
-                        for each in self.commands[first:]
-                    ]
-            if kind == "command" and node.start_byte in script.words_at:
-                whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
-                self.command(script.words_at[node.start_byte], script.of(whole), shell, fate)
+                # A status does not count where the output is tested instead.
+                if is_kept or (kind == "case_statement" and part == parts[0]):
+                    new = self.commands[first:]
+                    self.commands[first:] = [c._replace(is_tested=True) if c.lost_by else c for c in new]
+            if kind == "command" and (words := script.words_at.get(node.start_byte)):
+                self.command(words, script.of(with_redirections(node)), shell, fate)
 
     def _sequence(
         self, script: _Script, parts: list[Node], shell: _Shell, fate: Fate, *, repeats: bool = False
@@ -250,11 +238,8 @@ class _Reader:
             if IN_A_SUBSTITUTION in shell.options:
                 goes_on += shell.losses(IN_A_SUBSTITUTION)
             if part.next_sibling and part.next_sibling.type == "&":
-                own = (
-                    Fate(True)
-                    if re.search(r"\bwait +[^\s;&|#]", script.text)
-                    else fate.lost(Loss(IN_BACKGROUND))
-                )
+                is_awaited = re.search(r"\bwait +[^\s;&|#]", script.text)
+                own = Fate(is_tested=True) if is_awaited else fate.lost(Loss(IN_BACKGROUND))
             elif looks:
                 own = Fate(is_tested=looks[1] == "PIPESTATUS", is_guard=True)
             elif fate.is_tested or (is_last and (goes_on or not fate.lost_by)):
@@ -266,7 +251,7 @@ class _Reader:
     def _before(self, script: _Script, joined: Node, fate: Fate) -> Fate:
         """Give the fate of what stands before ``&&`` or ``||``."""
         is_or = any(each.type == "||" for each in joined.children)
-        is_forgiven = is_or and not re.search(_ENDS_THE_SCRIPT, script.of(joined.named_children[-1]))
+        is_forgiven = is_or and not re.search(ENDS_THE_SCRIPT, script.of(joined.named_children[-1]))
         return Fate(is_tested=fate.is_tested or is_forgiven, is_guard=True)
 
     def _pipe(self, script: _Script, stages: list[Node], shell: _Shell, fate: Fate) -> None:
@@ -277,17 +262,10 @@ class _Reader:
         for number, stage in enumerate(stages):
             # A stage that reads all of its input shields those before it from those after it.
             later = takewhile(lambda text: not re.match(_READS_EVERYTHING, text), texts[number + 1 :])
-            others = (*texts[:number], *later)
-            self._is_cut_off = was_cut_off or any(
-                re.search(rf"(?:^|[(;|{{] *)(?:{_STOPS_READING})", t) for t in others
-            )
-            own = (
-                Fate(True)
-                if is_probe
-                else fate
-                if stage == stages[-1]
-                else fate.lost(*shell.losses(IN_A_PIPE))
-            )
+            stops = (re.search(rf"(?:^|[(;|{{] *)(?:{_STOPS_READING})", t) for t in (*texts[:number], *later))
+            self._is_cut_off = was_cut_off or any(stops)
+            own = fate if stage == stages[-1] else fate.lost(*shell.losses(IN_A_PIPE))
+            own = Fate(is_tested=True) if is_probe else own
             self._node(script, stage, shell.forked(own), own)
         self._is_cut_off = was_cut_off
 

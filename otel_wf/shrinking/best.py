@@ -3,6 +3,7 @@
 It is whole on disk at every moment, so shrinking can stop at any.
 """
 
+import hashlib
 import os
 import shutil
 import signal
@@ -44,11 +45,7 @@ class Cut(NamedTuple):
     removed: frozenset[str] = frozenset()
 
 
-class Candidate(NamedTuple):
-    """An incident after a cut. The ``stored`` paths of its new files are absolute."""
-
-    incident: Incident
-    contents: dict[str, Content]  # Of the files that were cut.
+Contents = Mapping[str, Content]  # Of the files that were cut, by their paths.
 
 
 class Progress(msgspec.Struct):
@@ -82,8 +79,8 @@ class Best:
         source = source_of(entry, self.incident, self.folder)
         return Path(source) if source else None
 
-    def candidate(self, cut: Cut, folder: Path) -> Candidate:
-        """Write a cut's files and their indexes into ``folder``."""
+    def candidate(self, cut: Cut, folder: Path) -> tuple[Incident, Contents]:
+        """Write a cut's files and indexes into ``folder``. The incident has their absolute paths."""
         entries = {path: entry for path, entry in self.entries.items() if path not in cut.removed}
         contents = {}
         for number, ((path, form, indexes), kept) in enumerate(cut.records.items()):
@@ -101,14 +98,15 @@ class Best:
                     del entries[index.path]
         # As an output, a removed input's path still leads into the replay's folder, and not to the real file.
         outputs = (*self.incident.outputs, *(path for path in self.entries if path not in entries))
-        return Candidate(self.incident._replace(inputs=tuple(entries.values()), outputs=outputs), contents)
+        return self.incident._replace(inputs=tuple(entries.values()), outputs=outputs), contents
 
-    def take(self, candidate: Candidate) -> None:
+    def take(self, incident: Incident, contents: Contents | None = None) -> None:
         """Make a candidate the best, and remove the files that it replaces."""
-        self.entries = {entry.path: self._stored(entry) for entry in candidate.incident.inputs}
-        self.incident = candidate.incident._replace(inputs=tuple(self.entries.values()))
-        for path, content in candidate.contents.items():
+        self.entries = {entry.path: self._stored(entry) for entry in incident.inputs}
+        self.incident = incident._replace(inputs=tuple(self.entries.values()))
+        for path, content in (contents or {}).items():
             self.shrunk.inputs[path].after = content
+        self.progress.tried[key_of(incident)] = True
         # Ctrl-C must not come between the counts and the files that they describe.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -152,6 +150,12 @@ class Best:
         draft.replace(place)
         draft.unlink(missing_ok=True)  # It stays if both were one file already.
         return entry._replace(stored=name)
+
+
+def key_of(incident: Incident) -> str:
+    """Hash an incident's inputs, by which a candidate is known again."""
+    files = [(entry.path, entry.sha256) for entry in incident.inputs]
+    return hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
 
 
 def _as_copy(entry: InputFile, file: Path | str) -> InputFile:

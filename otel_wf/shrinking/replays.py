@@ -14,9 +14,8 @@ from otel_wf.redaction import Redactor
 from otel_wf.replay.debugger import Gdb, debug
 from otel_wf.replay.layout import RUN_SCRIPT, Layout, lay_out
 from otel_wf.replay.plan import plan_replay
-from otel_wf.replay.protection import REFUSED_STATUS
 from otel_wf.replay.running import STDERR, Frame, ReplayEnd, logs_in, run_script
-from otel_wf.replay.script import run_lines
+from otel_wf.replay.script import REFUSED_STATUS, run_lines
 from otel_wf.replay.stage_statuses import with_reports
 from otel_wf.replay.verdict import fault_lines, not_said
 
@@ -69,7 +68,7 @@ def replay(incident: Incident, home: Path, folder: Path, gdb: Gdb | None, unprot
         os.dup2(stderr.fileno(), 2)
     try:
         end = debug(gdb, layout)
-    except (UserError, SystemExit):  # A cut may keep the container, and gdb in it, from starting.
+    except UserError:  # A cut may keep the container, and gdb in it, from starting.
         end = ReplayEnd(REFUSED_STATUS, None, was_run=False)
     said = {STDERR: tail_text(file_tail(stderr.name) or b""), **logs_in(layout)}
     return Replayed(layout, end._replace(said=said))

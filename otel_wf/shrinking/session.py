@@ -25,17 +25,18 @@ from otel_wf.replay.layout import check_room, make_private, plain_path_to
 from otel_wf.replay.plan import LACKED_STDIN
 from otel_wf.replay.running import STDERR, STDOUT, ReplayEnd
 from otel_wf.replay.verdict import Ground, fault_lines, judge, not_said, sentence
-from otel_wf.shrinking.best import WORK_FOLDER, Best, Candidate
+from otel_wf.shrinking.best import WORK_FOLDER, Best
 from otel_wf.shrinking.passes import Passes
 from otel_wf.shrinking.processes import TooSlow
 from otel_wf.shrinking.replays import Replayed, crashed_in, described
 from otel_wf.shrinking.survey import UNKNOWN_FORM, Survey
-from otel_wf.shrinking.trials import Trials, key_of, remove_tree
+from otel_wf.shrinking.trials import Trials, remove_tree
 
 Stop = Literal["done", "out of time", "interrupted"]
 _MOST_NOTES = 10
 _LEAST_RUNS, _MOST_RUNS, _QUICK_S = 2, 5, 3  # A check goes on past the least while it has been quick.
 _SLOWER, _SPARE_S = 4, 10  # A try may take so many times as long as the first run, and this much more.
+_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 _NO_FUNCTION = "a crash in another function cannot be told from this one"
 _SAME_ENOUGH = (Ground.SAME, Ground.SAME_HIDDEN, Ground.RUN_UNHEARD)
 
@@ -79,10 +80,8 @@ def _shrink(original: Incident, survey: Survey, trials: Trials, options: Options
     say(f"Going on after {tries(best.shrunk.tries)}." if best.is_saved else "Checking that it fails again.")
     best.shrunk.minimal = False
     _check_at_first(trials)
-    largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # Of the replays' processes.
-    peak_bytes = max(
-        largest * (1 if sys.platform == "darwin" else 1024), original.usage.peak_memory_bytes or 1
-    )
+    largest_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * _MAXRSS_BYTES  # In the replays.
+    peak_bytes = max(largest_bytes, original.usage.peak_memory_bytes or 1)
     trials.jobs = max(1, min(options.jobs, options.memory_bytes // peak_bytes))
     if trials.jobs < options.jobs:
         room = f"A try takes {format_size(peak_bytes)}, and {format_size(options.memory_bytes)} is free"
@@ -90,8 +89,7 @@ def _shrink(original: Incident, survey: Survey, trials: Trials, options: Options
     say("Counting the records.")
     survey.count(trials.end_s)
     kept = survey.kept(options.keep, options.only)
-    best.progress.tried[key_of(best.incident)] = True
-    best.take(Candidate(best.incident, {}))
+    best.take(best.incident)
     passes = Passes(trials, survey, kept)
     passes.run()
     whole = [(path, why) for path, why in survey.why_whole().items() if path not in kept]
@@ -103,7 +101,7 @@ def _shrink(original: Incident, survey: Survey, trials: Trials, options: Options
     last = _check_recurs(trials, list(_runs(trials, time.monotonic(), 0)))
     checked = trials.as_it_ended(best.incident, last)._replace(exit_status=last.end.status)
     best.shrunk.minimal = not passes.given_up and all(why == UNKNOWN_FORM for _, why in whole)
-    best.take(Candidate(best.with_copies(checked, options.copy_limit_bytes), {}))
+    best.take(best.with_copies(checked, options.copy_limit_bytes))
 
 
 def _check_at_first(trials: Trials) -> None:
@@ -137,14 +135,12 @@ def _as_in_the_run(run: Replayed, trials: Trials) -> ReplayEnd:
         recurs = "cannot be seen to recur" if is_unheard else "does not recur"
         raise UserError(f"the failure {recurs}, so it cannot be shrunk. {sentence(verdict)}")
     if is_unheard:
-        trials.say(
-            "note: the run left no stderr, so the failure that is kept is the one that a replay gives."
-        )
-    heard, said = verdict.incident.stderr_tail, run.own_end(said).said
-    elsewhere = not_said(fault_lines(heard or ""), said[STDERR])
-    telling = (
-        s for s in said if (s != STDOUT if heard is None else not_said(elsewhere, said[s]) != elsewhere)
-    )
+        trials.say("note: the run left no stderr, so the failure that is kept is that of a replay.")
+    if verdict.incident.stderr_tail is None:
+        return run.own_end(stream for stream in said if stream != STDOUT)
+    said = run.own_end(said).said
+    elsewhere = not_said(fault_lines(verdict.incident.stderr_tail), said[STDERR])
+    telling = (stream for stream, text in said.items() if not_said(elsewhere, text) != elsewhere)
     return run.own_end([STDERR, *telling])
 
 
@@ -152,12 +148,11 @@ def _check_recurs(trials: Trials, runs: Sequence[Replayed | None]) -> Replayed:
     """Refuse unless all of the runs fail as the whole inputs did. Return the first."""
     same = [run for run in runs if run and run.is_same(trials.best.progress.failure)]
     if len(same) < len(runs):
-        recurs = (
-            f"{'recurs only sometimes' if same else 'does not recur'} (in {len(same)} of {len(runs)} runs)"
-        )
+        recurs = "recurs only sometimes" if same else "does not recur"
+        count = f"in {len(same)} of {len(runs)} runs"
         left = f" What was cut so far is in {trials.best.folder}. Unless you have since changed the tool, it"
         left = f"{left} proves nothing." if trials.best.is_saved else ""
-        raise UserError(f"the failure {recurs}, so it cannot be shrunk.{left}")
+        raise UserError(f"the failure {recurs} ({count}), so it cannot be shrunk.{left}")
     return same[0]
 
 

@@ -1,7 +1,6 @@
 """Tries cuts, each in a folder of its own, and keeps those with which the command fails as before."""
 
 import errno
-import hashlib
 import math
 import os
 import shutil
@@ -20,7 +19,7 @@ from otel_wf.base.units import format_duration
 from otel_wf.incidents.manifest import Incident
 from otel_wf.replay.debugger import Gdb
 from otel_wf.shell.container_line import DAEMON_RUNTIMES
-from otel_wf.shrinking.best import Best, Candidate, Cut
+from otel_wf.shrinking.best import Best, Contents, Cut, key_of
 from otel_wf.shrinking.processes import TooSlow, in_processes
 from otel_wf.shrinking.replays import Replayed, described, replay
 
@@ -85,7 +84,7 @@ class Trials:
             with self.folder() as folder:
                 for number, same in enumerate(self._tried(cuts[start : start + self.jobs], folder), start):
                     if same and confirm():
-                        self.best.take(same)
+                        self.best.take(*same)
                         return number
         return None
 
@@ -103,15 +102,15 @@ class Trials:
         lines = (line for text in said for line in text.splitlines())
         return incident._replace(stderr_tail="\n".join(dict.fromkeys(lines)))
 
-    def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[Candidate | None]:
+    def _tried(self, cuts: Sequence[Cut], folder: Path) -> list[tuple[Incident, Contents] | None]:
         """Try the cuts at once, and give the candidates of those that keep the failure."""
         best, progress, started_s = self.best, self.best.progress, time.monotonic()
         making = [partial(best.candidate, cut, folder / f"cut-{number}") for number, cut in enumerate(cuts)]
         made = [_made(result) for result in self.called(making, folder)]
-        keys = [key_of(each.incident) for each in made]
+        keys = [key_of(incident) for incident, _ in made]
         candidates = dict(zip(keys, made, strict=True))
         new = {key: cut for key, cut in zip(keys, cuts, strict=True) if key not in progress.tried}
-        runs = self.replayed([candidates[key].incident for key in new], folder, self.gdb)
+        runs = self.replayed([candidates[key][0] for key in new], folder, self.gdb)
         known = (self.gdb and progress.under_gdb) or progress.failure
         for (key, cut), run in zip(new.items(), runs, strict=True):
             progress.tried[key] = bool(run and run.is_same(known, cut.removed))
@@ -119,7 +118,7 @@ class Trials:
                 outcome, self.timed_out = "past its time limit", self.timed_out + 1
             elif progress.tried[key]:
                 outcome, (incident, contents) = "the same failure", candidates[key]
-                candidates[key] = Candidate(self.as_it_ended(incident, run), contents)
+                candidates[key] = self.as_it_ended(incident, run), contents
             else:
                 outcome = "another failure" if run.own_end(()).status else "passed"
             best.shrunk.tries += 1
@@ -130,7 +129,7 @@ class Trials:
         return [candidates[key] if progress.tried[key] else None for key in keys]
 
 
-def _made(result: Candidate | Exception) -> Candidate:
+def _made(result: _Result | Exception) -> _Result:
     if isinstance(result, OSError) and result.errno in (errno.ENOSPC, errno.EDQUOT):
         raise UserError(f"cannot write a candidate: {result.strerror}. Make room, and run this again.")
     if isinstance(result, Exception):
@@ -146,12 +145,6 @@ def _end_containers(runtimes: frozenset[str], folder: Path) -> None:
             rows = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
             if ours := [row.split()[0] for row in rows if f"{folder}/" in row]:
                 subprocess.run([client, "kill", *ours], capture_output=True)
-
-
-def key_of(incident: Incident) -> str:
-    """Hash an incident's inputs, by which a candidate is known again."""
-    files = [(entry.path, entry.sha256) for entry in incident.inputs]
-    return hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
 
 
 def remove_tree(folder: Path) -> None:
