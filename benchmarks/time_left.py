@@ -107,7 +107,7 @@ def main(top):
                     Span("", s.span_id, None, s.name, s.start_ns, None, {**s.attributes, **seen})
                     for s in running
                 ]
-                found = concerns(open_tasks(spans, round(now_s * NS_PER_S)), finished, {}, now_s)
+                found = concerns(open_tasks(spans, round(now_s * NS_PER_S)), finished, {})
                 flagged |= {(family, number, each.item.task.id) for each in found}
                 for way, known in ways.items():
                     results[way][family].append((time_left(finished, now, now_s, *known), own.wall_s - now_s))

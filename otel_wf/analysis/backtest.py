@@ -68,8 +68,10 @@ def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedT
         need, declared = int(point.value) if point else None, task.requested_memory_bytes
         request = sizer.first_request(step, declared, task.input_bytes)
         retries = len(tries(request, need, declared)) - 1 if request and need else None
-        used = need * seconds if need and seconds is not None else None
-        wasted = (_wasted_byte_s(first, need, declared, seconds) for first in (request, declared))
+        used, wasted = None, [None, None]
+        if need and seconds is not None:
+            held = (first and sum(tries(first, need, declared)) for first in (request, declared))
+            used, wasted = need * seconds, [(each - need) * seconds if each else None for each in held]
         yield SizedTask(
             name, step, task_id, task.input_bytes, seconds, need, declared, request, retries, used, *wasted
         )
@@ -80,18 +82,6 @@ def backtest(table: TaskTable, sizer: Sizer, *, frozen: bool) -> Iterator[SizedT
 def by_step(table: TaskTable, tasks: Iterator[SizedTask]) -> tuple[list[SizedStep], int]:
     """Return each step's sums, followed by those of all, and how many tasks could not be scored."""
     table.load("sized", SizedTask, tasks)
-    scored = (
-        "FROM sized WHERE wasted_byte_s IS NOT NULL GROUP BY ROLLUP (step) ORDER BY step IS NULL, min(place)"
-    )
-    steps = table.select(SizedStep, scored)
+    scored = "FROM sized WHERE wasted_byte_s IS NOT NULL"
+    steps = table.select(SizedStep, f"{scored} GROUP BY ROLLUP (step) ORDER BY step IS NULL, min(place)")
     return steps, table.value("SELECT count(*) FROM sized") - steps[-1].tasks
-
-
-def _wasted_byte_s(
-    first: int | None, need: int | None, declared: int | None, seconds: float | None
-) -> float | None:
-    return (
-        (sum(tries(first, need, declared)) - need) * seconds
-        if first and need and seconds is not None
-        else None
-    )

@@ -9,6 +9,7 @@ from otel_wf.recording.span import Span
 
 OVERHEAD = "(engine overhead)"
 ON_LEADERS_HOST, CACHED = "on_leaders_host", "cached"
+_Get = Callable[..., Any]  # It reads one of a span's attributes.
 
 
 class Charge(NamedTuple):
@@ -32,48 +33,44 @@ class Charge(NamedTuple):
 
 def charge_of(span: Span) -> Charge:
     """Charge a task its job's allocation for as long as it ran, and an ended job the rest of its time."""
-    get: Callable[..., Any] = span.attributes.get
-    is_task, cpu_s, peak = span.type == kinds.TASK, get(attr.CPU_TIME), get(attr.MEMORY_PEAK)
-    seconds = _task_s(span) if is_task else None
-    held_s = seconds
-    if not is_task:
-        held_s, cpu_s = _beside_tasks(span)
-    elif attr.JOB_SPAN_ID not in span.attributes:  # An import of a scheduler's own account.
-        held_s = get(attr.BATCH_ELAPSED, seconds)
-    if held_s is not None and attr.BATCH_SHARE in span.attributes:
-        held_s = _of_shared_job(span, held_s, is_task)
-    cores = get(attr.ALLOCATED_CORES) or get(attr.REQUEST_CORES)
+    get: _Get = span.attributes.get  # A span's typed readers would double the time of a million.
+    if is_task := get(attr.SPAN_TYPE) == kinds.TASK:
+        ran_s, cpu_s = _task_s(span), get(attr.CPU_TIME)
+        # A task with no job is an import of a scheduler's own account.
+        held_s = get(attr.BATCH_ELAPSED, ran_s) if get(attr.JOB_SPAN_ID) is None else ran_s
+    else:
+        held_s, cpu_s = _beside_tasks(span, get)
+    if held_s is not None and (share := get(attr.BATCH_SHARE)) is not None:
+        held_s = _of_shared_job(get, held_s, share, is_task)
+    used_s, allocated = ran_s if is_task else held_s, get(attr.ALLOCATED_CORES)
+    peak, busy = (get(attr.MEMORY_PEAK), get(attr.GPU_UTILIZATION)) if is_task else (None, None)
     memory = get(attr.ALLOCATED_MEMORY) or get(attr.RESERVED_MEMORY) or get(attr.REQUEST_MEMORY)
-    is_scheduled = attr.ALLOCATED_CORES in span.attributes
-    devices = get(attr.BATCH_ACCELERATORS) or (None if is_scheduled else get(attr.REQUEST_ACCELERATORS))
+    devices = get(attr.BATCH_ACCELERATORS) or (get(attr.REQUEST_ACCELERATORS) if allocated is None else None)
     is_overhead = not is_task or get(attr.INTERNAL)
-    busy = get(attr.GPU_UTILIZATION) if is_task else None
     return Charge(
         OVERHEAD if is_overhead else get(attr.STEP) or span.name,
         OVERHEAD if is_overhead else get(attr.LABEL),
         get(attr.BATCH_PARTITION),
         is_task,
-        span.failed,
-        bool(get(attr.USAGE_PARTIAL)),
-        _times(cores, held_s),
+        span.error is not None,
+        get(attr.USAGE_PARTIAL, False),
+        _times(allocated or get(attr.REQUEST_CORES), held_s),
         cpu_s,
         _times(memory, held_s),
-        _times(peak, seconds) if is_task else _times(None, held_s),
+        _times(peak, used_s),
         _times(_gpus_in(devices), held_s) if devices else 0,
-        _times(busy and busy / 100, seconds if is_task else held_s) if devices else 0,
+        _times(busy and busy / 100, used_s) if devices else 0,
         get(attr.QUEUE_DURATION) if is_task or not get(attr.JOB_TASKS) else None,
         ON_LEADERS_HOST if get(attr.BATCH_LOCAL) else CACHED if get(attr.TASK_CACHED) else None,
     )
 
 
-def _of_shared_job(span: Span, held_s: float, is_task: bool) -> float:
+def _of_shared_job(get: _Get, held_s: float, share: float, is_task: bool) -> float:
     """Charge a task that shares a batch job its own time as far as its share goes, and its job the rest."""
-    share, elapsed_s = span.number(attr.BATCH_SHARE) or 0, span.number(attr.BATCH_ELAPSED)
-    if elapsed_s is None:
+    if get(attr.BATCH_ELAPSED) is None:
         return held_s * share
-    if is_task:
-        return min(held_s, elapsed_s * share)
-    return max(0, elapsed_s * share - (span.number(attr.JOB_TASKS_DURATION) or 0))
+    share_s: float = get(attr.BATCH_ELAPSED) * share
+    return min(held_s, share_s) if is_task else max(0, share_s - float(get(attr.JOB_TASKS_DURATION, 0)))
 
 
 def _task_s(task: Span) -> float | None:
@@ -84,22 +81,21 @@ def _task_s(task: Span) -> float | None:
     return task.duration_s
 
 
-def _beside_tasks(job: Span) -> tuple[float | None, float | None]:
-    """The time and CPU time of a worker's start and end. A scheduler's whole seconds may put one below 0."""
-    queue_s, elapsed_s = job.number(attr.QUEUE_DURATION), job.number(attr.BATCH_ELAPSED)
+def _beside_tasks(job: Span, get: _Get) -> tuple[float | None, float | None]:
+    """Give the time and CPU time of a worker's start and end. Whole seconds may put the first below 0."""
+    queue_s, elapsed_s = get(attr.QUEUE_DURATION), get(attr.BATCH_ELAPSED)
     if elapsed_s is None and queue_s is None:
         # No worker was heard from. A failed job that never had a node has held nothing.
-        return (0, 0) if job.failed and attr.BATCH_NODE not in job.attributes else (None, None)
-    if job.integer(attr.JOB_TASKS) and attr.JOB_TASKS_DURATION not in job.attributes:
+        return (0, 0) if job.failed and get(attr.BATCH_NODE) is None else (None, None)
+    if (tasks_s := get(attr.JOB_TASKS_DURATION)) is None and get(attr.JOB_TASKS):
         return None, None  # Format 1.
-    whole_s = (job.duration_s or 0) - (queue_s or 0) if elapsed_s is None else elapsed_s
-    whole_s -= job.number(attr.JOB_TASKS_DURATION) or 0
-    cpu_s = max(job.number(attr.BATCH_CPU_TIME) or 0, job.number(attr.JOB_CPU_TIME) or 0)
-    is_shared = attr.BATCH_SHARE in job.attributes
-    beside_s = max(0, cpu_s - (job.number(attr.JOB_TASKS_CPU) or 0)) if cpu_s and not is_shared else None
-    if not cpu_s and attr.BATCH_JOB_ID not in job.attributes and not job.failed:
-        beside_s = 0  # It had no process of its own.
-    return max(0, whole_s) if elapsed_s is None else whole_s, beside_s
+    if elapsed_s is None:
+        held_s = max(0, (job.duration_s or 0) - queue_s - (tasks_s or 0))
+    else:
+        held_s = elapsed_s - (tasks_s or 0)
+    if cpu_s := max(get(attr.BATCH_CPU_TIME, 0), get(attr.JOB_CPU_TIME, 0)):
+        return held_s, max(0, cpu_s - get(attr.JOB_TASKS_CPU, 0)) if get(attr.BATCH_SHARE) is None else None
+    return held_s, 0 if get(attr.BATCH_JOB_ID) is None and not job.failed else None  # It had no process.
 
 
 def _gpus_in(devices: str) -> int:

@@ -2,24 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
-from otel_wf.analysis.command_templates import SampledCommand, sampled_commands
-from otel_wf.analysis.earlier_runs import earlier_runs
-from otel_wf.analysis.failures import FailureGroup
-from otel_wf.analysis.invocation_changes import compared_parts, invocation_changes
-from otel_wf.analysis.step_setup import REQUESTS, SETTINGS, StepSetup
-from otel_wf.base.text import one_line
-from otel_wf.base.units import MIB, format_size
-from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.analysis.step_setup import REQUESTS, SETTINGS, SampledCommand, StepSetup
+from otel_wf.analysis.task_table import TaskTable, task_table
+from otel_wf.base.units import MIB
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import TaskRecord
-from otel_wf.recording.span import Span
-
-if TYPE_CHECKING:  # `why` uses this module too, and reads no table.
-    from otel_wf.analysis.task_table import TaskTable
 
 _LEAST_RATIO, _STANDARD_ERRORS, _ENOUGH_PAIRS = 1.3, 3, 1000
 # A figure's column, the least change that counts, and the least spread, however well a few tasks agree.
@@ -29,10 +17,7 @@ _FIGURES = {
     "memory": ("peak_memory_bytes", 32 * MIB, 0.05),
     "input": ("input_bytes", 1, 0.01),
 }
-_MOST_SPANS_OF_A_STEP, _MOST_VALUES = 5000, 200
-_LARGER_INPUT = 1.5
-_MOST_STEPS = _MOST_RUNS = 5
-_NOT_THE_STEPS = (causes.CANCELLED, causes.NODE_LOST, causes.WORKFLOW_ERROR)
+_MOST_VALUES = 200
 
 
 class _Sample(NamedTuple):
@@ -75,7 +60,6 @@ _ENDED = """
         for name, (column, least, _) in _FIGURES.items()
     )
 )
-COMPARISON_READS = " ".join([_ENDED, *SETTINGS, "attempt"])
 _PAIRS = """
     FROM (
         SELECT step, {} FROM ended
@@ -113,15 +97,14 @@ class StepComparison(NamedTuple):
         return "failures" not in self.flags, not self.flags, -max(sizes, default=0), not self.differences
 
 
-def compare(table: "TaskTable") -> list[StepComparison]:
-    """Compare the steps of the table's second run with those of its first. What stands out comes first."""
-    table.query(_ENDED)
-    found = table.select(
-        _StepOfRun, "FROM ended GROUP BY step, run_number ORDER BY run_number DESC, min(place)"
-    )
-    smaller = min((0, 1), key=lambda run: sum(each.succeeded for each in found if each.run_number == run))
-    pairs = {each.step: each for each in table.select(_PairedStep, _PAIRS, smaller=smaller)}
-    sides, setups = {(each.step, each.run_number): each for each in found}, _setups(table)
+def compare(before: Recording, after: Recording) -> list[StepComparison]:
+    """Compare the steps of one run with those of an earlier one. What stands out comes first."""
+    with task_table([before, after], "tasks", "commands", reads=f"{_ENDED} {SETTINGS} attempt") as table:
+        table.query(_ENDED)
+        found = table.select(_StepOfRun, "FROM ended GROUP BY ALL ORDER BY run_number DESC, min(place)")
+        smaller = min((0, 1), key=lambda run: sum(each.succeeded for each in found if each.run_number == run))
+        pairs = {each.step: each for each in table.select(_PairedStep, _PAIRS, smaller=smaller)}
+        sides, setups = {(each.step, each.run_number): each for each in found}, _setups(table)
     steps = []
     for step in dict.fromkeys(each.step for each in found):
         a, b = (sides.get((step, run), _StepOfRun()) for run in (0, 1))
@@ -140,117 +123,19 @@ def compare(table: "TaskTable") -> list[StepComparison]:
     return sorted(steps, key=lambda each: each.rank)
 
 
-def _setups(table: "TaskTable") -> dict[tuple[str, int], StepSetup]:
+def _setups(table: TaskTable) -> dict[tuple[str, int], StepSetup]:
     setups: dict[tuple[str, int], StepSetup] = defaultdict(StepSetup)
     for column in SETTINGS:
         tasks = "tasks WHERE NOT internal" + (" AND attempt = 1" if column in REQUESTS else "")
         distinct = f'SELECT DISTINCT step, run_number, "{column}" AS value FROM {tasks}'
-        listed = (
-            f"SELECT step, run_number, list_sort(list(value))[:{_MOST_VALUES}] FROM ({distinct}) GROUP BY ALL"
-        )
-        for step, run, values in table.query(listed):
+        listed = f"list_sort(list(value))[:{_MOST_VALUES}]"
+        for step, run, values in table.query(
+            f"SELECT step, run_number, {listed} FROM ({distinct}) GROUP BY ALL"
+        ):
             setups[step, run].add_values(column, values)
     for run, *cells in table.query(f"SELECT run_number, {', '.join(SampledCommand._fields)} FROM commands"):
         setups[cells[0], run].add_command(SampledCommand(*cells))
     return setups
-
-
-class Changed(NamedTuple):
-    run: str  # In which the step passed.
-    differences: list[str]
-    compared: list[str]  # What both runs recorded.
-
-    def lines(self) -> list[str]:
-        since = f"Changed since it passed in run {self.run}:"
-        same = (
-            f"No change was found in: {', '.join(self.compared)}."
-            if self.compared
-            else "Nothing can be compared."
-        )
-        return [one_line(f"{since} {each}", 400) for each in self.differences] or [
-            f"It passed in run {self.run}. {same}"
-        ]
-
-
-def what_changed(
-    recording: Recording, groups: Sequence[FailureGroup], earlier: Sequence[Recording] | None = None
-) -> dict[str, Changed]:
-    """Say what changed for the first few steps that still fail, by default since the workflow's last runs."""
-    standing = (g.step for g in groups if g.recovered < g.count and g.failure.cause not in _NOT_THE_STEPS)
-    steps = list(dict.fromkeys(standing))[:_MOST_STEPS]
-    if earlier is None:
-        earlier = list(islice(earlier_runs(recording.folder), _MOST_RUNS)) if steps else []
-    return {step: changed for step in steps if (changed := _changed_since(step, recording, earlier))}
-
-
-def _changed_since(step: str, recording: Recording, earlier: Iterable[Recording]) -> Changed | None:
-    for other in earlier:
-        if any(
-            span.text(attr.STEP) == step and not span.flag(attr.SECONDARY)
-            for span in other.task_spans(failed_only=True)
-        ):
-            continue
-        old = _tasks_of(step, other, failed_only=False)
-        if any(task.status == kinds.SUCCEEDED for task in old) and not any(task.suspect for task in old):
-            # A suspect has passed.
-            new = _tasks_of(step, recording, failed_only=True) or _tasks_of(
-                step, recording, failed_only=False
-            )
-            was, now = _setup(step, old, other), _setup(step, new, recording)
-            ran = other.invocation(), recording.invocation()
-            found = [
-                *invocation_changes(*ran),
-                *now.changes_since(was, is_whole=False),
-                *_input_changes(old, new),
-            ]
-            return Changed(other.info.id, found, [*now.shared_with(was), *compared_parts(*ran)])
-    return None
-
-
-def _input_changes(old: Sequence[TaskRecord], new: Sequence[TaskRecord]) -> Iterator[str]:
-    """Set a task's input beside that of the task of its name before, or else beside the largest."""
-    sizes: dict[str, set[int]] = defaultdict(set)
-    for task in old:
-        sizes[task.title].update(() if task.input_bytes is None else [task.input_bytes])
-    was = max(set().union(*sizes.values()), default=None)
-    now = max((task.input_bytes for task in new if task.input_bytes is not None), default=None)
-    if was is not None and now is not None and (now > _LARGER_INPUT * was or (was and not now)):
-        yield f"input: {format_size(now)}, where the largest was {format_size(was)}"
-        return
-    for task in new:
-        if len(own := sizes[task.title]) == 1 and task.input_bytes is not None:
-            before, after = format_size(*own), format_size(task.input_bytes)
-            if before != after:
-                yield f"input of {task.title}: {before} → {after}"
-                return
-
-
-def _tasks_of(step: str, recording: Recording, *, failed_only: bool) -> list[TaskRecord]:
-    spans = _first_of(step, recording.task_spans(failed_only=failed_only, words=[_hint(step)]))
-    tasks = [task for task in map(TaskRecord.of, spans) if not task.internal]
-    return [task for task in tasks if not task.secondary][:20] if failed_only else tasks
-
-
-def _setup(step: str, tasks: Sequence[TaskRecord], recording: Recording) -> StepSetup:
-    """Failed tasks come with only their own commands, so that each is set beside its like."""
-    setup = StepSetup()
-    for column in SETTINGS:
-        counted = (task for task in tasks if task.attempt == 1 or column not in REQUESTS)
-        setup.add_values(column, [getattr(task, column) for task in counted])
-    ids = {task.id for task in tasks} if all(task.status == kinds.FAILED for task in tasks) else None
-    spans = recording.spans(kinds.SUBPROCESS, words=list(map(_hint, ids or [step]))) if tasks else ()
-    commands = _first_of(step, (span for span in spans if ids is None or span.text(attr.TASK_ID) in ids))
-    for command in sampled_commands(sorted(commands, key=lambda span: span.start_ns)):
-        setup.add_command(command)
-    return setup
-
-
-def _first_of(step: str, spans: Iterable[Span]) -> Iterable[Span]:
-    return islice((span for span in spans if span.text(attr.STEP) == step), _MOST_SPANS_OF_A_STEP)
-
-
-def _hint(word: str) -> bytes:
-    return word.encode(errors="backslashreplace")
 
 
 def _failures_differ(a: _StepOfRun, b: _StepOfRun) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from otel_wf.analysis.charges import CACHED, ON_LEADERS_HOST, OVERHEAD
 from otel_wf.analysis.prices import Prices
+from otel_wf.analysis.summary import Total
 from otel_wf.analysis.task_table import TaskTable
 from otel_wf.base.text import counted
 
@@ -26,14 +27,11 @@ _PRICED_CHARGES = f"""
 
 
 class Hours(NamedTuple):
-    """The hours of one resource. A figure that no task has is None, and ``lacks_`` marks a lower bound."""
+    """The hours of one resource."""
 
-    allocated: float | None
-    lacks_allocated: bool
-    used: float | None
-    lacks_used: bool
-    failed: float | None  # Allocated to attempts that failed.
-    lacks_failed: bool
+    allocated: Total
+    used: Total
+    failed: Total  # Allocated to attempts that failed.
     # Over the tasks for which both are known.
     both_allocated: float
     both_used: float
@@ -48,10 +46,10 @@ class Hours(NamedTuple):
 
 
 def _total(amount: str, lacks: str, where: str = "true", unit: int = 1) -> str:
-    """Return SQL for hours and whether they are a lower bound. "At least 0" is no figure, so it is null."""
+    """Return SQL for a ``Total`` of hours. "At least 0" is no figure, so it is null."""
     hours = f"coalesce(fsum({amount}) FILTER ({where}), 0) / {S_PER_HOUR * unit}"
     is_bound = f"coalesce(bool_or({lacks}) FILTER ({where}), false)"
-    return f"CASE WHEN {is_bound} THEN nullif({hours}, 0) ELSE {hours} END, {is_bound} OR $lacks_records"
+    return f"row(CASE WHEN {is_bound} THEN nullif({hours}, 0) ELSE {hours} END, {is_bound} OR $lacks_records)"
 
 
 def _hours(held: str, unit: int = 1) -> str:
@@ -65,30 +63,25 @@ def _hours(held: str, unit: int = 1) -> str:
     return f"row({', '.join(totals)}, {both.format(held)}, {both.format(used)})"
 
 
-class Money(NamedTuple):
-    whole: float | None  # None if one of its partitions has no price.
-    lacks_whole: bool
-    failed: float | None
-    lacks_failed: bool
-
-
-_MONEY = f"""CASE WHEN NOT $has_prices OR bool_or(is_unpriced) THEN row(NULL, false, NULL, false)
-    ELSE row({_total("money_s", "lacks_money")}, {_total("money_s", "lacks_money", "failed")}) END"""
+def _money(where: str) -> str:
+    """Return SQL for a ``Total`` of money, which is unknown if one of its partitions has no price."""
+    total = _total("money_s", "lacks_money", where)
+    return f"CASE WHEN NOT $has_prices OR bool_or(is_unpriced) THEN row(NULL, false) ELSE {total} END"
 
 
 class CostRow(NamedTuple):
     name: Annotated[str | None, "CASE WHEN grouping(key) = 1 THEN 'All' ELSE key END"]
-    tasks: Annotated[int, "count(*) FILTER (is_task)"]
+    tasks: Annotated[Total, "row(count(*) FILTER (is_task), $lacks_records)"]
     cores: Annotated[Hours, _hours("cores")]
     memory: Annotated[Hours, _hours("memory", _GB)]  # In GB-hours.
     gpus: Annotated[Hours, _hours("gpus")]
-    queue_hours: Annotated[float | None, f"fsum(queue_s) / {S_PER_HOUR}"]
-    money: Annotated[Money, _MONEY]
-    lacks_tasks: Annotated[bool, "$lacks_records"]  # Some are missing from the recording.
+    queue_hours: Annotated[Total, f"row(fsum(queue_s) / {S_PER_HOUR}, $lacks_records)"]
+    money: Annotated[Total, _money("true")]
+    failed_money: Annotated[Total, _money("failed")]
 
     @property
     def has_gpus(self) -> bool:
-        return self.gpus.allocated != 0
+        return self.gpus.allocated.value != 0
 
 
 class Costs(NamedTuple):
@@ -107,7 +100,7 @@ class _Rate(NamedTuple):
 def costs(table: TaskTable, prices: Prices | None, key: str, **values: Any) -> Costs:
     """Add up the table's charges, with a row for each value of ``key``, which is SQL."""
     charged = f'SELECT DISTINCT "partition" FROM charges WHERE left_out IS NULL AND {_IS_CHARGED}'
-    found = {name: prices.at(name) for (name,) in table.query(charged)} if prices else {}
+    found = {name: prices.at(name) for name in table.column(charged)} if prices else {}
     table.load("rates", _Rate, (_Rate(n, p.core_hour, p.gb_hour, p.gpu_hour) for n, p in found.items() if p))
     *rows, total = table.select(
         CostRow,
@@ -117,7 +110,7 @@ def costs(table: TaskTable, prices: Prices | None, key: str, **values: Any) -> C
         has_prices=prices is not None,
         **values,
     )
-    rows.sort(key=lambda row: (row.name == OVERHEAD, -(row.money.whole or 0), -(row.cores.allocated or 0)))
+    rows.sort(key=lambda r: (r.name == OVERHEAD, -(r.money.value or 0), -(r.cores.allocated.value or 0)))
     left_out = "SELECT left_out, count(*) FROM charges WHERE is_task AND left_out IS NOT NULL GROUP BY ALL"
     notes = [_LEFT_OUT[why].format(counted(count, "task")) for why, count in table.query(left_out)]
     if unpriced := sorted(name or "(none)" for name, price in found.items() if not price):

@@ -24,11 +24,10 @@ _WAITED_FOR = """
     FROM (SELECT job_span_id, unnest(earlier_span_ids) AS earlier FROM waits)
     JOIN job_ends ON job = hash(earlier) GROUP BY later
 """
-
-
-class _JobOnPath(NamedTuple):
-    job: str
-    back: int  # How many jobs before the last it is.
+_ON_PATH = f"""
+    JOIN (SELECT unnest(from_json($jobs, '["ubigint"]')) AS job, unnest(range($count)) AS back)
+    ON job = {_JOB} WHERE {_SEEN_NS} IS NOT NULL ORDER BY back DESC, {_SEEN_NS}, place
+"""
 
 
 class CriticalPath(NamedTuple):
@@ -49,12 +48,10 @@ def critical_path(table: TaskTable) -> CriticalPath | None:
     table.query(_JOB_ENDS)
     job, ended_ns, first_end_ns = next(table.query(_LAST_JOB), (None, 0, 0))
     waited_for = dict(table.query(_WAITED_FOR))
-    steps_back: dict[int, int] = {}
-    while job is not None and job not in steps_back:
-        steps_back[job], job = len(steps_back), waited_for.get(job)
-    table.load("chain", _JobOnPath, (_JobOnPath(str(job), back) for job, back in steps_back.items()))
-    on_chain = f"JOIN (SELECT job::UBIGINT AS job, back FROM chain) ON job = {_JOB}"
-    path = table.tasks(f"{on_chain} WHERE {_SEEN_NS} IS NOT NULL ORDER BY back DESC, {_SEEN_NS}, place")
+    last_first: dict[int, None] = {}
+    while job is not None and job not in last_first:
+        last_first[job], job = None, waited_for.get(job)
+    path = table.tasks(_ON_PATH, jobs=list(last_first), count=len(last_first))
     if not path:
         return None
     began_ns = path[0].issued_ns or path[0].start_ns or ended_ns

@@ -7,25 +7,15 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_wf.analysis.input_origins import InputOrigins
+from otel_wf.analysis.input_origins import input_origins
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import titled
+from otel_wf.recording.records import TaskRecord, title_of
 from otel_wf.recording.span import Span
 
 _MOST_NAMES = 10
-
-
-class FailedTask(NamedTuple):
-    name: str
-    label: str | None
-    id: str  # Of one of its failed attempts.
-
-    @property
-    def title(self) -> str:
-        return titled(self.name, self.label)
 
 
 class FailureGroup(NamedTuple):
@@ -40,7 +30,7 @@ class FailureGroup(NamedTuple):
     host: str | None
     trace_id: str
     commands: tuple[str, ...]  # To go on with.
-    tasks: tuple[FailedTask, ...]  # The first few.
+    tasks: tuple[TaskRecord, ...]  # The first few, each by its last failed attempt.
     batch_log: str | None = None  # The path of the scheduler's log of the job, if the leader saw it.
     ignored: int = 0  # The attempts of jobs whose failure the workflow was told to ignore.
 
@@ -49,27 +39,29 @@ class FailureGroup(NamedTuple):
         return f"{self.step}: {self.failure.headline}"
 
 
-def root_failures(recording: Recording, *, by_path: bool = False) -> list[FailureGroup]:
-    """Group the failures: those that stand first, then by time. ``by_path`` names incidents by path."""
+def root_failures(
+    recording: Recording, *, by_path: bool = False, incident: str | None = None
+) -> list[FailureGroup]:
+    """Group the failures, or only those of one incident: those that stand first, then by time.
+
+    ``by_path`` names incidents by path.
+    """
     retried = recording.flagged(kinds.TASK, attr.RETRIED)
     recovered = {span.text(attr.JOB_ID) for span in retried if span.end_ns and not span.failed} - {None}
     # Only a job's last attempt says that it was ignored.
     handled = (span for kind in (kinds.TASK, kinds.JOB) for span in recording.flagged(kind, attr.HANDLED))
     ignored = {span.text(attr.JOB_ID) for span in handled} - {None}
     groups: dict[tuple[object, ...], _Alike] = {}
-    for span in _roots(recording):
+    for span in (each for each in _roots(recording) if incident in (None, each.text(attr.INCIDENT_ID))):
         key = span.text(attr.STEP), Failure.of(span.attributes).likeness
         alike = groups.get(key) or groups.setdefault(key, _Alike(span))
         job_id = span.text(attr.JOB_ID)
         alike.add(span, is_recovered=job_id in recovered, is_ignored=job_id in ignored)
-    origins = InputOrigins(recording, [alike.example for alike in groups.values()])
     incidents = recording.folder.incidents if by_path else Path()
     # A failure that the workflow was told to ignore did not end the run.
-    ordered = sorted(
-        groups.values(),
-        key=lambda alike: (0 < alike.ignored == alike.count - alike.recovered, alike.first_ns),
-    )
-    found = [_group(alike, origins, incidents) for alike in ordered]
+    ordered = sorted(groups.values(), key=lambda g: (0 < g.ignored == g.count - g.recovered, g.first_ns))
+    origins = input_origins(recording, [alike.example for alike in ordered])
+    found = [_group(alike, lines, incidents) for alike, lines in zip(ordered, origins, strict=True)]
     rank = {causes.WORKFLOW_ERROR: 0, causes.CANCELLED: 2}  # The first is what ended the run.
     return sorted(found, key=lambda g: (g.recovered == g.count, rank.get(g.failure.cause, 1)))
 
@@ -88,7 +80,7 @@ class _Alike:
         self.example, self.count, self.recovered, self.ignored = first, 0, 0, 0
         self.first_ns = self.latest_ns = first.end_ns or 0
         self._rank: tuple[bool, bool, float] = (True, True, math.inf)
-        self._attempts: dict[str, list[tuple[int, FailedTask]]] = {}  # By title: the first and the last.
+        self.tasks: dict[str, tuple[int, Span]] = {}  # By title: its first end, and its last attempt.
 
     def add(self, span: Span, *, is_recovered: bool, is_ignored: bool) -> None:
         end_ns = span.end_ns or 0
@@ -98,38 +90,35 @@ class _Alike:
         # The earliest incidents of a kind are the ones whose inputs were copied.
         if (rank := (is_recovered, attr.INCIDENT_ID not in span.attributes, end_ns)) < self._rank:
             self.example, self._rank = span, rank
-        name, task_id = span.text(attr.TASK_NAME) or span.name, span.text(attr.TASK_ID) or span.span_id
-        task = FailedTask(name, span.text(attr.LABEL), task_id)
-        known = sorted([*self._attempts.get(task.title, ()), (end_ns, task)], key=itemgetter(0))
-        self._attempts[task.title] = [known[0], known[-1]]
-        if len(self._attempts) > 2 * _MOST_NAMES:
-            self._attempts = {each[0][1].title: each for each in self._earliest()}
-
-    def tasks(self) -> tuple[FailedTask, ...]:
-        return tuple(last for _, (_, last) in self._earliest())
-
-    def _earliest(self) -> list[list[tuple[int, FailedTask]]]:
-        return sorted(self._attempts.values(), key=lambda each: each[0][0])[:_MOST_NAMES]
+        first_ns, last = self.tasks.get(title := title_of(span), (end_ns, span))
+        self.tasks[title] = min(first_ns, end_ns), last if (last.end_ns or 0) > end_ns else span
+        if len(self.tasks) > _MOST_NAMES:
+            del self.tasks[max(reversed(self.tasks), key=lambda title: self.tasks[title][0])]
 
 
-def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGroup:
+def _group(alike: _Alike, origins: list[str], incidents: Path) -> FailureGroup:
     example = alike.example
     failure, facts = Failure.of(example.attributes), Facts.of(example.attributes)
     if failure.cause == causes.CANCELLED and alike.recovered == alike.count:
         failure = failure._replace(advice="")  # It was to run it again, and that has been done.
+    folder = example.type != kinds.SUBPROCESS and example.text(attr.WORKING_DIRECTORY)
+    if folder and not any(
+        folder in line for line in failure.evidence
+    ):  # An import has said what became of it.
+        origins = [f"Its work folder is {folder}", *origins]
+    incident = str(incidents / (failure.incident or ""))
+    earliest = sorted(alike.tasks.values(), key=itemgetter(0))
     return FailureGroup(
         step=example.text(attr.STEP) or example.name,
-        failure=failure._replace(evidence=(*failure.evidence, *origins.evidence(example))),
+        failure=failure._replace(evidence=(*failure.evidence, *origins)),
         count=alike.count,
         recovered=alike.recovered,
         latest_ns=None if example.flag(attr.UNTIMED) else alike.latest_ns or None,
         batch_id=facts.batch_id,
         host=facts.host or facts.batch_node,
         trace_id=example.trace_id,
-        commands=tuple(
-            failure.next_commands(str(incidents / (failure.incident or "")), _if_kept(facts.job_store))
-        ),
-        tasks=alike.tasks(),
+        commands=tuple(failure.next_commands(incident, _if_kept(facts.job_store))),
+        tasks=tuple(TaskRecord.of(s)._replace(id=s.text(attr.TASK_ID) or s.span_id) for _, s in earliest),
         batch_log=facts.batch_stderr_path if facts.batch_log_found else None,
         ignored=alike.ignored,
     )
@@ -138,6 +127,5 @@ def _group(alike: _Alike, origins: InputOrigins, incidents: Path) -> FailureGrou
 def _if_kept(job_store: str | None) -> str | None:
     """Return the job store unless it is known to be deleted, which takes sight of the folder above."""
     path = Path((job_store or "").removeprefix("file:"))
-    return (
-        None if path.is_absolute() and os.path.isdir(path.parent) and not os.path.exists(path) else job_store
-    )
+    is_deleted = path.is_absolute() and os.path.isdir(path.parent) and not os.path.exists(path)
+    return None if is_deleted else job_store

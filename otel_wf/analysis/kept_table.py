@@ -6,7 +6,7 @@ A file's name holds a checksum of the recording and of the file, so a stale or d
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
@@ -36,19 +36,16 @@ def keep_table(folder: RunFolder, patience_s: float | None = None) -> None:
             keeper.wait(patience_s)
 
 
-def open_kept(folder: RunFolder, parts: Iterable[str], files: ExitStack) -> dict[str, IO[bytes]]:
+def open_kept(folder: RunFolder, parts: Collection[str], files: ExitStack) -> dict[str, IO[bytes]]:
     """Open these parts of a run's kept table. The result is empty unless all are current and whole."""
     found: dict[str, IO[bytes]] = {}
     with suppress(OSError):
-        seed = recording_checksum(folder) if folder.files(KIND, SUFFIX) else None
-        for part in parts if seed is not None else ():
-            for path in folder.files(f"{KIND}-{part}", SUFFIX):
-                if path == kept_path(folder, part, files.enter_context(file := path.open("rb")), seed or 0):
-                    found[part] = file
-            if part not in found:
-                return {}
-        return found
-    return {}
+        if folder.files(KIND, SUFFIX) and (seed := recording_checksum(folder)) is not None:
+            for part in parts:
+                for path in folder.files(f"{KIND}-{part}", SUFFIX):
+                    if path == kept_path(folder, part, file := files.enter_context(path.open("rb")), seed):
+                        found[part] = file
+    return found if len(found) == len(parts) else {}
 
 
 def recording_checksum(folder: RunFolder) -> int | None:

@@ -1,23 +1,22 @@
 """A run as it stands now: what ``status``, its live view and the report all show."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-from otel_wf.analysis.activity import IDLE, SILENT, OpenTask, dead_leader_notice, open_tasks
-from otel_wf.analysis.concerns import STRAGGLER, Concern, concerns
+from otel_wf.analysis.activity import ENDED, IDLE, SILENT, OpenTask, dead_leader_notice, open_tasks
+from otel_wf.analysis.concerns import STRAGGLER, concerns
 from otel_wf.analysis.earlier_runs import earlier_runs
-from otel_wf.analysis.orphans import Orphan, orphans_among
+from otel_wf.analysis.orphans import orphans_among
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, TimeLeft, time_left
-from otel_wf.base.units import MIB, NS_PER_S
+from otel_wf.base.units import MIB, NS_PER_S, format_duration, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.reader import Recording, RunState
+from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.step_digest import StepDigest, StepFigures
 
@@ -44,135 +43,88 @@ class Waiting(NamedTuple):
     longest_s: float | None
 
 
-class LiveView(NamedTuple):
-    recording: Recording
-    state: RunState
-    now_ns: int
-    dead_leader: str | None
-    counts: Counter[str]
-    running: list[OpenTask]
-    queued: list[OpenTask]
-    failures: Counter[tuple[str, str | None]]  # Failed attempts, by step and cause.
-    orphans: list[Orphan]
-    concerns: list[Concern]
-    steps: list[StepProgress] | None
-    time_left: TimeLeft | None  # None once it has ended.
+class LiveView:
+    """Describes a run from what is open or has failed, and from a digest of the rest.
+
+    A caller that lists the ``failed`` gives them. One that looks again gives the last view's ``digest``.
+    """
+
+    RUNNING_FIGURES = ("Time", "CPU", "Memory", "Of", "Last seen")  # The numbers in a ``running_row``.
+
+    def __init__(
+        self,
+        recording: Recording,
+        stall_after_s: float | None = None,
+        *,
+        failed: Iterable[TaskRecord] | None = None,
+        digest: StepDigest | None = None,
+    ) -> None:
+        self.recording, self.digest = recording, digest or StepDigest.saved(recording.folder)
+        finished = _finished_steps(recording, self.digest)
+        open_spans, self.state, self.now_ns = recording.open_spans(), recording.state(), time.time_ns()
+        self.dead_leader, self.orphans = dead_leader_notice(recording), orphans_among(open_spans)
+        unfinished = open_tasks(open_spans, self.now_ns, stall_after_s)
+        own = [item for item in unfinished if self.state.leader_dead or not item.is_orphan]
+        self.running = [item for item in own if item.task.status == kinds.RUNNING]
+        self.queued = [item for item in own if item.task.status == kinds.QUEUED]
+        curves = {key: thinned(curve) for each in recording.journals for key, curve in each.curves.items()}
+        self.concerns = concerns(self.running, finished or {}, curves)
+        runs = [span for span in open_spans if span.type == kinds.RUN]
+        entries = (entry.partition(" ") for run in runs[-1:] for entry in run.texts(attr.RUN_PLAN))
+        planned = {step: int(count) for count, _, step in entries}
+        is_running = self.state.status == kinds.RUNNING
+        self.time_left = self._time_left(finished or {}, own, planned) if is_running else None
+        # A live run moves on between two readings, so what is listed is counted from the lists.
+        failed = map(TaskRecord.of, recording.task_spans(failed_only=True)) if failed is None else failed
+        steps, self.failures = _progress(finished or {}, chain((item.task for item in own), failed), planned)
+        self.counts, self.engines_counts = _counts(steps), _counts([step for step in steps if step.internal])
+        self.steps = None if finished is None else steps
+        if finished is None:
+            self.counts[kinds.SUCCEEDED], self.engines_counts = recording.succeeded_tasks(), Counter()
 
     def since_s(self, time_ns: float | None) -> float | None:
         return None if time_ns is None else max(0, self.now_ns - time_ns) / NS_PER_S
 
-    def engines_counts(self) -> Counter[str]:
-        """Count the engine's own jobs by status."""
-        internal = [step for step in self.steps or () if step.internal]
-        return Counter({status: sum(getattr(step, status) for step in internal) for status in kinds.STATUSES})
-
     def waiting(self) -> list[Waiting]:
         groups: dict[tuple[str, str | None, str | None], list[TaskRecord]] = defaultdict(list)
         for item in self.queued:
-            groups[item.task.step, item.task.partition, why_it_waits(item)].append(item.task)
+            groups[item.task.step, item.task.partition, item.why_it_waits()].append(item.task)
         return [Waiting(*key, len(tasks), self.since_s(tasks[0].issued_ns)) for key, tasks in groups.items()]
 
-
-def why_it_waits(item: OpenTask) -> str | None:
-    if item.pending_reason:
-        return ": ".join(filter(None, (item.pending_reason, item.pending_meaning)))
-    if item.task.batch_system == "single_machine":
-        return "no worker has begun it on the leader's host"
-    return (
-        "it has no ID from the scheduler yet" if item.task.batch_system and not item.task.batch_id else None
-    )
-
-
-class Viewer:
-    """Each ``view`` reads only what is open, has failed or is new since the one before."""
-
-    def __init__(self, recording: Recording, stall_after_s: float | None = None) -> None:
-        self._folder, self._again, self._stall_after_s = recording.folder, recording.again, stall_after_s
-        self._digest = StepDigest.saved(recording.folder)
-        self._earlier: list[EarlierRun | None] = []
-
-    def view(
-        self, recording: Recording | None = None, failed: Iterable[TaskRecord] | None = None
-    ) -> LiveView:
-        """Describe the run now. A caller that lists the ``failed`` gives them; otherwise they are counted."""
-        recording = recording or self._again()
-        finished = _finished_steps(recording, self._digest)
-        open_spans, state, now_ns = recording.open_spans(), recording.state(), time.time_ns()
-        unfinished = open_tasks(open_spans, now_ns, self._stall_after_s)
-        own = [item for item in unfinished if state.leader_dead or not item.is_orphan]
-        running = [item for item in own if item.task.status == kinds.RUNNING]
-        queued = [item for item in own if item.task.status == kinds.QUEUED]
-        failed = map(TaskRecord.of, recording.task_spans(failed_only=True)) if failed is None else failed
-        others = _Unsucceeded(chain((item.task for item in own), failed))
-        # A live run moves on between two readings, so what is listed is counted from the lists.
-        counts = Counter({kinds.RUNNING: len(running), kinds.QUEUED: len(queued)})
-        counts[kinds.FAILED] = others.failures.total()
-        counts[kinds.SUCCEEDED] = (
-            recording.succeeded_tasks() if finished is None else sum(f.count for f in finished.values())
-        )
-        curves = {key: thinned(curve) for each in recording.journals for key, curve in each.curves.items()}
-        found = concerns(running, finished or {}, curves, now_ns / NS_PER_S)
-        planned = _plan(recording)
-        left = None
-        if state.status == kinds.RUNNING:
-            left = self._time_left(
-                finished or {}, own, found, (now_ns - state.started_ns) / NS_PER_S, planned
-            )
-        steps = None if finished is None else _progress(finished, others, planned)
-        notice, orphans = dead_leader_notice(recording), orphans_among(open_spans)
-        return LiveView(
-            recording,
-            state,
-            now_ns,
-            notice,
-            counts,
-            running,
-            queued,
-            others.failures,
-            orphans,
-            found,
-            steps,
-            left,
-        )
+    def running_row(self, item: OpenTask) -> dict[str, str | None]:
+        """Word a running task, by heading. A cell is None where there is nothing to say."""
+        task = item.task
+        # A task whose leader or job has ended may be long gone, so only the time that was seen counts.
+        elapsed_s = task.duration_s if self.state.ended_ns or item.activity == ENDED else item.elapsed_s
+        return {
+            "Host": task.host,
+            "Batch ID": task.batch_id,
+            "Time": None if elapsed_s is None else format_duration(elapsed_s),
+            "Activity": item.activity if item.idle_s is None else f"idle {format_duration(item.idle_s)}",
+            "CPU": None if item.recent_cores is None else f"{item.recent_cores:.0%}",
+            "Memory": "-" if task.last_memory_bytes is None else format_size(task.last_memory_bytes),
+            "Of": None if task.memory_limit_bytes is None else format_size(task.memory_limit_bytes),
+            "Last seen": None if item.silent_s is None else f"{format_duration(item.silent_s)} ago",
+            "Command": item.programs(),
+        }
 
     def _time_left(
-        self,
-        finished: dict[str, StepFigures],
-        unfinished: list[OpenTask],
-        found: list[Concern],
-        elapsed_s: float,
-        planned: dict[str, int] | None,
+        self, finished: dict[str, StepFigures], own: list[OpenTask], planned: dict[str, int]
     ) -> TimeLeft:
-        if not self._earlier:
-            self._earlier.append(_earlier_run(self._folder))
         running_s: dict[str, list[float]] = defaultdict(list)
         queued: Counter[str] = Counter()
-        for item in (item for item in unfinished if not item.task.service):
+        for item in (item for item in own if not item.task.service):
             if item.task.status == kinds.QUEUED:
                 queued[item.task.step] += 1
             else:
                 running_s[item.task.step].append(item.elapsed_s or 0)
         now = {step: OpenStep(running_s[step], queued[step]) for step in {*running_s, *queued}}
-        left = time_left(finished, now, elapsed_s, self._earlier[0], planned)
-        if held_up := next((each for each in found if each.kind in (IDLE, SILENT, STRAGGLER)), None):
+        elapsed_s = (self.now_ns - self.state.started_ns) / NS_PER_S
+        left = time_left(finished, now, elapsed_s, _earlier_run(self.recording.folder), planned)
+        if held_up := next((each for each in self.concerns if each.kind in (IDLE, SILENT, STRAGGLER)), None):
             what = "a straggler" if held_up.kind == STRAGGLER else held_up.kind
             return TimeLeft(left.low_s if (left.low_s or 0) >= 1 else None, None, f"a task is {what}")
         return left
-
-
-class _Unsucceeded:
-    """Counts the tasks that are queued, running or failed, without keeping them."""
-
-    def __init__(self, tasks: Iterable[TaskRecord]) -> None:
-        self.counts: Counter[tuple[str, str]] = Counter()  # By step and status.
-        self.failures: Counter[tuple[str, str | None]] = Counter()
-        self.first: dict[str, tuple[int, bool]] = {}  # When each step began, and whether it is internal.
-        for task in tasks:
-            self.counts[task.step, task.status] += 1
-            if task.status == kinds.FAILED:
-                self.failures[task.step, task.cause] += 1
-            own = task.start_ns or task.issued_ns or 0, task.internal
-            self.first[task.step] = min(self.first.get(task.step, own), own)
 
 
 def _finished_steps(recording: Recording, routine: StepDigest) -> dict[str, StepFigures] | None:
@@ -182,39 +134,38 @@ def _finished_steps(recording: Recording, routine: StepDigest) -> dict[str, Step
     return routine.with_spans(recording.tasks_beside_routine()).steps
 
 
-def _plan(recording: Recording) -> dict[str, int] | None:
-    runs = [span for span in recording.open_spans() if span.type == kinds.RUN]
-    entries = (entry.partition(" ") for run in runs[-1:] for entry in run.texts(attr.RUN_PLAN))
-    return {step: int(count) for count, _, step in entries} or None
-
-
+@cache
 def _earlier_run(folder: RunFolder) -> EarlierRun | None:
     """Find an earlier run to compare with. A restarted one would count the days between its starts."""
     for other in islice(earlier_runs(folder), _MOST_RUNS_TRIED):
         state = other.state()
-        is_whole = (
-            state.status == kinds.SUCCEEDED and state.leader and state.leader.started_ns == state.started_ns
-        )
+        has_one_start = state.leader and state.leader.started_ns == state.started_ns
+        is_whole = state.status == kinds.SUCCEEDED and has_one_start
         if is_whole and (steps := _finished_steps(other, StepDigest.saved(other.folder))):
             return EarlierRun(steps, state.started_ns, state.ended_ns or 0)
     return None
 
 
 def _progress(
-    finished: dict[str, StepFigures], others: _Unsucceeded, planned: dict[str, int] | None
-) -> list[StepProgress]:
-    counts = others.counts
+    finished: dict[str, StepFigures], others: Iterable[TaskRecord], planned: dict[str, int]
+) -> tuple[list[StepProgress], Counter[tuple[str, str | None]]]:
+    """Count each step's tasks without keeping them, and also its failed attempts by cause."""
+    counts = Counter({(step, kinds.SUCCEEDED): figures.count for step, figures in finished.items()})
     first = {step: (figures.first_ns, figures.internal) for step, figures in finished.items()}
-    first.update({step: min(first.get(step, own), own) for step, own in others.first.items()})
-    return [
-        StepProgress(
-            step,
-            first.get(step, (0, False))[1],
-            finished[step].count if step in finished else 0,
-            counts[step, kinds.RUNNING],
-            counts[step, kinds.QUEUED],
-            counts[step, kinds.FAILED],
-            (planned or {}).get(step),
-        )
-        for step in dict.fromkeys([*sorted(first, key=first.__getitem__), *(planned or ())])
-    ]
+    failures: Counter[tuple[str, str | None]] = Counter()
+    for task in others:
+        counts[task.step, task.status] += 1
+        if task.failed:
+            failures[task.step, task.cause] += 1
+        own = task.start_ns or task.issued_ns or 0, task.internal
+        first[task.step] = min(first.get(task.step, own), own)
+    steps = []
+    for step in dict.fromkeys([*sorted(first, key=first.__getitem__), *planned]):
+        numbers = {status: counts[step, status] for status in kinds.STATUSES}
+        is_internal = step in first and first[step][1]
+        steps.append(StepProgress(step, is_internal, **numbers, planned=planned.get(step)))
+    return steps, failures
+
+
+def _counts(steps: list[StepProgress]) -> Counter[str]:
+    return Counter({status: sum(getattr(step, status) for step in steps) for status in kinds.STATUSES})

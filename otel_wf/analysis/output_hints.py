@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_size
@@ -37,49 +37,45 @@ OUTPUTS_BY_STEP = f"""
 
 
 class Hint(NamedTuple):
-    task: TaskOutput
-    fault: str
-
-    def __str__(self) -> str:
-        return f"{one_line(titled(self.task.name, self.task.label))} passed, but {self.fault}."
+    label: str | None
+    text: str
 
 
-def outputs_in(recording: Recording) -> list[TaskOutput]:
-    """Read what ``OUTPUTS_BY_STEP`` selects from the spans themselves, for a reader that opens no table."""
+def hints_in(recording: Recording) -> list[Hint]:
+    """Find the hints from the spans themselves, for a reader that opens no table."""
     tasks = map(TaskRecord.of, recording.spans(kinds.TASK, words=[attr.OUTPUT_SIZE.encode()]))
-    passed = (
-        t for t in tasks if t.status == kinds.SUCCEEDED and not t.internal and t.output_bytes is not None
-    )
-    return sorted(map(TaskOutput._make, map(attrgetter(*TaskOutput._fields), passed)), key=attrgetter("step"))
+    passed = (task for task in tasks if task.status == kinds.SUCCEEDED and task.output_bytes is not None)
+    rows = (attrgetter(*TaskOutput._fields)(task) for task in passed if not task.internal)
+    return output_hints(sorted(rows, key=itemgetter(0)))
 
 
-def output_hints(by_step: Iterable[TaskOutput]) -> Iterator[Hint]:
-    """Yield a hint for each odd task. A suspect needs none, since it has evidence of its own."""
-    for _, members in groupby(by_step, attrgetter("step")):
-        tasks = list(members)
-        if 2 * len(cut := [task for task in tasks if task.cut_outputs]) <= max(2, len(tasks)):
-            yield from (Hint(t, f"{_named(t.cut_outputs)} is cut short") for t in cut if not t.suspect)
-        yield from _too_small([task for task in tasks if task.input_bytes and not task.cut_outputs])
+def output_hints(by_step: Iterable[tuple[Any, ...]]) -> list[Hint]:
+    """Give a hint for each odd row of ``OUTPUTS_BY_STEP``, but for suspects, which have evidence already."""
+    return [
+        Hint(task.label, f"{one_line(titled(task.name, task.label))} passed, but {fault}.")
+        for _, members in groupby(map(TaskOutput._make, by_step), attrgetter("step"))
+        for task, fault in _faults(list(members))
+        if not task.suspect
+    ]
 
 
-def _too_small(tasks: Sequence[TaskOutput]) -> Iterator[Hint]:
-    if len(tasks) < _FEWEST_TASKS:
+def _faults(tasks: Sequence[TaskOutput]) -> Iterator[tuple[TaskOutput, str]]:
+    if 2 * len(cut := [task for task in tasks if task.cut_outputs]) <= max(2, len(tasks)):
+        yield from ((task, f"{_named(task.cut_outputs)} is cut short") for task in cut)
+    if len(tasks := [task for task in tasks if task.input_bytes and not task.cut_outputs]) < _FEWEST_TASKS:
         return
     usual_input = median(task.input_bytes or 0 for task in tasks)
     usual_output = median(task.output_bytes for task in tasks)
     usual_empty = median(len(task.empty_outputs or ()) for task in tasks)
+    usual = f"its step's tasks usually write {format_size(usual_output)} for {format_size(usual_input)}"
     for task in tasks:
-        share = min(1, (task.input_bytes or 0) / usual_input)
-        if task.suspect or share < _SMALL_INPUT:  # A small sample may well give nothing.
-            continue
-        is_tiny = task.output_bytes < _TINY_OUTPUT * share * usual_output
-        if is_tiny or len(task.empty_outputs or ()) > usual_empty:
+        if (share := min(1, (task.input_bytes or 0) / usual_input)) < _SMALL_INPUT:
+            continue  # A small sample may well give nothing.
+        if task.output_bytes < _TINY_OUTPUT * share * usual_output:
             wrote = f"it wrote {format_size(task.output_bytes)} for {format_size(task.input_bytes)} of input"
-            usual = (
-                f"its step's tasks usually write {format_size(usual_output)} for {format_size(usual_input)}"
-            )
-            empty = f"{_named(task.empty_outputs)} is empty, unlike those of most of its step's tasks"
-            yield Hint(task, f"{wrote}, where {usual}" if is_tiny else empty)
+            yield task, f"{wrote}, where {usual}"
+        elif len(task.empty_outputs or ()) > usual_empty:
+            yield task, f"{_named(task.empty_outputs)} is empty, unlike those of most of its step's tasks"
 
 
 def _named(paths: Sequence[str] | None) -> str:

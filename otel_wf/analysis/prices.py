@@ -33,7 +33,7 @@ class Prices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_prices(path: Path) -> Prices:
-    with path.open("rb") as file:
+    with (path := path.expanduser()).open("rb") as file:
         content = file.read(_MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
         raise UserError(f"{path}: a file of prices is at most {format_size(_MOST_BYTES)}. Is this the one?")

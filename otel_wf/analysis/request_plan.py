@@ -4,7 +4,7 @@ import math
 from decimal import ROUND_CEILING, Context
 from typing import NamedTuple
 
-from otel_wf.analysis.sizing import StepAdvice, size_range
+from otel_wf.analysis.sizing import CwlStep, StepAdvice, size_range
 from otel_wf.analysis.sizing_curve import Curve
 from otel_wf.base.engine import Engine, RequestFormat
 from otel_wf.base.text import counted, one_line
@@ -12,12 +12,6 @@ from otel_wf.base.units import GIB, MIB, format_size
 from otel_wf.recording.usage import Request
 
 SPARE_RETRIES = 2  # Beyond those that the tasks seen would have needed.
-
-
-class CwlStep(NamedTuple):
-    step_uri: str | None  # A lone tool has none.
-    tool_uri: str | None
-    file_inputs: tuple[str, ...]
 
 
 class RequestPlan(NamedTuple):

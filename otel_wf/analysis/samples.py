@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from otel_wf.analysis.cost import S_PER_HOUR
-from otel_wf.analysis.output_hints import OUTPUTS_BY_STEP, Hint, TaskOutput, output_hints
-from otel_wf.analysis.shards import Chains, has_step
+from otel_wf.analysis.downstream import Chains, has_step
+from otel_wf.analysis.output_hints import OUTPUTS_BY_STEP, output_hints
 from otel_wf.analysis.task_query import naturally
 from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -15,14 +15,8 @@ from otel_wf.diagnosis.failure import Failure
 from otel_wf.recording.reader import Recording
 
 SUSPECT, BLOCKED = "suspect", "blocked"
-STATUSES = (
-    kinds.FAILED,
-    SUSPECT,
-    kinds.RUNNING,
-    BLOCKED,
-    kinds.SUCCEEDED,
-)  # The first that holds is a sample's.
-_MOST_ROUTES = 200
+# The first that holds is a sample's.
+STATUSES = (kinds.FAILED, SUSPECT, kinds.RUNNING, BLOCKED, kinds.SUCCEEDED)
 # Where the engine has not said which part of a nested label is the sample, it is the first that is some
 # task's whole label, or else the first. In a chain of scatters, an item keeps the name that it had at first.
 _LABELS = """
@@ -35,7 +29,7 @@ _LABELS = """
     ),
     own AS (
         SELECT label, arg_min(part, number + if(part IN (FROM labels), 0, 1000)) AS name FROM parts
-        WHERE $known = '[]' OR among(part, $known) GROUP BY label
+        WHERE {} GROUP BY label
     ),
     renamed AS (
         SELECT unnest(from_json($later, '["text"]')) AS label, unnest(from_json($first, '["text"]')) AS was
@@ -81,7 +75,11 @@ _SAMPLES = f"""
     ) LEFT JOIN (
         SELECT name, fsum(cores) / {S_PER_HOUR} AS core_hours, bool_or(cores IS NULL) AS is_partial
         FROM charges JOIN sample_of USING (label) WHERE left_out IS NULL GROUP BY name
-    ) USING (name) ORDER BY {{}}
+    ) USING (name) ORDER BY {naturally("name")}
+"""
+_USUAL_ROUTES = """
+    SELECT route FROM (SELECT list_sort(list(step)) AS route FROM cells GROUP BY name)
+    GROUP BY route ORDER BY count(*) DESC LIMIT 200
 """
 # A job of no sample that failed, unless it came after a sample's task, as a cohort's last step does.
 _SHARED_FAILURE = """
@@ -120,47 +118,36 @@ class Samples:
         self._chains = Chains(runs)
         known = dict(each.rpartition("\t")[::2] for run in runs for each in run.texts(attr.RUN_SAMPLES))
         renamed = self._first_labels()
-        table.query(_LABELS, known=list(known), later=list(renamed), first=list(renamed.values()))
+        is_sample = table.among("part", known) if known else "true"
+        table.query(_LABELS.format(is_sample), later=list(renamed), first=list(renamed.values()))
         table.query(_JOBS)
         table.query(_CELLS, open=self._unfinished)
-        started = {name for (name,) in table.query("SELECT DISTINCT name FROM cells")}
+        started = set(table.column("SELECT DISTINCT name FROM cells"))
         is_over = self._run_status == kinds.SUCCEEDED
         self._unstarted = {name: step for name, step in known.items() if not (is_over or name in started)}
         self.count = count = len(started) + len(self._unstarted)
-        self.failed_outside = table.value(
-            f"SELECT count(*) FROM jobs ANTI JOIN sample_of USING (label) WHERE state IN {STATUSES[:2]}"
-        )
+        outside = f"FROM jobs ANTI JOIN sample_of USING (label) WHERE state IN {STATUSES[:2]}"
+        self.failed_outside = table.value(f"SELECT count(*) {outside}")
         plan = (each.partition(" ") for run in runs for each in run.texts(attr.RUN_PLAN))
-        planned = [step for jobs, _, step in plan if int(jobs) >= count > 1]
-        self.steps = list(
-            dict.fromkeys([*(step for (step,) in table.query(_STEPS)), *self._unstarted.values(), *planned])
-        )
-        self._begun = [step for (step,) in table.query("SELECT DISTINCT step FROM tasks")]
-        routes = "SELECT list_sort(list(step)) AS route FROM cells GROUP BY name"
-        common = table.query(
-            f"SELECT route FROM ({routes}) GROUP BY route ORDER BY count(*) DESC LIMIT {_MOST_ROUTES}"
-        )
-        self._routes, self._planned = [set(route) for (route,) in common], set(planned)
-        self._is_held_up = (
-            self._run_status == kinds.FAILED
-            and count
-            and self.failed_outside
-            and table.value(_SHARED_FAILURE)
-        )
-        self._causes = {
-            s.text(attr.TASK_ID): Failure.of(s.attributes).cause for s in recording.hidden_crashes()
-        }
-        self.hints: list[Hint] = list(output_hints(map(TaskOutput._make, table.query(OUTPUTS_BY_STEP))))
+        self._planned = [step for jobs, _, step in plan if int(jobs) >= count > 1]
+        self.steps = list(dict.fromkeys([*table.column(_STEPS), *self._unstarted.values(), *self._planned]))
+        self._begun = table.column("SELECT DISTINCT step FROM tasks")
+        self._routes = list(map(set, table.column(_USUAL_ROUTES)))
+        may_be_held_up = self._run_status == kinds.FAILED and count and self.failed_outside
+        self._is_held_up = may_be_held_up and table.value(_SHARED_FAILURE)
+        crashes = recording.hidden_crashes()
+        self._causes = {span.text(attr.TASK_ID): Failure.of(span.attributes).cause for span in crashes}
+        self.hints = output_hints(table.query(OUTPUTS_BY_STEP))
 
     def __iter__(self) -> Iterator[Sample]:
-        labels = [hint.task.label for hint in self.hints]
-        names = dict(self._table.query("FROM sample_of WHERE among(label, $labels)", labels=labels))
+        has_hint = self._table.among("label", (hint.label for hint in self.hints))
+        names = dict(self._table.query(f"FROM sample_of WHERE {has_hint}"))
         hints = defaultdict(list)
         for hint in self.hints:
-            hints[names.get(hint.task.label)].append(str(hint))
+            hints[names.get(hint.label)].append(hint.text)
         number, next_step = {step: n for n, step in enumerate(self.steps)}, cache(self._next_step)
         for name, cells, tasks, hours, is_partial in self._table.query(
-            _SAMPLES.format(naturally("name")), unstarted=list(self._unstarted)
+            _SAMPLES, unstarted=list(self._unstarted)
         ):
             if not cells:
                 yield Sample(name, self._unfinished, self._unstarted[name], None, 0, False, 0, [], {})
@@ -171,10 +158,8 @@ class Samples:
             status, cause = STATUSES[rank], cause or (self._causes.get(suspect_id) if suspect_id else None)
             if status == kinds.SUCCEEDED:
                 lacking = next_step(tuple(steps))
-                status, step = (
-                    self._unfinished if lacking or self._is_held_up else status,
-                    lacking or cells[-1][0],
-                )
+                status = self._unfinished if lacking or self._is_held_up else status
+                step = lacking or cells[-1][0]
             is_partial = is_partial or self._table.lacks_records
             yield Sample(name, status, step, cause, hours, is_partial, tasks, hints.get(name, []), steps)
 
@@ -192,12 +177,8 @@ class Samples:
         """Name a later step that is planned for every sample, or that a sample like this one reached."""
         if self._run_status == kinds.SUCCEEDED:
             return None
-        expected = self._planned.union(*(route for route in self._routes if route.issuperset(done)))
+        expected = set(self._planned).union(*(route for route in self._routes if route.issuperset(done)))
         later = (step for step in self.steps[self.steps.index(done[-1]) + 1 :] if step in expected)
-        chained = (
-            name
-            for chain in self._chains.all
-            if any(has_step(done, each) for each in chain)
-            for name in chain
-        )
-        return next(later, None) or next((name for name in chained if not has_step(self._begun, name)), None)
+        begun = (chain for chain in self._chains.all if any(has_step(done, each) for each in chain))
+        chained = (name for chain in begun for name in chain if not has_step(self._begun, name))
+        return next(later, None) or next(chained, None)

@@ -3,28 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from otel_wf.analysis.sizing_curve import Curve
-from otel_wf.analysis.sizing_fit import FEWEST_FOR_SLOPE, Point, fit, tries
+from otel_wf.analysis.sizing_fit import FEW_TASKS, FEWEST_FOR_SLOPE, fit, tries
 from otel_wf.analysis.sizing_kills import Kill, over_kills
-from otel_wf.analysis.sizing_notes import memory_notes, other_notes
-from otel_wf.analysis.sizing_points import (
-    OBSERVED_TASKS,
-    Observed,
-    disk_points,
-    memory_figure,
-    memory_points,
-    peak_of,
-    time_points,
-)
+from otel_wf.analysis.sizing_points import FIGURES, OBSERVED_TASKS, PEAK_MEMORY, Needs, Observed, peak_of
 from otel_wf.analysis.task_table import BY_START, TaskTable, expressions
 from otel_wf.base.engine import Engine, engine_named
+from otel_wf.base.text import counted
 from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import causes
+from otel_wf.diagnosis.phrases import HANG
 from otel_wf.recording.usage import Request
 
 FAR_OUTSIDE = 2  # Times the largest input seen, or that fraction of the smallest.
@@ -87,16 +79,10 @@ class StepAdvice(NamedTuple):
 
     def doubts(self, input_bytes: int | None) -> Iterator[str]:
         """Say why ``request`` may be wrong for an input of this size."""
-        smallest, largest = self.smallest_input_bytes, self.largest_input_bytes
-        if (
-            input_bytes is not None
-            and largest is not None
-            and not (smallest or 0) / FAR_OUTSIDE <= input_bytes <= largest * 1.1
-        ):
+        least, largest = (self.smallest_input_bytes or 0) / FAR_OUTSIDE, self.largest_input_bytes
+        if input_bytes is not None and largest is not None and not least <= input_bytes <= largest * 1.1:
             fits = {"memory": self.memory, "disk": self.disk, "time": self.walltime}
-            flat = [
-                name for name, curve in fits.items() if curve and not curve.beyond and input_bytes > largest
-            ]
+            flat = [name for name, each in fits.items() if each and not each.beyond and input_bytes > largest]
             far = "" if largest < input_bytes <= largest * FAR_OUTSIDE else "far "
             yield (
                 f"{format_size(input_bytes)} is {far}outside the input sizes seen ({size_range(self)}), so "
@@ -110,13 +96,19 @@ class StepAdvice(NamedTuple):
             )
 
 
+class CwlStep(NamedTuple):
+    step_uri: str | None  # A lone tool has none.
+    tool_uri: str | None
+    file_inputs: tuple[str, ...]
+
+
 class ObservedStep(NamedTuple):
     """What holds for all of a step's tasks that have started."""
 
     name: Annotated[str, "step"]
     tasks: Annotated[int, "count(*)"]
     asked: Annotated[Request, f"row({_MOST_ASKED}, NULL, NULL)"]
-    cwl: Annotated[tuple[str | None, str | None, tuple[str, ...]] | None, _LAST_CWL]
+    cwl: Annotated[CwlStep | None, _LAST_CWL]
 
 
 SIZING_READS = (
@@ -124,17 +116,15 @@ SIZING_READS = (
 )
 
 
-def observed_steps(
-    table: TaskTable, where: str, **values: Any
-) -> Iterator[tuple[ObservedStep, list[Observed]]]:
+def observed_steps(table: TaskTable, where: str) -> Iterator[tuple[ObservedStep, list[Observed]]]:
     """Yield each step with those of its tasks that meet a condition in SQL, both in the order they began."""
     wanted = f"WHERE status <> 'queued' AND NOT suspect AND ({where})"
     tasks = f"(FROM tasks {wanted})"
     first = f"min(row({BY_START}))"
-    steps = table.select(ObservedStep, f"FROM {tasks} GROUP BY step ORDER BY {first}", **values)
+    steps = table.select(ObservedStep, f"FROM {tasks} GROUP BY step ORDER BY {first}")
     ranks = f"(SELECT step, row_number() OVER (ORDER BY {first}) AS step_rank FROM {tasks} GROUP BY step)"
     in_order = f"FROM {OBSERVED_TASKS} JOIN {ranks} USING (step) {wanted} ORDER BY step_rank, {BY_START}"
-    rows = map(Observed._make, table.query(f"SELECT {expressions(Observed)} {in_order}", **values))
+    rows = map(Observed._make, table.query(f"SELECT {expressions(Observed)} {in_order}"))
     return ((step, list(islice(rows, step.tasks))) for step in steps)
 
 
@@ -146,9 +136,8 @@ def bounds_of(table: TaskTable, ask: AskLargestNode | None, target: Engine = Eng
     least_bytes = max(LEAST_MEMORY_OF_ANY, *(engine.least_memory_bytes for engine in (*engines, target)))
     nodes = [size for system in hosts if system and ask and (size := ask(system))]
     most_bytes = max(nodes or hosts.values(), default=0) // MIB * MIB or math.inf
-    return Bounds(
-        least_bytes, most_bytes, bool(nodes), max([0, *(each.beside_task_bytes for each in engines)])
-    )
+    beside_bytes = max((engine.beside_task_bytes for engine in engines), default=0)
+    return Bounds(least_bytes, most_bytes, bool(nodes), beside_bytes)
 
 
 def size_range(advice: StepAdvice) -> str:
@@ -161,84 +150,52 @@ def advise_step(
     tasks: list[Observed],
     bounds: Bounds,
     kills: Sequence[Kill] = (),
-    *,
     retries: bool = True,
 ) -> StepAdvice:
     """Work out what a step should ask for. Without ``retries``, memory covers every task seen."""
-    figure = memory_figure(tasks)
-    peaks, disks, times = (
-        memory_points(tasks, figure, bounds.beside_bytes),
-        disk_points(tasks),
-        time_points(tasks),
-    )
-    if not any(task.passed for task in tasks):
-        # A request from an early failure would kill the task that gets further.
-        peaks, disks, times = (
-            each if any(p.next_try for p in each) else [] for each in (peaks, disks, times)
-        )
-    sizes = [p.input_bytes for each in (peaks, disks, times) for p in each if p.input_bytes is not None]
-    smallest, largest = min(sizes, default=None), max(sizes, default=None)
-    asked, cores, made_good = step.asked, _cores(tasks), _made_good(tasks)
-    memory, bound_notes = _memory(tasks, peaks, kills, asked, largest or 0, bounds, retries)
-    retried = _retries(peaks, memory, largest) if memory else []
-    saved = partial(
-        _saved_gb_hours,
-        tasks,
-        made_good,
-        partial(peak_of, figure=figure, beside_bytes=bounds.beside_bytes),
-        largest or 0,
-    )
+    needs, cores = Needs.of(tasks, bounds.beside_bytes), _cores(tasks)
+    largest = needs.largest_input_bytes or 0
+    memory, notes = _memory(needs, kills, step.asked.memory_bytes, bounds, retries)
+    firsts = zip(memory.at_each(needs.memory, largest), needs.memory, strict=True) if memory else ()
+    retried = [len(tries(first, point.value)) - 1 for first, point in firsts if point.value > first]
     return StepAdvice(
         step=step.name,
-        tasks=len(peaks or times or disks),
-        smallest_input_bytes=smallest,
-        largest_input_bytes=largest,
+        tasks=len(needs.memory or needs.time or needs.disk),
+        smallest_input_bytes=needs.smallest_input_bytes,
+        largest_input_bytes=needs.largest_input_bytes,
         memory=memory,
-        memory_figure=figure if memory else None,
+        memory_figure=needs.figure if memory else None,
         cores=cores,
-        disk=_disk(disks, largest) if disks else None,
-        walltime=_walltime(times, smallest, largest) if times else None,
-        asked=asked,
+        disk=_disk(needs) if needs.disk else None,
+        walltime=_walltime(needs) if needs.time else None,
+        asked=step.asked,
         failed_first_tries=len(retried),
         retries=max(retried, default=0),
         saved_core_hours=_saved_core_hours(tasks, cores),
-        saved_gb_hours=saved(memory.level_at(largest or 0)) if memory else None,
-        saved_gb_hours_by_input=saved(memory) if memory else None,
+        saved_gb_hours=_saved_gb_hours(needs, memory.level_at(largest), bounds) if memory else None,
+        saved_gb_hours_by_input=_saved_gb_hours(needs, memory, bounds) if memory else None,
         notes=(
-            *(memory_notes(tasks, made_good, peaks, memory, figure, len(retried)) if memory else ()),
-            *bound_notes,
-            *other_notes(tasks, asked, cores, disks, times),
+            *(_memory_notes(needs, memory, len(retried)) if memory else ()),
+            *notes,
+            *_other_notes(needs, cores, step.asked.cores),
         ),
     )
 
 
-def _made_good(tasks: Sequence[Observed]) -> set[int]:
-    """Find the jobs that were killed in one attempt and finished in another."""
-    killed = {task.job for task in tasks if task.cause in (causes.OUT_OF_MEMORY, causes.KILLED)}
-    again = [task for task in tasks if task.job in killed] if killed else []
-    return {task.job for task in again if task.job and task.passed}
-
-
 def _memory(
-    tasks: Sequence[Observed],
-    peaks: Sequence[Point],
-    kills: Sequence[Kill],
-    asked: Request,
-    largest: int,
-    bounds: Bounds,
-    retries: bool,
+    needs: Needs, kills: Sequence[Kill], asked: int | None, bounds: Bounds, retries: bool
 ) -> tuple[Curve | None, list[str]]:
     """Fit the memory within its bounds, and say which of those bore on it."""
+    tasks, peaks, largest = needs.tasks, needs.memory, needs.largest_input_bytes or 0
     if not peaks:
         unmeasured = "No peak memory was measured, so there is no advice on memory."
         return None, [unmeasured] if any(task.passed for task in tasks) else []
     fitted = fit(peaks, retries=retries)
     if retries and any(kill.repeats(fitted, largest) for kill in kills):
         fitted = fit(peaks)
-    heap_bytes, notes = _room_for_heap(tasks, asked.memory_bytes, fitted.at(largest))
-    memory, heeded = over_kills(
-        replace(fitted, least=max(bounds.least_bytes, heap_bytes)), kills, tasks, largest
-    )
+    heap_bytes, notes = _room_for_heap(tasks, asked, fitted.at(largest))
+    fitted = replace(fitted, least=max(bounds.least_bytes, heap_bytes))
+    memory, heeded = over_kills(fitted, kills, tasks, largest)
     if heeded:
         killed = f"A task was killed at {format_size(heeded.limit_bytes)} in run {heeded.run}"
         notes.append(f"{killed}, which no peak explains, so the request stays above that.")
@@ -255,12 +212,6 @@ def _memory(
     ]
 
 
-def _retries(peaks: Sequence[Point], memory: Curve, largest: int | None) -> list[int]:
-    """Count the retries of each task that would need any."""
-    rows = zip(memory.at_each(peaks, largest or 0), peaks, strict=True)
-    return [len(tries(request, point.value)) - 1 for request, point in rows if point.value > request]
-
-
 def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) -> tuple[float, list[str]]:
     """Leave room for a JVM's heap. A task that has passed with its request needs no more than that."""
     heaps = [task.heap_bytes for task in tasks if task.heap_bytes is not None]
@@ -273,17 +224,18 @@ def _room_for_heap(tasks: Sequence[Observed], asked: int | None, fitted: float) 
     return room, ["Java without -Xmx takes a quarter of its limit as heap. Set -Xmx before you ask for less."]
 
 
-def _disk(points: Sequence[Point], largest: int | None) -> Curve:
+def _disk(needs: Needs) -> Curve:
     """Fit the disk. An engine may stage a copy, so past the largest input it grows by at least the input."""
-    curve = fit(points, margin=_DISK_MARGIN).times(1, MIB)
-    return replace(curve, beyond=max(curve.beyond, 1)) if largest else curve
+    curve = fit(needs.disk, margin=_DISK_MARGIN).times(1, MIB)
+    return replace(curve, beyond=max(curve.beyond, 1)) if needs.largest_input_bytes else curve
 
 
-def _walltime(points: Sequence[Point], smallest: int | None, largest: int | None) -> Curve:
+def _walltime(needs: Needs) -> Curve:
     """Fit the time. Where inputs were too alike to tell it grows in proportion, since too little kills."""
-    curve = fit(points, margin=_TIME_MARGIN)
+    curve, largest = fit(needs.time, margin=_TIME_MARGIN), needs.largest_input_bytes
     if largest and not curve.beyond and largest >= _REAL_INPUT_BYTES and curve.at(largest) >= _REAL_WORK_S:
-        is_known_level = len(points) >= FEWEST_FOR_SLOPE and largest >= FAR_OUTSIDE * (smallest or 0)
+        were_unlike = largest >= FAR_OUTSIDE * (needs.smallest_input_bytes or 0)
+        is_known_level = were_unlike and len(needs.time) >= FEWEST_FOR_SLOPE
         curve = replace(curve, beyond=0 if is_known_level else curve.at(largest) / largest)
     return curve.times(1, _START_UP_S)
 
@@ -313,21 +265,65 @@ def _saved_core_hours(tasks: Sequence[Observed], cores: float | None) -> float |
     return sum(saved) / _HOUR if saved else None
 
 
-def _saved_gb_hours(
-    tasks: Sequence[Observed],
-    made_good: set[int],
-    peak: Callable[[Observed], int | None],
-    largest: int,
-    memory: Curve,
-) -> float | None:
+def _saved_gb_hours(needs: Needs, memory: Curve, bounds: Bounds) -> float | None:
     """Give what the finished tasks held, with their killed attempts, less what they would have held."""
-    saved = []
-    for task, first in zip(tasks, memory.at_each(tasks, largest), strict=True):
+    saved, firsts = [], memory.at_each(needs.tasks, needs.largest_input_bytes or 0)
+    for task, first in zip(needs.tasks, firsts, strict=True):
         if task.requested_memory_bytes is None or task.duration_s is None or task.outgrown:
             continue
-        if task.cause == causes.OUT_OF_MEMORY and task.job in made_good:
+        if task.cause == causes.OUT_OF_MEMORY and task.job in needs.made_good:
             saved.append(task.requested_memory_bytes * task.duration_s)
-        elif task.passed and (need := peak(task)):
+        elif task.passed and (need := peak_of(task, needs.figure, bounds.beside_bytes)):
             instead = first if first >= need else sum(tries(first, need))
             saved.append((task.requested_memory_bytes - instead) * task.duration_s)
     return sum(saved) / _GB_HOUR if saved else None
+
+
+def _memory_notes(needs: Needs, memory: Curve, failed: int) -> Iterator[str]:
+    """Say what a reader must know to judge the advice on memory."""
+    tasks, peaks = needs.tasks, needs.memory
+    count, sizes = len(peaks), [point.input_bytes for point in peaks if point.input_bytes is not None]
+    if count < FEW_TASKS:
+        yield f"Too few tasks to be sure: only {count}."
+    if not sizes:
+        yield "No input size was recorded, so the request is the same for every input."
+    elif not memory.is_level:
+        if len(sizes) < count:
+            yield f"The slope leaves out {counted(count - len(sizes), 'task')} with no input size."
+    elif 2 * len(sizes) <= count:
+        yield "No slope: too few of the tasks have an input size."
+    elif count >= FEWEST_FOR_SLOPE:
+        alike = max(sizes) <= 1.1 * min(sizes)
+        yield "No slope: " + (
+            "the inputs were all about the same size." if alike else "memory did not clearly grow with input."
+        )
+    if killed := sum(bool(point.next_try) for point in peaks):
+        yield (
+            f"{counted(killed, 'task')} ran out of memory and never finished. A killed task's peak is only "
+            "a lower bound, so the request may still be too low."
+        )
+    elif all(point.lower_bound for point in peaks):
+        yield "No task was measured whole and to its end, so the peaks are only lower bounds."
+    if not killed and any(task.cause == causes.KILLED and task.job not in needs.made_good for task in tasks):
+        yield "A task was killed for no known reason. If that was memory, the request is too low."
+    if failed:
+        yield (
+            f"{failed:,} of {counted(count, 'task')} would run out of memory at first. Retrying with double "
+            "wastes less than giving every task that much; --no-retries covers them all."
+        )
+    if needs.figure == PEAK_MEMORY:
+        rss = max(task.peak_rss_bytes or 0 for task in tasks)
+        if rss > max(memory.at(max(sizes, default=0)), *(point.value for point in peaks)):
+            yield f"A scheduler that polls would count up to {format_size(rss)}: {FIGURES['peak_rss_bytes']}."
+
+
+def _other_notes(needs: Needs, cores: float | None, asked_cores: float | None) -> Iterator[str]:
+    if cores is not None and 1 < cores < (asked_cores or 0):
+        yield "Cores follow mean use. A tool that uses all it has in bursts will run longer on fewer."
+    if hung := sum(task.reason == HANG for task in needs.tasks):
+        yield f"Time leaves out {counted(hung, 'task')} that hung."
+    for name, points in (("disk", needs.disk), ("time", needs.time)):
+        if killed := sum(bool(point.next_try) for point in points):
+            yield f"{counted(killed, 'task')} ran out of {name}, so that request rests on a lower bound."
+    if not any(task.passed for task in needs.tasks):
+        yield "No task finished, so there is advice only on what one ran out of."

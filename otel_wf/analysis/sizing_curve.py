@@ -25,10 +25,6 @@ class Curve:
     most: float = math.inf
     reach: float = math.inf  # Times the last knot's request: as far as a first try follows ``beyond``.
 
-    @staticmethod
-    def level(request: float) -> Curve:
-        return Curve(((0, request),))
-
     @property
     def is_level(self) -> bool:
         return not self.rises

@@ -38,21 +38,16 @@ class Kill(NamedTuple):
 def kills_by_step(recordings: Sequence[Recording]) -> dict[str, list[Kill]]:
     """Read the kills of these runs, and of those before them, since a later pass may hide the need."""
     newest, own = max(recordings, key=lambda run: run.info.created_ns), {run.info.id for run in recordings}
-    earlier = (
-        run for run in islice(earlier_runs(newest.folder), _MOST_EARLIER_RUNS) if run.info.id not in own
-    )
+    earlier = islice(earlier_runs(newest.folder), _MOST_EARLIER_RUNS)
     kills = defaultdict(list)
-    for run in (*recordings, *earlier):
-        for task in map(
-            TaskRecord.of, run.task_spans(failed_only=True, words=[causes.OUT_OF_MEMORY.encode()])
-        ):
+    for run in (*recordings, *(run for run in earlier if run.info.id not in own)):
+        for span in run.task_spans(failed_only=True, words=[causes.OUT_OF_MEMORY.encode()]):
+            task = TaskRecord.of(span)
             # Any other reason is a heap, a GPU or a ulimit, which no request changes.
             is_at_limit = task.cause == causes.OUT_OF_MEMORY and (task.next_memory_bytes or not task.reason)
-            if is_at_limit and task.memory_limit_bytes:
+            if is_at_limit and (limit_bytes := task.memory_limit_bytes):
                 is_certain = run.info.id in own and task.batch_id is not None
-                kills[task.step].append(
-                    Kill(run.info.id, task.input_bytes, task.memory_limit_bytes, is_certain)
-                )
+                kills[task.step].append(Kill(run.info.id, task.input_bytes, limit_bytes, is_certain))
     return kills
 
 
@@ -67,11 +62,8 @@ def over_kills(
     for kill in sorted(kills, key=lambda kill: kill.limit_bytes, reverse=True):
         if kill.repeats(memory, largest):
             size, least = kill.size_among(largest), SAFE * kill.limit_bytes
-            passed = (
-                task.requested_memory_bytes or 0
-                for task in tasks
-                if task.passed and (task.input_bytes or size) >= size
-            )
-            wanted = min([after_a_kill(kill.limit_bytes), *(each for each in passed if each >= least)])
+            passed = (task for task in tasks if task.passed and (task.input_bytes or size) >= size)
+            enough = (asked for task in passed if (asked := task.requested_memory_bytes or 0) >= least)
+            wanted = min([after_a_kill(kill.limit_bytes), *enough])
             memory, heeded = replace(memory, least=wanted), heeded or kill
     return memory, heeded

@@ -69,6 +69,32 @@ class Observed(NamedTuple):
     heap_bytes: int | None
 
 
+class Needs(NamedTuple):
+    """What a step's tasks show it to need."""
+
+    tasks: Sequence[Observed]
+    figure: str  # That memory is sized from; a key of FIGURES.
+    memory: list[Point]
+    disk: list[Point]
+    time: list[Point]
+    smallest_input_bytes: int | None
+    largest_input_bytes: int | None
+    made_good: set[int]  # The jobs that were killed in one attempt and finished in another.
+
+    @staticmethod
+    def of(tasks: Sequence[Observed], beside_bytes: int) -> "Needs":
+        figure = memory_figure(tasks)
+        found = [memory_points(tasks, figure, beside_bytes), _disk_points(tasks), _time_points(tasks)]
+        if not any(task.passed for task in tasks):
+            # A request from an early failure would kill the task that gets further.
+            found = [each if any(point.next_try for point in each) else [] for each in found]
+        sizes = [point.input_bytes for each in found for point in each if point.input_bytes is not None]
+        killed = {task.job for task in tasks if task.cause in (causes.OUT_OF_MEMORY, causes.KILLED)}
+        made_good = {task.job for task in tasks if task.job and task.passed and task.job in killed}
+        (memory, disk, time), extent = found, (min(sizes, default=None), max(sizes, default=None))
+        return Needs(tasks, figure, memory, disk, time, *extent, made_good)
+
+
 def memory_figure(tasks: Sequence[Observed]) -> str:
     """Name the figure that the scheduler enforces. It is never the cgroup's peak, which holds page cache."""
     is_rss = any(task.is_polled for task in tasks) or all(task.has_only_rss for task in tasks)
@@ -96,7 +122,7 @@ def memory_points(tasks: Sequence[Observed], figure: str, beside_bytes: int = 0)
     return _points(tasks, partial(peak_of, figure=figure, beside_bytes=beside_bytes), next_try)
 
 
-def disk_points(tasks: Sequence[Observed]) -> list[Point]:
+def _disk_points(tasks: Sequence[Observed]) -> list[Point]:
     return _points(
         tasks,
         lambda task: task.peak_disk_bytes,
@@ -104,16 +130,14 @@ def disk_points(tasks: Sequence[Observed]) -> list[Point]:
     )
 
 
-def time_points(tasks: Sequence[Observed]) -> list[Point]:
+def _time_points(tasks: Sequence[Observed]) -> list[Point]:
     """List the times needed. A task that hung, or spun far past all finished ones, shows no need."""
     own = [task for task in tasks if task.reason != HANG]
     finished = [task for task in own if task.passed and task.duration_s is not None]
     if len(finished) >= FEWEST_FOR_SLOPE:
         longest_s = _RUNAWAY * max(task.duration_s or 0 for task in finished)
         largest = max(task.input_bytes or 0 for task in finished)
-        own = [
-            task for task in own if (task.duration_s or 0) <= longest_s or (task.input_bytes or 0) > largest
-        ]
+        own = [t for t in own if (t.duration_s or 0) <= longest_s or (t.input_bytes or 0) > largest]
     return _points(
         own,
         lambda task: task.duration_s,

@@ -17,14 +17,14 @@ from otel_wf.recording.reader import Recording
 def write_table(folder: RunFolder) -> None:
     """Renew the run's kept table if it is stale. A damaged run gets none, so that readers meet the damage."""
     with ExitStack() as files:
-        if open_kept(folder, PARTS.values(), files) or (seed := recording_checksum(folder)) is None:
+        if open_kept(folder, PARTS, files) or (seed := recording_checksum(folder)) is None:
             return
     for path in folder.files(KIND, SUFFIX):
         path.unlink(missing_ok=True)
     with task_table([Recording(folder)], *PARTS) as table:
         if table.lacks_records or recording_checksum(folder) != seed:
             return
-        for part in PARTS.values():
+        for part in PARTS:
             with tempfile.TemporaryFile() as file:
                 table.write_parquet(f"FROM {part}", file)
                 path = kept_path(folder, part, file, seed)

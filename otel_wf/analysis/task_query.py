@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_wf.analysis.task_table import BY_START, TaskTable
 from otel_wf.base.errors import UserError
@@ -88,36 +88,24 @@ def ordering(text: str | None) -> str:
     return ", ".join([*terms, BY_START])
 
 
-class TaskFilter:
-    """Gathers conditions on a table's tasks, as ``sql`` with the ``values`` of its parameters."""
+def meeting(table: TaskTable, column: str, sign: str, value: str | float | None) -> str:
+    """Turn a condition into SQL. What was not measured meets no comparison but ``=null``."""
+    if isinstance(value, str):
+        return fitting(table, column, [value], lambda text, pattern: fits(text, pattern) == (sign == "="))
+    if value is None:
+        return f'"{column}" IS {"" if sign == "=" else "NOT"} NULL'
+    return f"\"{column}\" {sign} '{float(value)}'::DOUBLE"
 
-    def __init__(self, table: TaskTable) -> None:
-        self._table, self.sql = table, "true"
-        self.values: dict[str, Any] = {}
 
-    def add(self, column: str, sign: str, value: str | float | None) -> None:
-        """Add a condition. What was not measured meets no comparison but ``=null``."""
-        if value is None:
-            self.sql += f' AND "{column}" IS {"" if sign == "=" else "NOT"} NULL'
-        elif isinstance(value, str):
-            self.add_patterns(column, [value], lambda text, pattern: fits(text, pattern) == (sign == "="))
-        else:
-            self.sql += f' AND "{column}" {sign} {self._parameter(float(value))}'
-
-    def add_patterns(
-        self, column: str, patterns: Sequence[str], test: Callable[[str, str], bool] = fits
-    ) -> None:
-        """Keep the tasks that fit any of the patterns, if there are any."""
-        if patterns := list(map(valid_unicode, patterns)):
-            texts = self._table.query(
-                f'SELECT DISTINCT "{column}"::VARCHAR FROM tasks WHERE "{column}" IS NOT NULL'
-            )
-            fitting = [text for (text,) in texts if any(test(text, pattern) for pattern in patterns)]
-            self.sql += f' AND among("{column}"::VARCHAR, {self._parameter(fitting)})'
-
-    def _parameter(self, value: object) -> str:
-        self.values[name := f"value_{len(self.values)}"] = value
-        return f"${name}"
+def fitting(
+    table: TaskTable, column: str, patterns: Sequence[str], test: Callable[[str, str], bool] = fits
+) -> str:
+    """Return SQL that keeps the tasks which fit any of the patterns, or all if there is none."""
+    if not (patterns := list(map(valid_unicode, patterns))):
+        return "true"
+    cell = f'"{column}"::VARCHAR'
+    texts = table.query(f"SELECT DISTINCT {cell} FROM tasks WHERE {cell} IS NOT NULL")
+    return table.among(cell, (text for (text,) in texts if any(test(text, each) for each in patterns)))
 
 
 def _number(column: str, text: str) -> float:

@@ -9,14 +9,15 @@ import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count, islice
 from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from otel_wf.analysis.charges import Charge, charge_of
-from otel_wf.analysis.command_templates import SampledCommand, sampled_commands
 from otel_wf.analysis.kept_table import open_kept
+from otel_wf.analysis.step_setup import SampledCommand, sampled_commands
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, valid_unicode
 from otel_wf.conventions import spans as kinds
@@ -41,7 +42,7 @@ _SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 _TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", tuple: "VARCHAR[]"}
-_BATCH_ROWS = 4096
+_BATCH_ROWS, _AT_A_TIME = 4096, 128
 _PLACES_A_RUN = 2**40
 
 
@@ -52,20 +53,23 @@ class Wait(NamedTuple):
     earlier_span_ids: tuple[str, ...]
 
 
-PARTS: dict[type, str] = {TaskRecord: "tasks", Charge: "charges", Wait: "waits", SampledCommand: "commands"}
+PARTS: dict[str, Any] = {"tasks": TaskRecord, "charges": Charge, "waits": Wait, "commands": SampledCommand}
 
 
 class TaskTable:
-    """Runs queries. Users' text goes in only as parameters, and ``among(x, $list)`` tests against a list."""
+    """Runs queries. Users' text goes in only as parameters, or through ``among``."""
 
     def __init__(self, connection: "DuckDBPyConnection") -> None:
-        self.connection = connection
+        self.connection, self._lists = connection, count()
         self.runs: list[RunInfo] = []  # By run_number.
         self.kept_paths: list[str] = []
         self.lacks_records = False  # Then every total is a lower bound.
-        connection.execute(
-            """CREATE MACRO among(x, texts) AS x IN (SELECT unnest(from_json(texts, '["text"]')))"""
-        )
+
+    def among(self, expression: str, texts: Iterable[str | None]) -> str:
+        """Return SQL that tests whether an expression is one of these texts."""
+        name = f"texts_{next(self._lists)}"
+        self.query(f"""CREATE TABLE {name} AS SELECT unnest(from_json($all, '["text"]'))""", all=list(texts))
+        return f"{expression} IN (FROM {name})"
 
     def query(self, sql: str, /, **values: Any) -> Iterator[tuple[Any, ...]]:
         """Run a query, and stream its rows."""
@@ -73,8 +77,11 @@ class TaskTable:
         cursor = self.connection.cursor().execute(sql, bound)
         return (row for rows in iter(lambda: cursor.fetchmany(1024), []) for row in rows)
 
-    def value(self, sql: str, /, **values: Any) -> Any:
-        return next(self.query(sql, **values))[0]
+    def value(self, sql: str) -> Any:
+        return next(self.query(sql))[0]
+
+    def column(self, sql: str) -> list[Any]:
+        return [cell for (cell,) in self.query(sql)]
 
     def tasks(self, clauses: str, /, **values: Any) -> list[TaskRecord]:
         found = self.query(f"SELECT {quoted(TaskRecord._fields)} FROM tasks {clauses}", **values)
@@ -88,13 +95,12 @@ class TaskTable:
     def load(self, name: str, kind: type[RowT], rows: Iterable[RowT]) -> None:
         """Make a further table from records, for a query to read or join."""
         loader = _Loader(self.connection, name, kind, kind._fields)
-        for row in rows:
-            loader.add(row)
+        loader.add(rows)
         loader.finish()
 
-    def write_parquet(self, sql: str, file: IO[bytes], /, **values: Any) -> None:
+    def write_parquet(self, sql: str, file: IO[bytes]) -> None:
         options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 30720, USE_TMP_FILE false"
-        self.query(f"COPY ({sql}) TO '{_path_of(file)}' ({options})", **values)
+        self.query(f"COPY ({sql}) TO '{_path_of(file)}' ({options})")
 
 
 class _Loader:
@@ -107,6 +113,7 @@ class _Loader:
         self._types = {"run_number": "BIGINT", **{each: _TYPES[field_types(kind)[each]] for each in columns}}
         self._cells_of = itemgetter(*map(kind._fields.index, columns))
         self._batch: list[tuple[Any, ...]] = []
+        self._run_numbers: list[int] = []
         self._filled = {"run_number"}  # An empty column would take as much room as any.
         empty = ", ".join(f'NULL::{sql} AS "{column}"' for column, sql in self._types.items())
         self._sources = [
@@ -115,10 +122,12 @@ class _Loader:
         ]
         connection.execute(f"CREATE OR REPLACE TABLE read_{name} (run_number BIGINT)")
 
-    def add(self, row: tuple[Any, ...], run_number: int = 0) -> None:
-        self._batch.append((run_number, *self._cells_of(row)))
-        if len(self._batch) == _BATCH_ROWS:
-            self._insert()
+    def add(self, rows: Iterable[tuple[Any, ...]], run_number: int = 0) -> None:
+        for batch in _batches(map(self._cells_of, rows)):
+            self._batch += batch
+            self._run_numbers += [run_number] * len(batch)
+            if len(self._batch) >= _BATCH_ROWS:
+                self._insert()
 
     def add_file(self, path: str, run_number: int) -> None:
         moved = f"{run_number} AS run_number, place + {run_number * _PLACES_A_RUN} AS place"
@@ -132,10 +141,9 @@ class _Loader:
 
     def _insert(self) -> None:
         """Pass each column as one JSON list, which is the quickest way in without Arrow."""
-        columns, self._batch = zip(self._types, zip(*self._batch, strict=True), strict=True), []
-        filled = {
-            each: cells for each, cells in columns if cells[0] is not None or cells.count(None) < len(cells)
-        }
+        columns = zip(self._types, (self._run_numbers, *zip(*self._batch, strict=True)), strict=True)
+        self._batch, self._run_numbers = [], []
+        filled = {c: cells for c, cells in columns if cells[0] is not None or cells.count(None) < len(cells)}
         for column in filled.keys() - self._filled:
             self._connection.execute(f'ALTER TABLE read_{self._name} ADD "{column}" {self._types[column]}')
             self._filled.add(column)
@@ -150,7 +158,7 @@ class _Loader:
 
 @contextmanager
 def task_table(
-    recordings: Iterable[Recording], *parts: Any, reads: str | None = None, failed_only: bool = False
+    recordings: Iterable[Recording], *parts: str, reads: str | None = None, failed_only: bool = False
 ) -> Iterator[TaskTable]:
     """Open these ``PARTS`` of the runs. Two options save time where a run has no kept table.
 
@@ -160,16 +168,17 @@ def task_table(
     with _connected() as connection, ExitStack() as files:
         table, loaders = TaskTable(connection), {}
         connection.begin()  # A commit after each batch would compress the same rows again and again.
-        for kind in parts:
-            columns = [each for each in kind._fields if each in named or not reads or kind is not TaskRecord]
-            loaders[kind] = _Loader(connection, PARTS[kind], kind, columns)
+        for part in parts:
+            columns = [each for each in PARTS[part]._fields if each in named or not reads or part != "tasks"]
+            loaders[part] = _Loader(connection, part, PARTS[part], columns)
         for number, recording in enumerate(recordings):
-            kept = {} if failed_only else open_kept(recording.folder, [PARTS[kind] for kind in parts], files)
-            for kind in parts if kept else ():
-                table.kept_paths.append(path := _path_of(kept[PARTS[kind]]))
-                loaders[kind].add_file(path, number)
-            for row in () if kept else _rows_of(recording, parts, failed_only):
-                loaders[type(row)].add(row, number)
+            kept = {} if failed_only else open_kept(recording.folder, parts, files)
+            for part, file in kept.items():
+                table.kept_paths.append(_path_of(file))
+                loaders[part].add_file(_path_of(file), number)
+            for part, rows in () if kept else _rows_of(recording, parts, failed_only):
+                if part in parts:
+                    loaders[part].add(rows, number)
             table.runs.append(recording.info)
             table.lacks_records |= recording.lacks_records()
         for loader in loaders.values():
@@ -187,10 +196,9 @@ def _connected() -> Iterator["DuckDBPyConnection"]:
         with suppress(OSError):  # Only a very large run needs it.
             spill = stack.enter_context(tempfile.TemporaryDirectory(prefix="otel-wf-", dir=scratch))
         threads = {"async_threads": 0} if int(duckdb.__version__.partition(".")[0]) >= 2 else {}
+        config = {**_SETTINGS, **threads, "temp_directory": spill}
         try:
-            yield stack.enter_context(
-                duckdb.connect(config={**_SETTINGS, **threads, "temp_directory": spill})
-            )
+            yield stack.enter_context(duckdb.connect(config=config))
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
             raise UserError(
                 f"{one_line(str(error).splitlines()[0], 300)}. What does not fit in {_MEMORY} of memory "
@@ -209,19 +217,21 @@ def expressions(kind: type[NamedTuple]) -> str:
     )
 
 
-def _rows_of(recording: Recording, parts: Collection[type], failed_only: bool) -> Iterator[tuple[Any, ...]]:
-    for span in recording.task_spans(failed_only=failed_only):
-        if TaskRecord in parts:
-            yield TaskRecord.of(span)
-        if Charge in parts and span.type == kinds.TASK:
-            yield charge_of(span)
-    for span in recording.spans(kinds.JOB) if Charge in parts or Wait in parts else ():
-        if Charge in parts and span.end_ns is not None:
-            yield charge_of(span)
-        if Wait in parts and (earlier := [link.span_id for link in span.links if link.type in _WAITS_FOR]):
-            yield Wait(span.span_id, tuple(earlier))
-    if SampledCommand in parts:
-        yield from sampled_commands(recording.spans(kinds.SUBPROCESS))
+def _rows_of(recording: Recording, parts: Collection[str], failed_only: bool) -> Iterator[tuple[str, Any]]:
+    """Yield each part's rows, a few at a time. They are made only if they are taken."""
+    for spans in _batches(recording.task_spans(failed_only=failed_only)) if "tasks" in parts else ():
+        yield "tasks", map(TaskRecord.of, spans)
+        yield "charges", (charge_of(span) for span in spans if span.type == kinds.TASK)
+    rest = recording.spans(kinds.JOB) if "tasks" in parts else recording.spans(kinds.JOB, kinds.TASK)
+    for spans in _batches(rest) if "charges" in parts or "waits" in parts else ():
+        yield "charges", (charge_of(s) for s in spans if s.end_ns is not None or s.type == kinds.TASK)
+        waits = (Wait(j.span_id, tuple(k.span_id for k in j.links if k.type in _WAITS_FOR)) for j in spans)
+        yield "waits", (wait for wait in waits if wait.earlier_span_ids)
+    yield "commands", sampled_commands(recording.spans(kinds.SUBPROCESS))
+
+
+def _batches(items: Iterator[Any]) -> Iterator[list[Any]]:
+    return iter(lambda: list(islice(items, _AT_A_TIME)), [])
 
 
 def _path_of(file: IO[bytes]) -> str:

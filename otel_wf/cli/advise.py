@@ -5,18 +5,26 @@ from itertools import tee
 
 import click
 
-from otel_wf.analysis.request_plan import CwlStep, RequestPlan, in_words, usual_format
+from otel_wf.analysis.request_plan import RequestPlan, in_words, usual_format
 from otel_wf.analysis.sizing import SIZING_READS, advise_step, bounds_of, observed_steps, size_range
 from otel_wf.analysis.sizing_kills import kills_by_step
 from otel_wf.analysis.sizing_points import FIGURES
-from otel_wf.analysis.task_query import TaskFilter
+from otel_wf.analysis.task_query import fitting
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.engine import Engine, engine_named, load, request_formats
 from otel_wf.base.errors import UserError
-from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB, format_duration, format_hours, format_size, parse_size
-from otel_wf.cli.common import echo, json_option, opened_runs, print_filled, print_json, runs_argument, warn
-from otel_wf.recording.records import TaskRecord
+from otel_wf.cli.common import (
+    Row,
+    echo,
+    first_few,
+    json_option,
+    opened_runs,
+    print_json,
+    print_rows,
+    runs_argument,
+    warn,
+)
 from otel_wf.schedulers import largest_node_bytes
 
 _LARGEST_SCALE = 10**9
@@ -76,19 +84,17 @@ def command(
         raise UserError(f"--max-memory {max_memory} is under 1 MiB. Give it a unit, like 256GiB.")
     # A run warns of damage once it has been read, so the table must be what opens them.
     plans, (opened, again) = [], tee(opened_runs(runs or [None]))
-    with task_table(opened, TaskRecord, reads=SIZING_READS) as table:
+    with task_table(opened, "tasks", reads=SIZING_READS) as table:
         if retries is None:
             retries = (form or usual_format(engine_named(table.runs[-1].engine))).retries
         kills = kills_by_step(list(again))
         bounds = bounds_of(table, None if most_bytes else largest_node_bytes, target)
         bounds = bounds._replace(most_bytes=most_bytes, is_stated=True) if most_bytes else bounds
-        picked = TaskFilter(table)
-        picked.add_patterns("step", steps)
-        for step, tasks in observed_steps(table, picked.sql if steps else "NOT internal", **picked.values):
+        for step, tasks in observed_steps(table, fitting(table, "step", steps) if steps else "NOT internal"):
             advice = advise_step(step, tasks, bounds, kills[step.name], retries=retries)
             largest = advice.largest_input_bytes
             chosen = math.ceil(scale * largest) if scale is not None and largest is not None else size
-            plans.append(RequestPlan(advice, chosen, step.cwl and CwlStep(*step.cwl)))
+            plans.append(RequestPlan(advice, chosen, step.cwl))
     if steps and not plans:
         raise UserError(f"no step matches {' or '.join(steps)}. `otel-wf tasks --columns step` lists them.")
     if len(names := sorted({run.workflow for run in table.runs})) > 1:
@@ -135,25 +141,20 @@ def _as_object(plan: RequestPlan) -> dict[str, object]:
 
 
 def _print_readable(plans: Sequence[RequestPlan]) -> None:
-    _print_columns([_request_cells(plan) for plan in plans], left=("STEP",))
-    echo()
-    _print_columns([_basis_cells(plan) for plan in plans], left=("STEP", "INPUTS SEEN", "MEMORY BY INPUT"))
-    echo()
+    for rows in (list(map(_request_cells, plans)), list(map(_basis_cells, plans))):
+        print_rows(rows, right=rows[0].keys() - {"STEP", "INPUTS SEEN", "MEMORY BY INPUT"})
+        echo()
     notes: dict[str, list[str]] = defaultdict(list)
     for plan in plans:
-        figure = plan.advice.memory_figure
-        for note in (
-            *([f"Memory is sized from {figure}: {FIGURES[figure]}."] if figure else []),
-            *plan.notes,
-        ):
-            notes[note].append(one_line(plan.advice.step))
+        if figure := plan.advice.memory_figure:
+            notes[f"Memory is sized from {figure}: {FIGURES[figure]}."].append(plan.advice.step)
+        for note in plan.notes:
+            notes[note].append(plan.advice.step)
     for note, steps in notes.items():
-        named = ", ".join(steps[:_STEPS_NAMED])
-        more = f" and {len(steps) - _STEPS_NAMED:,} more" if len(steps) > _STEPS_NAMED else ""
-        echo(note if len(steps) == len(plans) else f"{named}{more}: {note}")
+        echo(note if len(steps) == len(plans) else f"{first_few(steps, _STEPS_NAMED)}: {note}")
 
 
-def _request_cells(plan: RequestPlan) -> dict[str, str | None]:
+def _request_cells(plan: RequestPlan) -> Row:
     request = plan.request
     # No task was of a size that the user chose, so a request for it has no saving to show.
     seen = plan.advice if plan.chosen_bytes is None else None
@@ -169,7 +170,7 @@ def _request_cells(plan: RequestPlan) -> dict[str, str | None]:
     }
 
 
-def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
+def _basis_cells(plan: RequestPlan) -> Row:
     advice = plan.advice
     return {
         "STEP": advice.step,
@@ -182,7 +183,3 @@ def _basis_cells(plan: RequestPlan) -> dict[str, str | None]:
 
 def _hours(hours: float | None) -> str | None:
     return None if hours is None else format_hours(hours)
-
-
-def _print_columns(rows: Sequence[dict[str, str | None]], left: Sequence[str]) -> None:
-    print_filled(list(rows[0]), [list(row.values()) for row in rows], rows[0].keys() - left)

@@ -7,11 +7,8 @@ from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, shortened
 from otel_wf.base.units import format_gb_hours, format_size
-from otel_wf.cli.common import echo, json_option, opened_run, opened_runs, print_filled, print_json
+from otel_wf.cli.common import Row, echo, json_option, opened_run, opened_runs, print_json, print_rows
 from otel_wf.cli.completion import RUN
-from otel_wf.recording.records import TaskRecord
-
-_HEADINGS = ("STEP", "TASKS", "DECLARED", "WOULD ASK", "RETRIES", "GB-H WASTED", "USED", "AS DECLARED")
 
 
 @click.command()
@@ -34,9 +31,9 @@ def command(runs: tuple[str, ...], history: tuple[str, ...], frozen: bool, as_js
                 raise UserError(
                     f"{earlier.info.id} is the run to be replayed, so it cannot be its own history"
                 )
-            with task_table([earlier], TaskRecord, reads=SIZING_READS) as table:
+            with task_table([earlier], "tasks", reads=SIZING_READS) as table:
                 learn_history(sizer, table)
-        with task_table([recording], TaskRecord, reads=PASSED) as table:
+        with task_table([recording], "tasks", reads=PASSED) as table:
             tasks = backtest(table, sizer, frozen=frozen)
             if as_json:
                 print_json(task._asdict() for task in tasks)
@@ -47,7 +44,7 @@ def command(runs: tuple[str, ...], history: tuple[str, ...], frozen: bool, as_js
 def _print(steps: list[SizedStep], left_out: int) -> None:
     if not steps[-1].tasks:
         raise UserError("no task of that run has succeeded with a peak, a duration and anything to ask for")
-    print_filled(_HEADINGS, list(map(_row, steps)), _HEADINGS[1:])
+    print_rows(rows := list(map(_row, steps)), right=rows[0].keys() - {"STEP"})
     echo("\nRequests are medians. USED is a share of the memory-time held; a failed try is wasted whole.")
     if left_out:
         echo(
@@ -55,16 +52,14 @@ def _print(steps: list[SizedStep], left_out: int) -> None:
         )
 
 
-def _row(step: SizedStep) -> list[str | None]:
-    requests, shares = (
-        (step.declared_bytes, step.first_request_bytes),
-        (step.used_share, step.declared_used_share),
-    )
-    return [
-        shortened(step.step or "All", 60),
-        f"{step.tasks:,}",
-        *(format_size(size) if size and step.step else None for size in requests),
-        f"{step.retries:,}",
-        format_gb_hours(step.wasted_byte_s),
-        *(None if share is None else f"{share:.1%}" for share in shares),
-    ]
+def _row(step: SizedStep) -> Row:
+    requests = {"DECLARED": step.declared_bytes, "WOULD ASK": step.first_request_bytes}
+    shares = {"USED": step.used_share, "AS DECLARED": step.declared_used_share}
+    return {
+        "STEP": shortened(step.step or "All", 60),
+        "TASKS": f"{step.tasks:,}",
+        **{name: format_size(size) if size and step.step else None for name, size in requests.items()},
+        "RETRIES": f"{step.retries:,}",
+        "GB-H WASTED": format_gb_hours(step.wasted_byte_s),
+        **{name: None if share is None else f"{share:.1%}" for name, share in shares.items()},
+    }

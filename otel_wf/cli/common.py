@@ -3,34 +3,29 @@
 import json
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from rich.cells import cell_len
 
 from otel_wf.base.settings import read_settings
 from otel_wf.base.text import for_terminal, one_line
-from otel_wf.base.units import NS_PER_S, format_hours, lower_bound
+from otel_wf.base.units import NS_PER_S
 from otel_wf.cli.completion import RUN
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.schedulers.orphans import ask_about_orphans
 
-if TYPE_CHECKING:
-    from otel_wf.analysis.prices import Prices
-
+Row = Mapping[str, str | None]  # A table's cells, by heading.
 run_argument = click.argument("run", required=False, type=RUN)
 runs_argument = click.argument("runs", nargs=-1, metavar="[RUN]...", type=RUN)
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print a list of objects and nothing else."
 )
-
-
 prices_option = click.option(
     "--prices",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -38,12 +33,6 @@ prices_option = click.option(
     metavar="FILE",
     help="A TOML file of prices by partition. Default: OTEL_WF_PRICES.",
 )
-
-
-def prices_of(path: Path | None) -> "Prices | None":
-    from otel_wf.analysis.prices import load_prices
-
-    return load_prices(path.expanduser()) if path else None
 
 
 @contextmanager
@@ -82,37 +71,40 @@ def print_json(rows: Iterable[Mapping[str, object]]) -> None:
     sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
-    """Aligned columns, those named in ``right`` to the right. On a terminal the last is cut to fit."""
+def table_lines(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str]
+) -> Iterator[str]:
+    """Align columns, those named in ``right`` to the right. On a terminal the last is cut to fit."""
     lines, widths = [], [0] * len(headers)
     for cells in chain([headers], rows):
         row = [one_line(cell, 2000) for cell in cells]
         widths = list(map(max, widths, map(cell_len, row)))
         lines.append("\0".join(row))  # A list for each of a million rows would take a gigabyte.
-    room = shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
-    for number, line in enumerate(lines):
-        row = line.split("\0")
-        if sys.stdout.isatty():
-            row[-1] = one_line(row[-1], max(room, 30))
-        padded = []
+    room, is_cut = shutil.get_terminal_size().columns - sum(w + 2 for w in widths[:-1]), sys.stdout.isatty()
+    for line in lines:
+        row, padded = line.split("\0"), []
+        row[-1] = one_line(row[-1], max(room, 30)) if is_cut else row[-1]
         for header, cell, width in zip(headers, row, widths, strict=True):
             gap = " " * (width - cell_len(cell))
             padded.append(gap + cell if header in right else cell + gap)
-        click.secho("  ".join(padded).rstrip(), bold=number == 0 or None)
+        yield "  ".join(padded).rstrip()
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> None:
+    for number, line in enumerate(table_lines(headers, rows, right)):
+        click.secho(line, bold=number == 0 or None)
+
+
+def print_rows(rows: Sequence[Row], right: Collection[str]) -> None:
+    """Print a table with a dash for None, and leave out the columns that have nothing else."""
+    used = [heading for heading in rows[0] if any(row[heading] is not None for row in rows)]
+    print_table(used, ([row[heading] or "-" for heading in used] for row in rows), right)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(one_line, names[:most])) + more
 
 
 def local_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS_PER_S).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def print_filled(
-    headers: Sequence[str], rows: Sequence[Sequence[str | None]], right: Collection[str]
-) -> None:
-    """Print a table with a dash for None, and leave out the columns that have nothing else."""
-    used = [index for index in range(len(headers)) if any(row[index] is not None for row in rows)]
-    print_table([headers[i] for i in used], ([row[i] or "-" for i in used] for row in rows), right)
-
-
-def bounded(value: float | None, at_least: bool, spell: Callable[[float], str] = format_hours) -> str | None:
-    """Spell a figure, with ≥ before one that is a lower bound. None stays None."""
-    return None if value is None else lower_bound(spell(value)) if at_least else spell(value)

@@ -1,18 +1,15 @@
 import click
 
-from otel_wf.analysis.command_templates import SampledCommand
-from otel_wf.analysis.comparison import COMPARISON_READS, Change, StepComparison, compare
-from otel_wf.analysis.invocation_changes import invocation_changes
-from otel_wf.analysis.task_table import task_table
+from otel_wf.analysis.changes import invocation_changes
+from otel_wf.analysis.comparison import Change, StepComparison, compare
 from otel_wf.base.errors import UserError
 from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.text import one_line
 from otel_wf.base.units import format_duration, format_size
-from otel_wf.cli.common import echo, json_option, opened_run, print_filled, print_json
+from otel_wf.cli.common import Row, echo, json_option, opened_run, print_json, print_rows
 from otel_wf.cli.completion import RUN
-from otel_wf.recording.records import TaskRecord
 
-_HEADINGS = ("STEP", "TASKS", "FAILED", "TIME", "CPU", "MEMORY", "INPUT")
+_HEADINGS = {"duration": "TIME", "cpu": "CPU", "memory": "MEMORY", "input": "INPUT"}
 _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
 
 
@@ -23,9 +20,7 @@ _UNITS = {"duration": "s", "cpu": "s", "memory": "bytes", "input": "bytes"}
 def command(a: str, b: str, as_json: bool) -> None:
     """Show how each step of run B differs from run A, and what else has changed."""
     with opened_run(a) as before, opened_run(b) as after:
-        with task_table([before, after], TaskRecord, SampledCommand, reads=COMPARISON_READS) as table:
-            steps = compare(table)
-        ran = invocation_changes(before.invocation(), after.invocation())
+        steps, ran = compare(before, after), invocation_changes(before.invocation(), after.invocation())
         if as_json:
             print_json({**_as_object(step), "run_differences": ran} for step in steps)
             return
@@ -35,7 +30,7 @@ def command(a: str, b: str, as_json: bool) -> None:
             echo(f"{name}: {one_line(run.info.workflow)} ({one_line(run.info.id)})")
         echo()
         labels = shortened_apart((step.step for step in steps), 60)
-        print_filled(_HEADINGS, [[labels[step.step], *_row(step)] for step in steps], _HEADINGS[1:3])
+        print_rows([_row(labels[step.step], step) for step in steps], right=("TASKS", "FAILED"))
         is_flagged = any(step.flags for step in steps)
         meaning = "* marks what stands out" if is_flagged else "Nothing stands out"
         echo(f"\nMedians of the tasks that succeeded. {meaning} from its step's own spread.")
@@ -46,10 +41,10 @@ def command(a: str, b: str, as_json: bool) -> None:
                 echo(f"  {one_line(line, 400)}")
 
 
-def _row(step: StepComparison) -> list[str | None]:
+def _row(label: str, step: StepComparison) -> Row:
     failed = "{:,} → {:,}".format(*step.failures) + (" *" if "failures" in step.flags else "")
-    changes = (_in_words(change, _UNITS[name]) for name, change in step.changes.items())
-    return ["{:,} → {:,}".format(*step.tasks), failed, *changes]
+    changes = {_HEADINGS[name]: _in_words(change, _UNITS[name]) for name, change in step.changes.items()}
+    return {"STEP": label, "TASKS": "{:,} → {:,}".format(*step.tasks), "FAILED": failed, **changes}
 
 
 def _in_words(change: Change, unit: str) -> str | None:

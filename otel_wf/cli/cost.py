@@ -2,21 +2,20 @@ from pathlib import Path
 
 import click
 
-from otel_wf.analysis.charges import Charge
-from otel_wf.analysis.cost import S_PER_HOUR, CostRow, Hours, costs
+from otel_wf.analysis.cost import S_PER_HOUR, CostRow, costs
+from otel_wf.analysis.prices import load_prices
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.short_names import shortened_apart
 from otel_wf.base.units import format_hours, format_money
 from otel_wf.cli.common import (
-    bounded,
+    Row,
     echo,
     json_option,
     opened_runs,
-    prices_of,
     prices_option,
-    print_filled,
     print_json,
+    print_rows,
     runs_argument,
     warn,
 )
@@ -32,12 +31,12 @@ _BY = {"step": "step", "partition": "partition", "sample": "label", "label": "la
 @json_option
 def command(runs: tuple[str, ...], by: str, prices: Path | None, as_json: bool) -> None:
     """Add up core-, memory- and GPU-hours, allocated and used, and their price."""
-    known = prices_of(prices)
-    with task_table(opened_runs(runs or [None]), Charge) as table:
+    known = load_prices(prices) if prices else None
+    with task_table(opened_runs(runs or [None]), "charges") as table:
         rows, total, notes = costs(table, known, f'"{_BY[by]}"')
     currency = known.currency if known else None
     if as_json:
-        print_json({by: row.name, **_figures(row), **_money(row, currency)} for row in rows)
+        print_json({by: row.name, **_figures(row, currency)} for row in rows)
     elif rows:
         _print(by, rows, total, currency)
     elif not notes:
@@ -46,55 +45,47 @@ def command(runs: tuple[str, ...], by: str, prices: Path | None, as_json: bool) 
         warn(note)
 
 
-def _figures(row: CostRow) -> dict[str, object]:
-    figures: dict[str, object] = {"tasks": row.tasks}
+def _figures(row: CostRow, currency: str | None) -> dict[str, object]:
+    figures: dict[str, object] = {"tasks": row.tasks.value}
     for unit, hours in (("core", row.cores), ("gb", row.memory), ("gpu", row.gpus)):
-        figures[f"allocated_{unit}_hours"] = hours.allocated
-        figures[f"used_{unit}_hours"] = hours.used
-        figures[f"failed_{unit}_hours"] = None if hours.allocated is None else hours.failed
-    is_partial = any(each.lacks_allocated or each.lacks_used for each in (row.cores, row.memory, row.gpus))
-    return {**figures, "queue_hours": row.queue_hours, "partial": is_partial}
-
-
-def _money(row: CostRow, currency: str | None) -> dict[str, object]:
-    failed = None if row.money.whole is None else row.money.failed
-    return {} if currency is None else {"cost": row.money.whole, "failed_cost": failed, "currency": currency}
+        figures[f"allocated_{unit}_hours"] = hours.allocated.value
+        figures[f"used_{unit}_hours"] = hours.used.value
+        figures[f"failed_{unit}_hours"] = None if hours.allocated.value is None else hours.failed.value
+    is_partial = any(h.allocated.at_least or h.used.at_least for h in (row.cores, row.memory, row.gpus))
+    figures.update(queue_hours=row.queue_hours.value, partial=is_partial)
+    if currency is not None:
+        failed = None if row.money.value is None else row.failed_money.value
+        figures.update(cost=row.money.value, failed_cost=failed, currency=currency)
+    return figures
 
 
 def _print(by: str, rows: list[CostRow], total: CostRow, currency: str | None) -> None:
-    cores = max(total.cores.allocated or 0, total.cores.used or 0)
+    cores = max(total.cores.allocated.value or 0, total.cores.used.value or 0)
     unit, scale = ("Seconds", S_PER_HOUR) if 0 < cores < _BRIEF_CORE_HOURS else ("Hours", 1)
-
-    def spell(hours: float) -> str:
-        return format_hours(hours * scale)
-
-    def both(hours: Hours) -> tuple[str | None, str | None]:
-        return bounded(hours.allocated, hours.lacks_allocated, spell), bounded(
-            hours.used, hours.lacks_used, spell
-        )
-
-    times = ("CORE-", "USED CORE-", "GB-", "USED GB-", "GPU-", "USED GPU-", "FAILED CORE-", "QUEUED ")
-    money = f"COST {currency or ''}".strip()
-    headings = (by.upper(), "TASKS", *(each + unit[0] for each in times), money)
     labels = shortened_apart((row.name or "(none)" for row in (*rows, total)), 60)
-    cells = [
-        [
-            labels[row.name or "(none)"],
-            bounded(row.tasks, row.lacks_tasks, "{:,}".format),
-            *both(row.cores),
-            *both(row.memory),
-            *(both(row.gpus) if row.has_gpus else (None, None)),
-            bounded(row.cores.failed or None, row.cores.lacks_failed, spell),
-            bounded(row.queue_hours, row.lacks_tasks, spell),
-            bounded(row.money.whole, row.money.lacks_whole, format_money),
-        ]
-        for row in (*rows, total)
-    ]
-    print_filled(headings, cells, headings[1:])
-    echo(
-        f"\n{unit} are allocated unless marked USED. Memory is used up to a task's peak. ≥ is a lower bound."
-    )
-    if failed := bounded(total.money.failed or None, total.money.lacks_failed, format_money):
-        echo(f"Failed attempts cost {failed} {currency}".strip() + ".")
-    if total.cores.failed is None:
+
+    def cells(row: CostRow) -> Row:
+        times = {
+            "CORE-": row.cores.allocated,
+            "USED CORE-": row.cores.used,
+            "GB-": row.memory.allocated,
+            "USED GB-": row.memory.used,
+            "GPU-": row.gpus.allocated if row.has_gpus else None,
+            "USED GPU-": row.gpus.used if row.has_gpus else None,
+            "FAILED CORE-": row.cores.failed if row.cores.failed.value else None,
+            "QUEUED ": row.queue_hours,
+        }
+        return {
+            by.upper(): labels[row.name or "(none)"],
+            "TASKS": row.tasks.spelt("{:,}".format),
+            **{name + unit[0]: t and t.spelt(lambda h: format_hours(h * scale)) for name, t in times.items()},
+            f"COST {currency or ''}".strip(): row.money.spelt(format_money),
+        }
+
+    print_rows([*map(cells, rows), cells(total)], right=list(cells(total))[1:])
+    notes = "Memory is used up to a task's peak. ≥ is a lower bound."
+    echo(f"\n{unit} are allocated unless marked USED. {notes}")
+    if total.failed_money.value:
+        echo(f"Failed attempts cost {total.failed_money.spelt(format_money)} {currency}".strip() + ".")
+    if total.cores.failed.value is None:
         echo("The hours of the failed attempts are not known.")

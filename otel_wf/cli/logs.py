@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import click
 
+from otel_wf.analysis.activity import is_task
 from otel_wf.analysis.task_lookup import tasks_named
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
@@ -84,7 +85,7 @@ class _Printer:
     def refresh(self, recording: Recording) -> None:
         """Look the task up again, since a queued job gives way to its task."""
         now = {span.span_id: span for span in recording.open_spans()}
-        gone = {s.span_id for s in self._tasks if s.span_id not in now or not _is_row(now[s.span_id])}
+        gone = {s.span_id for s in self._tasks if s.span_id not in now or not is_task(now[s.span_id])}
         self._tasks = [now[span.span_id] for span in self._tasks if span.span_id not in gone]
         for span_id in gone:
             self._tasks += tasks_named(recording, span_id)
@@ -109,10 +110,6 @@ class _Printer:
         if last and not lines and not printed:
             yet = "has not started" if status_of(span) == kinds.QUEUED else f"has no output. {_WHERE}"
             warn(f"{one_line(title_of(span))} {yet}")
-
-
-def _is_row(span: Span) -> bool:
-    return span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN)
 
 
 def _said_at_failure(span: Span, output: Output | None) -> list[str]:

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import click
 
+from otel_wf.analysis.prices import load_prices
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
-from otel_wf.cli.common import echo, opened_run, prices_of, prices_option, run_argument
+from otel_wf.cli.common import echo, opened_run, prices_option, run_argument
 from otel_wf.recording.folder import find_run
 from otel_wf.recording.reader import Recording
 from otel_wf.report.html import write_report
@@ -31,5 +32,6 @@ def command(run: str | None, output: Path | None, compare: str | None, prices: P
         if not path.parent.is_dir():  # Said now, not after reading a large run.
             raise UserError(f"there is no folder {path.parent}. Make it, or choose another file with -o.")
         earlier = Recording(find_run(read_settings().directory, compare)) if compare else None
-        write_report(recording, path, prices=prices_of(prices), earlier=earlier, ask=largest_node_bytes)
+        known = load_prices(prices) if prices else None
+        write_report(recording, path, prices=known, earlier=earlier, ask=largest_node_bytes)
         echo(str(path))

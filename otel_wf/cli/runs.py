@@ -18,12 +18,8 @@ from otel_wf.schedulers.orphans import ask_about_orphans
 @json_option
 def command(as_json: bool) -> None:
     """List the recorded runs, the latest last."""
-    runs = list(
-        map(
-            RunRow.with_invocation if as_json else RunRow.of,
-            readable_runs(directory := read_settings().directory),
-        )
-    )
+    directory = read_settings().directory
+    runs = list(map(RunRow.with_invocation if as_json else RunRow.of, readable_runs(directory)))
     if as_json:
         print_json({**run._asdict(), "parameters": json.loads(run.parameters or "null")} for run in runs)
     elif runs:

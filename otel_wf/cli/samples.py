@@ -2,22 +2,13 @@ from collections import Counter
 
 import click
 
-from otel_wf.analysis.charges import Charge
 from otel_wf.analysis.samples import SAMPLES_READS, STATUSES, Sample, Samples
-from otel_wf.analysis.task_table import Wait, task_table
+from otel_wf.analysis.summary import Total
+from otel_wf.analysis.task_table import task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, one_line, shortened
-from otel_wf.cli.common import (
-    bounded,
-    echo,
-    json_option,
-    opened_run,
-    print_filled,
-    print_json,
-    run_argument,
-    warn,
-)
-from otel_wf.recording.records import TaskRecord
+from otel_wf.base.units import format_hours
+from otel_wf.cli.common import echo, json_option, opened_run, print_json, print_rows, run_argument, warn
 
 _MOST_HINTS = 20
 
@@ -33,7 +24,7 @@ def command(run: str | None, statuses: tuple[str, ...], names_only: bool, as_jso
         raise UserError("choose one of --names and --json")
     with (
         opened_run(run) as recording,
-        task_table([recording], TaskRecord, Charge, Wait, reads=SAMPLES_READS) as table,
+        task_table([recording], "tasks", "charges", "waits", reads=SAMPLES_READS) as table,
     ):
         found = Samples(table, recording)
         picked = (sample for sample in found if not statuses or sample.status in statuses)
@@ -52,23 +43,23 @@ def command(run: str | None, statuses: tuple[str, ...], names_only: bool, as_jso
             warn(f"{counted(found.failed_outside, 'task')} of no sample failed or became suspect.")
         hints = [] if as_json or names_only else found.hints
         for hint in hints[:_MOST_HINTS]:
-            echo(f"Hint: {hint}")
+            echo(f"Hint: {hint.text}")
         if more := len(hints[_MOST_HINTS:]):
             echo(f"And {counted(more, 'more hint')}; --json has those of each sample.")
 
 
 def _print(samples: list[Sample]) -> None:
     rows = [
-        [
-            one_line(each.sample),
-            each.status,
-            shortened(each.step, 60),
-            each.cause,
-            bounded(each.core_hours, each.partial),
-        ]
+        {
+            "SAMPLE": one_line(each.sample),
+            "STATUS": each.status,
+            "STEP": shortened(each.step, 60),
+            "CAUSE": each.cause,
+            "CORE-H": Total(each.core_hours, each.partial).spelt(format_hours),
+        }
         for each in samples
     ]
-    print_filled(("SAMPLE", "STATUS", "STEP", "CAUSE", "CORE-H"), rows, ["CORE-H"])
+    print_rows(rows, right=["CORE-H"])
     counts = Counter(each.status for each in samples)
     totals = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
     echo(f"\n{counted(len(samples), 'sample')}: {totals}.")

@@ -6,7 +6,6 @@ from otel_wf.analysis.user_query import answer
 from otel_wf.base.settings import read_settings
 from otel_wf.cli.common import json_option, print_json, print_table, warn
 from otel_wf.cli.runs import readable_runs
-from otel_wf.recording.records import TaskRecord
 
 
 @click.command()
@@ -21,7 +20,7 @@ def command(query: str, as_json: bool) -> None:
     recordings = list(readable_runs(directory := read_settings().directory))
     if not recordings:
         warn(f"there are no runs in {directory}.")
-    with task_table(recordings, TaskRecord) as table:
+    with task_table(recordings, "tasks") as table:
         names, numeric, rows = answer(table, map(RunRow.with_invocation, recordings), query)
         if as_json:
             print_json(dict(zip(names, row, strict=True)) for row in rows)

@@ -4,12 +4,19 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
 
 import click
 
 from otel_wf.analysis.activity import dead_leader_notice
-from otel_wf.analysis.task_query import TaskFilter, column_named, condition, has_label, is_numeric, ordering
+from otel_wf.analysis.task_query import (
+    column_named,
+    condition,
+    fitting,
+    has_label,
+    is_numeric,
+    meeting,
+    ordering,
+)
 from otel_wf.analysis.task_table import TaskTable, quoted, task_table
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, for_spreadsheet, for_terminal, one_line
@@ -26,7 +33,7 @@ from otel_wf.cli.common import (
 )
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.files import share_like
-from otel_wf.recording.records import COLUMNS, Cell, TaskRecord
+from otel_wf.recording.records import COLUMNS, Cell
 
 _FOR_READING = """coalesce(reserved_memory_bytes, requested_memory_bytes) AS memory_limit_bytes,
     coalesce(cause, if(suspect, '(suspect)', NULL), if(cached, '(cached)', NULL)) AS trouble"""
@@ -91,46 +98,37 @@ def command(
         raise UserError("choose one of --json, --csv, --tsv and --parquet")
     conditions, order = list(map(condition, where)), ordering(sort)
     chosen = [column_named(name) for name in columns.split(",")] if columns else None
-    shown = chosen or (COLUMNS if as_json or as_csv or as_tsv or parquet else _HEADINGS)
-    reads = " ".join(
-        [
-            *shown,
-            *(each.column for each in conditions),
-            order,
-            _FOR_READING,
-            "step label status usage_partial internal",
-        ]
-    )
+    is_export = as_json or as_csv or as_tsv or parquet
+    shown = chosen or (COLUMNS if is_export else _HEADINGS)
+    named = " ".join([*shown, *(each.column for each in conditions)])
+    reads = f"{named} {order} {_FOR_READING} step label status usage_partial internal"
     with (
         opened_run(run) as recording,
-        task_table([recording], TaskRecord, reads=reads, failed_only=statuses == (kinds.FAILED,)) as table,
+        task_table([recording], "tasks", reads=reads, failed_only=statuses == (kinds.FAILED,)) as table,
     ):
-        picked = TaskFilter(table)
-        picked.add_patterns("status", statuses)
-        picked.add_patterns("step", steps)
-        picked.add_patterns("label", labels, has_label)
-        for each in conditions:
-            picked.add(*each)
-        is_overview = not (as_json or as_csv or as_tsv or parquet or chosen or steps or where)
-        routine = f"FROM tasks WHERE {picked.sql} AND {_ENGINES_ROUTINE}"
-        left_out = table.value(f"SELECT count(*) {routine}", **picked.values) if is_overview else 0
-        wanted = f"{picked.sql} AND NOT {_ENGINES_ROUTINE}" if left_out else picked.sql
+        tests = [fitting(table, "status", statuses), fitting(table, "step", steps)]
+        tests += [fitting(table, "label", labels, has_label), *(meeting(table, *each) for each in conditions)]
+        wanted = " AND ".join(tests)
+        is_overview = not (is_export or chosen or steps or where)
+        routine = f"SELECT count(*) FROM tasks WHERE {wanted} AND {_ENGINES_ROUTINE}"
+        if left_out := table.value(routine) if is_overview else 0:
+            wanted += f" AND NOT {_ENGINES_ROUTINE}"
         rows = f"FROM tasks WHERE {wanted} ORDER BY {order}"
         rows += "" if limit is None else f" LIMIT {min(limit, 2**60)}"
         names = list(dict.fromkeys(chosen or COLUMNS))
         if as_json:
-            found = table.query(f"SELECT {quoted(names)} {rows}", **picked.values)
+            found = table.query(f"SELECT {quoted(names)} {rows}")
             print_json(dict(zip(names, row, strict=True)) for row in found)
         elif parquet:
             typed = (_TIMESTAMP if name == "start_time" else f'"{name}"' for name in names)
             with open(parquet, "wb", opener=partial(os.open, mode=0o600)) as file:
                 share_like(file.fileno(), recording.folder.path)  # It is as private as the recording.
-                table.write_parquet(f"SELECT {', '.join(typed)} {rows}", file, **picked.values)
+                table.write_parquet(f"SELECT {', '.join(typed)} {rows}", file)
         elif as_csv or as_tsv:
-            found = table.query(f"SELECT {quoted(chosen or names)} {rows}", **picked.values)
+            found = table.query(f"SELECT {quoted(chosen or names)} {rows}")
             _print_separated(found, chosen or names, "\t" if as_tsv else ",")
-        elif matching := table.value(f"SELECT count(*) FROM tasks WHERE {wanted}", **picked.values):
-            _print_readable(table, rows, picked.values, chosen)
+        elif matching := table.value(f"SELECT count(*) FROM tasks WHERE {wanted}"):
+            _print_readable(table, rows, chosen)
             if limit is not None and limit < matching:
                 warn(f"{limit:,} of {counted(matching, 'task')} shown.")
         elif left_out:
@@ -162,22 +160,18 @@ def _separated_cell(cell: Cell) -> Cell:
     return str(cell).lower() if isinstance(cell, bool) else cell
 
 
-def _print_readable(
-    table: TaskTable, rows: str, values: dict[str, Any], chosen: Sequence[str] | None
-) -> None:
+def _print_readable(table: TaskTable, rows: str, chosen: Sequence[str] | None) -> None:
     shown = f"(SELECT *, {_FOR_READING} {rows})"
     columns = chosen or list(_HEADINGS)
     counts = ", ".join(f'count("{name}")' for name in columns)
     growing = quoted(name for name in columns if name.startswith(_GROWING)) or "NULL"
     bounds = f"count(coalesce({growing})) FILTER (usage_partial)"
-    has_bounds, *filled = next(table.query(f"SELECT {bounds}, {counts} FROM {shown}", **values))
-    columns = chosen or [
-        name for name, count in zip(columns, filled, strict=True) if count or name in _ALWAYS
-    ]
+    has_bounds, *filled = next(table.query(f"SELECT {bounds}, {counts} FROM {shown}"))
+    columns = chosen or [name for name, n in zip(columns, filled, strict=True) if n or name in _ALWAYS]
     headings = [name.upper() if chosen else _HEADINGS[name] for name in columns]
     cells = (
         [_readable_cell(*pair, is_partial, whole=bool(chosen)) for pair in zip(row, columns, strict=True)]
-        for is_partial, *row in table.query(f"SELECT usage_partial, {quoted(columns)} FROM {shown}", **values)
+        for is_partial, *row in table.query(f"SELECT usage_partial, {quoted(columns)} FROM {shown}")
     )
     print_table(headings, cells, [h for h, name in zip(headings, columns, strict=True) if is_numeric(name)])
     if has_bounds:

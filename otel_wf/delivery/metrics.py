@@ -135,7 +135,7 @@ class RunMetrics:
 
     def _add_concerns(self, open_spans: list[Span], now_ns: int) -> None:
         running = open_tasks((span for span in open_spans if span.type == kinds.TASK), now_ns)
-        for item, kind, _ in concerns(running, self._digest.steps, {}, now_ns / NS_PER_S):
+        for item, kind, _ in concerns(running, self._digest.steps, {}):
             if metric := {IDLE: metrics.TASK_IDLE, STRAGGLER: metrics.TASK_STRAGGLERS}.get(kind):
                 self._store.add(metric, (self._active_steps.name(item.task.step),), 1)
 

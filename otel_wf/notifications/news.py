@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_wf.analysis.failures import root_failures
-from otel_wf.analysis.live import Viewer
+from otel_wf.analysis.live import LiveView
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import attributes as attr, causes, outcomes, spans as kinds
@@ -55,8 +55,8 @@ class Wording(NamedTuple):
         recording = Recording(self.folder)
         state, groups = recording.state(), root_failures(recording)
         lasted = format_duration(((state.ended_ns or state.started_ns) - state.started_ns) / NS_PER_S)
-        now = Viewer(recording).view(recording)
-        engines = now.engines_counts()[kinds.SUCCEEDED]
+        now = LiveView(recording)
+        engines = now.engines_counts[kinds.SUCCEEDED]
         done = f"{counted(now.counts[kinds.SUCCEEDED] - engines, 'task')} succeeded"
         lines = [f"Run {recording.info.id} {status} after {lasted}: {done}."]
         for group in groups[:_MOST_ITEMS]:

@@ -4,19 +4,18 @@ This is the part of a report that gives way when a run is large. The tasks most 
 first and stay whole, the others get coarser curves, and what does not fit the budget is left out.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from otel_wf.analysis.activity import command_line
 from otel_wf.base.text import for_terminal
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.curve import MOST_POINTS
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
-from otel_wf.recording.usage import CurvePoint
-from otel_wf.report.commands import LONGEST_LINE, ShownCommand, command_rows, commands_by_task
-from otel_wf.report.curves import curve_series
-from otel_wf.report.packing import packed, rounded
+from otel_wf.report.packing import curve_series, packed, rounded
 
 WHOLE_TASKS, MOST_DETAILED = 1000, 5000
 _CHUNK_TASKS = 250
@@ -27,6 +26,10 @@ _FURTHER_COLUMNS = (
     *("cgroup_peak_bytes", "oom_kills", "storage_read_bytes", "storage_written_bytes", "staging_s"),
     *("gpu_peak_memory_bytes", "gpu_percent", "requested_accelerators", "usage_note"),
     *("program", "signal", "exit_code", "incident", "job_id", "trace_id"),
+)
+_OF_A_COMMAND = (
+    *(attr.SPAN_TYPE, attr.COMMAND_ARGS, attr.PROGRAM, attr.PID, attr.EXIT_CODE, attr.SIGNAL, attr.HANDLED),
+    *(attr.CPU_TIME, attr.MEMORY_PEAK, attr.USAGE_PARTIAL),
 )
 _FAILURE_TEXTS = {
     "Evidence": attr.EVIDENCE,
@@ -44,10 +47,9 @@ class _Fidelity(NamedTuple):
     curve_steps: int
     commands: int
     longest_line: int
-    digits: int
 
 
-_WHOLE = _Fidelity(MOST_POINTS, curve_steps=100_000, commands=200, longest_line=LONGEST_LINE, digits=5)
+_WHOLE = _Fidelity(MOST_POINTS, curve_steps=100_000, commands=200, longest_line=_LONGEST_TEXT)
 
 
 class Details(NamedTuple):
@@ -59,84 +61,93 @@ class Details(NamedTuple):
 
 
 def pack_details(
-    recording: Recording, tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord], budget_bytes: int
+    recording: Recording, tasks: Sequence[TaskRecord], number_of: Mapping[str, int], budget_bytes: int
 ) -> Details:
-    order = _by_interest(tasks, critical)[:MOST_DETAILED]
-    ids = {tasks[number].id for number in order}
-    commands, curves = (
-        commands_by_task(recording.spans(kinds.SUBPROCESS, kinds.STAGE), ids),
-        recording.curves(ids),
-    )
-    failed = (span for span in recording.task_spans(failed_only=True) if span.span_id in ids)
-    texts = {span.span_id: _failure_texts(span) for span in failed}
-    coarse = _coarse_fidelity(len(tasks))
+    """Pack as many of these tasks as fit. ``number_of`` gives the place of each task that the page lists."""
+    commands: dict[str, list[Span]] = defaultdict(list)
+    curves = recording.curves(ids := {task.id for task in tasks})
+    for span in recording.spans(kinds.SUBPROCESS, kinds.STAGE):
+        if (task_id := span.text(attr.TASK_ID) or span.parent_id or "") in ids:
+            shown = {name: span.attributes[name] for name in _OF_A_COMMAND if name in span.attributes}
+            commands[task_id].append(span._replace(attributes=shown))  # The rest would only take room.
+    texts = {s.span_id: _failure_texts(s) for s in recording.task_spans(failed_only=True) if s.span_id in ids}
+
+    def detail(task: TaskRecord, fidelity: _Fidelity) -> dict[str, object]:
+        own, points = commands.get(task.id, ()), curves.get(task.id, ())
+        facts = {name: cell for name in _FURTHER_COLUMNS if (cell := getattr(task, name)) is not None}
+        parts = {
+            "curve": curve_series(points, fidelity.points, fidelity.curve_steps),
+            "thinned": len(points) > fidelity.points,
+            "commands": command_rows(own, fidelity.commands, fidelity.longest_line),
+            "moreCommands": max(0, len(own) - fidelity.commands),
+            "texts": texts.get(task.id),
+            "facts": {
+                name: for_terminal(c) if isinstance(c, str) else rounded(c) for name, c in facts.items()
+            },
+        }
+        return {key: value for key, value in parts.items() if value}
+
+    points = max(6, min(MOST_POINTS, _COARSE_POINTS // max(len(number_of), 1)))
+    coarse = _Fidelity(points, curve_steps=1000, commands=20, longest_line=1000)
     chunks: list[str] = []
-    chunk_of: list[int | None] = [None] * len(tasks)
-    whole = 0
-    for members in (
-        sorted(order[first : first + _CHUNK_TASKS]) for first in range(0, len(order), _CHUNK_TASKS)
-    ):
-        for fidelity in (_WHOLE, coarse) if len(chunks) * _CHUNK_TASKS < WHOLE_TASKS else (coarse,):
-            chunk = packed([_detail(tasks[n], fidelity, curves, commands, texts) for n in members])
-            if len(chunk) <= budget_bytes:
+    chunk_of: list[int | None] = [None] * len(number_of)
+    coarser = 0
+    for first in range(0, len(tasks), _CHUNK_TASKS):
+        members = sorted(tasks[first : first + _CHUNK_TASKS], key=lambda task: number_of[task.id])
+        for fidelity in (_WHOLE, coarse) if first < WHOLE_TASKS else (coarse,):
+            if len(chunk := packed([detail(task, fidelity) for task in members])) <= budget_bytes:
                 break
         else:
             break
         budget_bytes -= len(chunk)
-        whole += len(members) * (fidelity is _WHOLE)
-        for number in members:
-            chunk_of[number] = len(chunks)
+        coarser += len(members) * (fidelity is coarse)
+        for task in members:
+            chunk_of[number_of[task.id]] = len(chunks)
         chunks.append(chunk)
-    left_out = chunk_of.count(None)
-    return Details(chunks, chunk_of, len(tasks) - whole - left_out, left_out, bool(curves or commands))
+    return Details(chunks, chunk_of, coarser, chunk_of.count(None), bool(curves or commands))
 
 
-def _coarse_fidelity(tasks: int) -> _Fidelity:
-    points = max(6, min(MOST_POINTS, _COARSE_POINTS // max(tasks, 1)))
-    if points >= 50:
-        return _WHOLE._replace(points=points, curve_steps=1000, commands=20, longest_line=1000)
-    return _Fidelity(points, curve_steps=100, commands=6, longest_line=300, digits=4)
+def command_rows(commands: Sequence[Span], most: int, longest_line: int) -> list[list[object]]:
+    """List the failed, running and longest commands in order of start, each followed by its stages."""
+    began_ns = {span.span_id: span.start_ns for span in commands}
+
+    def rank(span: Span) -> tuple[bool, bool, bool, float]:
+        return (
+            not _counts_as_failed(span),
+            span.type == kinds.STAGE,
+            span.end_ns is not None,
+            -(span.duration_s or 0),
+        )
+
+    def place(span: Span) -> tuple[int, str, bool, int]:
+        """Sort stages as a shell forks them, since a sampler may see them in any order."""
+        owner = span.parent_id if span.parent_id and span.type == kinds.STAGE else span.span_id
+        return began_ns.get(owner, span.start_ns), owner, owner != span.span_id, span.integer(attr.PID) or 0
+
+    return [
+        [
+            for_terminal((line := command_line(span))[:longest_line]) + ("…" if line[longest_line:] else ""),
+            _outcome(span),
+            *map(int, (span.type == kinds.STAGE, _counts_as_failed(span), span.flag(attr.USAGE_PARTIAL))),
+            *map(rounded, (span.duration_s, span.number(attr.CPU_TIME), span.number(attr.MEMORY_PEAK))),
+        ]
+        for span in sorted(sorted(commands, key=rank)[:most], key=place)
+    ]
 
 
-def _by_interest(tasks: Sequence[TaskRecord], critical: Sequence[TaskRecord]) -> list[int]:
-    notable = {task.id for task in critical}
-    steps: dict[str, list[TaskRecord]] = {}
-    for task in tasks:
-        steps.setdefault(task.step, []).append(task)
-    for members in steps.values():
-        notable.add(max(members, key=lambda task: task.peak_memory_bytes or 0).id)
-        notable.add(max(members, key=lambda task: task.duration_s or 0).id)
-
-    def rank(number: int) -> tuple[bool, ...]:
-        task = tasks[number]
-        status = task.status
-        return status != kinds.FAILED, task.id not in notable, status != kinds.RUNNING, task.internal
-
-    return sorted(range(len(tasks)), key=rank)
+def _counts_as_failed(command: Span) -> bool:
+    return command.failed and not command.flag(attr.HANDLED)
 
 
-def _detail(
-    task: TaskRecord,
-    fidelity: _Fidelity,
-    curves: Mapping[str, Sequence[CurvePoint]],
-    commands: Mapping[str, Sequence[ShownCommand]],
-    texts: Mapping[str, Mapping[str, str]],
-) -> dict[str, object]:
-    own, points = commands.get(task.id, ()), curves.get(task.id, ())
-    detail: dict[str, object] = {
-        "curve": curve_series(points, fidelity.points, fidelity.curve_steps),
-        "thinned": len(points) > fidelity.points,
-        "commands": command_rows(own, fidelity.commands, fidelity.longest_line, fidelity.digits),
-        "moreCommands": max(0, len(own) - fidelity.commands),
-        "texts": texts.get(task.id),
-    }
-    if fidelity.digits == _WHOLE.digits or task.status == kinds.FAILED:
-        detail["facts"] = {
-            name: for_terminal(cell) if isinstance(cell, str) else rounded(cell)
-            for name in _FURTHER_COLUMNS
-            if (cell := getattr(task, name)) is not None
-        }
-    return {key: value for key, value in detail.items() if value}
+def _outcome(command: Span) -> str | None:
+    """Say how a command ended. None means that a stage's end was not seen."""
+    if command.end_ns is None:
+        return kinds.RUNNING
+    code = command.integer(attr.EXIT_CODE)
+    ending = command.text(attr.SIGNAL) or (None if code is None else f"exit {code}")
+    if ending and command.flag(attr.HANDLED):
+        return f"{ending}, handled"
+    return ending or (kinds.FAILED if command.failed else None)
 
 
 def _failure_texts(span: Span) -> dict[str, str]:

@@ -10,50 +10,37 @@ from pathlib import Path
 
 import jinja2
 
-from otel_wf.analysis import running_rows
-from otel_wf.analysis.charges import Charge
-from otel_wf.analysis.command_templates import SampledCommand
-from otel_wf.analysis.comparison import COMPARISON_READS, StepComparison, compare, what_changed
+from otel_wf.analysis.changes import invocation_changes, what_changed
+from otel_wf.analysis.comparison import compare
 from otel_wf.analysis.earlier_runs import earlier_runs
 from otel_wf.analysis.failures import root_failures
-from otel_wf.analysis.invocation_changes import invocation_changes
-from otel_wf.analysis.live import Viewer
+from otel_wf.analysis.live import LiveView
 from otel_wf.analysis.prices import Prices
+from otel_wf.analysis.request_plan import usual_format, whole
 from otel_wf.analysis.samples import Samples
-from otel_wf.analysis.sizing import AskLargestNode
-from otel_wf.analysis.task_table import Wait, task_table
+from otel_wf.analysis.sizing import AskLargestNode, StepAdvice, advise_step, bounds_of, observed_steps
+from otel_wf.analysis.sizing_kills import kills_by_step
+from otel_wf.analysis.sizing_points import FIGURES, PEAK_RSS
+from otel_wf.analysis.task_table import task_table
+from otel_wf.base.engine import engine_named
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import one_line, shortened, valid_unicode
+from otel_wf.base.units import MIB
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording.files import share_like
 from otel_wf.recording.reader import Recording
-from otel_wf.recording.records import TaskRecord
-from otel_wf.report.advice import lines_to_draw, listed_advice
-from otel_wf.report.columns import MOST_LISTED, listed_tasks, task_columns
-from otel_wf.report.details import pack_details
+from otel_wf.report.columns import MOST_LISTED, likeliest_opened, task_columns
+from otel_wf.report.details import MOST_DETAILED, pack_details
 from otel_wf.report.overview import Overview
 from otel_wf.report.packing import packed, packed_text
-from otel_wf.report.sample_grid import sample_grid
+from otel_wf.report.sample_grid import SampleGrid
 from otel_wf.report.wording import FILTERS
 
 SIZE_BUDGET_BYTES = 28_000_000
 _MOST_RUNS_TRIED = 20
 _LABEL_LENGTHS = (52, 42, 34, 28, 23, 19, 16, 13, 10)  # The page takes the longest that fit.
 _ASSETS = resources.files("otel_wf.report") / "assets"
-# One script, in this order.
-_SCRIPTS = (
-    "format",
-    "page",
-    "controls",
-    "charts",
-    "lanes",
-    "timeline",
-    "spread",
-    "sizing",
-    "table",
-    "task",
-    "main",
-)
+_SCRIPTS = "format page controls charts lanes timeline spread sizing table task main"  # Joined in this order.
 
 
 def write_report(
@@ -66,8 +53,63 @@ def write_report(
     earlier: Recording | None = None,
     ask: AskLargestNode | None = None,
 ) -> None:
-    """Curves and commands give way to keep within the budget. Failures and totals never do."""
-    page = _render(recording, budget_bytes, most_listed, prices, earlier, ask)
+    """Write the page. Curves and commands give way to keep within the budget, but failures never do."""
+    state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
+    form, kills = usual_format(engine_named(recording.info.engine)), kills_by_step([recording])
+    with task_table([recording], "tasks", "charges", "waits") as table:
+        run, bounds = Overview(recording, state, table, prices), bounds_of(table, ask)
+        advice = [
+            advise_step(step, tasks, bounds, kills[step.name], retries=form.retries)
+            for step, tasks in observed_steps(table, f"NOT internal AND {table.among('step', run.listed)}")
+        ]
+        grid = SampleGrid(Samples(table, recording))
+        columns, detailed = task_columns(table, run, most_listed), likeliest_opened(table, MOST_DETAILED)
+    number_of = {task_id: number for number, task_id in enumerate(columns["id"])}
+    data = {
+        "originMs": state.started_ns // 10**6,
+        "wall": run.wall_s,
+        "isLive": not state.ended_ns,
+        "steps": [one_line(step.removeprefix(run.prefix), 1000) for step in run.step_numbers],
+        "labels": [list(run.step_labels(limit).values()) for limit in _LABEL_LENGTHS],
+        "prefix": one_line(run.prefix, 1000),
+        "prefixed": [int(step.startswith(run.prefix)) for step in run.step_numbers],
+        "critical": [number_of[task.id] for task in run.path.tasks] if run.path else [],
+        "sizing": _lines_to_draw(advice, run),
+        "tasks": columns,
+    }
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
+    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    changed = what_changed(recording, failures := root_failures(recording), earlier)
+    earlier = earlier or (_last_that_passed(recording) if run.count <= most_listed else None)
+    parts = {
+        "run": run,
+        "now": LiveView(recording.again()) if not state.ended_ns or recording.open_spans() else None,
+        "failures": failures,
+        "changed": changed,
+        "earlier": earlier and earlier.info,
+        "changes": compare(earlier, recording) if earlier else [],
+        "invocation": (invocation := recording.invocation()),
+        "run_changes": invocation_changes(earlier.invocation(), invocation) if earlier else [],
+        "grid": grid,
+        "prices": prices,
+        "advice": advice,
+        "to_paste": lambda memory_bytes: (form.memory_setting or "--mem={}M").format(
+            whole(memory_bytes, MIB)
+        ),
+        "number_of": number_of,
+        "style": _asset("report.css"),
+        "script": script,
+        "script_hashes": [_hash(script), _hash(plotly)],
+        "plotly": packed_text(plotly),
+        "data": packed(data),
+    }
+    template = _environment(run.prefix).get_template("report.html")
+    without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
+    details = pack_details(recording, detailed, number_of, budget_bytes - without_details)
+    warnings = recording.warnings(with_imports=True)
+    if earlier and earlier.lacks_records():
+        warnings += (f"Run {earlier.info.id}, which it is compared with: {w}" for w in earlier.warnings())
+    page = template.render(parts, details=details, chunk_of=packed(details.chunk_of), warnings=warnings)
     try:
         # It shows commands and stderr, so it is as private as the recording.
         with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
@@ -77,78 +119,19 @@ def write_report(
         raise UserError(f"cannot write {path}: {error.strerror}. Choose another file with -o.") from error
 
 
-def _render(
-    recording: Recording,
-    budget_bytes: int,
-    most_listed: int,
-    prices: Prices | None,
-    earlier: Recording | None,
-    ask: AskLargestNode | None,
-) -> str:
-    state = recording.state()  # First: a run that ends meanwhile must not look finished with work missing.
-    with task_table([recording], TaskRecord, Charge, Wait) as table:
-        overview = Overview.of(recording, state, table, prices)
-        advice, requests = listed_advice(recording, table, overview, ask)
-        grid = sample_grid(samples := Samples(table, recording))
-        tasks = listed_tasks(table, overview, most_listed)
-    number_of = {task.id: number for number, task in enumerate(tasks)}
-    critical = overview.path.tasks if overview.path else ()
-    data = packed(
+def _lines_to_draw(advice: list[StepAdvice], run: Overview) -> list[dict[str, object]]:
+    return [
         {
-            "originMs": state.started_ns // 10**6,
-            "wall": overview.wall_s,
-            "isLive": not state.ended_ns,
-            "steps": [one_line(step.removeprefix(overview.prefix), 1000) for step in overview.step_numbers],
-            "labels": [list(overview.step_labels(limit).values()) for limit in _LABEL_LENGTHS],
-            "prefix": one_line(overview.prefix, 1000),
-            "prefixed": [int(step.startswith(overview.prefix)) for step in overview.step_numbers],
-            "critical": [number_of[task.id] for task in critical],
-            "sizing": lines_to_draw(advice, overview.step_numbers),
-            "tasks": task_columns(tasks, overview),
+            "step": run.step_numbers[step.step],
+            "inputs": [min(step.smallest_input_bytes or 0, 0.9 * largest), largest],
+            "request": step.memory.at(largest),
+            "rise": step.memory.at(largest) - step.memory.at(0),
+            "fromRss": step.memory_figure == PEAK_RSS,
+            "caption": f"Sized from {FIGURES[step.memory_figure]}.",
         }
-    )
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
-    failures = root_failures(recording)
-    changed = what_changed(recording, failures, [earlier] if earlier else None)
-    earlier = earlier or (_last_that_passed(recording) if overview.total.tasks <= most_listed else None)
-    parts = {
-        "run": overview,
-        "now": Viewer(recording).view() if not state.ended_ns or recording.open_spans() else None,
-        "running_rows": running_rows,
-        "failures": failures,
-        "changed": changed,
-        "earlier": earlier and earlier.info,
-        "changes": _changes(earlier, recording) if earlier else [],
-        "invocation": (invocation := recording.invocation()),
-        "run_changes": invocation_changes(earlier.invocation(), invocation) if earlier else [],
-        "grid": grid,
-        "hints": samples.hints,
-        "requests": requests,
-        "prices": prices,
-        "advice": advice,
-        "listed": len(tasks),
-        "number_of": number_of,
-        "style": _asset("report.css"),
-        "script": script,
-        "script_hashes": [_hash(script), _hash(plotly)],
-        "plotly": packed_text(plotly),
-        "data": data,
-    }
-    template = _environment(overview.prefix).get_template("report.html")
-    without_details = len(valid_unicode(template.render(parts, details=None, warnings=[])).encode())
-    details = pack_details(recording, tasks, critical, budget_bytes - without_details)
-    warnings = recording.warnings(with_imports=True)
-    if earlier and earlier.lacks_records():
-        warnings += (
-            f"Run {earlier.info.id}, which it is compared with: {each}" for each in earlier.warnings()
-        )
-    return template.render(parts, details=details, chunk_of=packed(details.chunk_of), warnings=warnings)
-
-
-def _changes(earlier: Recording, recording: Recording) -> list[StepComparison]:
-    with task_table([earlier, recording], TaskRecord, SampledCommand, reads=COMPARISON_READS) as table:
-        return compare(table)
+        for step in advice
+        if step.memory and step.memory_figure and (largest := step.largest_input_bytes or 1)
+    ]
 
 
 def _last_that_passed(recording: Recording) -> Recording | None:

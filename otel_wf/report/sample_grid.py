@@ -1,8 +1,6 @@
 """The grid of samples by steps. Samples that fared alike share a row, so thousands fit on one screen."""
 
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from otel_wf.analysis.samples import STATUSES, Sample, Samples
 
@@ -17,31 +15,21 @@ class GridRow:
     names: list[str] = field(default_factory=list)
 
 
-class SampleGrid(NamedTuple):
-    steps: list[str]
-    rows: list[GridRow]  # Those that need a look come first.
-    counts: dict[str, int]  # Of all samples, by status.
-    more_steps: int
-    more_samples: int
-
-
-def sample_grid(samples: Samples) -> SampleGrid:
-    rows: dict[tuple[object, ...], GridRow] = {}
-    counts: Counter[str] = Counter()
-    for sample in samples:
-        own = sample.sample if samples.count <= _ONE_A_ROW_UP_TO else None
-        key = own, sample.status, sample.step, sample.cause, bool(sample.hints), *sample.steps.items()
-        row = rows.get(key) or rows.setdefault(key, GridRow(sample))
-        row.count += 1
-        row.names += [sample.sample] if row.count <= _MOST_NAMES else []
-        counts[sample.status] += 1
-    ranked = sorted(
-        rows.values(), key=lambda r: (STATUSES.index(r.first.status), not r.first.hints, -r.count)
-    )
-    return SampleGrid(
-        steps=samples.steps[:_MOST_STEPS],
-        rows=ranked[:_MOST_ROWS],
-        counts={status: counts[status] for status in STATUSES if counts[status]},
-        more_steps=len(samples.steps[_MOST_STEPS:]),
-        more_samples=sum(row.count for row in ranked[_MOST_ROWS:]),
-    )
+class SampleGrid:
+    def __init__(self, samples: Samples) -> None:
+        alike: dict[tuple[object, ...], GridRow] = {}
+        self.counts = dict.fromkeys(STATUSES, 0)
+        for sample in samples:
+            own = sample.sample if samples.count <= _ONE_A_ROW_UP_TO else None
+            key = own, sample.status, sample.step, sample.cause, bool(sample.hints), *sample.steps.items()
+            row = alike.get(key) or alike.setdefault(key, GridRow(sample))
+            row.count += 1
+            row.names += [sample.sample] if row.count <= _MOST_NAMES else []
+            self.counts[sample.status] += 1
+        # Those that need a look come first.
+        rows = sorted(
+            alike.values(), key=lambda r: (STATUSES.index(r.first.status), not r.first.hints, -r.count)
+        )
+        self.rows, self.more_samples = rows[:_MOST_ROWS], sum(row.count for row in rows[_MOST_ROWS:])
+        self.steps, self.more_steps = samples.steps[:_MOST_STEPS], len(samples.steps[_MOST_STEPS:])
+        self.hints = samples.hints

@@ -8,6 +8,7 @@ from typing import Any
 from otel_wf.analysis.cost import S_PER_HOUR
 from otel_wf.analysis.orphans import orphan_lines
 from otel_wf.analysis.sizing import size_range
+from otel_wf.analysis.summary import Total
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import (
     NOT_MEASURED,
@@ -16,7 +17,6 @@ from otel_wf.base.units import (
     format_hours,
     format_money,
     format_size,
-    lower_bound,
 )
 
 
@@ -35,10 +35,9 @@ def hours_in(hours: float | None, unit: str) -> str:
     return amount(hours * S_PER_HOUR if hours and unit == "seconds" else hours)
 
 
-def cpu_time(seconds: float | None) -> str:
+def cpu_time(hours: float) -> str:
     """Show CPU time in hours at most, as clusters count it, and never in days."""
-    is_long = seconds is not None and seconds >= 10 * S_PER_HOUR
-    return f"{amount((seconds or 0) / S_PER_HOUR)} h" if is_long else format_duration(seconds)
+    return f"{amount(hours)} h" if hours >= 10 else format_duration(hours * S_PER_HOUR)
 
 
 def cores(value: float | None) -> str:
@@ -51,8 +50,9 @@ def percent(share: float | None) -> str:
     return "< 1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def bound(text: str, at_least: bool) -> str:
-    return lower_bound(text) if at_least and text != NOT_MEASURED else text
+def total(figure: Total, spelling: str, *arguments: object) -> str:
+    """Spell a total with the filter of that name."""
+    return figure.spelt(lambda value: FILTERS[spelling](value, *arguments)) or NOT_MEASURED
 
 
 def clock(time_ns: int) -> str:
@@ -61,7 +61,6 @@ def clock(time_ns: int) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "amount": amount,
-    "bound": bound,
     "clock": clock,
     "cores": cores,
     "grouped": "{:,}".format,
@@ -76,4 +75,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": percent,
     "shell": shlex.join,
     "size": format_size,
+    "total": total,
 }

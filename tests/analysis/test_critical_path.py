@@ -81,7 +81,7 @@ def test_it_spans_a_whole_recorded_run(tmp_path):
     expected = [run.attempts[-1]]
     while expected[0].waited_for:
         expected.insert(0, max(expected[0].waited_for, key=lambda attempt: attempt.end_s))
-    with task_table([run.recording()], TaskRecord, Wait) as table:
+    with task_table([run.recording()], "tasks", "waits") as table:
         path = critical_path(table)
     assert [task.id for task in path.tasks] == [attempt.id for attempt in expected]
     assert len(expected) > 4

@@ -39,3 +39,13 @@ def test_what_ended_the_run_comes_before_a_job_that_was_retried_and_then_ignored
     groups = root_failures(handmade_run(tmp_path, retried, ignored, fatal))
     assert [group.failure.cause for group in groups] == ["crash", "exit_status", "killed"]
     assert [group.ignored for group in groups] == [0, 1, 1]
+
+
+def test_a_tasks_work_folder_is_named_once(tmp_path):
+    folder = {attr.WORKING_DIRECTORY: "/work/ab/12"}
+    said = failed("b", 20, "killed", {**folder, attr.EVIDENCE: ("/work/ab/12 is gone.",)})
+    groups = root_failures(handmade_run(tmp_path, failed("a", 10, "crash", folder), said))
+    assert [g.failure.evidence for g in groups] == [
+        ("Its work folder is /work/ab/12",),
+        ("/work/ab/12 is gone.",),
+    ]

@@ -6,12 +6,11 @@ import pytest
 
 from otel_wf.analysis.backtest import backtest, by_step
 from otel_wf.analysis.failures import root_failures
-from otel_wf.analysis.live import Viewer
+from otel_wf.analysis.live import LiveView
 from otel_wf.analysis.sizer import Sizer
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.units import GIB
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import handmade_run, task_span
 
@@ -48,12 +47,12 @@ def runs(tmp_path_factory):
 
 
 def sorted_rows(recording):
-    with task_table([recording], TaskRecord) as table:
+    with task_table([recording], "tasks") as table:
         return sum(1 for _ in table.query("FROM tasks ORDER BY name"))
 
 
 def sized_steps(recording):
-    with task_table([recording], TaskRecord) as table:
+    with task_table([recording], "tasks") as table:
         return by_step(table, backtest(table, Sizer("toil"), frozen=True))
 
 
@@ -61,7 +60,7 @@ def sized_steps(recording):
     ("kind", "read", "most_bytes"),
     [
         ("failed", root_failures, 300),
-        ("failed", lambda run: Viewer(run).view(), 300),
+        ("failed", LiveView, 300),
         ("passed", sorted_rows, 400),
         ("passed", sized_steps, 800),
     ],
@@ -82,5 +81,5 @@ def test_a_reader_holds_few_bytes_for_each_task(runs, kind, read, most_bytes):
 
 def test_rows_come_back_whole_and_in_order(runs):
     recording = runs["passed"][1]
-    with task_table([recording], TaskRecord) as table:
+    with task_table([recording], "tasks") as table:
         assert table.tasks("ORDER BY peak_memory_bytes DESC") == recording.tasks()[::-1]

@@ -1,4 +1,4 @@
-from otel_wf.analysis.summary import Spread, Total, summaries
+from otel_wf.analysis.summary import Total, summaries
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
@@ -10,9 +10,8 @@ ASKED = Request(cores=4, memory_bytes=10 * GB)
 
 
 def summary_of(*spans):
-    keyed = "SELECT *, place % 2 AS key FROM tasks"
     with table_of(map(TaskRecord.of, spans)) as table:
-        return summaries(table, keyed)[-1]
+        return summaries(table, "(place % 2)::VARCHAR")[-1]
 
 
 def test_an_unmeasured_task_does_not_count_as_idle():
@@ -23,7 +22,7 @@ def test_an_unmeasured_task_does_not_count_as_idle():
     )
     assert summary.read_bytes == Total(14500, at_least=True)
     assert summary.written_bytes.value is None
-    assert summary.peak_memory_bytes == Spread(None, None, False)
+    assert (summary.median_memory_bytes, summary.most_memory_bytes) == (None, Total(None, False))
 
 
 def test_a_killed_task_gives_lower_bounds_and_stays_out_of_the_median():
@@ -33,7 +32,7 @@ def test_a_killed_task_gives_lower_bounds_and_stays_out_of_the_median():
         task_span("a", request=ASKED, usage=Usage(read_bytes=1, peak_memory_bytes=3 * GB)),
         task_span("a", request=ASKED, usage=killed, error="killed"),
     )
-    assert summary.peak_memory_bytes == Spread(2 * GB, 9 * GB, at_least=True)
+    assert (summary.median_memory_bytes, summary.most_memory_bytes) == (2 * GB, Total(9 * GB, at_least=True))
     assert summary.read_bytes.at_least
 
 
@@ -44,7 +43,7 @@ def test_a_job_that_never_ran_leaves_the_totals_exact():
         task_span("queued", 0, None, more=job),
         task_span("rejected", more=job, error="rejected"),
     )
-    assert (summary.tasks, summary.read_bytes) == (3, Total(5, at_least=False))
+    assert (summary.tasks.value, summary.read_bytes) == (3, Total(5, at_least=False))
 
 
 def test_a_figure_that_is_not_a_number_is_left_out():

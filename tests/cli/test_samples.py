@@ -149,6 +149,7 @@ def test_a_real_run_with_a_suspect_and_then_with_a_changed_input(workspace):
     assert (first["parameters"], second["command"][-1]) == ({"depth": 30}, "depth=40")
     changes = next(group for group in workspace.json("why") if group["step"] == "call")["changes"]
     assert changes[0] == "parameter depth: 30 → 40" and "reads.txt has changed: 5 B → 16 B" in changes[1]
+    assert [line for line in changes if "16 B" in line] == [changes[1]]
     assert workspace.json("compare", first["id"], second["id"])[0]["run_differences"] == changes[:2]
     workspace.cli("report", "-o", "report.html")
     assert "parameter depth: 30 → 40" in (workspace.path / "report.html").read_text()

@@ -6,9 +6,11 @@ import pytest
 from click.testing import CliRunner
 
 from otel_wf.cli.main import main
-from otel_wf.conventions import spans as kinds
+from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import format_2
+from tests.support.leader import start_session
 from tests.support.synthetic import handmade_run, synthetic_run, task_span
+from tests.support.workspace import wait_for
 
 
 def status(run, *arguments):
@@ -52,6 +54,21 @@ def test_a_long_list_is_cut_unless_all_is_asked_for(live):
     assert f"and {len(running) - 20} more" in status(live).stdout
     in_full = status(live, "--all").stdout
     assert all(name in in_full for name in running)
+
+
+def test_a_job_with_no_batch_id_waits_for_the_scheduler_only_if_it_goes_to_one(tmp_path):
+    session = start_session(tmp_path)
+    for step, is_remote in (("near", False), ("far", True)):
+        session.jobs.issue(step, {attr.STEP: step, attr.BATCH_SYSTEM: "any"}, on_other_host=is_remote)
+    try:
+        wait_for(lambda: len(json.loads(status(session, "--json").stdout)[0]["queued"]) == 2, "both jobs")
+        (now,) = json.loads(status(session, "--json").stdout)
+    finally:
+        session.finish(None)
+    assert {row["step"]: row["why"] for row in now["queued"]} == {
+        "near": "no worker has begun it on the leader's host",
+        "far": "it has no ID from the scheduler yet",
+    }
 
 
 def test_it_says_when_the_leader_is_dead(tmp_path):

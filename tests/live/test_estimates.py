@@ -40,7 +40,7 @@ def steps(*finished):
 
 def found(finished, *running, curve=()):
     items = open_tasks(running, NOW_S * NS_PER_S)
-    return [each.kind for each in concerns(items, steps(*finished), {running[0].span_id: curve}, NOW_S)]
+    return [each.kind for each in concerns(items, steps(*finished), {running[0].span_id: curve})]
 
 
 def test_a_straggler_is_judged_by_its_input_and_its_company():

@@ -1,7 +1,7 @@
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording.usage import CurvePoint
-from otel_wf.report.commands import ShownCommand, command_rows
-from otel_wf.report.curves import curve_series
+from otel_wf.report.details import command_rows
+from otel_wf.report.packing import curve_series
 from tests.support.synthetic import at, task_span
 
 
@@ -24,9 +24,7 @@ def test_of_many_commands_the_failed_and_the_longest_are_kept_in_order():
 
     def command(name, start_s, end_s, error=None, **facts):
         attributes = {attr.EXIT_CODE: int(bool(error)), attr.HANDLED: facts.get("handled")}
-        return ShownCommand.of(
-            task.child(kinds.SUBPROCESS, name, at(start_s), attributes).ended(at(end_s), error)
-        )
+        return task.child(kinds.SUBPROCESS, name, at(start_s), attributes).ended(at(end_s), error)
 
     commands = [
         command("brief", 0, 1),
@@ -34,5 +32,5 @@ def test_of_many_commands_the_failed_and_the_longest_are_kept_in_order():
         command("grep", 1, 50, "no match", handled=True),
         command("broken", 60, 61, "crash"),
     ]
-    rows = command_rows(commands, most=2, longest_line=100, digits=5)
+    rows = command_rows(commands, most=2, longest_line=100)
     assert [row[:4] for row in rows] == [["grep", "exit 1, handled", 0, 0], ["broken", "exit 1", 0, 1]]

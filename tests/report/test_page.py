@@ -8,7 +8,6 @@ from otel_wf.analysis.sizing import Bounds, advise_step, observed_steps
 from otel_wf.analysis.task_table import task_table
 from otel_wf.base.units import GIB, format_duration, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.usage import Request, Usage
 from otel_wf.report.html import write_report
 from tests.support.report_page import close_task, open_task, rows_of, text_of, traces_of
@@ -114,7 +113,7 @@ def test_spreads_are_drawn_raw_and_as_a_share_of_the_request(page, run):
 
 
 def test_the_advice_is_that_of_advise_with_its_line_drawn(page, run):
-    with task_table([run.recording()], TaskRecord) as table:
+    with task_table([run.recording()], "tasks") as table:
         advice = {
             each[0].name: advise_step(*each, Bounds(), retries=False)
             for each in observed_steps(table, "NOT internal")
