@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import threading
 import time
 
 import grpc
@@ -27,9 +28,10 @@ from tests.support.workspace import wait_for
 
 
 @pytest.fixture(autouse=True)
-def patience_for_a_loaded_machine(monkeypatch, request):
-    if "hangs" not in request.node.name:
-        monkeypatch.setattr(background, "PATIENCE_AT_END_S", 60)
+def pace(monkeypatch, request):
+    """Shorten the pauses between tries. The end waits as long as it takes, unless the endpoint hangs."""
+    monkeypatch.setattr(background, "_EVERY_S", 0.2)
+    monkeypatch.setattr(background, "PATIENCE_AT_END_S", 0.5 if "hangs" in request.node.name else 120)
 
 
 def run(workspace, endpoint, jobs=3, **variables):
@@ -50,7 +52,6 @@ def warnings(capsys):
 @pytest.mark.parametrize(
     ("answer", "named"),
     [
-        pytest.param(None, "does not answer", id="hangs"),
         (400, "400"),
         (401, "OTEL_EXPORTER_OTLP_HEADERS"),
         (404, "takes no OTLP traces"),
@@ -72,6 +73,21 @@ def test_a_refusal_gets_one_warning_and_send_delivers_later(workspace, receiver,
     assert receiver.span_ids == recorded_ids(workspace) and receiver.metrics
 
 
+def test_an_endpoint_that_hangs_gets_one_warning_and_send_delivers_later(workspace, receiver):
+    receiver.answer = lambda path, body: None
+    env = {
+        "OTEL_WF_ENDPOINT": receiver.url,
+        "TOIL_OTEL_ENDPOINT": None,
+        "OTEL_EXPORTER_OTLP_TIMEOUT": 999_000,
+    }
+    said = workspace.cli("exec", "--", "true", env=env).stderr
+    (warning,) = said.splitlines()
+    assert "does not answer" in warning and "otel-wf send" in warning
+    receiver.answer = lambda path, body: 200
+    assert "Sent 2 spans" in workspace.cli("send", "--endpoint", receiver.url).stdout
+    assert receiver.span_ids == recorded_ids(workspace) and receiver.metrics
+
+
 def test_an_endpoint_that_comes_back_gets_everything_while_the_run_goes_on(workspace, capsys):
     port = free_port()
     session = start_session(workspace.path, f"localhost:{port}")
@@ -89,13 +105,13 @@ def test_retry_after_is_honoured(workspace, receiver):
 
     def answer(path, body):
         asked_at.extend([time.monotonic()] * path.endswith("traces"))
-        return (429, {"Retry-After": "4"}, b"") if len(asked_at) < 2 else 200
+        return (429, {"Retry-After": "2"}, b"") if len(asked_at) < 2 else 200
 
     receiver.answer = answer
     session = start_session(workspace.path, receiver.url)
     wait_for(lambda: receiver.spans, "the second try")
     session.finish(None)
-    assert asked_at[1] - asked_at[0] >= 4
+    assert asked_at[1] - asked_at[0] >= 2
 
 
 def test_a_batch_that_is_too_large_is_split(workspace, receiver, capsys):
@@ -214,8 +230,14 @@ def test_a_header_that_grpc_forbids_is_named_and_not_quoted():
 
 def test_two_sends_at_once_deliver_once(workspace, receiver):
     run(workspace, "local", jobs=50)
-    receiver.answer = lambda path, body: time.sleep(1) or 200
-    for each in [workspace.start("otel-wf", "send", "--endpoint", receiver.url) for _ in range(3)]:
+    released, send = threading.Event(), ("otel-wf", "send", "--endpoint", receiver.url)
+    receiver.answer = lambda path, body: 200 if not path.endswith("traces") or released.wait(120) else None
+    senders = [workspace.start(*send, env={"OTEL_EXPORTER_OTLP_TIMEOUT": 999_000})]
+    wait_for(lambda: list(workspace.path.glob(".otel-wf/run/claim-*")), "the first one's claim")
+    senders += [workspace.start(*send) for _ in range(2)]
+    assert all("waiting for it" in each.stderr.readline() for each in senders[1:])
+    released.set()
+    for each in senders:
         assert each.communicate() and each.returncode == 0
     assert receiver.span_ids == recorded_ids(workspace)
     assert not list(workspace.path.glob(".otel-wf/run/claim-*"))
@@ -266,10 +288,14 @@ def test_metrics_go_on_after_a_404(workspace, receiver, capsys):
 
 def test_the_last_metrics_do_not_wait_for_spans_while_that_request_hangs(workspace, receiver):
     receiver.answer = lambda path, body: None if path.endswith("traces") else 200
-    run(workspace, receiver.url)
-    sent = receiver.metrics[-1].resource_metrics[0].scope_metrics[0].metrics
-    points = next(each.gauge.data_points for each in sent if each.name == "wf.run.status")
-    assert [point.attributes[-1].value.string_value for point in points if point.as_double] == ["succeeded"]
+    run(workspace, receiver.url, OTEL_EXPORTER_OTLP_TIMEOUT="999000")
+
+    def last_status():
+        sent = receiver.metrics[-1].resource_metrics[0].scope_metrics[0].metrics
+        points = next(each.gauge.data_points for each in sent if each.name == "wf.run.status")
+        return [point.attributes[-1].value.string_value for point in points if point.as_double]
+
+    wait_for(lambda: receiver.metrics and last_status() == ["succeeded"], "the last metrics")
 
 
 def test_a_proxy_does_not_capture_a_loopback_endpoint(workspace, receiver):

@@ -4,12 +4,14 @@ import pytest
 
 from otel_wf.conventions import attributes as attr
 from tests.support.tasks import Ran
+from tests.support.watched import NAME_THE_WATCHER, WAIT_UNTIL_SEEN
 
-DIES = "sh -c 'echo one; sleep 0.5; kill -{} $$'"
+DIES = f"sh -c 'echo one; {WAIT_UNTIL_SEEN}; kill -{{}} $$'"
 BODY = f"""
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 DIES = {DIES!r}
+{NAME_THE_WATCHER}
 
 def bash(script): subprocess.run(["bash", "-c", script], check=True, stderr=subprocess.PIPE)
 
@@ -19,7 +21,7 @@ def task_ignored_status(): subprocess.run(["bash", "-c", DIES.format("ABRT") + "
 def task_under_dash(): subprocess.run("sh -c 'kill -SEGV $$' | sort", shell=True, check=True, stderr=subprocess.PIPE)
 
 def script_dies(interpreter):
-    Path("aligner").write_text(f"#!{{interpreter}}\\nsleep 1; kill -SEGV $$")
+    Path("aligner").write_text(f"#!{{interpreter}}\\n{WAIT_UNTIL_SEEN}; kill -SEGV $$")
     os.chmod("aligner", 0o755)
     bash("./aligner | sort")
 
@@ -113,7 +115,7 @@ def test_signals_that_a_job_sends_or_expects_raise_nothing(ran, why):
 
 def test_without_the_kernels_help_only_what_sh_reports_is_found(workspace):
     off = "from otel_wf.worker.usage import stage_exits\nstage_exits.SUPPORTED = False\n"
-    Ran(workspace, off + BODY.split("def script_dies")[0])
+    Ran(workspace, off + BODY.split("def script_dies")[0].replace(WAIT_UNTIL_SEEN, "sleep 0.2"))
     assert [(entry["step"], entry["hidden"]) for entry in workspace.json("why")] == [("under_dash", True)]
 
 
@@ -148,6 +150,8 @@ def test_a_failure_that_the_job_let_pass_is_only_mentioned(why, step):
 )
 def test_neither_a_program_that_passed_nor_a_handled_error_is_blamed(workspace, script, suspects):
     workspace.write("f", "a")
+    if "grep" in suspects:  # A sample might see it pass. With so few descriptors, no stage's end is watched.
+        workspace.prefix = ["prlimit", "--nofile=200"]
     workspace.cli("exec", "--", "bash", "-c", script, status="fail")
     (task,) = workspace.spans("task")
     assert list(task.texts(attr.CANDIDATES) or [task.text(attr.FAILED_PROGRAM)]) == suspects

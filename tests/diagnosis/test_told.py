@@ -1,11 +1,14 @@
 """What `why` tells beyond a command's own output, under `otel-wf exec`."""
 
 import os
+import signal
 import subprocess
 
+import psutil
 import pytest
 
 from tests.support.servers import program
+from tests.support.watched import is_watched
 from tests.support.workspace import wait_for
 
 PAGE = r"printf '\n<HTML><title>Sign in</title></HTML>\n'"
@@ -13,9 +16,9 @@ WRAPPER = "raise Exception('PID=7, RC=1\\nSTDERR=Error: chrI is not in the sizes
 THROWS = "#include <new>\n#include <cstdio>\n#include <cstdlib>\nint main() { fputs(\"terminate called after throwing an instance of 'std::bad_alloc'\\nterminate called recursively\\n\", stderr); abort(); }"
 
 
-def why_of(workspace, script, setup="", wrapper=(), **how):
+def why_of(workspace, script, setup="", **how):
     workspace.run("bash", "-ec", f"{setup}\nsleep 0.02")
-    workspace.cli("exec", "--", *wrapper, "bash", "-o", "pipefail", "-c", script, status="fail", **how)
+    workspace.cli("exec", "--", "bash", "-o", "pipefail", "-c", script, status="fail", **how)
     (entry,) = workspace.json("why")
     return {**entry, "text": "\n".join(entry["evidence"]).replace(f"{workspace.path}/", "")}
 
@@ -90,12 +93,21 @@ def test_the_stage_at_fault_is_found_behind_a_pipe_and_an_eval(workspace, script
 @pytest.mark.parametrize(
     ("script", "running"),
     [
-        ("seq 9; sleep 9; gzip -V", "sleep"),
-        ("for i in $(seq 9); do :; done; date; while :; do :; done", "bash"),
+        ("seq 9; > began; sleep 999; gzip -V", "sleep"),
+        ("for i in $(seq 9); do :; done; date; > began; while :; do :; done", "bash"),
     ],
 )
 def test_at_a_time_limit_only_what_still_ran_is_named(workspace, script, running):
-    entry = why_of(workspace, script, wrapper=("timeout", "1"))
+    with workspace.start("otel-wf", "exec", "--", "timeout", "999", "bash", "-c", script) as task:
+        wait_for((workspace.path / "began").exists, "the last program")
+        below = psutil.Process(task.pid).children
+        (timeout,) = (each for each in below() if each.name() == "timeout")
+        if running == "sleep":
+            (sleep,) = wait_for(lambda: [each for each in below(True) if each.name() == "sleep"], "sleep")
+            wait_for(lambda: is_watched(sleep.pid, f"/proc/{task.pid}"), "a sample")
+        timeout.send_signal(signal.SIGALRM)  # As its own timer would.
+        task.communicate()
+    (entry,) = workspace.json("why")
     assert (entry["cause"], entry["program"]) == ("time_limit", running)
 
 
@@ -138,7 +150,7 @@ def test_why_points_to_the_program_on_which_a_run_hangs(workspace):
     ):
         try:
             text = wait_for(
-                lambda: "stdin" in (said := workspace.cli("why", status=None).stdout) and said, "a hang", 30
+                lambda: "stdin" in (said := workspace.cli("why", status=None).stdout) and said, "a hang"
             )
         finally:
             os.close(read_end), os.close(write_end)

@@ -10,18 +10,24 @@ from apprise.plugins.discord import NotifyDiscord
 
 from otel_wf.base.text import inert
 from otel_wf.conventions import attributes as attr
+from otel_wf.notifications import notifier
 from otel_wf.notifications.apprise_process import problems
 from tests.support.leader import start_session
 from tests.support.live import UNTIL_RELEASED, running
 from tests.support.messages import TOKEN
+from tests.support.watched import NAME_THE_WATCHER, WAIT_UNTIL_SEEN
 from tests.support.workspace import wait_for
 
 DISCORD = f"discord://{'1' * 18}/{'a' * 64}"
 BODY = f"""
+if sys.argv[0].endswith("flow.py"):
+    from otel_wf.notifications import notifier
+    notifier._PAUSE_S = 1
 def align(job):
     subprocess.check_call("env >&2; echo 'Error: <!channel> @here bad read' >&2; exit 3", shell=True)
 def hides(job):
-    subprocess.check_call(["bash", "-c", "sh -c 'sleep 0.5; kill -SEGV $$' | cat"])
+    {NAME_THE_WATCHER}
+    subprocess.check_call(["bash", "-c", "sh -c '{WAIT_UNTIL_SEEN}; kill -SEGV $$' | cat"])
 def waits(job):
     assert "OTEL_WF_NOTIFY" not in os.environ
     subprocess.check_call({UNTIL_RELEASED!r}, shell=True)
@@ -59,14 +65,15 @@ def test_a_healthy_snakemake_run_sends_only_its_end_and_its_rules_see_no_url(wor
     assert TOKEN not in (workspace.path / "env").read_text()
 
 
-def test_5000_failures_of_500_kinds_make_a_few_messages(tmp_path, inbox):
+def test_5000_failures_of_500_kinds_make_a_few_messages(tmp_path, inbox, monkeypatch):
+    monkeypatch.setattr(notifier, "_PAUSE_S", 3600)  # However long this takes, it falls within one pause.
     session = start_session(tmp_path, OTEL_WF_NOTIFY=inbox.url)
     for number in range(5000):
         job = session.jobs.issue("job", {attr.STEP: f"step{number % 500}"})
         session.jobs.finish(job.span_id, time.time_ns(), {attr.JOB_EXIT_CODE: 1}, failed=True)
     session.finish(RuntimeError())
     wait_for(lambda: "flow failed" in inbox.text and "more kinds." in inbox.text, "the messages")
-    assert len(inbox.messages) <= 5 and max(len(each["message"]) for each in inbox.messages) < 4000
+    assert len(inbox.messages) <= 3 and max(len(each["message"]) for each in inbox.messages) < 4000
 
 
 def test_calls_of_exec_agree_on_one_message_and_keep_text_back(workspace, inbox):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.containers import IMAGE
 from tests.support.secrets import assert_nowhere
-from tests.support.workspace import QUICK
+from tests.support.workspace import QUICK, wait_for
 
 needs_snakemake = pytest.mark.skipif(not find_spec("snakemake"), reason="Snakemake needs Python 3.11")
 
@@ -78,7 +78,8 @@ def assert_hidden(workspace, receiver, inbox=None):
     assert receiver.spans
     assert_nowhere(workspace, ["PLANTED", "swordfish"], receiver)
     if inbox:
-        assert "[redacted:" in inbox.text and "PLANTED" not in inbox.text and "swordfish" not in inbox.text
+        wait_for(lambda: "[redacted:" in inbox.text and " failed after " in inbox.text, "the messages")
+        assert "PLANTED" not in inbox.text and "swordfish" not in inbox.text
     assert "NA12878" in workspace.cli("why").stdout
 
 
