@@ -1,15 +1,18 @@
-"""What a trace file holds, whichever engine wrote it."""
+"""What an imported file holds, whichever engine wrote it, and what its readers share."""
 
+import re
 import shlex
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_wf.base.units import format_duration, format_size
-from otel_wf.conventions import causes
+from otel_wf.base.text import counted
+from otel_wf.base.units import NS_PER_S, format_duration, format_size
+from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.rules import diagnose
+from otel_wf.importing.cells import Cells, Layout
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Value
 
@@ -45,6 +48,45 @@ class ImportedRun(NamedTuple):
     workflow: str | None = None
     end: RunEnd | None = None
     remains: Mapping[int | None, Callable[[], "Remains"]] = {}  # Of failed tasks, by their ``imported_row``.
+
+
+class TableKind(NamedTuple):
+    """One kind of table that can be imported."""
+
+    engine: str
+    layout: Layout
+    tasks: Callable[[Cells, list[str]], Iterator[TaskRecord]]  # It adds its notes to the list.
+    mark: Set[str]  # A table with all of these columns is of this kind.
+    needs: Set[str]  # One with none of these gets the refusal.
+    refusal: str
+
+
+def seconds_between(first_ns: int | None, last_ns: int | None) -> float | None:
+    return (last_ns - first_ns) / NS_PER_S if first_ns and last_ns and last_ns >= first_ns else None
+
+
+def gpus(count: float | None, model: object) -> str | None:
+    """Name a task's GPUs as in "gpu:nvidia-a100:4", or give None if it had none."""
+    return (
+        ":".join(filter(None, ("gpu", re.sub("[,:]", "-", str(model or "")), f"{count:g}")))
+        if count
+        else None
+    )
+
+
+def notes_on_tasks(cached: int, unfinished: int) -> Iterator[str]:
+    if cached:
+        yield f"{counted(cached, 'cached task')}: ran in an earlier run, so not timed or charged."
+    if unfinished:
+        yield f"{counted(unfinished, 'unfinished task')} left out."
+
+
+def as_stopped(task: TaskRecord, advice: str, *, secondary: bool) -> TaskRecord:
+    """Give its cause to a task that its engine stopped. That is ``secondary`` if the run had failed."""
+    evidence = ("The run was stopped before this task had finished.",)
+    return task._replace(
+        status=kinds.FAILED, cause=causes.CANCELLED, evidence=evidence, advice=advice, secondary=secondary
+    )
 
 
 def with_jobs(
@@ -102,13 +144,8 @@ def with_cause(task: TaskRecord) -> TaskRecord:
     advice = _ADVICE.get(cause, "Read its log for the tool's own words.")
     if cause == causes.KILLED and task.batch_system == "slurm" and task.batch_id:
         advice = advice.removesuffix(".") + f": {shlex.join(['sacct', '-j', task.batch_id])}"
-    evidence = ending, *_near_limits(task._replace(cause=cause)), *work_folder(task)
+    evidence = ending, *_near_limits(task._replace(cause=cause))
     return task._replace(signal=facts.signal, cause=cause, evidence=evidence, advice=advice)
-
-
-def work_folder(task: TaskRecord) -> list[str]:
-    folder = task.work_folder
-    return [f"Its work folder, with .command.err and .command.sh, is {folder}"] if folder else []
 
 
 def _near_limits(task: TaskRecord) -> Iterator[str]:

@@ -17,7 +17,7 @@ from otel_wf.conventions import attributes as attr, causes, spans as kinds
 from otel_wf.conventions.attribute_fields import attribute_names
 from otel_wf.importing.imported import ImportedRun, RunEnd
 from otel_wf.recording.files import CannotRecord
-from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, RunInfo, start_run
+from otel_wf.recording.folder import IMPORT_PREFIX, RunFolder, start_run
 from otel_wf.recording.leader_state import LeaderState, write_leader_state
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.resolve.failures import diagnosed, for_recording
@@ -36,13 +36,13 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     made = settings.directory / run_id if settings.directory.exists() else settings.directory
     try:
         folder = start_run(settings._replace(endpoint=None), run_id, workflow, trace.engine)
-        writer, spans = RecordingWriter(folder), _Spans(info := folder.info())
-        writer.add_spans(_task_spans(trace, spans, folder, settings.export))
+        writer, spans = RecordingWriter(folder), _Spans(folder, settings.export)
+        writer.add_spans(spans.of_tasks(trace))
         if not spans.steps and not (trace.end and trace.end.failed):
             problem = "it has no finished tasks." if trace.end else "it has a header but no finished tasks."
             raise UserError(" ".join((problem, *(trace.notes if trace.end else ()))))
         writer.add_spans([run := spans.of_run(trace.end)])
-        folder.describe(info._replace(notes=tuple(trace.notes)))
+        folder.describe(folder.info()._replace(notes=tuple(trace.notes)))
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED
         write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
     except BaseException as error:
@@ -58,83 +58,73 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
     return folder, spans.steps
 
 
-def _task_spans(trace: ImportedRun, spans: "_Spans", folder: RunFolder, policy: SavePolicy) -> Iterator[Span]:
-    """Make each task's span. A failed task that has left something behind gets its command's too."""
-    for task in trace.tasks:
-        span = spans.of_task(task)
-        if remains := trace.remains.get(task.imported_row):
-            from otel_wf.importing.work_folders import explained
-
-            span = span.with_attributes({attr.ENGINE: trace.engine})
-            span, *below = explained(span, remains(), folder, policy)
-            spans.note_cause(span)
-            yield from below
-        yield span
+def task_attributes(task: TaskRecord, span_id: str) -> dict[str, Value]:
+    """Give the attributes of the span that stands for a task's record."""
+    attributes: dict[Any, Any] = dict(compress(zip(_NAMES, task), map(is_not, task, _BLANKS)))  # noqa: B905
+    attributes.pop("", None)  # The fields that are no attributes.
+    attributes[attr.TASK_ID] = attributes[attr.PIPELINE_TASK_RUN_ID] = span_id
+    attributes[attr.PIPELINE_TASK_NAME] = task.step
+    attributes[attr.PIPELINE_TASK_RESULT] = "failure" if task.failed else "success"
+    if task.attempt > 1:
+        attributes[attr.RETRIED] = True
+    if task.start_ns is None or task.duration_s is None:
+        attributes |= known({attr.UNTIMED: True, attr.TASK_DURATION: task.duration_s})
+    return attributes
 
 
 class _Spans:
     """Makes each task's span, and then that of the run. A retry must come after the attempt before it."""
 
-    def __init__(self, info: RunInfo) -> None:
+    def __init__(self, folder: RunFolder, policy: SavePolicy) -> None:
         self.steps: Counter[str] = Counter()
-        self._info, self._run = info, SpanRef(new_trace_id(), new_span_id())
-        self._of_every_task = {attr.SPAN_TYPE: kinds.TASK, **info.span_attributes()}
-        self._part_of = Link(*self._run, kinds.PART_OF)
-        self._dice = random.Random()  # No job shares this process, and asking the kernel for each ID is slow.
-        self._count = 0
+        self._folder, self._policy, self._info = folder, policy, folder.info()
+        self._run = SpanRef(new_trace_id(), new_span_id())
         self._extent: tuple[int, int] | None = None
-        self._failures: dict[tuple[str | None, int], SpanRef] = {}
         self._unfinished: dict[str | None, str | None] = {}  # By job, the cause.
 
-    def of_task(self, task: TaskRecord) -> Span:
-        ids = self._dice.randbytes(24).hex()
-        span_id, attempt, extent = ids[:16], task.attempt, None
-        if task.start_ns is not None and task.duration_s is not None:
-            extent = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
-            first_ns, last_ns = self._extent or extent
-            self._extent = min(first_ns, extent[0]), max(last_ns, extent[1])
-        own: dict[Any, Any] = dict(compress(zip(_NAMES, task), map(is_not, task, _BLANKS)))  # noqa: B905
-        own.pop(None, None)  # The fields that are no attributes.
-        attributes: dict[str, Value] = {
-            **self._of_every_task,
-            **own,
-            attr.TASK_ID: span_id,
-            attr.PIPELINE_TASK_NAME: task.step,
-            attr.PIPELINE_TASK_RUN_ID: span_id,
-            attr.PIPELINE_TASK_RESULT: "failure" if task.failed else "success",
-        }
-        if attempt > 1:
-            attributes[attr.RETRIED] = True
-        if not extent:
-            attributes |= known({attr.UNTIMED: True, attr.TASK_DURATION: task.duration_s})
-        self.steps[task.step] += 1
-        self._count += 1
-        inside = self._count < SPANS_A_TRACE
-        links = [] if inside else [self._part_of]
-        if retried := self._failures.pop((task.job_id, attempt - 1), None):
-            links.append(Link(*retried, kinds.RETRY_OF))
-        untimed_ns = self._extent[0] if self._extent else self._info.created_ns
-        span = Span(
-            self._run.trace_id if inside else ids[16:],
-            span_id,
-            self._run.span_id if inside else None,
-            task.name,
-            *(extent or (untimed_ns, untimed_ns)),
-            attributes=attributes,
-            links=tuple(links),
-            error=task.cause if task.failed else None,
-        )
-        if task.failed:
-            self._failures[task.job_id, attempt] = span.ref
-        if task.failed and not task.handled:
-            self._unfinished.setdefault(task.job_id, task.cause)
-        else:
-            self._unfinished.pop(task.job_id, None)
-        return span
+    def of_tasks(self, trace: ImportedRun) -> Iterator[Span]:
+        """Make each task's span. A failed task that has left something behind gets its command's too."""
+        dice = random.Random()  # No job shares this process, and asking the kernel for each ID is slow.
+        of_every_task = {attr.SPAN_TYPE: kinds.TASK, **self._info.span_attributes()}
+        part_of, failures = (Link(*self._run, kinds.PART_OF),), dict[tuple[str | None, int], SpanRef]()
+        for count, task in enumerate(trace.tasks, 1):
+            self.steps[task.step] += 1
+            ids, is_inside = dice.randbytes(24).hex(), count < SPANS_A_TRACE
+            span = Span(
+                self._run.trace_id if is_inside else ids[16:],
+                ids[:16],
+                self._run.span_id if is_inside else None,
+                task.name,
+                *self._times_of(task),
+                attributes=of_every_task | task_attributes(task, ids[:16]),
+                links=() if is_inside else part_of,
+                error=task.cause if task.failed else None,
+            )
+            if retried := failures.pop((task.job_id, task.attempt - 1), None):
+                span = span.with_link(retried, kinds.RETRY_OF)
+            if remains := trace.remains.get(task.imported_row):
+                from otel_wf.importing.work_folders import explained
 
-    def note_cause(self, task: Span) -> None:
-        if (job_id := task.text(attr.JOB_ID)) in self._unfinished:
-            self._unfinished[job_id] = task.text(attr.CAUSE)
+                span = span.with_attributes({attr.ENGINE: trace.engine})
+                span, *below = explained(span, remains(), self._folder, self._policy)
+                yield from below
+            if task.failed:
+                failures[task.job_id, task.attempt] = span.ref
+            if task.failed and not task.handled:
+                self._unfinished[task.job_id] = span.text(attr.CAUSE)
+            else:
+                self._unfinished.pop(task.job_id, None)
+            yield span
+
+    def _times_of(self, task: TaskRecord) -> tuple[int, int]:
+        """Give a task's start and end, and widen the run's to them. An untimed one is at the run's start."""
+        if task.start_ns is None or task.duration_s is None:
+            untimed_ns = self._extent[0] if self._extent else self._info.created_ns
+            return untimed_ns, untimed_ns
+        own = task.start_ns, task.start_ns + round(task.duration_s * NS_PER_S)
+        first_ns, last_ns = self._extent or own
+        self._extent = min(first_ns, own[0]), max(last_ns, own[1])
+        return own
 
     def of_run(self, end: RunEnd | None) -> Span:
         info, failed = self._info, end.failed if end else bool(self._unfinished)

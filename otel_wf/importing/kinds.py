@@ -9,12 +9,17 @@ from otel_wf.base.engine import engines, load
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB
-from otel_wf.importing import nextflow, own_table, sacct, snakemake_benchmarks
-from otel_wf.importing.imported import ImportedRun
+from otel_wf.importing import snakemake_benchmarks
+from otel_wf.importing.cells import Cells
+from otel_wf.importing.imported import ImportedRun, TableKind
+from otel_wf.importing.own_table import OWN_TABLE
+from otel_wf.importing.sacct import SACCT, with_separators
 from otel_wf.importing.source import READS, read_text, refuse_unless_table
 from otel_wf.importing.table import Table, read_table
 
-_COLUMNS = own_table.COLUMNS | nextflow.COLUMNS | sacct.COLUMNS | snakemake_benchmarks.COLUMNS
+_OF_ENGINES: list[TableKind] = [load(engine.table) for engine in engines().values() if engine.table]
+_KINDS = (OWN_TABLE, SACCT, *_OF_ENGINES)
+_COLUMNS = set(snakemake_benchmarks.LAYOUT.columns).union(*(kind.layout.columns for kind in _KINDS))
 _MOST_FILES = 200_000
 
 
@@ -24,24 +29,23 @@ def read_run(file: BinaryIO, decimal_mark: str | None = None, name: str = "") ->
         if run := load(importer)(Path(name), text):
             return cast(ImportedRun, run)
     table = _table(text)
-    columns = set(table.columns)
     if not any(table.rows()):
         raise UserError("it has a header but no tasks.")
     if snakemake_benchmarks.is_benchmark(table):
         return snakemake_benchmarks.read_benchmarks([(_telling(Path(name)), table)], decimal_mark, [])
-    if columns & {"jobid", "jobidraw"} and "step" not in columns:
-        return sacct.read_sacct(table, decimal_mark)
-    if "step" in columns and not {"task_id", "hash"} <= columns:
-        return own_table.read_own_table(table, decimal_mark)
-    ours = columns & own_table.COLUMNS - nextflow.COLUMNS
-    theirs = columns & nextflow.COLUMNS - own_table.COLUMNS
-    if len(columns & sacct.COLUMNS) > max(len(ours), len(theirs)):
-        raise UserError(f"this is sacct's output without JobID. Use sacct -P --format={sacct.FORMAT}")
-    if len(ours) > len(theirs) or not (theirs or "name" in columns):
-        raise UserError(
-            f"the table has no column called step. Add one that says which step each task is of. {READS}"
-        )
-    return nextflow.read_nextflow(table, decimal_mark)
+    kind, notes = _kind_of(set(table.columns)), list[str]()
+    return ImportedRun(kind.engine, kind.tasks(Cells(table, kind.layout, decimal_mark), notes), notes)
+
+
+def _kind_of(columns: set[str]) -> TableKind:
+    """Choose a table's kind by the columns that mark one, or else by which knows the most of them."""
+    marked = (kind for kind in (*_OF_ENGINES, *_KINDS) if kind.mark <= columns)
+    likeliest = max(
+        _KINDS, key=lambda kind: (len(columns & set(kind.layout.columns)), bool(kind.needs & columns))
+    )
+    if not (kind := next(marked, likeliest)).needs & columns:
+        raise UserError(kind.refusal)
+    return kind
 
 
 def launch_log_in(folder: Path) -> Path | None:
@@ -51,7 +55,7 @@ def launch_log_in(folder: Path) -> Path | None:
 
 
 def read_files(places: Sequence[Path], decimal_mark: str | None = None) -> ImportedRun:
-    """Snakemake's benchmarks among these files and folders."""
+    """Read Snakemake's benchmarks among these files and folders."""
     paths = dict.fromkeys(path for place in places for path in _files_in(place))
     if len(paths) > _MOST_FILES:
         raise UserError(f"there are more than the limit of {_MOST_FILES:,} files. Import them in parts.")
@@ -78,7 +82,7 @@ def read_files(places: Sequence[Path], decimal_mark: str | None = None) -> Impor
 
 def _table(text: str) -> Table:
     refuse_unless_table(text := snakemake_benchmarks.as_table(text))
-    return read_table(sacct.with_separators(text), _COLUMNS)
+    return read_table(with_separators(text), _COLUMNS)
 
 
 def _benchmark_in(path: Path) -> Table | None:

@@ -2,25 +2,17 @@
 
 import difflib
 import re
-import sys
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import MIB
 from otel_wf.conventions import spans as kinds
-from otel_wf.importing.cells import Cells
-from otel_wf.importing.imported import ImportedRun, with_cause, with_jobs
-from otel_wf.importing.table import Table
-from otel_wf.recording import records
-from otel_wf.recording.records import TaskRecord, field_types
+from otel_wf.importing.cells import BadCell, Cells, Layout, ReadCell
+from otel_wf.importing.imported import TableKind, with_cause, with_jobs
+from otel_wf.importing.source import READS
+from otel_wf.recording.records import COLUMNS, TaskRecord, field_types
 
-ENGINE = "table"
-COLUMNS = frozenset((*records.COLUMNS, "route", "service"))
 _OF_THE_FIRST_RUN = ("incident", "trace_id", "id", "reserved_memory_bytes")
-_READ_AS_THEY_ARE = COLUMNS - {"name", "step", "status", "start_time", *_OF_THE_FIRST_RUN}
-_NUMERIC = [column for column in _READ_AS_THEY_ARE if field_types(TaskRecord)[column] in (int, float)]
 _STATUSES = {
     **{status: status for status in kinds.STATUSES},
     **dict.fromkeys(("completed", "success", "ok", "done"), kinds.SUCCEEDED),
@@ -28,66 +20,73 @@ _STATUSES = {
 }
 
 
-def read_own_table(table: Table, decimal_mark: str | None) -> ImportedRun:
-    notes: list[str] = []
-    return ImportedRun(ENGINE, with_jobs(_tasks(Cells(table, _NUMERIC, decimal_mark), notes), None), notes)
-
-
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
-    table, count = cells.table, 0
-    # A record finds the keyword of an interned name without comparing text.
-    known = (sys.intern(column) for column in table.columns if column in _READ_AS_THEY_ARE)
-    readers = {column: _reader(cells, column) for column in known}
-    for _ in cells.rows():
-        status = _STATUSES.get((cells.text("status") or kinds.SUCCEEDED).lower())
-        if status is None:
-            raise cells.error("status", f"is not one of {', '.join(kinds.STATUSES)}")
-        if status in (kinds.SUCCEEDED, kinds.FAILED):
-            count += 1
-            yield with_cause(_task(cells, readers, count, status))
+    count = 0
+    for row in cells.rows():
+        if row.get("status") in (kinds.RUNNING, kinds.QUEUED):
+            continue
+        if not (step := _unguarded(cells, cells.verbatim("step"))):
+            raise cells.error("step", "is empty, and every row needs a step")
+        if "cpu_s" not in row and "duration_s" in row and row.get("cores_used"):
+            row["cpu_s"] = row["cores_used"] * row["duration_s"]
+        count, name = count + 1, _unguarded(cells, cells.verbatim("name")) or step
+        start_ns, attempt = row.pop("start_time", None), row.pop("attempt", 0)
+        yield with_cause(
+            TaskRecord(imported_row=count, name=name, step=step, start_ns=start_ns, attempt=attempt, **row)
+        )
     notes += cells.notes()
     if unfinished := cells.count - count:
         notes.append(f"{counted(unfinished, 'running or queued task')} left out.")
-    if unknown := [column for column in table.columns if column and column not in COLUMNS]:
+    if unknown := [column for column in cells.table.columns if column and column not in _COLUMNS]:
         notes.append(f"Columns not read: {', '.join(map(_with_guess, unknown[:10]))}.")
 
 
-def _task(cells: Cells, readers: dict[str, Callable[[str], Any]], row: int, status: str) -> TaskRecord:
-    step = _unguarded(cells.verbatim("step"))
-    if not step:
-        raise cells.error("step", "is empty, and every row needs a step")
-    found = {column: cell for column, read in readers.items() if (cell := read(column)) is not None}
-    if "cpu_s" not in found and "duration_s" in found and found.get("cores_used"):
-        found["cpu_s"] = found["cores_used"] * found["duration_s"]
-    if 0 < found.get("peak_memory_bytes", 0) < MIB and re.fullmatch(
-        r"\d+[.,]\d\d?", cells.verbatim("peak_memory_bytes")
-    ):
-        problem = "looks like megabytes. Give the unit, or import Snakemake's benchmark files as they are"
-        raise cells.error("peak_memory_bytes", problem)
-    name, start_ns = _unguarded(cells.verbatim("name")) or step, cells.time_ns("start_time")
-    found.setdefault("attempt", 0)
-    return TaskRecord(imported_row=row, name=name, step=step, status=status, start_ns=start_ns, **found)
-
-
-def _reader(cells: Cells, column: str) -> Callable[[str], Any]:
+def _reader(column: str) -> ReadCell:
     """Choose how to read a column, by the unit that ends its name or else by its type."""
     if column.endswith(("_bytes", "_s")):
-        return cells.size if column.endswith("_bytes") else cells.seconds
-    by_type: dict[type, Callable[[str], Any]] = {int: cells.integer, float: cells.number, bool: cells.flag}
-    return by_type.get(field_types(TaskRecord)[column], partial(_text, cells))
+        return Cells.size if column.endswith("_bytes") else Cells.seconds
+    by_type: dict[type, ReadCell] = {int: Cells.integer, float: Cells.number, bool: Cells.flag}
+    return by_type.get(field_types(TaskRecord)[column], _unguarded)
 
 
-def _text(cells: Cells, column: str) -> str | None:
-    if (cell := cells.text(column)) and column in ("cause", "signal"):
-        cell = cell.upper() if column == "signal" else cell.lower().replace(" ", "_")
-    return cell and _unguarded(cell)
+def _status(cells: Cells, cell: str) -> str:
+    if cell.lower() not in _STATUSES:
+        raise BadCell(f"is not one of {', '.join(kinds.STATUSES)}")
+    return _STATUSES[cell.lower()]
 
 
-def _unguarded(cell: str) -> str:
+def _peak(cells: Cells, cell: str) -> int:
+    if 0 < (size := cells.size(cell)) < MIB and re.fullmatch(r"\d+[.,]\d\d?", cell):
+        raise BadCell(
+            "looks like megabytes. Give the unit, or import Snakemake's benchmark files as they are"
+        )
+    return size
+
+
+def _unguarded(cells: Cells, cell: str) -> str:
     """Remove the quote that kept a spreadsheet from running a cell."""
     return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
 
 
 def _with_guess(column: str) -> str:
-    close = difflib.get_close_matches(column, sorted(COLUMNS), n=1)
+    close = difflib.get_close_matches(column, sorted(_COLUMNS), n=1)
     return one_line(column, 40) + (f" (is it {close[0]}?)" if close else "")
+
+
+_COLUMNS: dict[str, ReadCell | None] = {
+    **{column: _reader(column) for column in (*COLUMNS, "route", "service")},
+    **dict.fromkeys(("name", "step", *_OF_THE_FIRST_RUN)),  # A step may be called NA, so it is read verbatim.
+    "status": _status,
+    "start_time": Cells.time,
+    "peak_memory_bytes": _peak,
+    "cause": lambda cells, cell: cell.lower().replace(" ", "_"),
+    "signal": lambda cells, cell: cell.upper(),
+}
+OWN_TABLE = TableKind(
+    "table",
+    Layout(_COLUMNS, kilo=1000, is_strict=True),
+    lambda cells, notes: with_jobs(_tasks(cells, notes), None),
+    mark={"step"},
+    needs={"step"},
+    refusal=f"the table has no column called step. Add one that says which step each task is of. {READS}",
+)

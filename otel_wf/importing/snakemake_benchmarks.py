@@ -7,14 +7,20 @@ from pathlib import PurePath
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB
-from otel_wf.importing.cells import Cells
+from otel_wf.importing.cells import Cells, Layout, Row
 from otel_wf.importing.imported import ImportedRun
 from otel_wf.importing.table import Table
 from otel_wf.recording.records import TaskRecord
 
-ENGINE = "snakemake"
-_NUMERIC = ("s", "max_rss", "max_vms", "max_uss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time")
-COLUMNS = frozenset(_NUMERIC) | {"h:m:s", "rule_name", "wildcards", "threads", "resources", "input_size_mb"}
+LAYOUT = Layout(
+    {
+        **dict.fromkeys(
+            ("s", "max_rss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time", "threads"), Cells.number
+        ),
+        **dict.fromkeys(("rule_name", "wildcards", "resources", "input_size_mb"), Cells.text),
+        **dict.fromkeys(("h:m:s", "max_vms", "max_uss")),
+    }
+)
 _NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
 _NAMED_AS_A_SAMPLE = r"(?i:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|[A-Z]{1,3}|[a-z]"
 _LIKE_A_TOOL = (
@@ -32,7 +38,7 @@ def as_table(text: str) -> str:
         return text
     try:
         rows = [json.loads(line) for line in text.splitlines() if line.strip()]
-        names = [name for name in rows[0] if name in COLUMNS]
+        names = [name for name in rows[0] if name in LAYOUT.columns]
         lines = [names, *([" ".join(str(row.get(name)).split()) for name in names] for row in rows)]
     except (ValueError, AttributeError, TypeError, RecursionError):
         return text
@@ -47,11 +53,11 @@ def read_benchmarks(
     def tasks() -> Iterator[TaskRecord]:
         count, guessed = 0, None
         for path, table in tables:
-            cells = Cells(table, _NUMERIC, decimal_mark, lenient=True)
-            for _ in cells.rows():
+            cells = Cells(table, LAYOUT, decimal_mark)
+            for row in cells.rows():
                 count += 1
-                yield (task := _task(cells, path, count))
-                guessed = guessed or (None if cells.text("rule_name") else f"{path} is of {task.step}")
+                yield (task := _task(row, path, count))
+                guessed = guessed or (None if "rule_name" in row else f"{path} is of {task.step}")
             notes.extend(f"{one_line(str(path))}: {note}" for note in cells.notes() if len(notes) < 20)
         notes.append(
             "Snakemake samples a job every 30 s after its first 15, and keeps no file of a failed one."
@@ -61,31 +67,31 @@ def read_benchmarks(
                 f"Steps are guessed from paths: {one_line(guessed)}. --benchmark-extended makes them exact."
             )
 
-    return ImportedRun(ENGINE, tasks(), notes)
+    return ImportedRun("snakemake", tasks(), notes)
 
 
-def _task(cells: Cells, path: PurePath, row: int) -> TaskRecord:
+def _task(row: Row, path: PurePath, number: int) -> TaskRecord:
     step, label = _names(path)
-    if rule := cells.text("rule_name"):
-        values = re.findall(r"""['"]: ['"](.*?)['"][,}]""", cells.text("wildcards") or "")
+    if rule := row.get("rule_name"):
+        values = re.findall(r"""['"]: ['"](.*?)['"][,}]""", row.get("wildcards", ""))
         step, label = rule, ",".join(values) or None
 
     def mib(column: str) -> int | None:
-        return None if (value := cells.number(column)) is None else round(value * MIB)
+        return round(row[column] * MIB) if column in row else None
 
     rss = mib("max_rss") or None  # A job that ended before the first sample has 0 or NA in every column.
-    seconds, load = cells.number("s"), cells.number("mean_load")
-    cpu_s = cells.number("cpu_time") or (load / 100 * seconds if load and seconds else None)
-    sizes = re.findall(r"""['"]: (\d[\d.e+-]{0,30})[,}]""", cells.text("input_size_mb") or "")
-    memory = re.search(r"""['"]mem_mb['"]: (\d{1,12})\b""", cells.text("resources") or "")
+    seconds, load = row.get("s"), row.get("mean_load")
+    cpu_s = row.get("cpu_time") or (load / 100 * seconds if load and seconds else None)
+    sizes = re.findall(r"""['"]: (\d[\d.e+-]{0,30})[,}]""", row.get("input_size_mb", ""))
+    memory = re.search(r"""['"]mem_mb['"]: (\d{1,12})\b""", row.get("resources", ""))
     return TaskRecord(
-        imported_row=row,
+        imported_row=number,
         name=f"{step} ({label})" if label else step,
         step=step,
         label=label,
-        job_id=f"row-{row}",
+        job_id=f"row-{number}",
         duration_s=seconds,
-        requested_cores=cells.number("threads"),
+        requested_cores=row.get("threads"),
         requested_memory_bytes=int(memory[1]) * 10**6 if memory else None,
         cpu_s=cpu_s if rss else None,
         peak_memory_bytes=mib("max_pss") or rss,

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from pathlib import PurePath
+from typing import NamedTuple, TypeVar
 
 from otel_wf.base.quiet_files import file_tail, tail_text
 from otel_wf.base.settings import SavePolicy
@@ -41,6 +42,7 @@ from otel_wf.worker.symptoms import examined, with_input_faults
 from otel_wf.worker.tool import Tool
 from otel_wf.worker.watchdog import Step, Watchdog
 
+Maker = TypeVar("Maker")
 _MOST_NAMED = 3
 _AFTERWARDS = "This was saved afterwards, from the task's work folder. Its environment was not recorded."
 # What the task's span says of it that the rules need, which read its command's span.
@@ -60,6 +62,7 @@ class WorkFolder(NamedTuple):
     inputs: Mapping[str, str]  # Where each staged file or folder is read, by where the task saw it.
     own_files: Sequence[str] = ()  # Scripts and data that it needs beside its inputs.
     makers: Mapping[str, str] = {}  # The names of the tasks that wrote its inputs, by where those are read.
+    image: str | None = None  # Of the container in which it ran.
     variables: Mapping[str, str] = {}  # Those that the workflow set, which may be secrets.
     program_folders: Sequence[str] = ()  # Those that the workflow added to PATH.
     engines_files: str = "$^"  # A pattern for the names of the files that the engine itself puts there.
@@ -83,6 +86,11 @@ def modified_ns(folder: str, name: str) -> int | None:
         return os.stat(os.path.join(folder, name)).st_mtime_ns
     except OSError:
         return None
+
+
+def maker_of(path: str, by_folder: Mapping[str, Maker]) -> Maker | None:
+    """Find the task in whose folder a path lies."""
+    return next(filter(None, (by_folder.get(str(folder)) for folder in PurePath(path).parents)), None)
 
 
 def stderr_in(path: str, command: Sequence[str] = (), script_name: str = "") -> str | None:
@@ -267,6 +275,8 @@ def _found(
     own = [folder.path, *folder.own_files, *SYSTEM_FOLDERS]
     others = [path for path in named_paths(plain) if not is_within_any(path, own) and os.path.isfile(path)]
     notes = [_AFTERWARDS, *folder.notes]
+    if folder.image and not folder.launch.container:
+        notes.append(f"It ran in the image {folder.image}, and a replay runs it outside.")
     if others and not own_only:
         notes.append(f"Not staged for the task, and so not saved: {one_line(', '.join(others), 500)}")
     if len(files) >= MOST_FILES:

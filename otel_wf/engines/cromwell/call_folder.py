@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
 
 from otel_wf.base.quiet_files import as_script, small_content
+from otel_wf.engines.cromwell.calls import Attempt
 from otel_wf.importing.work_folders import Remains, WorkFolder, modified_ns, stderr_in
 from otel_wf.shell.container_edits import bind, container_lines, option, running, with_options
 from otel_wf.shell.container_line import RUNTIMES, ContainerLine, parse_container
@@ -23,81 +24,72 @@ _OWN_FILES = r"(?:script|stdout|stderr|rc)(?:\.\w+)?|docker_cid|write_\w+\.tmp|(
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 
 
-class CallFolder(NamedTuple):
-    """Where a call ran. ``tail`` is the end of that path, which its name, shard and attempt decide."""
-
-    path: str
-    named: str  # As the metadata has it, which differs if it has been moved since.
-    tail: str
-
-    @property
-    def execution(self) -> str:
-        return os.path.join(self.path, "execution")
-
-    def text(self, name: str) -> str | None:
-        path = os.path.join(self.execution, name)
-        text = None if os.path.islink(path) else as_script(small_content(path))
-        return text and text.replace(self.named, self.path)
-
-    def log(self, name: str) -> str | None:
-        return stderr_in(os.path.join(self.execution, name))
+def folder_of(attempt: Attempt, home: Path) -> str | None:
+    """Find a call's folder where the metadata has it, or in the metadata's ``home`` if both were moved."""
+    named = attempt.call.call_root or ""
+    if not (os.path.isabs(named) and os.path.normpath(named) == named and named.endswith("/" + attempt.tail)):
+        return None
+    _, top, below = named.partition("/cromwell-executions/")
+    return next(filter(os.path.isdir, (named, f"{home}{top}{below}" if top else named)), None)
 
 
-def remains_in(call: CallFolder, image: str | None, maker_of: Callable[[str], str | None]) -> Remains | None:
+def remains_in(
+    folder: str, attempt: Attempt, image: str | None, maker_of: Callable[[str], str | None]
+) -> Remains | None:
     """Gather what a failed call has left, if the script in its folder shows that to be the call's."""
-    script = _SCRIPT.match(call.text("script") or "")
-    if script is None or not script[2].endswith(f"{call.tail}/execution"):
+    execution = f"{folder}/execution"
+
+    def text_of(name: str) -> str:
+        text = None if os.path.islink(path := f"{execution}/{name}") else as_script(small_content(path))
+        return (text or "").replace(attempt.call.call_root or folder, folder)
+
+    script = _SCRIPT.match(text_of("script"))
+    if script is None or not script[2].endswith(f"{attempt.tail}/execution"):
         return None
     shell, inside, body, stdin = script.groups()
-    command = (shell, "-c", body.strip("\n"))
-    line = _container(call, inside, image)
-    if inside != call.execution and line is None:
-        command = (shell, "-c", command[2].replace(os.path.dirname(inside), call.path))
+    line = _container(text_of("script.submit"), folder, inside, image)
+    command = (shell, "-c", (body if line else body.replace(os.path.dirname(inside), folder)).strip("\n"))
     argv: tuple[str, ...] = (shell, "-c", f"exec < '{stdin}'\n{command[2]}") if stdin else command
-    own = [os.path.join(call.execution, name) for name in Folders().names_in(call.execution)]
-    own = [path for path in own if re.search(r"/write_\w+\.tmp$", path) and not os.path.islink(path)]
+    own = [
+        path
+        for path in _paths_in(execution)
+        if re.search(r"/write_\w+\.tmp$", path) and not os.path.islink(path)
+    ]
     if len(os.fsencode(argv[2])) > _LONGEST_ARGUMENT:
-        argv = (shell, "-c", f'{shell} ./script; exit "$(cat rc)"')
-        own.append(os.path.join(call.execution, "script"))
+        argv, own = (shell, "-c", f'{shell} ./script; exit "$(cat rc)"'), [*own, f"{execution}/script"]
     if line:  # Bash would become its last program, and a container's first process ignores most signals.
         argv = running(line, *argv[:-1], argv[-1] + "\nexit").words()
-    container = parse_container(argv, call.execution)[0] if line else None
-    container = container and container._replace(command=command)
-    launch = Launch(argv, call.execution, stdin=Stream("null"), container=container)
-    top = os.path.join(call.path, "inputs")
-    folders = [] if os.path.islink(top) else [os.path.join(top, name) for name in Folders().names_in(top)]
-    inputs = {
-        (path := os.path.join(each, name)): path for each in folders for name in Folders().names_in(each)
-    }
+    container = parse_container(argv, execution)[0] if line else None
+    launch = Launch(
+        argv, execution, stdin=Stream("null"), container=container and container._replace(command=command)
+    )
+    staged = [] if os.path.islink(top := f"{folder}/inputs") else _paths_in(top)
+    inputs = {path: path for each in staged for path in _paths_in(each)}
     makers = {path: maker for path in inputs if (maker := maker_of(os.path.basename(path)))}
-    start_ns = modified_ns(call.execution, "script") or 0
-    end_ns = max(modified_ns(call.execution, name) or start_ns for name in ("rc", "stderr", "stdout"))
-    notes = [f"It ran in the image {image}, and a replay runs it outside."] * (
-        inside != call.execution and not line
+    start_ns = modified_ns(execution, "script") or 0
+    end_ns = max(modified_ns(execution, name) or start_ns for name in ("rc", "stderr", "stdout"))
+    image = image if inside != execution else None  # A backend may ignore a task's image.
+    found = WorkFolder(folder, launch, start_ns, end_ns, inputs, own, makers, image, engines_files=_OWN_FILES)
+    stderr = stderr_in(f"{execution}/stderr", command, "script")
+    stderr = (
+        stderr_in(f"{execution}/stderr.background") if stderr is None else re.sub(_OUTER_REPORT, "", stderr)
     )
-    found = WorkFolder(
-        call.path, launch, start_ns, end_ns, inputs, own, makers, engines_files=_OWN_FILES, notes=notes
-    )
-    stderr = stderr_in(os.path.join(call.execution, "stderr"), command, "script")
-    stderr = stderr and re.sub(_OUTER_REPORT, "", stderr)
     # A scheduler writes into stderr too, or into a file beside it.
-    logs = [call.log(name) for name in Folders().names_in(call.execution) if name.startswith("stderr")]
-    return Remains(
-        command,
-        call.log("stderr.background") if stderr is None else stderr,
-        found,
-        "\n".join(filter(None, logs)),
-    )
+    logs = (stderr_in(path) for path in _paths_in(execution) if path.startswith(f"{execution}/stderr"))
+    return Remains(command, stderr, found, "\n".join(filter(None, logs)))
 
 
-def _container(call: CallFolder, inside: str, image: str | None) -> ContainerLine | None:
+def _paths_in(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in Folders().names_in(folder)]
+
+
+def _container(submit: str, folder: str, inside: str, image: str | None) -> ContainerLine | None:
     """Take the container from the line that started it, or make one where a site's own script hides that."""
-    submit = call.text("script.submit") or ""
     submit = re.sub(r"--wrap[ =]", "; sh -c ", submit)  # Slurm takes a script as an option's value.
     lines = (
         line
         for line in container_lines(("bash", "-c", submit))
-        if any("/execution/script" in word for word in line.command)
+        if "/execution/script" in " ".join(line.command)
     )
     line = next((line for line in lines if not re.search(r"[$`]", " ".join(line.words()))), None)
     if line is None:
@@ -106,7 +98,7 @@ def _container(call: CallFolder, inside: str, image: str | None) -> ContainerLin
             return None
         line = ContainerLine((runtime[1], "run"), (), image, ())
         line = line if line.is_docker else line._replace(image=f"docker://{image}")
-        line = with_options(line, bind(line, Mount(call.path, os.path.dirname(inside))))
+        line = with_options(line, bind(line, Mount(folder, os.path.dirname(inside))))
     return with_options(
         line, option("--workdir" if line.is_docker else "--pwd", inside), without=["--cidfile"]
     )

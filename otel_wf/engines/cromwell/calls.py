@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from otel_wf.engines.cromwell.metadata import Call, Workflow
@@ -22,8 +22,9 @@ class Attempt(NamedTuple):
 def attempts_in(
     workflow: Workflow, step: str, outer: str | None = None, job_id: str = ""
 ) -> Iterator[Attempt]:
-    labels = _labels(workflow)
-    for name, calls in _by_name(workflow).items():
+    named = {key.rpartition(".")[2]: calls for key, calls in workflow.calls.items()}
+    labels = _labels(named)
+    for name, calls in named.items():
         own_step = step if re.fullmatch(_ADDED_FOR_A_SCATTER, name) else f"{step}.{name}"
         for call in sorted(calls, key=lambda call: (call.shard_index, call.attempt)):
             label = ",".join(filter(None, (outer, labels[name].get(call.shard_index)))) or None
@@ -43,14 +44,9 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(each)
 
 
-def _by_name(workflow: Workflow) -> dict[str, list[Call]]:
-    return {key.rpartition(".")[2]: calls for key, calls in workflow.calls.items()}
-
-
-def _labels(workflow: Workflow) -> dict[str, dict[int, str]]:
+def _labels(named: Mapping[str, list[Call]]) -> dict[str, dict[int, str]]:
     """Label each call's shards. One that reads from the same shard of another call has that one's label."""
     found: dict[str, dict[int, str]] = {}
-    named = _by_name(workflow)
     for name in sorted(named, key=lambda name: min((str(call.start) for call in named[name]), default="")):
         shards = {call.shard_index: call for call in named[name] if call.shard_index >= 0}
         sources = [_read_from(call) for call in shards.values() if call.inputs]
@@ -74,10 +70,6 @@ def _own_labels(shards: Sequence[Call]) -> list[str]:
     labels = telling_apart([fields_of({name: call.inputs.get(name) for name in telling}) for call in shards])
     uses = Counter(labels)
     return [
-        f"shard-{call.shard_index}"
-        if not label
-        else label
-        if uses[label] == 1
-        else f"{label}#{call.shard_index}"
+        label if label and uses[label] == 1 else (f"{label}#" if label else "shard-") + str(call.shard_index)
         for call, label in zip(shards, labels, strict=True)
     ]

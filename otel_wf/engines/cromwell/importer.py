@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
@@ -11,14 +10,21 @@ from pathlib import Path
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted, one_line
-from otel_wf.base.units import GIB, KIB, NS_PER_S, parse_size
+from otel_wf.base.units import GIB, KIB, parse_size
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
-from otel_wf.engines.cromwell.call_folder import CallFolder, remains_in
+from otel_wf.engines.cromwell.call_folder import folder_of, remains_in
 from otel_wf.engines.cromwell.calls import Attempt, attempts_in, strings_in
 from otel_wf.engines.cromwell.engine import ENGINE
 from otel_wf.engines.cromwell.metadata import Call, Workflow, decoded, messages
-from otel_wf.importing.imported import ImportedRun, RunEnd
-from otel_wf.importing.work_folders import Remains, modified_ns, notes_on_unread, why_unread
+from otel_wf.importing.imported import ImportedRun, RunEnd, as_stopped, gpus, notes_on_tasks, seconds_between
+from otel_wf.importing.work_folders import (
+    Remains,
+    maker_of,
+    modified_ns,
+    notes_on_unread,
+    stderr_in,
+    why_unread,
+)
 from otel_wf.recording.records import TaskRecord, titled
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
@@ -26,7 +32,7 @@ from otel_wf.redaction.workflow_secrets import report_inputs
 from otel_wf.worker.shard_labels import LONGEST_LABEL
 
 _FAILED = {"Done": False, "Failed": True, "RetryableFailure": True, "Aborted": True, "Unstartable": True}
-_MOST_ABOVE = 2000  # Characters.
+_MOST_ABOVE = 2000  # Characters. Clients print a few lines of their own first.
 _NEVER_RAN = ("Bypassed", "NotStarted")
 # Cromwell writes these in place of a status: for a job that has vanished, and for one that did not start.
 _NO_STATUS = (79, -1)
@@ -55,9 +61,7 @@ _ENDINGS = (
 
 def read_metadata(path: Path, text: str) -> ImportedRun | None:
     """Read the run of Cromwell's metadata, or give None for another kind of file."""
-    start = re.search(
-        r"(?m)^\s*\[?\s*\{", text[:_MOST_ABOVE]
-    )  # Clients print a few lines of their own first.
+    start = re.search(r"(?m)^\s*\[?\s*\{", text[:_MOST_ABOVE])
     if not (start and re.search(r'"(?:workflowName|calls|submittedFiles)"\s*:', text)):
         return None
     return _Run(decoded(text[start.start() :].rstrip("`\n ")), path.parent).imported()
@@ -70,80 +74,61 @@ class _Run:
         self._attempts = list(attempts_in(workflow, self._name))
         for inputs in (workflow.inputs, *(each.call.inputs for each in self._attempts)):
             report_inputs({name.rpartition(".")[2]: value for name, value in inputs.items()})
-        self._names = {each.call.call_root: self._title(each) for each in self._attempts}
+        self._makers: dict[str, str] = {}  # The tasks' names, by their folders in the metadata.
 
     def imported(self) -> ImportedRun:
-        ended = [each for each in self._attempts if _has_ended(each.call)]
         if self._attempts and not any(each.call.execution_status for each in self._attempts):
             raise UserError(
                 "its calls have no executionStatus. Fetch the metadata whole, without includeKey."
             )
-        tasks = [self._task(row, each) for row, each in enumerate(ended)]
-        remains: dict[int | None, Callable[[], Remains]] = {
-            task.imported_row: partial(self._remains, each)
-            for each, task in zip(ended, tasks, strict=True)
-            if task.failed and task.cause is None
-        }
-        return ImportedRun(
-            ENGINE.name, iter(tasks), list(self._notes(ended)), self._name, self._end(), remains
-        )
+        tasks, unread, remains = [], [], dict[int | None, Callable[[], Remains]]()
+        for row, attempt in enumerate(each for each in self._attempts if _has_ended(each.call)):
+            folder = folder_of(attempt, self._home)
+            tasks.append(task := self._task(row, attempt, folder))
+            self._makers[attempt.call.call_root or ""] = task.name
+            unread += [task.work_folder] if task.failed and not folder else []
+            if task.failed and task.cause is None:
+                remains[row] = partial(self._remains, attempt, folder, task.container_image)
+        notes = [*notes_on_unread(unread), *self._notes(has_tasks=bool(tasks))]
+        return ImportedRun(ENGINE.name, iter(tasks), notes, self._name, self._end(), remains)
 
-    def _label(self, attempt: Attempt) -> str | None:
-        return attempt.label and one_line(self._redactor.text(attempt.label), LONGEST_LABEL)
-
-    def _title(self, attempt: Attempt) -> str:
-        return titled(attempt.step, self._label(attempt))
-
-    def _task(self, row: int, attempt: Attempt) -> TaskRecord:
+    def _task(self, row: int, attempt: Attempt, folder: str | None) -> TaskRecord:
         call, asked = attempt.call, attempt.call.runtime_attributes
         is_cached = call.call_caching.hit and call.execution_status == "Done"
-        start_ns, end_ns = (None, None) if is_cached else self._times(attempt)
-        issued_ns, gpus = _ns(call.start), _number(asked.get("gpuCount"))
-        model = re.sub("[,:]", "-", str(asked.get("gpuType") or ""))
+        start_ns, end_ns = (None, None) if is_cached else _times(call, folder)
+        label = attempt.label and one_line(self._redactor.text(attempt.label), LONGEST_LABEL)
         disks = re.findall(r"(?:^|,) *\S+ (\d{1,9}) (?:HDD|SSD|LOCAL)", str(asked.get("disks", "")))
+        image = call.docker_image_used or asked.get("docker")
         task = TaskRecord(
             imported_row=row,
-            name=self._title(attempt),
+            name=titled(attempt.step, label),
             step=attempt.step,
-            label=self._label(attempt),
+            label=label,
             status=kinds.FAILED if _FAILED[call.execution_status] else kinds.SUCCEEDED,
             job_id=attempt.job_id,
             attempt=call.attempt,
             start_ns=start_ns,
-            duration_s=(end_ns - start_ns) / NS_PER_S if start_ns and end_ns and end_ns >= start_ns else None,
-            queue_s=(start_ns - issued_ns) / NS_PER_S
-            if start_ns and issued_ns and start_ns >= issued_ns
-            else None,
+            duration_s=seconds_between(start_ns, end_ns),
+            queue_s=seconds_between(_ns(call.start), start_ns),
             requested_cores=_number(asked.get("cpu")),
             requested_memory_bytes=_size(asked.get("memory")),
             requested_disk_bytes=sum(map(int, disks)) * GIB or None,
-            requested_accelerators=":".join(filter(None, ("gpu", model, f"{gpus:g}"))) if gpus else None,
+            requested_accelerators=gpus(_number(asked.get("gpuCount")), asked.get("gpuType")),
             exit_code=None if call.return_code in _NO_STATUS else call.return_code,
-            batch_id=None if call.job_id is None or _refusal(call) else str(call.job_id),
-            container_image=self._image(call),
-            work_folder=call.call_root,
+            batch_id=None if call.job_id is None or call.said(_NOT_SUBMITTED) else str(call.job_id),
+            container_image=self._redactor.text(image) if isinstance(image, str) else None,
+            work_folder=folder or call.call_root,
             cached=is_cached,
         )
-        if _missing_output(call):
+        if call.said(_MISSING):
             return task._replace(exit_code=task.exit_code or 0)
         return self._with_ending(task, call) if task.failed else task
-
-    def _image(self, call: Call) -> str | None:
-        image = call.docker_image_used or call.runtime_attributes.get("docker")
-        return self._redactor.text(image) if isinstance(image, str) else None
 
     def _with_ending(self, task: TaskRecord, call: Call) -> TaskRecord:
         """Give a task the cause that only Cromwell knows, where there is one."""
         if call.execution_status == "Aborted":
-            evidence = ("The run was stopped before this task had finished.",)
-            is_secondary = self._workflow.status == "Failed"
-            return task._replace(
-                cause=causes.CANCELLED, evidence=evidence, advice=ENGINE.resume, secondary=is_secondary
-            )
-        said = [
-            *messages(call.failures),
-            *(["It was preempted."] if call.backend_status == "Preempted" else []),
-        ]
+            return as_stopped(task, ENGINE.resume, secondary=self._workflow.status == "Failed")
+        said = [*messages(call.failures), "It was preempted." if call.backend_status == "Preempted" else ""]
         for pattern, cause, advice in _ENDINGS:
             if fitting := [each for each in said if re.search(pattern, each)]:
                 return task._replace(cause=cause, evidence=(self._quoted(fitting[0]),), advice=advice)
@@ -152,63 +137,27 @@ class _Run:
     def _quoted(self, message: str) -> str:
         return f"Cromwell says: {one_line(self._redactor.text(message), 600)}"
 
-    def _times(self, attempt: Attempt) -> tuple[int | None, int | None]:
-        """Give when the job had its machine, or else when its backend had the job."""
+    def _remains(self, attempt: Attempt, folder: str | None, image: str | None) -> Remains:
         call = attempt.call
-
-        def first(pattern: str) -> int | None:
-            fitting = (each for each in call.execution_events if re.match(pattern, each.description))
-            return min(filter(None, (_ns(each.start_time) for each in fitting)), default=None)
-
-        start_ns = (
-            first(_MACHINE_STARTS)
-            or first("RunningJob")
-            or (None if call.execution_events else _ns(call.start))
-        )
-        end_ns = first(_MACHINE_ENDS) or first(_CROMWELL_GOES_ON) or _ns(call.end)
-        # Cromwell looks for a job's end ever more rarely, in the end once in ten minutes.
-        exited_ns = (folder := self._folder(attempt)) and modified_ns(folder.execution, "rc")
-        return (
-            start_ns,
-            exited_ns if start_ns and end_ns and exited_ns and start_ns <= exited_ns <= end_ns else end_ns,
-        )
-
-    def _folder(self, attempt: Attempt) -> CallFolder | None:
-        """Find a call's folder where the metadata has it, or beside the metadata if both were moved."""
-        named = attempt.call.call_root or ""
-        if not (
-            os.path.isabs(named) and os.path.normpath(named) == named and named.endswith("/" + attempt.tail)
-        ):
-            return None
-        _, top, below = named.partition("/cromwell-executions/")
-        places = (named, *([f"{self._home}{top}{below}"] if top else []))
-        return next(
-            (CallFolder(place, named, attempt.tail) for place in places if os.path.isdir(place)), None
-        )
-
-    def _remains(self, attempt: Attempt) -> Remains:
-        call, folder = attempt.call, self._folder(attempt)
-        said = list(messages(call.failures))
-        if refusal := _refusal(call):
-            return Remains(facts={attr.BATCH_REJECTION: (folder and folder.log("stderr.submit")) or refusal})
-        remains = folder and remains_in(folder, self._image(call), partial(self._maker_of, call))
-        place = f"Its work folder is {folder.execution}" if folder and remains else why_unread(call.call_root)
+        if refusal := call.said(_NOT_SUBMITTED):
+            submitters_words = folder and stderr_in(f"{folder}/execution/stderr.submit")
+            return Remains(facts={attr.BATCH_REJECTION: submitters_words or refusal.string})
+        remains = folder and remains_in(folder, attempt, image, partial(self._maker_of, call))
+        place = f"Its work folder is {folder}/execution" if remains else why_unread(folder or call.call_root)
         remains = remains or Remains(("/bin/bash", "-c", call.command_line) if call.command_line else ())
-        evidence = [
-            self._quoted(each) for each in said if not re.search(f"{_WRONG_STATUS}|{_MISSING}", each)
-        ][:3]
+        said = (
+            each for each in messages(call.failures) if not re.search(f"{_WRONG_STATUS}|{_MISSING}", each)
+        )
+        evidence = list(map(self._quoted, said))[:3]
         if call.return_code in _NO_STATUS:
             evidence.append(f"Cromwell's {call.return_code} stands for a job that ended without a status.")
-        missing = _missing_output(call)
-        return remains._replace(
-            missing_output=missing and f"{missing} is missing", evidence=(*evidence, place)
-        )
+        missing = (found := call.said(_MISSING)) and found[1].rpartition("/execution/")[2] + " is missing"
+        return remains._replace(missing_output=missing, evidence=(*evidence, place))
 
     def _maker_of(self, call: Call, file_name: str) -> str | None:
         """Name the task in whose folder the call's one input of this name lies."""
         paths = {path for path in strings_in(call.inputs) if os.path.basename(path) == file_name}
-        folders = Path(paths.pop()).parents if len(paths) == 1 else ()
-        return next(filter(None, (self._names.get(str(folder)) for folder in folders)), None)
+        return maker_of(paths.pop(), self._makers) if len(paths) == 1 else None
 
     def _end(self) -> RunEnd:
         workflow = self._workflow
@@ -225,24 +174,19 @@ class _Run:
         has_failed = workflow.status != "Succeeded" if workflow.status else bool(failed or own)
         return RunEnd(has_failed, _ns(workflow.start), _ns(workflow.end), attributes)
 
-    def _notes(self, ended: list[Attempt]) -> Iterator[str]:
+    def _notes(self, *, has_tasks: bool) -> Iterator[str]:
         calls = [each.call for each in self._attempts if each.call.execution_status not in _NEVER_RAN]
-        counts = Counter("inner" if call.sub_workflow_id else _has_ended(call) for call in calls)
         if (status := self._workflow.status) not in (None, "Succeeded", "Failed", "Aborted"):
             yield f"The workflow was still {one_line(str(status), 40)}. With no end, it is shown as failed."
-        if counts[False]:
-            yield f"{counted(counts[False], 'unfinished task')} left out."
-        if counts["inner"]:
-            inner = counted(counts["inner"], "sub-workflow")
+        if count := sum(bool(call.sub_workflow_id) for call in calls):
+            inner = counted(count, "sub-workflow")
             yield f"The tasks of {inner} are not in the file. Fetch it with expandSubWorkflows=true."
-        failed = (each for each in ended if _FAILED[each.call.execution_status])
-        yield from notes_on_unread([each.call.call_root for each in failed if not self._folder(each)])
-        if ended:
+        if has_tasks:
             yield "Cromwell measures no memory, CPU or disk use, so there are only requests and times."
         if any(call.job_id and "://" not in (call.call_root or "") for call in calls):
             yield "If the backend is a cluster, a task's time includes its wait in that cluster's queue."
-        if cached := sum(call.call_caching.hit for call in calls):
-            yield f"{counted(cached, 'cached task')}: ran in an earlier run, so not timed or charged."
+        unfinished = sum(not (call.sub_workflow_id or _has_ended(call)) for call in calls)
+        yield from notes_on_tasks(sum(call.call_caching.hit for call in calls), unfinished)
 
 
 def _has_ended(call: Call) -> bool:
@@ -250,13 +194,19 @@ def _has_ended(call: Call) -> bool:
     return call.execution_status in _FAILED and (_FAILED[call.execution_status] or not call.sub_workflow_id)
 
 
-def _refusal(call: Call) -> str | None:
-    return next((each for each in messages(call.failures) if re.search(_NOT_SUBMITTED, each)), None)
+def _times(call: Call, folder: str | None) -> tuple[int | None, int | None]:
+    """Give when the job had its machine, or else when its backend had the job."""
 
+    def first(pattern: str) -> int | None:
+        fitting = (each for each in call.execution_events if re.match(pattern, each.description))
+        return min(filter(None, (_ns(each.start_time) for each in fitting)), default=None)
 
-def _missing_output(call: Call) -> str | None:
-    found = next(filter(None, (re.search(_MISSING, each) for each in messages(call.failures))), None)
-    return found and found[1].rpartition("/execution/")[2]
+    start_ns = (first(_MACHINE_STARTS) or first("RunningJob")) if call.execution_events else _ns(call.start)
+    end_ns = first(_MACHINE_ENDS) or first(_CROMWELL_GOES_ON) or _ns(call.end)
+    # Cromwell looks for a job's end ever more rarely, in the end once in ten minutes.
+    exited_ns = modified_ns(folder, "execution/rc") if folder else None
+    is_plausible = start_ns and end_ns and exited_ns and start_ns <= exited_ns <= end_ns
+    return start_ns, exited_ns if is_plausible else end_ns
 
 
 def _ns(moment: datetime | None) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -54,6 +55,10 @@ class Call(_Part):
     call_caching: Caching = msgspec.field(default_factory=Caching)
     sub_workflow_id: str | None = None
     sub_workflow_metadata: Workflow | None = None
+
+    def said(self, pattern: str) -> re.Match[str] | None:
+        """Find the pattern in the first of its failures that has it."""
+        return next(filter(None, (re.search(pattern, each) for each in messages(self.failures))), None)
 
 
 class Workflow(_Part):

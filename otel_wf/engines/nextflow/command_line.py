@@ -28,6 +28,12 @@ def start_of(words: Sequence[str]) -> Start:
     return Start(_pipeline(options), parameters, inputs, words)
 
 
+def workflow_name(project: str) -> str:
+    """Name a pipeline by its absolute path or its repository. Most scripts are called main.nf."""
+    path = Path(project.removesuffix(".git"))
+    return (path.parent.name if path.name == "main.nf" else path.name.removesuffix(".nf")) or "pipeline"
+
+
 def _pipeline(options: Sequence[str]) -> str | None:
     """Find the script or repository. A word that follows an option may be that option's value."""
     words = [(before, word) for before, word in pairwise(["", *options]) if not word.startswith("-")]

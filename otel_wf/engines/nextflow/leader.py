@@ -22,13 +22,11 @@ from otel_wf.base.threads import Thread
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.diagnosis.exit_status import NOT_FOUND
 from otel_wf.engines.nextflow.cache import CacheLog
-from otel_wf.engines.nextflow.command_line import start_of
+from otel_wf.engines.nextflow.command_line import start_of, workflow_name
 from otel_wf.engines.nextflow.engine import VERSIONS
 from otel_wf.engines.nextflow.jobs import NextflowJobs
 from otel_wf.engines.nextflow.log import RunLog
-from otel_wf.engines.nextflow.names import workflow_name
 from otel_wf.engines.nextflow.startup import write_startup
-from otel_wf.engines.nextflow.work_folder import ended_the_run
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
 from otel_wf.leader.session import Session
@@ -94,10 +92,10 @@ class NextflowRun:
         session.end_jobs(None)
         facts = log.error_facts()
         if code or (code is None and (attr.EXCEPTION_MESSAGE in facts or not log.has_ended)):
-            failed = [each for each in self._jobs.attempts.all.values() if each.fault]
+            failed = [each for each in log.attempts.all.values() if each.exception]
             is_said = attr.EXCEPTION_MESSAGE in facts
             # With failOnIgnore, it fails for its tasks and reports no error.
-            is_a_tasks = any(ended_the_run(each, log) if is_said else log.has_ended for each in failed)
+            is_a_tasks = any(log.was_ended_by(each) if is_said else log.has_ended for each in failed)
             how = f"died of {signal_name(-code)}" if code and code < 0 else f"ended with status {code}"
             said = {attr.EXCEPTION_MESSAGE: f"Nextflow {how if code else 'is gone'}, and logged no error."}
             session.fail(ReportedError({**said, **facts}), through_jobs=is_a_tasks)
@@ -105,7 +103,7 @@ class NextflowRun:
 
     def _look(self) -> None:
         with guard("following Nextflow"):
-            if self._log_file is None or (self._cache is None and not self._jobs.attempts.all):
+            if self._log_file is None or (self._cache is None and not self._log.attempts.all):
                 self._find_files()
             rows = list(self._cache.rows()) if self._cache and self._jobs.awaits_rows else []
             self._jobs.take(rows, self._log.read(self._new_lines()))

@@ -3,33 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.engines.nextflow.attempts import Attempt, Attempts
 from otel_wf.recording.span import Value, known
 
-SUBMITTED, RESUBMITTED, CACHED = "Submitted", "Re-submitted", "Cached"
 _HEAD = re.compile(r"(\S+-\d\d \d\d:\d\d:\d\d\.\d{3}) \[.*?\] (TRACE|DEBUG|INFO|WARN|ERROR) +(\S+) - ?(.*)")
-_BEGUN = re.compile(r"\[(\w\w/\w{6})\] (Submitted|Re-submitted|Cached) process > (.*)")
-_QUEUED = re.compile(r"\[(\w+)\] submitted process (.*) > jobId: (.*?); workDir: (.*)")
-_COMPLETED = re.compile(
-    r"Task completed > TaskHandler\[(?:jobId: (.*?); )?id: (\d+); name: (.*?); status: \w+; exit: (-?\d*); "
-    r"error: (.*); workDir: (.*?)(?: started: .*; exited: .*)?\]",
-    re.DOTALL,
-)
-_FAULTED = re.compile(
-    r"Handling unexpected condition for\n  task: name=(.*); work-dir=(.*)\n  error \[(?:\w+\.)*(.*?)\]: (.*)"
-)
-_DECIDED = re.compile(
-    r"\[(\w\w/\w{6})\] NOTE: .* -- (?:(Error is ignored)|Execution is retried.*)", re.DOTALL
-)
 _FACTS = {
     "command": r"\$> (.*)",
     "version": r"N E X T F L O W +~ +version (\S+)",
     "project": r"Launching `(.*)` \[.*",
     "session": r"Session UUID: (\S+)",
-    "run_name": r"Run name: (.*)",
     "work_folder": r"Work-dir: (.*) \[.*\]",
     "trace_file": r"Workflow started -- trace file: (.*)",
     "aborted_for": r"Session aborted -- Cause: (.*)",
@@ -40,72 +25,15 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MOST_LINES = 300  # Of one entry. A dump of the threads has thousands.
 
 
-class Begun(NamedTuple):
-    """Says that a task was submitted, or found in the cache."""
-
-    stamp: str  # For ``time_ns``, as in each event.
-    hash: str  # The start of its work folder's name, as "ab/cdef12".
-    how: str  # SUBMITTED, RESUBMITTED or CACHED.
-    name: str
-
-
-class Queued(NamedTuple):
-    """Gives a cluster's ID for a task. It comes just before ``Begun``."""
-
-    stamp: str
-    executor: str
-    name: str
-    batch_id: str
-    folder: str
-
-
-class Completed(NamedTuple):
-    """Says that a task has ended, before Nextflow has looked for its outputs."""
-
-    stamp: str
-    batch_id: str | None
-    task_id: int
-    name: str
-    exit_code: int | None
-    error: str | None  # Such as the local executor's time limit.
-    folder: str  # A path, or a URL.
-
-    @property
-    def is_over_time(self) -> bool:
-        """True if the local executor stopped it. That may fail in asking the dying process for its status."""
-        return bool(re.search("exceeded running time limit|process hasn't exited", self.error or ""))
-
-
-class Faulted(NamedTuple):
-    """Says that Nextflow counts a task as failed, also one that exited well or was never submitted."""
-
-    stamp: str
-    name: str
-    folder: str | None
-    exception: str  # Such as MissingFileException.
-    message: str
-
-
-class Decided(NamedTuple):
-    """Says that the run goes on after a task's failure, which is either ignored or retried."""
-
-    stamp: str
-    hash: str
-    is_ignored: bool
-
-
-Event = Begun | Queued | Completed | Faulted | Decided
-
-
 class RunLog:
-    """Gives the tasks' events from ``read``, and keeps what the log says of the run in its fields."""
+    """Keeps in its fields what the log has said of the run and its tasks."""
 
     def __init__(self) -> None:
+        self.attempts = Attempts()
         self.command: str | None = None
         self.version: str | None = None
         self.project: str | None = None  # As the user named it, or its URL.
         self.session: str | None = None  # A resumed run has the same as the one before.
-        self.run_name: str | None = None
         self.work_folder: str | None = None
         self.trace_file: str | None = None
         self.aborted_for: str | None = None
@@ -113,10 +41,11 @@ class RunLog:
         self.first_stamp = self.last_stamp = ""
         self.has_ended = False
         self._entry: list[str] = []
-        self._awaits_event = False
+        self._may_be_news = False
         self._error: list[str] = []  # The first entry that reports one.
 
-    def read(self, lines: Iterable[str]) -> Iterator[Event]:
+    def read(self, lines: Iterable[str]) -> Iterator[Attempt]:
+        """Take in more lines, and yield an attempt each time that there is news of it."""
         for line in lines:
             line = line.rstrip("\r\n")
             if head := _HEAD.fullmatch(line):
@@ -125,9 +54,9 @@ class RunLog:
                 self._entry.append(line)
                 if script := re.fullmatch(r"  (_nf_script_\w+|Script_\w+): (.*)", line):
                     self.scripts[script[1]] = script[2]
-            if self._awaits_event and (event := _event(self.last_stamp, "\n".join(self._entry))):
-                self._awaits_event = False
-                yield event
+            if self._may_be_news and (attempt := self.attempts.take(self.last_stamp, "\n".join(self._entry))):
+                self._may_be_news = False
+                yield attempt
 
     @property
     def was_interrupted(self) -> bool:
@@ -139,10 +68,15 @@ class RunLog:
         named = re.match(r"Error executing process > '(.*)'", "".join(self._error[:1]))
         return named[1] if named else None
 
-    def error_section(self, title: str) -> str | None:
-        """Give a part of the report on the task that ended the run, such as "Command error"."""
-        found = re.search(rf"\n{title}(?: \[.*\])?:\n+((?:(?:  .*)?\n)+)", "\n".join((*self._error, "")))
-        return found and re.sub(r"(?m)^  ", "", found[1]).strip("\n").removeprefix("(empty)")
+    def was_ended_by(self, attempt: Attempt) -> bool:
+        """True for the failure that the log reports in full. Older logs give only its status besides."""
+        return attempt.has_failed and attempt.name == self.failed_task and not attempt.is_decided
+
+    def reported(self, attempt: Attempt, title: str) -> str:
+        """Give a part of the report on an attempt, such as "Command error", if that ended the run."""
+        report = "\n".join((*self._error, "")) if self.was_ended_by(attempt) else ""
+        found = re.search(rf"\n{title}(?: \[.*\])?:\n+((?:(?:  .*)?\n)+)", report)
+        return re.sub(r"(?m)^  ", "", found[1]).strip("\n").removeprefix("(empty)") if found else ""
 
     def error_facts(self) -> dict[str, Value]:
         """Describe the error that ended the run, with its place in the pipeline. Secrets are still in it."""
@@ -164,7 +98,7 @@ class RunLog:
         self._entry = [message]
         # A pipeline's own log.info and log.error come through nextflow.Nextflow, and prove nothing.
         is_own = logger != "nextflow.Nextflow"
-        self._awaits_event = is_own and message.startswith(("[", "Task completed", "Handling unexpected"))
+        self._may_be_news = is_own and message.startswith(("[", "Task completed", "Handling unexpected"))
         if is_own and (fact := _FACT.fullmatch(message)) and fact.lastgroup:
             setattr(self, fact.lastgroup, getattr(self, fact.lastgroup) or fact[fact.lastgroup])
         is_error = level == "ERROR" or message == "Operation aborted"
@@ -182,24 +116,6 @@ class RunLog:
         if frame := re.search(r"\n\tat .*\((_nf_script_\w+|Script_\w+|.*\.nf):(\d+)\)", text):
             return f"{self.scripts.get(frame[1], frame[1])}, line {frame[2]}"
         return None
-
-
-def _event(stamp: str, text: str) -> Event | None:
-    if found := _BEGUN.fullmatch(text):
-        return Begun(stamp, *found.groups())
-    if found := _COMPLETED.fullmatch(text):
-        batch_id, task_id, name, code, error, folder = found.groups()
-        batch_id, exit_code = None if batch_id == "null" else batch_id, None if code == "-" else int(code)
-        return Completed(
-            stamp, batch_id, int(task_id), name, exit_code, None if error == "-" else error, folder
-        )
-    if found := _QUEUED.fullmatch(text):
-        return Queued(stamp, found[1].lower(), found[2], found[3], found[4])
-    if found := _FAULTED.fullmatch(text):
-        return Faulted(stamp, found[1], None if found[2] == "null" else found[2], found[3], found[4])
-    if found := _DECIDED.fullmatch(text):
-        return Decided(stamp, found[1], bool(found[2]))
-    return None
 
 
 def time_ns(stamp: str, written_ns: int) -> int:

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from otel_wf.base.quiet_files import as_script, small_content
 from otel_wf.base.units import KIB, parse_duration, parse_size
 from otel_wf.recording.usage import Request
 from otel_wf.redaction.names import looks_scrambled
@@ -88,6 +89,25 @@ class Wrapper(NamedTuple):
         """Give the variables that the pipeline sets, as shell text between double quotes."""
         inside = self._function("nxf_container_env").replace("\\$", "$")
         return dict(re.findall(_EXPORT, inside or self._before_staging()[1]))
+
+    @property
+    def program_folders(self) -> list[str]:
+        """List the folders that the pipeline adds to PATH."""
+        return re.findall(r":(/[^:]+)", self.variables.get("PATH", ""))
+
+    @property
+    def helpers(self) -> list[str]:
+        """List the pipeline's bin programs that the script names, and what those name or import."""
+        folders = [path for path in self.program_folders if path.endswith("/bin")]
+        used, texts = [], [self.script]
+        for text in texts:
+            imported = (f"{name}.py" for name in re.findall(r"(?:import|from) (\w+)", text))
+            names = dict.fromkeys((*re.findall(r"[\w.+-]+", text), *imported))
+            for path in (os.path.join(folder, name) for folder in folders for name in names):
+                if path not in used and os.path.isfile(path):
+                    used.append(path)
+                    texts.append(as_script(small_content(path)) or "")
+        return used
 
     @property
     def setup(self) -> str:

@@ -5,10 +5,8 @@ from datetime import datetime
 import pytest
 
 from otel_wf.conventions import attributes as attr, journal_only
-from otel_wf.engines.nextflow.attempts import Attempts
-from otel_wf.engines.nextflow.command_line import start_of
+from otel_wf.engines.nextflow.command_line import start_of, workflow_name
 from otel_wf.engines.nextflow.log import RunLog, time_ns
-from otel_wf.engines.nextflow.names import workflow_name
 
 AT = "Dec-31 23:26:09.912 [main] "
 SCRIPTS = f"{AT}DEBUG nextflow.script.ScriptRunner - Parsed script files:\n  Script_12ab: /p/sub.nf\n"
@@ -31,10 +29,8 @@ Source block:""",
 
 
 def attempts_in(*messages):
-    found = Attempts()
-    for event in RunLog().read("\n".join(f"{AT}INFO  nextflow.Session - {m}" for m in messages).split("\n")):
-        found.take(event)
-    return list(found.all.values())
+    lines = "\n".join(f"{AT}INFO  nextflow.Session - {m}" for m in messages).split("\n")
+    return list(dict.fromkeys(RunLog().read(lines)))
 
 
 def failure(start, name, exception="ProcessFailedException"):
