@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_wf.base.text import counted
-from otel_wf.base.units import NS_PER_S, format_duration, format_size
+from otel_wf.base.units import NS_PER_S, format_duration
 from otel_wf.conventions import causes, spans as kinds
 from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.facts import Facts
+from otel_wf.diagnosis.phrases import memory_evidence, sentences
 from otel_wf.diagnosis.rules import diagnose
 from otel_wf.importing.cells import Cells, Layout
 from otel_wf.recording.records import TaskRecord
@@ -67,11 +68,8 @@ def seconds_between(first_ns: int | None, last_ns: int | None) -> float | None:
 
 def gpus(count: float | None, model: object) -> str | None:
     """Name a task's GPUs as in "gpu:nvidia-a100:4", or give None if it had none."""
-    return (
-        ":".join(filter(None, ("gpu", re.sub("[,:]", "-", str(model or "")), f"{count:g}")))
-        if count
-        else None
-    )
+    words = ("gpu", re.sub("[,:]", "-", str(model or "")), f"{count or 0:g}")
+    return ":".join(filter(None, words)) if count else None
 
 
 def notes_on_tasks(cached: int, unfinished: int) -> Iterator[str]:
@@ -84,26 +82,20 @@ def notes_on_tasks(cached: int, unfinished: int) -> Iterator[str]:
 def as_stopped(task: TaskRecord, advice: str, *, secondary: bool) -> TaskRecord:
     """Give its cause to a task that its engine stopped. That is ``secondary`` if the run had failed."""
     evidence = ("The run was stopped before this task had finished.",)
-    return task._replace(
-        status=kinds.FAILED, cause=causes.CANCELLED, evidence=evidence, advice=advice, secondary=secondary
-    )
+    task = task._replace(status=kinds.FAILED, cause=causes.CANCELLED, secondary=secondary)
+    return task._replace(evidence=evidence, advice=advice)
 
 
-def with_jobs(
-    tasks: Iterable[TaskRecord], may_be_retry: Callable[[TaskRecord], bool] | None
-) -> Iterator[TaskRecord]:
+def with_jobs(tasks: Iterable[TaskRecord], failed: Set[tuple[str, str]] | None) -> Iterator[TaskRecord]:
     """Give a retry the job of the failed attempt of the same name before it. Only those are held back.
 
-    ``may_be_retry`` is for tasks whose attempt is 0, for not known. Without it, they are first attempts.
+    A task whose attempt is 0, for not known, may be a retry if it has the job of a failure, or its step and
+    name are among ``failed``. Without ``failed``, it is a first attempt.
     """
     held, failed_jobs = [], set()
     for task in tasks:
-        if (
-            task.failed
-            or (task.attempt or 1) > 1
-            or task.job_id in failed_jobs
-            or (not task.attempt and may_be_retry and may_be_retry(task))
-        ):
+        may_be_retry = task.attempt > 1 or (not task.attempt and (task.step, task.name) in (failed or ()))
+        if task.failed or may_be_retry or task.job_id in failed_jobs:
             held.append(task)
             failed_jobs.update([task.job_id] if task.failed and task.job_id else [])
         else:
@@ -113,7 +105,7 @@ def with_jobs(
     waiting: dict[tuple[str, str, int], deque[TaskRecord]] = defaultdict(deque)
     for task in sorted(held, key=lambda task: (task.attempt or 1, task.imported_row)):
         failures = waiting[task.step, task.name, task.attempt]
-        retried = failures.popleft() if failures and (task.attempt or may_be_retry) else None
+        retried = failures.popleft() if failures and (task.attempt or failed is not None) else None
         joined = task._replace(
             attempt=task.attempt or (retried.attempt + 1 if retried else 1),
             job_id=task.job_id or (retried.job_id if retried else f"row-{task.imported_row}"),
@@ -127,31 +119,20 @@ def with_cause(task: TaskRecord) -> TaskRecord:
     """Give a failed task the cause, evidence and advice that its exit status or its state supports."""
     if not task.failed or task.evidence:
         return task
-    facts = Facts(signal=task.signal or signal_in(task.exit_code), exit_code=task.exit_code or None)
-    cause, code = task.cause or diagnose(facts).cause, task.exit_code
-    meaning = (
-        f"it got {facts.signal}"
-        if facts.signal
-        else _MEANINGS.get(code or 0, "the tool's own sign of failure")
-    )
-    ending = (
-        f"It ended with exit status {code}: {meaning}." if code else "The file has no exit status for it."
-    )
+    signal, code = task.signal or signal_in(task.exit_code), task.exit_code
+    cause = task.cause or diagnose(Facts(signal=signal, exit_code=code or None)).cause
+    meaning = f"it got {signal}" if signal else _MEANINGS.get(code or 0, "the tool's own sign of failure")
+    status = f"It ended with exit status {code}: {meaning}." if code else ""
+    ending = status or "The file has no exit status for it."
     if state := task.batch_state:
-        ending = f"Slurm has it as {state}." + (
-            f" {ending}" if code else f" It got {facts.signal}." if facts.signal else ""
-        )
+        ending = sentences(f"Slurm has it as {state}.", status or (f"It got {signal}." if signal else ""))
     advice = _ADVICE.get(cause, "Read its log for the tool's own words.")
     if cause == causes.KILLED and task.batch_system == "slurm" and task.batch_id:
         advice = advice.removesuffix(".") + f": {shlex.join(['sacct', '-j', task.batch_id])}"
-    evidence = ending, *_near_limits(task._replace(cause=cause))
-    return task._replace(signal=facts.signal, cause=cause, evidence=evidence, advice=advice)
-
-
-def _near_limits(task: TaskRecord) -> Iterator[str]:
+    evidence = [ending]
     peak, memory, limit_s = task.peak_memory_bytes, task.requested_memory_bytes, task.requested_walltime_s
-    if peak and (memory or task.cause in (causes.KILLED, causes.OUT_OF_MEMORY)):
-        asked = f" of {format_size(memory)} requested" if memory else ""
-        yield f"Highest memory reading: {format_size(peak)}{asked}."
+    if peak and (memory or cause in (causes.KILLED, causes.OUT_OF_MEMORY)):
+        evidence += filter(None, [memory_evidence(Facts(peak_rss_bytes=peak, requested_memory_bytes=memory))])
     if task.duration_s and limit_s and task.duration_s >= 0.9 * limit_s:
-        yield f"It had run {format_duration(task.duration_s)} of its {format_duration(limit_s)}."
+        evidence.append(f"It had run {format_duration(task.duration_s)} of its {format_duration(limit_s)}.")
+    return task._replace(signal=signal, cause=cause, evidence=tuple(evidence), advice=advice)

@@ -30,10 +30,8 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
         if "cpu_s" not in row and "duration_s" in row and row.get("cores_used"):
             row["cpu_s"] = row["cores_used"] * row["duration_s"]
         count, name = count + 1, _unguarded(cells, cells.verbatim("name")) or step
-        start_ns, attempt = row.pop("start_time", None), row.pop("attempt", 0)
-        yield with_cause(
-            TaskRecord(imported_row=count, name=name, step=step, start_ns=start_ns, attempt=attempt, **row)
-        )
+        row["start_ns"], attempt = row.pop("start_time", None), row.pop("attempt", 0)
+        yield with_cause(TaskRecord(imported_row=count, name=name, step=step, attempt=attempt, **row))
     notes += cells.notes()
     if unfinished := cells.count - count:
         notes.append(f"{counted(unfinished, 'running or queued task')} left out.")

@@ -121,7 +121,7 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
                 has_cut_names |= row.get("jobname", "").endswith("+")
         if (job := by_id[job_id]) and not step.startswith("ex"):
             job.add_row(row, step if is_step else None)
-    yield from map(with_cause, with_jobs(map(_Job.with_usage, jobs), lambda task: False))
+    yield from map(with_cause, with_jobs(map(_Job.with_usage, jobs), set()))
     if any(_UUID.fullmatch(job.task.step) for job in jobs):
         notes.append("Snakemake's Slurm plugin has each job's rule only in Comment. Add that to --format.")
     if "maxrss" in columns:
@@ -210,9 +210,8 @@ _COLUMNS: dict[str, ReadCell | None] = {
     **dict.fromkeys(("alloctres", "nodelist", "comment"), Cells.text),
     **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "nnodes", "ntasks", "timelimitraw"), Cells.integer),
     **dict.fromkeys(("maxrss", "maxdiskread", "maxdiskwrite"), Cells.size),
-    **dict.fromkeys(
-        ("elapsed", "elapsedraw", "timelimit", "totalcpu", "cputime", "cputimeraw"), Cells.seconds
-    ),
+    **dict.fromkeys(("elapsed", "elapsedraw", "timelimit"), Cells.seconds),
+    **dict.fromkeys(("totalcpu", "cputime", "cputimeraw"), Cells.seconds),
     **dict.fromkeys(("submit", "start", "end"), Cells.time),
     **dict.fromkeys(("account", "user")),
     "reqmem": _request,

@@ -2,30 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import Path, PurePath
 
 from otel_wf.base.text import one_line
 from otel_wf.base.units import MIB
-from otel_wf.importing.cells import Cells, Layout, Row
+from otel_wf.importing.cells import Cells, Layout, ReadCell, Row
 from otel_wf.importing.imported import ImportedRun
 from otel_wf.importing.table import Table
 from otel_wf.recording.records import TaskRecord
 
-LAYOUT = Layout(
-    {
-        **dict.fromkeys(
-            ("s", "max_rss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time", "threads"), Cells.number
-        ),
-        **dict.fromkeys(("rule_name", "wildcards", "resources", "input_size_mb"), Cells.text),
-        **dict.fromkeys(("h:m:s", "max_vms", "max_uss")),
-    }
-)
+Tables = Mapping[Path, Table]
+_FIGURES = ("s", "max_rss", "max_pss", "io_in", "io_out", "mean_load", "cpu_time", "threads")
+_COLUMNS: dict[str, ReadCell | None] = {
+    **dict.fromkeys(_FIGURES, Cells.number),
+    **dict.fromkeys(("rule_name", "wildcards", "resources", "input_size_mb"), Cells.text),
+    **dict.fromkeys(("h:m:s", "max_vms", "max_uss")),
+}
+BENCHMARK = Layout(_COLUMNS)
 _NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
 _NAMED_AS_A_SAMPLE = r"(?i:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|[A-Z]{1,3}|[a-z]"
-_LIKE_A_TOOL = (
-    r"(?!(?i:sample|chr|rep|run|lane|patient)\d)[A-Za-z][a-z]{2,}\d[a-z]*|\D*"  # As hisat2 or bam2fq.
-)
+# As hisat2 or bam2fq.
+_LIKE_A_TOOL = r"(?!(?i:sample|chr|rep|run|lane|patient)\d)[A-Za-z][a-z]{2,}\d[a-z]*|\D*"
 
 
 def is_benchmark(table: Table) -> bool:
@@ -33,41 +32,41 @@ def is_benchmark(table: Table) -> bool:
 
 
 def as_table(text: str) -> str:
-    """JSON lines as the TSV that Snakemake would have written. Other text stays as it is."""
+    """Rewrite JSON lines as the TSV that Snakemake would have written. Other text stays as it is."""
     if not re.match(r'\s*\{.*"max_rss"', text[:10_000]):
         return text
     try:
         rows = [json.loads(line) for line in text.splitlines() if line.strip()]
-        names = [name for name in rows[0] if name in LAYOUT.columns]
+        names = [name for name in rows[0] if name in _COLUMNS]
         lines = [names, *([" ".join(str(row.get(name)).split()) for name in names] for row in rows)]
     except (ValueError, AttributeError, TypeError, RecursionError):
         return text
     return "".join("\t".join(line) + "\n" for line in lines)
 
 
-def read_benchmarks(
-    tables: Iterable[tuple[PurePath, Table]], decimal_mark: str | None, notes: list[str]
-) -> ImportedRun:
-    """Read each row as a task. ``repeat()`` writes several to a file."""
+def read_benchmarks(tables: Tables, top: Path, mark: str | None) -> ImportedRun:
+    """Read each row of the files below ``top`` as a task. ``repeat()`` writes several to a file."""
+    notes: list[str] = []
+    return ImportedRun("snakemake", _tasks(tables, top, mark, notes), notes)
 
-    def tasks() -> Iterator[TaskRecord]:
-        count, guessed = 0, None
-        for path, table in tables:
-            cells = Cells(table, LAYOUT, decimal_mark)
-            for row in cells.rows():
-                count += 1
-                yield (task := _task(row, path, count))
-                guessed = guessed or (None if "rule_name" in row else f"{path} is of {task.step}")
-            notes.extend(f"{one_line(str(path))}: {note}" for note in cells.notes() if len(notes) < 20)
-        notes.append(
-            "Snakemake samples a job every 30 s after its first 15, and keeps no file of a failed one."
-        )
-        if guessed:
-            notes.append(
-                f"Steps are guessed from paths: {one_line(guessed)}. --benchmark-extended makes them exact."
-            )
 
-    return ImportedRun("snakemake", tasks(), notes)
+def _tasks(tables: Tables, top: Path, mark: str | None, notes: list[str]) -> Iterator[TaskRecord]:
+    numbers, guessed = count(1), None
+    for place, table in tables.items():
+        path, cells = _telling(place.absolute(), top), Cells(table, BENCHMARK, mark)
+        for row in cells.rows():
+            yield (task := _task(row, path, next(numbers)))
+            guessed = guessed or (None if "rule_name" in row else one_line(f"{path} is of {task.step}"))
+        notes.extend(f"{one_line(str(path))}: {note}" for note in cells.notes() if len(notes) < 20)
+    notes.append("Snakemake samples a job every 30 s after its first 15, and keeps no file of a failed one.")
+    if guessed:
+        notes.append(f"Steps are guessed from paths: {guessed}. --benchmark-extended makes them exact.")
+
+
+def _telling(path: Path, top: Path) -> PurePath:
+    """Keep the part of a path that may name a rule: what follows a folder of benchmarks, or else ``top``."""
+    marks = [n for n, part in enumerate(path.parts[:-1]) if part.lower() in ("benchmark", "benchmarks")]
+    return PurePath(*path.parts[marks[-1] + 1 :]) if marks else path.relative_to(top)
 
 
 def _task(row: Row, path: PurePath, number: int) -> TaskRecord:

@@ -17,13 +17,7 @@ READS = (
     "`import` reads Nextflow's launch folder, log or trace, Cromwell's metadata, sacct's output, "
     "Snakemake's benchmark files, or a table with the columns of `otel-wf tasks --csv`."
 )
-_WORKBOOK = "is a workbook or an archive. Save the sheet as CSV and import that"
-_NOT_TABLES = {
-    b"PK\x03\x04": _WORKBOOK,
-    b"\xd0\xcf\x11\xe0": _WORKBOOK,
-    b"<!doctype": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
-    b"<html": "is a web page. Import the file that `nextflow run -with-trace` writes, not the report",
-}
+_WORKBOOKS, _WEB_PAGES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), (b"<!doctype", b"<html")
 
 
 def read_text(file: BinaryIO) -> str:
@@ -34,9 +28,10 @@ def read_text(file: BinaryIO) -> str:
             content = _within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), 0)
         except (OSError, EOFError, zlib.error) as error:
             raise UserError(f"the compressed file is damaged ({error}). Copy it again.") from error
-    for start, problem in _NOT_TABLES.items():
-        if content[:200].lstrip().lower().startswith(start.lower()):
-            raise UserError(f"this {problem}.")
+    if content.startswith(_WORKBOOKS):
+        raise UserError("this is a workbook or an archive. Save the sheet as CSV and import that.")
+    if content[:200].lstrip().lower().startswith(_WEB_PAGES):
+        raise UserError("this is a web page. Import the file of `nextflow run -with-trace`, not the report.")
     text = saved_text(content)
     del content  # Each step may make a copy of what can be 256 MiB.
     text = text.replace("\r\n", "\n").replace("\r", "\n")

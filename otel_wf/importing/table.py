@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice, pairwise, takewhile
 from operator import itemgetter
 from typing import NamedTuple
@@ -55,25 +55,16 @@ class Table(NamedTuple):
         first, width = self.header_line + 1, len(self.columns)
         if holding and '"' not in self.text and set(_SCRIPTS).isdisjoint(self.columns):  # A line is a row.
             lines = (line if holding.search(line) else "" for line in lines)
-        rows = (
-            _quoted_rows(lines, first, self.separator)
-            if self.is_csv
-            else _unquoted_rows(lines, first, self.separator, self.columns)
-        )
-        has_any = False
-        for row, following in pairwise(chain(_filled(rows), [None])):
-            if row is None:
-                continue
+        split = _quoted_rows if self.is_csv else partial(_unquoted_rows, columns=self.columns)
+        may_be_last = bool(holding)  # A file's only row is never taken for its totals, or for one cut short.
+        for row, following in pairwise(chain(_filled(split(lines, first, self.separator)), [None])):
+            assert row
             cells = list(map(str.strip, row.cells))
-            if following and len(cells) == width and cells[0][-1:].isdigit() and cells[0][0] != "#":
-                checked: list[str] | None = cells  # As most rows of a large file are.
-            else:
-                checked = _checked(
-                    self, row.line, cells, is_last=not following and (has_any or bool(holding))
-                )
-            if checked:
-                has_any = True
-                yield TableLine(row.line, checked)
+            # As most rows of a large file are.
+            is_plain = following and len(cells) == width and cells[0][-1:].isdigit() and cells[0][0] != "#"
+            if is_plain or (cells := _checked(self, row.line, cells, is_last=may_be_last and not following)):
+                may_be_last = True
+                yield TableLine(row.line, cells)
 
 
 def read_table(text: str, known: Collection[str]) -> Table:
@@ -101,7 +92,7 @@ def _lines(text: str) -> Iterator[str]:
 
 def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[str, ...]]:
     best, best_score = None, (0, 0.0)
-    for index, line in enumerate(lines[:HEADER_WITHIN]):
+    for index, line in enumerate(lines):
         line = line[:_LONGEST_HEADER]
         others = re.findall(r"[^\w%\"]+", line)[:10]
         for separator in dict.fromkeys(["\t", ",", ";", "|", _ALIGNED, *others]):
@@ -140,10 +131,8 @@ def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[T
     if len(separator) > 1:
         raise csv.Error
     ended = ((line.rstrip(" ") if line.endswith('" ') else line) + "\n" for line in lines)
-    reader, line = (
-        csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True),
-        first,
-    )
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True)
+    line = first
     for cells in reader:
         yield TableLine(line, cells)
         line = first + reader.line_num
@@ -152,12 +141,12 @@ def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[T
 def _unquoted_rows(
     lines: Iterable[str], first: int, separator: str, columns: tuple[str, ...]
 ) -> Iterator[TableLine]:
-    script = next((columns.index(name) for name in _SCRIPTS if name in columns), None)
+    script = next((name for name in _SCRIPTS if name in columns), None)
     before = columns[: min((columns.index(name) for name in _SCRIPTS if name in columns), default=0)]
     row: TableLine | None = None
     for number, line in enumerate(lines, first):
         cells = _split(line, separator)
-        if row and script is not None and not _starts_row(cells, before, len(row.cells) >= len(columns)):
+        if row and script and not _starts_row(cells, before, len(row.cells) >= len(columns)):
             row.cells.extend(cells[1:])  # A script goes on. Its text is not kept.
             continue
         if row:
@@ -181,7 +170,7 @@ def _starts_row(cells: list[str], before: tuple[str, ...], last_is_whole: bool) 
     )
 
 
-def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: int | None) -> TableLine:
+def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: str | None) -> TableLine:
     """Put back together a name such as ``ALIGN (a,b)``, its tag, and a script that the separator cut."""
     cells = row.cells
     if len(cells) <= len(columns):
@@ -195,8 +184,8 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: in
     if opened is not None and "name" in columns:
         cuts = next((n for n, cell in enumerate(cells[opened:]) if cell.rstrip().endswith(")")), 0)
     extra = {name: cuts - (name == "tag" and separator == " ") for name in _NAMES if cuts and name in columns}
-    if script is not None:
-        extra[columns[script]] = len(cells) - len(columns) - sum(extra.values())
+    if script:
+        extra[script] = len(cells) - len(columns) - sum(extra.values())
     if sum(extra.values()) != len(cells) - len(columns) or min(extra.values()) < 0:
         return row
     pieces = iter(cells)
@@ -226,20 +215,20 @@ def _is_totals(cells: list[str], columns: tuple[str, ...]) -> bool:
     return status in ("", label) and bool(re.fullmatch(r"(?i)(grand )?totals?:?", label))
 
 
-def _checked(table: Table, line: int, cells: list[str], *, is_last: bool) -> list[str] | None:
-    """Give a row's cells, or None for a line that is no row. ``is_last`` is false for a file's only row."""
+def _checked(table: Table, line: int, cells: list[str], *, is_last: bool) -> list[str]:
+    """Give a row's cells, or none for a line that is no row."""
     width = len(table.columns)
     if cells[0].startswith("#") and not any(cells[1:]):
-        return None
+        return []
     if width > 1 and _column(cells[0]) == table.columns[0] and tuple(map(_column, cells)) == table.columns:
-        return None  # Several files were joined.
+        return []  # Several files were joined.
     if is_last and any(cells) and _is_totals(cells, table.columns):
         table.notes[f"Line {line} was taken for a row of totals and left out."] = None
-        return None
+        return []
     missing = table.columns[len(cells) :]
     if any(missing) and is_last and not table.text.endswith("\n"):
         table.notes[f"Line {line}, the last, is cut short and was left out."] = None
-        return None
+        return []
     trimmed = table.separator == "\t" and "step" in table.columns and len(cells) > 1  # By an editor.
     if not any(cells[width:]) and (trimmed or not any(missing)):
         return cells[:width] + [""] * len(missing)

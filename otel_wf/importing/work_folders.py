@@ -9,11 +9,11 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
-from otel_wf.base.quiet_files import file_tail, tail_text
+from otel_wf.base.quiet_files import file_tail, status_of, tail_text
 from otel_wf.base.settings import SavePolicy
 from otel_wf.base.text import counted, one_line
 from otel_wf.base.units import NS_PER_S, format_duration
@@ -21,7 +21,7 @@ from otel_wf.conventions import attributes as attr, causes, journal_only
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failure import Failure
 from otel_wf.diagnosis.rules import diagnose, reconsidered
-from otel_wf.incidents.manifest import Host, Incident, InputFile
+from otel_wf.incidents.manifest import Host, Incident, InputFile, InputState
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.incident_links import with_incident
 from otel_wf.recording.journal import FileRead
@@ -82,10 +82,7 @@ class Remains(NamedTuple):
 
 
 def modified_ns(folder: str, name: str) -> int | None:
-    try:
-        return os.stat(os.path.join(folder, name)).st_mtime_ns
-    except OSError:
-        return None
+    return status.st_mtime_ns if (status := status_of(os.path.join(folder, name))) else None
 
 
 def maker_of(path: str, by_folder: Mapping[str, Maker]) -> Maker | None:
@@ -107,25 +104,23 @@ def signed_by_shell(text: str, command: Sequence[str], script_name: str) -> str:
 
 def why_unread(folder: str | None) -> str:
     """Say why a task's work folder was not read."""
-    if not folder:
-        how = "No work folder is named for it"
-    elif "://" in folder:
-        how = f"Its work folder is in a bucket, {folder}"
-    elif os.path.exists(folder):
+    how = "No work folder is named for it"
+    if folder and os.path.exists(folder):
         how = f"{folder} does not hold its script"
-    else:
-        how = f"Its work folder is gone, or is not on this machine, {folder}"
+    elif folder:
+        how = f"Its work folder is {_whereabouts(folder)}, {folder}"
     return f"{how}, so its files were not read and there is no replay."
 
 
 def notes_on_unread(folders: Sequence[str | None]) -> Iterator[str]:
     """Count the work folders that could not be read, by the reason."""
-    named = list(filter(None, folders))
-    in_buckets = [folder for folder in named if "://" in folder]
-    others = [folder for folder in named if "://" not in folder]
-    for alike, how in ((in_buckets, "in a bucket"), (others, "gone, or not on this machine")):
-        if alike:
-            yield f"Not read, as {how}: {counted(len(alike), 'work folder')}, such as {one_line(alike[0])}"
+    for how, group in groupby(sorted(filter(None, folders), key=_whereabouts), _whereabouts):
+        alike = list(group)
+        yield f"Not read, as {how}: {counted(len(alike), 'work folder')}, such as {one_line(alike[0])}"
+
+
+def _whereabouts(folder: str) -> str:
+    return "in a bucket" if "://" in folder else "gone, or not on this machine"
 
 
 def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) -> list[Span]:
@@ -147,11 +142,11 @@ def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) 
     if complaint := remains.missing_output:
         span = span.with_attributes(missing_output_facts(complaint, _made(folder), redactor))
     failed = FailedCommand(span, task, (plain,), status, Start(0), stderr=Log(remains.stderr))
-    newer: dict[str, int] = {}
+    more = list(remains.evidence)
     if folder:
         files = _input_files(folder)
-        newer = {each.readable or "": delay for each in files if (delay := _delay_ns(each.entry, folder)) > 0}
-        failed = _examined(failed, folder, [each for each in files if each.readable not in newer], redactor)
+        failed = _examined(failed, folder, files, redactor)
+        more += _newer_inputs(files, folder.end_ns)
     else:
         stderr = remains.stderr and redactor.text(remains.stderr)
         span = span.with_attributes({attr.STDERR_TAIL: stderr or None, journal_only.RELAYS_SIGNALS: True})
@@ -161,7 +156,8 @@ def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) 
     if failure.cause in (causes.KILLED, causes.UNKNOWN) and attr.CAUSE in task.attributes:
         known = Failure.of(task.attributes)  # The engine's reader knows better.
         failure = failure._replace(cause=known.cause, evidence=known.evidence, advice=known.advice)
-    more = (*remains.evidence, *_newer_inputs(newer), *_unmeasured(task, failure))
+    if failure.cause in (causes.KILLED, causes.OUT_OF_MEMORY) and attr.RSS_PEAK not in task.attributes:
+        more.append("Its memory was never measured.")
     failure = failure._replace(evidence=(*failure.evidence, *map(redactor.text, more)))
     span, others = with_failure(failed.span, failure), []
     if folder and policy.mode != "off":
@@ -196,10 +192,12 @@ def _made(folder: WorkFolder | None) -> list[str]:
 def _examined(
     failed: FailedCommand, folder: WorkFolder, files: Sequence[Wanted], redactor: Redactor
 ) -> FailedCommand:
+    """Apply what a live task's failure gets. An input that is newer than the failure shows nothing of it."""
     reads = [
         FileRead(failed.task.span_id, each.entry.source or path, path, each.entry.size_bytes)
         for each in files
         if (path := each.readable) and is_within_any(each.entry.path, folder.inputs)
+        if (each.entry.mtime_ns or 0) <= folder.end_ns
     ]
     staged = [read.path or "" for read in reads]
     inputs = TaskInputs(folder.path, reads, staged, makers=folder.makers)
@@ -219,28 +217,19 @@ def _failure(command: Span, remains: Remains, redactor: Redactor) -> Failure:
         return Failure(causes.UNKNOWN, ("No exit status is known for it.",), failure.advice)
     needs_its_files = failure.is_crash or (failure.cause == causes.EXIT_STATUS and not remains.stderr)
     if needs_its_files and not remains.folder:
-        return failure._replace(
-            advice="Read its stderr, or import it again where its work folder can be read."
-        )
+        advice = "Read its stderr, or import it again where its work folder can be read."
+        return failure._replace(advice=advice)
     if failure.cause == causes.MISSING_OUTPUT and not remains.folder:  # Nobody has looked at what it made.
         return failure._replace(evidence=failure.evidence[:1])
     return failure
 
 
-def _unmeasured(task: Span, failure: Failure) -> Iterator[str]:
-    if failure.cause in (causes.KILLED, causes.OUT_OF_MEMORY) and attr.RSS_PEAK not in task.attributes:
-        yield "Its memory was never measured."
-
-
-def _delay_ns(entry: InputFile, folder: WorkFolder) -> int:
-    return (entry.mtime_ns or 0) - folder.end_ns
-
-
-def _newer_inputs(delays_ns: Mapping[str, int]) -> Iterator[str]:
-    for path, delay_ns in islice(delays_ns.items(), _MOST_NAMED):
-        delay = format_duration(delay_ns / NS_PER_S)
+def _newer_inputs(files: Sequence[Wanted], end_ns: int) -> Iterator[str]:
+    newer = {each.readable: then for each in files if (then := each.entry.mtime_ns or 0) > end_ns}
+    for path, changed_ns in islice(newer.items(), _MOST_NAMED):
+        delay = format_duration((changed_ns - end_ns) / NS_PER_S)
         yield f"{path} is newer than the failure by {delay}, so it may not be what the task read."
-    if (more := len(delays_ns) - _MOST_NAMED) > 0:
+    if (more := len(newer) - _MOST_NAMED) > 0:
         yield f"The same holds for {counted(more, 'more input')}."
 
 
@@ -263,10 +252,9 @@ def _wanted(place: str, source: str, folder: WorkFolder) -> Wanted:
     status = os.stat(source)
     # A copy in the task's own folder was made after the task had begun.
     since_ns = folder.end_ns if is_within_any(origin, [os.path.realpath(folder.path)]) else folder.start_ns
-    entry = InputFile(
-        place, "copied", status.st_size, status.st_mode & 0o777, status.st_mtime_ns, source=origin
-    )
-    return Wanted(entry._replace(state="changed") if status.st_mtime_ns > since_ns else entry, source)
+    state: InputState = "changed" if status.st_mtime_ns > since_ns else "copied"
+    entry = InputFile(place, state, status.st_size, status.st_mode & 0o777, status.st_mtime_ns, source=origin)
+    return Wanted(entry, source)
 
 
 def _found(

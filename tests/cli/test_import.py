@@ -51,7 +51,7 @@ def test_rows_without_times_get_none_and_an_unretried_failure_fails_the_run(work
     rows = [(row["status"], row["start_time"], row["duration_s"]) for row in workspace.json("tasks")]
     assert rows == [("succeeded", None, 90), ("failed", None, None)]
     assert workspace.recording().state().status == "failed"
-    assert all(span.flag(attr.UNTIMED) for span in workspace.spans())
+    assert all(span.flag(attr.UNTIMED) and "" not in span.attributes for span in workspace.spans())
 
 
 def test_a_large_import_keeps_each_trace_small(workspace):

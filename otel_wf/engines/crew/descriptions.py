@@ -4,10 +4,11 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from otel_wf.conventions import attributes as attr, journal_only
+from otel_wf.conventions import attributes as attr
+from otel_wf.conventions.journal_only import PLACE
 from otel_wf.recording.span import Value, known
 
-R_INTERRUPT = "R interrupt"
+R_INTERRUPT, R_ERROR = "R interrupt", {attr.EXCEPTION_TYPE: "R error"}
 _NOT_A_STEP = {"function", "if", "for", "while", "repeat", "local", "c", "list", "eval", "with", "tryCatch"}
 _MADE_UP = r"unnamed_task_\w+|[0-9a-f]{16,}(?:_\d+)?"
 _CREWS_FRAME = "eval(expr = command, envir = envir)\n"
@@ -35,9 +36,5 @@ def error_facts(message: str, trace: str, timeout_s: float | None) -> Mapping[st
     calls = [line for line in frames.splitlines() if line[:1].strip() and not re.match(_RAISES, line)]
     named = re.search(r"base::quote\((.*)\)\)$", "".join(handlers), re.MULTILINE)
     call = named[1] if named and not named[1].startswith(("eval(", "NULL")) else (calls or [""])[-1]
-    facts = {
-        attr.EXCEPTION_MESSAGE: message,
-        attr.EXCEPTION_STACKTRACE: frames,
-        journal_only.PLACE: call[:300],
-    }
-    return {attr.EXCEPTION_TYPE: "R error", **{name: text for name, text in facts.items() if text}}
+    texts = {attr.EXCEPTION_MESSAGE: message, attr.EXCEPTION_STACKTRACE: frames, PLACE: call[:300]}
+    return R_ERROR | {name: text for name, text in texts.items() if text}

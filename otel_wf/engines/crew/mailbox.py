@@ -38,6 +38,6 @@ class Mailbox:
         os.write(self._bell, b"\1")
 
     def close(self) -> None:
-        """R then asks no more."""
+        """Tell R to ask no more."""
         with contextlib.suppress(OSError):
             (self.folder / "closed").touch()

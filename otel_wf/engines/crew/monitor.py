@@ -7,6 +7,7 @@ import shutil
 import socket
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 from otel_wf.base.text import signal_name
@@ -68,7 +69,7 @@ class Monitor:
 
     def _exit_code(self) -> int | None:
         """Read the worker's status from /proc until it is reaped, or from the kernel on Linux 6.15."""
-        fields = (procfs.read(f"/proc/{self._pid}/stat") or b"").rpartition(b") ")[2].split()
+        fields = procfs.read(f"/proc/{self._pid}/stat").rpartition(b") ")[2].split()
         if fields[:1] == [b"Z"] and len(fields) >= 50 and int(fields[49]):
             return os.waitstatus_to_exitcode(int(fields[49]))
         self._exits.collect()
@@ -85,14 +86,13 @@ class Monitor:
             return ["collect"]
         self._usual_bytes = held_bytes if self._has_collected else min(self._usual_bytes, held_bytes)
         self._has_collected = False
-        fields, facts, self._timeout_s = json.loads(ticket)
-        slurm_job, assignment = slurm_job_in(os.environ), Assignment(*fields)
+        fields, facts, self._timeout_s, leaders_job = json.loads(ticket)
         # Workers inside the leader's own Slurm job inherit its variables.
-        is_scheduled = os.environ.get("SLURM_JOB_ID") not in (None, facts.pop("leaders_job"))
-        worker = Worker(assignment._replace(scheduled=is_scheduled))
+        is_scheduled = os.environ.get("SLURM_JOB_ID") not in (None, leaders_job)
+        worker = Worker(Assignment(*fields)._replace(scheduled=is_scheduled))
         worker.shares_history = True
         worker.note({attr.WORKER_NAME: f"{socket.gethostname()}:{self._pid}"})
-        facts.update(slurm_job.request.attributes() if is_scheduled else {})
+        facts.update(slurm_job_in(os.environ).request.attributes() if is_scheduled else {})
         if (size_bytes := _input_bytes(data_bytes, strings)) is not None:
             facts[attr.INPUT_SIZE] = size_bytes
         span = worker.task_span(facts[attr.TASK_NAME], facts[attr.STEP], {**facts, attr.PID: self._pid})
@@ -117,21 +117,19 @@ def _input_bytes(data_bytes: str, strings: tuple[str, ...]) -> int | None:
 
 
 def _hosts_oom_kills() -> int:
-    found = re.search(rb"\boom_kill (\d+)", procfs.read("/proc/vmstat") or b"")
+    found = re.search(rb"\boom_kill (\d+)", procfs.read("/proc/vmstat"))
     return int(found[1]) if found else 0
 
 
 def main(pid: int, folder: Path) -> None:
     os.setsid()  # crew ends a worker's whole process group.
     os.closerange(3, 4096)  # A socket of the worker's that stayed open would hide its death from crew.
-    mailbox, monitor = Mailbox(folder), Monitor(pid)
-    try:
+    monitor = Monitor(pid)
+    with closing(Mailbox(folder)) as mailbox:
         while monitor.is_alive():
             mailbox.serve(monitor.answer, _LOOK_EVERY_S)
         monitor.note_death()
         shutil.rmtree(folder, ignore_errors=True)
-    finally:
-        mailbox.close()
 
 
 if __name__ == "__main__":

@@ -50,19 +50,15 @@ def remains_in(
     line = _container(text_of("script.submit"), folder, inside, image)
     command = (shell, "-c", (body if line else body.replace(os.path.dirname(inside), folder)).strip("\n"))
     argv: tuple[str, ...] = (shell, "-c", f"exec < '{stdin}'\n{command[2]}") if stdin else command
-    own = [
-        path
-        for path in _paths_in(execution)
-        if re.search(r"/write_\w+\.tmp$", path) and not os.path.islink(path)
-    ]
+    written = (path for path in _paths_in(execution) if re.search(r"/write_\w+\.tmp$", path))
+    own = [path for path in written if not os.path.islink(path)]
     if len(os.fsencode(argv[2])) > _LONGEST_ARGUMENT:
         argv, own = (shell, "-c", f'{shell} ./script; exit "$(cat rc)"'), [*own, f"{execution}/script"]
     if line:  # Bash would become its last program, and a container's first process ignores most signals.
         argv = running(line, *argv[:-1], argv[-1] + "\nexit").words()
     container = parse_container(argv, execution)[0] if line else None
-    launch = Launch(
-        argv, execution, stdin=Stream("null"), container=container and container._replace(command=command)
-    )
+    container = container and container._replace(command=command)
+    launch = Launch(argv, execution, stdin=Stream("null"), container=container)
     staged = [] if os.path.islink(top := f"{folder}/inputs") else _paths_in(top)
     inputs = {path: path for each in staged for path in _paths_in(each)}
     makers = {path: maker for path in inputs if (maker := maker_of(os.path.basename(path)))}
@@ -70,10 +66,8 @@ def remains_in(
     end_ns = max(modified_ns(execution, name) or start_ns for name in ("rc", "stderr", "stdout"))
     image = image if inside != execution else None  # A backend may ignore a task's image.
     found = WorkFolder(folder, launch, start_ns, end_ns, inputs, own, makers, image, engines_files=_OWN_FILES)
-    stderr = stderr_in(f"{execution}/stderr", command, "script")
-    stderr = (
-        stderr_in(f"{execution}/stderr.background") if stderr is None else re.sub(_OUTER_REPORT, "", stderr)
-    )
+    said = stderr_in(f"{execution}/stderr", command, "script")
+    stderr = stderr_in(f"{execution}/stderr.background") if said is None else re.sub(_OUTER_REPORT, "", said)
     # A scheduler writes into stderr too, or into a file beside it.
     logs = (stderr_in(path) for path in _paths_in(execution) if path.startswith(f"{execution}/stderr"))
     return Remains(command, stderr, found, "\n".join(filter(None, logs)))
@@ -86,12 +80,9 @@ def _paths_in(folder: str) -> list[str]:
 def _container(submit: str, folder: str, inside: str, image: str | None) -> ContainerLine | None:
     """Take the container from the line that started it, or make one where a site's own script hides that."""
     submit = re.sub(r"--wrap[ =]", "; sh -c ", submit)  # Slurm takes a script as an option's value.
-    lines = (
-        line
-        for line in container_lines(("bash", "-c", submit))
-        if "/execution/script" in " ".join(line.command)
-    )
-    line = next((line for line in lines if not re.search(r"[$`]", " ".join(line.words()))), None)
+    lines = container_lines(("bash", "-c", submit))
+    its_own = (line for line in lines if "/execution/script" in " ".join(line.command))
+    line = next((line for line in its_own if not re.search(r"[$`]", " ".join(line.words()))), None)
     if line is None:
         runtime = re.search(rf"\b({'|'.join(RUNTIMES)}) +(?:run|exec)\b", submit)
         if not (runtime and image and re.fullmatch(r"\w[\w.:/@-]*", image)):
@@ -99,6 +90,5 @@ def _container(submit: str, folder: str, inside: str, image: str | None) -> Cont
         line = ContainerLine((runtime[1], "run"), (), image, ())
         line = line if line.is_docker else line._replace(image=f"docker://{image}")
         line = with_options(line, bind(line, Mount(folder, os.path.dirname(inside))))
-    return with_options(
-        line, option("--workdir" if line.is_docker else "--pwd", inside), without=["--cidfile"]
-    )
+    workdir = option("--workdir" if line.is_docker else "--pwd", inside)
+    return with_options(line, workdir, without=["--cidfile"])

@@ -40,8 +40,8 @@ _NO_STATUS = (79, -1)
 _MACHINE_STARTS = r"vmStartTime|Worker \".*\" assigned|initializing VM"
 _MACHINE_ENDS = r"vmEndTime|Worker released|cromwell poll interval"
 _CROMWELL_GOES_ON = r"Updating(?:CallCache|JobStore)"
-_WRONG_STATUS = r"Job \S+ exited with return code"
 _MISSING = r"Could not process output, file not found: (.*)"
+_TOLD = rf"Job \S+ exited with return code|{_MISSING}"  # The rules say these in their own words.
 _NOT_SUBMITTED = r"Unable to start job|Could not find job ID"
 # What the backends say of a job that its own command did not end: each with its cause and the advice.
 _ENDINGS = (
@@ -145,10 +145,7 @@ class _Run:
         remains = folder and remains_in(folder, attempt, image, partial(self._maker_of, call))
         place = f"Its work folder is {folder}/execution" if remains else why_unread(folder or call.call_root)
         remains = remains or Remains(("/bin/bash", "-c", call.command_line) if call.command_line else ())
-        said = (
-            each for each in messages(call.failures) if not re.search(f"{_WRONG_STATUS}|{_MISSING}", each)
-        )
-        evidence = list(map(self._quoted, said))[:3]
+        evidence = [self._quoted(each) for each in messages(call.failures) if not re.search(_TOLD, each)][:3]
         if call.return_code in _NO_STATUS:
             evidence.append(f"Cromwell's {call.return_code} stands for a job that ended without a status.")
         missing = (found := call.said(_MISSING)) and found[1].rpartition("/execution/")[2] + " is missing"

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import Any
 
 _BEGUN = re.compile(r"\[(\w\w/\w{6})\] (Submitted|Re-submitted|Cached) process > (.*)")
 _QUEUED = re.compile(r"\[(\w+)\] submitted process (.*) > jobId: (.*?); workDir: (.*)")
@@ -45,6 +46,7 @@ class Attempt:
     message: str = ""  # That exception's.
     is_ignored: bool = False
     is_decided: bool = False  # The run goes on after its failure, which is either ignored or retried.
+    row: dict[str, Any] = field(default_factory=dict)  # From Nextflow's cache or trace, if that was read.
 
     @property
     def number(self) -> int:
@@ -68,6 +70,7 @@ class Attempt:
 class Attempts:
     def __init__(self) -> None:
         self.all: dict[tuple[str, str], Attempt] = {}  # By hash and name, in the order of the log.
+        self.by_folder: dict[str, Attempt] = {}  # Filled by whoever finds their folders.
         self._faulted: dict[str, Attempt] = {}
         self._to_retry: dict[str, list[Attempt]] = defaultdict(list)  # By step.
         self._batch_system: str | None = None  # Of a job array, only the whole is logged as queued.

@@ -21,7 +21,7 @@ _NEW_OBJECT = 1
 
 
 class CacheLog:
-    """Reads the entries that are added to the database in ``folder`` from its present log on."""
+    """Reads the entries that are added to the database, from its present log on."""
 
     def __init__(self, log_path: Path) -> None:
         self._path, self._file = log_path, log_path.open("rb", buffering=0)
@@ -61,7 +61,8 @@ def _row(entry: bytes) -> dict[str, Any]:
         batch = _Kryo(entry[_BATCH_HEAD_BYTES:])
         if batch.byte() == _PUT:
             batch.read(batch.number())  # The key.
-            _Kryo(_Kryo(batch.read(batch.number())).first_item()).read_map(row)
+            fields = _Kryo(next(_Kryo(batch.read(batch.number())).items())).items()
+            row.update(zip(fields, fields, strict=False))
     return row
 
 
@@ -82,20 +83,12 @@ class _Kryo(io.BytesIO):
             number, shift = number | (byte & 0x7F) << shift, shift + 7
         return number | byte << shift
 
-    def first_item(self) -> bytes:
-        self._open_collection()
-        return bytes(self._value())
-
-    def read_map(self, into: dict[str, Any]) -> None:
-        for _ in range(self._open_collection()):
-            name = self._value()
-            into[name] = self._value()
-
-    def _open_collection(self) -> int:
+    def items(self) -> Iterator[Any]:
+        """Yield what the outermost list or map holds. A map gives each key and then its value."""
         self._class(self.number())
         self.number()
         self._objects.append(None)
-        return self.number()
+        yield from (self._value() for _ in range(2 * self.number()))
 
     def _signed(self) -> int:
         return (number := self.number()) >> 1 ^ -(number & 1)
@@ -111,9 +104,8 @@ class _Kryo(io.BytesIO):
         for _ in range(count):  # UTF-16's units, each as UTF-8.
             found.append(lead := self.byte())
             found += self.read((lead >= 0xC0) + (lead >= 0xE0))
-        return (
-            found.decode(errors="surrogatepass").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        )
+        units = found.decode(errors="surrogatepass")
+        return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _class(self, number: int) -> str:
         if number != _NAMED:

@@ -16,7 +16,7 @@ from otel_wf.conventions import attributes as attr, causes
 from otel_wf.engines.nextflow.attempts import Attempt
 from otel_wf.engines.nextflow.command_line import parameters_in, workflow_name
 from otel_wf.engines.nextflow.engine import ENGINE
-from otel_wf.engines.nextflow.log import RunLog, time_ns
+from otel_wf.engines.nextflow.log import AFTER_A_STOP, RunLog, time_ns
 from otel_wf.engines.nextflow.trace import rows_in, with_memory_causes
 from otel_wf.engines.nextflow.work_folder import (
     exit_code_in,
@@ -38,7 +38,6 @@ from otel_wf.redaction.workflow_secrets import report_inputs
 from otel_wf.worker.related_files import Folders
 
 _KEPT_LOGS = 9
-_AFTER_A_STOP = (130, 143)  # The exit statuses of SIGINT and SIGTERM.
 
 
 def read_launch_log(path: Path, text: str) -> ImportedRun | None:
@@ -68,27 +67,25 @@ class _Launch:
         self._old_home = self._find_old_home()
         for attempt in self._attempts:
             attempt.folder = self._folder_of(attempt)
-        self._makers = {attempt.folder or "": attempt for attempt in self._attempts}
+            self._log.attempts.by_folder[attempt.folder or ""] = attempt
         report_inputs(parameters_in((self._log.command or "").split(), self._home))
-        self._redactor, self._look_at = (
-            Redactor(os.environ),
-            cache(state_of),
-        )  # Many tasks share one reference.
+        self._redactor = Redactor(os.environ)
+        self._look_at = cache(state_of)  # Many tasks share one reference.
         self._unread: list[str | None] = []
 
     def run(self) -> ImportedRun:
         trace, tasks, remains = self._trace(), [], dict[int | None, Callable[[], Remains]]()
         for number, attempt in enumerate(self._attempts):
-            if task := self._task(attempt, trace.get((attempt.hash, attempt.name), {})):
+            attempt.row = trace.get((attempt.hash, attempt.name), {})
+            if task := self._task(attempt):
                 tasks.append(task._replace(imported_row=number))
                 if task.failed and task.cause is None:
                     remains[number] = partial(self._remains, attempt)
         self._notes += self._notes_on(tasks)
         project = self._log.project or ""
         name = workflow_name(project if "://" in project else os.path.normpath(self._home / project))
-        return ImportedRun(
-            ENGINE.name, with_memory_causes(tasks), self._notes, name, self._end(tasks), remains
-        )
+        end = self._end(tasks)
+        return ImportedRun(ENGINE.name, with_memory_causes(tasks), self._notes, name, end, remains)
 
     def _find_old_home(self) -> str | None:
         """Give the launch folder's old path, if it was moved with its work folders."""
@@ -117,9 +114,8 @@ class _Launch:
     def _wrapper(self, attempt: Attempt) -> Wrapper | None:
         """Read a task's scripts, unless the folder that the log names is not that task's."""
         folder = attempt.folder or ""
-        wrapper = (
-            read_wrapper(folder) if os.path.isabs(folder) and os.path.normpath(folder) == folder else None
-        )
+        is_plain = os.path.isabs(folder) and os.path.normpath(folder) == folder
+        wrapper = read_wrapper(folder) if is_plain else None
         if wrapper is None or wrapper.name != attempt.name:
             return None
         return wrapper._replace(text=self._here(wrapper.text), script=self._here(wrapper.script))
@@ -138,20 +134,18 @@ class _Launch:
         self._notes.append(f"The trace {one_line(named)} was left out: {problem}")
         return {}
 
-    def _task(self, attempt: Attempt, row: Row) -> TaskRecord | None:
+    def _task(self, attempt: Attempt) -> TaskRecord | None:
         """Make an attempt's record, or give None if it has not ended."""
         log, wrapper = self._log, self._wrapper(attempt)
         was_stopped = not attempt.ended and log.aborted_for is not None
-        was_stopped |= log.was_interrupted and attempt.exit_code in _AFTER_A_STOP and not attempt.is_decided
+        was_stopped |= log.was_interrupted and attempt.exit_code in AFTER_A_STOP and not attempt.is_decided
         if not (attempt.ended or was_stopped):
             attempt.exit_code = wrapper and exit_code_in(wrapper.folder)
             if attempt.exit_code is None:
                 return None
-        if not (
-            wrapper or os.path.isdir(attempt.folder or "")
-        ):  # A task that runs in Nextflow has no scripts.
+        if not (wrapper or os.path.isdir(attempt.folder or "")):  # A task inside Nextflow has no scripts.
             self._unread.append(attempt.folder)
-        task = record_of(attempt, row, wrapper, self._redactor, self._look_at)
+        task = record_of(attempt, wrapper, self._redactor, self._look_at)
         if attempt.begun and not attempt.is_cached:
             submit_ns, seen_ns = map(self._time_ns, (attempt.begun, attempt.ended or log.last_stamp))
             if not self._is_local:
@@ -167,7 +161,7 @@ class _Launch:
             raise UserError(f"the log is damaged: {stamp!r} is not a time.") from error
 
     def _remains(self, attempt: Attempt) -> Remains:
-        return remains_of(attempt, self._wrapper(attempt), self._log, self._makers)
+        return remains_of(attempt, self._wrapper(attempt), self._log)
 
     def _end(self, tasks: list[TaskRecord]) -> RunEnd:
         log, error = self._log, self._log.error_facts()

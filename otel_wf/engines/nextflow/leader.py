@@ -25,7 +25,7 @@ from otel_wf.engines.nextflow.cache import CacheLog
 from otel_wf.engines.nextflow.command_line import start_of, workflow_name
 from otel_wf.engines.nextflow.engine import VERSIONS
 from otel_wf.engines.nextflow.jobs import NextflowJobs
-from otel_wf.engines.nextflow.log import RunLog
+from otel_wf.engines.nextflow.log import AFTER_A_STOP, RunLog
 from otel_wf.engines.nextflow.startup import write_startup
 from otel_wf.engines.standalone.passthrough import Passthrough
 from otel_wf.leader.end_of_run_summary import end_of_run_summary
@@ -40,7 +40,7 @@ _SEARCH_EVERY_S, _START_PATIENCE_S = 0.2, 60.0
 _MOST_EARLIER_RUNS = 50  # The first tickets wait while they are read.
 _LAUNCHERS_LINE = b" nextflow.cli.Launcher - $> "
 _RUN_NOTHING = {"-preview", "-h", "-help"}
-_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP, *AFTER_A_STOP)
 
 
 class NextflowRun:
@@ -50,8 +50,7 @@ class NextflowRun:
         start = start_of(words)
         report_inputs(start.parameters)
         name = workflow_name(start.workflow_file or os.path.abspath("main.nf"))
-        facts = {attr.HOST: socket.gethostname()}
-        self.session = Session(settings, os.urandom(6).hex(), name, "nextflow", facts, start)
+        self.session = Session(settings, os.urandom(6).hex(), name, "nextflow", {}, start)
         self._tickets = self.session.folder.path / "tickets"
         self._tickets.mkdir()
         self.bash_env = write_startup(self._tickets, os.environ.get("BASH_ENV"))
@@ -60,8 +59,7 @@ class NextflowRun:
         self._java: psutil.Process | None = None
         self._log_file: BinaryIO | None = None
         self._cache: CacheLog | None = None
-        self._unfinished = b""
-        self._is_described = False
+        self._unfinished, self._is_described = b"", False
 
     def wait_for_java(self) -> None:
         """Wait for a Nextflow that its launcher has left in the background."""
@@ -81,25 +79,24 @@ class NextflowRun:
         self._look()
         self._look()  # For the rows of the tasks that the first has found ended.
         log, session = self._log, self.session
-        was_interrupted = log.was_interrupted or (code or 0) in (*(-n for n in _INTERRUPTS), 130, 143)
+        was_interrupted = log.was_interrupted or code in _INTERRUPTED
         reason = kinds.RUN_STOPPED if log.was_interrupted else kinds.WITHDRAWN if log.aborted_for else None
         self._jobs.finish(reason)
         shutil.rmtree(self._tickets, ignore_errors=True)
         if self._log_file is None and not code:
             warn_once("no Nextflow", "no run of Nextflow was seen on this host, so no task is recorded.")
-        if was_interrupted:
-            return session.finish(KeyboardInterrupt())
-        session.end_jobs(None)
+        session.end_jobs(KeyboardInterrupt() if was_interrupted else None)
         facts = log.error_facts()
-        if code or (code is None and (attr.EXCEPTION_MESSAGE in facts or not log.has_ended)):
-            failed = [each for each in log.attempts.all.values() if each.exception]
-            is_said = attr.EXCEPTION_MESSAGE in facts
+        is_said = attr.EXCEPTION_MESSAGE in facts
+        if code or (code is None and (is_said or not log.has_ended)):
+            failed = (each for each in log.attempts.all.values() if each.exception)
             # With failOnIgnore, it fails for its tasks and reports no error.
             is_a_tasks = any(log.was_ended_by(each) if is_said else log.has_ended for each in failed)
             how = f"died of {signal_name(-code)}" if code and code < 0 else f"ended with status {code}"
             said = {attr.EXCEPTION_MESSAGE: f"Nextflow {how if code else 'is gone'}, and logged no error."}
-            session.fail(ReportedError({**said, **facts}), through_jobs=is_a_tasks)
-        return session.conclude()
+            session.fail(ReportedError({**said, **facts}), through_jobs=is_a_tasks)  # An interruption stands.
+        session.conclude()
+        say(end_of_run_summary(session))
 
     def _look(self) -> None:
         with guard("following Nextflow"):
@@ -160,7 +157,7 @@ def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[
         return Passthrough().run(words)
     if not psutil.LINUX:
         warn_once(
-            "system", "Nextflow is recorded only on Linux. Afterwards, `otel-wf import .` reads the run."
+            "system", "Nextflow is recorded only on Linux. `otel-wf import .` reads the run afterwards."
         )
         return Passthrough().run(words)
     if is_script or "-bg" not in words:
@@ -200,5 +197,4 @@ def _record(
         follower.join()
         with guard("ending the run"):
             run.finish(None if on_return and code == 0 else code)
-            say(end_of_run_summary(run.session))
     return code

@@ -9,6 +9,7 @@ from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.nextflow.attempts import Attempt, Attempts
 from otel_wf.recording.span import Value, known
 
+AFTER_A_STOP = (130, 143)  # The exit statuses of SIGINT and SIGTERM.
 _HEAD = re.compile(r"(\S+-\d\d \d\d:\d\d:\d\d\.\d{3}) \[.*?\] (TRACE|DEBUG|INFO|WARN|ERROR) +(\S+) - ?(.*)")
 _FACTS = {
     "command": r"\$> (.*)",
@@ -21,6 +22,11 @@ _FACTS = {
 }
 _FACT = re.compile("|".join(pattern.replace("(", f"(?P<{name}>", 1) for name, pattern in _FACTS.items()))
 _EXCEPTION = r"(?m)^(?:[a-z]\w*\.)+(\w+(?:Exception|Error))\b:? ?"
+_PLACES = (
+    r"Check script '(.*)' at line: (\d+)",
+    r"(?:- file : |config file: ')(.*?)(?:\n- cause: |'\n)(?s:.*?) @ line (\d+)",
+    r"\n\tat .*\((_nf_script_\w+|Script_\w+|.*\.nf):(\d+)\)",
+)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MOST_LINES = 300  # Of one entry. A dump of the threads has thousands.
 
@@ -78,6 +84,10 @@ class RunLog:
         found = re.search(rf"\n{title}(?: \[.*\])?:\n+((?:(?:  .*)?\n)+)", report)
         return re.sub(r"(?m)^  ", "", found[1]).strip("\n").removeprefix("(empty)") if found else ""
 
+    def refusal_of(self, attempt: Attempt) -> str:
+        """Give the scheduler's words for not taking a job, or else Nextflow's."""
+        return self.reported(attempt, "Command output") or attempt.message
+
     def error_facts(self) -> dict[str, Value]:
         """Describe the error that ended the run, with its place in the pipeline. Secrets are still in it."""
         text = "\n".join(self._error)
@@ -107,14 +117,9 @@ class RunLog:
         self.has_ended |= message.endswith("-- Goodbye") or (is_error and logger.endswith(".Launcher"))
 
     def _place(self, text: str) -> str | None:
-        if said := re.search(r"Check script '(.*)' at line: (\d+)", text):
-            return f"{said[1]}, line {said[2]}"
-        if said := re.search(
-            r"(?:- file : (.*)\n- cause: |config file: '(.*)'\n)(?s:.*?) @ line (\d+)", text
-        ):
-            return f"{said[1] or said[2]}, line {said[3]}"
-        if frame := re.search(r"\n\tat .*\((_nf_script_\w+|Script_\w+|.*\.nf):(\d+)\)", text):
-            return f"{self.scripts.get(frame[1], frame[1])}, line {frame[2]}"
+        for pattern in _PLACES:
+            if said := re.search(pattern, text):
+                return f"{self.scripts.get(said[1], said[1])}, line {said[2]}"
         return None
 
 

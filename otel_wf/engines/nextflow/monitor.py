@@ -14,7 +14,6 @@ from otel_wf.base.guard import guard
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.exit_status import relayed_signal
 from otel_wf.engines.nextflow import tickets
-from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, read_wrapper
 from otel_wf.redaction.workflow_secrets import reported
 from otel_wf.worker.command import Command
@@ -28,7 +27,7 @@ from otel_wf.worker.usage.reaping import reap
 from otel_wf.worker.worker import Worker
 
 _TEE_PATIENCE_S = 1.0
-_AFTER_SIGTERM = 143
+_STOPPED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 _ENGINES_FILES = ("run", "stage", "begin", "log", "out", "err", "trace", "env")
 
 
@@ -48,25 +47,23 @@ def _begin(ticket: tickets.Ticket, wrapper: Wrapper, pid: int) -> tuple[Task, Co
     environment = _given_environment()
     cwd = environment.get("NXF_TASK_WORKDIR") or os.getcwd()
     reported.update({wrapper.script[start:end]: variable for start, end, variable in ticket.secrets})
-    report_secrets(wrapper)
+    wrapper.report_secrets()
     is_scheduled = scheduler_facts(environment).get(attr.BATCH_JOB_ID) not in (None, ticket.leaders_job)
     worker = Worker(ticket.assignment._replace(scheduled=is_scheduled))
     span = worker.task_span(str(ticket.facts[attr.TASK_NAME]), str(ticket.facts[attr.STEP]), ticket.facts)
     task = Task(worker, span.with_attributes({attr.PID: pid}), scratch=cwd, propagate=False, measured_pid=pid)
     # The wrapper holds the values of the env directive, which may be secrets.
     unused = [os.path.join(cwd, f".command.{each}") for each in _ENGINES_FILES]
-    unused += [os.path.join(cwd, SCRIPT_FILE)] if wrapper.command[-2] == "-c" else []
-    task.tool = Tool(
-        lambda status: status == 0, None, os.path.join(cwd, ".command.err"), engines_files=unused
-    )
+    is_text = wrapper.command[-2] == "-c"
+    unused += [os.path.join(cwd, SCRIPT_FILE)] if is_text else []
+    launch, stderr_path = wrapper.launch(cwd, environment), os.path.join(cwd, ".command.err")
+    tool = Tool(lambda status: status == 0, None, stderr_path, engines_files=unused, helpers=wrapper.helpers)
+    task.tool = tool._replace(script=wrapper.script) if launch.container and is_text else tool
     with guard("sizing a task's inputs"):
         for name in wrapper.staged:
             task.files.note_staged(os.path.join(cwd, name))
         task.files.makers = {os.path.join(cwd, name): maker for name, maker in ticket.makers.items()}
-    launch = wrapper.launch(cwd, environment)
     stdin, other = StreamEnd(launch.stdin.kind, path=launch.stdin.path), StreamEnd("inherit")
-    if launch.container and wrapper.command[-2] == "-c":
-        task.tool = task.tool._replace(script=wrapper.script)
     command = Command(task, launch.argv, cwd, launch.environment, (stdin, other, other))
     command.meter.script_path = os.path.join(wrapper.folder, SCRIPT_FILE)
     if command.meter.container:
@@ -90,22 +87,19 @@ def _end(task: Task, command: Command, wrapper: Wrapper, wrapper_pid: int) -> No
     if signature in said and wrapper.command[-2] == "-c":  # The rules and a replay know the shell's own name.
         command.stderr_data = said.replace(signature, os.fsencode(f"{wrapper.command[0]}: "))
         command.tool = task.tool._replace(stderr_path=None)
-    assignment = task.worker.assignment
-    if status in (-signal.SIGTERM, _AFTER_SIGTERM) and assignment.export[0] == "copy":
-        # Whoever stops a task wants an end, not a copy of gigabytes.
-        task.worker.assignment = assignment._replace(export=("list", *assignment.export[1:]))
+    if status in _STOPPED:
+        task.worker.copy_no_inputs()
     task.finish(command)
     if status == 0:
-        task.tool = task.tool._replace(
-            outputs=sorted({*_outputs(wrapper, command.cwd)} - {*task.files.staged})
-        )
+        outputs = {*_outputs(wrapper, command.cwd)} - {*task.files.staged}
+        task.tool = task.tool._replace(outputs=sorted(outputs))
     task.end(None if status == 0 else ChildProcessError(f"its script ended with status {status}"))
     task.worker.close({attr.JOB_EXIT_CODE: None if status else 0})
 
 
 def _given_environment() -> Mapping[str, str]:
     """Read the environment as the wrapper made it, since Python adds to its own."""
-    entries = os.fsdecode(procfs.read("/proc/self/environ") or b"").split("\0")
+    entries = os.fsdecode(procfs.read("/proc/self/environ")).split("\0")
     return dict(entry.partition("=")[::2] for entry in entries if entry)
 
 
@@ -116,20 +110,17 @@ def _wait_for_tee(wrapper_pid: int) -> None:
         if process := system.read_process(pid):
             pids += process.children
             tees += [pid] if process.name == "tee" else []
-    while time.monotonic() < deadline_s and any(
-        re.search(rb"\) [RD] ", procfs.read(f"/proc/{pid}/stat") or b"") for pid in tees
-    ):
-        time.sleep(0.002)
+    for pid in tees:
+        while time.monotonic() < deadline_s and re.search(rb"\) [RD] ", procfs.read(f"/proc/{pid}/stat")):
+            time.sleep(0.002)
 
 
 def _outputs(wrapper: Wrapper, cwd: str) -> Iterator[str]:
     """List the files that fit the task's declared outputs, and those in the folders that do."""
     patterns = wrapper.outputs
     for pattern in patterns:
-        if choice := re.search(r"\{([^{}]*)\}", pattern):
-            patterns += (
-                pattern[: choice.start()] + each + pattern[choice.end() :] for each in choice[1].split(",")
-            )
+        if choice := re.fullmatch(r"(.*?)\{([^{}]*)\}(.*)", pattern):
+            patterns += (choice[1] + each + choice[3] for each in choice[2].split(","))
             continue
         deep = re.sub(r"\*\*(?=[^/])", "**/*", pattern)  # Java's ** may be part of a name.
         for name in glob.iglob(deep, root_dir=cwd, recursive=True):

@@ -70,9 +70,7 @@ def _amount(curve: Curve, unit: int) -> str:
     if curve.is_level:
         return str(whole(curve.at(0), unit))
     text = re.sub(r"\b(min|max)\(", r"Math.\1(", formula(curve, unit, "mib"))
-    in_doubles = re.sub(
-        r"[\d.]*\d(?:e[+-]\d+)?", r"\g<0>d", text
-    )  # Math has no method for Groovy's decimals.
+    in_doubles = re.sub(r"[\d.]*\d(?:e[+-]\d+)?", r"\g<0>d", text)  # Math takes none of Groovy's decimals.
     return f"(Math.ceil({in_doubles}) as Long)"
 
 

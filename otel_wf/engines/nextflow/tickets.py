@@ -9,10 +9,12 @@ import json
 import os
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.span import Value
+from otel_wf.redaction.workflow_secrets import reported
 
 _TAKEN = ".taken"
 _PATIENCE_S = 10.0
@@ -29,7 +31,13 @@ class Ticket(NamedTuple):
     leaders_job: Value | None  # The batch job in which Nextflow itself runs.
 
 
-def give(path: str, ticket: Ticket) -> None:
+def secrets_in(script: str) -> list[tuple[int, int, str]]:
+    """Say where the parameters' secrets stand in a script, so that no ticket holds one."""
+    starts = {secret: script.find(secret) for secret in list(reported)}
+    return [(start, start + len(secret), reported[secret]) for secret, start in starts.items() if start >= 0]
+
+
+def give(path: Path, ticket: Ticket) -> None:
     with open(draft := f"{path}.draft", "w") as file:
         json.dump(ticket, file)
     os.rename(draft, path)
@@ -49,13 +57,10 @@ def take(path: str) -> Ticket | None:
     return None
 
 
-def withdraw(path: str) -> bool:
+def withdraw(path: Path) -> bool:
     """Remove a ticket, and return True if a monitor had taken it."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)
-        return False
-    try:
-        os.unlink(path + _TAKEN)
-    except FileNotFoundError:
-        return False
-    return True
+    for ending in ("", _TAKEN):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{path}{ending}")
+            return ending == _TAKEN
+    return False

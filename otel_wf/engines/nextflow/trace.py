@@ -22,10 +22,7 @@ _UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
 _MOST_IDS, _MOST_ROWS = 2**40, 2**20
 _NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
 _TIMES, _DURATIONS = ("submit", "start", "complete"), ("duration", "realtime", "time")
-_INPUT_SIZES = (
-    "input_bytes",
-    "input_size",
-)  # Nextflow writes neither, but a person can join one to the trace.
+_INPUT_SIZES = ("input_bytes", "input_size")  # Nextflow writes neither, but a person can add one.
 
 
 def _status(cells: Cells, cell: str) -> str:
@@ -57,7 +54,7 @@ _COLUMNS: dict[str, ReadCell | None] = {
 def row_of(raw: Mapping[str, Any]) -> Row:
     """Keep the fields of a raw record that are read, and turn its milliseconds into our units."""
     row: Row = {name: raw[name] for name in raw if _COLUMNS.get(name) and isinstance(raw[name], Scalar)}
-    times = {name: row[name] * 10**6 for name in _TIMES if name in row}
+    times = {name: row[name] * 10**6 or None for name in _TIMES if name in row}
     return row | times | {name: row[name] / 1000 for name in _DURATIONS if name in row}
 
 
@@ -121,13 +118,11 @@ def with_memory_causes(tasks: Sequence[TaskRecord]) -> Iterator[TaskRecord]:
     needs = {task.job_id: task.peak_memory_bytes for task in tasks if not task.failed}
     for task in tasks:
         limit, need = task.requested_memory_bytes, needs.get(task.job_id) or 0
-        was_killed = task.failed and task.cause is None and signal_in(task.exit_code) == "SIGKILL"
-        if was_killed and limit and need > limit:
+        signal = signal_in(task.exit_code)
+        if task.failed and task.cause is None and signal == "SIGKILL" and limit and need > limit:
             evidence = (f"It was killed with {format_size(limit)}, and its retry used {format_size(need)}.",)
             advice = "Ask for as much as the retry had."
-            task = task._replace(
-                cause=causes.OUT_OF_MEMORY, signal="SIGKILL", evidence=evidence, advice=advice
-            )
+            task = task._replace(cause=causes.OUT_OF_MEMORY, signal=signal, evidence=evidence, advice=advice)
         yield task
 
 
@@ -135,11 +130,9 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     """Read a trace file. Only failures and their retries are held back, since it may have a million rows."""
     columns, count, timed, cached, tried = set(cells.table.columns), 0, 0, 0, []
     telling = Cells(cells.table, Layout(_TELLING)).rows(_FAILURES_WORDS if "status" in columns else None)
-    failed = {
-        _names(row) for row in telling if _status_in(row) in _FAILURES
-    }  # All that ties a retry to its task.
-    may_be_retry = (lambda task: (task.step, task.name) in failed) if columns & {"name", "tag"} else None
-    for task in with_jobs(_finished(cells), may_be_retry):
+    # Only its step and name tie a retry to its task.
+    failed = {_names(row) for row in telling if _status_in(row) in _FAILURES}
+    for task in with_jobs(_finished(cells), failed if columns & {"name", "tag"} else None):
         count, timed, cached = count + 1, timed + (task.duration_s is not None), cached + task.cached
         if task.failed or task.attempt != 1:
             tried.append(task)
@@ -188,10 +181,8 @@ def _times(row: Row) -> tuple[int | None, float | None, float | None]:
     submit_ns, start_ns, end_ns = map(row.get, _TIMES)
     if end_ns is None and submit_ns and "duration" in row:
         end_ns = submit_ns + round(row["duration"] * NS_PER_S)
-    running_s, queue_s = (
-        row.get("realtime", seconds_between(start_ns, end_ns)),
-        seconds_between(submit_ns, start_ns),
-    )
+    running_s = row.get("realtime", seconds_between(start_ns, end_ns))
+    queue_s = seconds_between(submit_ns, start_ns)
     if start_ns is None and end_ns and running_s is not None:
         start_ns = max(end_ns - round(running_s * NS_PER_S), submit_ns or 1)
     return start_ns, running_s, queue_s

@@ -11,7 +11,6 @@ from otel_wf.base.units import KIB, NS_PER_S, parse_duration
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.nextflow.attempts import Attempt, step_and_label
 from otel_wf.engines.nextflow.log import RunLog
-from otel_wf.engines.nextflow.secrets import report_secrets
 from otel_wf.engines.nextflow.trace import row_of, task_in
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, command_of
 from otel_wf.importing.cells import Row
@@ -29,6 +28,7 @@ from otel_wf.redaction import Redactor
 from otel_wf.shell.named_paths import MOST_FILES
 from otel_wf.worker.related_files import Folders
 
+LookAt = Callable[[str], tuple[int, int] | None]
 _TIME_LIMIT = r"exceeded running time limit \(((?:[\d.]+(?:ms|[dhms]) ?)+)\)"
 _SIGNALLED = 128
 _CLOCKS_AGREE_NS = 120 * NS_PER_S
@@ -56,14 +56,10 @@ def state_of(source: str) -> tuple[int, int] | None:
 
 
 def record_of(
-    attempt: Attempt,
-    row: Row,
-    wrapper: Wrapper | None,
-    redactor: Redactor,
-    look_at: Callable[[str], tuple[int, int] | None] = state_of,
+    attempt: Attempt, wrapper: Wrapper | None, redactor: Redactor, look_at: LookAt = state_of
 ) -> TaskRecord:
     """Make an attempt's record from the log, its row and its folder. Only a traced task has usage."""
-    task = task_in({**row, **_measured(wrapper.folder)} if wrapper else row)
+    task = task_in(attempt.row | (_measured(wrapper.folder) if wrapper else {}))
     if wrapper:
         states, end_ns = list(map(look_at, wrapper.staged.values())), times_in(wrapper.folder)[1] or 0
         sizes = [size for size, changed_ns in filter(None, states) if changed_ns <= end_ns]
@@ -107,23 +103,20 @@ def timed_by_marks(task: TaskRecord, wrapper: Wrapper | None, submit_ns: int, se
     return timed(task, start_ns, end_ns or seen_ns, max(0, start_ns - submit_ns) / NS_PER_S)
 
 
-def remains_of(
-    attempt: Attempt, wrapper: Wrapper | None, log: RunLog, makers: Mapping[str, Attempt]
-) -> Remains:
-    """Gather what a failed task has left. ``makers`` are the run's tasks, by their folders.
+def remains_of(attempt: Attempt, wrapper: Wrapper | None, log: RunLog) -> Remains:
+    """Gather what a failed task has left.
 
     Without its folder, the log's report has the script and stderr of the task that ended the run.
     """
     said = attempt.message or attempt.error
     if attempt.was_refused and re.search("Failed to submit|Error submitting|requirement exceeds", said):
-        return Remains(facts={attr.BATCH_REJECTION: log.reported(attempt, "Command output") or said})
+        return Remains(facts={attr.BATCH_REJECTION: log.refusal_of(attempt)})
     if wrapper:
-        report_secrets(wrapper)
-        remains = _in_folder(wrapper, makers)
+        wrapper.report_secrets()
+        remains = _in_folder(wrapper, log.attempts.by_folder)
     else:
-        command = (
-            command_of(script, SCRIPT_FILE) if (script := log.reported(attempt, "Command executed")) else ()
-        )
+        script = log.reported(attempt, "Command executed")
+        command = command_of(script, SCRIPT_FILE) if script else ()
         stderr = signed_by_shell(log.reported(attempt, "Command error"), command, SCRIPT_FILE)
         remains = Remains(command, stderr or None, evidence=[why_unread(attempt.folder)])
     if attempt.exception in ("MissingFileException", "MissingValueException"):
@@ -131,9 +124,8 @@ def remains_of(
     if limit := re.search(_TIME_LIMIT, f"{said} {attempt.error}"):
         return remains._replace(facts={attr.TOOL_TIME_LIMIT: parse_duration(limit[1])})
     own_words = [f"Nextflow says: {one_line(said, 600)}"] if said and not attempt.exit_code else []
-    return remains._replace(
-        facts={attr.JOB_EXIT_CODE: attempt.exit_code}, evidence=(*own_words, *remains.evidence)
-    )
+    evidence = (*own_words, *remains.evidence)
+    return remains._replace(facts={attr.JOB_EXIT_CODE: attempt.exit_code}, evidence=evidence)
 
 
 def _measured(folder: str) -> Row:
@@ -156,18 +148,8 @@ def _in_folder(wrapper: Wrapper, tasks: Mapping[str, Attempt]) -> Remains:
     start_ns, end_ns = times_in(folder)
     start_ns = start_ns or modified_ns(folder, ".command.run") or 0
     end_ns = end_ns or max(start_ns, modified_ns(folder, ".command.log") or 0) + NS_PER_S
-    found = WorkFolder(
-        folder,
-        launch,
-        start_ns,
-        end_ns,
-        inputs,
-        own,
-        makers,
-        wrapper.image,
-        wrapper.variables,
-        wrapper.program_folders,
-    )
+    found = WorkFolder(folder, launch, start_ns, end_ns, inputs, own, makers, wrapper.image)
+    found = found._replace(variables=wrapper.variables, program_folders=wrapper.program_folders)
     if wrapper.setup and launch.container:
         note = "A replay leaves out what ran before its container, such as beforeScript and modules."
         found = found._replace(notes=[note])

@@ -3,6 +3,9 @@
 Nothing in them is run. This also loads on nodes, so it imports little.
 """
 
+import contextlib
+import glob
+import json
 import os
 import re
 import shlex
@@ -14,6 +17,7 @@ from otel_wf.base.units import KIB, parse_duration, parse_size
 from otel_wf.recording.usage import Request
 from otel_wf.redaction.names import looks_scrambled
 from otel_wf.redaction.variables import is_kept, kept_patterns
+from otel_wf.redaction.workflow_secrets import report_inputs, reported
 from otel_wf.shell.command_line import SHELLS, unwrapped
 from otel_wf.shell.container_line import RUNTIMES, ContainerLine, Option, parse_container, split_line
 from otel_wf.shell.launch import Launch, Stream
@@ -98,13 +102,14 @@ class Wrapper(NamedTuple):
     @property
     def helpers(self) -> list[str]:
         """List the pipeline's bin programs that the script names, and what those name or import."""
-        folders = [path for path in self.program_folders if path.endswith("/bin")]
-        used, texts = [], [self.script]
+        folders = [glob.escape(path) for path in self.program_folders if path.endswith("/bin")]
+        paths = [path for folder in folders for path in sorted(glob.glob(f"{folder}/*"))]
+        used, texts = [], [self.script] if paths else []
         for text in texts:
             imported = (f"{name}.py" for name in re.findall(r"(?:import|from) (\w+)", text))
-            names = dict.fromkeys((*re.findall(r"[\w.+-]+", text), *imported))
-            for path in (os.path.join(folder, name) for folder in folders for name in names):
-                if path not in used and os.path.isfile(path):
+            names = {*re.findall(r"[\w.+-]+", text), *imported}
+            for path in paths:
+                if os.path.basename(path) in names and path not in used and os.path.isfile(path):
                     used.append(path)
                     texts.append(as_script(small_content(path)) or "")
         return used
@@ -140,6 +145,14 @@ class Wrapper(NamedTuple):
         stdin = Stream("file", stdin_path) if os.path.isfile(stdin_path) else Stream("null")
         container = container and container._replace(command=self.command)
         return Launch(argv, cwd, None, environment, stdin, container=container)
+
+    def report_secrets(self) -> None:
+        """Have every redactor hide those of the secret directive, and those among the env directive's."""
+        report_inputs(self.variables)
+        for names, path in re.findall(r"<\(grep -w ((?:-e '\w+=\.\*' )+)(.+\.secrets)\)", self.setup):
+            for name, value in _secrets_beside(path).items():
+                if f"'{name}=" in names:
+                    reported.setdefault(value, name)
 
     def _is_plain(self, name: str, value: str) -> bool:
         """True if a value may stand in the command. One that the script names is as good as part of it."""
@@ -208,11 +221,18 @@ def _filled_in(options: tuple[Option, ...], environ: Mapping[str, str]) -> Itera
             yield Option(option.flag, value, tuple(words))
 
 
+def _secrets_beside(path: str) -> dict[str, str]:
+    """Read the run's file of exports. Nextflow removes that as it ends, and the store beside it stays."""
+    exports = re.findall(r'(?ms)^export (\w+)="(.+?)"$', os.fsdecode(small_content(path) or b""))
+    found = {name: re.sub(r'\\([$`"\\])', r"\1", value) for name, value in exports}
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        stored = small_content(os.path.join(os.path.dirname(path), "store.json"))
+        found = found or {each["name"]: str(each["value"]) for each in json.loads(stored or b"[]")}
+    return found
+
+
 def _text(folder: str, name: str) -> str | None:
-    try:
-        with open(
-            os.open(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb"
-        ) as file:
-            return os.fsdecode(file.read(_LONGEST_FILE) or b"")
-    except OSError:
-        return None
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+    with contextlib.suppress(OSError), open(os.open(os.path.join(folder, name), flags), "rb") as file:
+        return os.fsdecode(file.read(_LONGEST_FILE) or b"")
+    return None

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from otel_wf.base.units import MIB
+from otel_wf.base.units import MIB, format_size
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.nextflow.startup import write_startup
 from otel_wf.recording.folder import list_runs
 from tests.support.nextflow import with_nextflow
 from tests.support.servers import program
+from tests.support.work_folders import packed
 
 HERE = Path(__file__).parent
-COMMAND = ("nextflow", "run", HERE / "pipeline", "-ansi-log", "false", "--api_token", "PLANTEDtoken7")
+COMMAND = ("nextflow", "run", "pipeline", "-ansi-log", "false", "--api_token", "PLANTEDtoken7")
 SECRETS = [{"name": "PHRASE", "value": "PLANTEDphrase"}]
 
 
@@ -31,6 +32,7 @@ def ran(module_workspace):
     """A recorded run that succeeds, with its errors ignored."""
     workspace = with_nextflow(module_workspace)
     program("samtools")
+    shutil.copytree(HERE / "pipeline", workspace.path / "pipeline")
     workspace.write("index/ref.idx", "BAD\n")
     workspace.write("tmp/nextflow-home/secrets/store.json", json.dumps(SECRETS)).chmod(0o600)
     workspace.env["BASH_ENV"] = str(workspace.write("theirs.bash", "users_function() { echo mine; }\n"))
@@ -89,10 +91,11 @@ def test_each_ignored_error_is_one_failed_attempt_with_its_cause(ran):
     assert {step: group["cause"] for step, group in ran.why.items()} == {
         **dict.fromkeys(("SHARED", "RETRIED", "SUSPECT", "BEFORE", "AFTER", "SECRET"), "exit_status"),
         "CRASH": "crash",
+        "KILLED": "killed",
         "MISSING": "missing_output",
         "SLOW": "time_limit",
     }
-    assert len(ran.json("tasks", ran.first)) == len(ran.rows) == 14
+    assert len(ran.json("tasks", ran.first)) == len(ran.rows) == 15
     said = {step: " ".join(group["evidence"]) for step, group in ran.why.items()}
     assert "It made: Result.txt" in said["MISSING"] and ran.rows["MISSING", 1]["cpu_s"] is not None
     assert "no such module" in said["BEFORE"] and "cannot upload" in said["AFTER"]
@@ -100,7 +103,31 @@ def test_each_ignored_error_is_one_failed_attempt_with_its_cause(ran):
     samples = {row["sample"]: row["status"] for row in ran.json("samples", ran.first)}
     assert samples == {"s1": "failed", "7": "suspect"}
     assert ran.json("status", ran.first)[0]["status"] == "succeeded"
-    assert "otel-wf: the workflow ignored failures in 7 steps: " in ran.done.stderr
+    assert "otel-wf: the workflow ignored failures in 8 steps: " in ran.done.stderr
+
+
+def test_the_memory_of_a_killed_task_is_without_its_monitors(ran):
+    (command,) = (
+        each for each in ran.recording(ran.first).spans("subprocess") if each.text(attr.STEP) == "KILLED"
+    )
+    own = format_size(command.integer(attr.RSS_PEAK))
+    assert f"Highest memory reading: {own}." in ran.why["KILLED"]["evidence"]
+
+
+def test_each_failure_names_its_work_folder(ran):
+    for step, group in ran.why.items():
+        (line,) = (line for line in group["evidence"] if line.startswith("Its work folder is "))
+        assert step in Path(line.removeprefix("Its work folder is "), ".command.run").read_text()
+
+
+def test_an_incident_holds_the_pipelines_program_and_replays_with_that_copy(ran):
+    incident, programs = ran.why["SHARED"]["incident"], ran.path / "pipeline/bin"
+    assert packed(ran, incident) == {"share.py"}
+    programs.rename(away := programs.with_name("away"))
+    try:
+        assert "same failure" in ran.cli("replay", incident, status=3).stderr
+    finally:
+        away.rename(programs)
 
 
 def test_advice_has_no_selector_for_a_process_of_which_nothing_is_known(ran):

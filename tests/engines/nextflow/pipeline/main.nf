@@ -34,6 +34,11 @@ process SHARED {
     script: "share.py 200 5; echo 'no luck' >&2; exit 3"
 }
 
+process KILLED {
+    output: val true
+    script: "sleep 1; kill -KILL \$\$"
+}
+
 process SUSPECT {
     tag "$sample"
     input: tuple val(sample), path(reads)
@@ -105,8 +110,8 @@ workflow {
     made = MAKE(Channel.of(['s1', 1000], ['7', 3000]))
     RETRIED(made)
     CRASH(made, file("$launchDir/index")); SUSPECT(made)
-    SHARED(); MISSING(); SLOW(); BEFORE(); AFTER(); SECRET(); NATIVE(); SEES('typed')
-    ended = RETRIED.out.mix(CRASH.out, SUSPECT.out, SHARED.out, MISSING.out, SLOW.out, BEFORE.out, AFTER.out, SECRET.out, SEES.out)
+    SHARED(); KILLED(); MISSING(); SLOW(); BEFORE(); AFTER(); SECRET(); NATIVE(); SEES('typed')
+    ended = RETRIED.out.mix(CRASH.out, SUSPECT.out, SHARED.out, KILLED.out, MISSING.out, SLOW.out, BEFORE.out, AFTER.out, SECRET.out, SEES.out)
     STOPPED(ended.count())
     FATAL(RETRIED.out)
 }
