@@ -1,7 +1,5 @@
 """Tells for how long a task has used next to no CPU and moved no bytes, and what it waits on."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os
@@ -10,7 +8,6 @@ import socket
 import struct
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from otel_wf.base.units import KIB, MIB
 from otel_wf.conventions import attributes as attr, spans as kinds
@@ -18,9 +15,6 @@ from otel_wf.recording.span import Value, known
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.usage import procfs, system
 from otel_wf.worker.usage.process import Process, Totals
-
-if TYPE_CHECKING:
-    from otel_wf.worker.command import Command
 
 _IDLE_CORES = 0.02  # A JVM at rest takes a tenth of this, and a shell that polls ten times a second half.
 _TICKS_S = 0.02  # The kernel counts CPU time in hundredths.
@@ -68,7 +62,8 @@ class ActivityMeter:
         self._wait: dict[str, Value | None] = {}  # What it was last seen to wait on.
         self._cpu_s: float | None = None
 
-    def look(self, commands: Sequence[Command]) -> None:
+    def look(self, commands: Sequence[str], cpu_s: float | None) -> None:
+        """Take a look, given the names of the running commands and the whole task's CPU time."""
         task, was_idle = self._task, self._is_idle()
         if task.meter.elapsed_s - self._seen_s < _SHORTEST_S:
             return
@@ -76,20 +71,20 @@ class ActivityMeter:
         # An engine polls the tool that it runs, which is no work of that tool's.
         only_commands = task.tool is not None or not task.owns_process
         busy = task.may_idle or self._gpu_s > gpu_s or (only_commands and not commands)
-        self._observe(*task.meter.work(only_commands=only_commands), busy=busy)
+        self._observe(cpu_s, *task.meter.work(only_commands=only_commands), busy)
         if self._is_idle() and not was_idle and self._markers < _MOST_MARKERS:
             self._markers += 1
             place = {name: task.span.attributes.get(name) for name in (attr.HOST, attr.BATCH_JOB_ID)}
-            facts = {**task.activity, **place, attr.PROGRAM: commands[-1].span.name if commands else None}
+            facts = {**task.activity, **place, attr.PROGRAM: commands[-1] if commands else None}
             marker = task.span.child(kinds.MARKER, f"idle {task.span.text(attr.STEP)}", time.time_ns(), facts)
             task.on_idle(marker.ended(marker.start_ns))
 
     def _is_idle(self) -> bool:
         return attr.QUIET in self._task.activity and self._seen_s - self._busy_until_s >= self._stall_after_s
 
-    def _observe(self, totals: Totals, processes: Sequence[Process], *, busy: bool) -> None:
+    def _observe(self, cpu_s: float | None, totals: Totals, processes: list[Process], busy: bool) -> None:
         """Judge by the totals and the processes of the part of the task that counts as its work."""
-        now_s, cpu_s = self._task.meter.elapsed_s, self._task.meter.cpu_s
+        now_s = self._task.meter.elapsed_s
         pids, last, before_cpu_s = {process.pid for process in processes}, self._last, self._cpu_s
         self._last, self._seen_s, self._cpu_s = (now_s, totals, pids), now_s, cpu_s
         interval_s, used = (now_s - last[0], totals.minus(last[1])) if last else (now_s, totals)

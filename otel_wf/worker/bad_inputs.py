@@ -1,10 +1,16 @@
 """Finds a failure's inputs that are empty, cut short or of another kind, and names each by its origin."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from importlib import import_module
 from itertools import islice
+from typing import BinaryIO
 
+from otel_wf.base.quiet_files import open_quietly
 from otel_wf.base.threads import no_fork
+from otel_wf.base.units import KIB, MIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.reasons import TRUNCATED_INPUT, outputs_in, reason_for
@@ -12,10 +18,44 @@ from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 from otel_wf.shell.named_paths import SYSTEM_FOLDERS, is_within
 from otel_wf.worker.failed_command import FailedCommand, TaskInputs
+from otel_wf.worker.files import ends_too_early
 from otel_wf.worker.watchdog import Step, looked_up
 
 _MOST = 20
 _PACKED = (".gz", ".bgz", ".bam", ".bcf", ".cram", ".bz2", ".xz", ".zst", ".tar", ".tgz", ".zip")
+
+_TEXT = "plain text"
+_HEAD_BYTES = 4 * KIB
+_MOST_UNPACKED_BYTES = 32 * MIB  # About a fifth of a second.
+_PACKINGS = {
+    "gzip": b"\x1f\x8b",
+    "bzip2": b"BZh",
+    "xz": b"\xfd7zXZ\0",
+    "zstd": b"(\xb5/\xfd",
+    "zip": b"PK\3\4",
+}
+_UNPACKERS = {"gzip": "gzip", "bzip2": "bz2", "xz": "lzma"}  # Their modules.
+# What a name promises, by its last suffix.
+_PROMISES = {
+    **dict.fromkeys(("gz", "bgz", "tgz", "bam", "tbi"), "gzip"),
+    **dict.fromkeys(("zip", "jar", "xlsx"), "zip"),
+    **dict.fromkeys(("fa", "faa", "fasta", "fna"), "FASTA"),
+    **dict.fromkeys(("bed", "csv", "gff", "gff3", "gtf", "tsv", "txt"), _TEXT),
+    **{"bz2": "bzip2", "xz": "xz", "zst": "zstd"},  # noqa: PIE800
+    **{"fq": "FASTQ", "fastq": "FASTQ", "sam": "SAM", "vcf": "VCF", "json": "JSON"},  # noqa: PIE800
+}
+# How the kinds of text begin.
+_TEXTS = {
+    "FASTA": rb">.*\n[A-Za-z]",
+    "FASTQ": rb"@.*\n[A-Za-z]+\r?\n\+",
+    "SAM": rb"@(?:HD|SQ)\t",
+    "VCF": rb"##fileformat=VCF",
+    "JSON": rb'\{\s*"',
+}
+_MAY_BE_MARKUP = r"(?i)\.(?:html?|(?!ya?ml|toml)\w*ml|svg|php|j2|jinja2?|te?m?pl\w*|r?md|xs[dl]t?|rdf)\b"
+_SERVERS_ERROR = rb"(?:<\?xml[^>]*>\s*)?<Error>\s*<Code>"  # As S3 and its like refuse a request.
+_WEB_PAGE = rb"(?is)(?:<(?:\?xml[^>]*|!--(?:(?!-->).)*--)>\s*)*<(?:!doctype\s+html|html|head|body)\b"
+_GIT_LFS = b"version https://git-lfs."
 
 
 def empty_inputs(failed: FailedCommand, named: Iterable[str]) -> list[str]:
@@ -73,17 +113,14 @@ def _faults(
     files: Sequence[str], inputs: TaskInputs, facts: Facts, step: Step
 ) -> tuple[dict[str, str], list[str]]:
     """Return what each file of the wrong kind is, and the files that are cut short."""
-    with no_fork:
-        from otel_wf.worker.file_faults import is_cut_short, wrong_content
-
     wrong, cut = {}, {}
     for path in files:
         step()
         status, name = os.stat(path), os.path.basename(inputs.origin_of(path))
-        if what := wrong_content(path, name):
+        if what := _wrong_content(path, name):
             wrong[path] = what
         else:
-            cut[path] = is_cut_short(path, name, (status.st_size, status.st_mtime_ns))
+            cut[path] = _is_cut_short(path, name, (status.st_size, status.st_mtime_ns))
     found = reason_for(facts)
     if any(cut.values()) or wrong or not (found and found.reason == TRUNCATED_INPUT):
         return wrong, [path for path in cut if cut[path]]
@@ -106,3 +143,74 @@ def _is_output(failed: FailedCommand, path: str) -> bool:
     """True also of what an earlier try has left under an output's name."""
     written = (os.path.join(failed.launch.cwd, word) for word in outputs_in(" ".join(failed.launch.words)))
     return _is_declared(failed, path) or path in map(os.path.normpath, written)
+
+
+def _wrong_content(path: str, name: str) -> str | None:
+    """Say what the file is, if that is not what ``name`` promises."""
+    with open_quietly(path) as file:
+        head = file.read(_HEAD_BYTES)
+    if not head.strip():
+        return None
+    text = head.lstrip(b"\xef\xbb\xbf \t\r\n")
+    if not re.search(_MAY_BE_MARKUP, name):
+        if re.match(_SERVERS_ERROR, text):
+            return "a server's error message"
+        if re.match(_WEB_PAGE, text):
+            return "a web page"
+    if head.startswith(_GIT_LFS):
+        return "a Git LFS pointer, whose content was never fetched"
+    suffix, found = name.rpartition(".")[2], _packing_of(head)
+    promised = _PROMISES.get(suffix.lower())
+    if found == _TEXT:
+        found = next((kind for kind, start in _TEXTS.items() if re.match(start, head)), _TEXT)
+        if promised == _TEXT or (found == _TEXT and promised in _TEXTS):
+            return None
+    is_sound = promised is None or found in (None, promised)
+    return None if is_sound else f"{found} data, though its name ends in .{suffix}"
+
+
+@lru_cache(maxsize=64)
+def _is_cut_short(path: str, name: str, stamp: tuple[int, int]) -> bool | None:
+    """Give None where that is not known, as of a large gzip file. ``stamp`` changes when the file does."""
+    with open_quietly(path) as file:
+        head = file.read(_HEAD_BYTES)
+        file.seek(max(0, stamp[0] - 64 * KIB))
+        tail = file.read(64 * KIB)
+        packing = _packing_of(head)
+        if packing == "gzip" and head[12:14] == b"BC":  # BGZF has an end mark.
+            return ends_too_early(path)
+        if packing in _UNPACKERS and stamp[0] < _MOST_UNPACKED_BYTES / 2:
+            file.seek(0)
+            return _ends_in_unpacking(file, packing)
+    return (packing == _TEXT and _ends_within_a_record(name, tail.split(b"\n"))) or None
+
+
+def _ends_in_unpacking(file: BinaryIO, packing: str) -> bool | None:
+    try:
+        with no_fork:
+            unpacker = import_module(_UNPACKERS[packing])
+        with unpacker.open(file) as content:
+            is_read = any(not content.read(MIB) for _ in range(_MOST_UNPACKED_BYTES // MIB))
+    except EOFError:
+        return True
+    except Exception:  # Each module has errors of its own, and a Python may be built without one.
+        return None
+    return False if is_read else None
+
+
+def _ends_within_a_record(name: str, lines: list[bytes]) -> bool:
+    """A missing last line end alone proves nothing, since editors leave it out."""
+    if len(lines) < 4 or not lines[-1]:
+        return False
+    if name.endswith((".fq", ".fastq")):
+        return not (lines[-2].startswith(b"+") and len(lines[-1]) == len(lines[-3].rstrip(b"\r")))
+    fields = [line.count(b"\t") + 1 for line in lines[-2:]]
+    return (name.endswith(".vcf") and fields[1] < fields[0]) or (
+        name.endswith(".sam") and fields[1] < 11 <= fields[0]
+    )
+
+
+def _packing_of(head: bytes) -> str | None:
+    if not re.search(rb"[\0-\x08\x0e-\x1a]", head):  # Short signatures also begin some plain tables.
+        return _TEXT
+    return next((kind for kind, start in _PACKINGS.items() if head.startswith(start)), None)

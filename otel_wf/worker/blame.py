@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from types import FrameType
+from types import FrameType, TracebackType
 
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of
@@ -39,11 +39,8 @@ def blamed(
     if any(isinstance(each, subprocess.SubprocessError) for each in errors):
         return last if program in said else None  # It names a command, and a wrapper may have reworded it.
     named = re.search(rf"(?<![\w.]){re.escape(program)}(?!\w)|(?i:exit|code|status)\D{{0,12}}{code}\b", said)
-    is_about = (
-        named
-        or any(line in said for line in last.said)
-        or _follows_a_status_check(error, last.returncode or 0)
-    )
+    is_quoted = any(line in said for line in last.said)
+    is_about = named or is_quoted or _follows_a_status_check(error, last.returncode or 0)
     return _first_of_its_pipe(last, failed) if is_about else None
 
 
@@ -67,38 +64,33 @@ def _is_about(error: BaseException, command: FailedCommand, redactor: Redactor) 
 
 def _follows_a_status_check(error: BaseException, status: int) -> bool:
     """True if the job raised it within a branch on a status, as under ``if done.returncode:``."""
-    trace = error.__traceback__
-    while trace is not None:
+    for trace in _last_frames(error):
         code, at = trace.tb_frame.f_code, trace.tb_lasti
         lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
         steps = [step for step in dis.get_instructions(code) if step.offset < at]
-        tests = [
-            step for step in steps if "JUMP" in step.opname and "_IF_" in step.opname and step.argval > at
-        ]
-        names = (
-            step.argval for step in steps if tests and lines.get(step.offset) == lines.get(tests[-1].offset)
-        )
-        is_last_frames = trace.tb_next is None or trace.tb_next.tb_next is None
-        if is_last_frames and any(_is_status(name, trace.tb_frame, status) for name in names):
+        tests = [s.offset for s in steps if "JUMP" in s.opname and "_IF_" in s.opname and s.argval > at]
+        names = (step.argval for step in steps if tests and lines.get(step.offset) == lines.get(tests[-1]))
+        if any(_is_status(name, trace.tb_frame, status) for name in names if isinstance(name, str)):
             return True
-        trace = trace.tb_next
     return False
 
 
-def _is_status(name: object, frame: FrameType, code: int) -> bool:
+def _is_status(name: str, frame: FrameType, code: int) -> bool:
     """True if the name gives a status, or is a variable that holds this one."""
-    if not isinstance(name, str):
-        return False
     value = frame.f_locals.get(name)
     held = value if isinstance(value, list | tuple) else [value]
     is_called_so = re.search(r"(?i)^r\w{0,2}$|ret|code|status|exit|result", name)
-    return name in _GIVES_A_STATUS or bool(
-        is_called_so and any(type(v) is int and v in (code, code << 8) for v in held)
-    )
+    is_held = any(type(each) is int and each in (code, code << 8) for each in held)
+    return name in _GIVES_A_STATUS or bool(is_called_so and is_held)
 
 
 def _is_raised_by_hand(error: BaseException) -> bool:
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    return trace is not None and dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+    last = _last_frames(error)[-1:]
+    return any(dis.opname[each.tb_frame.f_code.co_code[each.tb_lasti]] == "RAISE_VARARGS" for each in last)
+
+
+def _last_frames(error: BaseException) -> list[TracebackType]:
+    traces = [error.__traceback__] if error.__traceback__ else []
+    while traces and traces[-1].tb_next:
+        traces = [traces[-1], traces[-1].tb_next]
+    return traces

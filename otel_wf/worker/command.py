@@ -38,7 +38,7 @@ _HARMLESS = (signal.SIGPIPE, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TO_TEE = r"(?:(?:2>&1[^|;\n]{0,200}\||\|&|2> *>\() *|>\((?=.{0,200}2>&1))tee(?: +-a)? "
 # Where a script plainly sends stderr.
 _LOG = rf"""(?:2>>?|&>>?|>(?= *\S+ +2>&1)|{_TO_TEE}) *["']?([\w./+${{}}-]+)"""
-_MOST_LOGS = 8
+MOST_LOGS = 8
 _INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
 _last_memory = (0.0, Memory())
@@ -171,7 +171,7 @@ class Command:
             values = {**self.environment, **dict(re.findall(r"""(\w+)=["']?([\w./+-]+)""", script))}
             names = [re.sub(r"\$\{?(\w+)\}?", lambda used: values.get(used[1], ""), name) for name in names]
         named = (os.path.join(self.cwd, name) for name in names)
-        return [*map(os.path.normpath, named), *(self.tool.logs if self.tool else ())][:_MOST_LOGS]
+        return [*map(os.path.normpath, named), *(self.tool.logs if self.tool else ())][:MOST_LOGS]
 
     def look_without_waiting(self) -> None:
         """Learn its status if it has one, and leave the job able to wait for it."""

@@ -45,13 +45,7 @@ def exception_facts(error: BaseException, redactor: Redactor) -> dict[str, Value
 
 
 def _usage_error(error: BaseException) -> str | None:
-    """argparse prints its complaint, and exits with no more than a status."""
+    """Find argparse's complaint, since it prints that and exits with no more than a status."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if isinstance(error, SystemExit))
-    return next(
-        (
-            f.f_locals.get("message")
-            for f in frames
-            if f.f_globals.get("__name__") == "argparse" and f.f_code.co_name == "error"
-        ),
-        None,
-    )
+    own = (f for f in frames if f.f_globals.get("__name__") == "argparse" and f.f_code.co_name == "error")
+    return next((frame.f_locals.get("message") for frame in own), None)

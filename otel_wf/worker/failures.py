@@ -5,6 +5,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from otel_wf.base.guard import guard
+from otel_wf.base.quiet_files import tail_text
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only
 from otel_wf.diagnosis.culprit import Culprit
@@ -20,18 +22,23 @@ from otel_wf.diagnosis.exit_status import signal_in
 from otel_wf.diagnosis.suspect import UnseenFailure
 from otel_wf.incidents.from_spans import incident_of
 from otel_wf.incidents.host import this_host
+from otel_wf.incidents.manifest import redacted_launch
 from otel_wf.recording import journal
 from otel_wf.recording.journal_state import JournalState
 from otel_wf.recording.span import Attributes, Span
+from otel_wf.redaction import Redactor
+from otel_wf.shell.container_line import parse_container
+from otel_wf.shell.launch import Launch, Stream
 from otel_wf.worker.blame import blamed
 from otel_wf.worker.command import SMALL_STDIN_BYTES, Command
 from otel_wf.worker.exceptions import chain_of, exception_facts
-from otel_wf.worker.gathering import gathered, inputs_of, packed, unpacked
+from otel_wf.worker.failed_command import FailedCommand, Log, StartError, TaskInputs
 from otel_wf.worker.inputs import find_for_command, find_for_task
 from otel_wf.worker.lost_stages import unseen_failure
 from otel_wf.worker.saver import incident_of_command
 from otel_wf.worker.saving import HeldFailure, TaskIncidents
 from otel_wf.worker.scope import TaskScope
+from otel_wf.worker.start import Start
 from otel_wf.worker.symptoms import examined, examined_task, with_input_faults
 
 # A non-zero exit may yet fail the task, so the last few are remembered, and the very last with their inputs.
@@ -51,12 +58,12 @@ class Failures:
         self._recent: list[HeldFailure] = []  # In the order of ending.
 
     def command_failed(self, command: Command, others: Sequence[Command]) -> None:
-        held = HeldFailure(gathered(command, others), command.pipeline()[0].stdin_data)
+        held = HeldFailure(_gathered(command, others), command.pipeline()[0].stdin_data)
         held.keep_small_files()
         command.stdin_data = None
         held.failed = failed = examined(held.failed, self._redactor, held.files)
         if self._task.in_fork:
-            held.failed = failed.with_attributes({journal_only.FROM_CHILD: packed(failed, self._redactor)})
+            held.failed = failed.with_attributes({journal_only.FROM_CHILD: _packed(failed, self._redactor)})
         self._remember(held)
         signal = failed.culprit.signal
         is_tool = failed.span.text(journal_only.STATUS_MEANS) == journal_only.TASK_FAILS
@@ -68,14 +75,13 @@ class Failures:
         if held.failed.has_incident or not self._saves:
             held.release()
         if is_tool or (is_crash and signal == signal_in(failed.returncode)):
-            self._write_final(held)  # Nothing that the job does next makes it less of a failure.
-            self._worker.channel.hurry()
+            self._write_final(held, at_once=True)  # It is a failure, whatever the job does next.
         else:
             self._worker.write(journal.Draft(self._redacted(held.failed.span)))
 
     def look_inside(self, command: Command, others: Sequence[Command]) -> Span:
         """Give the span of a command that has passed. Its task goes on as the engine sees it."""
-        passed = examined(gathered(command, others), self._redactor, {})
+        passed = examined(_gathered(command, others), self._redactor, {})
         if (unseen := unseen_failure(passed)) is None:
             return command.span
         losses = [loss._replace(shell=self._redactor.text(loss.shell)) for loss in unseen.lost_by]
@@ -150,7 +156,7 @@ class Failures:
         return task
 
     def _raised_alone(self, task: Span) -> Span:
-        task = examined_task(task, inputs := inputs_of(self._task), self._redactor)
+        task = examined_task(task, inputs := _inputs_of(self._task), self._redactor)
         if earlier := next((each.failed for each in reversed(self._recent) if each.failed.complained), None):
             facts = json.dumps(self._redacted(earlier.span).attributes)
             task = task.with_attributes({journal_only.EARLIER_FAILURE: facts})
@@ -182,11 +188,12 @@ class Failures:
                 find = partial(find_for_command, failed, kept)
                 incidents.save(span, export, incident._replace(exception=exception), find)
 
-    def _write_final(self, held: HeldFailure) -> None:
+    def _write_final(self, held: HeldFailure, *, at_once: bool = False) -> None:
         if not held.is_final:
-            held.is_final, held.stdin_data, failed = True, None, held.failed
+            held.is_final, held.stdin_data = True, None
             held.release()
-            self._worker.write(*(journal.Final(self._redacted(s)) for s in (*failed.stages, failed.span)))
+            spans = map(self._redacted, (*held.failed.stages, held.failed.span))
+            self._worker.write(*map(journal.Final, spans), at_once=at_once)
 
     def _with_unseen(self, span: Span, unseen: UnseenFailure) -> Span:
         shown = unseen._replace(line=unseen.line and self._redactor.text(unseen.line))
@@ -211,4 +218,88 @@ class Failures:
                     journal_only.FROM_CHILD in span.attributes
                     and span.text(attr.TASK_ID) == task.span.span_id
                 ):
-                    yield HeldFailure(unpacked(span, task))
+                    yield HeldFailure(_unpacked(span, task))
+
+
+def _gathered(command: Command, others: Sequence[Command]) -> FailedCommand:
+    """Freeze a command. ``others`` are the commands of its task that may have run at the same time."""
+    task, pipeline, error = command.task, command.pipeline(), command.spawn_error
+    first, own = pipeline[0], command.start
+    is_beside = task.owns_process and not task.meter.others  # A monitor is no part of its task.
+    facts = {
+        attr.RESERVED_MEMORY: task.worker.assignment.reserved_bytes,
+        attr.OOM_KILLS: None if task.in_fork else task.meter.usage().oom_kills,
+        journal_only.STILL_RUNNING: list(map(task.worker.redactor.text, set(command.meter.running))) or None,
+        journal_only.WORKER_RSS: command.worker_memory.rss_bytes if is_beside else None,
+    }
+    has_neighbours = task.has_neighbours(command.span.start_ns)
+    beside = (each for each in others if (each.span.end_ns or sys.maxsize) > command.span.start_ns)
+    return FailedCommand(
+        command.span.with_attributes(facts),
+        task.span,
+        tuple(each.launch() for each in pipeline),
+        command.returncode,
+        Start(first.start.stamp_ns, {**own.files, **first.start.files}, {**own.names, **first.start.names}),
+        _inputs_of(task),
+        command.tool,
+        _stream_log(command, has_neighbours),
+        StartError(type(error).__name__, str(error), _is_about_its_folder(command)) if error else None,
+        tuple(command.stage_spans()),
+        tuple(command.meter.exits.ended),
+        tuple(each.span.span_id for each in pipeline[:-1]),
+        first.stdin,
+        has_neighbours,
+        tuple(" ".join(each.argv) for each in beside),
+        command.signalled_by_job,
+        command.interrupted_by,
+    )
+
+
+def _inputs_of(task: TaskScope) -> TaskInputs:
+    files = task.files
+    return TaskInputs(
+        task.scratch,
+        tuple(files.reads),
+        tuple(files.staged),
+        tuple(files.staged_empty),
+        dict(files.stored_as),
+        files.store_folder,
+        dict(files.makers),
+        task.own_words,
+        dict(files.staged_links),
+    )
+
+
+def _stream_log(command: Command, has_neighbours: bool) -> Log:
+    tail, stream = command.stderr_tail(), command.stderr
+    end = command.stdout if stream.kind == "stdout" else stream
+    is_inherited = end.kind == "inherit" and command.stderr_data is None
+    if not (tail and is_inherited) or (command.tool and command.tool.stderr_path):
+        return Log(None if tail is None else tail_text(tail))
+    written_bytes = command.meter.totals.written_bytes
+    if not written_bytes and not command.container:
+        return Log("")
+    has_grown_more = not (command.task.scratch or command.container) and len(tail) > written_bytes
+    return Log(tail_text(tail), is_shared=has_grown_more or has_neighbours)
+
+
+def _is_about_its_folder(command: Command) -> bool:
+    error = command.spawn_error
+    is_missing = isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.isdir(command.cwd)
+    return is_missing and os.fsdecode(getattr(error, "filename", None) or "") != command.argv[0]
+
+
+def _packed(failed: FailedCommand, redactor: Redactor) -> str:
+    """Give what the task's own process needs to save a command that failed in a child process."""
+    launch = redacted_launch(failed.launch, redactor)
+    return json.dumps([launch[:-1], failed.returncode, failed.start.stamp_ns, failed.culprit, failed.said])
+
+
+def _unpacked(span: Span, task: TaskScope) -> FailedCommand:
+    launch, returncode, stamp_ns, culprit, said = json.loads(span.text(journal_only.FROM_CHILD) or "")
+    argv, cwd, executable, environment, *streams = launch
+    stdin, stdout, stderr = (Stream(*stream) for stream in streams)
+    container = parse_container(argv, cwd)[0]
+    launch = Launch(tuple(argv), cwd, executable, environment, stdin, stdout, stderr, container)
+    failed = FailedCommand(span, task.span, (launch,), returncode, Start(stamp_ns), _inputs_of(task))
+    return failed._replace(stderr=Log(span.text(attr.STDERR_TAIL)), culprit=Culprit(*culprit), said=said)

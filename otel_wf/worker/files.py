@@ -7,7 +7,7 @@ from otel_wf.base.quiet_files import open_quietly
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
-from otel_wf.recording.span import Span, Value, file_key
+from otel_wf.recording.span import Span, Value, file_key, known
 from otel_wf.worker.worker import Worker
 
 READ, WRITE = "read", "write"
@@ -40,16 +40,12 @@ class TaskFiles:
         self._staging_ns = 0
         self._spans = 0
 
-    @property
-    def input_bytes(self) -> int | None:
-        sizes = list(self._input_sizes.values())
-        if None in sizes or not (sizes or self.engine_reports_inputs):
-            return None
-        return sum(filter(None, sizes))
-
-    @property
-    def staging_s(self) -> float | None:
-        return self._staging_ns / NS_PER_S if self.engine_reports_inputs else None
+    def usage(self) -> dict[str, Value]:
+        """Give the size of the inputs and the time that staging took, as far as they are known."""
+        sizes, is_told = list(self._input_sizes.values()), self.engine_reports_inputs
+        input_bytes = sum(filter(None, sizes)) if None not in sizes and (sizes or is_told) else None
+        staging_s = self._staging_ns / NS_PER_S if is_told else None
+        return known({attr.INPUT_SIZE: input_bytes, attr.STAGING_TIME: staging_s})
 
     def transferred(
         self,

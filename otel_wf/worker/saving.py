@@ -51,8 +51,7 @@ class TaskIncidents:
         worker, outbox = self._worker, self._outbox
         try:
             with Watchdog() as watchdog:
-                worker.write(journal.Draft(span), journal.Draft(export))  # It may be killed during the copy.
-                worker.channel.hurry()
+                worker.write(*map(journal.Draft, (span, export)), at_once=True)  # A kill may end the copy.
                 incident = self.saver.save(incident, find, watchdog)
                 if outbox != self._run and worker.store:
                     incident = self._relayed(worker.store, incident, watchdog)

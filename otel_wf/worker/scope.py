@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from otel_wf.conventions import attributes as attr
+from otel_wf.recording import journal
 from otel_wf.recording.span import Span, Value
 from otel_wf.worker.files import TaskFiles
 from otel_wf.worker.usage import procfs, system
@@ -50,7 +51,7 @@ class TaskScope:
         self.unread_inputs: Callable[[], Mapping[str, int | None]] = dict
         self.activity: dict[str, Value] = {}  # Whether it works, and if not, what it waits on.
         self.may_idle = span.flag(attr.IS_SERVICE)  # Waiting for others is its work.
-        self.on_idle: Callable[[Span], None] = worker.write_at_once
+        self.on_idle: Callable[[Span], None] = lambda mark: worker.write(journal.Final(mark), at_once=True)
         self.held_up_ns = 0  # By our work on its failures.
         self._thread = threading.get_ident()
         first = not (worker.tasks_begun or worker.shares_history)

@@ -16,7 +16,6 @@ from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.recording import journal
 from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value, known
-from otel_wf.recording.usage import Usage
 from otel_wf.worker.output import TaskOutput
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.seams import PATCHES
@@ -71,8 +70,7 @@ class Task(TaskScope):
         span = span.with_attributes({attr.TASK_FOLDER: scratch, journal_only.SAVES_NOTHING: saves_nothing})
         worker.remember_environment()
         if not joins:
-            worker.write(journal.Draft(span))
-            worker.channel.hurry()
+            worker.write(journal.Draft(span), at_once=True)
         super().__init__(worker, span, scratch, owns_process, measured_pid)
         self.in_fork = joins
         self.has_neighbours = _have_tasks_overlapped
@@ -86,7 +84,8 @@ class Task(TaskScope):
         self._commands_end_ns = 0
         self.sets_traceparent = propagate and owns_process and not running and not joins
         self.output = TaskOutput(self)
-        self.sampler = Sampler(self.meter, self._report, runs=not joins)
+        if not joins:
+            self.sampler = Sampler(self.meter, self._report)
         # A workflow that it starts must not be recorded among its files.
         parent = {PARENT_VARIABLE: worker.assignment.folder} if scratch else {}
         self._variables = {TRACEPARENT: span.ref.traceparent, **parent} if self.sets_traceparent else {}
@@ -177,10 +176,6 @@ class Task(TaskScope):
         self._provisional.remove(command)
         self._command_failed(command, facts)
 
-    def usage(self, *, running: bool = False) -> Usage:
-        usage = self.meter.usage(running=running)
-        return usage._replace(input_bytes=self.files.input_bytes, staging_s=self.files.staging_s)
-
     def end(self, error: BaseException | None = None) -> None:
         global _last_end_ns
         end_ns = _last_end_ns = time.time_ns()
@@ -205,7 +200,7 @@ class Task(TaskScope):
             with guard("closing a command"):
                 self.abandon(command, error)
         result = {attr.PIPELINE_TASK_RESULT: "success" if error is None else "failure"}
-        span = self.span.with_attributes({**self.usage().attributes(), **result})
+        span = self.span.with_attributes({**self.meter.usage().attributes(), **self.files.usage(), **result})
         span = span.ended(end_ns, None if error is None else type(error).__name__)
         curve = journal.UsageSoFar(span.span_id, {}, tuple(self.meter.take_points()))
         self.worker.write(curve, *(journal.Final(command.span) for command in self._provisional))
@@ -226,7 +221,7 @@ class Task(TaskScope):
                 # Saved inputs may have shown a secret.
                 if output and (lines := list(map(self.worker.redactor.text, output.lines))) != output.lines:
                     self.worker.write(output._replace(lines=lines))
-        self.worker.write_at_once(span)
+        self.worker.write(journal.Final(span), at_once=True)
 
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         is_engines = command.tool and command.interrupted_by is None
@@ -249,9 +244,10 @@ class Task(TaskScope):
 
     def _report(self) -> None:
         points = thinned(self.meter.take_points(), 50 if self.meter.elapsed_s < 600 else 1)
+        usage = self.meter.usage(running=True)
         if is_long := self.meter.elapsed_s >= _FIRST_LOOK_S:
-            self._activity_meter.look(list(self.commands.values()))
-        so_far = {**self.usage(running=True).attributes(), **self.activity}
+            self._activity_meter.look([each.span.name for each in list(self.commands.values())], usage.cpu_s)
+        so_far = {**usage.attributes(), **self.files.usage(), **self.activity}
         readings = [journal.UsageSoFar(self.span.span_id, so_far, tuple(points))]
         for span_id, command in list(self.commands.items()):
             if command.has_vanished():

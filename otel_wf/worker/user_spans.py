@@ -72,32 +72,29 @@ def _record(span: Any, kind: type[journal.Draft | journal.Final]) -> None:
         ours = task.span.child(kinds.USER, span.name, span.start_time).attributes
         failed = span.status.status_code is trace.StatusCode.ERROR
         record = Span(
-            f"{span.context.trace_id:032x}",
-            f"{span.context.span_id:016x}",
-            f"{span.parent.span_id:016x}" if span.parent else None,
+            *_ids(span.context),
+            _ids(span.parent)[1] if span.parent else None,
             redactor.text(span.name),
             span.start_time,
             span.end_time,
             {**_redacted(span.attributes, redactor), **ours},
-            tuple(
-                Link(f"{k.context.trace_id:032x}", f"{k.context.span_id:016x}", kinds.USER)
-                for k in span.links
-            ),
+            tuple(Link(*_ids(link.context), kinds.USER) for link in span.links),
             tuple(Event(e.name, e.timestamp, _redacted(e.attributes, redactor)) for e in span.events),
             redactor.text(span.status.description or "") if failed else None,
         )
         task.worker.write(kind(record))
 
 
+def _ids(context: trace.SpanContext) -> tuple[str, str]:
+    return f"{context.trace_id:032x}", f"{context.span_id:016x}"
+
+
 def _redacted(attributes: Any, redactor: Redactor) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
+    def shown(name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [item if isinstance(item, int | float) else redactor.text(str(item)) for item in value]
+        if isinstance(value, str) and is_secret(name, value):
+            return redactor.hidden(value, name)
         return value if isinstance(value, int | float) else redactor.text(str(value))
 
-    return {
-        name: redactor.hidden(value, name)
-        if isinstance(value, str) and is_secret(name, value)
-        else [plain(item) for item in value]
-        if isinstance(value, list | tuple)
-        else plain(value)
-        for name, value in (attributes or {}).items()
-    }
+    return {name: shown(name, value) for name, value in (attributes or {}).items()}

@@ -94,15 +94,11 @@ class Worker:
         if (job := self.assignment).export[0] == "copy":
             self.assignment = job._replace(export=("list", *job.export[1:]))
 
-    def write(self, *records: journal.Record) -> None:
+    def write(self, *records: journal.Record, at_once: bool = False) -> None:
+        """Add to the journal. With ``at_once``, a relay does not wait for its next turn."""
         if records:
             self._records += len(records)
-            self.channel.write(b"".join(map(journal.encode, records)))
-
-    def write_at_once(self, *spans: Span) -> None:
-        """Write final spans that the leader should not have to wait for."""
-        self.write(*map(journal.Final, spans))
-        self.channel.hurry()
+            self.channel.write(b"".join(map(journal.encode, records)), at_once)
 
     def note(self, facts: Mapping[str, Value | None]) -> None:
         """Add to what is known of the job."""
@@ -135,7 +131,8 @@ class Worker:
             cpu_s = None if self.shares_history else round(sum(os.times()[:4]), 2)
             own = {attr.OWN_ERRORS: errors or None, attr.JOB_CPU_TIME: cpu_s}
             self.write(journal.Goodbye(self._records, known({**(facts or {}), **own})))
-            self.channel.close()
+            if isinstance(self.channel, RelayChannel):
+                self.channel.close()
 
 
 class FileChannel:
@@ -148,7 +145,7 @@ class FileChannel:
         self._locks: dict[int, threading.RLock] = {}  # By process: a fork may inherit one that is held.
         self._is_whole = False  # The last write ended its line, so the next need not look.
 
-    def write(self, lines: bytes) -> None:
+    def write(self, lines: bytes, at_once: bool) -> None:
         was_whole, self._is_whole = self._is_whole, False
         try:
             with self._lock():
@@ -176,15 +173,9 @@ class FileChannel:
         with self._lock(), contextlib.suppress(CannotRecord):  # The journal's writes count that.
             replace_file(Path(self._path).with_suffix(OUTPUT_SUFFIX), line)
 
-    def hurry(self) -> None:
-        """Do nothing, since writes to a file are not held back."""
-
-    def close(self) -> None:
-        """Do nothing, since no file is held open."""
-
 
 class RelayChannel:
-    """Sends a journal through the engine's store, from a thread: when hurried, or else once a minute."""
+    """Sends a journal through the engine's store, from a thread: when asked, or else once a minute."""
 
     name = kinds.RELAYED
 
@@ -198,19 +189,18 @@ class RelayChannel:
         self._closed = self._has_sent_output = False
         self._thread = Thread(self._run)
 
-    def write(self, lines: bytes) -> None:
+    def write(self, lines: bytes, at_once: bool) -> None:
         if os.getpid() == self._pid:
             self._waiting.append(lines)
         else:
             self._store.send(self._journal_name, lines)  # A fork has no thread, and may end at any time.
+        if at_once:
+            self._wake.set()
 
     def replace_output(self, line: bytes) -> None:
         self._output[:] = [line]
         if not self._has_sent_output:
-            self.hurry()
-
-    def hurry(self) -> None:
-        self._wake.set()
+            self._wake.set()
 
     def close(self) -> None:
         self._closed = True

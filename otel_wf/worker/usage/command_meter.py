@@ -7,9 +7,9 @@ from typing import NamedTuple
 from otel_wf.recording.usage import Usage
 from otel_wf.shell.command_line import is_shell_or_wrapper
 from otel_wf.worker.usage import system
-from otel_wf.worker.usage.memory import Holding, Peak
 from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Process, below, total_of
 from otel_wf.worker.usage.stage_exits import StageExits
+from otel_wf.worker.usage.tree import Holding, Peak
 
 _MOST_STAGES = 64
 TOO_BRIEF = "memory: it ended before the first sample, below the worker's own peak"

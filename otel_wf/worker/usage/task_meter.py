@@ -17,9 +17,8 @@ from otel_wf.recording.usage import CurvePoint, Usage, report_interval_s
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.cgroup import CgroupMeter
 from otel_wf.worker.usage.disk import DiskMeter
-from otel_wf.worker.usage.memory import Peak, Sharing
 from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Process, Totals, below, max_rss_bytes, total_of
-from otel_wf.worker.usage.tree import ProcessTree
+from otel_wf.worker.usage.tree import Peak, ProcessTree, Sharing
 
 # A task that starts no command and ends within a second needs none of these.
 if TYPE_CHECKING:
@@ -70,10 +69,6 @@ class TaskMeter:
     @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self._started_s
-
-    @property
-    def cpu_s(self) -> float | None:
-        return None if self._unknowable or self.children_lost else self._totals.as_usage().cpu_s
 
     @loaded_on_first_use
     def _outsiders(self) -> Outsiders:
@@ -216,7 +211,7 @@ def sample_interval_s(age_s: float) -> float:
 class Sampler:
     """The thread that samples a task: dense after each start, sparser later, and never above its budget."""
 
-    def __init__(self, meter: TaskMeter, report: Callable[[], None], *, runs: bool = True) -> None:
+    def __init__(self, meter: TaskMeter, report: Callable[[], None]) -> None:
         self._meter = meter
         self._report = report
         self._budget = CpuBudget(share=0.005, allowance_s=0.3)
@@ -224,7 +219,7 @@ class Sampler:
         self.busy = threading.Lock()  # Held during a sample.
         self._stopped = False
         self._dense_since = self._due = time.monotonic()
-        self._thread = Thread(self._run) if runs else None
+        self._thread = Thread(self._run)
 
     def look_soon(self) -> None:
         self._dense_since = now = time.monotonic()
@@ -234,8 +229,7 @@ class Sampler:
     def stop(self) -> None:
         self._stopped = self._meter.disk.stopped = True
         self._wake.set()
-        if self._thread is not None:
-            self._thread.join(1)
+        self._thread.join(1)
 
     def _run(self) -> None:
         reported_s, reported_bytes, sampled_s = -1.0, 0, 0.0
