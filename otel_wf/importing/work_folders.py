@@ -40,7 +40,6 @@ from otel_wf.worker.saver import IncidentSaver, ended_export, incident_of_comman
 from otel_wf.worker.start import Start
 from otel_wf.worker.symptoms import examined, with_input_faults
 from otel_wf.worker.tool import Tool
-from otel_wf.worker.watchdog import Step, Watchdog
 
 Maker = TypeVar("Maker")
 _MOST_NAMED = 3
@@ -165,9 +164,8 @@ def explained(task: Span, remains: Remains, run: RunFolder, policy: SavePolicy) 
         failed = failed._replace(span=span, task=task, launches=(launch,))
         host = Host(task.text(attr.HOST) or "unknown", task.text(attr.HOST_CPU))
         incident = incident_of_command(failed, {}, host, redactor).explained_by(failure)
-        with Watchdog() as watchdog:
-            find = partial(_found, folder, plain, files)
-            incident = IncidentSaver(run, task, policy, redactor, None).save(incident, find, watchdog)
+        find = partial(_found, folder, plain, files)
+        incident = IncidentSaver(run, task, policy, redactor, None).save(incident, find)
         at_its_end = export._replace(start_ns=span.end_ns or 0, end_ns=span.end_ns)
         others.append(ended_export(at_its_end, incident))
     task = failing_as(span, onto=task)
@@ -258,7 +256,7 @@ def _wanted(place: str, source: str, folder: WorkFolder) -> Wanted:
 
 
 def _found(
-    folder: WorkFolder, plain: Launch, files: Sequence[Wanted], incident: Incident, own_only: bool, step: Step
+    folder: WorkFolder, plain: Launch, files: Sequence[Wanted], incident: Incident, own_only: bool
 ) -> Found:
     own = [folder.path, *folder.own_files, *SYSTEM_FOLDERS]
     others = [path for path in named_paths(plain) if not is_within_any(path, own) and os.path.isfile(path)]

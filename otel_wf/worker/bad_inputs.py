@@ -19,7 +19,7 @@ from otel_wf.redaction import Redactor
 from otel_wf.shell.named_paths import SYSTEM_FOLDERS, is_within
 from otel_wf.worker.failed_command import FailedCommand, TaskInputs
 from otel_wf.worker.files import ends_too_early
-from otel_wf.worker.watchdog import Step, looked_up
+from otel_wf.worker.watchdog import looked_up, step
 
 _MOST = 20
 _PACKED = (".gz", ".bgz", ".bam", ".bcf", ".cram", ".bz2", ".xz", ".zst", ".tar", ".tgz", ".zip")
@@ -84,9 +84,9 @@ def given_files(failed: FailedCommand, named: Sequence[str]) -> Iterator[str]:
 def bad_input_facts(
     facts: Facts, inputs: TaskInputs, empty: Sequence[str], given: Iterable[str], redactor: Redactor
 ) -> dict[str, Value | None]:
-    def find(step: Step) -> dict[str, Value | None]:
-        files = _files(given, facts.said, step)
-        wrong, cut = _faults(files, inputs, facts, step) if files else ({}, [])
+    def find() -> dict[str, Value | None]:
+        files = _files(given, facts.said)
+        wrong, cut = _faults(files, inputs, facts) if files else ({}, [])
         names = {path: redactor.text(inputs.origin_of(path)) for path in (*empty, *wrong, *cut)}
         makers = [f"{names[path]}\t{inputs.makers[path]}" for path in names if path in inputs.makers]
         return {
@@ -99,7 +99,7 @@ def bad_input_facts(
     return looked_up(find) or {}
 
 
-def _files(paths: Iterable[str], said: Sequence[str], step: Step) -> list[str]:
+def _files(paths: Iterable[str], said: Sequence[str]) -> list[str]:
     """Choose the files to open, each once, and first those that the error names."""
     files: dict[str, str] = {}
     for path in islice(paths, 50 * _MOST):
@@ -109,9 +109,7 @@ def _files(paths: Iterable[str], said: Sequence[str], step: Step) -> list[str]:
     return sorted(files.values(), key=lambda path: not _is_named(path, said))[:_MOST]
 
 
-def _faults(
-    files: Sequence[str], inputs: TaskInputs, facts: Facts, step: Step
-) -> tuple[dict[str, str], list[str]]:
+def _faults(files: Sequence[str], inputs: TaskInputs, facts: Facts) -> tuple[dict[str, str], list[str]]:
     """Return what each file of the wrong kind is, and the files that are cut short."""
     wrong, cut = {}, {}
     for path in files:

@@ -39,7 +39,6 @@ _TO_TEE = r"(?:(?:2>&1[^|;\n]{0,200}\||\|&|2> *>\() *|>\((?=.{0,200}2>&1))tee(?:
 # Where a script plainly sends stderr.
 _LOG = rf"""(?:2>>?|&>>?|>(?= *\S+ +2>&1)|{_TO_TEE}) *["']?([\w./+${{}}-]+)"""
 MOST_LOGS = 8
-_INHERIT = StreamEnd("inherit")
 _MEMORY_HOLDS_S = 0.01
 _last_memory = (0.0, Memory())
 _RUNTIMES_ERROR = f"{APPTAINERS_ERROR}|(?m:^Error: )".encode()  # The last is Podman's.
@@ -52,7 +51,7 @@ class Command:
         argv: Sequence[str],
         cwd: str,
         environment: Mapping[str, str],
-        streams: tuple[StreamEnd, StreamEnd, StreamEnd] = (_INHERIT, _INHERIT, _INHERIT),
+        streams: tuple[StreamEnd, StreamEnd, StreamEnd],
         executable: str | None = None,
     ) -> None:
         self.task, self.tool = task, task.tool
@@ -125,7 +124,7 @@ class Command:
         return gone and was_gone
 
     def keep_stdin(self, data: bytes | str | memoryview) -> None:
-        """Holding a view would stop the job from closing or resizing what is behind it."""
+        """Keep what it was given. Holding a view would stop the job from closing or resizing its buffer."""
         if isinstance(data, bytes | str):
             self.stdin_data = data
         elif memoryview(data).nbytes <= SMALL_STDIN_BYTES:
@@ -140,9 +139,8 @@ class Command:
         self.span = self.span.with_attributes(facts).ended(self._end_ns or time.time_ns())
         if (usage.written_bytes or 0) >= MIB and not self.task.in_fork:
             self.task.meter.disk.measure()
-        succeeded = self.spawn_error is None and (
-            code is None or (self.tool.succeeded(code) if self.tool else code == 0)
-        )
+        is_good = code is None or (self.tool.succeeded(code) if self.tool else code == 0)
+        succeeded = is_good and self.spawn_error is None
         if succeeded and len(self.stdin_data or "") > SMALL_STDIN_BYTES:
             self.stdin_data = None
         return succeeded
@@ -260,7 +258,7 @@ def status_facts(returncode: int | None) -> dict[str, Value]:
 
 
 def _workers_memory() -> Memory:
-    """Reading it anew for each of many brief commands would be a tenth of their cost."""
+    """Read this process's memory, but not anew for each brief command, which would cost a tenth more."""
     global _last_memory
     if time.monotonic() - _last_memory[0] > _MEMORY_HOLDS_S:
         _last_memory = time.monotonic(), system.read_memory(os.getpid())

@@ -214,10 +214,7 @@ class Failures:
         if task.has_children:
             state = JournalState(Path(worker.assignment.folder, "journals", worker.journal_name)).read()
             for span in sorted((*state.finals.values(), *state.drafts()), key=lambda span: span.end_ns or 0):
-                if (
-                    journal_only.FROM_CHILD in span.attributes
-                    and span.text(attr.TASK_ID) == task.span.span_id
-                ):
+                if span.text(journal_only.FROM_CHILD) and span.text(attr.TASK_ID) == task.span.span_id:
                     yield HeldFailure(_unpacked(span, task))
 
 

@@ -31,7 +31,7 @@ from otel_wf.worker.failed_command import FailedCommand, Kept, TaskInputs
 from otel_wf.worker.related_files import Folders, in_variables, is_own_script, is_pipe
 from otel_wf.worker.start import FileState, Start
 from otel_wf.worker.tool import Tool
-from otel_wf.worker.watchdog import Step
+from otel_wf.worker.watchdog import step
 
 # A folder outside the task's own is taken only if it is small: it may be anything, such as a whole project.
 _MOST_IN_FOREIGN_FOLDER = 200
@@ -49,25 +49,27 @@ class Wanted(NamedTuple):
 
 Found = tuple[Incident, Sequence[Wanted]]
 # Adds to an incident what its files show. The flag keeps it to the task's own folder.
-Find = Callable[[Incident, bool, Step], Found]
+Find = Callable[[Incident, bool], Found]
 
 
 def find_for_command(
-    failed: FailedCommand, kept: Mapping[str, Kept], incident: Incident, own_only: bool, step: Step
+    failed: FailedCommand, kept: Mapping[str, Kept], incident: Incident, own_only: bool
 ) -> Found:
     files, launch, stdin = dict(kept), failed.launch, incident.launches[0].stdin
-    tool = failed.tool or Tool(bool)
+    tool = failed.tool or Tool(bool)  # One that declares nothing.
     data = files.pop(stdin.path or "").data if stdin.kind == "data" else None
     for path, target in () if own_only else failed.inputs.staged_links.items():
         step()
         if not os.path.islink(path):  # The command has moved or replaced it, and its target is still there.
             files[path] = Kept(None, copy=target)
-    finder = _Finder(failed.inputs, failed.start, files, step, own_only)
+    finder = _Finder(failed.inputs, failed.start, files, own_only)
     finder.skipped.update(tool.engines_files)
-    if stdin.path and data is not None:
-        finder.wanted[stdin.path] = Wanted(InputFile(stdin.path, "copied", len(data)), data=data)
-    elif stdin.path and failed.stdin.path and not own_only and not os.path.exists(stdin.path):
-        finder.add_unnamed(stdin.path, failed.stdin.readable_path())
+    if (name := stdin.path) and data is not None:
+        finder.wanted[name] = Wanted(InputFile(name, "copied", len(data)), data=data)
+    elif name and failed.stdin.path and not (own_only or name in files or os.path.exists(name)):
+        way = failed.stdin.readable_path()  # To an open file that has been deleted, as temporary files are.
+        entry = InputFile(name, "copied", os.path.getsize(way)) if way else InputFile(name, "missing")
+        finder.wanted[name] = Wanted(entry, way)
     for shown, given in zip(incident.launches, failed.launches, strict=True):
         finder.add_command(shown)
         # What the worker inherited names the site's files, such as certificates, and not inputs.
@@ -84,28 +86,25 @@ def find_for_command(
 
 
 def find_for_task(
-    inputs: TaskInputs, unread: Mapping[str, int | None], incident: Incident, own_only: bool, step: Step
+    inputs: TaskInputs, unread: Mapping[str, int | None], incident: Incident, own_only: bool
 ) -> Found:
     """Find a failed task's inputs. ``unread`` has the IDs and sizes of the stored files it was given."""
-    finder = _Finder(inputs, Start(time.time_ns()), {}, step, own_only)
+    finder = _Finder(inputs, Start(time.time_ns()), {}, own_only)
     finder.add_stored({**unread, **{read.file_id: read.size_bytes for read in inputs.reads}})
     finder.add_staged(inputs.staged)
     return finder.found(incident)
 
 
 class _Finder:
-    """Looks for inputs, calling ``step`` for each file. ``own_only`` keeps it in the task's folder."""
+    """Looks for inputs, as watched work. ``own_only`` keeps it in the task's folder."""
 
-    def __init__(
-        self, inputs: TaskInputs, start: Start, kept: Mapping[str, Kept], step: Step, own_only: bool
-    ) -> None:
+    def __init__(self, inputs: TaskInputs, start: Start, kept: Mapping[str, Kept], own_only: bool) -> None:
         self._scratch = scratch = inputs.scratch
         # A command's folder is known by its real path, and on clusters scratch is often behind a link.
         self._scratch_names = (scratch + "/", os.path.realpath(scratch) + "/") if scratch else ()
         self._start = start
         self._reads = {read.path: read for read in inputs.reads if read.path}
         self._kept = kept
-        self._step = step
         self._own_only = own_only
         self._listings = Folders()
         self._real_folder: Callable[[str], str] = cache(os.path.realpath)
@@ -160,12 +159,6 @@ class _Finder:
             self.skipped.discard(path)
             self._add(path)
 
-    def add_unnamed(self, path: str, readable: str | None) -> None:
-        """Add an open file that has been deleted, as temporary files are."""
-        if path not in self._kept:
-            entry = InputFile(path, "copied", os.path.getsize(readable)) if readable else None
-            self.wanted[path] = Wanted(entry or InputFile(path, "missing"), readable)
-
     def add_command(self, launch: Launch) -> None:
         streams = list(filter(None, (launch.stdout.path, launch.stderr.path)))
         self.skipped.update(streams)
@@ -185,10 +178,10 @@ class _Finder:
         places = (os.path.join(launch.cwd, name) for name in (*installed, *followed.programs))
         self.skipped.update(path for path in map(os.path.normpath, places) if not self._in_scratch(path))
         # Variables, `cd` and scripts lead to more, but less surely.
-        words = {**in_variables(launch), **followed.named}
-        more = [path for path in words if path not in tokens and self._is_likely(path, words[path])]
+        words, plain = {**in_variables(launch), **followed.named}, set(tokens)
+        more = [path for path in words if path not in plain and self._may_look_at(path)]
         self.add_outputs(path for path in more if path in followed.written and not os.path.isdir(path))
-        named = [*tokens, *(path for path in more if path not in self._outputs)]
+        named = [*tokens, *(p for p in more if p not in self._outputs and _is_likely(p, words[p]))]
         self._needed_folders.update(followed.made, followed.entered, filter(os.path.isdir, named))
         for path in named:
             self._add(path)
@@ -207,14 +200,6 @@ class _Finder:
         line = " ".join(launch.argv)
         spelt = [path for path in tokens if os.path.dirname(path) != launch.cwd or path in line]
         self.add_outputs([*filter(self._is_unmade_output, (*spelt, *(p for p in more if "/" in words[p])))])
-
-    def _is_likely(self, path: str, word: str) -> bool:
-        """True for a folder, a file that is no program, and a word that looks like a path or a stem."""
-        if not self._may_look_at(path):
-            return False
-        if os.path.exists(path):
-            return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
-        return "/" in word or "." in word
 
     def add_outputs(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -344,7 +329,7 @@ class _Finder:
         return os.path.realpath(path) if is_link else os.path.join(self._real_folder(folder), name)
 
     def _may_look_at(self, path: str) -> bool:
-        self._step()
+        step()
         return not self._own_only or self._in_scratch(path)
 
     def _is_systems(self, path: str) -> bool:
@@ -352,6 +337,13 @@ class _Finder:
 
     def _in_scratch(self, path: str) -> bool:
         return (path + "/").startswith(self._scratch_names)
+
+
+def _is_likely(path: str, word: str) -> bool:
+    """True for a folder, a file that is no program, and a word that looks like a path or a stem."""
+    if os.path.exists(path):
+        return os.path.isdir(path) or (os.path.isfile(path) and not os.access(path, os.X_OK))
+    return "/" in word or "." in word
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -22,12 +22,10 @@ from otel_wf.recording.resolve.failures import UnsavedIncident
 from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.redaction import Redactor
-from otel_wf.worker.blobs import remove_work
 from otel_wf.worker.failed_command import FailedCommand, TaskInputs
 from otel_wf.worker.inputs import Find, Wanted, find_for_command, find_for_task
-from otel_wf.worker.saver import IncidentSaver, ended_export
+from otel_wf.worker.saver import IncidentSaver, ended_export, remove_work
 from otel_wf.worker.start import Start
-from otel_wf.worker.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from otel_wf.incidents.lookup import Located
@@ -95,8 +93,7 @@ class IncidentKeeper:
     def _save(self, task: Span, incident: Incident, find: Find) -> Incident:
         saver = IncidentSaver(self._run, task, self._policy, Redactor(os.environ), self._store)
         try:
-            with Watchdog() as watchdog:
-                return saver.save(incident, find, watchdog)
+            return saver.save(incident, find)
         finally:
             remove_work(self._run, task.span_id)
 

@@ -233,5 +233,5 @@ def _script_of(failed: FailedCommand) -> _Script:
     commands = script_commands(words, text_of)
     text, shown = "\n".join(texts), (re.match(_SHOWS_A_LOG, each.text) for each in commands)
     names = [log[1] for log in shown if log and text.count(log[1]) == 1]
-    old_logs = looked_up(lambda _: [text_of(name) or "" for name in names]) if names else None
+    old_logs = looked_up(lambda: [text_of(name) or "" for name in names]) if names else None
     return _Script(commands, text, "\n".join(old_logs or ()))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
-from otel_wf.worker.watchdog import Step, looked_up
+from otel_wf.worker.watchdog import looked_up, step
 
 _MOST_NAMES, _MOST_ENTRIES = 50, 20_000
 
@@ -20,7 +20,7 @@ def files_made(
 ) -> list[str]:
     """Search ``top``, ``folders`` and the folders that changed below them. Names are relative to ``top``."""
 
-    def search(step: Step) -> list[str]:
+    def search() -> list[str]:
         waiting, made, left = list(dict.fromkeys((*filter(os.path.isdir, folders), top))), [], _MOST_ENTRIES
         for folder in waiting:
             for name in sorted(os.listdir(folder))[: max(0, left)]:

@@ -17,7 +17,7 @@ from otel_wf.worker.command import Command
 from otel_wf.worker.files import ends_too_early
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.start import start_now
-from otel_wf.worker.watchdog import Step, looked_up
+from otel_wf.worker.watchdog import looked_up, step
 
 JVM_VARIABLES = ("JAVA_TOOL_OPTIONS", "JAVA_OPTS", "_JAVA_OPTIONS")
 _MOST, _MOST_RUNNING, _MOST_OPENED = 8, 4, 50
@@ -44,8 +44,8 @@ class Programs:
         """Describe each program as "name size:checksum". This is for a task's end, so no command waits."""
         found: dict[str, str] = {}
 
-        def look(step: Step) -> None:
-            for path in dict.fromkeys(p for each in self._launches.values() for p in _files_of(each, step)):
+        def look() -> None:
+            for path in dict.fromkeys(p for each in self._launches.values() for p in _files_of(each)):
                 with contextlib.suppress(OSError):
                     if len(found) < _MOST and os.path.isfile(path):
                         name, size_bytes = os.path.basename(path), os.path.getsize(path)
@@ -64,14 +64,7 @@ class Programs:
             new = [p for p in named if named[p] != last.start.files.get(p) or p == last.stdout.path]
             logs = last.logs() if new else []
             paths = [path for path in new if path not in logs]
-
-        def look(step: Step) -> Iterator[tuple[str, int | None, bool]]:
-            for number, path in enumerate(dict.fromkeys(paths)):
-                step()
-                if os.path.isfile(path):
-                    yield path, os.path.getsize(path), number < _MOST_OPENED and ends_too_early(path)
-
-        return (looked_up(lambda step: list(look(step))) or []) if paths else []
+        return (looked_up(lambda: list(_outputs_among(paths))) or []) if paths else []
 
     def running_in(self, command: Command) -> list[str]:
         """List the programs that the command's innermost shells have started, with redacted arguments."""
@@ -94,7 +87,14 @@ class Programs:
         ]
 
 
-def _files_of(command: Launch, step: Step) -> Iterator[str]:
+def _outputs_among(paths: list[str]) -> Iterator[tuple[str, int | None, bool]]:
+    for number, path in enumerate(dict.fromkeys(paths)):
+        step()
+        if os.path.isfile(path):
+            yield path, os.path.getsize(path), number < _MOST_OPENED and ends_too_early(path)
+
+
+def _files_of(command: Launch) -> Iterator[str]:
     """List the program files that a command ran. If a script changes PATH, only whole paths count."""
     is_sure = not re.search(r"PATH=|activate|module|source ", " ".join(command.argv))
     for program, *arguments in command_line.stages(command.argv, quickly=True)[:_MOST]:

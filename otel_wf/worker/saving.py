@@ -20,13 +20,12 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.store import Store
 from otel_wf.redaction.files import is_credential_file
 from otel_wf.shell.named_paths import is_within, named_paths
-from otel_wf.worker.blobs import NoRoom, check_free_space, remove_work
 from otel_wf.worker.failed_command import FailedCommand, Kept
 from otel_wf.worker.inputs import Find
-from otel_wf.worker.saver import IncidentSaver, ended_export, not_copied
+from otel_wf.worker.saver import IncidentSaver, check_free_space, ended_export, not_copied, remove_work
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.start import FileState, start_now
-from otel_wf.worker.watchdog import Step, Stopped, Watchdog
+from otel_wf.worker.watchdog import Stopped, signals_held, step, watched
 from otel_wf.worker.worker import RelayChannel
 
 _MOST_IN_MEMORY_BYTES = MIB
@@ -50,11 +49,11 @@ class TaskIncidents:
     def save(self, span: Span, export: Span, incident: Incident, find: Find) -> None:
         worker, outbox = self._worker, self._outbox
         try:
-            with Watchdog() as watchdog:
+            with signals_held():
                 worker.write(*map(journal.Draft, (span, export)), at_once=True)  # A kill may end the copy.
-                incident = self.saver.save(incident, find, watchdog)
+                incident = self.saver.save(incident, find)
                 if outbox != self._run and worker.store:
-                    incident = self._relayed(worker.store, incident, watchdog)
+                    incident = self._relayed(worker.store, incident)
                     shutil.rmtree(outbox.incidents / incident.id)
                     shutil.rmtree(outbox.blobs, ignore_errors=True)
         finally:  # If a signal that was held ends the worker, the open span shows that it died in saving.
@@ -65,11 +64,11 @@ class TaskIncidents:
         if self._outbox != self._run:
             shutil.rmtree(self._outbox.path, ignore_errors=True)
 
-    def _relayed(self, store: Store, incident: Incident, watchdog: Watchdog) -> Incident:
+    def _relayed(self, store: Store, incident: Incident) -> Incident:
         """Leave the incident in the engine's store, whose disk the run needs too."""
         uploaded: dict[str | None, str] = {None: ""}
 
-        def upload(step: Step) -> None:
+        def upload() -> None:
             held_bytes = 0
             for entry in (entry for entry in incident.inputs if entry.stored):
                 if store_folder := self._task.files.store_folder:
@@ -79,8 +78,8 @@ class TaskIncidents:
                     uploaded[entry.stored] = store.upload(blocks_of(file, step))
 
         try:
-            watchdog.run(upload)
-        except (Stopped, NoRoom) as reason:
+            watched(upload)
+        except Stopped as reason:
             inputs = tuple(
                 each if each.stored in uploaded else each._replace(state="listed", stored=None, sha256=None)
                 for each in incident.inputs

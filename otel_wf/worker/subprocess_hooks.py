@@ -62,9 +62,7 @@ def spawn(call: Call) -> Steps:
         args = list(args)
         call.replace("args", args)
     try:
-        argv = [
-            os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)
-        ]
+        argv = list(map(os.fsdecode, [args] if isinstance(args, str | bytes | os.PathLike) else args))
         executable = call.argument("executable") and os.fsdecode(call.argument("executable"))
         cwd = _absolute(call.argument("cwd"))
         environment = _environment() if env is None else decoded(env)
@@ -75,9 +73,8 @@ def spawn(call: Call) -> Steps:
     if not argv:
         return
     _before_rm(task, argv, cwd)
-    stdin, stdout, stderr = (
-        streams.describe(call.argument(n), i) for i, n in enumerate(("stdin", "stdout", "stderr"))
-    )
+    given = map(call.argument, ("stdin", "stdout", "stderr"))
+    stdin, stdout, stderr = map(streams.describe, given, range(3))
     # The first command pays for compiling our patterns, which would show in a short task.
     with contextlib.nullcontext() if task.commands_begun else machine.excluded_from_usage():
         command = Command(task, argv, cwd, environment, (stdin, stdout, stderr), executable)

@@ -27,7 +27,7 @@ from otel_wf.worker.command import MOST_LOGS
 from otel_wf.worker.failed_command import FailedCommand, Kept, Log, TaskInputs
 from otel_wf.worker.lost_stages import stage_facts
 from otel_wf.worker.programs import JVM_VARIABLES
-from otel_wf.worker.watchdog import Step, looked_up
+from otel_wf.worker.watchdog import looked_up, step
 
 
 def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]) -> FailedCommand:
@@ -54,7 +54,7 @@ def examined(failed: FailedCommand, redactor: Redactor, kept: Mapping[str, Kept]
     places = [launch.cwd, launch.stdout.path, launch.environment.get("TMPDIR"), *named]
     found = {
         attr.HOST_CPU: failed.task.text(attr.HOST_CPU) if culprit.signal == "SIGILL" else None,
-        attr.FILE_SYSTEM: _fullest_file_system(facts, places),
+        attr.FILE_SYSTEM: _full_file_system(facts, places),
         **_path_facts(facts, failed.inputs, launch.container, named, redactor),
     }
     if empty := empty_inputs(failed, named):
@@ -79,14 +79,14 @@ def examined_task(span: Span, inputs: TaskInputs, redactor: Redactor) -> Span:
     empty = [*(path for path in paths if paths[path] == 0), *inputs.staged_empty]
     found = bad_input_facts(facts, inputs, empty, [*paths, *inputs.staged], redactor)
     found.update(_path_facts(facts, inputs, None, [], redactor))
-    return span.with_attributes({**found, attr.FILE_SYSTEM: _fullest_file_system(facts, [inputs.scratch])})
+    return span.with_attributes({**found, attr.FILE_SYSTEM: _full_file_system(facts, [inputs.scratch])})
 
 
 def _path_facts(
     facts: Facts, inputs: TaskInputs, container: Container | None, named: list[str], redactor: Redactor
 ) -> dict[str, Value | None]:
     text = f"{facts.stderr} {facts.exception_message} {facts.missing_output}"
-    paths = looked_up(lambda _: list(_user_paths(text, inputs, container, named))) if "/" in text else None
+    paths = looked_up(lambda: list(_user_paths(text, inputs, container, named))) if "/" in text else None
     return {journal_only.USER_PATHS: list(map(redactor.text, paths or ())) or None}
 
 
@@ -117,9 +117,9 @@ def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value 
     is_not_found = (error or status == NOT_FOUND) and not launch.container
     word = fault = None
     if (error or status in (NOT_FOUND, NOT_RUNNABLE)) and not launch.container:
-        word, fault = looked_up(lambda step: _program_fault(failed, step)) or (None, None)
+        word, fault = looked_up(lambda: _program_fault(failed)) or (None, None)
     tmpdir = None if launch.container else launch.environment.get("TMPDIR")
-    is_absent = tmpdir and looked_up(lambda _: not os.path.isdir(os.path.join(launch.cwd, tmpdir)))
+    is_absent = tmpdir and looked_up(lambda: not os.path.isdir(os.path.join(launch.cwd, tmpdir)))
     return {
         journal_only.ABSENT_TMPDIR: redactor.text(tmpdir) if tmpdir and is_absent else None,
         attr.EXCEPTION_TYPE: error.type if error else None,
@@ -137,7 +137,7 @@ def _launch_facts(failed: FailedCommand, redactor: Redactor) -> dict[str, Value 
     }
 
 
-def _program_fault(failed: FailedCommand, step: Step) -> tuple[str, str] | None:
+def _program_fault(failed: FailedCommand) -> tuple[str, str] | None:
     """Find why a file that is there could not be started. Give its word in the command, and a sentence."""
     launch, said = failed.launch, failed.stderr.text
     words = (
@@ -186,7 +186,7 @@ def _learn_secrets(redactor: Redactor, named: list[str], kept: Mapping[str, Kept
     """A tool may repeat what it has read, and may have been given the same value as an argument."""
     contents = {path: each.data for path, each in kept.items()}
     if elsewhere := [path for path in named if path not in kept and is_credential_file(path)]:
-        contents.update(looked_up(lambda _: {path: small_content(path) for path in elsewhere}) or {})
+        contents.update(looked_up(lambda: {path: small_content(path) for path in elsewhere}) or {})
     for path, content in contents.items():
         learn_from_file(redactor, path, content or b"")
 
@@ -199,21 +199,23 @@ def _runs_others(launch: Launch) -> bool:
     return bool(path and re.match(rb"#!.*sh\b", small_content(path) or b""))
 
 
-def _fullest_file_system(facts: Facts, places: Iterable[str | None]) -> str | None:
+def _full_file_system(facts: Facts, places: Iterable[str | None]) -> str | None:
     """If it says that a disk is full, find that among the ``places`` where it may have been writing."""
     said = f"{facts.stderr} {facts.exception_message}"
     if "No space left" not in said and "quota exceeded" not in said:
         return None
-    free: dict[str, int] = {}
-    for place in (*places, *(word.strip("'\":,") for word in said.split())):
-        if place and place.startswith("/"):
-            mount = os.path.realpath(place)
-            while not os.path.ismount(mount):
-                mount = os.path.dirname(mount)
-            if (usage := shutil.disk_usage(mount)).total:
-                free[mount] = usage.free
-    mount = min(free, key=free.__getitem__, default="")
-    return f"{mount} ({format_size(free[mount])} free)" if mount else None
+    places = (*places, *(word.strip("'\":,") for word in said.split()))
+    disks = looked_up(lambda: [_disk_of(place) for place in places if place and place.startswith("/")])
+    free_bytes, mount = min(filter(None, disks or ()), key=lambda disk: disk[0], default=(0, None))
+    return mount and f"{mount} ({format_size(free_bytes)} free)"
+
+
+def _disk_of(place: str) -> tuple[int, str] | None:
+    """Give the free bytes and the mount point of the file system that holds a path, if that has a size."""
+    mount = os.path.realpath(place)
+    while not os.path.ismount(mount):
+        mount = os.path.dirname(mount)
+    return (usage.free, mount) if (usage := shutil.disk_usage(mount)).total else None
 
 
 def _logs_of(failed: FailedCommand) -> list[Log]:
@@ -221,7 +223,7 @@ def _logs_of(failed: FailedCommand) -> list[Log]:
     launch, files = failed.launch, None
     is_redirected = re.search(r">|\|&|\.sh\b", " ".join((*launch.argv, *launch.words)))
     if is_redirected or (failed.tool and failed.tool.logs):
-        files = looked_up(lambda step: list(_file_logs(failed, step)))
+        files = looked_up(lambda: list(_file_logs(failed)))
     logs = [_own_part(failed, log) if log.is_shared else log for log in (failed.stderr, *(files or ()))]
     writers = {log.program for log in files or ()}
     if None in writers or writers >= set(map(program_name, command_line.programs(launch.words))):
@@ -233,10 +235,10 @@ def _logs_of(failed: FailedCommand) -> list[Log]:
     return sorted(logs, key=rank) if files else logs
 
 
-def _file_logs(failed: FailedCommand, step: Step) -> Iterator[Log]:
+def _file_logs(failed: FailedCommand) -> Iterator[Log]:
     tool, start = failed.tool, failed.start
     own = {*tool.logs, *tool.outputs} if tool else set()
-    places = dict(_redirections(failed.launch, step))
+    places = dict(_redirections(failed.launch))
     declared = [path for path in (tool.logs if tool else ()) if path not in places]
     for path, redirection in list(places.items())[-MOST_LOGS:]:
         step()
@@ -256,7 +258,7 @@ def _file_logs(failed: FailedCommand, step: Step) -> Iterator[Log]:
             yield Log(text, path)
 
 
-def _redirections(launch: Launch, step: Step) -> Iterator[tuple[str, Redirection]]:
+def _redirections(launch: Launch) -> Iterator[tuple[str, Redirection]]:
     def script_in(path: str, word: str) -> str | None:
         step()
         return as_script(small_content(path))

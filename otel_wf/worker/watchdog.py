@@ -4,25 +4,27 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
+from otel_wf.base.guard import ignoring
 from otel_wf.base.threads import Thread
 from otel_wf.worker.usage import system
 
-STALL_S = 8.0
+_STALL_S = 8.0
 _LOOK_EVERY_S = 0.05
 _LAST_BLOCK_S = 0.4
 # By these a user, a scheduler or a job's own alarm asks for an end.
 _ENDING = {signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT", "USR2", "XCPU", "ALRM")}
-INTERRUPTED = "a signal ended the copy"
-STALLED = f"a file system gave no answer for {STALL_S:.0f} s"
+_INTERRUPTED = "a signal ended the copy"
+STALLED = f"a file system gave no answer for {_STALL_S:.0f} s"
 _stops = _stopping = 0
-Step = Callable[[], None]  # Work calls it now and then, to show that it goes on and to be stopped.
+_step: ContextVar[Callable[[], None]] = ContextVar("otel_wf_step")  # Of the work in this thread.
 Result = TypeVar("Result")
 
 
 class Stopped(Exception):
-    """The message says why."""
+    """Work on files was given up. The message says why."""
 
 
 @contextmanager
@@ -36,55 +38,59 @@ def copies_stopped() -> Iterator[None]:
         _stopping -= 1
 
 
-class Watchdog:
-    """While entered, holds the signals that ask for an end, so that the caller can finish its record."""
+@contextmanager
+def signals_held() -> Iterator[None]:
+    """Hold the signals that ask for an end, so that the caller can finish its record."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def __enter__(self) -> "Watchdog":
-        self._stops = _stops
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+def step() -> None:
+    """Show that watched work goes on. If it has been given up, this raises ``Stopped``."""
+    _step.get()()
 
-    def run(self, work: Callable[[Step], Result]) -> Result:
-        """Do the work in a thread and wait for it. Raise ``Stopped`` if it stalls or an end is asked for."""
-        results: list[Result] = []
-        errors: list[Exception] = []
-        stepped_s, stopped = time.monotonic(), False
 
-        def step() -> None:
-            nonlocal stepped_s
-            stepped_s = time.monotonic()
-            if stopped:
-                raise Stopped
+@signals_held()
+def watched(work: Callable[[], Result]) -> Result:
+    """Do the work in a thread and wait for it. Raise ``Stopped`` if it stalls or an end is asked for."""
+    results: list[Result] = []
+    errors: list[Exception] = []
+    stepped_s, stops, stopped = time.monotonic(), _stops, False
 
-        def guarded() -> None:
-            try:
-                with system.excluded_from_usage():
-                    results.append(work(step))
-            except Exception as error:
-                errors.append(error)
+    def own_step() -> None:
+        nonlocal stepped_s
+        stepped_s = time.monotonic()
+        if stopped:
+            raise Stopped
 
-        thread = Thread(guarded)
+    def guarded() -> None:
+        _step.set(own_step)
         try:
-            while not thread.join(_LOOK_EVERY_S):
-                if _stopping or _stops != self._stops or signal.sigpending() & _ENDING:
-                    raise Stopped(INTERRUPTED)
-                if time.monotonic() - stepped_s > STALL_S:
-                    raise Stopped(STALLED)
-        finally:
-            stopped = True
-            thread.join(_LAST_BLOCK_S)
-        if errors:
-            raise errors.pop()
-        return results[0]
+            with system.excluded_from_usage():
+                results.append(work())
+        except Exception as error:
+            errors.append(error)
+
+    thread = Thread(guarded)
+    try:
+        while not thread.join(_LOOK_EVERY_S):
+            if _stopping or _stops != stops or signal.sigpending() & _ENDING:
+                raise Stopped(_INTERRUPTED)
+            if time.monotonic() - stepped_s > _STALL_S:
+                raise Stopped(STALLED)
+    finally:
+        stopped = True
+        thread.join(_LAST_BLOCK_S)
+    if errors:
+        raise errors.pop()
+    return results[0]
 
 
-def looked_up(work: Callable[[Step], Result]) -> Result | None:
-    """Do the work under a watchdog, and give None if a file system refuses or does not answer."""
-    with Watchdog() as watchdog:
-        try:
-            return watchdog.run(work)
-        except (Stopped, OSError):
-            return None
+def looked_up(work: Callable[[], Result]) -> Result | None:
+    """Do watched work, and give None if a file system refuses or does not answer."""
+    with ignoring(Stopped, OSError):
+        return watched(work)
+    return None

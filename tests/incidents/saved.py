@@ -17,7 +17,6 @@ from otel_wf.worker.failed_command import FailedCommand, TaskInputs
 from otel_wf.worker.inputs import find_for_command
 from otel_wf.worker.saver import IncidentSaver
 from otel_wf.worker.start import start_now
-from otel_wf.worker.watchdog import Watchdog
 
 
 def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None, keep=False, **fields):
@@ -37,8 +36,7 @@ def save(workspace, *argv, run="run1", policy=None, meanwhile=None, launch=None,
     folder = create_run(workspace.path / ".otel-wf", RunInfo(run, "flow", "test"))
     saver = IncidentSaver(folder, span, policy or SavePolicy(), Redactor({}), None)
     incident = incident._replace(**fields)
-    with Watchdog() as watchdog:
-        incident = saver.save(incident, partial(find_for_command, failed, {}), watchdog)
+    incident = saver.save(incident, partial(find_for_command, failed, {}))
     if not keep:
         shutil.rmtree(scratch)
     return incident

@@ -24,7 +24,6 @@ from otel_wf.worker.inputs import find_for_command
 from otel_wf.worker.saver import IncidentSaver, incident_of_command
 from otel_wf.worker.start import Start
 from otel_wf.worker.symptoms import examined, with_input_faults
-from otel_wf.worker.watchdog import Watchdog
 from tests.support.secrets import assert_nowhere
 from tests.support.tasks import Ran
 
@@ -53,12 +52,10 @@ def test_a_work_folder_alone_gives_a_cause_and_an_incident_that_replays(workspac
     failure = Failure.of(diagnosed(failed.span).attributes)
     assert (failure.cause, failure.program, failure.reason) == ("exit_status", "gzip", "truncated_input")
     assert failed.span.texts(attr.TRUNCATED_INPUTS) == (str(work / "reads.gz"),)
-    with Watchdog() as watchdog:
-        incident = IncidentSaver(run, task, SavePolicy(), redactor, None).save(
-            incident_of_command(failed, {}, Host("node1"), redactor).explained_by(failure),
-            partial(find_for_command, failed, {}),
-            watchdog,
-        )
+    incident = IncidentSaver(run, task, SavePolicy(), redactor, None).save(
+        incident_of_command(failed, {}, Host("node1"), redactor).explained_by(failure),
+        partial(find_for_command, failed, {}),
+    )
     assert {"reads.gz"} <= (saved := {os.path.basename(e.path) for e in incident.inputs if e.stored})
     assert not saved & {"sorted.txt", "gzip.log"}
     work.rename(workspace.path / "gone")

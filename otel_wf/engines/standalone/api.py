@@ -66,10 +66,6 @@ class task:
         """Calling a coroutine or a generator does none of its work, so the task must cover running it."""
         import inspect
 
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            with self._block():
-                return function(*args, **kwargs)
-
         def generator(*args: Any, **kwargs: Any) -> Any:
             with self._block():
                 return (yield from function(*args, **kwargs))
@@ -81,9 +77,11 @@ class task:
         if inspect.isasyncgenfunction(function):
             warn_once("decorator", "otel_wf.task cannot decorate an async generator; use `with` inside it.")
             return function
-        covered: Callable[..., Any] = generator if inspect.isgeneratorfunction(function) else plain
-        covered = coroutine if inspect.iscoroutinefunction(function) else covered
-        return cast(Function, wraps(function)(covered))
+        if inspect.iscoroutinefunction(function):
+            return cast(Function, wraps(function)(coroutine))
+        if inspect.isgeneratorfunction(function):
+            return cast(Function, wraps(function)(generator))
+        return self._block()(function)
 
 
 def checked_request(cores: float | None, memory: int | str | None) -> Request:

@@ -27,7 +27,7 @@ class JobStore:
     def read_shared(self, name: str) -> bytes:
         from otel_wf.worker.watchdog import looked_up
 
-        def read(_: object) -> bytes:
+        def read() -> bytes:
             with self._store.read_shared_file_stream(name) as file:
                 return bytes(file.read())
 

@@ -38,30 +38,23 @@ class DiskMeter:
             self.peak_bytes, self.note = None, TOO_MANY_FILES
 
     def _measure(self, give_up: Callable[[], bool]) -> bool:
-        if self._folder is None:
+        """Add up the files, which the task may be removing meanwhile. Return False if that was given up."""
+        if (top := self._folder) is None:
             return True
-        with self._budget:
-            size_bytes = _size_of(self._folder, give_up)
-        if size_bytes is not None:
-            self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
-            self.recent_bytes = max(self.recent_bytes or 0, size_bytes)
-        return size_bytes is not None
-
-
-def _size_of(top: str, give_up: Callable[[], bool]) -> int | None:
-    """Add up the files below ``top``, which the task may be removing meanwhile."""
-    folders, linked, size_bytes, mounts = [top], set(), 0, None
-    while folders:
-        with ignoring(OSError), listing(folder := folders.pop()) as entries:
-            for entry in entries:
-                if give_up():
-                    return None
-                path = f"{folder}/{entry.name}"
-                if entry.is_dir(follow_symlinks=False):
-                    mounts = mounts_below(top) if mounts is None else mounts
-                    folders += [] if path in mounts else [path]
-                elif (status := status_of(path, follow=False)) and status.st_ino not in linked:
-                    size_bytes += status.st_blocks * 512
-                    if status.st_nlink > 1:
-                        linked.add(status.st_ino)
-    return size_bytes
+        folders, linked, size_bytes, mounts = [top], set(), 0, None
+        while folders:
+            with self._budget, ignoring(OSError), listing(folder := folders.pop()) as entries:
+                for entry in entries:
+                    if give_up():
+                        return False
+                    path = f"{folder}/{entry.name}"
+                    if entry.is_dir(follow_symlinks=False):
+                        mounts = mounts_below(top) if mounts is None else mounts
+                        folders += [] if path in mounts else [path]
+                    elif (status := status_of(path, follow=False)) and status.st_ino not in linked:
+                        size_bytes += status.st_blocks * 512
+                        if status.st_nlink > 1:
+                            linked.add(status.st_ino)
+        self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
+        self.recent_bytes = max(self.recent_bytes or 0, size_bytes)
+        return True

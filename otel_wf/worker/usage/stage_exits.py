@@ -65,16 +65,13 @@ class StageExits:
                     continue
                 mask, status = _INFO.unpack(fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _QUESTION))
             if mask & _PIDFD_INFO_EXIT:
-                self._note(stage._replace(returncode=os.waitstatus_to_exitcode(status)))
+                self.ended.append(stage._replace(returncode=os.waitstatus_to_exitcode(status)))
+            if len(self.ended) > _MOST_ENDS:
+                self.ended.remove(max(self.ended, key=lambda each: each.returncode == 0))
             if mask & _PIDFD_INFO_EXIT or release:
                 del self._watched[pid]
                 with ignoring(OSError):
                     os.close(descriptor)
-
-    def _note(self, stage: StageExit) -> None:
-        self.ended.append(stage)
-        if len(self.ended) > _MOST_ENDS:
-            self.ended.remove(max(self.ended, key=lambda each: each.returncode == 0))
 
 
 def _pipes(pid: int) -> set[str]:

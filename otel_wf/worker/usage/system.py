@@ -34,9 +34,8 @@ def own_totals() -> Totals:
 
 def high_water_bytes() -> int:
     """Read our own peak. The kernel floors a child's ru_maxrss at it, so only more is the child's."""
-    return read_memory(os.getpid()).high_water_bytes or max_rss_bytes(
-        resource.getrusage(resource.RUSAGE_SELF)
-    )
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return read_memory(os.getpid()).high_water_bytes or max_rss_bytes(usage)
 
 
 def note_written(size_bytes: int) -> None:

@@ -47,7 +47,7 @@ class TaskMeter:
         self.commands: list[CommandMeter] = []
         self.disk = DiskMeter(scratch)
         self.peak = Peak()
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self.span_ids: set[str] = set()  # Of its commands, by which their daemons are known.
         self.worker_log: str | None = None  # Or by this file as their stderr.
         self.children_lost = False  # With SIGCHLD ignored, the kernel throws a child's totals away.
@@ -105,7 +105,7 @@ class TaskMeter:
             self.tree.adopted.update(self._outsiders.daemons(self.tree.processes))
 
     def sample(self, *, last: bool = False) -> None:
-        with self.lock:
+        with self._lock:
             now_s, commands = self.elapsed_s, list(self.commands)
             clean = system.totals_are_clean()
             waited_for = self._waited_for if self._commands_only else system.own_totals()
@@ -130,7 +130,7 @@ class TaskMeter:
 
     def command_ended(self, command: CommandMeter, max_rss: int | None, worker_bytes: int) -> None:
         """``max_rss`` is the kernel's mark for its largest process; ``worker_bytes`` was held all along."""
-        with self.lock:
+        with self._lock:
             if command in self.commands:
                 self.commands.remove(command)
             command.exits.collect(release=True)
@@ -154,23 +154,20 @@ class TaskMeter:
         self.sample(last=True)
 
     def take_points(self) -> list[CurvePoint]:
-        with self.lock:
+        with self._lock:
             points, self._points = self._points, []
         return [] if self._unknowable else points
 
     def work(self, *, only_commands: bool) -> tuple[Totals, list[Process]]:
         """Give the totals by which to judge whether the task works, and the processes behind them."""
-        with self.lock:
+        with self._lock:
             processes = list(self.tree.processes.values())
             if self._unknowable or any(c.container and c.pid is None for c in self.commands):
                 return UNKNOWN_TOTALS, processes
             if not only_commands:
                 return self._totals, processes
-            others = {
-                os.getpid(),
-                *(p.pid for c in self.commands for p in below(c.monitor, self.tree.processes)),
-            }
-            processes = [process for process in processes if process.pid not in others]
+            loops = {each.pid for c in self.commands for each in below(c.monitor, self.tree.processes)}
+            processes = [each for each in processes if each.pid != os.getpid() and each.pid not in loops]
             return total_of(processes), processes
 
     def usage(self, *, running: bool = False) -> Usage:
