@@ -70,9 +70,10 @@ otel_wf_guard_containers() {
 otel_wf_cover() {
     [ -d "$1" ] && [ ! -L "$1" ] || return 0
     otel_wf_covered=$1 otel_wf_real=$otel_wf_own/real$1 otel_wf_new=$otel_wf_own/new$1
-    mkdir -p "$otel_wf_real" "$otel_wf_new" && chmod 1777 "$otel_wf_new" && mount --rbind "$1" "$otel_wf_real" &&
-        find "$otel_wf_real" -mindepth 1 -maxdepth 1 -exec sh -c 'ln -s "$@" "$0"' "$otel_wf_new" {} + &&
-        otel_wf_show "$otel_wf_folder" && otel_wf_each_used otel_wf_show && mount --rbind "$otel_wf_new" "$1"
+    mkdir -p "$otel_wf_real" "$otel_wf_new" && chmod 1777 "$otel_wf_new" && mount --rbind "$1" "$otel_wf_real" || return
+    # find fails whenever somebody removes a folder meanwhile, and has then linked all the rest.
+    find "$otel_wf_real" -mindepth 1 -maxdepth 1 -exec sh -c 'ln -s "$@" "$0"' "$otel_wf_new" {} + 2>/dev/null
+    otel_wf_show "$otel_wf_folder" && otel_wf_each_used otel_wf_show && mount --rbind "$otel_wf_new" "$1"
 }
 
 # By a mount rather than a link, so that the path stays the real one.

@@ -114,7 +114,7 @@ def _check_at_first(trials: Trials) -> None:
         for note in programs.differences(first.layout):
             trials.say(f"note: {note.partition(' Give ')[0]}")
         if not best.is_saved:
-            (answer,) = trials.called([partial(programs.version_of, first.layout)], folder, _SPARE_S)
+            (answer,) = trials.called([partial(programs.version_of, first.layout)], folder, trials.limit_s)
             best.shrunk.version = one_line(first.as_recorded(answer)) if isinstance(answer, str) else None
     runs = [first, *_runs(trials, started_s, 1)]
     if not best.progress.failure.said:

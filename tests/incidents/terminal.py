@@ -22,7 +22,7 @@ class Session:
 
     def wait(self, prompt):
         try:
-            wait_for(lambda: prompt in self.read(), prompt, 60)
+            wait_for(lambda: prompt in self.read(), prompt)
         except AssertionError as error:
             raise AssertionError(f"no {prompt!r} in {self.screen}") from error
 

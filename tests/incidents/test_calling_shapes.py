@@ -81,8 +81,9 @@ def raising(job, reads):
 
 def killed(job, reads):
     path = job.fileStore.readGlobalFile(reads, "reads.txt")
-    stop_worker = f'[ -n "$REPLAYING" ] || {{{{ sleep 1; kill -9 {{os.getpid()}}; exit; }}}}'
-    subprocess.run(["sh", "-c", f"{{stop_worker}}; {{TOOL}} {{path}}"])
+    outlive_worker = '[ -n "$REPLAYING" ] || {{ read nothing; exit; }}'
+    command = subprocess.Popen(["sh", "-c", f"{{outlive_worker}}; {{TOOL}} {{path}}"], stdin=subprocess.PIPE)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 def handled(job, reads):
     subprocess.run(["grep", "absent", job.fileStore.readGlobalFile(reads)])

@@ -38,7 +38,7 @@ def test_a_relayed_incident_from_a_linked_work_folder_replays(workspace):
 
 
 SLOW_STORE = """
-import glob, json
+import contextlib, glob, json
 from otel_wf.engines.toil.mailbox import _Folder
 
 def slowly(mailbox, deliver, take=_Folder.take):
@@ -51,9 +51,13 @@ RUNS = os.environ["OTEL_WF_DIR"]
 def unheard(job):
     subprocess.run(["sh", "-c", "kill -SEGV $$"], check=True)
 
+def is_heard():
+    workers = [p for p in glob.glob(RUNS + "/*/journals/*.journal") if "leader" not in os.path.basename(p)]
+    with contextlib.suppress(FileNotFoundError):  # The leader has just folded another job's.
+        return any("half_heard" in open(path).read() for path in workers)
+
 def half_heard(job):
-    while not any("half_heard" in open(path).read() for path in glob.glob(RUNS + "/*/journals/*.journal")
-                  if "leader" not in os.path.basename(path)):
+    while not is_heard():
         time.sleep(0.05)
     unheard(job)
 

@@ -42,10 +42,10 @@ def record(workspace, *argv, status=7, **how):
 
 
 def pack(workspace):
-    (incident,) = workspace.json("incidents")
-    workspace.cli("pack", incident["id"], "-o", "bug.tar.gz")
+    (manifest,) = workspace.path.glob(".otel-wf/*/incidents/*/manifest.json")
+    workspace.cli("pack", manifest.parent.name, "-o", "bug.tar.gz")
     workspace.run("tar", "xzf", "bug.tar.gz")
-    return incident["id"]
+    return manifest.parent.name
 
 
 def replays(workspace, name, *options, status=7, **how):

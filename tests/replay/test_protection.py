@@ -66,6 +66,14 @@ def test_new_temporary_files_work_and_do_not_outlast_the_replay(workspace):
     assert not any(Path(place, mark).exists() for place in ("/tmp", "/var/tmp", "/dev/shm"))
 
 
+def test_a_folder_that_leaves_tmp_while_the_replay_starts_is_no_reason_to_refuse(workspace):
+    name = record(workspace, "sh", "-c", "exit 7")
+    as_on_a_race = f'#!/bin/sh\n{shutil.which("find")} "$@"; touch "$otel_wf_folder/raced"; exit 1\n'
+    workspace.write("bin/find", as_on_a_race).chmod(0o755)
+    replays(workspace, name, env={"PATH": f"{workspace.path}/bin:{workspace.env['PATH']}"})
+    assert len(list(workspace.path.glob("replay*/raced"))) == 2
+
+
 def test_with_no_means_of_protection_it_refuses_and_names_the_paths(workspace):
     for number in range(201):  # Too many to save, so it is used where it is.
         workspace.write(f"database/{number}", "")

@@ -12,8 +12,8 @@ def fail(workspace, command, *options, status="fail", **how):
     """Run a shell string under `exec`, and return its incident."""
     run = os.urandom(4).hex()
     workspace.cli("exec", "--run", run, *options, "--", "bash", "-c", command, status=status, **how)
-    (incident,) = workspace.json("incidents", run)
-    return incident
+    (manifest,) = workspace.path.glob(f".otel-wf/{run}/incidents/*/manifest.json")
+    return {"id": manifest.parent.name, "run": run, "path": str(manifest.parent)}
 
 
 def shrink(workspace, name, *options, **how):

@@ -217,6 +217,11 @@ def test_a_try_that_hangs_is_ended_and_max_time_ends_all(workspace):
         in workspace.cli("shrink", name, "--dir=new", "--max-time=0", status=1).stderr
     )
     assert not (workspace.path / "new").exists()
+    with workspace.start("otel-wf", "shrink", name, "--dir=new") as first:
+        wait_for(lambda: "sleep" in map(name_of, running_below(first.pid)), "the try that hangs")
+        first.send_signal(signal.SIGINT)
+        first.communicate()
+    # That try comes again, and may take over 10 s. So the time is up before or in it.
     assert not shrink(workspace, name, "--dir=new", "--max-time=9s")["minimal"]
 
 
