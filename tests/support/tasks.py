@@ -8,7 +8,7 @@ from otel_wf.conventions import attributes as attr
 SCRIPT = """\
 import asyncio, os, signal, subprocess, sys, threading, time
 from pathlib import Path
-from otel_wf.worker.task import Task
+from otel_wf.worker.task import Task, current_task
 from otel_wf.worker.worker import Worker
 from otel_wf.recording.assignment import Assignment
 from otel_wf.recording.folder import RunInfo, create_run
@@ -18,8 +18,24 @@ MIB = 2**20
 def python(code):
     return [sys.executable, "-S", "-E", "-c", code]
 
-def holding(mib, seconds):
-    return python(f"import time; x = b'x' * {{mib * MIB}}; time.sleep({{seconds}})")
+def until(condition):
+    while not condition():
+        time.sleep(0.01)
+
+def sampled():
+    "Wait for a whole sample that begins after now."
+    meter, began = current_task().meter, []
+    meter.sample = lambda **how: (type(meter).sample(meter, **how), began.append(1))
+    until(lambda: began)
+    del meter.sample
+
+def unsampled():
+    "Give a context in which no sample is taken."
+    return current_task().sampler.busy
+
+def stages_seen(count):
+    until(lambda: sum(len(command.stages) for command in current_task().meter.commands) >= count)
+    sampled()
 
 {body}
 

@@ -26,13 +26,16 @@ def sh(script, shell="bash", **options):
     subprocess.run([shell, "-c", script], check=True, stderr=subprocess.PIPE, **options)
 
 def task_mid_pipe():
-    sh("set -o pipefail; (sleep 1; echo) | ../tool segv | wc -l", stdin=subprocess.DEVNULL)
+    read_end, write_end = os.pipe()
+    threading.Thread(target=lambda: (stages_seen(3), os.close(write_end))).start()
+    sh("set -o pipefail; cat | ../tool segv | wc -l", stdin=read_end)
 
 def task_under_time():
     sh("/usr/bin/time -v bash -c 'set -eo pipefail && yes | ../tool segv | wc -l'", "sh")
 
 def task_hidden():
-    sh("../tool segv | grep x")
+    with unsampled():
+        sh("../tool segv | grep x")
 
 def task_chained():
     writer = subprocess.Popen(["yes"], stdout=subprocess.PIPE)
@@ -102,7 +105,8 @@ def task_chosen_status():
 def task_script_relays_a_crash():
     Path("wrap").write_text("#!/bin/sh\n../tool segv\nexit $?")
     os.chmod("wrap", 0o755)
-    subprocess.check_call(["./wrap"])
+    with unsampled():
+        subprocess.check_call(["./wrap"])
 
 def task_timeout_program():
     subprocess.check_call(["timeout", "-s", "TERM", "0.2", "sleep", "60"])
@@ -175,11 +179,8 @@ def test_why_names_the_cause_the_program_and_the_evidence(why, step, cause, culp
 
 def test_a_crash_too_brief_to_be_seen_is_not_blamed_on_the_next_stage(why):
     entry = why["hidden"]
-    if entry["signal"]:  # On a busy machine it lives long enough.
-        assert (entry["cause"], entry["program"], entry["signal"]) == ("crash", "tool", "SIGSEGV")
-    else:
-        assert (entry["cause"], entry["program"]) == ("exit_status", None)
-        assert "One of tool, grep" in " ".join(entry["evidence"])
+    assert (entry["cause"], entry["program"]) == ("exit_status", None)
+    assert "One of tool, grep" in " ".join(entry["evidence"])
 
 
 def test_the_failed_command_and_its_task_link_to_the_export(ran):
@@ -192,7 +193,7 @@ def test_the_failed_command_and_its_task_link_to_the_export(ran):
 
 def test_of_a_pipes_stages_only_the_crashed_one_is_an_error(ran):
     stages = {stage.name: stage.failed for stage in ran.below("mid_pipe", "stage")}
-    assert stages == {"sleep": False, "tool": True, "wc": False}
+    assert stages == {"cat": False, "tool": True, "wc": False}
 
 
 @pytest.mark.parametrize("step", ["mid_pipe", "under_time"])

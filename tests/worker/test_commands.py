@@ -61,8 +61,8 @@ def task_alarm():
     def ring(*_): raise TimeoutError("rang")
     signal.signal(signal.SIGALRM, ring)
     p = subprocess.Popen(["sleep", "60"])
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
     try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
         p.wait()
     except TimeoutError:
         p.kill()
@@ -126,7 +126,8 @@ def task_reaping_handler():
         except ChildProcessError: pass
     signal.signal(signal.SIGCHLD, reap)
     try:
-        assert [subprocess.call("sleep 0.3; exit 3", shell=True) for _ in range(3)] == [3, 3, 3]
+        script = "until grep -q wait /proc/$PPID/wchan; do sleep 0.01; done; exit 3"
+        assert [subprocess.call(script, shell=True) for _ in range(3)] == [3, 3, 3]
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
@@ -152,11 +153,15 @@ def task_stdin_is_not_held():
     assert sys.getrefcount(data) == held
 
 def task_forgotten():
-    subprocess.Popen(["true"])
-    time.sleep(0.5)
+    read_end, write_end = os.pipe()
+    pid = subprocess.Popen(["cat"], stdin=read_end).pid
+    os.close(read_end), os.close(write_end), os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     subprocess.run(["true"])  # Python reaps the first here.
-    from otel_wf.worker.task import current_task
-    while current_task().commands: time.sleep(0.1)
+    until(lambda: not current_task().commands)
+
+def task_many():
+    current_task().commands_begun = 998
+    for _ in range(4): subprocess.run(["true"])
 
 def task_line_as_program():
     try:
@@ -304,8 +309,7 @@ def test_a_job_may_fork_close_descriptors_and_clear_its_environment(ran):
     assert all(span.end_ns for span in ran.spans)
 
 
-def test_a_task_of_very_many_commands_spills_into_linked_traces(workspace):
-    ran = Ran(workspace, "def task_many():\n    for _ in range(1002): subprocess.run(['true'])")
+def test_a_task_of_very_many_commands_spills_into_linked_traces(ran):
     task, commands = ran.tasks["many"], ran.below("many")
-    assert [command.trace_id == task.trace_id for command in commands] == [True] * 1000 + [False] * 2
+    assert [command.trace_id == task.trace_id for command in commands] == [True] * 2 + [False] * 2
     assert commands[-1].links == ((*task.ref, "part_of"),)

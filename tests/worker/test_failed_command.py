@@ -80,7 +80,9 @@ def task_handled():
     subprocess.run(["false"])
 
 def task_hidden():
-    subprocess.run("sh -c 'sleep 0.3; kill -SEGV $$' | grep x", shell=True)
+    shell = subprocess.Popen("sh -c 'read line; kill -SEGV $$' | grep x", shell=True, stdin=subprocess.PIPE)
+    stages_seen(2)
+    shell.communicate(b"\\n")
 
 def task_went_on():
     subprocess.run("kill -SEGV $$", shell=True)
@@ -128,3 +130,17 @@ def test_an_incident_says_that_the_temporary_folder_was_missing(workspace):
     workspace.cli("exec", "--", "mktemp", status=1, env={"TMPDIR": workspace.path / "no/tmp"})
     (home,) = workspace.path.glob(".otel-wf/*/incidents/[!.]*")
     assert read_manifest(home).absent_folders == (str(workspace.path / "no"),)
+
+
+def test_a_python_without_lzma_still_tells_which_input_is_cut_short(workspace):
+    body = """
+    import gzip
+    sys.modules["lzma"] = None
+
+    def task_unpack():
+        Path("a.gz").write_bytes(gzip.compress(os.urandom(9999))[:5000])
+        Path("b.xz").write_bytes(b"\\xfd7zXZ\\0\\0\\4")
+        subprocess.run(["gzip", "-t", "a.gz", "b.xz"], check=True, stderr=subprocess.PIPE)
+    """
+    (cut,) = Ran(workspace, body).command("unpack").texts(attr.TRUNCATED_INPUTS)
+    assert cut.endswith("/a.gz")

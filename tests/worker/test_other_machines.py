@@ -36,7 +36,8 @@ def nvmlDeviceGetProcessUtilization(device, since):
 
 def test_only_the_tasks_own_gpu_use_counts(workspace):
     workspace.write("pynvml.py", NVML)
-    usage = Usage.of(Ran(workspace, "def task_gpu(): time.sleep(3)").passed("gpu").attributes)
+    body = "def task_gpu(): until(lambda: current_task().meter.gpu); sampled()"
+    usage = Usage.of(Ran(workspace, body).passed("gpu").attributes)
     assert (usage.gpu_peak_memory_bytes, usage.gpu_percent) == (2 * GIB, 40)
 
 
@@ -46,7 +47,11 @@ def test_without_proc_psutil_gives_cpu_and_memory_and_io_is_null(workspace):
     )
     ran = Ran(
         workspace,
-        "def task_mac(): subprocess.run(holding(200, 1.5), check=True)",
+        """
+        def task_mac():
+            child = subprocess.Popen(python("x = b'x' * (200 << 20); print(flush=True); input()"), stdin=-1, stdout=-1)
+            child.stdout.readline(), sampled(), child.communicate(b"\\n")
+        """,
         env={"PYTHONPATH": workspace.path / "site"},
     )
     task, command = Usage.of(ran.passed("mac").attributes), Usage.of(ran.command("mac").attributes)
@@ -122,14 +127,15 @@ MAPS_A_FILE = """
 import re
 from otel_wf.worker.usage import procfs
 
-TOOL = "import mmap, time; m = mmap.mmap(0, 0, prot=mmap.PROT_READ); m[::4096]; x = b'x' * 50 * 2**20; time.sleep(1.5)"
+TOOL = "import mmap, time; m = mmap.mmap(0, 0, prot=mmap.PROT_READ); m[::4096]; x = b'x' * 50 * 2**20; print(flush=True); time.sleep(600)"
 
 def task_make_the_file():
     Path("../db").write_bytes(b"x" * 200 * MIB)
 
 def task_two_readers():
-    for reader in [subprocess.Popen(python(TOOL), stdin=open("../db")) for _ in range(2)]:
-        reader.wait()
+    readers = [subprocess.Popen(python(TOOL), stdin=open("../db"), stdout=subprocess.PIPE) for _ in range(2)]
+    [reader.stdout.readline() for reader in readers], sampled()
+    [(reader.terminate(), reader.wait()) for reader in readers]
 
 if os.environ["KERNEL"] == "4.18":
     real = procfs.read

@@ -1,8 +1,11 @@
-"""Which programs a sample of a command's processes finds."""
+"""Which programs a sample of a command's processes finds, and whose memory it counts."""
+
+import pytest
 
 from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import CommandMeter
 from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Memory, Process
+from otel_wf.worker.usage.tree import ProcessTree
 
 
 def test_a_stage_that_is_caught_inside_exec_is_not_named_after_its_shell(monkeypatch):
@@ -15,3 +18,17 @@ def test_a_stage_that_is_caught_inside_exec_is_not_named_after_its_shell(monkeyp
     assert not meter.stages
     meter.observe([process(1, "sh", 2), process(2, "aligner")], {}, 1)
     assert [stage.arguments for stage in meter.stages.values()] == [("aligner",)]
+
+
+@pytest.mark.parametrize(("state", "counted_bytes"), [(b"S", 900), (b"D", 0)])
+def test_a_fork_that_maps_as_much_as_its_parent_counts_unless_that_waits_for_it(
+    monkeypatch, state, counted_bytes
+):
+    parent = Process(
+        1, 0.0, "a", False, False, 0, Memory(100, 50), UNKNOWN_TOTALS, (2,), b"1 (a) %b 0" % state
+    )
+    fork = Process(2, 0.0, "a", False, True, 0, Memory(900, 50), UNKNOWN_TOTALS, ())
+    monkeypatch.setattr(system, "read_process", lambda pid, before=None: {1: parent, 2: fork}[pid])
+    tree = ProcessTree(with_worker=False)
+    tree.refresh([1]), tree.refresh([1])
+    assert tree.processes[2].memory.rss_bytes == counted_bytes

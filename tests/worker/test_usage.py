@@ -11,41 +11,57 @@ from tests.support.tasks import Ran
 
 BODY = r"""
 import shlex
+from otel_wf.worker.usage import disk
 
+disk._PATIENCE_S = 60  # A busy machine must not make a walk give up.
 BURN = "import time\nwhile time.process_time() < {}: pass"
-# Tells that it holds its memory, and holds it for longer than the longest sample interval.
-HOLD = "import sys, time; x = b'x' * {}; print(flush=True); {}time.sleep(1.5)"
+# It says that it has got this far, and stays as it is until a file of that name appears.
+STAY = "import os, time\ndef stay(name):\n os.write(1, b'\\n')\n while not os.path.exists(name): time.sleep(0.01)\n"
+
+def watch(command, processes, *names):
+    "Run a command, and let it go on from each place where it stays once a sample has seen it there."
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        for name in names:
+            for _ in range(processes):
+                process.stdout.readline()
+            time.sleep(0.06), sampled(), sampled()  # A new fork counts only once it cannot be a vfork.
+            Path(name).touch()
+        process.stdout.read()
 
 def task_idle():
-    time.sleep(0.2)
+    sampled()
 
 def task_pipe():
-    first = shlex.join(python(HOLD.format(300 * MIB, "") + "; time.sleep(1.5)"))
-    second = shlex.join(python("import sys; input(); " + HOLD.format(200 * MIB, "")))
-    subprocess.run(["bash", "-c", f"{first} | {second} > /dev/null"], check=True)
+    first = shlex.join(python(STAY + "x = b'x' * (300 << 20); stay('go')"))
+    second = shlex.join(python(STAY + "input(); x = b'x' * (200 << 20); stay('go')"))
+    watch(["bash", "-c", f"{first} | {second}"], 1, "go")
 
 def task_idle_after_heavy():
-    time.sleep(0.2)
+    sampled()
 
 def task_forks():
-    code = "import os, time; x = b'x' * (200 << 20); os.fork(); os.fork(); time.sleep(2.5)"
-    subprocess.run(python(code), stdout=subprocess.PIPE)
+    watch(python(STAY + "x = b'x' * (200 << 20); os.fork(); os.fork(); stay('go')"), 4, "go")
 
 def task_fork_lets_go():
-    code = "import os, time; x = b'x' * (200 << 20); child = os.fork(); time.sleep(1.2)\n"
-    code += "if not child: y = b'y' * (3 << 20); del x\ntime.sleep(1.2)"
-    subprocess.run(python(code), stdout=subprocess.PIPE)
+    code = "x = b'x' * (200 << 20); child = os.fork(); stay('let go')\n"
+    code += "if not child: y = b'y' * (3 << 20); del x\nstay('end')"
+    watch(python(STAY + code), 2, "let go", "end")
 
 def task_spike_in_worker():
-    time.sleep(1.2)
-    assert b"x" * (150 * MIB)
+    sampled()
+    with unsampled():
+        assert b"x" * (150 * MIB)
 
 def task_spike_in_child():
-    subprocess.run(python("import time; time.sleep(1.2); b'x' * (250 << 20)"))
+    child = subprocess.Popen(python("print(flush=True); input(); b'x' * (250 << 20)"), stdin=-1, stdout=-1)
+    child.stdout.readline()
+    sampled()
+    with unsampled():
+        child.communicate(b"\n")
 
 def task_small_child_of_large_parent():
     held = b"x" * (300 * MIB)
-    subprocess.run(["sleep", "1.5"])
+    watch(["sh", "-c", "echo; until [ -e go ]; do sleep 0.05; done"], 1, "go")
     subprocess.run(["true"])
 
 def task_cpu():
@@ -54,7 +70,7 @@ def task_cpu():
     while time.thread_time() < began + 0.5: pass
 
 def task_brief():
-    subprocess.run(python(BURN.format(0.02)))
+    subprocess.run(python(BURN.format(0.02) + "\nimport os; os.write(os.open('note', 65), b'%f' % time.process_time()); os._exit(0)"))
     subprocess.run(["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=20", "status=none"])
 
 def task_io():
@@ -71,11 +87,24 @@ def task_crash_that_is_exported():
         file.truncate(300 * MIB)
     subprocess.run(["sh", "-c", "kill -SEGV $$", "input"])
 
+def task_slow_to_save():
+    from otel_wf.worker import saver
+    copy_all = saver.IncidentSaver._copy_all
+    saver.IncidentSaver._copy_all = lambda *given: (time.sleep(0.5), copy_all(*given))
+    Path("input").write_text("x")
+    try:
+        subprocess.run(["sh", "-c", "kill -SEGV $$", "input"], check=True)
+    finally:
+        saver.IncidentSaver._copy_all = copy_all
+
 def task_daemon():
-    code = "x = b'x' * (120 << 20)\n" + BURN.format(1.0) + "\nopen('done', 'w'); time.sleep(2.5)"
-    subprocess.run(f"(setsid {shlex.join(python(code))} &)", shell=True)
-    while not os.path.exists("done"): time.sleep(0.1)
-    time.sleep(2.2)
+    code = STAY + "x = b'x' * (120 << 20)\n" + BURN.format(1.0) + "\nprint(os.getpid(), flush=True); stay('go')"
+    shell = subprocess.Popen(f"(setsid {shlex.join(python(code))} &)", shell=True, stdout=subprocess.PIPE)
+    shell.wait()
+    pid = int(shell.stdout.readline())
+    until(lambda: pid in current_task().meter.tree.processes)
+    sampled()
+    Path("go").touch()
 """
 
 
@@ -145,7 +174,7 @@ def test_cpu_covers_the_worker_and_its_commands(ran):
 
 def test_a_20_ms_command_counts(ran):
     burner, copier = (Usage.of(s.attributes) for s in ran.below("brief"))
-    assert 0.02 <= burner.cpu_s < 0.03
+    assert 0.02 <= (own_s := float(ran.note("brief"))) <= burner.cpu_s < own_s + 0.01
     assert (copier.read_bytes, copier.written_bytes) == pytest.approx((20 * MIB, 20 * MIB), rel=0.03)
 
 
@@ -165,6 +194,14 @@ def test_copying_a_failures_inputs_is_excluded_from_usage_usage(ran):
     usage = used(ran, "crash_that_is_exported")
     assert export.integer("wf.export.size") == 300 * MIB
     assert usage.read_bytes < MIB and usage.written_bytes < MIB and usage.cpu_s < 0.1
+
+
+def test_a_failed_tasks_duration_leaves_out_the_saving_of_its_inputs(ran):
+    task, command = ran.tasks["slow_to_save"], ran.command("slow_to_save")
+    (export,) = ran.below("slow_to_save", "export")
+    ended_ns = ran.tasks["daemon"].start_ns  # It had ended by the time that the next task began.
+    assert task.failed and export.duration_s >= 0.5
+    assert command.end_ns <= task.end_ns <= ended_ns - (export.end_ns - export.start_ns)
 
 
 def test_a_daemon_counts_while_it_can_be_recognised(ran):

@@ -54,7 +54,7 @@ class ProcessTree:
         queue: list[tuple[int, Process | None]] = [(pid, None) for pid in tops]
         for pid, parent in queue:
             if pid not in self.processes and (process := system.read_process(pid, before.get(pid))):
-                if parent and process.forked and _may_be_vfork(process, parent):
+                if parent and process.forked and _may_be_vfork(process, parent, is_new=pid not in before):
                     process = process._replace(memory=Memory(), faults=-1, stat=b"")
                 self.processes[pid] = process
                 queue += [(child, process) for child in process.children]
@@ -199,7 +199,8 @@ def _unmapped_bytes(process: Process) -> int:
     return process.memory.rss_bytes - process.memory.file_bytes
 
 
-def _may_be_vfork(child: Process, parent: Process) -> bool:
-    """Between vfork and exec a child reports its parent's memory as its own, PSS included."""
+def _may_be_vfork(child: Process, parent: Process, *, is_new: bool) -> bool:
+    """True if a child may be between vfork and exec, where it reports its parent's memory as its own."""
     age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - child.started
-    return age_s < _VFORK_WINDOW_S or child.memory.file_bytes == parent.memory.file_bytes
+    may_wait = is_new or not parent.stat or b") D " in parent.stat  # A parent of one thread shows its wait.
+    return age_s < _VFORK_WINDOW_S or (may_wait and child.memory.file_bytes == parent.memory.file_bytes)

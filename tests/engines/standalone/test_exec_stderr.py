@@ -28,7 +28,8 @@ def test_a_memory_error_is_caught_and_the_streams_are_as_without_us(workspace, j
 
 
 def test_a_process_that_outlives_the_command_can_still_write(workspace):
-    done = workspace.cli("exec", "--", "sh", "-c", "(sleep 2; echo late >&2) & echo early >&2")
+    script = "(until [ -e over ]; do sleep .1; done; echo late >&2) & echo early >&2"
+    done = workspace.run("sh", "-c", 'otel-wf exec -- sh -c "$0" && touch over', script)
     assert done.stderr == "early\nlate\n"
 
 
@@ -39,9 +40,9 @@ def test_a_reader_that_leaves_still_ends_the_command(workspace):
 
 def test_a_line_of_another_call_that_shares_the_file_is_not_taken(workspace):
     script = """
-    otel-wf exec --run r --name filter -- sh -c 'touch up; until [ -e said ]; do sleep .1; done; seq 9 | grep x' &
+    (otel-wf exec --run r --name filter -- sh -c 'touch up; until [ -e said ]; do sleep .1; done; seq 9 | grep x'; touch over) &
     until [ -e up ]; do sleep .1; done
-    otel-wf exec --run r --name sort -- sh -c 'echo sort: memory exhausted >&2; touch said; sleep 2'; wait
+    otel-wf exec --run r --name sort -- sh -c 'echo sort: memory exhausted >&2; touch said; until [ -e over ]; do sleep .1; done'; wait
     """
     workspace.run("sh", "-c", f"exec 2> log; {script}")
     assert [(e["step"], e["reason"]) for e in workspace.json("why")] == [("filter", "no_match")]
