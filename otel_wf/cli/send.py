@@ -88,9 +88,8 @@ def _follow(late: LateSender, settings: Settings) -> None:
                     late.send(signal, again=False)
                 except Refused as refusal:
                     pause_s = max(pause_s, 5 * _FOLLOW_EVERY_S, refusal.retry_after_s or 0)
-                    if not isinstance(refusal, Claimed) and (
-                        refusal.kind != "unsupported" or signal == "traces"
-                    ):
+                    is_optional = refusal.kind == "unsupported" and signal != "traces"
+                    if not (is_optional or isinstance(refusal, Claimed)):
                         warn_once("endpoint", f"{refusal}. Still trying.")
                 due_s[signal] = time.monotonic() + pause_s
             time.sleep(_FOLLOW_EVERY_S)

@@ -61,12 +61,8 @@ class BackgroundDelivery:
             pause_s, again = _EVERY_S, last or time.monotonic() >= again_s
             again_s = time.monotonic() + _SET_ASIDE_S if again else again_s
             with guard("sending"):
-                refusal = self._try(signal, again=again)
-                pause_s = (
-                    max(backoff_s, min(refusal.retry_after_s or 0, _LONGEST_RETRY_AFTER_S))
-                    if refusal
-                    else pause_s
-                )
+                if refusal := self._try(signal, again=again):
+                    pause_s = max(backoff_s, min(refusal.retry_after_s or 0, _LONGEST_RETRY_AFTER_S))
                 backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S) if refusal else _EVERY_S
 
     def _try(self, signal: Signal, *, again: bool) -> Refused | None:

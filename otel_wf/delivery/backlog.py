@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -16,13 +15,7 @@ from otel_wf.recording.span import Span
 from otel_wf.recording.stored import read_spans, span_files
 
 _BATCH_BYTES = 2**20  # Of MessagePack. As protobuf it is well under gRPC's usual 4 MiB.
-_FIXED_BYTES = 100
-
-
-class _Placed(NamedTuple):
-    start: int
-    end: int
-    span: Span
+_Batch = list[tuple[int, int, Span]]  # Each span after where it starts and ends in its file.
 
 
 class Backlog:
@@ -42,7 +35,7 @@ class Backlog:
         self.refusal: Refused | None = None  # Of the latest span that was set aside.
         self.mark = mark
         self._run, self._export, self._wanted, self._most_spans = run, export, wanted, most_spans
-        self._patience = 0
+        self._refused_in_a_row = 0
 
     def is_behind(self) -> bool:
         return any(self.mark.refused.values()) or self._has_new()
@@ -56,7 +49,7 @@ class Backlog:
             return
         with claimed(self.mark.path) as renew:
             self.mark.read()  # Another sender may have got further.
-            paths, self._patience = span_files(self._run, self._wanted), patience
+            paths, self._refused_in_a_row = span_files(self._run, self._wanted), 0
             stretches = [(path, self.mark.sent_bytes.get(path.name, 0), None) for path in paths]
             earlier = [(path, *each) for path in paths for each in self.mark.refused.get(path.name, ())]
             for path, start, end in (*stretches, *(earlier if again else ())):
@@ -69,38 +62,36 @@ class Backlog:
         """True if a wanted span is unsent. Others are stepped over, which needs no claim or write."""
         for path in span_files(self._run, self._wanted):
             offset = self.mark.sent_bytes.get(path.name, 0)
-            for _, end, span in (
-                read_spans(path, self._wanted, offset) if path.stat().st_size > offset else ()
-            ):
+            unread = read_spans(path, self._wanted, offset) if path.stat().st_size > offset else ()
+            for _, end, span in unread:
                 if span is not None:
                     return True
                 self.mark.sent_bytes[path.name] = end
         return False
 
-    def _batches(self, path: Path, first: int, last: int | None) -> Iterator[tuple[list[_Placed], int]]:
-        batch: list[_Placed] = []
+    def _batches(self, path: Path, first: int, last: int | None) -> Iterator[tuple[_Batch, int]]:
+        batch: _Batch = []
         size_bytes, reached = 0, first
         for start, end, span in read_spans(path, self._wanted, first, lambda *place: self.damaged.add(place)):
             if last is not None and start >= last:
                 break
             reached = end
             if span is not None:
-                batch.append(_Placed(start, end, span))
-                size_bytes += (
-                    len(msgspec.msgpack.encode((span.attributes, span.links, span.events))) + _FIXED_BYTES
-                )
+                batch.append((start, end, span))
+                size_bytes += len(msgspec.msgpack.encode(span))
             if size_bytes >= _BATCH_BYTES or len(batch) >= self._most_spans:
                 yield batch, reached
                 batch, size_bytes, first = [], 0, reached
         if reached > first:
             yield batch, reached
 
-    def _send_batch(self, path: Path, batch: list[_Placed], patience: int, renew: Callable[[], None]) -> None:
+    def _send_batch(self, path: Path, batch: _Batch, patience: int, renew: Callable[[], None]) -> None:
         """Send a batch. If its content is refused, halve it down to single spans, and set those aside."""
         if not batch:
             return
+        starts, ends, spans = zip(*batch, strict=True)
         try:
-            receipt = self._export([each.span for each in batch])
+            receipt = self._export(spans)
         except Refused as refusal:
             if refusal.kind != "content":
                 raise
@@ -108,17 +99,17 @@ class Backlog:
                 for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
                     self._send_batch(path, half, patience, renew)
                 return
-            self.refusal, self._patience = refusal, self._patience - 1
-            self.mark.set_aside(path.name, batch[0].start, batch[0].end)
+            self.refusal, self._refused_in_a_row = refusal, self._refused_in_a_row + 1
+            self.mark.set_aside(path.name, starts[0], ends[0])
             self._save()
-            if not self._patience:
+            if self._refused_in_a_row == patience:
                 raise
         else:
-            self._patience = patience
+            self._refused_in_a_row = 0
             self.sent += len(batch) - min(receipt.rejected, len(batch))
             if receipt.rejected:
                 self.rejected = Receipt(self.rejected.rejected + receipt.rejected, receipt.reason)
-            self.mark.passed(path.name, batch[0].start, batch[-1].end)
+            self.mark.passed(path.name, starts[0], ends[-1])
             self._save()
         renew()
 

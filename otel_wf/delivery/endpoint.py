@@ -59,20 +59,15 @@ def setting(otel: Mapping[str, str], signal: Signal, name: str) -> str | None:
 def endpoints_of(typed: str, otel: Mapping[str, str]) -> dict[Signal, Endpoint]:
     """Return the endpoint of each signal that is not turned off."""
     wanted = (s for s in SIGNALS if otel.get(f"OTEL_{s.upper()}_EXPORTER", "").lower() != "none")
-    is_standard = typed.strip().lower() == "otlp"
-    return {
-        signal: _standard(otel, signal) if is_standard else parse_endpoint(typed, otel) for signal in wanted
-    }
+    if typed.strip().lower() == "otlp":
+        return {signal: _standard(otel, signal) for signal in wanted}
+    return {signal: parse_endpoint(typed, otel) for signal in wanted}
 
 
 def _standard(otel: Mapping[str, str], signal: Signal) -> Endpoint:
     is_grpc, typed = setting(otel, signal, "PROTOCOL") == "grpc", setting(otel, signal, "ENDPOINT")
-    if (
-        typed
-        and is_grpc
-        and "://" not in typed
-        and (setting(otel, signal, "INSECURE") or "").lower() != "true"
-    ):
+    is_insecure = (setting(otel, signal, "INSECURE") or "").lower() == "true"
+    if typed and is_grpc and "://" not in typed and not is_insecure:
         typed = f"grpcs://{typed}"
     endpoint = parse_endpoint(typed or "localhost", otel, signal)
     own = otel.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import metrics
-from otel_wf.delivery.metric_labels import label, replay_label
-from otel_wf.delivery.metric_series import Labels, SeriesStore, is_amount
+from otel_wf.delivery.metric_failures import replay_label
+from otel_wf.delivery.metric_series import Labels, SeriesStore, is_amount, label
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
 
@@ -47,12 +47,8 @@ class ListedTasks:
         sends_text = self._sends_text()
         sample = (task.label if sends_text else task.label and step) or task.name
         texts = (sample, task.host, task.batch_id, task.partition, task.status, task.cause, task.trace_id)
-        labels = (
-            step,
-            task.id,
-            *(label(text) if text else "" for text in texts),
-            replay_label(span, sends_text),
-        )
+        described = (label(text) if text else "" for text in texts)
+        labels = step, task.id, *described, replay_label(span, sends_text)
         self._listed.append(_Listed(labels, (task.end_ns or 0) / NS_PER_S, figures, time.monotonic()))
 
     def publish(self, *, everything: bool) -> None:

@@ -4,19 +4,18 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from opentelemetry.sdk.metrics.export import MetricsData
+from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics, ScopeMetrics
 from opentelemetry.sdk.resources import Resource
 
-from otel_wf.analysis.activity import IDLE, open_tasks
+from otel_wf.analysis.activity import IDLE, is_task, open_tasks
 from otel_wf.analysis.charges import OVERHEAD, Charge, charge_of
 from otel_wf.analysis.concerns import STRAGGLER, concerns
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from otel_wf.delivery.metric_failures import FailureGroups
-from otel_wf.delivery.metric_labels import Vocabulary, label
-from otel_wf.delivery.metric_series import Labels, SeriesStore
+from otel_wf.delivery.metric_failures import FailureGroups, cause_of
+from otel_wf.delivery.metric_series import Labels, SeriesStore, Vocabulary, label
 from otel_wf.delivery.metric_tasks import ListedTasks
-from otel_wf.delivery.sdk_metrics import metrics_data
+from otel_wf.delivery.sdk_records import OUR_SCOPE
 from otel_wf.recording.folder import RunFolder, RunInfo
 from otel_wf.recording.records import TaskRecord, status_of
 from otel_wf.recording.selection import Selection
@@ -57,24 +56,25 @@ class RunMetrics:
         self._active_steps = Vocabulary(MAX_STEPS)
         self._memory_shares: dict[str, float] = {}  # Of tasks that succeeded since the last snapshot.
         self._first_ns = info.created_ns
-        self._last_ns: int | None = None
+        self._last_ns = 0
         self._traced: Span | None = None
         self._stamped_ns = 0
 
     def add(self, span: Span) -> None:
         """Count a finished span. Give each once, and after a restart the earlier ones first."""
         kind = span.type
-        if kind == kinds.SUBPROCESS:
-            if span.failed:
-                self._failures.add_subprocess(span)
-            return
+        if span.failed and (kind in (kinds.RUN, kinds.SUBPROCESS) or is_task(span)):
+            self._failures.add(span)
         if kind not in _COUNTED:
             return
-        self._failures.starts += kind == kinds.MARKER and attr.TASK_ID not in span.attributes
-        if kind == kinds.RUN and span.failed:
-            self._failures.add_run(span)
-        self._note_extent(span)
-        if kind == kinds.TASK or span.flag(attr.JOB_STANDS_IN):
+        is_start = kind == kinds.MARKER and attr.TASK_ID not in span.attributes
+        self._failures.starts += is_start
+        if is_start or self._traced is None:
+            self._traced = span
+        if span.end_ns is not None and not span.flag(attr.UNTIMED):
+            self._first_ns = min(self._first_ns, span.start_ns)
+            self._last_ns = max(self._last_ns, span.end_ns)
+        if is_task(span):
             self._add_task(span)
         if _is_job(span):
             self._add_job(span)
@@ -92,10 +92,8 @@ class RunMetrics:
 
     def note_delivered(self, snapshot: Snapshot) -> bool:
         """Note a delivery, and return whether it had news of a failure. Any thread may call this."""
-        before, self._failures.alerted = (
-            self._failures.alerted,
-            {**self._failures.alerted, **snapshot.failure_counts},
-        )
+        before = self._failures.alerted
+        self._failures.alerted = {**before, **snapshot.failure_counts}
         return before != self._failures.alerted
 
     def snapshot(
@@ -131,20 +129,15 @@ class RunMetrics:
         store.add(metrics.UNSENT, (), unsent_bytes)
         self._listed.publish(everything=status != kinds.RUNNING)
         failure_counts = self._failures.publish(now_ns)
-        return Snapshot(metrics_data(self._info, self._resource, store, now_ns), failure_counts)
+        run = {attr.WORKFLOW: label(self._info.workflow), attr.RUN_ID: label(self._info.id)}
+        scope = ScopeMetrics(OUR_SCOPE, store.for_sdk(run, min(self._info.created_ns, now_ns), now_ns), "")
+        return Snapshot(MetricsData([ResourceMetrics(self._resource, [scope], "")]), failure_counts)
 
     def _add_concerns(self, open_spans: list[Span], now_ns: int) -> None:
         running = open_tasks((span for span in open_spans if span.type == kinds.TASK), now_ns)
         for item, kind, _ in concerns(running, self._digest.steps, {}):
             if metric := {IDLE: metrics.TASK_IDLE, STRAGGLER: metrics.TASK_STRAGGLERS}.get(kind):
                 self._store.add(metric, (self._active_steps.name(item.task.step),), 1)
-
-    def _note_extent(self, span: Span) -> None:
-        if self._traced is None or (span.type == kinds.MARKER and attr.TASK_ID not in span.attributes):
-            self._traced = span
-        if span.end_ns is not None and not span.flag(attr.UNTIMED):
-            self._first_ns = min(self._first_ns, span.start_ns)
-            self._last_ns = max(self._last_ns or 0, span.end_ns)
 
     def _add_task(self, span: Span) -> None:
         task, store = TaskRecord.of(span), self._store
@@ -162,9 +155,8 @@ class RunMetrics:
         self._digest.add(span, step)
         if task.duration_s is not None:
             self._add_held(task, placed, task.duration_s)
-        if span.failed:
-            self._failures.add_task(span, span.text(attr.BATCH_NODE) or task.host)
-        elif task.end_ns and time.time_ns() - task.end_ns < _RECENT_NS and (share := _memory_share(task)):
+        is_news = not span.failed and time.time_ns() - (task.end_ns or 0) < _RECENT_NS
+        if is_news and (share := _memory_share(task)):
             active_step = self._active_steps.name(task.step)
             self._memory_shares[active_step] = max(share, self._memory_shares.get(active_step, 0))
 
@@ -174,10 +166,8 @@ class RunMetrics:
         if task.requested_cores and task.cpu_s is not None:
             store.add(metrics.CPU_SIZING, (step, metrics.REQUESTED), task.requested_cores * duration_s)
             store.add(metrics.CPU_SIZING, (step, metrics.USED), task.cpu_s)
-        if task.requested_memory_bytes and task.peak_memory_bytes is not None:
-            store.add(
-                metrics.MEMORY_SIZING, (step, metrics.REQUESTED), task.requested_memory_bytes * duration_s
-            )
+        if (requested_bytes := task.requested_memory_bytes) and task.peak_memory_bytes is not None:
+            store.add(metrics.MEMORY_SIZING, (step, metrics.REQUESTED), requested_bytes * duration_s)
             store.add(metrics.MEMORY_SIZING, (step, metrics.USED), task.peak_memory_bytes * duration_s)
         if task.requested_accelerators:
             store.add(metrics.ACCELERATOR_TIME, (*placed, label(task.requested_accelerators)), duration_s)
@@ -185,10 +175,8 @@ class RunMetrics:
             store.add(metrics.GPU_TIME, placed, task.gpu_percent / 100 * duration_s)
 
     def _add_charge(self, charge: Charge) -> None:
-        placed = (
-            charge.step if charge.step == OVERHEAD else self._steps.name(charge.step),
-            label(charge.partition),
-        )
+        step = charge.step if charge.step == OVERHEAD else self._steps.name(charge.step)
+        placed = step, label(charge.partition)
         for metric, allocated, used in (
             (metrics.CORE_COST, charge.cores, charge.used_cores),
             (metrics.MEMORY_COST, charge.memory, charge.used_memory),
@@ -208,7 +196,7 @@ class RunMetrics:
         placed = _placed(span, self._steps)
         self._store.add(metrics.JOB_FINISHED, (*placed, status_of(span)), 1)
         if span.failed:
-            self._store.add(metrics.JOB_FAILURES, (*placed, self._failures.cause_of(span)), 1, span)
+            self._store.add(metrics.JOB_FAILURES, (*placed, cause_of(span)), 1, span)
 
     def _add_open_task(self, task: TaskRecord, active: bool) -> None:
         if step := self._steps.early_name(task.step):

@@ -15,6 +15,7 @@ from otel_wf.delivery.exporters import Options, official_exporter, receipt_in, s
 from otel_wf.delivery.refusal import WANTS_CREDENTIALS, Receipt, Refused
 
 _PASSING = (408, 429, 502, 503, 504)
+_COMPRESSIONS = {each.value: each for each in Compression}
 # Each export draws a pause from ``random``, which would shift a seeded program's numbers.
 vars(official_client)["random"] = random.SystemRandom()
 
@@ -29,9 +30,7 @@ class HttpExporter:
             client_certificate_file=options.client_certificate,
             headers=options.headers,
             timeout=options.timeout_s,
-            compression=next(
-                (c for c in Compression if c.value == options.compression), Compression.NoCompression
-            ),
+            compression=_COMPRESSIONS.get(options.compression, Compression.NoCompression),
             session=self._session,
         )
 
@@ -113,10 +112,8 @@ class _WatchedRequests(requests.Session):
 
 
 def _retry_after_s(header: str) -> float | None:
+    if header.strip().isdecimal():
+        return float(header)
     with suppress(TypeError, ValueError):
-        return (
-            float(header)
-            if header.strip().isdigit()
-            else parsedate_to_datetime(header).timestamp() - time.time()
-        )
+        return parsedate_to_datetime(header).timestamp() - time.time()
     return None

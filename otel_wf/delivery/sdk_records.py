@@ -87,6 +87,7 @@ def _readable(
     span: Span, resource: Resource, state: trace.TraceState | None, send_text: bool
 ) -> ReadableSpan:
     status, span = _UNSET, span if send_text else _without_label(span)
+    events = span.events[:_MOST_ITEMS]
     if span.error is not None:  # A job's own span has its exception's text there.
         message = _cut(span.error) if send_text or span.type != kinds.USER else ""
         status = trace.Status(trace.StatusCode.ERROR, message)
@@ -96,10 +97,7 @@ def _readable(
         _context(span.trace_id, span.parent_id, state) if span.parent_id else None,
         resource,
         _attributes(span.attributes, send_text),
-        [
-            Event(_cut(e.name), _attributes(e.attributes, send_text), e.time_ns)
-            for e in span.events[:_MOST_ITEMS]
-        ],
+        [Event(_cut(e.name), _attributes(e.attributes, send_text), e.time_ns) for e in events],
         list(map(_link, span.links[:_MOST_ITEMS])),
         trace.SpanKind.CLIENT if span.type == kinds.SUBPROCESS else trace.SpanKind.INTERNAL,
         status=status,

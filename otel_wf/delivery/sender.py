@@ -1,7 +1,9 @@
 """Sends one run's three signals, each to its endpoint."""
 
 import hashlib
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 from otel_wf.base.guard import guard
 from otel_wf.base.settings import Settings
@@ -13,12 +15,13 @@ from otel_wf.delivery.exporters import Exporter
 from otel_wf.delivery.metrics import RunMetrics, Snapshot
 from otel_wf.delivery.refusal import Receipt
 from otel_wf.delivery.sdk_records import log_records, readable_spans, sdk_resource
-from otel_wf.recording.alerted import read_alerted, write_alerted
-from otel_wf.recording.folder import RunFolder
+from otel_wf.recording.files import replace_file
+from otel_wf.recording.folder import TO_BE_SENT_FILE, RunFolder
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.sent import Mark
 from otel_wf.recording.span import Span
 
+_ALERTED_FILE = "alerted.json"
 _HAVE_LOGS = Selection(failed_only=True, notable_only=True)
 _LOGS_A_REQUEST = 100  # A job's may take 32 KiB.
 
@@ -35,10 +38,8 @@ class Sender:
         self._resource = self._spans_resource = sdk_resource(self._info.resource)
         self._exporters: dict[Signal, Exporter] = {}
         if (provider := settings.tracer_provider) is not None:
-            self.places["traces"], self._exporters["traces"] = (
-                "the tracer_provider",
-                ProviderExporter(provider),
-            )
+            self.places["traces"] = "the tracer_provider"
+            self._exporters["traces"] = ProviderExporter(provider)
             self._spans_resource = sdk_resource(self._info.resource, getattr(provider, "resource", None))
         # Loaded now: at the program's exit, Python refuses some imports.
         for signal in self.places.keys() - self._exporters.keys():
@@ -49,7 +50,7 @@ class Sender:
         if "logs" in self.places:
             mark = self._mark("logged", "logs")
             self.backlogs["logs"] = Backlog(folder, mark, self._export_logs, _HAVE_LOGS, _LOGS_A_REQUEST)
-        self.metrics = RunMetrics(self._info, self._resource, read_alerted(folder), self._sends_text)
+        self.metrics = RunMetrics(self._info, self._resource, self._alerted(), self._sends_text)
 
     def unsent_bytes(self) -> int:
         return self.backlogs["traces"].mark.unsent_bytes(self._folder) if "traces" in self.backlogs else 0
@@ -58,7 +59,7 @@ class Sender:
         self._exporters["metrics"].export(snapshot.data)
         if self.metrics.note_delivered(snapshot):
             with guard("marking what has been sent"):
-                write_alerted(self._folder, snapshot.failure_counts)
+                replace_file(self._folder.path / _ALERTED_FILE, json.dumps(snapshot.failure_counts).encode())
 
     def shortfalls(self) -> list[str]:
         """Describe what was rejected or refused by endpoints that otherwise work."""
@@ -71,6 +72,13 @@ class Sender:
             if backlog.refusal and any(backlog.mark.refused.values()):
                 found.append(f"{backlog.refusal} to some {noun}s, which `otel-wf send` offers again")
         return found
+
+    def _alerted(self) -> dict[str, int] | None:
+        """Read how many failures of each kind an endpoint was told of. None if nobody has watched the run."""
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            told = json.loads((self._folder.path / _ALERTED_FILE).read_bytes())
+            return {kind: int(count) for kind, count in told.items()}
+        return {} if (self._folder.path / TO_BE_SENT_FILE).exists() else None
 
     def _sends_text(self) -> bool:
         """True if free text may be sent now. A process that joins the run can forbid it at any time."""

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from otel_wf.analysis.activity import is_task
 from otel_wf.analysis.failures import root_failures
 from otel_wf.analysis.live import LiveView
 from otel_wf.base.text import counted, one_line
@@ -25,8 +26,7 @@ def kind_of_news(span: Span) -> tuple[object, ...] | None:
     step = span.text(attr.STEP)
     if span.type == kinds.MARKER:
         return (step, span.start_ns // _STALL_IS_NEWS_AGAIN_NS) if attr.QUIET in span.attributes else None
-    is_row = span.type == kinds.TASK or span.flag(attr.JOB_STANDS_IN)
-    if not span.failed or not (is_row or span.flag(attr.HIDDEN)) or span.flag(attr.SECONDARY):
+    if not span.failed or not (is_task(span) or span.flag(attr.HIDDEN)) or span.flag(attr.SECONDARY):
         return None
     failure = Failure.of(span.attributes)
     was_taken_away = span.text(attr.BATCH_OUTCOME) in (outcomes.CANCELLED, outcomes.PREEMPTED)
@@ -43,9 +43,7 @@ class Wording(NamedTuple):
 
     def of_news(self, spans: Sequence[Span]) -> Message:
         items = [self._stall(s) if s.type == kinds.MARKER else self._failure(s) for s in spans[:_MOST_ITEMS]]
-        more = (
-            [[f"And {counted(len(spans) - _MOST_ITEMS, 'more kind')}."]] if len(spans) > _MOST_ITEMS else []
-        )
+        more = [[f"And {counted(len(spans) - _MOST_ITEMS, 'more kind')}."]] if spans[_MOST_ITEMS:] else []
         has_failed = any(span.failed for span in spans)
         title = f"{self.workflow}: {items[0][0]}" + (f", and {len(spans) - 1:,} more" if spans[1:] else "")
         body = [*items, *more, self._next("why" if has_failed else "status")]

@@ -10,10 +10,9 @@ from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import journal
 from otel_wf.recording.assignment import OUTPUT_SUFFIX
-from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import whole_lines
 from otel_wf.recording.span import Attributes, Span, Value
-from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.usage import MOST_POINTS, CurvePoint, thinned
 
 LEADER = "leader"  # Stands where a worker's journal has its job's ID.
 

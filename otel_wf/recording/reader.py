@@ -10,7 +10,6 @@ from typing import NamedTuple
 from otel_wf.base.text import counted
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.recording import frames, stored
-from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import CORRECTIONS, IMPORT_PREFIX, OUTPUTS, RunFolder
 from otel_wf.recording.format_2 import read_outputs
 from otel_wf.recording.invocation import Invocation
@@ -22,7 +21,7 @@ from otel_wf.recording.resolve.runs import Resolution, RunFacts, resolve
 from otel_wf.recording.run_facts import AskAboutJobs, gather
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Span
-from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.usage import CurvePoint, thinned
 
 _TASKS = Selection([kinds.TASK])
 

@@ -1,10 +1,12 @@
 """What a task or command asked for and used. ``None`` means not measured, and is never shown as 0."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.conventions.attribute_fields import as_attributes, from_attributes
+
+MOST_POINTS = 400  # Of a curve, however long its task runs.
 
 
 class Usage(NamedTuple):
@@ -65,6 +67,26 @@ class CurvePoint(NamedTuple):
     cpu_s: float | None
     read_bytes: int | None
     written_bytes: int | None
+
+
+def thinned(points: Sequence[CurvePoint], most: int = MOST_POINTS) -> list[CurvePoint]:
+    """Keep at most ``most`` points, spread evenly in time, with the peaks and the final totals."""
+    ordered = sorted(points, key=lambda point: point.elapsed_s)
+    if len(ordered) <= most:
+        return ordered
+    width_s = (ordered[-1].elapsed_s or 1.0) / most
+    buckets: dict[int, CurvePoint] = {}
+    for point in ordered:
+        index = min(int(point.elapsed_s / width_s), most - 1)
+        earlier = buckets.get(index, point)
+        memory_bytes = _higher(earlier.memory_bytes, point.memory_bytes)
+        disk_bytes = _higher(earlier.disk_bytes, point.disk_bytes)
+        buckets[index] = point._replace(memory_bytes=memory_bytes, disk_bytes=disk_bytes)
+    return list(buckets.values())
+
+
+def _higher(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first if second is None else max(first, second)
 
 
 def report_interval_s(elapsed_s: float) -> float:

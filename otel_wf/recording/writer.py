@@ -10,12 +10,11 @@ import msgpack  # Loading msgspec instead would be a sixth of what each call of 
 from otel_wf.base.text import valid_unicode
 from otel_wf.conventions import spans as kinds
 from otel_wf.recording import folder as layout, frames
-from otel_wf.recording.curve import thinned
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.journal import Output
 from otel_wf.recording.selection import is_notable
 from otel_wf.recording.span import Span
-from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.usage import CurvePoint, thinned
 
 _CLOSING = "closed"
 _APART_FROM = 40

@@ -5,7 +5,6 @@ import math
 from hypothesis import given, strategies as st
 
 from otel_wf.recording import frames, journal
-from otel_wf.recording.curve import MOST_POINTS, thinned
 from otel_wf.recording.files import append
 from otel_wf.recording.folder import RunInfo, create_run
 from otel_wf.recording.journal_state import JournalState
@@ -13,7 +12,7 @@ from otel_wf.recording.reader import Recording
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.span import Event, Link, Span
 from otel_wf.recording.stored import read_spans, spans_in
-from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.usage import MOST_POINTS, CurvePoint, thinned
 from otel_wf.recording.writer import RecordingWriter, spans_frame
 
 names = st.binary(max_size=12).map(lambda raw: raw.decode(errors="surrogateescape"))
