@@ -102,9 +102,7 @@ def _group(alike: _Alike, origins: list[str], incidents: Path) -> FailureGroup:
     if failure.cause == causes.CANCELLED and alike.recovered == alike.count:
         failure = failure._replace(advice="")  # It was to run it again, and that has been done.
     folder = example.type != kinds.SUBPROCESS and example.text(attr.WORKING_DIRECTORY)
-    if folder and not any(
-        folder in line for line in failure.evidence
-    ):  # An import has said what became of it.
+    if folder and folder not in " ".join(failure.evidence):  # An import has said what became of it.
         origins = [f"Its work folder is {folder}", *origins]
     incident = str(incidents / (failure.incident or ""))
     earliest = sorted(alike.tasks.values(), key=itemgetter(0))

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from otel_wf.base.units import NS_PER_S
+from otel_wf.recording.invocation import Invocation
 from otel_wf.recording.reader import Recording
 
 
@@ -19,25 +20,16 @@ class RunRow(NamedTuple):
     trace_id: str | None
     path: str
     parent: str | None
-    command: tuple[str, ...] | None = None
-    parameters: str | None = None  # As JSON.
-    revision: str | None = None
-    revision_dirty: bool | None = None
+    command: tuple[str, ...] | None
+    parameters: str | None  # As JSON.
+    revision: str | None
+    revision_dirty: bool | None
 
     @staticmethod
-    def with_invocation(recording: Recording) -> "RunRow":
-        """Add what was run, which takes a reading of the run's spans."""
-        ran = recording.invocation()
-        return RunRow.of(recording)._replace(
-            command=None if ran.command is None else tuple(ran.command),
-            parameters=None if ran.parameters is None else json.dumps(ran.parameters),
-            revision=ran.revision,
-            revision_dirty=ran.is_dirty,
-        )
-
-    @staticmethod
-    def of(recording: Recording) -> "RunRow":
+    def of(recording: Recording, *, in_full: bool = True) -> "RunRow":
+        """Describe a run. ``in_full`` adds what was run, which takes a reading of the run's spans."""
         info, state = recording.info, recording.state()
+        ran = recording.invocation() if in_full else Invocation.of(())
         return RunRow(
             id=info.id,
             workflow=info.workflow,
@@ -49,4 +41,8 @@ class RunRow(NamedTuple):
             trace_id=state.trace_id,
             path=str(recording.folder.path),
             parent=info.parent,
+            command=None if ran.command is None else tuple(ran.command),
+            parameters=None if ran.parameters is None else json.dumps(ran.parameters),
+            revision=ran.revision,
+            revision_dirty=ran.is_dirty,
         )

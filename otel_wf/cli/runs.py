@@ -19,7 +19,7 @@ from otel_wf.schedulers.orphans import ask_about_orphans
 def command(as_json: bool) -> None:
     """List the recorded runs, the latest last."""
     directory = read_settings().directory
-    runs = list(map(RunRow.with_invocation if as_json else RunRow.of, readable_runs(directory)))
+    runs = [RunRow.of(recording, in_full=as_json) for recording in readable_runs(directory)]
     if as_json:
         print_json({**run._asdict(), "parameters": json.loads(run.parameters or "null")} for run in runs)
     elif runs:

@@ -21,7 +21,7 @@ def command(query: str, as_json: bool) -> None:
     if not recordings:
         warn(f"there are no runs in {directory}.")
     with task_table(recordings, "tasks") as table:
-        names, numeric, rows = answer(table, map(RunRow.with_invocation, recordings), query)
+        names, numeric, rows = answer(table, map(RunRow.of, recordings), query)
         if as_json:
             print_json(dict(zip(names, row, strict=True)) for row in rows)
         else:

@@ -59,21 +59,13 @@ def clock(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS_PER_S).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
+_OWN = (amount, clock, cores, counted, cpu_time, hours_in, orphan_lines, percent, size_range, total)
 FILTERS: dict[str, Callable[..., Any]] = {
-    "amount": amount,
-    "clock": clock,
-    "cores": cores,
-    "grouped": "{:,}".format,
-    "counted": counted,
-    "hours_in": hours_in,
-    "cpu_time": cpu_time,
-    "size_range": size_range,
+    **{function.__name__: function for function in _OWN},
     "duration": format_duration,
+    "grouped": "{:,}".format,
     "line": one_line,
     "money": format_money,
-    "orphan_lines": orphan_lines,
-    "percent": percent,
     "shell": shlex.join,
     "size": format_size,
-    "total": total,
 }

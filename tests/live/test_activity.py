@@ -1,16 +1,18 @@
 import contextlib
+import json
 import os
 import signal
 import socket
 import sys
 import threading
-import time
 
 import pytest
+from click.testing import CliRunner
 from rich.cells import cell_len
 
+from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
-from tests.support.live import SOON, UNTIL_RELEASED, by_name, running, status_when
+from tests.support.live import SOON, UNTIL_RELEASED, by_name, running
 from tests.support.receiver import Receiver
 from tests.support.workspace import wait_for
 
@@ -34,7 +36,7 @@ def writes(job):
         print(".", file=sys.stderr, flush=True)
         time.sleep(0.5)
 def computes(job):
-    subprocess.check_call(["nice", "sh", "-c", 'while [ ! -e "$RELEASE" ]; do :; done'])
+    subprocess.check_call(["sh", "-c", 'while [ ! -e "$RELEASE" ]; do :; done'])
 class Store(Job.Service):
     def start(self, job): return 1
     def check(self): return True
@@ -65,6 +67,21 @@ rule sink:
 """
 
 
+def status_when(workspace, condition, what):
+    """Ask in this process, since a new one for each look would take a core from the run."""
+
+    def look():
+        env = {"OTEL_WF_DIR": str(workspace.path / ".otel-wf"), "OTEL_WF_STALL_AFTER": None}
+        done = CliRunner(env=env).invoke(main, ["status", "--json"], catch_exceptions=False)
+        return done.exit_code == 0 and condition(now := json.loads(done.stdout)[0]) and now
+
+    return wait_for(look, what)
+
+
+def have_run_a_while(now, count):
+    return len(now["running"]) == count and all((row["duration_s"] or 0) > 7 for row in now["running"])
+
+
 @pytest.fixture
 def trickle():
     """A server that sends ten bytes a second."""
@@ -88,14 +105,12 @@ def test_toil_tasks_that_wait_are_idle_and_slow_ones_are_working(workspace, tric
     with holder, running(workspace, *command, env={**env, "OTEL_METRIC_EXPORT_INTERVAL": 1000}):
 
         def settled(now):
-            return len(now["running"]) == 7 and all((row["duration_s"] or 0) > 7 for row in now["running"])
+            others = {
+                name: row["activity"] for name, row in by_name(now).items() if row["activity"] != "working"
+            }
+            return have_run_a_while(now, 7) and others == dict.fromkeys(("lock", "fifo", "polls"), "idle")
 
-        now = by_name(status_when(workspace, settled, "every task to have run a while"))
-        assert {name for name, row in now.items() if row["activity"] != "working"} == {
-            "lock",
-            "fifo",
-            "polls",
-        }
+        now = by_name(status_when(workspace, settled, "the tasks that wait, and only those, to be idle"))
         assert now["lock"]["activity"] == "idle" and now["lock"]["idle_s"] >= 3
         assert (now["lock"]["waits_on"], now["fifo"]["waits_on"]) == ("a lock (flock)", "a named pipe (cat)")
         assert now["computes"]["recent_cores"] > 0.02 > now["lock"]["recent_cores"]
@@ -125,11 +140,11 @@ def test_snakemake_has_an_idle_rule_a_straggler_and_a_plan(workspace):
     with running(workspace, "snakemake", "--cores", "12", env={**SOON, "OTEL_WF_ENDPOINT": "local"}):
 
         def settled(now):
-            return len(now["running"]) == 4 and all((row["duration_s"] or 0) > 7 for row in now["running"])
+            found = {name: list(row["concerns"]) for name, row in by_name(now).items()}
+            expected = {"wait": ["idle"], "chunk[n=a]": ["straggler"], "source": [], "sink": []}
+            return have_run_a_while(now, 4) and found == expected
 
-        now = status_when(workspace, settled, "the short jobs to end")
-        found = {name: list(row["concerns"]) for name, row in by_name(now).items()}
-        assert found == {"wait": ["idle"], "chunk[n=a]": ["straggler"], "source": [], "sink": []}
+        now = status_when(workspace, settled, "one idle rule and one straggler")
         chunk = next(step for step in now["steps"] if step["step"] == "chunk")
         assert (chunk["succeeded"], chunk["running"], chunk["planned"]) == (6, 1, 7)
         assert now["time_left"]["high_s"] is None
@@ -202,10 +217,13 @@ def test_the_live_view_fits_80_columns_and_ends_with_the_run(workspace):
         if not os.path.exists(os.environ["RELEASE"]): subprocess.check_call({UNTIL_RELEASED!r}, shell=True)
     """
     with running(workspace, *workspace.toil_command(body, "--maxCores=1"), env=SOON) as leader:
-        status_when(workspace, lambda now: any(row["concerns"] for row in now["running"]), "an idle task")
+        status_when(
+            workspace,
+            lambda now: now["queued"] and any(row["idle_s"] for row in now["running"]),
+            "an idle task",
+        )
         with workspace.start("otel-wf", "status", "--watch") as watch:
             first = [watch.stdout.readline()]
-            time.sleep(0.1)
             leader.kill()
             leader.wait()
             lines = first + watch.stdout.readlines()

@@ -97,7 +97,7 @@ def test_rules_that_share_snakemakes_stderr_are_not_given_each_others_lines(work
             input: "a", "b"
         rule make:
             output: "{x,a|b}"
-            shell: "echo shared by {output} >&2; sleep 1.5; touch {output}"
+            shell: "echo shared by {output} >&2; touch {output}.on; until [ -e a.on -a -e b.on ]; do sleep 0.1; done; touch {output}"
         """,
     )
     with running(workspace, "snakemake", "--cores", "2", env={"OTEL_WF_ENDPOINT": "local"}):

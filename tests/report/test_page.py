@@ -50,7 +50,8 @@ def test_it_leads_with_the_outcome_and_failures_even_without_scripts(open_report
     assert "SIGSEGV" in failures and "out of memory" in failures
 
 
-def test_hours_allocated_and_used_are_those_of_the_plan(page, run):
+def test_hours_allocated_and_used_are_those_of_the_plan(open_report, report, run):
+    page = open_report(report, java_script_enabled=False)
     cpu_hours = sum(attempt.usage.cpu_s for attempt in run.attempts) / 3600
     allocated = sum(a.request.cores * (a.end_s - a.start_s) for a in run.attempts) / 3600
     (total,) = rows_of(page, "#request-table tfoot")
