@@ -14,11 +14,11 @@ from otel_wf.analysis.orphans import orphans_among
 from otel_wf.analysis.time_left import EarlierRun, OpenStep, TimeLeft, time_left
 from otel_wf.base.units import MIB, NS_PER_S, format_duration, format_size
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.curve import thinned
 from otel_wf.recording.folder import RunFolder
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.step_digest import StepDigest, StepFigures
+from otel_wf.recording.usage import thinned
 
 # Past this, the steps of an ended run that no leader has summed up are left to `tasks` and the report.
 _MOST_UNREAD_BYTES = 8 * MIB

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from otel_wf.analysis.activity import command_line
 from otel_wf.base.text import for_terminal
 from otel_wf.conventions import attributes as attr, spans as kinds
-from otel_wf.recording.curve import MOST_POINTS
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.records import TaskRecord
 from otel_wf.recording.span import Span
+from otel_wf.recording.usage import MOST_POINTS
 from otel_wf.report.packing import curve_series, packed, rounded
 
 WHOLE_TASKS, MOST_DETAILED = 1000, 5000

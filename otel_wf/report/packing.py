@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from otel_wf.recording.curve import thinned
-from otel_wf.recording.usage import CurvePoint
+from otel_wf.recording.usage import CurvePoint, thinned
 
 _DIGITS = 5  # Two more than the page shows.
 # The kernel counts CPU time in ticks of 10 ms, so a rate over less than this is noise.
