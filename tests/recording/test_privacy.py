@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from otel_wf.conventions import attributes as attr
 from tests.support.containers import nobodys_workspace, public_folder
 from tests.support.receiver import PATIENT_LEADER
 
@@ -55,3 +56,11 @@ def test_a_run_recorded_without_text_is_never_sent_with_text_or_paths(workspace,
     sent = b"".join(request.SerializeToString() for request in (*receiver.traces, *receiver.metrics))
     assert b"patient-7" not in sent and os.fsencode(workspace.path.name) not in sent
     assert b"otel-wf replay " + workspace.json("incidents")[0]["id"].encode() in sent
+
+
+def test_an_image_that_is_a_file_is_not_sent_without_text(workspace, receiver):
+    workspace.write("bin/apptainer", "#!/bin/sh\n").chmod(0o755)
+    workspace.cli("exec", "--", "bin/apptainer", "exec", "/studies/patient-7/tools.sif", "bwa")
+    assert workspace.spans("subprocess")[0].text(attr.CONTAINER_IMAGE) == "/studies/patient-7/tools.sif"
+    workspace.cli("send", "--endpoint", receiver.url, env={"OTEL_WF_SEND_TEXT": "0"})
+    assert receiver.spans and not any(b"patient-7" in each.SerializeToString() for each in receiver.traces)
