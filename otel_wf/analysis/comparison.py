@@ -40,13 +40,6 @@ class _StepOfRun(NamedTuple):
     samples: Annotated[tuple[_Sample, ...], _samples("{0}", "log_{0}")] = (_Sample(),) * len(_FIGURES)
 
 
-class _PairedStep(NamedTuple):
-    """How the figures of tasks that have the same name in both runs have moved, as logarithms."""
-
-    step: str = ""
-    shifts: Annotated[tuple[_Sample, ...], _samples("{0}", "{0}")] = (_Sample(),) * len(_FIGURES)
-
-
 # Figures are of the tasks that succeeded, since the others stopped early.
 _ENDED = """
     CREATE OR REPLACE VIEW ended AS
@@ -60,15 +53,15 @@ _ENDED = """
         for name, (column, least, _) in _FIGURES.items()
     )
 )
-_PAIRS = """
-    FROM (
-        SELECT step, {} FROM ended
+_SHIFTS = (f"if(count({n}) = 2, sum(log_{n} * (2 * run_number - 1)), NULL) AS {n}" for n in _FIGURES)
+# How the figures of tasks that have the same name in both runs have moved, as logarithms.
+_PAIRS = f"""
+    SELECT step, {_samples("{0}", "{0}")} FROM (
+        SELECT step, {", ".join(_SHIFTS)} FROM ended
         WHERE passed AND title IN (SELECT title FROM ended WHERE run_number = $smaller)
         GROUP BY step, title HAVING count(*) = 2 AND sum(run_number) = 1
     ) GROUP BY step
-""".format(
-    ", ".join(f"if(count({n}) = 2, sum(log_{n} * (2 * run_number - 1)), NULL) AS {n}" for n in _FIGURES)
-)
+"""
 
 
 class Change(NamedTuple):
@@ -103,12 +96,12 @@ def compare(before: Recording, after: Recording) -> list[StepComparison]:
         table.query(_ENDED)
         found = table.select(_StepOfRun, "FROM ended GROUP BY ALL ORDER BY run_number DESC, min(place)")
         smaller = min((0, 1), key=lambda run: sum(each.succeeded for each in found if each.run_number == run))
-        pairs = {each.step: each for each in table.select(_PairedStep, _PAIRS, smaller=smaller)}
+        pairs = {step: map(_Sample._make, shifts) for step, shifts in table.query(_PAIRS, smaller=smaller)}
         sides, setups = {(each.step, each.run_number): each for each in found}, _setups(table)
     steps = []
     for step in dict.fromkeys(each.step for each in found):
         a, b = (sides.get((step, run), _StepOfRun()) for run in (0, 1))
-        figures = zip(_FIGURES, a.samples, b.samples, pairs.get(step, _PairedStep()).shifts, strict=True)
+        figures = zip(_FIGURES, a.samples, b.samples, pairs.get(step, _StepOfRun().samples), strict=True)
         changes = {name: _change(name, *samples) for name, *samples in figures}
         flags = [name for name, change in changes.items() if change.stands_out]
         if (step, 0) in sides and (step, 1) in sides:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import click
 
 from otel_wf.analysis.live import LiveView
+from otel_wf.analysis.orphans import orphan_row
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
 from otel_wf.base.units import NS_PER_S
@@ -83,6 +84,6 @@ def _as_object(now: LiveView, failed: Sequence[TaskRecord]) -> dict[str, object]
             }
             for item in now.queued
         ],
-        "orphans": [orphan.row() for orphan in now.orphans],
+        "orphans": list(map(orphan_row, now.orphans)),
         "failed": [task.row() for task in failed],
     }

@@ -39,7 +39,6 @@ from otel_wf.report.wording import FILTERS
 SIZE_BUDGET_BYTES = 28_000_000
 _MOST_RUNS_TRIED = 20
 _LABEL_LENGTHS = (52, 42, 34, 28, 23, 19, 16, 13, 10)  # The page takes the longest that fit.
-_ASSETS = resources.files("otel_wf.report") / "assets"
 _SCRIPTS = "format page controls charts lanes timeline spread sizing table task main"  # Joined in this order.
 
 
@@ -77,8 +76,8 @@ def write_report(
         "sizing": _lines_to_draw(advice, run),
         "tasks": columns,
     }
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
-    plotly = (resources.files("plotly") / "package_data/plotly.min.js").read_text("utf-8")
+    script = "\n".join(_asset(f"assets/{name}.js") for name in _SCRIPTS.split())
+    plotly = _asset("package_data/plotly.min.js", "plotly")
     changed = what_changed(recording, failures := root_failures(recording), earlier)
     earlier = earlier or (_last_that_passed(recording) if run.count <= most_listed else None)
     parts = {
@@ -97,7 +96,7 @@ def write_report(
             whole(memory_bytes, MIB)
         ),
         "number_of": number_of,
-        "style": _asset("report.css"),
+        "style": _asset("assets/report.css"),
         "script": script,
         "script_hashes": [_hash(script), _hash(plotly)],
         "plotly": packed_text(plotly),
@@ -153,8 +152,8 @@ def _environment(prefix: str) -> jinja2.Environment:
     return environment
 
 
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text("utf-8")
+def _asset(name: str, package: str = "otel_wf.report") -> str:
+    return (resources.files(package) / name).read_text("utf-8")
 
 
 def _hash(script: str) -> str:
