@@ -20,6 +20,7 @@ from otel_wf.incidents.manifest import (
     redacted_launch,
     redacted_output,
 )
+from otel_wf.incidents.shrunk import SHRUNK_FILE, Shrunk, read_stored
 from otel_wf.redaction import Redactor
 from otel_wf.redaction.files import holds_secret, is_credential_file
 from otel_wf.shell.followed_paths import follow_paths
@@ -37,7 +38,7 @@ def for_packing(
     Secrets are looked for again, since the rules may be newer than the incident.
     """
     redactor = Redactor(os.environ, _file_names(incident))
-    only_listed = set() if with_listed else _only_listed(incident, home)
+    only_listed = set() if with_listed else only_listed_inputs(incident, home)
     launches = tuple(redacted_launch(launch, redactor) for launch in incident.launches)
 
     def packed(entry: InputFile) -> InputFile:
@@ -60,7 +61,7 @@ def _file_names(incident: Incident) -> Iterator[str]:
             yield from (place, *(os.path.relpath(place, launch.cwd) for launch in incident.launches))
 
 
-def _only_listed(incident: Incident, home: Path) -> set[str]:
+def only_listed_inputs(incident: Incident, home: Path) -> set[str]:
     """Find the inputs that only another file names, as a sample sheet names other patients' files."""
     stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
 
@@ -75,6 +76,8 @@ def _only_listed(incident: Incident, home: Path) -> set[str]:
     patterns = [path for path in named if "*" in path or "?" in path]
     lists = {path: text for path in stored if is_list(text := text_of(path) or "")}
     listed = {p for path, text in lists.items() for p in paths_listed_in(text, path) if p != path}
+    if shrunk := read_stored(home / SHRUNK_FILE, Shrunk):  # A cut list no longer names them all.
+        listed |= shrunk.only_listed
     unnamed = listed.intersection(entry.path for entry in incident.inputs) - named
     return {path for path in unnamed if not any(fnmatch.fnmatch(path, each) for each in patterns)}
 

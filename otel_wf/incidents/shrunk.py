@@ -49,6 +49,7 @@ class Shrunk(msgspec.Struct):
     minimal: bool = False
     version: str | None = None  # What the failed program says of itself.
     backtrace: str | None = None
+    only_listed: set[str] = set()  # The inputs that only another file named, before any list was cut.
 
 
 def why_not_shrinkable(incident: Incident) -> str | None:

@@ -16,6 +16,7 @@ import msgspec
 
 from otel_wf.incidents.host import file_sha256
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, InputFile, read_manifest, write_manifest
+from otel_wf.incidents.packing import only_listed_inputs
 from otel_wf.incidents.shrunk import SHRUNK_FILE, Content, Shrunk, read_stored, write_stored
 from otel_wf.recording.usage import Usage
 from otel_wf.replay.layout import source_of
@@ -63,6 +64,8 @@ class Best:
     def __init__(self, original: Incident, home: Path, folder: Path, new_id: str) -> None:
         self.folder = folder
         self.shrunk = read_stored(folder / SHRUNK_FILE, Shrunk) or Shrunk(original.id)
+        at_hand = tuple(e._replace(stored=source_of(e, original, home)) for e in original.inputs)
+        self.shrunk.only_listed |= only_listed_inputs(original._replace(inputs=at_hand), home)
         self.progress = read_stored(folder / _PROGRESS_FILE, Progress) or Progress()
         inputs = tuple(e._replace(stored=e.stored and str(home / e.stored)) for e in original.inputs)
         notes = (f"This is incident {original.id}, shrunk.", *original.notes)

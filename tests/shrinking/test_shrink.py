@@ -117,6 +117,18 @@ def test_entries_files_and_records_all_go(workspace):
     check_replays(workspace, row)
 
 
+def test_a_pack_holds_back_the_files_that_a_list_named_before_it_was_cut(workspace):
+    listed = [workspace.write("other/a.txt", "PRIVATE\n"), workspace.write("other/b.txt", "BAD\n")]
+    workspace.write("samples.list", "".join(f"{path}\n" for path in listed))
+    name = fail(workspace, "if grep -q b.txt samples.list; then exit 3; fi", env={"OTEL_WF_EXPORT": "list"})[
+        "id"
+    ]
+    row = shrink(workspace, name, "--only=samples.list")
+    assert files(row)["a.txt"] == b"PRIVATE\n" and b"a.txt" not in files(row)["samples.list"]
+    readme(workspace, row)
+    assert "PRIVATE" not in workspace.run("tar", "xzOf", "bug.tar.gz").stdout
+
+
 def test_an_interrupted_one_keeps_its_best_and_goes_on(workspace):
     workspace.write("reads.txt", lines_with(32, BAD=3))
     workspace.write("check.sh", FIND_BAD)
