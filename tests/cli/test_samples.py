@@ -10,6 +10,7 @@ from otel_wf.leader.auto_sizing import AutoSizing
 from otel_wf.recording.span import Link
 from otel_wf.recording.usage import Request, Usage
 from tests.support.synthetic import handmade_run, task_span
+from tests.support.watched import NAME_THE_WATCHER, WAIT_UNTIL_SEEN
 
 STARTS = {"index": 0, "trim": 1, "align": 2, "call": 3, "merge": 4}
 
@@ -133,9 +134,11 @@ rule call:
 def test_a_real_run_with_a_suspect_and_then_with_a_changed_input(workspace):
     pytest.importorskip("snakemake")
     workspace.env["OTEL_WF_ENDPOINT"] = "local"
-    workspace.write("Snakefile", SNAKEFILE)
+    workspace.write("Snakefile", f"import os\n{NAME_THE_WATCHER}\n{SNAKEFILE}")
     workspace.write("reads.txt", "ACGT\n")
-    crash = 'if [ "$1" = B ]; then sleep 0.5; echo "Segmentation fault" >&2; kill -SEGV $$; fi; cat "$3"'
+    crash = (
+        f'if [ "$1" = B ]; then {WAIT_UNTIL_SEEN}; echo "Segmentation fault" >&2; kill -SEGV $$; fi; cat "$3"'
+    )
     workspace.write("aligner", f"#!/bin/sh\n{crash}\n").chmod(0o755)
     workspace.run("snakemake", "-c1", "--config", "depth=30")
     found = [(row["sample"], row["status"], row["step"], row["cause"]) for row in workspace.json("samples")]
