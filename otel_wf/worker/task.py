@@ -14,8 +14,8 @@ from otel_wf.base.threads import loaded_on_first_use, lock_for
 from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.recording import journal
-from otel_wf.recording.curve import thinned
 from otel_wf.recording.span import Span, Value, known
+from otel_wf.recording.usage import thinned
 from otel_wf.worker.output import TaskOutput
 from otel_wf.worker.scope import TaskScope
 from otel_wf.worker.seams import PATCHES
