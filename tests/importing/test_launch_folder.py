@@ -131,6 +131,16 @@ def test_paths_in_the_log_and_in_a_script_lead_to_nothing_that_was_not_staged(ra
     assert packed(workspace, why["QC:COUNT"]["incident"]) == {"bad.txt", "fragile"}
 
 
+def test_a_task_that_was_slow_to_die_at_its_time_limit_has_reached_it_all_the_same(ran, workspace):
+    log = copied(ran, workspace) / ".nextflow.log"
+    log.write_text(
+        re.sub(r"Process exceeded running time limit \(1s\)", "process hasn't exited", log.read_text())
+    )
+    workspace.cli("import", log)
+    overdue = by_step(workspace.json("why"))["OVERDUE"]
+    assert (overdue["cause"], overdue["program"]) == ("time_limit", "sleep")
+
+
 def test_a_log_without_an_end_is_no_success(ran, workspace):
     log = copied(ran, workspace) / ".nextflow.log"
     log.write_text(re.split(r"\n.*Task completed.* name: LAST;", log.read_text())[0])

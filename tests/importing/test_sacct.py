@@ -39,7 +39,8 @@ def test_steps_fold_into_jobs_and_an_array_is_one_step(workspace):
 
 def test_real_sacct_in_every_layout(slurm):
     workspace = slurm.workspace()
-    hold = "python3 -c \"import time; x = b'x' * 2**27; time.sleep(3)\""
+    # sstat has Slurm take a sample there and then.
+    hold = "python3 -c \"import os; x = b'x' * 2**27; os.system('sstat -j $SLURM_JOB_ID.0; sleep 1')\""
     workspace.run("sbatch", "--wait", "--array=1-2", "-Jalign", "-c2", "--mem=300M", f"--wrap=srun {hold}")
     workspace.run("sbatch", "--wait", "-Ja_very_long_job_name", "--wrap=exit 3", status=3)
 

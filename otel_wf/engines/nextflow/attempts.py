@@ -62,6 +62,11 @@ class Attempt:
         return bool(self.exception or self.error or self.exit_code)
 
     @property
+    def is_over_time(self) -> bool:
+        """True if the local executor stopped it. That may fail in asking the dying process for its status."""
+        return bool(re.search("exceeded running time limit|process hasn't exited", self.error))
+
+    @property
     def was_refused(self) -> bool:
         """True if its executor would not take it."""
         return self.exception is not None and not (self.begun or self.is_completed)

@@ -5,7 +5,6 @@ Where no monitor saw a task, what Nextflow knows of it becomes its span, as in a
 
 import glob
 import os
-import re
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -43,8 +42,6 @@ _UNWATCHED = "no monitor ran beside it, so this is all that Nextflow knows"
 _MONITORS_NEEDS = "Its node must see the recording, have Python 3.10 and get BASH_ENV from Nextflow."
 _IN_NEXTFLOW = "it ran inside Nextflow, which does not measure it"
 _CACHED = "it came from the cache"
-# The local executor may fail in asking a process that it has stopped for its status.
-_WAS_STOPPED = "exceeded running time limit|process hasn't exited"
 
 
 class NextflowJobs:
@@ -174,7 +171,7 @@ class NextflowJobs:
             if attempt.was_refused:
                 facts[attr.BATCH_REJECTION] = redactor.text(self._log.refusal_of(attempt))
             elif was_watched and not (attempt.has_failed and code == 0):
-                facts[attr.JOB_EXIT_REASON] = OVER_TIME if re.search(_WAS_STOPPED, attempt.error) else None
+                facts[attr.JOB_EXIT_REASON] = OVER_TIME if attempt.is_over_time else None
             elif (spans := self._task_spans(attempt, job, end_ns)) and was_watched:
                 # Its script passed, and only Nextflow has found fault with it.
                 facts.update(failing_as(spans[0], onto=job._replace(attributes={})).attributes)

@@ -11,6 +11,7 @@ from otel_wf.base.units import KIB, NS_PER_S, parse_duration
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.nextflow.attempts import Attempt, step_and_label
 from otel_wf.engines.nextflow.log import RunLog
+from otel_wf.engines.nextflow.rules import OVER_TIME
 from otel_wf.engines.nextflow.trace import row_of, task_in
 from otel_wf.engines.nextflow.wrapper import SCRIPT_FILE, Wrapper, command_of
 from otel_wf.importing.cells import Row
@@ -123,6 +124,8 @@ def remains_of(attempt: Attempt, wrapper: Wrapper | None, log: RunLog) -> Remain
         return remains._replace(missing_output=said)
     if limit := re.search(_TIME_LIMIT, f"{said} {attempt.error}"):
         return remains._replace(facts={attr.TOOL_TIME_LIMIT: parse_duration(limit[1])})
+    if attempt.is_over_time:
+        return remains._replace(facts={attr.JOB_EXIT_REASON: OVER_TIME})
     own_words = [f"Nextflow says: {one_line(said, 600)}"] if said and not attempt.exit_code else []
     evidence = (*own_words, *remains.evidence)
     return remains._replace(facts={attr.JOB_EXIT_CODE: attempt.exit_code}, evidence=evidence)

@@ -29,7 +29,8 @@ k$push(tools::pskill(Sys.getpid(), 11), name = "segv")
 while (!k$empty()) { k$wait(); k$collect() }
 k$push(1, name = "segv")
 popped(k)
-k$push({ file.create("began"); Sys.sleep(60) }, name = "unwanted")
+k$push(Sys.sleep(60), name = "slow", seconds_timeout = 2)
+k$push({ file.create("began"); Sys.sleep(60) }, name = "unwanted", seconds_timeout = 600)
 k$push(1, name = "never")
 while (!file.exists("began")) { k$scale(); Sys.sleep(0.1) }
 k$terminate()
@@ -77,7 +78,7 @@ def test_each_task_of_one_worker_has_its_own_figures(ran):
 
 def test_errors_and_a_dead_worker_are_failures_and_what_was_cancelled_is_not(ran):
     groups = {group["tasks"][0]: group for group in ran.json("why")}
-    assert set(groups) == {"NA1", "package", "segv"} and ran.json("runs")[0]["status"] == "succeeded"
+    assert set(groups) == {"NA1", "package", "segv", "slow"} and ran.json("runs")[0]["status"] == "succeeded"
     assert groups["NA1"]["evidence"] == ["R error: no convergence", "Raised at fit(2)."]
     assert "nothere" in groups["package"]["evidence"][0]
     assert (groups["segv"]["cause"], groups["segv"]["signal"], groups["segv"]["recovered"]) == (
@@ -126,10 +127,13 @@ def test_targets_branches_are_one_step_and_its_first_error_is_the_only_cause(wor
 def test_a_live_run_shows_an_idle_task_and_a_queued_one(workspace, rscript):
     script = "k <- crew::crew_controller_local(); for (n in 1:2) k$push(while (!file.exists('release')) Sys.sleep(1)); k$wait()"
     with running(workspace, "otel-wf", "run", "--", rscript, "-e", script, env=SOON):
-        now = status_when(
-            workspace, lambda now: [row["activity"] for row in now["running"]] == ["idle"], "it"
+        status_when(
+            workspace,
+            lambda now: (
+                [row["activity"] for row in now["running"]] == ["idle"] and now["counts"]["queued"] == 1
+            ),
+            "one idle task and one queued",
         )
-    assert now["counts"]["queued"] == 1
 
 
 def test_an_unknown_version_costs_one_warning(workspace, rscript):
@@ -205,9 +209,6 @@ def test_a_tasks_error_is_the_cause_only_if_the_script_stops_for_it(workspace, r
     assert [each["cause"] for each in failures] == causes and said in " ".join(failures[0]["evidence"])
 
 
-def test_a_task_past_its_timeout_reached_a_time_limit_and_one_within_it_was_cancelled(workspace, rscript):
-    pushes = 'k$push(1); popped(k); k$push(name = "slow", Sys.sleep(60), seconds_timeout = 2); k$wait()\n'
-    pushes += 'k$push(name = "unwanted", Sys.sleep(60), seconds_timeout = 600); Sys.sleep(1); k$terminate()'
-    workspace.cli("run", "--", rscript, workspace.write("flow.R", START + pushes))
-    assert [(each["cause"], each["tasks"]) for each in workspace.json("why")] == [("time_limit", ["slow"])]
-    assert workspace.json("tasks")[-1]["cause"] == "cancelled"
+def test_a_task_past_its_timeout_reached_a_time_limit_and_one_within_it_was_cancelled(ran):
+    causes = {row["name"]: row["cause"] for row in ran.json("tasks")}
+    assert (causes["slow"], causes["unwanted"]) == ("time_limit", "cancelled")

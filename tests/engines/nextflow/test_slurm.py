@@ -1,5 +1,6 @@
 """Real Nextflow on a real Slurm cluster, with Apptainer. Its advice is then applied there."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,14 @@ def test_each_failure_has_its_cause(ran):
         "SLOW": "time_limit",
         **dict.fromkeys(("IN_ARRAY", "CONTAINED", "UNREACHED"), "exit_status"),
     }
-    assert ran.rows["GREEDY"]["peak_memory_bytes"] > 100 * MIB
+
+
+def test_a_task_killed_for_memory_has_its_own_last_reading_and_why_has_the_one_it_was_killed_for(ran):
+    """Slurm counts the monitor too, and may kill the job between two of our readings."""
+    row = ran.rows["GREEDY"]
+    assert 50 * MIB < row["peak_memory_bytes"] < 400e6 + 30 * MIB and row["usage_partial"]
+    (reading,) = re.findall(r"reading: (\d+) MiB of 200 MiB requested", str(ran.why["GREEDY"]["evidence"]))
+    assert int(reading) >= 200
 
 
 def test_the_tasks_of_a_job_array_are_measured_one_by_one(ran):

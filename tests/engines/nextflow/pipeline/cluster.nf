@@ -6,17 +6,18 @@ process HOLD {
     memory '4 GB'
     input: tuple val(meta), path(reads), path(index)
     output: val true
-    script: "share.py \$((\$(stat -Lc %s $reads) * 10 >> 20)) 2"
+    script: "share.py \$((\$(stat -Lc %s $reads) * 10 >> 20)) 2 seen"
 }
 
 process GREEDY {
-    memory '100 MB'
-    script: "share.py 300 2; sleep 20"
+    memory '200 MB'
+    script: "share.py 50 1 seen; python3 -c 'import time; held = b\"x\" * 400_000_000; time.sleep(300)'"
 }
 
 process SLOW {
-    time '1m'
-    script: "sleep 300"
+    time '10m'
+    // Slurm's own warning comes at any moment of its 30 s round, even before the wrapper can catch it.
+    script: 'grep -q "^#SBATCH --signal B:USR2@" .command.run; scancel --batch --signal USR2 $SLURM_JOB_ID; sleep 300'
 }
 
 process IN_ARRAY {
@@ -38,7 +39,7 @@ process UNREACHED {
     memory '200 MB'
     tag "$sample"
     input: val sample
-    script: "sleep 1; ls $sample"
+    script: "sleep 1.1; ls $sample"
 }
 
 process REFUSED {

@@ -31,12 +31,12 @@ process CRASH {
 
 process SHARED {
     output: val true
-    script: "share.py 200 5; echo 'no luck' >&2; exit 3"
+    script: "share.py 200 5 seen; echo 'no luck' >&2; exit 3"
 }
 
 process KILLED {
     output: val true
-    script: "sleep 1; kill -KILL \$\$"
+    script: "kill -KILL \$\$"
 }
 
 process SUSPECT {
