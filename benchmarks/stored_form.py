@@ -8,9 +8,9 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.measure import as_users_run_it, show
-from otel_wf.recording.format_2_frames import spans_frame
 from otel_wf.recording.selection import Selection
 from otel_wf.recording.stored import spans_in
+from otel_wf.recording.writer import spans_frame
 
 
 def stored_form(folder: str, rounds: int) -> None:

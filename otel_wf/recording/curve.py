@@ -1,5 +1,0 @@
-"""Has moved."""
-
-from otel_wf.recording.usage import MOST_POINTS, thinned
-
-__all__ = ["MOST_POINTS", "thinned"]
