@@ -10,16 +10,15 @@ TYPE_CHECKING = False  # Importing typing would cost more than the rest of activ
 if TYPE_CHECKING:
     from otel_wf.activation import instrument, uninstrument
     from otel_wf.engines.standalone.api import task
-    from otel_wf.engines.toil.hints import hint
-    from otel_wf.engines.toil.job_labels import label
+    from otel_wf.engines.toil.marks import hint, label
     from otel_wf.version import __version__ as __version__
 
 _HOMES = {
     "instrument": "otel_wf.activation",
     "uninstrument": "otel_wf.activation",
     "task": "otel_wf.engines.standalone.api",
-    "hint": "otel_wf.engines.toil.hints",
-    "label": "otel_wf.engines.toil.job_labels",
+    "hint": "otel_wf.engines.toil.marks",
+    "label": "otel_wf.engines.toil.marks",
     "__version__": "otel_wf.version",
 }
 

@@ -65,10 +65,9 @@ def command(
     chosen = [partition(name) for name in partitions]
     settings, scheduler = read_settings(), scheduler_named(system) or installed_scheduler()
     if partitions and scheduler and scheduler.route_key != "partition":
-        raise UserError(
-            f"{system} has no partitions. Give {scheduler.route_key} in a rule of OTEL_WF_ROUTES."
-        )
-    patched = [engine for engine in engines().values() if engine.checkup and not engine.launcher]
+        key = scheduler.route_key
+        raise UserError(f"{system} has no partitions. Give {key} in a rule of OTEL_WF_ROUTES.")
+    patched = [engine for engine in engines().values() if engine.checkup]
     installed = [(engine, load(engine.checkup or "")) for engine in patched if find_spec(engine.name)]
     prober = next((module for engine, module in installed if engine.probes_nodes), None)
     if system is not None and prober is None:
@@ -94,9 +93,8 @@ def command(
         checks.append(routes)
     if system and scheduler and not scheduler.submit_probe:
         problem = scheduler.why_unreachable()
-        checks.append(
-            Check("scheduler", FAILED if problem else OK, problem or "it answers; it takes no probe")
-        )
+        detail = problem or "it answers; it takes no probe"
+        checks.append(Check("scheduler", FAILED if problem else OK, detail))
     if not as_json:
         _show(checks)
     if system and scheduler and scheduler.submit_probe and prober:

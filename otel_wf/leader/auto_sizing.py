@@ -10,8 +10,8 @@ from otel_wf.analysis.sizing_fit import Point
 from otel_wf.base.text import counted
 from otel_wf.base.units import MIB, format_gb_hours
 from otel_wf.conventions import attributes as attr, causes, spans as kinds
+from otel_wf.leader.jobs import journals_of
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.reader import Recording
 from otel_wf.recording.resolve.jobs import resolve_without_job
 from otel_wf.recording.span import Span
@@ -47,16 +47,11 @@ class AutoSizing:
 
     def failed_by_itself(self, job: Span, reserved_bytes: int) -> bool:
         """True if a failed job's worker saw a cause that a limit on resident memory cannot explain."""
-        names = (name for name in self._folder.journal_names() if owner_of(name) == job.span_id)
-        workers = [JournalState(self._folder.journals / name).read() for name in names]
-        tasks = [
-            s for w in workers for s in resolve_without_job(w).spans if s.type == kinds.TASK and s.failed
-        ]
-        return (
-            any(worker.complete for worker in workers)
-            and bool(tasks)
-            and not any(_may_have_lacked_memory(task, reserved_bytes) for task in tasks)
-        )
+        workers = journals_of(self._folder, [job.span_id])
+        spans = (span for worker in workers for span in resolve_without_job(worker).spans)
+        tasks = [span for span in spans if span.type == kinds.TASK and span.failed]
+        is_known = bool(tasks) and any(worker.complete for worker in workers)
+        return is_known and not any(_may_have_lacked_memory(task, reserved_bytes) for task in tasks)
 
     def add(self, span: Span) -> None:
         """Learn from a recorded task, or count what a recorded job saved."""

@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opentelemetry.sdk.metrics.export import MetricsData
 
@@ -32,11 +31,6 @@ from otel_wf.schedulers.scheduler import Scheduler
 from otel_wf.worker.usage import stage_exits
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
-# Exits 0 where Python loads otel-wf by itself.
-_ACTIVATION_TEST = (
-    *("env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c"),
-    "import sys; sys.exit('otel_wf.activation' not in sys.modules)",
-)
 
 
 class Check(NamedTuple):
@@ -48,7 +42,8 @@ class Check(NamedTuple):
 
 
 def check_activation() -> Check:
-    if subprocess.run(_ACTIVATION_TEST, capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
+    test = "import sys; sys.exit('otel_wf.activation' not in sys.modules)"
+    if ask(["env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c", test]).output is not None:
         return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
     fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
     return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")
@@ -101,10 +96,8 @@ def check_endpoint(settings: Settings) -> Iterator[Check]:
         yield Check("settings", WARNING, problem)
     if settings.endpoint is None:
         disabled = settings.otel.get("OTEL_SDK_DISABLED", "").lower() == "true"
-        fix = (
-            "Unset OTEL_SDK_DISABLED." if disabled else "Set TOIL_OTEL_ENDPOINT to local or an OTLP address."
-        )
-        yield Check("endpoint", WARNING, f"nothing will be recorded. {fix}")
+        fix = "Unset OTEL_SDK_DISABLED" if disabled else "Set TOIL_OTEL_ENDPOINT to local or an OTLP address"
+        yield Check("endpoint", WARNING, f"nothing will be recorded. {fix}.")
     elif not settings.sends:
         yield Check("endpoint", OK, "local: runs are recorded, and nothing is sent")
     else:
@@ -117,10 +110,8 @@ def _check_signals(typed: str, settings: Settings) -> Iterator[Check]:
             if (endpoint := endpoints_of(typed, settings.otel).get(signal)) is None:
                 yield Check(signal, OK, f"turned off by OTEL_{signal.upper()}_EXPORTER")
                 continue
-            # An empty request leaves nothing there.
-            open_exporter(signal, endpoint, settings.otel).export(
-                MetricsData([]) if signal == "metrics" else []
-            )
+            empty: Any = MetricsData([]) if signal == "metrics" else []  # It leaves nothing there.
+            open_exporter(signal, endpoint, settings.otel).export(empty)
             yield Check(signal, OK, f"{endpoint} takes them")
         except UserError as error:
             if signal == "traces" or not isinstance(error, Refused) or error.kind != "unsupported":
@@ -137,9 +128,8 @@ def check_notify(settings: Settings, *, send: bool) -> Check:
     body = f"A test message from otel-wf doctor on {socket.gethostname()}." if send else ""
     if problem := post(settings.notify, Message("otel-wf can reach you", body), patience_s=65):
         return Check("notify", FAILED, f"{NOTIFY_VARIABLE}: {problem}")
-    return Check(
-        "notify", OK, "a test message was sent" if send else "Apprise knows the URLs; --notify tests them"
-    )
+    done = "a test message was sent" if send else "Apprise knows the URLs; --notify tests them"
+    return Check("notify", OK, done)
 
 
 def check_folder(directory: Path) -> Check:
@@ -161,9 +151,7 @@ def check_routes(
 ) -> tuple[Check, list[Rule]]:
     try:
         rules = load_rules(path)
-        unchecked = (
-            check_rules(rules, path, scheduler, site_args) if scheduler else "no scheduler is installed here"
-        )
+        unchecked = check_rules(rules, path, scheduler, site_args)
     except UserError as error:
         return Check("routes", FAILED, str(error)), []
     found = f"{path} has {counted(len(rules), 'rule')}"

@@ -64,7 +64,7 @@ class Fold:
                 self._journals.append(journal)
             spans = self.keeper.with_saved(each.new, each.unsaved) if each.unsaved else each.new
             if each.log is not None:
-                from otel_wf.leader.worker_logs import with_kept_log
+                from otel_wf.leader.batch_log import with_kept_log
 
                 spans = with_kept_log(self.writer.folder, spans, each.log)
             self.spans += spans

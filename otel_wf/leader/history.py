@@ -1,26 +1,19 @@
 """Which job waited for which, and which attempt a job is on. It forgets what the engine has finished with."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from otel_wf.conventions import spans as kinds
-from otel_wf.recording.span import Link, SpanRef
+from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.recording.span import Link, Span, SpanRef
 
 # A gather may wait for 100,000 jobs. The last to finish are the ones that held it up.
 MOST_DEPENDENCIES = 32
-
-
-class _FailedAttempt(NamedTuple):
-    span: SpanRef
-    identity: str | None
-    attempt: int
 
 
 class JobHistory:
     """A job's ``key`` is its ID in the engine's store. Its ``identity`` differs if it was chained."""
 
     def __init__(self) -> None:
-        self._failures: dict[str, _FailedAttempt] = {}
+        self._failures: dict[str, Span] = {}
         self._waited_for: dict[str, list[SpanRef]] = {}
         self._last: dict[str, list[SpanRef]] = {}  # What a job's next successors will have waited for.
         self._returned: dict[str, list[SpanRef]] = {}  # The last jobs of its successors that are done.
@@ -34,11 +27,13 @@ class JobHistory:
         if failure is None:
             return 1, links
         # With another identity, the chain got further, and its last job has had one try.
-        attempt = failure.attempt + 1 if failure.identity == identity else 2
-        return attempt, [*links, Link(*failure.span, kinds.RETRY_OF)]
+        attempt = (failure.integer(attr.JOB_ATTEMPT) or 1) + 1 if failure.text(attr.JOB_ID) == identity else 2
+        return attempt, [*links, Link(*failure.ref, kinds.RETRY_OF)]
 
-    def failed(self, key: str, identity: str | None, span: SpanRef, attempt: int) -> None:
-        self._failures[key] = _FailedAttempt(span, identity, attempt)
+    def failed(self, key: str, job: Span) -> None:
+        """Note an attempt that did not pass, unless a later one of that job is known."""
+        if job.start_ns >= self._failures.get(key, job).start_ns:
+            self._failures[key] = job
 
     def ran(self, key: str, span: SpanRef) -> None:
         self._last[key] = [span]

@@ -41,13 +41,9 @@ def start_attributes(start: Start) -> dict[str, Value]:
     is_script = not sys.argv or sys.argv[0].endswith(".py") or sys.argv[0][:1] in ("", "-")
     # The parameters come first, so that a secret among them is known when the command is read.
     parameters = None if start.parameters is None else _parameters(start.parameters, redactor)
-    return known(
-        {
-            attr.RUN_PARAMETERS: parameters,
-            attr.RUN_COMMAND: redactor.arguments(start.command or (sys.orig_argv if is_script else sys.argv)),
-            attr.WORKFLOW_FILE: start.workflow_file and redactor.text(start.workflow_file),
-        }
-    )
+    command = redactor.arguments(start.command or (sys.orig_argv if is_script else sys.argv))
+    file = start.workflow_file and redactor.text(start.workflow_file)
+    return known({attr.RUN_PARAMETERS: parameters, attr.RUN_COMMAND: command, attr.WORKFLOW_FILE: file})
 
 
 def file_attributes(start: Start) -> dict[str, Value]:

@@ -5,7 +5,7 @@ They are also in a journal, so that they can be closed if the leader is killed.
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from otel_wf.base.guard import guard
 from otel_wf.base.settings import Settings
@@ -15,7 +15,7 @@ from otel_wf.recording import journal
 from otel_wf.recording.assignment import JOURNAL_SUFFIX, Assignment
 from otel_wf.recording.files import append, replace_file
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import LEADER
+from otel_wf.recording.journal_state import LEADER, JournalState, owner_of
 from otel_wf.recording.resolve.runs import stopped
 from otel_wf.recording.span import Link, Span, Value, new_trace_id
 
@@ -131,3 +131,9 @@ class Jobs:
 
     def _is_open(self, span_id: str) -> bool:
         return (span := self.get(span_id)) is not None and span.end_ns is None
+
+
+def journals_of(folder: RunFolder, job_ids: Collection[str]) -> list[JournalState]:
+    """Read what the workers of these jobs have written so far."""
+    names = (name for name in folder.journal_names() if owner_of(name) in job_ids)
+    return [JournalState(folder.journals / name).read() for name in names]

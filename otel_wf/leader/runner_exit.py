@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from otel_wf.base.guard import guard, say
@@ -33,9 +32,8 @@ class RunEnding:
         _all.append(self)
         atexit.register(self.conclude)
 
-    @contextmanager
     def in_runner(self) -> Iterator[None]:
-        """Keep the run open while a runner's ``main`` runs. Call ``leave`` afterwards."""
+        """Keep the run open while a runner's ``main`` runs. A hook yields from this, and calls ``leave``."""
         self._runners += 1
         yield
         self._runners -= 1

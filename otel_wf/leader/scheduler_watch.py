@@ -3,7 +3,7 @@
 import threading
 import time
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 from otel_wf.base.guard import guard, warn_once
 from otel_wf.base.threads import Thread
@@ -56,6 +56,7 @@ class SchedulerWatch:
     def __init__(self, jobs: Jobs, scheduler: Scheduler, least_pause_s: float | None = None) -> None:
         self._jobs = jobs
         self._scheduler = scheduler
+        self._largest_node_bytes = cache(scheduler.largest_node_bytes)  # No advice for memory may pass it.
         self._least_pause_s = least_pause_s or 0
         self._followed: dict[str, _WatchedJob] = {}
         self._deadline_s = 0.0
@@ -100,11 +101,6 @@ class SchedulerWatch:
             time.sleep(_QUICKEST_S)
             self._look(stopping=True)
 
-    @cached_property
-    def _largest_node_bytes(self) -> int | None:
-        """Ask once, so that no advice after a kill for memory passes it."""
-        return self._scheduler.largest_node_bytes()
-
     def _has_failure(self) -> bool:
         """True if a failed job's cause, and so the message about it, waits for the scheduler's word."""
         return any(span and span.failed for span in map(self._jobs.get, list(self._followed)))
@@ -142,7 +138,7 @@ class SchedulerWatch:
             # What was last seen is not how it ended.
             facts |= {attr.BATCH_OUTCOME: outcomes.UNKNOWN, attr.BATCH_STATE: "UNKNOWN"}
         if span.failed and self._scheduler.answers_about_jobs:
-            facts[attr.LARGEST_NODE] = self._largest_node_bytes
+            facts[attr.LARGEST_NODE] = self._largest_node_bytes()
         if span.failed or span.end_ns is None:
             facts |= batch_log_facts(span)
         self._jobs.annotate(span.span_id, facts)

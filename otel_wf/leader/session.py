@@ -189,7 +189,7 @@ class Session:
                 if self._follower.expects_late_journals():
                     time.sleep(_LAST_LOOK_S)
                 self._follower.step(last=True)
-                self._fold_strays(self._other_journals())
+                self._strays.take_strays(self._other_journals(), alone=True)
 
     def fail(self, error: BaseException, *, through_jobs: bool = False) -> None:
         """Mark the run as failed after its last job. The first error is the one that is kept."""
@@ -282,9 +282,9 @@ class Session:
             began_s = time.monotonic()
             with guard("folding journals"):
                 self._follower.step()
-                if self._strays_budget.allows():
+                if self._follower.strays and self._strays_budget.allows():
                     with self._strays_budget:
-                        self._fold_strays(self._follower.strays)
+                        self._strays.take_strays(self._follower.strays, alone=True)
             if self._notifier is not None:
                 with guard("sending a message"):
                     for span in self._follower.failures_ahead():
@@ -320,10 +320,6 @@ class Session:
 
     def _other_journals(self) -> list[str]:
         return [name for name in self.folder.journal_names() if name != self.jobs.path.name]
-
-    def _fold_strays(self, names: list[str]) -> None:
-        if names:
-            self._strays.take_strays(names, alone=True)
 
     def _recorded(self, span: Span) -> None:
         self.jobs.count_recorded(span)

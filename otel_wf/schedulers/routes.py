@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
 from typing import NamedTuple
 
 from otel_wf.conventions import attributes as attr
@@ -27,16 +25,11 @@ class Demand(NamedTuple):
 
     step: str
     hint: str | None = None
-    accelerators: tuple[Accelerator, ...] = ()
-    memory_bytes: float | None = None
-    cores: float | None = None
-    disk_bytes: float | None = None
-    walltime_s: float | None = None
+    request: Request = Request()
 
-    @staticmethod
-    def of(step: str, hint: str | None, request: Request) -> Demand:
-        sizes = (request.memory_bytes, request.cores, request.disk_bytes, request.walltime_s)
-        return Demand(step, hint, accelerators_in(request.accelerators), *sizes)
+    @property
+    def accelerators(self) -> tuple[Accelerator, ...]:
+        return accelerators_in(self.request.accelerators)
 
 
 class Rule(NamedTuple):
@@ -56,10 +49,10 @@ class Rule(NamedTuple):
     def matches(self, job: Demand) -> bool:
         devices = [word.lower() for one in job.accelerators for word in (one.kind, one.model) if word]
         floors = (
-            (self.min_memory_bytes, job.memory_bytes),
-            (self.min_cores, job.cores),
-            (self.min_disk_bytes, job.disk_bytes),
-            (self.min_walltime_s, job.walltime_s),
+            (self.min_memory_bytes, job.request.memory_bytes),
+            (self.min_cores, job.request.cores),
+            (self.min_disk_bytes, job.request.disk_bytes),
+            (self.min_walltime_s, job.request.walltime_s),
         )
         return (
             _fits(self.steps, (job.step, job.step.rpartition(".")[2]))
@@ -90,16 +83,6 @@ def accelerators_in(request: str | None) -> tuple[Accelerator, ...]:
     return tuple(found)
 
 
-def to_text(rules: Sequence[Rule]) -> str:
-    """Write rules as text for workers, which may not see the file, or may see a later edit of it."""
-    return json.dumps(rules)
-
-
-@cache
-def from_text(text: str) -> list[Rule]:
-    return [Rule(*fields) for fields in json.loads(text)]
-
-
 class Placement(NamedTuple):
     route: str | None = None  # None: no rule matches, so the engine decides.
     line: int | None = None
@@ -118,7 +101,7 @@ def explain(rules: Sequence[Rule], tasks: Iterable[Span] | None) -> list[Placeme
         # The engine's own bookkeeping is not submitted, unless it has a job on the cluster.
         if not task.flag(attr.INTERNAL) or attr.BATCH_JOB_ID in task.attributes:
             step = task.text(attr.STEP) or task.name
-            demand = Demand.of(step, task.text(attr.REQUEST_HINT), Request.of(task.attributes))
+            demand = Demand(step, task.text(attr.REQUEST_HINT), Request.of(task.attributes))
             partitions[demand].append(task.text(attr.BATCH_PARTITION))
     winners = {demand: first_match(rules, demand) for demand in partitions}
     rows = []

@@ -67,15 +67,7 @@ _KEYS = {
     "args": ("args", _arguments),
     "name": ("name", tables.text),
 }
-_OTHER_WORDS = {
-    "queue": "partition",
-    "gpu": "accelerator",
-    "cpus": "min_cores",
-    "mem": "min_memory",
-    "ram": "min_memory",
-    "time": "min_walltime",
-}
-_LAYOUT = Layout("routing rules", "route", _KEYS, _OTHER_WORDS, MOST_BYTES)
+_LAYOUT = Layout("routing rules", "route", _KEYS, MOST_BYTES)
 
 
 def load_rules(path: Path) -> list[Rule]:

@@ -16,6 +16,9 @@ from otel_wf.base.units import format_size, parse_duration, parse_size
 
 # Below this, a bare number was surely meant as megabytes or gigabytes.
 _LEAST_BARE_BYTES = 10**7
+# What someone who wrote this word for a key has in mind.
+_MEANT = {"queue": "partition", "gpu": "accelerator", "name": "step", "mem": "memory", "ram": "memory"}
+_MEANT |= dict.fromkeys(("cpu", "cpus", "threads"), "cores") | dict.fromkeys(("time", "runtime"), "walltime")
 
 
 class BadFile(StopRun):
@@ -30,7 +33,6 @@ class Layout(NamedTuple):
     header: str  # Each table starts with [[header]].
     # Each key has its field's name, and a reader that raises UserError with the fix.
     keys: Mapping[str, tuple[str, Callable[[Any], Any]]]
-    other_words: Mapping[str, str]  # The key that someone who wrote this word has in mind.
     most_bytes: int
 
 
@@ -97,7 +99,7 @@ def _toml(lines: list[str], path: Path, header: str) -> dict[str, Any]:
 
 def _field(key: str, value: Any, layout: Layout) -> tuple[str, Any]:
     if key not in layout.keys:
-        guess = nearest(layout.other_words.get(key.lower(), key[:100]), list(layout.keys))
+        guess = nearest(_MEANT.get(key.lower(), key[:100]), list(layout.keys))
         raise UserError(f'unknown key "{one_line(key, 60)}".{guess} The keys are {", ".join(layout.keys)}')
     field, read = layout.keys[key]
     try:

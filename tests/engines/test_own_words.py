@@ -138,7 +138,7 @@ def test_no_code_outside_an_engines_folder_names_an_engine():
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = ""
         code = ast.unparse(tree).replace("TOIL_OTEL_ENDPOINT", "")
-        code = re.sub(r"otel_wf.engines.toil.(?:hints|job_labels)", "", code)  # Public functions live there.
+        code = code.replace("otel_wf.engines.toil.marks", "")  # Public functions live there.
         if names := re.findall(
             r"(?i)toil|snakemake|nextflow|\bcrew\b|cwltool|miniwdl|--restart|--retryCount", code
         ):

@@ -2,16 +2,20 @@ import codecs
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
 from hypothesis import given, strategies as st
 
-from otel_wf.schedulers.routes import Demand, Rule, from_text, to_text
+from otel_wf.engines.toil.routing import rules_in
+from otel_wf.recording.usage import Request
+from otel_wf.schedulers.routes import Demand, Rule
 from otel_wf.schedulers.routes_file import MOST_BYTES, load_rules, parse_rules
 from otel_wf.schedulers.toml_tables import BadFile
 
 PATH = Path("routes.toml")
+MEANT = {"cpus": "cores", "mem": "memory", "ram": "memory", "time": "walltime"}
 SAMPLE = """\
 # Caf\u00e9 cluster
 [[route]]
@@ -74,6 +78,7 @@ def test_values_are_read_as_people_type_them(line, field, value):
     ("line", "complaint"),
     [
         ('min_memroy = "1G"', 'unknown key "min_memroy". Did you mean "min_memory"?'),
+        *((f"{word} = 1", f'Did you mean "min_{key}"?') for word, key in MEANT.items()),
         ('queue = "long"', 'Did you mean "partition"?'),
         ('min_memory = "32 gigs"', "is not a size; write it like"),
         ("min_memory = 32", 'has no unit; write it like "32G"'),
@@ -143,14 +148,17 @@ ANY_VALUE = st.recursive(
 def test_written_rules_come_back_and_match_at_their_limits(tables, mark, crlf):
     text = tomlkit.dumps({"route": tables})
     rules = parse_rules(mark + text.replace("\n", "\r\n" if crlf else "\n").encode(), PATH)
-    for table, rule, on_worker in zip(tables, rules, from_text(to_text(rules)), strict=True):
+    config = SimpleNamespace(otel_wf_routes=list(map(tuple, rules)))
+    for table, rule, on_worker in zip(tables, rules, rules_in(config), strict=True):
         assert (rule.partition, list(rule.args)) == (table["partition"], table.get("args", []))
         assert text.split("\n")[rule.line - 1] == "[[route]]"
         memory = int(table.get("min_memory", "0").split()[0]) * 2**30
-        job = Demand(table.get("step", "any"), table.get("hint"), (), memory, table.get("min_cores"))
+        request = Request(memory_bytes=memory, cores=table.get("min_cores"))
+        job = Demand(table.get("step", "any"), table.get("hint"), request)
+        smaller = job._replace(request=request._replace(memory_bytes=memory - 1))
         for copy in (rule, on_worker):
             assert copy.matches(job)
-            assert copy.matches(job._replace(memory_bytes=memory - 1)) == ("min_memory" not in table)
+            assert copy.matches(smaller) == ("min_memory" not in table)
 
 
 def rules_or_refusal(content):

@@ -1,6 +1,7 @@
 import pytest
 
 import otel_wf
+from otel_wf.recording.usage import Request
 from otel_wf.schedulers import scheduler_named
 from otel_wf.schedulers.routes import Demand, Rule, accelerators_in, first_match
 from tests.support.synthetic import synthetic_run
@@ -10,8 +11,8 @@ def rule(**fields):
     return Rule(**{"name": "r", "line": 1, "partition": "p", **fields})
 
 
-def asking(accelerators):
-    return Demand("step", accelerators=accelerators_in(accelerators))
+def asking(accelerators=None, **amounts):
+    return Demand("any", request=Request(accelerators=accelerators, **amounts))
 
 
 @pytest.mark.parametrize(
@@ -25,9 +26,9 @@ def asking(accelerators):
         ({"accelerators": ["gpu"]}, asking("gpu:fpga:1"), False),
         ({"accelerators": ["gpu"]}, asking("gpu:0"), False),
         ({"min_walltime_s": 60}, Demand("step"), False),
-        ({"min_walltime_s": 60}, Demand("step", walltime_s=60), True),
-        ({"min_disk_bytes": 10, "min_cores": 2}, Demand("step", cores=1, disk_bytes=10), False),
-        ({"min_disk_bytes": 10, "min_cores": 2}, Demand("step", cores=2, disk_bytes=10), True),
+        ({"min_walltime_s": 60}, asking(walltime_s=60), True),
+        ({"min_disk_bytes": 10, "min_cores": 2}, asking(cores=1, disk_bytes=10), False),
+        ({"min_disk_bytes": 10, "min_cores": 2}, asking(cores=2, disk_bytes=10), True),
     ],
 )
 def test_all_of_a_rules_conditions_must_hold(conditions, job, expected):
@@ -36,8 +37,8 @@ def test_all_of_a_rules_conditions_must_hold(conditions, job, expected):
 
 def test_the_first_rule_that_holds_wins():
     rules = [rule(name="a", steps=["x"]), rule(name="b", min_cores=2), rule(name="c", min_cores=1)]
-    assert first_match(rules, Demand("y", cores=4)).name == "b"
-    assert first_match(rules, Demand("y", cores=0.5)) is None
+    assert first_match(rules, asking(cores=4)).name == "b"
+    assert first_match(rules, asking(cores=0.5)) is None
 
 
 @pytest.mark.parametrize(

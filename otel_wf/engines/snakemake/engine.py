@@ -20,7 +20,7 @@ ENGINE = Engine(
     runs_in_jobs=True,
     leader_rules=_HERE + "rules:LEADER_RULES",
     exception_rules=_HERE + "rules:EXCEPTION_RULES",
-    place_of=_HERE + "places:place_of",
+    place_of=_HERE + "worker_hooks:place_of",
     generated_scripts="snakemake preamble start",
     closing_lines=(
         r"(?m)^(?:\[.*\]\n *(?:message: )?Error in (?:rule|group) |Shutting down, this"

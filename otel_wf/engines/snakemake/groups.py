@@ -7,17 +7,20 @@ from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.engines.snakemake.descriptions import members, name_of
 from otel_wf.engines.snakemake.rules import GROUP_FAILED
+from otel_wf.leader.jobs import AttributeUpdates, journals_of
 from otel_wf.recording.folder import RunFolder
-from otel_wf.recording.journal_state import JournalState, owner_of
 from otel_wf.recording.resolve.jobs import resolve_without_job
-from otel_wf.recording.span import Attributes, Span, known
+from otel_wf.recording.span import Span
 
 
 def group_facts(
     group: Any, jobs: Sequence[Span], folder: RunFolder, *, failed: bool
-) -> dict[str, Attributes]:
+) -> dict[str, AttributeUpdates]:
     """Give what each job's span should say now that its group has ended, by the job's name."""
-    tasks = _tasks_of(jobs, folder)
+    workers = journals_of(folder, {job.span_id for job in jobs})
+    spans = (span for worker in workers for span in resolve_without_job(worker, running=True).spans)
+    # One that was killed has no end.
+    tasks = sorted((span for span in spans if span.type == kinds.TASK), key=lambda task: task.start_ns)
     latest = {task.name: task for task in tasks}
     faulted = {job.name for job in jobs if job.text(attr.MISSING_OUTPUT) or job.text(attr.EXCEPTION_TYPE)}
     roots = (faulted or _roots(group, latest)) if failed else set()
@@ -30,28 +33,17 @@ def group_facts(
     # NFS may still hide a journal, and then the shares stay equal.
     whole = sum(held.values()) if failed or latest.keys() == held.keys() else 0
 
-    def facts(job: Span) -> Attributes:
+    def facts(job: Span) -> AttributeUpdates:
         is_bystander = bool(roots) and job.name not in roots
         has_share = whole and attr.BATCH_SHARE in job.attributes
-        return known(
-            {
-                attr.QUEUE_DURATION: min(waits, default=None),
-                attr.BATCH_SHARE: held[job.name] / whole if has_share else None,
-                attr.JOB_EXIT_REASON: GROUP_FAILED if is_bystander else None,
-                attr.SECONDARY: (is_bystander and job.name in latest) or None,
-            }
-        )
+        return {
+            attr.QUEUE_DURATION: min(waits, default=None),
+            attr.BATCH_SHARE: held[job.name] / whole if has_share else None,
+            attr.JOB_EXIT_REASON: GROUP_FAILED if is_bystander else None,
+            attr.SECONDARY: (is_bystander and job.name in latest) or None,
+        }
 
     return {job.name: facts(job) for job in jobs}
-
-
-def _tasks_of(jobs: Sequence[Span], folder: RunFolder) -> list[Span]:
-    """Read the jobs' tasks in the order of their starts. One that was killed has no end."""
-    owners = {job.span_id for job in jobs}
-    names = (name for name in folder.journal_names() if owner_of(name) in owners)
-    resolved = (resolve_without_job(JournalState(folder.journals / n).read(), running=True) for n in names)
-    tasks = (span for each in resolved for span in each.spans if span.type == kinds.TASK)
-    return sorted(tasks, key=lambda task: task.start_ns)
 
 
 def _roots(group: Any, tasks: Mapping[str, Span]) -> set[str]:

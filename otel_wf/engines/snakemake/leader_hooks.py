@@ -20,10 +20,8 @@ from otel_wf.conventions import attributes as attr, spans as kinds
 from otel_wf.conventions.environment import PARENT_VARIABLE
 from otel_wf.engines.snakemake import descriptions
 from otel_wf.engines.snakemake.descriptions import facts_of, members, name_of, request_of
-from otel_wf.engines.snakemake.groups import group_facts
 from otel_wf.engines.snakemake.handover import Handover, given_handovers, with_own_start
 from otel_wf.engines.snakemake.seams import VERSIONS, installed_version
-from otel_wf.leader.batch_log import batch_log_facts
 from otel_wf.leader.history import MOST_DEPENDENCIES
 from otel_wf.leader.runner_exit import RunEnding
 from otel_wf.recording.span import Link, Span, SpanRef, Value
@@ -64,17 +62,10 @@ class SnakemakeRun:
         for span in self.spans_of(job):
             self.session.jobs.annotate(span.span_id, facts)
 
-    def issue(self, job: Any, attempt: int, *, on_other_host: bool) -> None:
-        name = name_of(job)
-        earlier = filter(None, map(self.last_attempts.get, map(name_of, job.dag.dependencies.get(job, ()))))
-        links = [Link(*span, kinds.DEPENDS_ON) for _, span in sorted(earlier)[-MOST_DEPENDENCIES:]]
-        if name in self.last_attempts:
-            links.append(Link(*self.last_attempts[name][1], kinds.RETRY_OF))
-        facts = {**facts_of(job), **request_of(job).attributes(), attr.JOB_ATTEMPT: attempt}
-        facts[attr.BATCH_LOCAL] = (not on_other_host and not job.dag.workflow.local_exec) or None
-        self.open_jobs[name] = self.session.jobs.issue(name, facts, links, on_other_host=on_other_host)
-
     def finish(self, job: Any, *, failed: bool) -> None:
+        from otel_wf.engines.snakemake.groups import group_facts
+        from otel_wf.leader.batch_log import batch_log_facts
+
         spans = [self.session.jobs.get(span.span_id) or span for span in self.spans_of(job)]
         of_group = group_facts(job, spans, self.session.folder, failed=failed) if job.is_group() else {}
         self.last_end_ns = time.time_ns()
@@ -97,8 +88,7 @@ _ending = RunEnding("snakemake")
 
 def run_runner(call: Call) -> Steps:
     """The ``snakemake`` command can still fail after its workflow, as in making a report."""
-    with _ending.in_runner():
-        yield
+    yield from _ending.in_runner()
     _ending.leave(call.error)
 
 
@@ -160,10 +150,10 @@ def lead(call: Call) -> Steps:
     session = Session(settings, os.urandom(6).hex(), name, "snakemake", facts, start)
     active = SnakemakeRun(session, workflow.local_exec and (workflow.resource_settings.cores or 2) > 1)
     active.scheduler = scheduler_named("slurm") if _submits_to_slurm(workflow) else None
-    jobs = list(workflow.dag.needrun_jobs())
-    if not any(job.is_checkpoint for job in jobs):  # One adds jobs as the run goes, so the total is unknown.
-        jobs = [job for job in jobs if not job.is_norun]
-        session.plan(Counter(job.rule.name for job in jobs), descriptions.first_steps(workflow.dag, jobs))
+    with guard("reading the workflow's plan"):  # A checkpoint adds jobs as the run goes, so it has none.
+        if not any(job.is_checkpoint for job in workflow.dag.needrun_jobs()):
+            jobs = [job for job in workflow.dag.needrun_jobs() if not job.is_norun]
+            session.plan(Counter(job.rule.name for job in jobs), descriptions.first_steps(workflow.dag, jobs))
     outer = {name: os.environ.pop(name) for name in [PARENT_VARIABLE] if name in os.environ}
     os.environ[PARENT_VARIABLE] = str(session.folder.path)
     with credentials_withheld(unless_named=workflow.envvars):  # Snakemake insists on passing those on.
@@ -197,11 +187,18 @@ def stop(call: Call) -> Steps:
 
 
 def issue_jobs(call: Call) -> None:
-    if active is not None:
-        for job in call.argument("jobs"):
-            on_other_host = not (call.instance.workflow.local_exec or job.is_local)
-            for member in members(job):
-                active.issue(member, job.attempt, on_other_host=on_other_host)
+    if active is None:
+        return
+    is_local, attempts = call.instance.workflow.local_exec, active.last_attempts
+    for submitted, job in ((each, member) for each in call.argument("jobs") for member in members(each)):
+        earlier = filter(None, map(attempts.get, map(name_of, job.dag.dependencies.get(job, ()))))
+        links = [Link(*span, kinds.DEPENDS_ON) for _, span in sorted(earlier)[-MOST_DEPENDENCIES:]]
+        if (name := name_of(job)) in attempts:
+            links.append(Link(*attempts[name][1], kinds.RETRY_OF))
+        facts = {**facts_of(job), **request_of(job).attributes(), attr.JOB_ATTEMPT: submitted.attempt}
+        facts[attr.BATCH_LOCAL] = (submitted.is_local and not is_local) or None
+        is_elsewhere = not (is_local or submitted.is_local)
+        active.open_jobs[name] = active.session.jobs.issue(name, facts, links, on_other_host=is_elsewhere)
 
 
 def note_submission(call: Call) -> None:

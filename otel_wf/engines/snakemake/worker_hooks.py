@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Awaitable
 from typing import Any
 
@@ -15,7 +16,6 @@ from otel_wf.conventions import attributes as attr, journal_only
 from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
-from otel_wf.engines.snakemake.places import place_of
 from otel_wf.engines.snakemake.seams import PRINTS
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of, exception_facts
@@ -24,9 +24,9 @@ from otel_wf.worker.tool import Tool
 from otel_wf.worker.worker import Worker
 
 _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
-# Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides.
-_undecided: dict[str, Task] = {}
-_made: dict[str, list[str]] = {}  # What those made, which Snakemake may remove before it decides.
+# Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides. Each has
+# the files that it made, which Snakemake may remove meanwhile.
+_undecided: dict[str, tuple[Task, list[str]]] = {}
 _printing: dict[int, Task] = {}  # The tasks of run: blocks, by their threads.
 _FILE_CLOCK_TICK_NS = 10**7
 
@@ -68,8 +68,8 @@ def run_rule(call: Call) -> Steps:
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
         error = None
     if error is None and _missing_outputs(job):
-        _undecided[name] = task
-        _made[name] = _files_made(task, job)
+        _undecided[name] = task, (made := [])  # First, so that it ends even if the listing fails.
+        made += _files_made(task, job)
     else:
         _end(task, error)
 
@@ -104,10 +104,10 @@ async def _after_checking(job: Any, checking: Awaitable[Any]) -> Any:
 
 
 def _decide(job: Any, error: Exception | None) -> None:
-    task = _undecided.pop(name_of(job), None)
+    task, made = _undecided.pop(name_of(job), (None, []))
     if task is not None:
         if error is not None:
-            _fault_outputs(task, job)
+            _fault_outputs(task, job, made)
         _end(task, error)
     elif error is not None and leader_hooks.active is not None:
         # Such as a wrong checksum. The task is over, so its job says why.
@@ -118,11 +118,11 @@ def _decide(job: Any, error: Exception | None) -> None:
         leader_hooks.active.annotate(job, facts)
 
 
-def _fault_outputs(task: Task, job: Any) -> None:
+def _fault_outputs(task: Task, job: Any, made: list[str]) -> None:
     from otel_wf.worker.made_files import missing_output_facts
 
     complaint = f"{', '.join(_missing_outputs(job)) or 'an output'} is missing or empty"
-    facts = missing_output_facts(complaint, _made.pop(name_of(job), ()), task.worker.redactor)
+    facts = missing_output_facts(complaint, made, task.worker.redactor)
     if task.tool and task.last_command:
         task.fail_after_all(task.last_command, facts)
     else:
@@ -142,13 +142,30 @@ def _files_made(task: Task, job: Any) -> list[str]:
     def is_its(path: str) -> bool:
         name, words = os.path.basename(path), set(re.split(r"[/._-]", path))
         is_alike = name.partition(".")[0].lower() in stems or bool(job.wildcards_dict)
-        is_tied = name in command or (
-            is_alike and all({*re.split(r"[/._-]", value)} <= words for value in job.wildcards_dict.values())
-        )
-        return path not in others and (is_tied or not has_neighbours)
+        has_wildcards = all({*re.split(r"[/._-]", value)} <= words for value in job.wildcards_dict.values())
+        return path not in others and (name in command or (is_alike and has_wildcards) or not has_neighbours)
 
     since_ns = task.span.start_ns - _FILE_CLOCK_TICK_NS
     return files_made(_path(job, "."), since_ns, is_its, map(os.path.dirname, outputs))
+
+
+def place_of(error: BaseException) -> str | None:
+    """Find where in a Snakefile an exception arose. Python knows only the lines of its compiled form."""
+    chain = list(chain_of(error))
+    rules = (vars(each).get("rule") for each in chain if type(each).__module__.startswith("snakemake"))
+    rule = next(filter(None, rules), None)
+    in_rule = f", in rule {rule.name}" if rule is not None else ""
+    for each in reversed(chain):
+        for frame, line in reversed(list(traceback.walk_tb(each.__traceback__))):
+            file, maps = frame.f_code.co_filename, getattr(frame.f_globals.get("workflow"), "linemaps", {})
+            if file in maps:
+                return f"{file}, line {maps[file].get(line, line)}{in_rule}"
+    if rule is None:
+        return None
+    # An input function's error is kept only as text, whose lines are the true ones.
+    lines = re.findall(r'File "(.+)", line (\d+)', " ".join(map(str, chain)))
+    own = rule.workflow.linemaps.get(rule.snakefile, {}).get(rule.lineno, rule.lineno)
+    return "{}, line {}{}".format(*(lines[-1] if lines else (rule.snakefile, own)), in_rule)
 
 
 def _end(task: Task, error: BaseException | None) -> None:

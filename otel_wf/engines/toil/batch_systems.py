@@ -14,9 +14,7 @@ class ToilsBatchSystem(NamedTuple):
     submits_gpus: bool = False
     stderr_log: str = "err"  # Toil's name for the log that gets a job's stderr.
     splits_command: bool = False  # The job's command is several words of the submit line, not one.
-    returns_environment: bool = False  # prepareSubmission returns that after the line.
     submits_commands: bool = False  # It makes a mapping of condor_submit's commands, and no line.
-    library: str = ""  # Toil's extra of the same name installs it.
     time_option: str = ""  # How a job gets more time, where the engine's usual advice does not apply.
     cluster: Callable[[], str | None] = lambda: None  # Where it submits, if not to the local scheduler.
     facts_at_issue: Callable[[Any, int], Mapping[str, Any]] | None = None  # Where it has no submit line.
@@ -44,19 +42,17 @@ _BY_NAME = {
     "grid_engine": ToilsBatchSystem(
         "TOIL_GRIDENGINE_ARGS", stderr_log="out", splits_command=True, time_option="-l h_rt"
     ),
-    "lsf": ToilsBatchSystem("TOIL_LSF_ARGS", returns_environment=True, time_option="-W"),
+    "lsf": ToilsBatchSystem("TOIL_LSF_ARGS", time_option="-W"),
     "torque": ToilsBatchSystem("TOIL_TORQUE_ARGS", time_option="-l walltime"),
     "htcondor": ToilsBatchSystem(
         "TOIL_HTCONDOR_PARAMS",
         submits_commands=True,
-        library="htcondor",
         time_option="allowed_execute_duration, or the pool's own command for it,",
         cluster=_remote_schedd,
     ),
-    "kubernetes": ToilsBatchSystem(submits_gpus=True, library="kubernetes", facts_at_issue=_kubernetes_job),
+    "kubernetes": ToilsBatchSystem(submits_gpus=True, facts_at_issue=_kubernetes_job),
     "aws_batch": ToilsBatchSystem(facts_at_issue=_aws_job),
 }
-LIBRARIES = {f"toil.batchSystems.{name}": each.library for name, each in _BY_NAME.items() if each.library}
 
 
 def toils_batch_system(name: str | None) -> ToilsBatchSystem:

@@ -12,7 +12,7 @@ from pathlib import Path
 from otel_wf.base.errors import UserError
 from otel_wf.base.text import counted
 from otel_wf.engines import current_settings
-from otel_wf.engines.toil.batch_systems import LIBRARIES, toils_batch_system
+from otel_wf.engines.toil.batch_systems import toils_batch_system
 from otel_wf.engines.toil.engine import ENGINE, VERSIONS
 from otel_wf.engines.toil.request_file import load_requests
 from otel_wf.engines.toil.seams import SEAMS
@@ -24,6 +24,8 @@ _EXTRAS = {
     "cwl": ("toil.cwl.cwltoil", "cwltool", ("toil.cwl.", "cwltool.", "cwl_utils.")),
     "wdl": ("toil.wdl.wdltoil", "WDL", ("toil.wdl.", "WDL")),
 }
+# These batch systems need a library, which Toil's extra of the same name installs.
+_WITH_LIBRARY = ("htcondor", "kubernetes")
 
 
 def checks(system: str | None) -> Iterator[Check]:
@@ -37,14 +39,13 @@ def checks(system: str | None) -> Iterator[Check]:
             if find_spec(package):  # Without it, nobody here expects the runner to work.
                 fix = f"If you need it, install toil[{extra}]=={baseVersion}."
                 yield Check(extra, WARNING, f"toil-{extra}-runner cannot start: {problem}. {fix}")
-    module = f"toil.batchSystems.{system}"
-    problem = import_problem(module) if module in LIBRARIES else None
-    unused = LIBRARIES.keys() - ([] if problem else [module])
+    problem = import_problem(f"toil.batchSystems.{system}") if system in _WITH_LIBRARY else None
+    unused = [f"toil.batchSystems.{name}" for name in _WITH_LIBRARY if problem or name != system]
     yield check_seams(ENGINE, [seam for seam in seams if seam.module not in unused])
     if problem:
-        fix = f"Install toil[{LIBRARIES[module]}]=={baseVersion}."
+        fix = f"Install toil[{system}]=={baseVersion}."
         yield Check("batch system", FAILED, f"Toil cannot submit to {system}: {problem}. {fix}")
-    elif system is not None and module not in LIBRARIES and not _can_submit(system):
+    elif system is not None and system not in _WITH_LIBRARY and not _can_submit(system):
         yield Check("batch system", FAILED, f"Toil {baseVersion} cannot submit to {system}. Use Toil 9.5.")
     if path := current_settings().requests_file:
         try:
@@ -63,10 +64,7 @@ def site_arguments(system: str | None, typed: str | None) -> list[str]:
     except ValueError as error:
         raise UserError(f"cannot read the scheduler's arguments {text!r}: {error}") from error
     usual = {"--partition": "TOIL_SLURM_PARTITION", "--qos": "TOIL_SLURM_QOS"} if system == "slurm" else {}
-    return [
-        *(f"{option}={os.environ[name]}" for option, name in usual.items() if os.environ.get(name)),
-        *words,
-    ]
+    return [f"{option}={os.environ[name]}" for option, name in usual.items() if os.environ.get(name)] + words
 
 
 def worker_needs(job_store: str, log_folder: str | None, run_folder: Path) -> Needs:
@@ -75,13 +73,9 @@ def worker_needs(job_store: str, log_folder: str | None, run_folder: Path) -> Ne
     is_folder = not re.match(r"(?!file:)\w+:", job_store)
     defaults = map(os.environ.get, ("TOIL_BATCH_LOGS_DIR", "TOIL_WORKDIR_OVERRIDE", "TOIL_WORKDIR"))
     logs = log_folder or next(filter(None, defaults), None) or tempfile.gettempdir()
-    return Needs(
-        resolveEntryPoint("_toil_worker"),
-        Path(os.path.abspath(job_store.removeprefix("file:"))) if is_folder else None,
-        Path(os.path.abspath(logs)),
-        run_folder,
-        ENGINE.shared_logs,
-    )
+    store = Path(os.path.abspath(job_store.removeprefix("file:"))) if is_folder else None
+    worker = resolveEntryPoint("_toil_worker")
+    return Needs(worker, store, Path(os.path.abspath(logs)), run_folder, ENGINE.shared_logs)
 
 
 def _can_submit(system: str) -> bool:

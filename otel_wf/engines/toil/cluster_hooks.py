@@ -25,7 +25,7 @@ from otel_wf.engines.toil.seams import SUBMIT_JOB
 from otel_wf.leader.jobs import AttributeUpdates
 from otel_wf.schedulers import NAMES, scheduler_named
 from otel_wf.schedulers.commands import quoted, take
-from otel_wf.schedulers.routes import GPU, Demand, Rule, accelerators_in, first_match, to_text
+from otel_wf.schedulers.routes import GPU, Demand, Rule, accelerators_in, first_match
 from otel_wf.schedulers.scheduler import Scheduler
 
 _STATE = "otel_wf_cluster"  # Set on the batch system.
@@ -110,7 +110,7 @@ def read_files(call: Call) -> Steps:
             return
         if unchecked := check_rules(rules, path, scheduler, site_args):
             warn_once("routes", f"the partitions in {path} could not be checked: {unchecked}")
-        setattr(config, RULES_STAMP, to_text(rules))
+        setattr(config, RULES_STAMP, list(map(tuple, rules)))  # A node without otel-wf must unpickle it.
 
 
 def attach(call: Call) -> Steps:
@@ -210,7 +210,7 @@ def prepare(call: Call) -> Steps:
         return job.refuse(f"{type(call.error).__name__}: {call.error}")
     if system.submits_commands:
         return _route_commands(call.result, scheduler, job.rule) if job.rule else None
-    line = call.result[0] if system.returns_environment else call.result
+    line = call.result[0] if isinstance(call.result, tuple) else call.result  # LSF's has variables after it.
     end = len(line) - (len(shlex.split(command)) if system.splits_command else 1)
     options = line[:end]
     if job.rule is not None:

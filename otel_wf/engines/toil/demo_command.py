@@ -21,7 +21,7 @@ from otel_wf.report.html import write_report
 
 # That folder must be no package, or Toil refuses to run a script in it.
 _WORKFLOW = Path(__file__).with_name("demo") / "count_kmers.py"
-_CRASHING_STEP = "count_kmers"
+_SCRIPTED_FAILURE = ("count_kmers", causes.CRASH, 1)
 
 
 @click.command()
@@ -45,9 +45,7 @@ def command(folder: Path | None) -> None:
     log = _run_workflow()
     runs = [run for run in list_runs(directory) if run not in earlier]
     groups = root_failures(Recording(runs[-1])) if runs else []
-    if [(group.step, group.failure.cause, group.count) for group in groups] != [
-        (_CRASHING_STEP, causes.CRASH, 1)
-    ]:
+    if [(group.step, group.failure.cause, group.count) for group in groups] != [_SCRIPTED_FAILURE]:
         raise UserError(f"the demo did not go as scripted. Toil said:\n{log[-4000:]}")
     click.secho("\n" + "\n".join(line for line in log.splitlines() if line.startswith("otel-wf:")))
     _show_next_steps(runs[-1], str(groups[0].failure.incident))
@@ -64,13 +62,10 @@ def _copy_workflow(folder: Path) -> None:
 
 
 def _run_workflow() -> str:
-    environment = recording_environment()
     # Toil finds its worker on PATH, and the virtual environment may not be activated.
-    environment["PATH"] = os.pathsep.join(
-        (str(Path(sys.executable).parent), environment.get("PATH", os.defpath))
-    )
-    environment["TOIL_HISTORY"] = "0"
-    if shutil.which("_toil_worker", path=environment["PATH"]) is None:
+    path = os.pathsep.join((str(Path(sys.executable).parent), *os.get_exec_path()))
+    environment = {**recording_environment(), "PATH": path, "TOIL_HISTORY": "0"}
+    if shutil.which("_toil_worker", path=path) is None:
         raise UserError("Toil's _toil_worker is not on PATH. Add the folder that holds Toil's commands.")
     with tempfile.TemporaryDirectory(prefix="otel-wf-demo-") as scratch:
         words = [sys.executable, str(_WORKFLOW), f"{scratch}/store", f"--workDir={scratch}"]

@@ -1,9 +1,10 @@
-"""Names and requests, read from Toil's job descriptions."""
+"""Names, labels and requests, as Toil's job descriptions hold them."""
 
 import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from otel_wf.base.hooks import Call
 from otel_wf.conventions import attributes as attr
 from otel_wf.recording.span import Value
 from otel_wf.recording.usage import Request
@@ -31,13 +32,6 @@ class Names(NamedTuple):
     internal: bool  # The runner's own work, not a step that the user wrote.
 
 
-def description_of(job: Any, function: str) -> Any:
-    """Return the description of a job that the user has given to one of our public functions."""
-    if not hasattr(description := getattr(job, "description", None), "jobStoreID"):
-        raise TypeError(f"otel_wf.{function}() takes a Toil job, not {type(job).__name__}")
-    return description
-
-
 def cwl_name(cwl_id: str) -> str:
     """Return the last part of the ID of a CWL step, tool or input."""
     return re.split(r"[#/]", cwl_id)[-1]
@@ -61,6 +55,16 @@ def names_of(description: Any) -> Names:
 def identity_of(description: Any) -> str:
     """Give the ID that a job was made with, though a chained job takes over that of its chain's head."""
     return str(description.get_chain()[-1].job_store_id)
+
+
+def hand_down_labels(call: Call) -> None:
+    """Label the new jobs as they are saved, when all their predecessors are known."""
+    jobs = (call.instance, *call.instance._registry.values())
+    if any(getattr(job.description, LABEL_STAMP, None) for job in jobs):
+        for job in call.instance.getTopologicalOrderingOfJobs():
+            labels = {getattr(each.description, LABEL_STAMP, None) for each in job._directPredecessors}
+            if len(labels) == 1 and not hasattr(job.description, LABEL_STAMP):
+                setattr(job.description, LABEL_STAMP, labels.pop())
 
 
 def hint_of(description: Any) -> str | None:

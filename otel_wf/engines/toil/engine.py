@@ -19,7 +19,7 @@ ENGINE = Engine(
     # Toil doubles a request only with --doubleMem, and only when the scheduler names memory as the cause.
     request_formats={
         "requests": RequestFormat(_HERE + "requests:file_lines", False, 'memory = "{} MiB"'),
-        "cwl": RequestFormat(_HERE + "cwl_overrides:lines", False),
+        "cwl": RequestFormat(_HERE + "requests:cwl_lines", False),
         "wdl": RequestFormat(_HERE + "requests:wdl_lines", False),
         "toil": RequestFormat(_HERE + "requests:python_lines", False),
     },

@@ -17,16 +17,12 @@ _thread = threading.local()  # The caching store's methods call each other.
 
 def read_file(call: Call) -> Steps:
     file_id = call.argument("fileStoreID")
-    yield from _transfer(
-        call, READ, lambda: (str(file_id), call.result, call.result and os.path.getsize(call.result))
-    )
+    yield from _transfer(call, READ, lambda path: (str(file_id), path, path and os.path.getsize(path)))
 
 
 def write_file(call: Call) -> Steps:
     path = os.fsdecode(call.argument("localFileName"))
-    yield from _transfer(
-        call, WRITE, lambda: (str(call.result or path), path, getattr(call.result, "size", None))
-    )
+    yield from _transfer(call, WRITE, lambda file: (str(file or path), path, getattr(file, "size", None)))
 
 
 def read_stream(call: Call) -> Steps:
@@ -38,27 +34,20 @@ def write_stream(call: Call) -> Steps:
     yield from _stream(call, WRITE, lambda opened: (str(opened[1]), opened[1].size))
 
 
-def _transfer(
-    call: Call, direction: str, describe: Callable[[], tuple[str, str | None, int | None]]
-) -> Steps:
+def _transfer(call: Call, direction: str, describe: Callable[[Any], tuple[str, Any, int | None]]) -> Steps:
     task, start_ns = current_task(), time.time_ns()
     if task is None or getattr(_thread, "busy", False):
         return
     _thread.busy = True
     yield
     _thread.busy = False
-    task.files.transferred(direction, *describe(), start_ns, error=call.error)
+    task.files.transferred(direction, *describe(call.result), start_ns, error=call.error)
 
 
 def _stream(call: Call, direction: str, describe: Callable[[Any], tuple[str, int | None]]) -> Steps:
     task = current_task()
     if task is None or getattr(_thread, "busy", False):
         return
-
-    def note(opened: Any, start_ns: int) -> None:
-        with guard("recording a stream"):
-            file_id, size_bytes = describe(opened)
-            task.files.transferred(direction, file_id, None, size_bytes, start_ns, streamed=True)
 
     @contextlib.contextmanager
     def watched(stream: Any) -> Iterator[Any]:
@@ -67,7 +56,9 @@ def _stream(call: Call, direction: str, describe: Callable[[Any], tuple[str, int
             try:
                 yield opened
             finally:
-                note(opened, start_ns)
+                with guard("recording a stream"):
+                    file_id, size_bytes = describe(opened)
+                    task.files.transferred(direction, file_id, None, size_bytes, start_ns, streamed=True)
 
     yield
     if call.error is None:

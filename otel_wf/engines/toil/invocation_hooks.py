@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.engines.toil.descriptions import cwl_name
+from otel_wf.redaction.workflow_secrets import report_inputs, reported, variable_for
 
 parameters: dict[str, Any] = {}  # A CWL or WDL workflow's inputs.
 imported: list[str] = []
@@ -38,14 +39,22 @@ def note_export(call: Call) -> Steps:
 
 
 def note_cwl_inputs(call: Call) -> Steps:
+    """Note the workflow's inputs. Report the secrets among them, and those declared with cwltool:Secrets."""
     yield
+    inputs = call.result or call.argument("job_order_object")
+    if store := call.argument("secret_store"):  # Its stand-ins differ in each run, and the redactor's do not.
+        reported.update(dict.fromkeys(store.secrets.values(), variable_for("CWL")))
+        inputs = store.retrieve(inputs)
+    report_inputs(inputs)
     if call.error is None:
-        store = call.argument("secret_store")  # Its stand-ins differ in each run, and the redactor's do not.
-        parameters.update(_with_places(store.retrieve(call.result) if store else call.result))
+        parameters.update(_with_places(inputs or {}))
 
 
 def note_wdl_inputs(call: Call) -> None:
-    parameters.update(call.argument("values_json"))
+    """Note the workflow's inputs, and report each that is a secret under the last part of its name."""
+    for name, value in call.argument("values_json").items():
+        report_inputs(value, name.rpartition(".")[2])
+        parameters[name] = value
 
 
 def note_cwl_chains(call: Call) -> None:

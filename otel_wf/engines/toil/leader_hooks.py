@@ -36,15 +36,8 @@ class ToilRun:
         if session.is_restart:
             recording = Recording(session.folder)
             orphans = (span for span in recording.open_spans() if span.flag(attr.ORPHAN))
-            latest_ns: dict[str | None, int] = {}
             for job in chain(recording.spans(kinds.JOB, failed_only=True), orphans):
-                if job.start_ns >= latest_ns.get(key := job.text(attr.JOB_STORE_ID), 0):
-                    latest_ns[key] = job.start_ns
-                    self.note_failure(job)
-
-    def note_failure(self, job: Span) -> None:
-        key, attempt = job.text(attr.JOB_STORE_ID) or "", job.integer(attr.JOB_ATTEMPT) or 1
-        self.history.failed(key, job.text(attr.JOB_ID), job.ref, attempt)
+                self.history.failed(job.text(attr.JOB_STORE_ID) or "", job)
 
     def note_event(self, service_key: str, name: str, facts: AttributeUpdates) -> None:
         """Put an event on a service's span, unless it has had one of that name."""
@@ -128,7 +121,7 @@ def finish_job(call: Call) -> Steps:
         run.session.jobs.finish(service.span_id, end_ns, facts, failed=failed and not was_stopped)
     run.session.jobs.finish(job.span_id, end_ns, facts, failed=failed)
     if failed:
-        run.note_failure(job)
+        run.history.failed(key, job)
 
 
 def keep_log(call: Call) -> Steps:

@@ -6,8 +6,9 @@ that appears whole, and stays until the leader has it. So neither order nor any 
 """
 
 import copy
+import fnmatch
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,72 +17,54 @@ Deliver = Callable[[str, bytes], None]
 
 
 class _Folder:
-    """The file store's mailbox. The clouds' replace how a message is put, listed, read and removed."""
+    """The file store's mailbox. Those of the clouds do the same three things in their own ways."""
 
     def __init__(self, store: Any) -> None:
         self.store = store
-
-    def take(self, deliver: Deliver) -> None:
-        """Hand over each message that is there now, with its name, and then remove it."""
-        for key in sorted(self._keys()):
-            deliver(key.removeprefix(_PREFIX), self._get(key))
-            self._remove(key)
 
     def put(self, name: str, content: bytes) -> None:
         (draft := Path(self.store.sharedFilesDir, f".{name}")).write_bytes(content)
         draft.rename(draft.with_name(_PREFIX + name))
 
+    def take(self, deliver: Deliver) -> None:
+        """Hand over each message that is there now, with its name, and then remove it."""
+        for name in sorted(fnmatch.filter(os.listdir(self.store.sharedFilesDir), f"{_PREFIX}*")):
+            deliver(name, (path := Path(self.store.sharedFilesDir, name)).read_bytes())
+            path.unlink()
+
     def disconnect(self) -> None:
         """Close the connections that are kept open. New ones are made at need."""
-
-    def _keys(self) -> Iterable[str]:
-        return (name for name in os.listdir(self.store.sharedFilesDir) if name.startswith(_PREFIX))
-
-    def _get(self, key: str) -> bytes:
-        return Path(self.store.sharedFilesDir, key).read_bytes()
-
-    def _remove(self, key: str) -> None:
-        Path(self.store.sharedFilesDir, key).unlink()
 
 
 class _S3(_Folder):
     def put(self, name: str, content: bytes) -> None:
-        self.store.s3_client.put_object(Body=content, **self._object(_PREFIX + name))
+        where = {"Bucket": self.store.bucket_name, "Key": _PREFIX + name}
+        self.store.s3_client.put_object(Body=content, **where, **self.store._get_encryption_args())
+
+    def take(self, deliver: Deliver) -> None:
+        client, bucket = self.store.s3_client, self.store.bucket_name
+        pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=_PREFIX)
+        for key in sorted(each["Key"] for page in pages for each in page.get("Contents", ())):
+            answer = client.get_object(Bucket=bucket, Key=key, **self.store._get_encryption_args())
+            deliver(key, answer["Body"].read())
+            client.delete_object(Bucket=bucket, Key=key)
 
     def disconnect(self) -> None:
         self.store.s3_client.close()
         self.store.s3_resource.meta.client.close()
-
-    def _keys(self) -> Iterable[str]:
-        listing = self.store.s3_client.get_paginator("list_objects_v2")
-        pages = listing.paginate(Bucket=self.store.bucket_name, Prefix=_PREFIX)
-        return (each["Key"] for page in pages for each in page.get("Contents", ()))
-
-    def _get(self, key: str) -> bytes:
-        return bytes(self.store.s3_client.get_object(**self._object(key))["Body"].read())
-
-    def _remove(self, key: str) -> None:
-        self.store.s3_client.delete_object(Bucket=self.store.bucket_name, Key=key)
-
-    def _object(self, key: str) -> dict[str, str]:
-        return {"Bucket": self.store.bucket_name, "Key": key, **self.store._get_encryption_args()}
 
 
 class _Google(_Folder):
     def put(self, name: str, content: bytes) -> None:
         self.store.bucket.blob(_PREFIX + name).upload_from_string(content)
 
+    def take(self, deliver: Deliver) -> None:
+        for name in sorted(blob.name for blob in self.store.bucket.list_blobs(prefix=_PREFIX)):
+            deliver(name, self.store.bucket.blob(name).download_as_bytes())
+            self.store.bucket.blob(name).delete()
+
     def disconnect(self) -> None:
         self.store.storageClient.close()
-
-    def _keys(self) -> Iterable[str]:
-        return (blob.name for blob in self.store.bucket.list_blobs(prefix=_PREFIX))
-
-    def _get(self, key: str) -> bytes:
-        return bytes(self.store.bucket.blob(key).download_as_bytes())
-
-    def _remove(self, key: str) -> None:
-        self.store.bucket.blob(key).delete()
 
 
 class _SimpleDB(_Folder):

@@ -20,12 +20,6 @@ _AMOUNTS: dict[str, tuple[str, Callable[[Any], float]]] = {
     "disk": ("disk", values.size_bytes),
     "time": ("walltime", lambda value: math.ceil(values.duration_s(value))),
 }
-_OTHER_WORDS = {
-    **dict.fromkeys(("cpu", "cpus", "threads"), "cores"),
-    **dict.fromkeys(("mem", "ram"), "memory"),
-    "runtime": "time",
-    "name": "step",
-}
 
 
 class Limit(NamedTuple):
@@ -56,7 +50,7 @@ def load_requests(path: Path, limits: Mapping[str, Limit]) -> dict[str, dict[str
     """Return the amounts for each step or pattern. They and ``limits`` go by Toil's names."""
     keys = {key: (name, partial(_amount, read, limits.get(name))) for key, (name, read) in _AMOUNTS.items()}
     title = "requests that OTEL_WF_SIZING names"
-    layout = Layout(title, "request", {"step": ("steps", values.patterns), **keys}, _OTHER_WORDS, MIB)
+    layout = Layout(title, "request", {"step": ("steps", values.patterns), **keys}, MIB)
     entries: dict[str, dict[str, float]] = {}
     for table in tables_in(content_of(path, layout), path, layout):
         if not (steps := table.fields.pop("steps", None)):

@@ -4,15 +4,15 @@ from typing import Any
 
 from otel_wf.engines.toil import descriptions
 from otel_wf.engines.toil.descriptions import REQUESTS_STAMP, RULES_STAMP, hint_of, overrides_of, request_of
-from otel_wf.schedulers.routes import Demand, Rule, first_match, from_text
+from otel_wf.schedulers.routes import Demand, Rule, first_match
 
 
 def demand_in(description: Any) -> Demand:
-    return Demand.of(descriptions.names_of(description).step, hint_of(description), request_of(description))
+    return Demand(descriptions.names_of(description).step, hint_of(description), request_of(description))
 
 
 def rules_in(config: Any) -> list[Rule]:
-    return from_text(getattr(config, RULES_STAMP, "[]"))
+    return list(map(Rule._make, getattr(config, RULES_STAMP, ())))
 
 
 def may_chain(job: Any, successor: Any, config: Any) -> bool:
@@ -22,7 +22,7 @@ def may_chain(job: Any, successor: Any, config: Any) -> bool:
         # A step's time is for one task, so two do not fit in it.
         is_timed = "walltime" in overrides_of(job) or "walltime" in overrides_of(successor)
         sizes = ("cores", "memory_bytes", "disk_bytes")
-        if is_timed or any(getattr(there, name) > getattr(here, name) for name in sizes):
+        if is_timed or any(getattr(there.request, name) > getattr(here.request, name) for name in sizes):
             return False
     if not hasattr(config, RULES_STAMP) or descriptions.stays_with_leader(successor, config):
         return True

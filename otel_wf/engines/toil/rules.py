@@ -42,18 +42,14 @@ def _crashed_the_leader(facts: Facts) -> Diagnosis | None:
     if facts.job_exit_reason != CRASHED_THE_LEADER or not scheduler.is_open_to(facts):
         return None
     crash = "That crashed Toil's leader, which fails when a job leaves the queue without an exit status."
-    found = (
-        scheduler.cancelled(facts)
-        or scheduler.over_memory(facts)
-        or scheduler.stopped_by_the_scheduler(facts)
-    )
+    rules = (scheduler.cancelled, scheduler.over_memory, scheduler.stopped_by_the_scheduler)
+    found = next(filter(None, (rule(facts) for rule in rules)), None)
     if found is None:
         crash = "Toil's leader crashed in asking the scheduler how this job had ended."
         signal = signal_in(int(code)) if (code := facts.batch_exit or "").isdecimal() else None
         died = signal and f"The worker died of {signal}."
-        found = Diagnosis(
-            causes.KILLED if died else causes.UNKNOWN, [died, scheduler.verdict(facts)], facts.engine.resume
-        )
+        cause = causes.KILLED if died else causes.UNKNOWN
+        found = Diagnosis(cause, [died, scheduler.verdict(facts)], facts.engine.resume)
     advice = f"`otel-wf status` lists the jobs that it left behind. {found.advice}"
     return found._replace(evidence=[*found.evidence, crash], advice=advice)
 

@@ -30,8 +30,7 @@ class RunnerFailed(Exception):
 def run_runner(call: Call) -> Steps:
     """toil-cwl-runner and toil-wdl-runner can fail before there is a leader, and after its last job."""
     _ending.workflow_without_run = None
-    with _ending.in_runner():
-        yield
+    yield from _ending.in_runner()
     _leave(call.error or (RunnerFailed("See the end of its output.") if call.result else None))
 
 

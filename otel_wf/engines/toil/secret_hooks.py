@@ -5,7 +5,7 @@ job's description, which lies in the job store beside the job's inputs and is de
 """
 
 from otel_wf.base.hooks import Call, Steps
-from otel_wf.redaction.workflow_secrets import report_inputs, reported, variable_for
+from otel_wf.redaction.workflow_secrets import report_inputs, reported
 
 _STAMP = "otel_wf_secrets"
 
@@ -27,16 +27,6 @@ def take_in_leader(call: Call) -> None:
     reported.update(getattr(call.argument("jobNode"), _STAMP, {}))
 
 
-def read_cwl_inputs(call: Call) -> Steps:
-    """Report the workflow's inputs, and those that it declares with cwltool:Secrets."""
-    yield
-    inputs = call.result or call.argument("job_order_object")
-    if store := call.argument("secret_store"):
-        reported.update(dict.fromkeys(store.secrets.values(), variable_for("CWL")))
-        inputs = store.retrieve(inputs)
-    report_inputs(inputs)
-
-
 def read_cwl_defaults(call: Call) -> None:
     """Report the defaults in a tool, a step or a workflow as it is loaded."""
     for entry in call.argument("toolpath_object").get("inputs", ()):
@@ -47,12 +37,6 @@ def read_cwl_step_inputs(call: Call) -> Steps:
     """Report a step's inputs, which an earlier step may have made."""
     yield
     report_inputs(call.result)
-
-
-def read_wdl_inputs(call: Call) -> None:
-    """Report the workflow's inputs, each under the last part of its name."""
-    for name, value in call.argument("values_json").items():
-        report_inputs(value, name.rpartition(".")[2])
 
 
 def read_wdl_default(call: Call) -> None:

@@ -32,6 +32,7 @@ def test_amounts_are_read_as_people_type_them(tmp_path):
     ("lines", "complaint"),
     [
         ('step = "b"\ncpu = 2', 'line 5: request 2: unknown key "cpu". Did you mean "cores"?'),
+        ('step = "b"\nruntime = 2', 'unknown key "runtime". Did you mean "time"?'),
         ('step = "b"\nmemory = 4096', 'line 5: request 2: memory: 4096 has no unit; write it like "4096G"'),
         ('step = "b"\nmemory = "0G"', "line 5: request 2: memory: '0G' asks for nothing"),
         ('step = "b"\nmemory = "69G"', "line 5: request 2: memory: '69G' is more than the largest node has"),

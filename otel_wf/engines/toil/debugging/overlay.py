@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from toil.common import Toil
-from toil.fileStores import FileID
 from toil.jobStores.abstractJobStore import NoSuchFileException, NoSuchJobException, NoSuchJobStoreException
 from toil.jobStores.fileJobStore import FileJobStore
 
@@ -115,13 +114,8 @@ class Overlay(FileJobStore):  # type: ignore[misc]
             path = self._get_unique_file_path(unquote(file_id))
             with self.read_file_stream(file_id) as source, open(path, "wb") as target:
                 copy_with_holes(source, target)
-            if _is_executable(self.base, file_id):
+            stored = isinstance(self.base, FileJobStore) and self.base._get_file_path_from_id(file_id)
+            if getattr(file_id, "executable", False) or (stored and os.stat(stored).st_mode & 0o100):
                 os.chmod(path, 0o755)
             self._copies[file_id] = path
         return file_id
-
-
-def _is_executable(store: Any, file_id: str) -> bool:
-    if isinstance(store, FileJobStore) and os.stat(store._get_file_path_from_id(file_id)).st_mode & 0o100:
-        return True
-    return isinstance(file_id, FileID) and bool(file_id.executable)

@@ -7,7 +7,6 @@ import os
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 from toil.job import Job, Promise
@@ -20,24 +19,15 @@ from otel_wf.engines.toil.descriptions import names_of
 from otel_wf.redaction import Redactor
 
 
-@dataclass
 class Service:
-    """A service of the run. ``host`` is the job in which Toil runs it."""
+    """A service of the run, which the description of its host names."""
 
-    host: Any
-    earlier: list[object]  # The addresses that it had in the run.
-    address: object = None
-    instance: Any = None
-    changes: dict[str | int, str | int] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return names_of(self.host.description).step
-
-    @staticmethod
-    def load(description: Any, store: Any) -> Service:
-        host = Job.loadJob(store, description)
-        return Service(host, earlier_addresses(host, store))
+    def __init__(self, description: Any, store: Any) -> None:
+        self.name = names_of(description).step
+        self.host = Job.loadJob(store, description)  # The job in which Toil runs it.
+        self.earlier = earlier_addresses(self.host, store)  # Those that it had in the run.
+        self.address: object = None
+        self.changes: dict[str | int, str | int] = {}
 
     def instructions(self) -> str:
         """Describe the service for a user who is to start it."""
@@ -49,9 +39,8 @@ class Service:
     def running(self, store: Any, file_store: Any, earlier_services: list[Service]) -> Iterator[None]:
         host = self.host
         # Unpickled only now, since it may hold a promise of its parent service's address.
-        self.instance = Job._unpickle(
-            Job._loadUserModule(host.serviceModule), io.BytesIO(host.pickledService)
-        )
+        module = Job._loadUserModule(host.serviceModule)
+        self.instance = Job._unpickle(module, io.BytesIO(host.pickledService))
         for other in earlier_services:
             other.readdress(self.instance)
         self.instance.assignConfig(store.config)

@@ -1,4 +1,4 @@
-"""Route hints: a name on a job, from Python, CWL or WDL, that a rule in OTEL_WF_ROUTES can match."""
+"""Names that users put on jobs: a sample's label, and a hint for routes, from Python, CWL or WDL."""
 
 import re
 from collections.abc import Mapping
@@ -7,10 +7,20 @@ from typing import Any, TypeVar
 from otel_wf.base.guard import warn_once
 from otel_wf.base.hooks import Call, Steps
 from otel_wf.conventions import attributes as attr
-from otel_wf.engines.toil.descriptions import FACTS_STAMP, description_of, hint_of
+from otel_wf.engines.toil.descriptions import FACTS_STAMP, LABEL_STAMP, hint_of
 
 JobT = TypeVar("JobT")
 _OVERRIDE = "otelwf:RouteOverride"
+
+
+def label(job: JobT, name: str) -> JobT:
+    """Mark a Toil job as work on the sample ``name``, and return the job.
+
+    Its children and follow-ons get the label too, unless they also follow a job with another.
+    """
+    for each in (job, getattr(job, "encapsulatedJob", None) or job):
+        setattr(_description_of(each, "label", name, "NA12878"), LABEL_STAMP, name.strip())
+    return job
 
 
 def hint(job: JobT, name: str) -> JobT:
@@ -18,10 +28,7 @@ def hint(job: JobT, name: str) -> JobT:
 
     Call it in the job that creates ``job``, before or after adding it. With no rules it has no effect.
     """
-    description = description_of(getattr(job, "encapsulatedJob", None) or job, "hint")
-    if not isinstance(name, str) or not name.strip():
-        raise ValueError(f"a hint is a name such as 'fast-io', not {name!r}")
-    _stamp(description, name)
+    _stamp(_description_of(getattr(job, "encapsulatedJob", None) or job, "hint", name, "fast-io"), name)
     return job
 
 
@@ -62,6 +69,15 @@ def stamp_wdl(call: Call) -> Steps:
     runtime = call.argument("runtime_bindings")
     if call.error is None and runtime.has_binding("route_hint"):
         _stamp(call.instance.description, runtime.resolve("route_hint").value)
+
+
+def _description_of(job: Any, function: str, name: object, example: str) -> Any:
+    """Check the arguments of one of our public functions, and return the job's description."""
+    if not hasattr(description := getattr(job, "description", None), "jobStoreID"):
+        raise TypeError(f"otel_wf.{function}() takes a Toil job, not {type(job).__name__}")
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"a {function} is a name such as {example!r}, not {name!r}")
+    return description
 
 
 def _cwl_hint(entries: Any) -> str | None:
