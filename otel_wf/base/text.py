@@ -57,6 +57,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def some(items: list[str], most: int = 10, separator: str = ", ") -> str:
+    """Name the first items, and count the rest."""
+    return separator.join([*items[:most], *([f"and {len(items) - most:,} more"] if items[most:] else [])])
+
+
 def signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
 
