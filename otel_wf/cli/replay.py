@@ -102,7 +102,7 @@ def command(
         run = layout.write_protected("stages.sh", script.run_lines(plan, with_reports(plan.launches)))
     end = debugger.debug(tool, layout) if tool else run_script(run, layout)
     verdict = judge(layout, end)
-    _say(sentence(verdict._replace(unset=()) if swaps else verdict))  # Another program explains enough.
+    _say(sentence(verdict._replace(unset=[]) if swaps else verdict))  # Another program explains enough.
     sys.exit(end.status)
 
 

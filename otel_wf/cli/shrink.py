@@ -12,7 +12,7 @@ import psutil
 
 from otel_wf.base.errors import UserError
 from otel_wf.base.settings import read_settings
-from otel_wf.base.text import for_terminal
+from otel_wf.base.text import for_terminal, some
 from otel_wf.base.units import format_size, parse_duration
 from otel_wf.cli.common import echo, json_option, print_json
 from otel_wf.cli.completion import INCIDENT
@@ -20,7 +20,6 @@ from otel_wf.cli.replay import opened_incident
 from otel_wf.incidents.manifest import MANIFEST_FILE, read_manifest
 from otel_wf.incidents.shrunk import change_in, tries, why_not_shrinkable
 from otel_wf.recording.folder import INFO_FILE
-from otel_wf.replay.verdict import some
 from otel_wf.shrinking.best import WORK_FOLDER, Best
 from otel_wf.shrinking.session import Options, Stop, shrink
 from otel_wf.shrinking.survey import inputs_named
@@ -135,7 +134,7 @@ def _show(best: Best, name: str, stop: Stop) -> None:
     cut.sort(key=lambda path: -(inputs[path].before.records or 0))
     changes = [f"{os.path.basename(path)}: {change_in(inputs[path], None)}" for path in cut]
     if removed := [os.path.basename(path) for path in inputs if path not in entries]:
-        changes.append(f"Removed {some(removed, 10)}")
+        changes.append(f"Removed {some(removed)}")
     first, *others = changes or ["Nothing was cut"]
     echo(f"{first}, in {tries(best.shrunk.tries)}", bold=True)
     for line in others:

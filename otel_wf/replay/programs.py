@@ -8,7 +8,7 @@ from pathlib import Path
 
 from otel_wf.base.errors import UserError
 from otel_wf.incidents.host import file_sha256, this_host
-from otel_wf.incidents.manifest import Incident
+from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.replay.layout import SCRIPT_ENDINGS, Layout
 from otel_wf.replay.rewriting import ROOT, PathMap
 from otel_wf.replay.running import ask
@@ -75,6 +75,7 @@ def choose_swaps(incident: Incident, given: Sequence[str]) -> tuple[Incident, di
         if not (path := Path(os.path.abspath(os.path.expanduser(file)))).is_file():
             raise UserError(f"--swap: there is no file {file}")
         can_run = os.access(path, os.X_OK)
+        # Without NAME, FILE stands for its namesake, or else for the only one that it can stand for.
         likely = {each for each in scripts if Path(each).suffix == path.suffix}
         likely.update([incident.program.name] if incident.program and (can_run or not likely) else [])
         name = name or (likely.pop() if len(likely) == 1 and path.name not in programs | read else path.name)
@@ -84,13 +85,13 @@ def choose_swaps(incident: Incident, given: Sequence[str]) -> tuple[Incident, di
         if not (can_run or name in read):
             raise UserError(f"--swap: {file} is not an executable file, so it cannot run as {name}")
         swaps[name] = path
-    new = (
-        (e, swaps.get(name) if (name := os.path.basename(e.path)) in read else None) for e in incident.inputs
-    )
-    inputs = tuple(
-        e._replace(state="copied", stored=str(path), mtime_ns=None) if path else e for e, path in new
-    )
-    return incident._replace(inputs=inputs), swaps
+
+    def swapped(entry: InputFile) -> InputFile:
+        name = os.path.basename(entry.path)
+        is_swapped = name in swaps and name in read
+        return entry._replace(state="copied", stored=str(swaps[name]), mtime_ns=None) if is_swapped else entry
+
+    return incident._replace(inputs=tuple(map(swapped, incident.inputs))), swaps
 
 
 def swap(layout: Layout, name: str, fixed: Path) -> Layout:
@@ -127,9 +128,8 @@ def _swap_in_container(launch: Launch, layout: Layout, word: str, link: Path) ->
             raise UserError(f"--swap: cannot find {word} in {line.image}. {answer.stderr.strip()[-500:]}")
         target = answer.stdout.splitlines()[-1]
         # Docker refuses two mounts with one target, and CWL mounts each input by itself.
-        others = (
-            o for o in line.options if [m.target for m in mounts_of(o, "/", line.is_docker)] != [target]
-        )
+        targets = {each: [m.target for m in mounts_of(each, "/", line.is_docker)] for each in line.options}
+        others = (each for each in line.options if targets[each] != [target])
         return line._replace(options=(*others, bind(line, Mount(str(link), target, read_only=True))))
 
     return launch._replace(argv=edit_containers(launch.argv, edit))

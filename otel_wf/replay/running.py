@@ -13,16 +13,8 @@ from otel_wf.base.quiet_files import TAIL_BYTES, file_tail, tail_text
 from otel_wf.diagnosis.culprit import culprit_of
 from otel_wf.diagnosis.exit_status import NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.facts import Facts
+from otel_wf.replay import script
 from otel_wf.replay.layout import Layout
-from otel_wf.replay.script import (
-    CALLER_VARIABLE,
-    COMMAND_STARTS,
-    COMPARING,
-    REFUSED_FILE,
-    REFUSED_STATUS,
-    lines_within,
-    stderr_file,
-)
 from otel_wf.replay.stage_statuses import StageEnd, first_to_fail, without_reports
 from otel_wf.shell import command_line
 from otel_wf.shell.launch import Launch
@@ -71,15 +63,15 @@ def hand_over(argv: Sequence[str]) -> int:
         return shell_status(subprocess.call(argv))
 
 
-def run_script(script: Sequence[str], layout: Layout) -> ReplayEnd:
+def run_script(command: Sequence[str], layout: Layout) -> ReplayEnd:
     """Run the command that ``Layout.write_protected`` gave, and pass its output on as it comes."""
     incident, launch = layout.plan.incident, layout.plan.incident.launches[-1]
     may_be_merged = launch.stdout.kind == "inherit" or launch.stderr.kind == "stdout"
     with (
         _interrupts_left_to_child(),
         subprocess.Popen(
-            script,
-            env={**os.environ, CALLER_VARIABLE: COMPARING},
+            command,
+            env={**os.environ, script.CALLER_VARIABLE: script.COMPARING},
             stdout=subprocess.PIPE if may_be_merged else None,
             stderr=subprocess.PIPE,
             bufsize=0,
@@ -87,7 +79,7 @@ def run_script(script: Sequence[str], layout: Layout) -> ReplayEnd:
         ThreadPoolExecutor(1) as beside,
     ):
         stdout = beside.submit(_relay, shell.stdout, sys.stdout.fileno(), b"")
-        said = _relay(shell.stderr, sys.stderr.fileno(), COMMAND_STARTS.encode())
+        said = _relay(shell.stderr, sys.stderr.fileno(), script.COMMAND_STARTS.encode())
     status = shell_status(shell.returncode)
     # The script's own shell gives 128+N for a signal too, but then also names it.
     relayed = relayed_signal(status)
@@ -100,21 +92,21 @@ def run_script(script: Sequence[str], layout: Layout) -> ReplayEnd:
     refused = not layout.unprotected and any(
         words in said for words in refusals if words != "Permission denied" or not is_as_in_the_run
     )
-    was_run = not (status == REFUSED_STATUS and (layout.folder / REFUSED_FILE).exists())
+    was_run = not (status == script.REFUSED_STATUS and (layout.folder / script.REFUSED_FILE).exists())
     streams = {STDERR: without_reports(said), STDOUT: stdout.result(), **logs_in(layout)}
     return ReplayEnd(status, name, None, refused, was_run, first_to_fail(said), streams)
 
 
 def logs_in(layout: Layout) -> dict[str, str]:
     """Read the end of each file to which the replayed command has sent its stderr."""
-    paths = filter(None, (stderr_file(layout.plan.incident), *layout.plan.logs))
+    paths = filter(None, (script.stderr_file(layout.plan.incident), *layout.plan.logs))
     return {path: tail_text(file_tail(layout.root + path) or b"") for path in paths}
 
 
 def ask(layout: Layout, launch: Launch, words: Sequence[str]) -> subprocess.CompletedProcess[str]:
     """Run a command of our own in a launch's folder and environment, protected as the replay is."""
-    script = layout.write_protected("ask.sh", lines_within(launch, words))
-    return subprocess.run(script, input="", capture_output=True, text=True, errors="replace")
+    command = layout.write_protected("ask.sh", script.lines_within(launch, words))
+    return subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
 
 
 def _relay(source: IO[bytes] | None, descriptor: int, start: bytes) -> str:

@@ -3,11 +3,10 @@
 import os
 import re
 import signal
-from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from otel_wf.base.text import one_line
+from otel_wf.base.text import one_line, some
 from otel_wf.conventions import causes
 from otel_wf.diagnosis.exit_status import NOT_FOUND, NOT_RUNNABLE, relayed_signal, shell_status
 from otel_wf.diagnosis.stderr import faults_in, own_lines
@@ -82,11 +81,11 @@ class Verdict(NamedTuple):
     ground: Ground
     incident: Incident
     end: ReplayEnd
-    only_in_run: Sequence[str]  # The lines that state the run's fault, and that the replay did not say.
-    only_in_replay: Sequence[str]
-    lacks: Sequence[str]  # Inputs, and variables that the command or its messages name.
-    unset: Sequence[str]  # The run's other variables that the replay did not have.
-    changed: Sequence[str]  # Variables that are named, and had the caller's value or a new one.
+    only_in_run: list[str]  # The lines that state the run's fault, and that the replay did not say.
+    only_in_replay: list[str]
+    lacks: list[str]  # Inputs, and variables that the command or its messages name.
+    unset: list[str]  # The run's other variables that the replay did not have.
+    changed: list[str]  # Variables that are named, and had the caller's value or a new one.
 
     @property
     def result(self) -> str:
@@ -209,7 +208,7 @@ def sentence(verdict: Verdict) -> str:
     incident, end, ground = verdict.incident, verdict.end, verdict.ground
     now = (end.signal or f"exit {end.status}") + (f" in {end.program}" if end.program else "")
     lacks = [each for each in verdict.lacks if each != LACKED_STDIN or verdict.result != "same"]
-    lacked, cwd = some(lacks, separator="; "), incident.launches[-1].cwd
+    lacked, cwd = some(lacks, _MOST_NAMED, "; "), incident.launches[-1].cwd
     template: str = ground.value[1]
     parts = [template.format(now=now, then=ending_of(incident), lacked=lacked, cwd=cwd, run=incident)]
     if ground in (Ground.NOT_RUN, Ground.INTERRUPTED, Ground.WRITE_REFUSED):
@@ -222,17 +221,12 @@ def sentence(verdict: Verdict) -> str:
     if verdict.result == "same":
         return " ".join(parts)
     if verdict.changed:
-        parts.append(f"It may have had another value of {some(verdict.changed)}.")
+        parts.append(f"It may have had another value of {some(verdict.changed, _MOST_NAMED)}.")
     if verdict.unset and not lacks and ground in _MAY_BE_A_VARIABLE:
-        parts.append(f"The run also had {some(verdict.unset)} set.")
+        parts.append(f"The run also had {some(verdict.unset, _MOST_NAMED)} set.")
     if incident.cause in _LIMITS:
         parts.append("A replay has none of the job's limits.")
     differing = {"The run said:   ": verdict.only_in_run, "The replay said:": verdict.only_in_replay}
     are_compared = end.status != 0 and incident.stderr_tail is not None and STDERR in end.said
     quotes = [f"  {who} {one_line(lines[0], 300)}" for who, lines in differing.items() if lines]
     return "\n".join((" ".join(parts), *(quotes if are_compared else ())))
-
-
-def some(items: Sequence[str], most: int = _MOST_NAMED, separator: str = ", ") -> str:
-    """Name the first items, and count the rest."""
-    return separator.join([*items[:most], *([f"and {len(items) - most:,} more"] if items[most:] else [])])

@@ -100,35 +100,34 @@ class _Reader:
             if isinstance(event, SimpleCommand):
                 self.command([_expanded(word.value, variables) for word in event.words], variables, depth)
             elif isinstance(event, SetVariable):
-                self._assign(
-                    event.name, [v for value in event.values for v in _expanded(value, variables)], variables
-                )
+                self._assign(event, variables)
             elif isinstance(event, Redirection):
-                targets, cwd = _expanded(event.target, variables), variables["PWD"][0]
-                self._redirect(event.operator, targets, cwd)
-                for path in (_absolute(cwd, each) for each in targets if event.of_stderr and _is_known(each)):
-                    first = self.followed.logs.setdefault(path, event)
-                    if first.program != event.program:
-                        self.followed.logs[path] = first._replace(program=None)
+                self._redirect(event, _expanded(event.target, variables), variables["PWD"][0])
             elif event.begins:
                 outer_folders.append(variables["PWD"])
             else:
                 variables["PWD"] = outer_folders.pop()
 
-    def _assign(self, name: str, values: list[str], variables: Variables) -> None:
-        if name != "PWD":
-            variables[name] = values[:_MOST_VALUES]
-            self.followed.assigned.setdefault(name, []).extend(variables[name])
+    def _assign(self, event: SetVariable, variables: Variables) -> None:
+        if event.name != "PWD":
+            values = [each for value in event.values for each in _expanded(value, variables)][:_MOST_VALUES]
+            variables[event.name] = values
+            self.followed.assigned.setdefault(event.name, []).extend(values)
 
-    def _redirect(self, operator: str, targets: list[str], cwd: str) -> None:
-        for target in targets if not operator.endswith("&") or not re.fullmatch(r"\d|-", targets[0]) else ():
-            if ">" in operator and not _is_known(target):
-                if folder := os.path.dirname(re.split(r"[$`]", target)[0]):
-                    self.followed.entered.add(_absolute(cwd, folder))
-            elif ">" in operator and ">>" not in operator:
-                self.followed.written.add(_absolute(cwd, target))
-            elif _is_known(target):
-                self.followed.named[_absolute(cwd, target)] = target
+    def _redirect(self, event: Redirection, targets: list[str], cwd: str) -> None:
+        operator, followed = event.operator, self.followed
+        if operator.endswith("&") and re.fullmatch(r"\d|-", targets[0]):  # It names a descriptor.
+            return
+        for target in filter(_is_known, targets):
+            path = _absolute(cwd, target)
+            if ">" in operator and ">>" not in operator:
+                followed.written.add(path)
+            else:
+                followed.named[path] = target
+            if event.of_stderr and followed.logs.setdefault(path, event).program != event.program:
+                followed.logs[path] = followed.logs[path]._replace(program=None)
+        unknown = (re.split(r"[$`]", each)[0] for each in targets if ">" in operator and not _is_known(each))
+        followed.entered.update(_absolute(cwd, folder) for folder in map(os.path.dirname, unknown) if folder)
 
     def _name(self, words: list[str], cwd: str) -> list[str]:
         named = {_absolute(cwd, word): word for word in path_words(filter(_is_known, words))}

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count, islice, takewhile
+from itertools import count, islice, repeat, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +23,7 @@ from otel_wf.incidents.shrunk import Content
 from otel_wf.shrinking.compression import ENDINGS, PLAIN, Compression, compression_of, need_pysam
 from otel_wf.shrinking.search import Kept, picked
 
-Numbered = Iterator[tuple[int, bytes]]
+Numbered = Iterator[tuple[int, Any]]  # Of bytes, or of pysam's records.
 _MOST_SHOWN_LINES, _MOST_SHOWN_CHARACTERS = 20, 500
 _SHORT_HEADER = 3  # Lines. A longer one would crowd the records out.
 _BEFORE_SAMPLES = 9  # Columns of a VCF.
@@ -46,9 +46,12 @@ class Format:
     def __init__(self, compression: Compression, header_lines: int = 0) -> None:
         self.compression, self.header_lines = compression, header_lines
 
-    def pieces(self, path: Path) -> Iterator[tuple[int, Any]]:
-        """Yield each piece of a file with its record's number, which is negative in the header."""
-        raise NotImplementedError
+    def opened(self, path: Path) -> Any:
+        return self.compression.read(path)
+
+    def numbered(self, file: Any) -> Numbered:
+        """Yield each piece of an opened file with its record's number, which is negative in the header."""
+        return enumerate(file, -self.header_lines)
 
     def samples(self, path: Path) -> list[str] | None:
         """List the samples, in a format that has a column for each."""
@@ -59,12 +62,14 @@ class Format:
         raise NotImplementedError
 
     def count(self, path: Path) -> int:
-        return max([0, *(number + 1 for number, _ in deque(self.pieces(path), 1))])
+        with self.opened(path) as file:
+            return max([0, *(number + 1 for number, _ in deque(self.numbered(file), 1))])
 
     def content(self, path: Path, records: int | None = None) -> Content:
         """Describe a file. Its records are counted unless their number is given."""
-        pieces = (piece for n, piece in self.pieces(path) if n >= 0 or self.header_lines <= _SHORT_HEADER)
-        lines = [_as_text(piece).rstrip("\r\n") for piece in islice(pieces, _MOST_SHOWN_LINES + 1)]
+        with self.opened(path) as file:
+            pieces = (each for n, each in self.numbered(file) if n >= 0 or self.header_lines <= _SHORT_HEADER)
+            lines = [_as_text(piece).rstrip("\r\n") for piece in islice(pieces, _MOST_SHOWN_LINES + 1)]
         shown = [line[:_MOST_SHOWN_CHARACTERS] + "…" * (len(line) > _MOST_SHOWN_CHARACTERS) for line in lines]
         shown[_MOST_SHOWN_LINES:] = ["…"] * (len(lines) > _MOST_SHOWN_LINES)
         samples = self.samples(path)
@@ -78,16 +83,8 @@ class Lines(Format):
     name = "lines"
     index_endings: tuple[str, ...] = (".tbi", ".csi")
 
-    def numbered(self, file: IO[bytes]) -> Numbered:
-        """Divide the open file into its ``pieces``."""
-        return enumerate(file, -self.header_lines)
-
-    def pieces(self, path: Path) -> Numbered:
-        with self.compression.read(path) as file:
-            yield from self.numbered(file)
-
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
-        with self.compression.read(source) as file, self.compression.write(target) as output:
+        with self.opened(source) as file, self.compression.write(target) as output:
             block = bytearray()
             for piece in picked(self.numbered(file), records):
                 block += piece if samples is None else _with_samples(piece, samples)
@@ -142,7 +139,7 @@ class Vcf(Lines):
     name = "VCF"
 
     def samples(self, path: Path) -> list[str]:
-        with self.compression.read(path) as file:
+        with self.opened(path) as file:
             columns = b"".join(line for line in islice(file, self.header_lines) if line.startswith(b"#CHROM"))
         return os.fsdecode(columns).rstrip().split("\t")[_BEFORE_SAMPLES:]
 
@@ -188,22 +185,19 @@ class Fastq(Lines):
 class _Binary(Format):
     """A format that pysam reads and writes."""
 
-    def opened(self, path: Path) -> Any:
-        raise NotImplementedError
-
     def created(self, path: Path, like: Any) -> Any:
         raise NotImplementedError
 
-    def pieces(self, path: Path) -> Iterator[tuple[int, Any]]:
-        with self.opened(path) as file:
-            yield from enumerate(_records_of(file))
+    def numbered(self, file: Any) -> Numbered:
+        # A loop over the file itself fails where its header names no contig.
+        return enumerate(map(next, repeat(file)))
 
     def write(self, source: Path, target: Path, records: Kept, samples: Kept | None) -> None:
         with self.opened(source) as file:
             if samples is not None:
                 file.subset_samples(list(picked(enumerate(file.header.samples), samples)))
             with self.created(target, file) as output:
-                for record in picked(enumerate(_records_of(file)), records):
+                for record in picked(self.numbered(file), records):
                     output.write(record)
 
 
@@ -253,12 +247,6 @@ class Bcf(_Binary):
     def samples(self, path: Path) -> list[str]:
         with self.opened(path) as file:
             return list(file.header.samples)
-
-
-def _records_of(file: Any) -> Iterator[Any]:
-    """Yield a pysam file's records in order, also where its header names no contig."""
-    while (record := next(file, None)) is not None:
-        yield record
 
 
 def _as_text(piece: Any) -> str:

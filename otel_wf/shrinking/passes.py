@@ -103,9 +103,8 @@ class Passes:
         # One record cannot be shown to be irrelevant, so it goes only if the fault is known to lie elsewhere.
         needed = self._best.progress.needed
         least = 1 if self._is_distinct() and needed else 2
-        self._leave_out(
-            [g for g in groups if self._records(g) >= least and needed.isdisjoint(paths_of(g))], cut
-        )
+        may_go = [g for g in groups if self._records(g) >= least and needed.isdisjoint(paths_of(g))]
+        self._leave_out(may_go, cut)
 
     def _remove_files(self, *, named: bool) -> None:
         """Remove the files that the command, its scripts and its lists name, or else the others."""

@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
-from otel_wf.base.text import one_line
+from otel_wf.base.text import one_line, some
 from otel_wf.incidents.manifest import Incident, InputFile
 from otel_wf.incidents.shrunk import Content, ShrunkInput
 from otel_wf.redaction.files import is_code
 from otel_wf.replay.layout import SCRIPT_ENDINGS, source_of
 from otel_wf.replay.plan import plan_replay
-from otel_wf.replay.verdict import some
 from otel_wf.shell.named_paths import is_within
 from otel_wf.shrinking.best import WORK_FOLDER, Best, DataFile
 from otel_wf.shrinking.compression import BGZF, ERRORS, need_pysam
@@ -39,7 +38,7 @@ def inputs_named(incident: Incident, names: Iterable[str]) -> set[str]:
         matches = matches or [entry.path for entry in incident.inputs if end + "/" in entry.path]
         if not matches:
             known = [os.path.basename(entry.path) for entry in incident.inputs]
-            raise UserError(f"{name} is none of the inputs, which are {some(known, 10)}")
+            raise UserError(f"{name} is none of the inputs, which are {some(known)}")
         found.update(matches)
     return found
 
