@@ -1,7 +1,7 @@
 """Decides which of Toil's jobs may be submitted with less memory, and which failures earn a free retry."""
 
 import re
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from otel_wf.base.guard import warn_once
@@ -63,7 +63,6 @@ def earns_free_retry(job: Span, exit_reason: str | None, sizing: AutoSizing) -> 
     )
 
 
-@lru_cache(maxsize=1)
 def _why_unenforced(config: Any) -> str | None:
     system = config.batchSystem
     if system not in _LIMIT_MEMORY:
@@ -72,5 +71,10 @@ def _why_unenforced(config: Any) -> str | None:
         return "with --manualMemArgs, Toil submits no memory"
     if system == "slurm" and not getattr(config, "slurm_allocate_mem", True):
         return "with --slurmAllocateMem=False, Toil submits no memory"
+    return _ask_once(system)
+
+
+@cache
+def _ask_once(system: str) -> str | None:
     scheduler, cluster = scheduler_named(system), toils_batch_system(system).cluster()
     return scheduler.of_cluster(cluster).why_memory_is_unenforced() if scheduler else None
