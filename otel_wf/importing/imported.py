@@ -68,8 +68,8 @@ def seconds_between(first_ns: int | None, last_ns: int | None) -> float | None:
 
 def gpus(count: float | None, model: object) -> str | None:
     """Name a task's GPUs as in "gpu:nvidia-a100:4", or give None if it had none."""
-    words = ("gpu", re.sub("[,:]", "-", str(model or "")), f"{count or 0:g}")
-    return ":".join(filter(None, words)) if count else None
+    kind = re.sub("[,:]", "-", str(model)) + ":" if model else ""
+    return f"gpu:{kind}{count:g}" if count else None
 
 
 def notes_on_tasks(cached: int, unfinished: int) -> Iterator[str]:

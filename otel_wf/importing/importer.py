@@ -33,7 +33,7 @@ _BLANKS = tuple(False if default is False else None for default in TaskRecord())
 def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFolder, Counter[str]]:
     """Write a new run whole or not at all, and return it with its count of tasks by step."""
     run_id = f"{IMPORT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    made = settings.directory / run_id if settings.directory.exists() else settings.directory
+    top, was_there = settings.directory, settings.directory.exists()
     try:
         folder = start_run(settings._replace(endpoint=None), run_id, workflow, trace.engine)
         writer, spans = RecordingWriter(folder), _Spans(folder, settings.export)
@@ -46,14 +46,12 @@ def record(trace: ImportedRun, workflow: str, settings: Settings) -> tuple[RunFo
         status = kinds.FAILED if run.failed else kinds.SUCCEEDED
         write_leader_state(folder, writer.id, LeaderState(*run.ref, run.start_ns, run.end_ns or 0, status))
     except BaseException as error:
-        shutil.rmtree(settings.directory / run_id, ignore_errors=True)
-        if made == settings.directory and os.path.isdir(made) and os.listdir(made) == [".gitignore"]:
-            shutil.rmtree(made, ignore_errors=True)
+        shutil.rmtree(top / run_id, ignore_errors=True)
+        if not was_there and os.path.isdir(top) and os.listdir(top) == [".gitignore"]:
+            shutil.rmtree(top, ignore_errors=True)
         if isinstance(error, CannotRecord):
-            raise UserError(
-                f"cannot write a run in {settings.directory}: {getattr(error.__cause__, 'strerror', error)}. "
-                "Set OTEL_WF_DIR to a writable folder with free space."
-            ) from error
+            problem = f"cannot write a run in {top}: {getattr(error.__cause__, 'strerror', error)}"
+            raise UserError(f"{problem}. Set OTEL_WF_DIR to a writable folder with free space.") from error
         raise
     return folder, spans.steps
 

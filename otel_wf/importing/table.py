@@ -105,15 +105,12 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str, tuple[s
             # Split at its spaces, any sentence with "step" in it would pass.
             if (count, share) > best_score and (separator != " " or share > 0.5):
                 best, best_score = (index, separator, columns), (count, share)
-    if best is None:
-        first = next((line for line in lines if line.strip()), None)
-        if first is None:
-            raise UserError("the file is empty.")
-        raise UserError(
-            f"none of its first {HEADER_WITHIN} lines is a header that we know. It begins "
-            f"{one_line(first, 80)!r}. {READS}"
-        )
-    return best
+    if best:
+        return best
+    if not (first := one_line(next(filter(str.strip, lines), ""), 80)):
+        raise UserError("the file is empty.")
+    problem = f"none of its first {HEADER_WITHIN} lines is a header that we know"
+    raise UserError(f"{problem}. It begins {first!r}. {READS}")
 
 
 @lru_cache(maxsize=4096)
@@ -178,11 +175,10 @@ def _mended(row: TableLine, separator: str, columns: tuple[str, ...], script: st
     if {"jobid", "jobidraw"} & set(columns):
         return _mended_sacct(row, separator, columns)
     opened = next((at for at, cell in enumerate(cells) if re.fullmatch(r"[\w:]+ \(.*", cell.strip())), None)
-    if separator == " " and "name" in columns:
+    if separator == " ":
         opened = next((at - 1 for at, cell in enumerate(cells) if at and cell.startswith("(")), None)
-    cuts = 0
-    if opened is not None and "name" in columns:
-        cuts = next((n for n, cell in enumerate(cells[opened:]) if cell.rstrip().endswith(")")), 0)
+    from_the_name = cells[opened:] if opened is not None and "name" in columns else []
+    cuts = next((n for n, cell in enumerate(from_the_name) if cell.rstrip().endswith(")")), 0)
     extra = {name: cuts - (name == "tag" and separator == " ") for name in _NAMES if cuts and name in columns}
     if script:
         extra[script] = len(cells) - len(columns) - sum(extra.values())

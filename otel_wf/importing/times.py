@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -37,17 +38,15 @@ class Clock:
     def read(self, cell: str, line: int) -> int | None:
         if len(cell) == 10 and cell.isdecimal() and 0 < int(cell) < _LATEST_S:
             return int(cell) * NS_PER_S
-        try:
+        with suppress(ValueError, OverflowError, OSError, UnknownTimezoneWarning):
             if _ISO.fullmatch(cell):
                 time_ns = self._ns_of(datetime.fromisoformat(cell))
             else:
                 time_ns = self._ns_of(self._parsed(cell)) if _WHOLE.fullmatch(cell) else _epoch_ns(cell)
-        except (ValueError, OverflowError, OSError, UnknownTimezoneWarning):
-            time_ns = None
-        if time_ns is None or not 0 < time_ns < _LATEST_S * NS_PER_S:
-            self._unread.append((line, cell))
-            return None
-        return time_ns
+            if 0 < time_ns < _LATEST_S * NS_PER_S:
+                return time_ns
+        self._unread.append((line, cell))
+        return None
 
     def notes(self) -> Iterator[str]:
         if self._zoneless:
@@ -60,25 +59,23 @@ class Clock:
                 "2025-01-31 14:05:09 is read."
             )
 
-    def _ns_of(self, moment: datetime | None) -> int | None:
-        if moment is None:
-            return None
+    def _ns_of(self, moment: datetime) -> int:
         self._zoneless |= moment.tzinfo is None
         return int(moment.timestamp()) * NS_PER_S + moment.microsecond * 1000
 
-    def _parsed(self, cell: str) -> datetime | None:
+    def _parsed(self, cell: str) -> datetime:
         slashed = _SLASHED.match(cell)
         if slashed and self._day_first is None and int(slashed[1]) != int(slashed[2]):
-            return None
+            raise ValueError("day or month may be first")
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             return parse(cell, dayfirst=bool(self._day_first) if slashed else not cell[:4].isdigit())
 
 
-def _epoch_ns(cell: str) -> int | None:
+def _epoch_ns(cell: str) -> int:
     """Read seconds or milliseconds since 1970, but not ``1.7E+12``, which has lost the hour."""
     if grouped := re.match(r"\d{1,3}([.,'\s])", cell):
         cell = cell.replace(grouped[1], "")
     if not _EPOCH.fullmatch(cell := cell.replace(",", ".")):
-        return None
+        raise ValueError(cell)
     return round(Decimal(cell) * (NS_PER_S if Decimal(cell) < _SECONDS_BELOW else 10**6))

@@ -19,7 +19,7 @@ from otel_wf.engines.nextflow.attempts import Attempt, step_and_label
 from otel_wf.engines.nextflow.log import RunLog, time_ns
 from otel_wf.engines.nextflow.rules import OVER_TIME
 from otel_wf.engines.nextflow.trace import row_of, task_in
-from otel_wf.engines.nextflow.work_folder import record_of, remains_of, timed_by_marks, times_in
+from otel_wf.engines.nextflow.work_folder import record_of, remains_of, timed, times_in
 from otel_wf.engines.nextflow.wrapper import read_wrapper
 from otel_wf.importing.importer import task_attributes
 from otel_wf.importing.work_folders import explained, maker_of
@@ -196,8 +196,7 @@ class NextflowJobs:
             return []
         is_native = wrapper is None and os.path.isdir(attempt.folder or "")
         note = _CACHED if attempt.is_cached else _IN_NEXTFLOW if is_native else _UNWATCHED
-        task = record_of(attempt, wrapper, Redactor(os.environ))
-        task = timed_by_marks(task, wrapper, job.start_ns, end_ns)
+        task = timed(record_of(attempt, wrapper, Redactor(os.environ)), wrapper, job.start_ns, end_ns)
         task = task._replace(label=job.text(attr.LABEL), suspect=job.flag(attr.SUSPECT), usage_note=note)
         span_id, start_ns = derived_span_id(job.span_id, kinds.TASK), task.start_ns or job.start_ns
         facts = {attr.JOB_SPAN_ID: job.span_id, attr.PIPELINE_NAME: self._session.info.workflow}

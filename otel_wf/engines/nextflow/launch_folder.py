@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from otel_wf.base.errors import UserError
+from otel_wf.base.quiet_files import small_content
 from otel_wf.base.text import counted, one_line
 from otel_wf.conventions import attributes as attr, causes
 from otel_wf.engines.nextflow.attempts import Attempt
@@ -18,17 +19,10 @@ from otel_wf.engines.nextflow.command_line import parameters_in, workflow_name
 from otel_wf.engines.nextflow.engine import ENGINE
 from otel_wf.engines.nextflow.log import AFTER_A_STOP, RunLog, time_ns
 from otel_wf.engines.nextflow.trace import rows_in, with_memory_causes
-from otel_wf.engines.nextflow.work_folder import (
-    exit_code_in,
-    record_of,
-    remains_of,
-    state_of,
-    timed,
-    timed_by_marks,
-)
+from otel_wf.engines.nextflow.work_folder import record_of, remains_of, state_of, timed
 from otel_wf.engines.nextflow.wrapper import Wrapper, read_wrapper
 from otel_wf.importing.cells import Row
-from otel_wf.importing.imported import ImportedRun, RunEnd, as_stopped, notes_on_tasks
+from otel_wf.importing.imported import ImportedRun, RunEnd, as_stopped, notes_on_tasks, seconds_between
 from otel_wf.importing.source import read_text
 from otel_wf.importing.work_folders import Remains, notes_on_unread
 from otel_wf.recording.records import TaskRecord
@@ -77,10 +71,10 @@ class _Launch:
         trace, tasks, remains = self._trace(), [], dict[int | None, Callable[[], Remains]]()
         for number, attempt in enumerate(self._attempts):
             attempt.row = trace.get((attempt.hash, attempt.name), {})
-            if task := self._task(attempt):
+            if task := self._task(attempt, wrapper := self._wrapper(attempt)):
                 tasks.append(task._replace(imported_row=number))
                 if task.failed and task.cause is None:
-                    remains[number] = partial(self._remains, attempt)
+                    remains[number] = partial(remains_of, attempt, wrapper, self._log)
         self._notes += self._notes_on(tasks)
         project = self._log.project or ""
         name = workflow_name(project if "://" in project else os.path.normpath(self._home / project))
@@ -134,24 +128,26 @@ class _Launch:
         self._notes.append(f"The trace {one_line(named)} was left out: {problem}")
         return {}
 
-    def _task(self, attempt: Attempt) -> TaskRecord | None:
+    def _task(self, attempt: Attempt, wrapper: Wrapper | None) -> TaskRecord | None:
         """Make an attempt's record, or give None if it has not ended."""
-        log, wrapper = self._log, self._wrapper(attempt)
+        log = self._log
         was_stopped = not attempt.ended and log.aborted_for is not None
         was_stopped |= log.was_interrupted and attempt.exit_code in AFTER_A_STOP and not attempt.is_decided
         if not (attempt.ended or was_stopped):
-            attempt.exit_code = wrapper and exit_code_in(wrapper.folder)
-            if attempt.exit_code is None:
+            status = small_content(f"{wrapper.folder}/.exitcode") if wrapper else None
+            if not (status and re.fullmatch(rb"\s*\d{1,3}\s*", status)):
                 return None
+            attempt.exit_code = int(status)
         if not (wrapper or os.path.isdir(attempt.folder or "")):  # A task inside Nextflow has no scripts.
             self._unread.append(attempt.folder)
         task = record_of(attempt, wrapper, self._redactor, self._look_at)
         if attempt.begun and not attempt.is_cached:
             submit_ns, seen_ns = map(self._time_ns, (attempt.begun, attempt.ended or log.last_stamp))
             if not self._is_local:
-                task = timed_by_marks(task, wrapper, submit_ns, seen_ns)
+                task = timed(task, wrapper, submit_ns, seen_ns)
             elif task.start_ns is None or task.duration_s is None:  # Otherwise the trace's are better.
-                task = timed(task, submit_ns, seen_ns, None)
+                duration_s = seconds_between(submit_ns, seen_ns) if task.cpu_s is None else task.duration_s
+                task = task._replace(start_ns=submit_ns, duration_s=duration_s, queue_s=None)
         return as_stopped(task, ENGINE.resume, secondary=not log.was_interrupted) if was_stopped else task
 
     def _time_ns(self, stamp: str) -> int:
@@ -159,9 +155,6 @@ class _Launch:
             return time_ns(stamp, self._written_ns)
         except ValueError as error:
             raise UserError(f"the log is damaged: {stamp!r} is not a time.") from error
-
-    def _remains(self, attempt: Attempt) -> Remains:
-        return remains_of(attempt, self._wrapper(attempt), self._log)
 
     def _end(self, tasks: list[TaskRecord]) -> RunEnd:
         log, error = self._log, self._log.error_facts()

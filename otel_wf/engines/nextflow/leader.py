@@ -115,24 +115,19 @@ class NextflowRun:
 
     def _find_files(self) -> None:
         """Find the log and the cache among the JVM's open files, since many settings can move them."""
-        for process in [self._java] if self._java else psutil.process_iter(["name"]):
+        for process in [self._java] if self._java else psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if process is self._java or self._is_ours(process):
-                    # The last run's log is open too for a moment, but nothing is written to it.
-                    for file in (each for each in process.open_files() if each.mode != "r"):
-                        self._take_file(process, Path(file.path), file.fd if file.position else None)
+                if process.name() == "java" and process.environ().get("BASH_ENV") == self.bash_env:
+                    self._take_files(process)
 
-    def _is_ours(self, process: psutil.Process) -> bool:
-        return process.name() == "java" and process.environ().get("BASH_ENV") == self.bash_env
-
-    def _take_file(self, process: psutil.Process, path: Path, written_to: int | None) -> None:
-        if path.match("db/[0-9]*.log"):
-            if self._cache is None:
-                self._cache, self._jobs.has_rows = CacheLog(path), True
-        elif self._log_file is None and written_to is not None:
-            file = Path(f"/proc/{process.pid}/fd/{written_to}").open("rb", buffering=0)  # noqa: SIM115
-            if _LAUNCHERS_LINE in os.pread(file.fileno(), 200, 0):
-                self._java, self._log_file = process, file
+    def _take_files(self, java: psutil.Process) -> None:
+        for file in (each for each in java.open_files() if each.mode != "r"):
+            if Path(file.path).match("db/[0-9]*.log"):
+                self._cache, self._jobs.has_rows = self._cache or CacheLog(Path(file.path)), True
+            elif self._log_file is None and file.position:  # The last run's log is open too, but not written.
+                log = Path(f"/proc/{java.pid}/fd/{file.fd}").open("rb", buffering=0)  # noqa: SIM115
+                if _LAUNCHERS_LINE in os.pread(log.fileno(), 200, 0):
+                    self._java, self._log_file = java, log
 
     def _describe(self) -> None:
         """Note the version and the session. A resumed run gets a link to the last, and its suspects."""
@@ -153,12 +148,10 @@ class NextflowRun:
 def run_nextflow(words: Sequence[str], settings: Settings, environment: Mapping[str, str]) -> int:
     """Run a Nextflow command recorded, and return its status as Popen gives it."""
     is_script = os.path.basename(words[0]) != "nextflow"
-    if not is_script and ("run" not in words or not _RUN_NOTHING.isdisjoint(words)):
-        return Passthrough().run(words)
-    if not psutil.LINUX:
-        warn_once(
-            "system", "Nextflow is recorded only on Linux. `otel-wf import .` reads the run afterwards."
-        )
+    runs_nothing = not is_script and ("run" not in words or not _RUN_NOTHING.isdisjoint(words))
+    if not (runs_nothing or psutil.LINUX):
+        warn_once("system", "Nextflow is recorded only on Linux. Afterwards, run `otel-wf import .`")
+    if runs_nothing or not psutil.LINUX:
         return Passthrough().run(words)
     if is_script or "-bg" not in words:
         return _record(words, settings)

@@ -18,6 +18,7 @@ from otel_wf.recording.span import Scalar
 
 _FAILURES = ("FAILED", "ABORTED")
 _FAILURES_WORDS = re.compile(r"FAILED|ABORTED|failed|aborted|Failed|Aborted")
+_TAG = re.compile(r"\s\(")
 _UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
 _MOST_IDS, _MOST_ROWS = 2**40, 2**20
 _NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
@@ -164,7 +165,7 @@ def _finished(cells: Cells) -> Iterator[TaskRecord]:
 def _names(row: Row) -> tuple[str, str]:
     """Give a task's step and name."""
     name, tag = row.get("name"), row.get("tag")
-    step = row.get("process") or re.split(r"\s\(", name or "", maxsplit=1)[0]
+    step = row.get("process") or _TAG.split(name or "", 1)[0]
     return step, valid_unicode(name or (f"{step} ({tag})" if tag else step))
 
 

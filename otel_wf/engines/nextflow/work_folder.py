@@ -36,11 +36,6 @@ _CLOCKS_AGREE_NS = 120 * NS_PER_S
 _TRACE_UNITS = {"%cpu": 0.1, "peak_rss": KIB, "rss": KIB}  # Where .command.trace differs from a raw trace.
 
 
-def exit_code_in(folder: str) -> int | None:
-    text = (small_content(os.path.join(folder, ".exitcode")) or b"").strip()
-    return int(text) if text.isdigit() and len(text) < 4 else None
-
-
 def times_in(folder: str) -> tuple[int | None, int | None]:
     """Give when the task began and ended on its node, by the marks that its wrapper left."""
     return modified_ns(folder, ".command.begin"), modified_ns(folder, ".exitcode")
@@ -89,19 +84,15 @@ def record_of(
     )
 
 
-def timed(task: TaskRecord, start_ns: int, end_ns: int, queue_s: float | None) -> TaskRecord:
-    """Give a task these times. One that was traced keeps its running time, which its own clock gave."""
-    duration_s = max(0, end_ns - start_ns) / NS_PER_S if task.cpu_s is None else task.duration_s
-    return task._replace(start_ns=start_ns, duration_s=duration_s, queue_s=queue_s)
-
-
-def timed_by_marks(task: TaskRecord, wrapper: Wrapper | None, submit_ns: int, seen_ns: int) -> TaskRecord:
+def timed(task: TaskRecord, wrapper: Wrapper | None, submit_ns: int, seen_ns: int) -> TaskRecord:
     """Time a task by its folder, since the log says only when it was submitted and was seen to have ended."""
     start_ns, end_ns = times_in(wrapper.folder) if wrapper else (None, None)
     # A copy that did not keep the files' times has those of the copying.
     if not start_ns or not submit_ns - _CLOCKS_AGREE_NS <= start_ns <= seen_ns + _CLOCKS_AGREE_NS:
         return task
-    return timed(task, start_ns, end_ns or seen_ns, max(0, start_ns - submit_ns) / NS_PER_S)
+    if task.cpu_s is None:  # One that was traced has a running time by its own clock.
+        task = task._replace(duration_s=max(0, (end_ns or seen_ns) - start_ns) / NS_PER_S)
+    return task._replace(start_ns=start_ns, queue_s=max(0, start_ns - submit_ns) / NS_PER_S)
 
 
 def remains_of(attempt: Attempt, wrapper: Wrapper | None, log: RunLog) -> Remains:
@@ -114,7 +105,7 @@ def remains_of(attempt: Attempt, wrapper: Wrapper | None, log: RunLog) -> Remain
         return Remains(facts={attr.BATCH_REJECTION: log.refusal_of(attempt)})
     if wrapper:
         wrapper.report_secrets()
-        remains = _in_folder(wrapper, log.attempts.by_folder)
+        remains = _in_folder(wrapper, attempt.exit_code, log.attempts.by_folder)
     else:
         script = log.reported(attempt, "Command executed")
         command = command_of(script, SCRIPT_FILE) if script else ()
@@ -137,7 +128,7 @@ def _measured(folder: str) -> Row:
     return row_of({name: int(value) * _TRACE_UNITS.get(name, 1) for name, value in said})
 
 
-def _in_folder(wrapper: Wrapper, tasks: Mapping[str, Attempt]) -> Remains:
+def _in_folder(wrapper: Wrapper, exit_code: int | None, tasks: Mapping[str, Attempt]) -> Remains:
     folder, command, launch = wrapper.folder, wrapper.command, wrapper.launch(wrapper.folder)
     inputs, makers = {}, {}
     for name, source in wrapper.staged.items():
@@ -158,7 +149,7 @@ def _in_folder(wrapper: Wrapper, tasks: Mapping[str, Attempt]) -> Remains:
         found = found._replace(notes=[note])
     log, evidence = stderr_in(os.path.join(folder, ".command.log")), []
     stderr = stderr_in(os.path.join(folder, ".command.err"), command, SCRIPT_FILE)
-    if stderr is None and 0 < (exit_code_in(folder) or 0) < _SIGNALLED:
+    if stderr is None and 0 < (exit_code or 0) < _SIGNALLED:
         command = ("bash", "-ec", wrapper.setup or ":")
         log = log and signed_by_shell(log, ("bash", "-c"), ".command.run")
         evidence = ["Its script never started: beforeScript, a module, Conda or staging failed first."]
