@@ -141,8 +141,8 @@ class Cells:
             raise _unlike(expected, cell) from None
         if value > most:
             raise BadCell("is too large")
-        if len(self._known) < _MOST_KNOWN and not _AMBIGUOUS.search(cell):  # Each column decides those.
-            self._known[kind, cell] = value
+        if len(self._known) < _MOST_KNOWN and (":" in cell or not _AMBIGUOUS.search(cell)):
+            self._known[kind, cell] = value  # What 1,234 means differs from column to column.
         return value
 
     def _decimal(self, expected: str, text: str, is_whole: bool) -> Decimal:
