@@ -4,12 +4,12 @@ import os
 import shutil
 import stat
 import time
-from functools import cached_property
 from pathlib import Path
 
 from otel_wf.base.guard import ignoring
 from otel_wf.base.quiet_files import small_content, status_of
 from otel_wf.base.settings import SavePolicy
+from otel_wf.base.threads import loaded_on_first_use
 from otel_wf.base.units import MIB
 from otel_wf.incidents.copying import blocks_of
 from otel_wf.incidents.manifest import MANIFEST_FILE, Incident, manifest_bytes
@@ -143,7 +143,7 @@ class HeldFailure:
             if kept.state and kept.copy:
                 Path(kept.copy).unlink(missing_ok=True)
 
-    @cached_property
+    @loaded_on_first_use
     def _named(self) -> set[str]:
         return {path for launch in self.failed.launches for path in named_paths(launch)}
 

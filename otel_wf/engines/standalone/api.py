@@ -63,8 +63,12 @@ class task:
         self._entered.pop().__exit__(*exception)
 
     def __call__(self, function: Function) -> Function:
-        """Calling a coroutine or a generator does none of its work, so the task must cover running it."""
+        """Make each call a task. For a coroutine or a generator that covers running it, and not the call."""
         import inspect
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._block():
+                return function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Any:
             with self._block():
@@ -79,9 +83,7 @@ class task:
             return function
         if inspect.iscoroutinefunction(function):
             return cast(Function, wraps(function)(coroutine))
-        if inspect.isgeneratorfunction(function):
-            return cast(Function, wraps(function)(generator))
-        return self._block()(function)
+        return cast(Function, wraps(function)(generator if inspect.isgeneratorfunction(function) else plain))
 
 
 def checked_request(cores: float | None, memory: int | str | None) -> Request:

@@ -6,7 +6,7 @@ from otel_wf.base.units import MIB
 
 WORKER = """
     import multiprocessing, os, subprocess, sys, threading, time
-    import otel_wf
+    import dill, otel_wf
 
     def work(mib, cpu_s):
         held, until = b"x" * (mib << 20), time.process_time() + cpu_s
@@ -32,6 +32,7 @@ WORKER = """
     with otel_wf.task("small"):
         work(1, 0.05)
     assert (double(1), double(2)) == (2, 4)
+    assert dill.dumps(double, recurse=True)  # By value, as pools of other processes send a script's functions.
     try:
         with otel_wf.task("raising", inputs=["data.txt"]):
             raise KeyError("mine")
