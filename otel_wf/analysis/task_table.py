@@ -222,7 +222,8 @@ def _rows_of(recording: Recording, parts: Collection[str], failed_only: bool) ->
     for spans in _batches(recording.task_spans(failed_only=failed_only)) if "tasks" in parts else ():
         yield "tasks", map(TaskRecord.of, spans)
         yield "charges", (charge_of(span) for span in spans if span.type == kinds.TASK)
-    rest = recording.spans(kinds.JOB) if "tasks" in parts else recording.spans(kinds.JOB, kinds.TASK)
+    types = (kinds.JOB,) if "tasks" in parts else (kinds.JOB, kinds.TASK)
+    rest = recording.spans(*types, links="waits" in parts)
     for spans in _batches(rest) if "charges" in parts or "waits" in parts else ():
         yield "charges", (charge_of(s) for s in spans if s.end_ns is not None or s.type == kinds.TASK)
         waits = (Wait(j.span_id, tuple(k.span_id for k in j.links if k.type in _WAITS_FOR)) for j in spans)

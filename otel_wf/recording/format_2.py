@@ -16,9 +16,12 @@ from otel_wf.recording.usage import CurvePoint
 _PackedAttributes = dict[str, Scalar | tuple[Scalar, ...]]
 _Events = tuple[tuple[str, int, _PackedAttributes], ...]
 _Body = tuple[str, str | None, str, int, int, _PackedAttributes, tuple[Link, ...], _Events, str | None]
+# Links are most of a job that gathers a scatter, and few readers want them.
+_BodyButLinks = tuple[str, str | None, str, int, int, _PackedAttributes, msgspec.Raw, _Events, str | None]
 # What readers choose by stands before each body, which is parsed only if it is chosen.
 _decode_heads = msgspec.msgpack.Decoder(list[tuple[str, bool, str, msgspec.Raw]]).decode
 _decode_body = msgspec.msgpack.Decoder(_Body).decode
+_decode_but_links = msgspec.msgpack.Decoder(_BodyButLinks).decode
 _decode_by_task = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 _decode_points = msgspec.msgpack.Decoder(list[tuple[Any, ...]]).decode
 
@@ -34,6 +37,7 @@ def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damag
     """Read spans with their places: the frame's offset plus the span's number in it, which is unique."""
     types, ids, failed_only, words = wanted.types, wanted.ids, wanted.failed_only, wanted.words
     only_tasks = list(types) == [kinds.TASK]
+    decode: Any = _decode_body if wanted.links else _decode_but_links
     for frame, content in frames.contents(path, offset, damaged, counted_only=only_tasks):
         heads = _decode_heads(content) if not words or any(word in content for word in words) else []
         last = frame.start + len(heads) - 1
@@ -41,9 +45,8 @@ def read_spans(path: Path, wanted: Selection, offset: int, damaged: frames.Damag
             if (types and kind not in types) or (failed_only and not failed) or place < offset:
                 continue
             if ids is None or span_id in ids:
-                trace_id, parent_id, name, start_ns, end_ns, attributes, links, events, error = _decode_body(
-                    raw
-                )
+                trace_id, parent_id, name, start_ns, end_ns, attributes, links, events, error = decode(raw)
+                links = links if wanted.links else ()
                 happened = tuple(map(Event._make, events)) if events else ()
                 span = Span(
                     trace_id, span_id, parent_id, name, start_ns, end_ns, attributes, links, happened, error

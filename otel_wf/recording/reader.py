@@ -47,12 +47,15 @@ class Recording:
         """Return a new view, which shows what has happened since this one was made."""
         return Recording(self.folder, self._ask)
 
-    def spans(self, *types: str, failed_only: bool = False, words: Collection[bytes] = ()) -> Iterator[Span]:
+    def spans(
+        self, *types: str, failed_only: bool = False, words: Collection[bytes] = (), links: bool = True
+    ) -> Iterator[Span]:
         """Read each span of these types once, open ones included. No type means all.
 
-        ``failed_only`` leaves out commands that the job dealt with. Spans with none of ``words`` may be too.
+        ``failed_only`` leaves out commands that the job dealt with. Spans with none of ``words`` may be too,
+        and so may links that are not asked for.
         """
-        return self._select(Selection(types, failed_only, notable_only=failed_only, words=words))
+        return self._select(Selection(types, failed_only, notable_only=failed_only, words=words, links=links))
 
     def notable_spans(self, *types: str) -> Iterator[Span]:
         """Quick however large the run is."""

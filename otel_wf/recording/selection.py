@@ -18,6 +18,7 @@ class Selection(NamedTuple):
     notable_only: bool = False
     ids: Collection[str] | None = None
     words: Collection[bytes] = ()  # A hint: spans that hold none of these may be left out.
+    links: bool = True  # A hint: if False, they may be left out.
 
     def has(self, span: Span) -> bool:
         return (
