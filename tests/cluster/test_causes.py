@@ -137,7 +137,7 @@ def test_a_missing_log_folder_names_the_path_the_node_and_the_flag(run):
 
 def test_out_of_memory_gives_the_request_the_reading_and_what_to_ask_for(run):
     reading = re.search(r"reading: (\d+) MiB of 191 MiB requested.*Ask for ", told(run.why["eats"]))
-    assert int(reading[1]) > 191
+    assert int(reading[1]) >= 191  # Slurm's own reading, which may be over by less than it is rounded.
 
 
 def test_the_limit_the_canceller_and_the_lost_node_are_named(run):

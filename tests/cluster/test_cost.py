@@ -53,10 +53,11 @@ def test_the_total_is_sacct_s_and_every_grouping_adds_up_to_it(ran):
     assert (
         set(steps) == {"root", "spin", "after", "flaky", "(engine overhead)"} and "cost" not in steps["spin"]
     )
-    assert 3600 * steps["after"]["allocated_core_hours"] == pytest.approx(
-        4, rel=0.2
-    )  # Chained onto two cores.
-    assert 2 <= 3600 * steps["flaky"]["failed_core_hours"] < 4 and steps["spin"]["queue_hours"] > 0
+    after_s = sum(task["duration_s"] for task in ran.json("tasks", "--step", "after"))
+    assert 3600 * steps["after"]["allocated_core_hours"] == pytest.approx(2 * after_s, rel=0.01)  # Chained.
+    (failed,) = (task for task in ran.json("tasks", "--step", "flaky") if task["status"] == "failed")
+    assert 3600 * steps["flaky"]["failed_core_hours"] == pytest.approx(failed["duration_s"], rel=0.01)
+    assert after_s >= 2 and failed["duration_s"] >= 2 and steps["spin"]["queue_hours"] > 0
     assert "1 task on the leader's own host" in ran.cli("cost").stderr
 
 

@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from otel_wf.conventions import attributes as attr
+from tests.support.live import running
 from tests.support.slurm import SLURM, accounting
+from tests.support.workspace import wait_for
 
 FLOW = """
 def crashes(job, file_id):
@@ -18,7 +20,8 @@ def crashes(job, file_id):
     subprocess.run(["sh", "-c", 'grep -q ACGT "$1" && kill -SEGV $$', "sh", path], check=True)
 
 def eats(job):
-    time.sleep(3)
+    while not os.path.exists(os.environ["RELEASE"]):
+        time.sleep(0.1)
     food = b"x" * 500_000_000
     time.sleep(300)
 
@@ -37,8 +40,13 @@ def apart(slurm):
     runs = slurm.unshared_folder()
     workspace.env.update(OTEL_WF_DIR=str(runs), TOIL_CHECK_ENV="True")
     options = (*SLURM, "--slurmPartition=isolated", "--slurmArgs=--export=NONE", "--batchLogsDir=/tmp")
-    workspace.toil(FLOW, *options, status="fail")
     (workspace.path / ".otel-wf").symlink_to(runs)
+
+    def has_begun():
+        return any(runs.glob("*/run.json")) and "eats" in [task.name for task in workspace.spans("task")]
+
+    with running(workspace, *workspace.toil_command(FLOW, *options), status=1):
+        wait_for(has_begun, "the task's start to reach the leader")
     tasks = {span.name: span for span in workspace.spans("task")}
     return SimpleNamespace(
         workspace=workspace, tasks=tasks, why={g["step"]: g for g in workspace.json("why")}

@@ -6,14 +6,17 @@ import sys
 
 import pytest
 
-from otel_wf.base.units import MIB, parse_size
+from otel_wf.base.units import MIB, format_gb_hours, parse_size
+from otel_wf.conventions import attributes as attr
 from tests.support.containers import built_image
 from tests.support.live import running, status_when
 from tests.support.slurm import SLURM, accounting
 from tests.support.snakemake import ON_SLURM, slurm_workspace
 
 AUTO = {"OTEL_WF_SIZING": "auto"}
-HOLD = "import sys, time; held = b'x' * (int(sys.argv[1]) * 2**20); time.sleep(4)"
+# More than the job's memory is held until Slurm has seen it, and has killed the job.
+HOLD = "import os, sys, time; mib = int(sys.argv[1]); held = b'x' * (mib << 20); "
+HOLD += "time.sleep(600 if mib > int(os.getenv('SLURM_MEM_PER_NODE', mib)) else 4)"
 SHARDS = f"""
 def shard(job, mib):
     assert job.memory == 4 * 10**9
@@ -55,7 +58,16 @@ def test_a_second_run_reserves_little_and_a_large_sibling_still_passes(slurm, in
     assert {row["requested_memory_bytes"] for row in rows} == {4 * 10**9}
     assert second["status"] == "succeeded" and 3800 < by_slurm[second["batch_id"]] < 3900
     assert workspace.json("why") == [] and {each["type"] for each in inbox.messages} <= {"success"}
-    assert re.search(r"saved <?0\.0\d+ GB-hours of memory, net of 1 job submitted again", done.stderr)
+    jobs, saved_byte_s = accounting(workspace, "ElapsedRaw"), 0
+    for job in (span for span in workspace.spans("job") if attr.RESERVED_MEMORY in span.attributes):
+        batch_id = job.text(attr.BATCH_JOB_ID)
+        spared_bytes = (0 if job.failed else job.integer(attr.REQUEST_MEMORY)) - by_slurm[batch_id] * MIB
+        ran_s = job.duration_s - job.number(
+            attr.QUEUE_DURATION
+        )  # For a job that Slurm gives no whole second.
+        saved_byte_s += spared_bytes * (int(jobs[batch_id]["ElapsedRaw"]) or ran_s)
+    saving = f"saved {format_gb_hours(saved_byte_s)} GB-hours of memory, net of 1 job submitted again"
+    assert saved_byte_s > 0 and saving in done.stderr
 
 
 @pytest.mark.long

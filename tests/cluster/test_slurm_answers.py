@@ -1,17 +1,19 @@
 """What a real Slurm with memory cgroups says of jobs, beside its own accounting."""
 
 import re
+import shlex
 import sys
 import time
 
 import pytest
 
+from otel_wf.base.units import parse_size
 from otel_wf.conventions import attributes as attr
 from otel_wf.schedulers.slurm import SCHEDULER
 from tests.support.slurm import SLURM, accounting
 from tests.support.workspace import wait_for
 
-EATS = f"{sys.executable} -S -c 'import time; a = b\"x\" * {{}} * 2**20; time.sleep(3)'"
+EATS = f"{sys.executable} -S -c 'import time; a = b\"x\" * {{}} * 2**20; time.sleep(600)'"
 
 
 @pytest.fixture
@@ -35,9 +37,17 @@ def last_word(job_id, scheduler=SCHEDULER):
 
 
 def test_every_step_counts(cluster):
-    fits = submit(cluster, f"srun {EATS.format(120)}")[1]
+    until_seen = "until [ -e seen ]; do sleep 0.2; done; kill $!"
+    fits = submit(cluster, shlex.join(["srun", "sh", "-c", f"{EATS.format(120)} & {until_seen}"]))[1]
     killed = submit(cluster, f"srun {EATS.format(400)}")[1]
     goes_on = submit(cluster, f"srun {EATS.format(400)}; srun false")[1]
+
+    def is_seen():
+        peaks = cluster.run("sstat", "-anP", "-j", fits, "--format=MaxRSS", status=None).stdout.split()
+        return any(parse_size(peak, kilo=1024) > 120 * 2**20 for peak in peaks)
+
+    wait_for(is_seen, "Slurm's reading")
+    (cluster.path / "seen").touch()
     assert 120 < last_word(fits).peak_memory_bytes / 2**20 < 160
     assert [last_word(each).outcome for each in (fits, killed, goes_on)] == [
         "completed",

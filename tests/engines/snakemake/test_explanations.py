@@ -58,7 +58,8 @@ def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspa
 @pytest.mark.parametrize(
     ("writer", "reader", "root"),
     [
-        ("seq 9999 | gzip | cut -b1-9 > {output}; sh -c 'kill -SEGV $$'", "gzip -d", "write"),
+        # The reader fails only at the end of its input, so Snakemake cannot stop the writer before its crash.
+        ("exec > {output}; seq 9999 | gzip | cut -b1-9; sh -c 'kill -SEGV $$'", "(sort | gzip -d)", "write"),
         ("yes > {output}", "gzip -d", "read"),
     ],
 )

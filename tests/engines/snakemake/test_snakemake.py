@@ -5,6 +5,7 @@ import pytest
 
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
+from tests.support.held import HOLD_UNTIL_REPORTED
 from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.skipif(not find_spec("snakemake"), reason="Snakemake needs Python 3.11")
@@ -20,7 +21,7 @@ HEALTHY = """
         output: "{size}.out"
         threads: 2
         resources: mem_mb=500, runtime=10
-        shell: "python hold.py {wildcards.size} && cp {input} {output}"
+        shell: "$HOLD {wildcards.size} size={wildcards.size} && cp {input} {output}"
 
     rule total:
         input: "20.out", "150.out"
@@ -53,8 +54,8 @@ HEALTHY = """
 
     rule background:
         output: "background"
-        shell: "(nohup sh -c 'sleep 1; python hold.py 200 4; touch {output}' >/dev/null 2>&1 &); "
-               "until [ -e {output} ]; do sleep 1; done"
+        shell: "(nohup sh -c 'sleep 1; $HOLD 200 background; touch {output}' >/dev/null 2>&1 &); "
+               "until [ -e {output} ]; do sleep 0.2; done"
 """
 BROKEN = """
     import sys
@@ -104,13 +105,9 @@ BROKEN = """
 def healthy(module_workspace):
     workspace, receiver = module_workspace, Receiver()
     workspace.write("Snakefile", HEALTHY)
-    workspace.write(
-        "hold.py",
-        "import sys, time\nheld = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep(int((sys.argv + [1])[2]))",
-    )
     workspace.write("20.in", "a" * 20)
     workspace.write("150.in", "b" * 150)
-    workspace.run(*SNAKEMAKE, env={"OTEL_WF_ENDPOINT": receiver.url})
+    workspace.run(*SNAKEMAKE, env={"OTEL_WF_ENDPOINT": receiver.url, "HOLD": HOLD_UNTIL_REPORTED})
     receiver.close()
     workspace.receiver = receiver
     workspace.tasks = {(task["name"], task["attempt"]): task for task in workspace.json("tasks")}

@@ -6,8 +6,12 @@ import sys
 import pytest
 
 from otel_wf.engines.toil.labels import telling_apart
+from tests.support.agreement import assert_failures_agree
 from tests.support.containers import IMAGE
-from tests.support.workspace import QUICK
+from tests.support.watched import WAIT_UNTIL_SEEN
+from tests.support.workspace import QUICK, Workspace
+
+UNTIL_SEEN = f"WATCHER=/proc/$0 {WAIT_UNTIL_SEEN}"  # In a stage whose $0 is the worker's process ID.
 
 
 def tool(script, **inputs):
@@ -91,7 +95,7 @@ def test_a_label_is_as_little_as_tells_the_siblings_apart(rows, labels):
 
 def test_a_truncated_input_leads_to_the_task_or_the_path_that_it_came_from(workspace):
     workspace.run("sh", "-c", "seq 9999 | gzip | head -c 99 > mine.gz")
-    killed = "sh -c 'seq 99999 | gzip | head -c 900; sleep 0.5; kill -KILL $$' | cat > r.gz"
+    killed = f"sh -c 'seq 99999 | gzip | head -c 900; {UNTIL_SEEN}; kill -KILL $$' $PPID | cat > r.gz"
     steps = {
         "align": {"out": ["made"], "run": tool(killed)},
         "count": {"in": {"f": "align/made"}, "run": tool("gzip -t $0", f="File?")},
@@ -113,16 +117,54 @@ def test_a_truncated_input_leads_to_the_task_or_the_path_that_it_came_from(works
 
 
 def test_a_hidden_crash_shows_at_the_end_of_a_run_that_passes(workspace):
-    done = run_cwl(workspace, tool("sh -c 'sleep 0.5; kill -SEGV $$' | cat"), status=0)
+    done = run_cwl(workspace, tool(f"sh -c '{UNTIL_SEEN}; kill -SEGV $$' $PPID | cat"), status=0)
     assert "succeeded" in done.stderr and "flow: hidden crash (sh, SIGSEGV)" in done.stderr
     assert [task["status"] for task in workspace.json("tasks")] == ["succeeded"]
     workspace.cli("report", "-o", "report.html")
     assert "hidden crash" in (workspace.path / "report.html").read_text()
 
 
-def test_a_failed_expression_shows_itself_its_input_and_its_error(workspace):
-    run_cwl(workspace, {**tool("true", f="File?"), "arguments": ["$(inputs.f.basename.trim())"]})
-    (entry,) = workspace.json("why")
+@pytest.fixture(scope="module")
+def cwl_failures(module_workspace):
+    module_workspace.write("r.gz", "<!doctype html>")
+    output = {"o": {"type": "File", "outputBinding": {"glob": "o"}}}
+    steps = {
+        "check": {"in": {"f": "reads"}, "run": tool("gzip -t < $0 || ls $0.tbi", f="File")},
+        "lost": {"run": {**tool("echo 'error: no reads' >&2; touch R.gz"), "outputs": output}},
+        "trim": {"run": {**tool("true", f="File?"), "arguments": ["$(inputs.f.basename.trim())"]}},
+    }
+    run_cwl(module_workspace, flow(steps, reads="File"), "--reads", "r.gz")
+    why = {entry["step"]: entry for entry in module_workspace.json("why")}
+    assert why.keys() == steps.keys()
+    return why
+
+
+@pytest.fixture(scope="module")
+def python_failures(tmp_path_factory):
+    body = """
+    import json
+    def fetch(job):
+        with open(path := os.path.join(job.fileStore.getLocalTempDir(), "sheet.json"), "w") as file:
+            file.write("<html>404</html>")
+        job.addChildJobFn(read, job.fileStore.writeGlobalFile(path))
+    def read(job, sheet): json.load(open(job.fileStore.readGlobalFile(sheet)))
+    def fill(job): subprocess.run('head -c 30M /dev/zero > big; exit 3', shell=True, check=True)
+    class Reference:
+        def __reduce__(self): return open, ("/no/such/genome.fa",)
+    def align(job, reference): pass
+    def root(job):
+        job.addChildJobFn(fetch), job.addChildJobFn(fill), job.addChildJobFn(align, Reference())
+    """
+    workspace = Workspace(tmp_path_factory.mktemp("python"))
+    workspace.toil(body, status="fail")
+    assert_failures_agree(workspace.path / ".otel-wf")
+    why = workspace.json("why")
+    assert sorted(entry["step"] for entry in why) == ["align", "fill", "read"]
+    return {entry["step"]: entry for entry in why}
+
+
+def test_a_failed_expression_shows_itself_its_input_and_its_error(cwl_failures):
+    entry = cwl_failures["trim"]
     assert entry["evidence"] == [
         "This expression failed: $(inputs.f.basename.trim())",
         "It was given inputs.f = null",
@@ -158,12 +200,15 @@ def test_asking_for_help_is_no_run(workspace):
     assert not (workspace.path / ".otel-wf").exists()
 
 
-def test_a_failed_task_that_took_more_disk_than_it_asked_for_is_told_so(workspace):
-    body = "def root(job): subprocess.run('head -c 30M /dev/zero > big; exit 3', shell=True, check=True)"
-    workspace.toil(body, status="fail")
-    assert workspace.json("why")[0]["evidence"][-1].endswith(
+def test_a_failed_task_that_took_more_disk_than_it_asked_for_is_told_so(python_failures):
+    assert python_failures["fill"]["evidence"][-1].endswith(
         "of disk, more than the 9.5 MiB that it asked for."
     )
+
+
+def test_a_job_that_cannot_be_loaded_is_explained(python_failures):
+    entry = python_failures["align"]
+    assert entry["cause"] == "exception" and "genome.fa" in entry["evidence"][0]
 
 
 def test_wdl_has_missing_outputs_sees_through_eval_and_names_the_users_path(docker):
@@ -194,33 +239,15 @@ def test_wdl_has_missing_outputs_sees_through_eval_and_names_the_users_path(dock
     assert f"The input {workspace.path}/r.fq is a web page" in told["page"]
 
 
-def test_cwl_names_a_staged_input_by_the_users_path_and_quotes_a_tool_that_passed(workspace):
-    workspace.write("r.gz", "<!doctype html>")
-    lost = {
-        **tool("echo 'error: no reads' >&2; touch R.gz"),
-        "outputs": {"o": {"type": "File", "outputBinding": {"glob": "o"}}},
-    }
-    steps = {
-        "check": {"in": {"f": "reads"}, "run": tool("gzip -t < $0 || ls $0.tbi", f="File")},
-        "lost": {"run": lost},
-    }
-    run_cwl(workspace, flow(steps, reads="File"), "--reads", "r.gz")
-    told = {entry["step"]: "\n".join(entry["evidence"]) for entry in workspace.json("why")}
-    assert f"'{workspace.path}/r.gz.tbi'" in told["check"] and "r.gz is a web page" in told["check"]
+def test_cwl_names_a_staged_input_by_the_users_path_and_quotes_a_tool_that_passed(
+    module_workspace, cwl_failures
+):
+    told = {step: "\n".join(entry["evidence"]) for step, entry in cwl_failures.items()}
+    assert f"'{module_workspace.path}/r.gz.tbi'" in told["check"] and "r.gz is a web page" in told["check"]
     assert "It made: R.gz\nIt said: error: no reads" in told["lost"]
 
 
-def test_a_python_jobs_own_error_is_placed_in_its_code_and_its_input_is_looked_at(workspace):
-    body = """
-    import json
-    def fetch(job):
-        with open(path := os.path.join(job.fileStore.getLocalTempDir(), "sheet.json"), "w") as file:
-            file.write("<html>404</html>")
-        return job.fileStore.writeGlobalFile(path)
-    def read(job, sheet): json.load(open(job.fileStore.readGlobalFile(sheet)))
-    def root(job): job.addFollowOnJobFn(read, job.addChildJobFn(fetch).rv())
-    """
-    workspace.toil(body, status="fail")
-    (entry,) = workspace.json("why")
+def test_a_python_jobs_own_error_is_placed_in_its_code_and_its_input_is_looked_at(python_failures):
+    entry = python_failures["read"]
     assert entry["evidence"][-1] == "The input sheet.json is a web page; the task fetch wrote it."
     assert "flow.py" in entry["evidence"][1] and entry["reason"] == "wrong_input"

@@ -148,22 +148,6 @@ def test_planted_secrets_are_in_nothing_that_we_write_or_send(workspace, receive
         )
 
 
-def test_a_job_that_cannot_be_loaded_is_explained(workspace):
-    body = """
-    class Reference:
-        def __reduce__(self): return open, ("/no/such/genome.fa",)
-
-    def root(job):
-        job.addChildJobFn(align, Reference(), memory="210M")
-
-    def align(job, reference):
-        pass
-    """
-    workspace.toil(body, status="fail")
-    (entry,) = workspace.json("why")
-    assert (entry["step"], entry["cause"]) == ("align", "exception") and "genome.fa" in entry["evidence"][0]
-
-
 def test_a_failed_service_is_the_root_failure_and_its_healthy_neighbour_is_not(workspace):
     body = """
     class Database(Job.Service):

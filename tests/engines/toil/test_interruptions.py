@@ -1,5 +1,6 @@
 """However a run or a worker ends, its tree is whole and each span is delivered once."""
 
+import contextlib
 import signal
 
 import psutil
@@ -7,6 +8,7 @@ import pytest
 
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
+from tests.support import held
 from tests.support.trees import assert_whole, linked
 from tests.support.workspace import wait_for
 
@@ -43,7 +45,8 @@ def start_waiting_run(workspace, *options, **how):
 def kill_all(leader):
     family = [psutil.Process(leader.pid), *psutil.Process(leader.pid).children(recursive=True)]
     for process in family:
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     leader.wait()
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), "the workers' end")
 
@@ -101,10 +104,12 @@ def test_the_leader_closes_a_killed_workers_task_and_command_and_saves_its_input
 
     def assemble(job, reads):
         job.fileStore.readGlobalFile(reads, "reads.fq")
-        code = "import os, time; x = b'x' * (300 << 20); os.remove('reads.fq'); time.sleep(2.5); os.killpg(0, 9)"
-        subprocess.run([sys.executable, "-c", code, "reads.fq"])
+        code = "import os, runpy; kept = runpy.run_path(os.environ['HELD'], run_name='__main__'); os.remove('reads.fq'); os.killpg(0, 9)"
+        subprocess.run([sys.executable, "-c", code, "300", "reads.fq", os.environ["RUNS"]])
     """
-    done = workspace.toil(body, status="fail")
+    done = workspace.toil(
+        body, env={"HELD": held.__file__, "RUNS": workspace.path / ".otel-wf"}, status="fail"
+    )
     assert_whole(workspace.recording())
     (command,) = workspace.spans("subprocess")
     assert command.failed and command.text(attr.CLOSED_BY) == "leader"
