@@ -15,6 +15,7 @@ from pathlib import Path
 
 from otel_wf.base.guard import guard
 from otel_wf.base.quiet_files import tail_text
+from otel_wf.base.threads import lock_for
 from otel_wf.base.units import MIB, NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, journal_only
 from otel_wf.diagnosis.culprit import Culprit
@@ -170,11 +171,12 @@ class Failures:
 
     def _remember(self, held: HeldFailure) -> None:
         self.release_stdin(after_s=0)
-        if len(self._recent) >= _MOST_RECENT:
-            self._recent.remove(least := min(self._recent, key=lambda each: each.failed.complained))
-            if not self._task.in_fork:
-                self._write_final(least)
-        self._recent.append(held)
+        with lock_for("remembering failures"):  # Or two threads could both forget the same one.
+            if len(self._recent) >= _MOST_RECENT:
+                self._recent.remove(least := min(self._recent, key=lambda each: each.failed.complained))
+                if not self._task.in_fork:
+                    self._write_final(least)
+            self._recent.append(held)
         for earlier in [each for each in self._recent if not each.is_released][:-_MOST_WITH_INPUTS]:
             earlier.release()
 

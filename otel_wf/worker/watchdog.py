@@ -19,6 +19,7 @@ _ENDING = {signal.Signals[f"SIG{name}"] for name in ("INT", "TERM", "HUP", "QUIT
 _INTERRUPTED = "a signal ended the copy"
 STALLED = f"a file system gave no answer for {_STALL_S:.0f} s"
 _stops = _stopping = 0
+_stops_before: ContextVar[int] = ContextVar("otel_wf_stops")  # When this thread began to hold signals.
 _step: ContextVar[Callable[[], None]] = ContextVar("otel_wf_step")  # Of the work in this thread.
 Result = TypeVar("Result")
 
@@ -42,9 +43,11 @@ def copies_stopped() -> Iterator[None]:
 def signals_held() -> Iterator[None]:
     """Hold the signals that ask for an end, so that the caller can finish its record."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    outer = _stops_before.set(_stops_before.get(_stops))
     try:
         yield
     finally:
+        _stops_before.reset(outer)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
@@ -58,7 +61,7 @@ def watched(work: Callable[[], Result]) -> Result:
     """Do the work in a thread and wait for it. Raise ``Stopped`` if it stalls or an end is asked for."""
     results: list[Result] = []
     errors: list[Exception] = []
-    stepped_s, stops, stopped = time.monotonic(), _stops, False
+    stepped_s, stopped = time.monotonic(), False
 
     def own_step() -> None:
         nonlocal stepped_s
@@ -77,7 +80,7 @@ def watched(work: Callable[[], Result]) -> Result:
     thread = Thread(guarded)
     try:
         while not thread.join(_LOOK_EVERY_S):
-            if _stopping or _stops != stops or signal.sigpending() & _ENDING:
+            if _stopping or _stops != _stops_before.get() or signal.sigpending() & _ENDING:
                 raise Stopped(_INTERRUPTED)
             if time.monotonic() - stepped_s > _STALL_S:
                 raise Stopped(STALLED)

@@ -144,3 +144,19 @@ def test_a_python_without_lzma_still_tells_which_input_is_cut_short(workspace):
     """
     (cut,) = Ran(workspace, body).command("unpack").texts(attr.TRUNCATED_INPUTS)
     assert cut.endswith("/a.gz")
+
+
+def test_threads_whose_commands_fail_together_each_make_room_for_their_own(workspace):
+    body = """
+    from concurrent.futures import ThreadPoolExecutor
+    from otel_wf.worker import failures
+
+    failures._MOST_RECENT = 2
+    failures.FailedCommand.complained = property(lambda _: time.sleep(0.01) or True)  # Another thread's turn.
+
+    def task_pool():
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(subprocess.call, ["false"] * 24)) == {1}
+    """
+    ran = Ran(workspace, body)
+    assert ran.passed("pool") and [each.flag(attr.HANDLED) for each in ran.below("pool")] == [True] * 24
