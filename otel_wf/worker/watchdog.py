@@ -42,9 +42,10 @@ def copies_stopped() -> Iterator[None]:
 @contextmanager
 def signals_held() -> Iterator[None]:
     """Hold the signals that ask for an end, so that the caller can finish its record."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     outer = _stops_before.set(_stops_before.get(_stops))
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)  # It may run a job's handler, which may raise.
         yield
     finally:
         _stops_before.reset(outer)
