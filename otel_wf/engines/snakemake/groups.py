@@ -1,10 +1,12 @@
 """Shares out the time and the failure of a group, which Snakemake runs as one job, among its rules."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, spans as kinds
+from otel_wf.diagnosis.stderr import faults_in
 from otel_wf.engines.snakemake.descriptions import members, name_of
 from otel_wf.engines.snakemake.rules import GROUP_FAILED
 from otel_wf.leader.jobs import AttributeUpdates, journals_of
@@ -53,9 +55,12 @@ def _roots(group: Any, tasks: Mapping[str, Span]) -> set[str]:
 
     def was_stopped(task: Span) -> bool:
         """True if its reader's leaving ended it, or Snakemake did once another rule had failed."""
-        signal, said = task.text(attr.SIGNAL), " ".join(task.texts(attr.EVIDENCE)).lower()
-        is_late = (task.end_ns or 0) > first_ns
-        return signal == "SIGPIPE" or "broken pipe" in said or (is_late and signal in ("SIGKILL", "SIGTERM"))
+        if signal := task.text(attr.SIGNAL):
+            return signal == "SIGPIPE" or ((task.end_ns or 0) > first_ns and signal in ("SIGKILL", "SIGTERM"))
+        # Python, Java and R catch SIGPIPE, so only their own last words tell of it.
+        said = [each.text for each in faults_in(task.text(attr.STDERR_TAIL)).statements]
+        said.append(task.text(attr.EXCEPTION_MESSAGE) or "")
+        return any(re.search("(?i)broken pipe|SIGPIPE", line) for line in said)
 
     makers = {name_of(m): set(map(name_of, m.dag.dependencies.get(m, ()))) for m in members(group)}
     suspects = (

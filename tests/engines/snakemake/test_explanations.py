@@ -60,7 +60,13 @@ def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspa
     [
         # The reader fails only at the end of its input, so Snakemake cannot stop the writer before its crash.
         ("exec > {output}; seq 9999 | gzip | cut -b1-9; sh -c 'kill -SEGV $$'", "(sort | gzip -d)", "write"),
+        (
+            "exec > {output}; echo 'cat: Broken pipe' >&2; seq 9; sh -c 'kill -SEGV $$'",
+            "(sort | gzip -d)",
+            "write",
+        ),
         ("yes > {output}", "gzip -d", "read"),
+        ("trap '' PIPE; yes > {output}", "gzip -d", "read"),
     ],
 )
 def test_two_rules_that_a_pipe_joins_have_one_root(workspace, writer, reader, root):
