@@ -40,8 +40,9 @@ class Rerun:
         self, locator: str, name: str, folder: Path | None, *, post_mortem: bool, starts_services: bool
     ) -> None:
         self._post_mortem, self._starts_services = post_mortem, starts_services
+        self._settings = read_settings()  # Before the run's variables replace the user's.
         self._graph = JobGraph(base := open_store(locator))
-        self._description = self._graph.find(name, read_settings().directory)
+        self._description = self._graph.find(name, self._settings.directory)
         self._name = names_of(self._description).task
         self._folder = free_folder(folder, "debug-" + re.sub(r"[^A-Za-z0-9_.-]+", "_", self._name)[:60])
         make_private(self._folder)
@@ -81,7 +82,7 @@ class Rerun:
                     "yourself, and run this with --no-services."
                 )
         try:
-            save_inputs(job, self._store, self._folder / "inputs", read_settings().export.limit_bytes)
+            save_inputs(job, self._store, self._folder / "inputs", self._settings.export.limit_bytes)
         except Exception as error:  # It is not the job's failure, and the job reads its files by itself.
             say(f"warning: could not lay out the job's input files: {error!r}")
         if only_inputs:

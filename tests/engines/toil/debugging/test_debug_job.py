@@ -94,7 +94,10 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def failed(module_workspace):
-    module_workspace.toil(FLOW, env={"FROM_THE_RUN": "its variable"}, status="fail")
+    # The run's limit is too low for reads.fq, and must not become debug-job's.
+    module_workspace.toil(
+        FLOW, env={"FROM_THE_RUN": "its variable", "OTEL_WF_EXPORT_LIMIT": 3}, status="fail"
+    )
     module_workspace.before = contents(module_workspace.path / "store")
     return module_workspace
 
