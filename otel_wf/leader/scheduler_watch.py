@@ -59,21 +59,19 @@ class SchedulerWatch:
         self._largest_node_bytes = cache(scheduler.largest_node_bytes)  # No advice for memory may pass it.
         self._least_pause_s = least_pause_s or 0
         self._followed: dict[str, _WatchedJob] = {}
+        self.span_ids: dict[str, str] = {}  # Of the jobs that are followed, by the scheduler's IDs.
         self._deadline_s = 0.0
         self._stop = threading.Event()
         self._thread = Thread(self._work)
 
     def follow(self, span_id: str, batch_id: str) -> None:
         self._jobs.awaiting_scheduler.add(span_id)
+        self.span_ids[batch_id] = span_id
         self._followed[span_id] = _WatchedJob(batch_id, time.time_ns())
-
-    def span_ids(self) -> dict[str, str]:
-        """Give the span of each job that is followed, by the scheduler's ID."""
-        return {job.batch_id: span_id for span_id, job in self._followed.copy().items()}
 
     def hear(self, batch_id: str, status: JobStatus) -> None:
         """Take a job's end from an answer that the engine got, so that the scheduler is not asked again."""
-        span_id = self.span_ids().get(batch_id, "")
+        span_id = self.span_ids.get(batch_id, "")
         job, span = self._followed.get(span_id), self._jobs.get(span_id)
         if job and span and status.is_final and status.was_submitted_between(span.start_ns, job.submitted_ns):
             self._jobs.annotate(span.span_id, (job.settle(status) or status).attributes())
@@ -112,7 +110,7 @@ class SchedulerWatch:
                 if span := self._jobs.get(span_id):
                     spans[span_id] = span
                 else:
-                    del self._followed[span_id]
+                    self._release(span_id)
             ended = {key for key, span in spans.items() if stopping or span.end_ns is not None}
             statuses: dict[str, JobStatus] = {}
             if unsettled := {key for key in spans if not self._followed[key].is_settled}:
@@ -148,8 +146,11 @@ class SchedulerWatch:
         job.looks += 1
         could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
         if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= LOOKS_FOR_AN_END:
-            del self._followed[span.span_id]
-            self._jobs.awaiting_scheduler.discard(span.span_id)
+            self._release(span.span_id)
+
+    def _release(self, span_id: str) -> None:
+        self.span_ids.pop(self._followed.pop(span_id).batch_id, None)  # A group's jobs share one ID.
+        self._jobs.awaiting_scheduler.discard(span_id)
 
 
 def _warn_of(job: Span, batch_id: str, status: JobStatus) -> None:

@@ -48,7 +48,7 @@ def read_pod_log(call: Call) -> Steps:
     """A failed pod's log is all that tells of a worker that could not start."""
     yield
     run, job_name = leader_hooks.active, call.args[0].metadata.labels["job-name"]
-    if call.error is None and run and run.watch and (span_id := run.watch.span_ids().get(job_name)):
+    if call.error is None and run and run.watch and (span_id := run.watch.span_ids.get(job_name)):
         lines = Redactor(os.environ).text(str(call.result)[-_LOG_CHARACTERS:]).splitlines()
         run.session.jobs.annotate(span_id, {attr.BATCH_STDERR_TAIL: "\n".join(lines[-_LOG_LINES:]) or None})
 
@@ -59,7 +59,7 @@ def note_crash(call: Call) -> Steps:
         return
     yield
     if isinstance(call.error, Exception) and (run := leader_hooks.active) and run.watch:
-        others, facts = run.watch.span_ids(), {attr.JOB_EXIT_REASON: CRASHED_THE_LEADER}
+        others, facts = run.watch.span_ids.copy(), {attr.JOB_EXIT_REASON: CRASHED_THE_LEADER}
         if span_id := others.pop(str(call.args[1]), None):
             run.session.jobs.finish(span_id, time.time_ns(), facts, failed=True)
             run.session.jobs.left_running.update(others.values())
