@@ -19,7 +19,7 @@ from otel_wf.base.units import format_duration
 from otel_wf.conventions import attributes as attr
 from otel_wf.engines.toil import context, descriptions, leader_hooks
 from otel_wf.engines.toil.batch_systems import toils_batch_system
-from otel_wf.engines.toil.descriptions import REQUESTS_STAMP, RULES_STAMP, overrides_of
+from otel_wf.engines.toil.descriptions import REQUESTS_STAMP, RETRY_STAMP, RULES_STAMP, overrides_of
 from otel_wf.engines.toil.routing import demand_in, rules_in
 from otel_wf.engines.toil.seams import SUBMIT_JOB
 from otel_wf.leader.jobs import AttributeUpdates
@@ -166,18 +166,17 @@ def issue(call: Call) -> Steps:
 
 
 def raise_for_retry(call: Call) -> Steps:
-    """Let Toil raise the file's amounts after a failure, as by --doubleMem, but not past the largest node."""
+    """Let Toil raise the file's amounts after a failure, as by --doubleMem."""
     description = call.instance
     if not (amounts := overrides_of(description)):
         return
     declared = {name: getattr(description, name, None) for name in amounts}
     _with(description, amounts)
     yield
-    raised = {name: getattr(description, name) for name in amounts}
+    # The others are not kept, since the file may ask for less at a restart.
+    raised = {name: now for name in amounts if (now := getattr(description, name)) > amounts[name]}
     _with(description, declared)
-    if "memory" in raised:
-        raised["memory"] = min(raised["memory"], getattr(description._config, descriptions.MOST_MEMORY_STAMP))
-    setattr(description, descriptions.RETRY_STAMP, raised)
+    setattr(description, RETRY_STAMP, {**getattr(description, RETRY_STAMP, {}), **raised})
 
 
 def route_pod(call: Call) -> Steps:

@@ -17,7 +17,7 @@ LABEL_STAMP = "otel_wf_label"
 RULES_STAMP = "otel_wf_routes"  # On Toil's config, which every worker reads, as are the next two.
 REQUESTS_STAMP = "otel_wf_requests"  # By step or pattern, the amounts in OTEL_WF_SIZING's file.
 MOST_MEMORY_STAMP = "otel_wf_most_memory"  # No retry raises one of those amounts further.
-RETRY_STAMP = "otel_wf_retry"  # On a job that failed: what Toil made of those amounts for its next try.
+RETRY_STAMP = "otel_wf_retry"  # On a job that failed: those amounts that Toil has raised.
 STOPS_A_SERVICE = "error jobStoreID has been removed"  # Toil raises it in a service when another job fails.
 _UUID = r"(?:_:)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RUNNERS_JOB = r"(?:CWL|WDL)(?:\w*(?:Job|Wrapper)|Workflow|Scatter|Gather|Loop\w*)"
@@ -87,7 +87,10 @@ def overrides_of(description: Any) -> dict[str, float]:
     if (entry := entry_for(description)) is None or stays_with_leader(description, config):
         return {}
     raised, amounts = getattr(description, RETRY_STAMP, {}), getattr(config, REQUESTS_STAMP)[entry]
-    return {name: max(amount, raised.get(name, 0)) for name, amount in amounts.items()}
+    amounts = {name: max(amount, raised.get(name, 0)) for name, amount in amounts.items()}
+    if "memory" in amounts:
+        amounts["memory"] = min(amounts["memory"], getattr(config, MOST_MEMORY_STAMP))
+    return amounts
 
 
 def stays_with_leader(description: Any, config: Any) -> bool:

@@ -64,3 +64,15 @@ def test_a_wrong_file_stops_an_unrecorded_run_and_the_mended_one_applies(workspa
     assert done.stdout == f"{9000 * 10**9}\n" and not (workspace.path / ".otel-wf").exists()
     assert done.stderr.count("Issued job 'large'") == 2  # It was not chained onto 200M.
     assert 'no job was submitted with: "rot". Did you mean "root"?' in done.stderr
+
+
+def test_a_restart_asks_for_what_the_file_says_now(workspace):
+    flow, env = "def root(job): assert os.path.exists(os.environ['MENDED'])", {"OTEL_WF_SIZING": "r.toml"}
+    env["MENDED"] = workspace.path / "mended"
+    workspace.write("r.toml", '[[request]]\nstep = "root"\nmemory = "900M"\ncores = 1')
+    workspace.toil(flow, env=env, status="fail")
+    workspace.write("r.toml", '[[request]]\nstep = "root"\nmemory = "300M"\ncores = 0.5')
+    workspace.write("mended", "")
+    workspace.toil(flow, "--restart", env=env)
+    asked = [(row["requested_memory_bytes"], row["requested_cores"]) for row in workspace.json("tasks")]
+    assert sorted(asked) == [(300 * 10**6, 0.5), (900 * 10**6, 1)]
