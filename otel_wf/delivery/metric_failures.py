@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from otel_wf.base.text import one_line
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, causes, metrics, spans as kinds
-from otel_wf.delivery.metric_series import Labels, SeriesStore, label
+from otel_wf.delivery.metric_series import Labels, SeriesStore, Vocabulary, label
 from otel_wf.diagnosis.failure import rerun_command
 from otel_wf.recording.span import Span
 
 HIDDEN = "hidden"  # In place of a span's type, for a crash that its command's status hid.
 MAX_GROUPS = 200
+_MOST_CAUSES = 32  # More than there are of ours. An imported table may have any.
 _MOST_REPLAY_CHARACTERS = 300
 _ALERT_LASTS_NS = 15 * 60 * NS_PER_S  # As in alerts.yml.
 
@@ -39,18 +40,22 @@ class FailureGroups:
         self.alerted = dict(alerted or {})
         self.starts = 0
         self._store, self._sends_text = store, sends_text
+        self._causes = Vocabulary(_MOST_CAUSES)
         self._groups: dict[Labels, _Group] = {}
         self._history_until_ns = time.time_ns() if alerted is None else 0
+
+    def cause_of(self, span: Span) -> str:
+        return self._causes.name(span.text(attr.CAUSE) or causes.UNKNOWN)
 
     def add(self, span: Span) -> None:
         """Count a failed run, command or task. A job that stands in for a task counts as one."""
         if span.type == kinds.RUN:
-            self._note((kinds.RUN, "", "", cause_of(span)), span)
+            self._note((kinds.RUN, "", "", self.cause_of(span)), span)
         elif span.type != kinds.SUBPROCESS:
             self._add(kinds.TASK, metrics.TASK_FAILURES, span)
             if not span.flag(attr.SECONDARY):
                 node = label(span.text(attr.BATCH_NODE) or span.text(attr.HOST))
-                self._store.add(metrics.NODE_FAILURES, (node, cause_of(span)), 1, span)
+                self._store.add(metrics.NODE_FAILURES, (node, self.cause_of(span)), 1, span)
         elif not span.flag(attr.HANDLED) and not span.flag(attr.SECONDARY):
             self._add(HIDDEN if span.flag(attr.HIDDEN) else span.type, metrics.SUBPROCESS_FAILURES, span)
 
@@ -64,7 +69,7 @@ class FailureGroups:
         return {_name(key): group.count for key, group in self._groups.items()}
 
     def _add(self, kind: str, counter: metrics.Metric, span: Span) -> None:
-        program, cause = span.text(attr.FAILED_PROGRAM) or span.text(attr.PROGRAM), cause_of(span)
+        program, cause = span.text(attr.FAILED_PROGRAM) or span.text(attr.PROGRAM), self.cause_of(span)
         key: Labels = (kind, label(span.text(attr.STEP) or span.name), label(program), cause)
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             key = (kind, metrics.OTHER, metrics.OTHER, cause)
@@ -83,10 +88,6 @@ class FailureGroups:
         group.ended_ns, group.news_ns = max(group.ended_ns, ended_ns), max(group.news_ns, ended_ns)
         if ended_ns < self._history_until_ns and self.alerted.get(_name(key), 0) == group.count - 1:
             self.alerted[_name(key)] = group.count
-
-
-def cause_of(span: Span) -> str:
-    return label(span.text(attr.CAUSE) or causes.UNKNOWN)
 
 
 def replay_label(span: Span, sends_text: bool) -> str:

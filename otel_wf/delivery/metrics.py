@@ -12,7 +12,7 @@ from otel_wf.analysis.charges import OVERHEAD, Charge, charge_of
 from otel_wf.analysis.concerns import STRAGGLER, concerns
 from otel_wf.base.units import NS_PER_S
 from otel_wf.conventions import attributes as attr, metrics, spans as kinds
-from otel_wf.delivery.metric_failures import FailureGroups, cause_of
+from otel_wf.delivery.metric_failures import FailureGroups
 from otel_wf.delivery.metric_series import Labels, SeriesStore, Vocabulary, label
 from otel_wf.delivery.metric_tasks import ListedTasks
 from otel_wf.delivery.sdk_records import OUR_SCOPE
@@ -196,7 +196,7 @@ class RunMetrics:
         placed = _placed(span, self._steps)
         self._store.add(metrics.JOB_FINISHED, (*placed, status_of(span)), 1)
         if span.failed:
-            self._store.add(metrics.JOB_FAILURES, (*placed, cause_of(span)), 1, span)
+            self._store.add(metrics.JOB_FAILURES, (*placed, self._failures.cause_of(span)), 1, span)
 
     def _add_open_task(self, task: TaskRecord, active: bool) -> None:
         if step := self._steps.early_name(task.step):

@@ -314,6 +314,14 @@ def test_ten_thousand_long_names_fit_one_grpc_message_and_lose_no_count():
     assert snapshot.values(metrics.FAILURE_LATEST, metrics.OTHER, "task", "node_lost")
 
 
+def test_the_causes_of_an_imported_table_are_any_text_and_make_few_series():
+    spans = (span(kind, cause=f"error_{n}") for n in range(1000) for kind in ("task", "job"))
+    snapshot = Snapshot(fed(*spans))
+    for metric in (metrics.TASK_FAILURES, metrics.JOB_FAILURES, metrics.NODE_FAILURES):
+        assert snapshot.total(metric) == 1000 and len(snapshot.values(metric)) < 40
+    assert len(snapshot.values(metrics.FAILURE_LATEST)) < 40
+
+
 def test_memory_stays_flat():
     run = fed()
     tracemalloc.start()
