@@ -78,9 +78,9 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     """Plan the replay of an incident whose saved files are in ``home``."""
     launches = incident.launches
     streams = [s.path for each in launches for s in (each.stdin, each.stdout, each.stderr) if s.path]
-    files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
+    own_files = {*(entry.path for entry in incident.inputs), *incident.outputs, *streams}
     arguments = [word for each in launches for word in each.argv]
-    files.update(_other_spellings(arguments, files))
+    files = own_files.union(_other_spellings(arguments, own_files))
     absent = incident.absent_folders
     trees = {*incident.folders, *absent, *filter(None, [incident.scratch])}
     stored = {entry.path: home / entry.stored for entry in incident.inputs if entry.stored}
@@ -126,7 +126,7 @@ def plan_replay(incident: Incident, home: Path) -> ReplayPlan:
     installed = set(_installed(incident, lines, on_host))
     for followed in all_followed:
         installed.update(p for p in followed.programs if is_within_any(p, host.bases | trees))
-    installed = {path for path in installed - files if not is_within_any(path, absent)}
+    installed = {path for path in installed - own_files if not is_within_any(path, absent)}
     moved = tuple(map(rewritten, launches))
     texts = [lists.get(path, text) for path, text in scripts.items()]
     code = [as_script(small_content(copy)) or "" for path, copy in stored.items() if is_code(path)]

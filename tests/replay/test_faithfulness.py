@@ -96,6 +96,12 @@ def test_a_variable_that_only_the_program_reads_moves(workspace, project):
     assert (project / "out/x").read_text() == "good"
 
 
+def test_a_program_that_lies_beside_its_source_runs_by_its_whole_path(workspace, project):
+    workspace.write("project/bin/tool.c", "It is saved, as an index would be.")
+    incident = record(workspace, "bash", "-c", f"{project}/bin/tool data/s.fa > out/x.txt")
+    assert SAME in workspace.cli("replay", incident, status=7).stderr
+
+
 def test_a_wrapper_that_has_been_edited_is_pointed_out(workspace, project):
     workspace.write("project/step.sh", STEP.format(project=project)).chmod(0o755)
     name = record(workspace, "./step.sh")
