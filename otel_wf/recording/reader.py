@@ -55,7 +55,9 @@ class Recording:
         ``failed_only`` leaves out commands that the job dealt with. Spans with none of ``words`` may be too,
         and so may links that are not asked for.
         """
-        return self._select(Selection(types, failed_only, notable_only=failed_only, words=words, links=links))
+        wanted = Selection(types, failed_only, notable_only=failed_only, words=words, links=links)
+        found = self._select(wanted)
+        return self._with_suspects(found) if kinds.TASK in types and not failed_only else found
 
     def notable_spans(self, *types: str) -> Iterator[Span]:
         """Quick however large the run is."""
@@ -208,6 +210,13 @@ class Recording:
                         seen.add(span.span_id)
                     yield span
         yield from filter(wanted.has, unrecorded.values())
+
+    def _with_suspects(self, spans: Iterator[Span]) -> Iterator[Span]:
+        """Mark each task that passed with a hidden crash. Release 0.1 marked only the command."""
+        ids = {command.text(attr.TASK_ID) for command in self.flagged(kinds.SUBPROCESS, attr.HIDDEN)}
+        for span in spans:
+            is_suspect = span.span_id in ids and span.end_ns is not None and not span.failed
+            yield span.with_attributes({attr.SUSPECT: True}) if is_suspect else span
 
     def _state_without_leader(self) -> RunState:
         first, started_ns, last_ns, status = None, self.info.created_ns or time.time_ns(), 0, kinds.SUCCEEDED

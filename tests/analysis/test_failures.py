@@ -49,3 +49,11 @@ def test_a_tasks_work_folder_is_named_once(tmp_path):
         ("Its work folder is /work/ab/12",),
         ("/work/ab/12 is gone.",),
     ]
+
+
+def test_a_task_with_a_hidden_crash_is_suspect_though_release_0_1_did_not_mark_it(tmp_path):
+    unmarked, sound = (task_span(name, 0, 10) for name in "ab")
+    facts = {attr.HIDDEN: True, attr.TASK_ID: unmarked.span_id}
+    command = unmarked.child("subprocess", "bash", 0, facts).ended(5, "crash")
+    tasks = handmade_run(tmp_path, unmarked, sound, command).tasks()
+    assert {task.name: task.suspect for task in tasks} == {"a": True, "b": False}
