@@ -65,6 +65,15 @@ rule sink:
     output: "sink"
     shell: "cat {input} > {output}"
 """
+# It follows the clock, so that a busy machine cannot make its growth uneven.
+GROWS = """
+import os, time
+held, began = [], time.monotonic()
+while not os.path.exists("release"):
+    while len(held) < min(10 * (time.monotonic() - began), 400):
+        held.append(b"x" * 2**20)
+    time.sleep(0.1)
+"""
 
 
 def status_when(workspace, condition, what):
@@ -157,13 +166,14 @@ def test_a_cwl_tool_is_idle_though_its_runner_polls_it_and_its_time_limit_is_a_h
         """
         cwlVersion: v1.2
         class: CommandLineTool
-        requirements: {ToolTimeLimit: {timelimit: 8}, ResourceRequirement: {ramMin: 200, tmpdirMin: 1, outdirMin: 1}}
+        requirements: {ToolTimeLimit: {timelimit: 10}, ResourceRequirement: {ramMin: 200, tmpdirMin: 1, outdirMin: 1}}
         baseCommand: [sh, -c, "echo to stdout; echo to stderr >&2; exec tail -f /dev/null"]
         inputs: []
         outputs: []
         """,
     )
-    workspace.run("toil-cwl-runner", "--retryCount=0", "tool.cwl", env=SOON, status="fail")
+    at_once = {"OTEL_WF_STALL_AFTER": "1s"}  # The limit is cwltool's own timer, which no test can hold back.
+    workspace.run("toil-cwl-runner", "--retryCount=0", "tool.cwl", env=at_once, status="fail")
     (group,) = workspace.json("why")
     assert (group["cause"], group["reason"]) == ("time_limit", "hang")
     assert "idle for its last" in " ".join(group["evidence"]) and "Raise" not in group["advice"]
@@ -192,12 +202,11 @@ def test_exec_turns_idle_then_silent_and_tells_of_it(workspace, inbox):
 
 
 def test_steady_growth_is_pointed_out_before_the_limit(workspace):
-    grows = "import os, time\nheld = []\nwhile not os.path.exists('release'): held.append(b'x' * 2**20); time.sleep(0.1)"
     with running(
-        workspace, "otel-wf", "exec", "--memory", "300M", "--", sys.executable, "-c", grows, env=SOON
+        workspace, "otel-wf", "exec", "--memory", "300M", "--", sys.executable, "-c", GROWS, env=SOON
     ):
         now = status_when(
-            workspace, lambda now: now["running"] and now["running"][0]["concerns"], "a concern"
+            workspace, lambda now: any("memory_limit" in row["concerns"] for row in now["running"]), "growth"
         )
     (row,) = now["running"]
     assert "reaches its 286 MiB in" in row["concerns"]["memory_limit"] and row["last_memory_bytes"] < 300e6
