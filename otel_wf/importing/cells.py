@@ -33,10 +33,12 @@ class Layout(NamedTuple):
     """Says which columns one kind of table may have, and how their cells are written."""
 
     columns: Mapping[str, ReadCell | None]  # None for one that is known, and not read.
+    other_numbers: Collection[str] = ()  # Columns that show the decimal mark, and have no reader of Cells.
     kilo: int = KIB  # What a K stands for where it is not written Ki.
     bare_unit: str = "s"  # Of a duration that is only a number.
     has_minutes: bool = False  # 10:00 is ten minutes, where otherwise it may be hours.
     no_value: Collection[str] = ()  # Its own words for unknown, in lower case.
+    unfinished: Collection[str] = ()  # A row with such a status, in lower case, is left out unread.
     is_strict: bool = False  # A bad cell refuses the file. Otherwise it is unknown, and gets a note.
 
 
@@ -64,8 +66,10 @@ class Cells:
     def rows(self, holding: re.Pattern[str] | None = None) -> Iterator[Row]:
         """Yield each row's values by their columns. Rows without ``holding`` may be left out."""
         readers = [(self.table.columns.index(name), name, read) for name, read in self._readers.items()]
-        unknown = _UNKNOWN.union(self._layout.no_value)
+        unknown, unfinished = _UNKNOWN.union(self._layout.no_value), self._layout.unfinished
         for self.count, self._line in enumerate(self.table.rows(holding), 1):  # noqa: B020
+            if unfinished and self.verbatim("status").lower() in unfinished:
+                continue
             row, cells = {}, self._line.cells
             for index, self._column, read in readers:
                 try:
@@ -164,7 +168,8 @@ class Cells:
         """True if the mark in ``1,234`` or ``1.234`` is the decimal one, going by the other numbers."""
         if self._chosen_mark:
             return mark == self._chosen_mark
-        numeric = self._read_as(Cells.number, Cells.integer, Cells.size, Cells.seconds)
+        numeric = [name for name in self._layout.other_numbers if name in self.table.columns]
+        numeric += self._read_as(Cells.number, Cells.integer, Cells.size, Cells.seconds)
         marks = self._marks_in(self._column) or set().union(*map(self._marks_in, numeric))
         if len(marks) == 1:
             return mark in marks

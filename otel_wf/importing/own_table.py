@@ -13,6 +13,7 @@ from otel_wf.importing.source import READS
 from otel_wf.recording.records import COLUMNS, TaskRecord, field_types
 
 _OF_THE_FIRST_RUN = ("incident", "trace_id", "id", "reserved_memory_bytes")
+_UNFINISHED = (kinds.RUNNING, kinds.QUEUED)
 _STATUSES = {
     **{status: status for status in kinds.STATUSES},
     **dict.fromkeys(("completed", "success", "ok", "done"), kinds.SUCCEEDED),
@@ -23,8 +24,6 @@ _STATUSES = {
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     count = 0
     for row in cells.rows():
-        if row.get("status") in (kinds.RUNNING, kinds.QUEUED):
-            continue
         if not (step := _unguarded(cells, cells.verbatim("step"))):
             raise cells.error("step", "is empty, and every row needs a step")
         if "cpu_s" not in row and "duration_s" in row and row.get("cores_used"):
@@ -61,6 +60,12 @@ def _peak(cells: Cells, cell: str) -> int:
     return size
 
 
+def _cores_used(cells: Cells, cell: str) -> float | None:
+    """Read it only where it stands in for cpu_s. Elsewhere it may be a formula that has failed."""
+    has_duration, has_cpu = (re.search(r"\d", cells.verbatim(each)) for each in ("duration_s", "cpu_s"))
+    return cells.number(cell) if has_duration and not has_cpu else None
+
+
 def _unguarded(cells: Cells, cell: str) -> str:
     """Remove the quote that kept a spreadsheet from running a cell."""
     return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
@@ -77,12 +82,13 @@ _COLUMNS: dict[str, ReadCell | None] = {
     "status": _status,
     "start_time": Cells.time,
     "peak_memory_bytes": _peak,
-    "cause": lambda cells, cell: cell.lower().replace(" ", "_"),
-    "signal": lambda cells, cell: cell.upper(),
+    "cores_used": _cores_used,
+    "cause": lambda cells, cell: _unguarded(cells, cell).lower().replace(" ", "_"),
+    "signal": lambda cells, cell: _unguarded(cells, cell).upper(),
 }
 OWN_TABLE = TableKind(
     "table",
-    Layout(_COLUMNS, kilo=1000, is_strict=True),
+    Layout(_COLUMNS, ("peak_memory_bytes", "cores_used"), kilo=1000, unfinished=_UNFINISHED, is_strict=True),
     lambda cells, notes: with_jobs(_tasks(cells, notes), None),
     mark={"step"},
     needs={"step"},

@@ -219,7 +219,7 @@ _COLUMNS: dict[str, ReadCell | None] = {
 }
 SACCT = TableKind(
     "sacct",
-    Layout(_COLUMNS, has_minutes=True, no_value=_NO_VALUE),
+    Layout(_COLUMNS, ["reqmem"], has_minutes=True, no_value=_NO_VALUE),
     _tasks,
     mark={"jobid"},
     needs={"jobid", "jobidraw"},

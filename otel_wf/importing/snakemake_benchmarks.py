@@ -20,7 +20,7 @@ _COLUMNS: dict[str, ReadCell | None] = {
     **dict.fromkeys(("rule_name", "wildcards", "resources", "input_size_mb"), Cells.text),
     **dict.fromkeys(("h:m:s", "max_vms", "max_uss")),
 }
-BENCHMARK = Layout(_COLUMNS)
+BENCHMARK = Layout(_COLUMNS, ("max_vms", "max_uss"))
 _NO_NAME = r"(?i)bench(?:mark)?s?|logs?|results?|txt|[tc]sv|jsonl?|gz|out|stdin|"
 _NAMED_AS_A_SAMPLE = r"(?i:sample|chr|rep|run|lane|patient|s)_?(?:\d+|[a-zA-Z])|[A-Z]{1,3}|[a-z]"
 # As hisat2 or bam2fq.

@@ -198,7 +198,8 @@ def _examined(
         if (each.entry.mtime_ns or 0) <= folder.end_ns
     ]
     staged = [read.path or "" for read in reads]
-    inputs = TaskInputs(folder.path, reads, staged, makers=folder.makers)
+    makers = {path: redactor.text(name) for path, name in folder.makers.items()}
+    inputs = TaskInputs(folder.path, reads, staged, makers=makers)
     failed = failed._replace(start=Start(folder.start_ns), inputs=inputs, tool=Tool(lambda _: False))
     failed = with_input_faults(examined(failed, redactor, {}), redactor)
     # These two would be facts about this machine today.

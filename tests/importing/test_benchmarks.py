@@ -44,12 +44,32 @@ def test_renamed_columns_are_not_read_as_bytes(workspace):
     assert "looks like megabytes" in workspace.cli("import", "-", input=table, status=1).stderr
 
 
+# Snakemake samples as it always does, and each job holds its memory until a sample has seen that.
+UNTIL_SAMPLED = """
+from snakemake.benchmark import BenchmarkTimer
+
+def tell_the_job(timer, sample=BenchmarkTimer.work):
+    sample(timer)
+    if (timer.bench_record.max_pss or 0) > 129:
+        open(f"sampled-{timer.pid}", "w").close()
+
+BenchmarkTimer.work = tell_the_job
+"""
+HOLD = """
+import os, time
+held = b"x" * (130 << 20)
+while not os.path.exists(f"sampled-{os.getppid()}"):
+    time.sleep(0.05)
+"""
+
+
 def test_what_snakemake_writes_in_both_formats(workspace):
     pytest.importorskip("snakemake")
     rule = 'rule {0}:\n    input: "reads"\n    output: "{{s}}.{0}"\n    benchmark: "b/{{s}}_x.{0}"\n    resources: mem_mb=500\n    shell: "{1} hold.py; touch {{output}}"\n'
-    workspace.write("hold.py", "import time; x = b'x' * 2**27; time.sleep(2)")
+    workspace.write("hold.py", HOLD)
     workspace.write("reads", "x" * MIB)
-    workspace.write("Snakefile", "".join(rule.format(kind, sys.executable) for kind in ("tsv", "jsonl")))
+    rules = "".join(rule.format(kind, sys.executable) for kind in ("tsv", "jsonl"))
+    workspace.write("Snakefile", UNTIL_SAMPLED + rules)
     workspace.run("snakemake", "-c2", "a.tsv", "a.jsonl", "--benchmark-extended")
     workspace.cli("import", "b")
     for row in (rows := workspace.json("tasks")):

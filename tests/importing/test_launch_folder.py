@@ -141,6 +141,14 @@ def test_a_task_that_was_slow_to_die_at_its_time_limit_has_reached_it_all_the_sa
     assert (overdue["cause"], overdue["program"]) == ("time_limit", "sleep")
 
 
+def test_a_secret_in_the_name_of_the_task_that_wrote_a_bad_input_is_hidden(ran, workspace):
+    log = copied(ran, workspace) / ".nextflow.log"
+    log.write_text(re.sub(r"\bCUT\b", f"CUT ({SECRET})", log.read_text()))
+    workspace.cli("import", log, env={"API_TOKEN": SECRET})
+    evidence = " ".join(by_step(workspace.json("why"))["UNPACK"]["evidence"])
+    assert "the task CUT ([redacted:API_TOKEN]) wrote it." in evidence
+
+
 def test_a_log_without_an_end_is_no_success(ran, workspace):
     log = copied(ran, workspace) / ".nextflow.log"
     log.write_text(re.split(r"\n.*Task completed.* name: LAST;", log.read_text())[0])

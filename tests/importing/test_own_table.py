@@ -91,6 +91,33 @@ def test_a_time_that_a_spreadsheet_spoiled_is_unknown_and_the_rest_is_kept(cell)
     assert f"{cell!r} on line 2" in trace.notes[0]
 
 
+def test_nothing_is_read_of_a_task_that_has_not_ended():
+    trace = read("step,status,start_time,duration_s\na,Running,today,so far 5\na,queued,soon,?\na,ok,,7\n")
+    assert [task.duration_s for task in trace.tasks] == [7]
+    assert trace.notes == ("2 running or queued tasks left out.",)
+
+
+def test_a_spreadsheets_failed_formula_for_cores_used_counts_only_where_it_is_needed():
+    trace = read("step,duration_s,cpu_s,cores_used\na,0,0,#DIV/0!\na,,,#DIV/0!\na,10,,2\n")
+    assert [task.cpu_s for task in trace.tasks] == [0, None, 20]
+    with pytest.raises(UserError, match="line 2, column cores_used"):
+        read("step,duration_s,cores_used\na,10,#DIV/0!\n")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "step;duration_s;peak_memory_bytes\na;1.234;1.500.000\n",
+        "step\tduration_s\tpeak_memory_bytes\na\t1.234\t1,5 GB\n",
+        "step\tduration_s\tcpu_s\tcores_used\na\t1.234\t617\t0,5\n",
+        "name\trealtime\t%mem\na\t1.234s\t0,1%\n",
+        "s\tmax_rss\tmax_vms\n1.234\t20\t30,5\n",
+    ],
+)
+def test_any_column_of_numbers_may_show_the_decimal_mark(table):
+    assert read(table).tasks[0].duration_s == 1234
+
+
 def test_what_is_left_out_is_named():
     assert read("step,status,peak_memory\na,,5\nb,running,6\n").notes == (
         "1 running or queued task left out.",

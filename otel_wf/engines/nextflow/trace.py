@@ -19,15 +19,15 @@ from otel_wf.recording.span import Scalar
 _FAILURES = ("FAILED", "ABORTED")
 _FAILURES_WORDS = re.compile(r"FAILED|ABORTED|failed|aborted|Failed|Aborted")
 _TAG = re.compile(r"\s\(")
-_UNFINISHED = ("NEW", "SUBMITTED", "RUNNING")
 _MOST_IDS, _MOST_ROWS = 2**40, 2**20
 _NO_EXIT = 2**31 - 1  # How a raw trace says that there was none.
 _TIMES, _DURATIONS = ("submit", "start", "complete"), ("duration", "realtime", "time")
+_UNREAD_NUMBERS = ("%mem", "vmem", "peak_vmem")
 _INPUT_SIZES = ("input_bytes", "input_size")  # Nextflow writes neither, but a person can add one.
 
 
 def _status(cells: Cells, cell: str) -> str:
-    if cell.upper() not in ("COMPLETED", "CACHED", *_FAILURES, *_UNFINISHED):
+    if cell.upper() not in ("COMPLETED", "CACHED", *_FAILURES):
         raise BadCell("is no status, so the exit status decides")
     return cell.upper()
 
@@ -47,7 +47,7 @@ _COLUMNS: dict[str, ReadCell | None] = {
     **dict.fromkeys(("rchar", "wchar", "read_bytes", "write_bytes"), Cells.size),
     **dict.fromkeys(_DURATIONS, Cells.seconds),
     **dict.fromkeys(_TIMES, Cells.time),
-    **dict.fromkeys(("%mem", "vmem", "peak_vmem", "script", "env", "module", "scratch")),
+    **dict.fromkeys((*_UNREAD_NUMBERS, "script", "env", "module", "scratch")),
     **dict.fromkeys(("syscr", "syscw", "vol_ctxt", "inv_ctxt")),
 }
 
@@ -130,9 +130,10 @@ def with_memory_causes(tasks: Sequence[TaskRecord]) -> Iterator[TaskRecord]:
 def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
     """Read a trace file. Only failures and their retries are held back, since it may have a million rows."""
     columns, count, timed, cached, tried = set(cells.table.columns), 0, 0, 0, []
-    telling = Cells(cells.table, Layout(_TELLING)).rows(_FAILURES_WORDS if "status" in columns else None)
+    telling = Cells(cells.table, TRACE.layout._replace(columns=_TELLING))
+    rows = telling.rows(_FAILURES_WORDS if "status" in columns else None)
     # Only its step and name tie a retry to its task.
-    failed = {_names(row) for row in telling if _status_in(row) in _FAILURES}
+    failed = {_names(row) for row in rows if _status_in(row) in _FAILURES}
     for task in with_jobs(_finished(cells), failed if columns & {"name", "tag"} else None):
         count, timed, cached = count + 1, timed + (task.duration_s is not None), cached + task.cached
         if task.failed or task.attempt != 1:
@@ -155,11 +156,10 @@ def _tasks(cells: Cells, notes: list[str]) -> Iterator[TaskRecord]:
 def _finished(cells: Cells) -> Iterator[TaskRecord]:
     """Read the finished tasks. A retry has a later ID, whatever order the rows were sorted into."""
     for row in cells.rows():
-        if row.get("status") not in _UNFINISHED:
-            task = task_in(row, row.get("task_id", 0) % _MOST_IDS * _MOST_ROWS + cells.count)
-            if not task.step:
-                raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
-            yield task
+        task = task_in(row, row.get("task_id", 0) % _MOST_IDS * _MOST_ROWS + cells.count)
+        if not task.step:
+            raise cells.error("name" if "name" in cells.table.columns else "process", "names no process")
+        yield task
 
 
 def _names(row: Row) -> tuple[str, str]:
@@ -191,7 +191,7 @@ def _times(row: Row) -> tuple[int | None, float | None, float | None]:
 
 TRACE = TableKind(
     ENGINE.name,
-    Layout(_COLUMNS, bare_unit="ms"),
+    Layout(_COLUMNS, _UNREAD_NUMBERS, bare_unit="ms", unfinished=("new", "submitted", "running")),
     _tasks,
     mark={"task_id", "hash"},
     needs={"name", "process"},
