@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     problems: tuple[str, ...]
     stall_after_s: float | None = None  # None if it is not set.
     poll_interval_s: float | None = None  # The least time between two questions to a scheduler.
+    end_wait_s: float | None = None  # The longest that a run's end waits for its endpoint.
     sizes_jobs: bool = False
     requests_file: Path | None = None
     notify: str | None = None  # Apprise URLs, which are secrets.
@@ -101,6 +102,7 @@ def read_settings(environ: Mapping[str, str] | None = None, *, endpoint: str | N
         otel={name: value for name, value in values.items() if name.startswith("OTEL_")},
         stall_after_s=duration("OTEL_WF_STALL_AFTER"),
         poll_interval_s=duration("OTEL_WF_POLL_INTERVAL"),
+        end_wait_s=duration("OTEL_WF_END_WAIT"),
         sizes_jobs=sizing.lower() == "auto",
         requests_file=None if sizing.lower() in ("auto", *no) else _absolute(sizing),
         notify=values.get(NOTIFY_VARIABLE),

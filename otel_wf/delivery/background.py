@@ -28,6 +28,7 @@ class BackgroundDelivery:
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self.sender = Sender(folder, settings)
+        self._patience_s = settings.end_wait_s or PATIENCE_AT_END_S
         self._offered: Snapshot | None = None  # They are cumulative, so only the newest matters.
         self._delivered: Snapshot | None = None
         self._not_taken: set[Signal] = set()
@@ -45,7 +46,7 @@ class BackgroundDelivery:
     def finish(self, *, quietly: bool = False) -> None:
         """Wait a few seconds for the last requests. With ``quietly``, print nothing but warnings."""
         self._ending.set()
-        deadline_s = time.monotonic() + PATIENCE_AT_END_S
+        deadline_s = time.monotonic() + self._patience_s
         for signal, thread in self._threads.items():
             if not thread.join(max(0, deadline_s - time.monotonic())):
                 _warn(f"{self.sender.places[signal]} is slow or does not answer, so the run does not wait")

@@ -78,6 +78,7 @@ def test_an_endpoint_that_hangs_gets_one_warning_and_send_delivers_later(workspa
     env = {
         "OTEL_WF_ENDPOINT": receiver.url,
         "TOIL_OTEL_ENDPOINT": None,
+        "OTEL_WF_END_WAIT": None,
         "OTEL_EXPORTER_OTLP_TIMEOUT": 999_000,
     }
     said = workspace.cli("exec", "--", "true", env=env).stderr
@@ -241,6 +242,12 @@ def test_two_sends_at_once_deliver_once(workspace, receiver):
         assert each.communicate() and each.returncode == 0
     assert receiver.span_ids == recorded_ids(workspace)
     assert not list(workspace.path.glob(".otel-wf/run/claim-*"))
+
+
+def test_the_end_waits_for_an_endpoint_that_hangs_as_long_as_it_is_told_to(workspace, receiver, capsys):
+    receiver.answer = lambda path, body: time.sleep(1) or 200  # Longer than the default, which is 0.5 s here.
+    run(workspace, receiver.url, OTEL_WF_END_WAIT="2m")
+    assert not warnings(capsys) and receiver.span_ids == recorded_ids(workspace)
 
 
 def test_the_claim_of_a_killed_send_holds_nothing_up(workspace, receiver):

@@ -6,10 +6,10 @@ import pytest
 
 from otel_wf.conventions import attributes as attr
 from otel_wf.delivery.endpoint import endpoints_of
-from tests.support.receiver import PATIENT_LEADER, Receiver
+from tests.support.receiver import Receiver
 from tests.support.secrets import assert_nowhere
 
-FAILING = f"""{PATIENT_LEADER}
+FAILING = """
 def root(job):
     subprocess.run(["sh", "-c", "echo dealt with >&2; exit 1"])
     print("starting with", os.environ["LIMS_TOKEN"], flush=True)
@@ -119,7 +119,7 @@ def test_the_standard_variables_are_read_as_the_specification_has_them(variables
 
 
 def test_spans_go_to_the_instrumentors_tracer_provider(workspace):
-    lines = workspace.toil(PATIENT_LEADER + PROVIDED, env={"TOIL_OTEL_ENDPOINT": None}).stdout.splitlines()
+    lines = workspace.toil(PROVIDED, env={"TOIL_OTEL_ENDPOINT": None}).stdout.splitlines()
     expected = [f"span {span.span_id} lab" for span in workspace.spans()]
     assert len(expected) > 4 and sorted(line for line in lines if line.startswith("span")) == sorted(expected)
 

@@ -8,7 +8,6 @@ import pytest
 
 from otel_wf.conventions import attributes as attr
 from tests.support.containers import nobodys_workspace, public_folder
-from tests.support.receiver import PATIENT_LEADER
 
 CRASH = """
 def root(job):
@@ -49,7 +48,7 @@ def test_a_colleague_reads_and_replays_a_run_in_a_folder_shared_with_the_group(w
 
 def test_a_run_recorded_without_text_is_never_sent_with_text_or_paths(workspace, receiver):
     env = {"OTEL_WF_SEND_TEXT": "0", "TOIL_OTEL_ENDPOINT": receiver.url}
-    workspace.toil(PATIENT_LEADER + CRASH, status="fail", env=env)
+    workspace.toil(CRASH, status="fail", env=env)
     live = len(receiver.spans)
     workspace.cli("send", "--endpoint", receiver.url + "/later")
     assert len(receiver.spans) == 2 * live > 0

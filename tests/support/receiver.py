@@ -9,13 +9,6 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-# For a Toil workflow's body. Its end then waits for the endpoint, however loaded the machine is.
-PATIENT_LEADER = """
-if sys.argv[0].endswith("flow.py"):
-    from otel_wf.delivery import background
-    background.PATIENCE_AT_END_S = 120
-"""
-
 
 class Receiver(ThreadingHTTPServer):
     daemon_threads = True

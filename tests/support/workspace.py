@@ -52,6 +52,7 @@ class Workspace:
             PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}",
             TOIL_OTEL_ENDPOINT="local",
             OTEL_WF_STRICT="1",
+            OTEL_WF_END_WAIT="2m",  # An endpoint has all of a run when it ends, however loaded the machine is.
             TOIL_HISTORY="0",
             TMPDIR=str(self.path / "tmp"),
         )
