@@ -42,8 +42,11 @@ class Check(NamedTuple):
 
 
 def check_activation() -> Check:
-    test = "import sys; sys.exit('otel_wf.activation' not in sys.modules)"
-    if ask(["env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c", test]).output is not None:
+    test = "import sys; print('otel_wf.activation' in sys.modules)"
+    output, complaint = ask(["env", "OTEL_WF_ENDPOINT=local", sys.executable, "-c", test])
+    if output is None:
+        return Check("activation", WARNING, f"{sys.executable} could not be tried: {complaint}")
+    if output.endswith("True\n"):
         return Check("activation", OK, f"{sys.executable} loads otel-wf when an endpoint is set")
     fix = "Start workflows with `otel-wf run -- CMD`, or install into the environment without --target."
     return Check("activation", FAILED, f"{sys.executable} does not read otel_wf.pth. {fix}")
