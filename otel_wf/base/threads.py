@@ -36,8 +36,9 @@ class Thread:
                 self._ended.set()
 
         with address_space.accounted():
-            mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-            try:
+            mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+            try:  # The call that blocks them may yet run a job's handler, which may raise.
+                _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
                 _thread.start_new_thread(run, ())
             finally:
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)

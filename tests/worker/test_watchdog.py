@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from otel_wf.base.threads import Thread
 from otel_wf.worker.watchdog import Stopped, copies_stopped, signals_held, step, watched
 
 
@@ -22,7 +23,7 @@ def test_a_stop_between_two_parts_of_one_saving_ends_that_one_and_not_the_next()
     assert watched(lambda: time.sleep(0.1) or "copied") == "copied"
 
 
-@pytest.mark.parametrize("blocks_signals", [signals_held()(int)])
+@pytest.mark.parametrize("blocks_signals", [signals_held()(int), lambda: Thread(int)])
 def test_a_handler_that_raises_just_as_signals_are_blocked_leaves_none_blocked(monkeypatch, blocks_signals):
     real = _signal.pthread_sigmask
 
