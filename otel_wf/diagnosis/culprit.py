@@ -10,7 +10,7 @@ from otel_wf.base.units import parse_duration
 from otel_wf.conventions import spans as kinds
 from otel_wf.conventions.causes import CRASH_SIGNALS
 from otel_wf.diagnosis.evals import EVAL, through_evals
-from otel_wf.diagnosis.exit_status import NOT_FOUND, relayed_signal
+from otel_wf.diagnosis.exit_status import NOT_FOUND, TIMED_OUT, relayed_signal
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.failed_stage import FailedScript
 from otel_wf.shell import command_line
@@ -19,7 +19,6 @@ from otel_wf.shell.grammar import simple_commands
 
 _DOCKERS_OWN_FAILURE = 125
 _MOST_LINE_CHARACTERS = 300  # The patterns below take quadratic time in a line's length.
-_TIMED_OUT = 124
 _MOST_RAISED_LINES = 12
 _CANNOT_LOAD = r"(?m)^(\S+): (?:error while loading shared libraries|symbol lookup error)"
 # "sh: line 1:  4242 Segmentation fault   (core dumped) | tool x", then one such line for each stage.
@@ -102,7 +101,7 @@ def _as_it_ran(facts: Facts) -> Facts:
     """Spell out the command's ``eval``, and take the limit from a ``timeout`` that has stopped it."""
     facts = facts._replace(arguments=through_evals(facts.arguments))
     timeout = re.search(r"\btimeout(?: +-[sk] +\S+| +-\S+)* +(\d*\.?\d+[mhd]?)", " ".join(facts.arguments))
-    if timeout and facts.exit_code == _TIMED_OUT:
+    if timeout and facts.exit_code == TIMED_OUT:
         return facts._replace(tool_time_limit_s=parse_duration(timeout[1], bare="s"))
     return facts
 

@@ -5,7 +5,7 @@ import signal
 from otel_wf.base.text import signal_name
 from otel_wf.conventions.causes import CRASH_SIGNALS
 
-NOT_RUNNABLE, NOT_FOUND = 126, 127
+TIMED_OUT, NOT_RUNNABLE, NOT_FOUND = 124, 126, 127
 _SIGNAL_BASE = 128
 # A tool's status of 128+N is more likely its own choice than any other signal.
 _LIKELY = (*CRASH_SIGNALS, "SIGKILL", "SIGTERM", "SIGPIPE", "SIGXCPU", "SIGXFSZ")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise, takewhile
 
 from otel_wf.conventions.causes import CRASH_SIGNALS
+from otel_wf.diagnosis.exit_status import TIMED_OUT
 from otel_wf.diagnosis.facts import Facts
 from otel_wf.diagnosis.speakers import NEVER_SILENT, SHELLS_LINE, SURE, is_surely_by, speakers
 from otel_wf.diagnosis.stderr import Faults, Statement, faults_in, rest_of
@@ -131,13 +132,16 @@ class FailedScript:
         return [*silent, reader] if silent and (failed or self._faults.before) else []
 
     def _running_at_the_end(self) -> list[str]:
-        """List the programs that ran when the command was stopped. Where none was seen to, name its shell."""
+        """List the programs that ran when the command was stopped. Where none is known to, name its shell."""
         words = command_line.programs(self._facts.arguments)
         ended = [name for name, status in self._ends if status >= 0]
         done = {name for name in self._seen if self._seen.count(name) <= ended.count(name)}
         alive = {n for n in map(program_name, words) if n[:_NAME_BYTES] in self._facts.still_running} - done
         is_lone = sum(values(each)[0] != "set" for each in self._commands) <= 1
         running = [word for word in words if program_name(word) in alive]
+        if not running and self._facts.exit_code == TIMED_OUT:
+            timed = (values(each) for each in self._commands if values(each)[0] == "timeout")
+            running = list(dict.fromkeys(word for each in timed for word in command_line.programs(each)))
         return running or (words if is_lone else [self._shell[0]])
 
     def _unforgiven(self, faults: Faults) -> Faults:

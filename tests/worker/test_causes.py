@@ -111,6 +111,10 @@ def task_script_relays_a_crash():
 def task_timeout_program():
     subprocess.check_call(["timeout", "-s", "TERM", "0.2", "sleep", "60"])
 
+def task_timeout_unseen():
+    with unsampled():
+        sh("echo a | sort; timeout 0.2 sleep 60 && cat result")
+
 def task_xargs():
     sh("echo segv | xargs ../tool")
 
@@ -163,6 +167,7 @@ def why(ran):
         ("chosen_status", "exit_status", "python", None, "exited with status 132"),
         ("script_relays_a_crash", "crash", "wrap", "SIGSEGV", "exit status 139"),
         ("timeout_program", "time_limit", "sleep", None, "200 ms"),
+        ("timeout_unseen", "time_limit", "sleep", None, "200 ms"),
         ("xargs", "crash", "tool", "SIGSEGV", "exit status 125"),
         ("buried_error", "exception", None, None, "TypeError: x.y is undefined"),
         ("status", "exit_status", "ls", None, "then raised RuntimeError: tool failed"),
