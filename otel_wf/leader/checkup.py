@@ -86,8 +86,9 @@ def check_kernel() -> Check:
     """Say what this host's kernel cannot show of a failure inside a pipe. That is no fault of the set-up."""
     if stage_exits.SUPPORTED:
         return Check("kernel", OK, "it tells how each stage of a pipe ended")
+    lack = f"this is {os.uname().release}" if hasattr(os, "pidfd_open") else "this Python cannot ask them"
     detail = (
-        f"only Linux 6.15 and later tell how a stage of a pipe ended, and this is {os.uname().release}. "
+        f"only Linux 6.15 and later tell how a stage of a pipe ended, and {lack}. "
         "A stage that fails with no word on stderr, as when bash's is killed, is missed. "
         "`set -e -o pipefail` in each script closes that gap."
     )

@@ -118,3 +118,5 @@ def test_exec_notes_the_outputs_that_its_command_names(workspace):
 def test_doctor_says_what_an_old_kernel_cannot_see(monkeypatch):
     monkeypatch.setattr(stage_exits, "SUPPORTED", False)
     assert "with no word on stderr" in check_kernel().detail
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    assert "this Python cannot ask" in check_kernel().detail

@@ -24,5 +24,7 @@ def is_watched(pid, watcher):
 
 
 if __name__ == "__main__":
-    while os.path.isdir(watcher := os.environ.get("WATCHER", "")) and not is_watched(os.getpid(), watcher):
+    watcher = os.environ.get("WATCHER", "")
+    deadline_s = time.monotonic() + 60  # An older kernel gives no pidfd, and the test must fail, not hang.
+    while os.path.isdir(watcher) and not is_watched(os.getpid(), watcher) and time.monotonic() < deadline_s:
         time.sleep(0.02)
