@@ -51,6 +51,11 @@ def for_packing(
         return entry
 
     inputs = tuple(packed(entry) for entry in incident.inputs if with_inputs or entry.path not in only_listed)
+    if not (with_inputs or with_listed) and (shrunk := read_stored(home / SHRUNK_FILE, Shrunk)):
+        # The inputs that shrinking has removed are among its outputs.
+        incident = incident._replace(
+            outputs=tuple(p for p in incident.outputs if p not in shrunk.only_listed)
+        )
     return redacted_output(incident._replace(launches=launches, inputs=inputs), redactor), only_listed
 
 

@@ -36,6 +36,7 @@ Stop = Literal["done", "out of time", "interrupted"]
 _MOST_NOTES = 10
 _LEAST_RUNS, _MOST_RUNS, _QUICK_S = 2, 5, 3  # A check goes on past the least while it has been quick.
 _SLOWER, _SPARE_S = 4, 10  # A try may take so many times as long as the first run, and this much more.
+_MOST_VERSION_S = 30  # A program that ignores --version may set about its whole work.
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 _NO_FUNCTION = "a crash in another function cannot be told from this one"
 _SAME_ENOUGH = (Ground.SAME, Ground.SAME_HIDDEN, Ground.RUN_UNHEARD)
@@ -114,7 +115,7 @@ def _check_at_first(trials: Trials) -> None:
         for note in programs.differences(first.layout):
             trials.say(f"note: {note.partition(' Give ')[0]}")
         if not best.is_saved:
-            (answer,) = trials.called([partial(programs.version_of, first.layout)], folder, trials.limit_s)
+            (answer,) = trials.called([partial(programs.version_of, first.layout)], folder, _MOST_VERSION_S)
             best.shrunk.version = one_line(first.as_recorded(answer)) if isinstance(answer, str) else None
     runs = [first, *_runs(trials, started_s, 1)]
     if not best.progress.failure.said:

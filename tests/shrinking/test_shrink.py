@@ -128,6 +128,12 @@ def test_a_pack_holds_back_the_files_that_a_list_named_before_it_was_cut(workspa
     readme(workspace, row)
     assert "PRIVATE" not in workspace.run("tar", "xzOf", "bug.tar.gz").stdout
 
+    row = shrink(workspace, row["incident"], "--keep=samples.list")
+    readme(workspace, row, "--no-inputs")
+    assert (
+        "a.txt" not in files(row) and "other/a.txt" not in workspace.run("tar", "xzOf", "bug.tar.gz").stdout
+    )
+
 
 def test_an_interrupted_one_keeps_its_best_and_goes_on(workspace):
     workspace.write("reads.txt", lines_with(32, BAD=3))
@@ -190,6 +196,18 @@ def test_it_refuses_early_where_there_is_no_room(workspace, monkeypatch):
     options = session.Options(frozenset(), frozenset(), 2, 60, False, 2**30, 2**30)
     with pytest.raises(UserError, match=r"needs about 2\.9 KiB.*--dir, or give fewer --jobs"):
         session.shrink(read_manifest(home), home, workspace.path / "new", "new", options, pytest.fail)
+
+
+@long
+def test_a_slow_tool_that_ignores_version_is_not_waited_for_as_long_as_a_try(workspace, monkeypatch):
+    tool = workspace.write("tool", '#!/bin/sh\n[ "$1" = go ] || sleep 9999; echo "error: no" >&2; exit 3\n')
+    tool.chmod(0o755)
+    home = Path(fail(workspace, "./tool go")["path"])
+    monkeypatch.setattr(session, "_SPARE_S", 9999)
+    monkeypatch.setattr(session, "_MOST_VERSION_S", 1)
+    options = session.Options(frozenset(), frozenset(), 1, 60, False, 2**30, 2**30)
+    best, stop = session.shrink(read_manifest(home), home, workspace.path / "new", "new", options, print)
+    assert (stop, best.shrunk.version) == ("done", None)
 
 
 def test_pack_offers_it_for_a_large_incident(workspace):
