@@ -56,7 +56,7 @@ def loader_from(place: str, bundle_name: str) -> str:
 def start(this: Any, fits: bool, engine: str, code: dict[str, bytes], rest_name: str) -> None:
     """Put the leader's modules in the place of any that are installed, and patch the engine.
 
-    ``code`` is by the path of its source, and ``fits`` says whether this Python can run it.
+    ``code`` is in zlib's form, by the path of its source, and ``fits`` says whether this Python can run it.
     """
     global _rest_name
     _rest_name = rest_name
@@ -164,6 +164,6 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         if self.code:
-            exec(marshal.loads(self.code), vars(module))
+            exec(marshal.loads(zlib.decompress(self.code)), vars(module))
         else:
             exec(compile(zlib.decompress(_rest()[self.source]), module.__file__, "exec"), vars(module))

@@ -22,6 +22,7 @@ _ROOT = Path(__file__).parents[2]
 _LIBRARIES = ("tree_sitter._binding", "tree_sitter_bash._binding")
 # Every worker starts with these. What they import in functions is mostly the leader's.
 _ALWAYS = ("otel_wf", "otel_wf.activation", "otel_wf.base.bundle", "otel_wf.base.own_modules")
+_ENTRIES = ("seams", "worker_hooks")  # Of an engine's adapter, which each of its workers loads next.
 # The others are compiled on a node that needs them, as for a job that starts a workflow of its own.
 _ON_NODES = (
     r"otel_wf\b(?!\.(?:analysis|cli|delivery|importing|notifications|replay|report|leader\.session)\b)"
@@ -98,10 +99,23 @@ def _made(engine: str, sources: list[str], libraries: dict[str, str]) -> Bundle:
     roots = {
         ".".join(path.relative_to(_ROOT).with_suffix("").parts).removesuffix(".__init__") for path in own
     }
-    code, first = _compiled({*roots, *_ALWAYS}), "otel_wf/base/bundle.py"
+    common = _reached({f"otel_wf.engines.{engine}.{name}" for name in _ENTRIES}.union(_ALWAYS), lazily=False)
+    # Each job reads and hashes all of it, so what few of them load is compressed.
+    code = {
+        source: zlib.compress(_compiled(source, tree), 0 if source in common else 6)
+        for source, tree in _reached({*roots, *_ALWAYS}, lazily=True).items()
+    }
+    first = "otel_wf/base/bundle.py"
     rest_name, rest_content = _named(rest)
     name, content = _named(
-        (MAGIC_NUMBER, code.pop(first), (_ROOT / first).read_bytes(), engine, code, rest_name)
+        (
+            MAGIC_NUMBER,
+            zlib.decompress(code.pop(first)),
+            (_ROOT / first).read_bytes(),
+            engine,
+            code,
+            rest_name,
+        )
     )
     return Bundle(name, {rest_name: rest_content, name: content})
 
@@ -115,18 +129,22 @@ def _named(value: object) -> tuple[str, bytes]:
     return f"otel-wf-bundle-{hashlib.sha256(content).hexdigest()}", content
 
 
-def _compiled(waiting: set[str]) -> dict[str, bytes]:
-    code: dict[str, bytes] = {}
+def _reached(waiting: set[str], *, lazily: bool) -> dict[str, ast.Module]:
+    """Parse these modules and all that they import. With ``lazily``, imports in functions count too."""
+    trees: dict[str, ast.Module] = {}
     while waiting:
         module = waiting.pop()
-        if not re.match(_ON_NODES, module) or (source := _source_of(module)) in code:
+        if not re.match(_ON_NODES, module) or (source := _source_of(module)) in trees:
             continue
         waiting.add(module.rpartition(".")[0])
         if (path := _ROOT / source).exists():
-            tree = ast.parse(path.read_bytes())
-            waiting.update(() if module in _ALWAYS else _imports_in(tree))
-            code[source] = marshal.dumps(compile(_quick_to_load(tree), path, "exec", optimize=2))
-    return dict(sorted(code.items()))
+            trees[source] = ast.parse(path.read_bytes())
+            waiting.update(() if module in _ALWAYS else _imports_in(trees[source], lazily))
+    return dict(sorted(trees.items()))
+
+
+def _compiled(source: str, tree: ast.Module) -> bytes:
+    return marshal.dumps(compile(_quick_to_load(tree), _ROOT / source, "exec", optimize=2))
 
 
 def _source_of(module: str) -> str:
@@ -134,14 +152,14 @@ def _source_of(module: str) -> str:
     return f"{path}/__init__.py" if (_ROOT / path).is_dir() else f"{path}.py"
 
 
-def _imports_in(tree: ast.Module) -> Iterator[str]:
-    waiting: list[ast.AST] = [tree]
+def _imports_in(tree: ast.Module, lazily: bool) -> Iterator[str]:
+    waiting: list[ast.AST] = [*tree.body]
     for node in waiting:
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{each.name}" for each in node.names)
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        elif lazily and not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
             waiting += ast.iter_child_nodes(node)
 
 
