@@ -69,7 +69,7 @@ def test_the_leaders_version_wins_over_the_installed_one_and_an_edit_is_in_the_n
 @pytest.mark.parametrize("fault", [None, "group_may_write", "anothers", "torn"])
 def test_a_kept_bundle_is_used_only_if_it_can_be_trusted(leader, fault):
     ship(leader)
-    (path,) = leader.path.glob("own/otel_wf/__pycache__/toil.*.bundle")
+    path = leader.path / f"own/otel_wf/__pycache__/toil.{sys.implementation.cache_tag}.bundle"
     if fault == "anothers":
         need_root("giving a file away")
         os.chown(path, 54321, -1)
