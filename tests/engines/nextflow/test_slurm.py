@@ -9,6 +9,7 @@ from otel_wf.base.units import MIB
 from tests.support.agreement import assert_failures_agree
 from tests.support.containers import built_image
 from tests.support.nextflow import with_nextflow
+from tests.support.workspace import wait_for
 
 COMMAND = ("run", "--", "nextflow", "run", Path(__file__).parent / "pipeline/cluster.nf", "-profile", "slurm")
 
@@ -20,7 +21,13 @@ def write_reads(workspace, folder, sizes_mib):
 
 
 def sacct(workspace, row, column):
-    return workspace.run("sacct", "-nPXj", row["batch_id"], "-o", column).stdout.strip()
+    """A column of a job's final record. Nextflow may end before Slurm's accounting has that."""
+
+    def ask(name):
+        return workspace.run("sacct", "-nPXj", row["batch_id"], "-o", name).stdout.strip()
+
+    wait_for(lambda: ask("State") == "COMPLETED" and "mem=" in ask("ReqTRES"), "the job's final record")
+    return ask(column)
 
 
 @pytest.fixture(scope="module")
