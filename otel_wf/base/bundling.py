@@ -100,23 +100,15 @@ def _made(engine: str, sources: list[str], libraries: dict[str, str]) -> Bundle:
         ".".join(path.relative_to(_ROOT).with_suffix("").parts).removesuffix(".__init__") for path in own
     }
     common = _reached({f"otel_wf.engines.{engine}.{name}" for name in _ENTRIES}.union(_ALWAYS), lazily=False)
+    trees, first = _reached({*roots, *_ALWAYS}, lazily=True), "otel_wf/base/bundle.py"
+    first_code = _compiled(first, trees.pop(first))
     # Each job reads and hashes all of it, so what few of them load is compressed.
     code = {
         source: zlib.compress(_compiled(source, tree), 0 if source in common else 6)
-        for source, tree in _reached({*roots, *_ALWAYS}, lazily=True).items()
+        for source, tree in trees.items()
     }
-    first = "otel_wf/base/bundle.py"
     rest_name, rest_content = _named(rest)
-    name, content = _named(
-        (
-            MAGIC_NUMBER,
-            zlib.decompress(code.pop(first)),
-            (_ROOT / first).read_bytes(),
-            engine,
-            code,
-            rest_name,
-        )
-    )
+    name, content = _named((MAGIC_NUMBER, first_code, (_ROOT / first).read_bytes(), engine, code, rest_name))
     return Bundle(name, {rest_name: rest_content, name: content})
 
 

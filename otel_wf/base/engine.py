@@ -34,7 +34,7 @@ class Engine(NamedTuple):
     commands: Mapping[str, str] = _NONE  # Its own subcommands of otel-wf.
     importer: str | None = None  # From a file's path and text to a run, or None if it is not this engine's.
     launch_log: str | None = None  # The name of such a file, which it leaves where it was started.
-    table: str | None = None  # The module that reads a table that it writes, such as a trace.
+    table: str | None = None  # The ``TableKind`` of a table that it writes, such as a trace.
     sizes_jobs: bool = False  # It supports OTEL_WF_SIZING.
 
     least_memory_bytes: int = 0  # What its own process needs in a job.
