@@ -18,7 +18,7 @@ from toil.fileStores import FileID
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
 from otel_wf.base.guard import say
-from otel_wf.base.text import counted
+from otel_wf.base.text import counted, some
 from otel_wf.base.units import format_size
 from otel_wf.incidents.copying import copy_with_holes
 
@@ -85,9 +85,8 @@ def save_inputs(job: Any, store: Any, folder: Path, limit_bytes: int) -> None:
             path.chmod(0o755 if getattr(file_id, "executable", False) else 0o644)
             room_bytes -= size_bytes
             lines.append(f"{path.relative_to(folder)} ({format_size(size_bytes)})")
-    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
     heading = f"it refers to {counted(len(found), 'stored file')}" + (f", in {folder}:" if found else "")
-    say("\n  ".join([heading, *lines[:_MOST_LISTED], *more]))
+    say(some([heading, *lines], 1 + _MOST_LISTED, "\n  "))
 
 
 def _files_in(value: object) -> Iterator[tuple[str, str]]:
