@@ -20,13 +20,16 @@ from otel_wf.replay.script import ending_of, secret_names
 _MISSES_A_FILE = r"(?i)no such file|does not exist|no \w+ found|(?:cannot|unable to) open"
 _LIMITS = (causes.OUT_OF_MEMORY, causes.KILLED, causes.TIME_LIMIT, causes.DISK_FULL)
 _MOST_NAMED, _MOST_STATEMENTS = 3, 5
-_VARYING = (
+_NAME_END = r"(?<=(?P<after>\w[._-]))(?!\w*Error\b)(?P<end>\w{6,10})\b"
+_VARYING = re.compile(
     rf"""[^\s'"]*(?:/|{PLACEHOLDER})[^\s'"]*"""  # A path, or a secret.
     r"|[\w.-]*(?i:te?mp[._-]|\.te?mp|\btmp)[\w.-]*"  # A temporary name.
-    r"|(?<=\w[._-])(?!\w*Error\b)(?=\w*[A-Z\d])\w{6,10}\b"  # The random end of a name.
-    r"|\b(?:0x[\da-fA-F]+|(?=[a-f]*\d)[\da-f]{4,})\b|\b(?=\w*\d[A-Za-z])\w{6,}"  # An address, or an ID.
+    r"|(?i:[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})"  # A UUID, of which a part may have no digit.
+    r"|\d+ ?(?:[mnµu]?s|[kKMGT]i?B?)\b"  # A number with a unit.
+    r"|(?<![^\W_])(?:0x[\da-fA-F]+|(?=[a-f]*\d)[\da-f]{4,}|[a-f]{8,})(?![^\W_])"  # An address, or a hash.
+    r"|(?<![^\W_])(?=[^\W_]*\d[A-Za-z])[^\W_]{6,}"  # An ID.
     r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|[AP]M)\b"
-    r"|\d+(?: ?(?:[mnµu]?s|[kKMGT]i?B?)\b)?"  # A number, and its unit.
+    rf"|{_NAME_END}"
 )
 
 
@@ -128,18 +131,24 @@ def fault_lines(stderr: str, signal_name: str | None = None) -> list[str]:
 
 
 def not_said(lines: list[str], *texts: str) -> list[str]:
-    """Return those of ``lines`` that none of the texts has."""
-    said: set[tuple[str, ...]] = set()
+    """Return those of ``lines`` that none of the texts has, apart from what varies between runs."""
+    heard = []
     for text in texts:
         faults = faults_in(text)
-        statements = (each.text for each in (*faults.earlier, *faults.statements))
-        said.update(map(_wording, (*own_lines(text), *statements)))
-    return [line for line in lines if _wording(line) not in said]
+        heard += [*own_lines(text), *(each.text for each in (*faults.earlier, *faults.statements))]
+    # An end with a capital or a digit is random. Its counterpart may have neither, by chance.
+    ends = re.findall(_NAME_END, "\n".join((*lines, *heard)))
+    random_ends = {(after, len(end)) for after, end in ends if re.search(r"[A-Z\d]", end)}
 
+    def kept(match: re.Match[str]) -> str:
+        is_word = match["end"] and (match["after"], len(match["end"])) not in random_ends
+        return match[0] if is_word else " "
 
-def _wording(line: str) -> tuple[str, ...]:
-    """Return a line's words, without its numbers, paths, dates and temporary names."""
-    return tuple(re.findall(r"[^\W\d_]+", re.sub(_VARYING, " ", line)))
+    def wording(line: str) -> tuple[str, ...]:
+        return tuple(re.findall(r"[^\W\d_]+", _VARYING.sub(kept, line)))
+
+    said = set(map(wording, heard))
+    return [line for line in lines if wording(line) not in said]
 
 
 def _ground(facts: Verdict) -> Ground:

@@ -1,6 +1,9 @@
 """What a replay says of real commands, recorded by ``exec``."""
 
+import random
 import shutil
+import string
+import uuid
 
 import pytest
 
@@ -106,6 +109,15 @@ def test_the_same_status_alone_is_not_the_same_failure(workspace, monkeypatch, t
         ),
         ("cannot read tmp.aBcDeFgHiJ", "cannot read tmp.zyxwvutsrq", True),
         ("==71==ERROR: overflow at 0x6020000000f1", "==9==ERROR: overflow at 0x7ffe00aabbcc", True),
+        ("gave up after 900 ms", "gave up after 1200 ms", True),
+        ("no part.aBcDeF", "no part.qwerty", True),
+        ("no part.qwerty", "no part.aBcDeF", True),
+        ("no part.sorted", "no part.merged", False),
+        (
+            "lost 95e5d0cb-459a-4158-beec-b46a7e7fa68c",
+            "lost 3d6af72b-6de5-4b40-ac2e-09194f64374e",
+            True,
+        ),
         ("KeyError: 'chr1'", "KeyError: 'sample1'", False),
         ("java.io.IOError: x", "java.io.EOFError: x", False),
         ("gzip: /a/x.gz: unexpected end of file", "gzip: /a/x.gz: not in gzip format", False),
@@ -113,6 +125,29 @@ def test_the_same_status_alone_is_not_the_same_failure(workspace, monkeypatch, t
 )
 def test_only_numbers_paths_dates_and_temporary_names_may_differ(then, now, is_same):
     assert (not not_said(fault_lines(then), now)) == is_same
+
+
+def test_no_draw_of_a_random_name_makes_another_message():
+    draw = random.Random(1)
+
+    def letters(alphabet, count):
+        return "".join(draw.choices(alphabet, k=count))
+
+    def message():
+        names = (
+            uuid.UUID(int=draw.getrandbits(128), version=4),
+            f"job_{uuid.UUID(int=draw.getrandbits(128), version=4)}.bam",
+            letters("0123456789abcdef", draw.choice((8, 12, 32, 64))),
+            "run_" + letters("0123456789abcdef", 8),
+            "tmp" + letters(string.ascii_lowercase + string.digits + "_", 8),
+            "part." + letters(string.ascii_letters + string.digits, 10),
+            hex(draw.getrandbits(47)),
+            f"{int(10 ** draw.uniform(0, 7))} ms",
+        )
+        return f"Error: lost {' and '.join(map(str, names))}"
+
+    pairs = [(message(), message()) for _ in range(2000)]
+    assert not [(then, now) for then, now in pairs if not_said([then], now)]
 
 
 def test_a_temporary_folder_that_was_missing_is_missing_in_the_replay(workspace):
