@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     tool_time_limit_s: Annotated[float | None, attr.TOOL_TIME_LIMIT] = None
     missing_output: Annotated[str | None, attr.MISSING_OUTPUT] = None
     outputs_made: Annotated[Sequence[str], attr.OUTPUTS_MADE] = ()
+    files_new: Annotated[Sequence[str], attr.FILES_NEW] = ()
     wrong_inputs: Annotated[Sequence[str], attr.WRONG_INPUTS] = ()
     empty_inputs: Annotated[Sequence[str], attr.EMPTY_INPUTS] = ()
     truncated_inputs: Annotated[Sequence[str], attr.TRUNCATED_INPUTS] = ()

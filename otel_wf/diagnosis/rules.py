@@ -131,10 +131,11 @@ def _missing_output(facts: Facts) -> Diagnosis | None:
     if complaint is None or facts.lost_stages:
         return None
     what = facts.program or ("The command" if facts.kind == kinds.SUBPROCESS else "The task")
-    made = one_line(", ".join(facts.outputs_made), 1200)
+    made = one_line(", ".join(facts.outputs_made or facts.files_new), 1200)
+    whose = "It made" if facts.outputs_made else "New in its folder, from it or another program"
     evidence = [
         f"{what} succeeded, but: {with_user_paths(facts, complaint)}",
-        f"It made: {made}" if made else "No new file was found where its outputs belong.",
+        f"{whose}: {made}" if made else "No new file was found where its outputs belong.",
         *(quotes(facts) if facts.kind == kinds.SUBPROCESS and facts.stderr else ()),
     ]
     advice = "Compare the declared output with what was made." if made else "Check where the command writes."

@@ -5,9 +5,10 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from otel_wf.base.guard import guard
@@ -17,6 +18,7 @@ from otel_wf.engines.snakemake import leader_hooks
 from otel_wf.engines.snakemake.descriptions import facts_of, name_of
 from otel_wf.engines.snakemake.handover import given_handovers
 from otel_wf.engines.snakemake.seams import PRINTS
+from otel_wf.recording.span import Value
 from otel_wf.redaction import Redactor
 from otel_wf.worker.exceptions import chain_of, exception_facts
 from otel_wf.worker.task import Task
@@ -25,8 +27,8 @@ from otel_wf.worker.worker import Worker
 
 _RUNS_SHELL, _SNAKEFILE = ("snakemake.shell", "__new__"), "snakemake.workflow"
 # Tasks that ended well with an output missing, by name. Snakemake waits for it, and then decides. Each has
-# the files that it made, which Snakemake may remove meanwhile.
-_undecided: dict[str, tuple[Task, list[str]]] = {}
+# the facts about the files that it made, which Snakemake may remove meanwhile.
+_undecided: dict[str, tuple[Task, dict[str, Value]]] = {}
 _printing: dict[int, Task] = {}  # The tasks of run: blocks, by their threads.
 _FILE_CLOCK_TICK_NS = 10**7
 
@@ -68,8 +70,8 @@ def run_rule(call: Call) -> Steps:
     if job.is_service and isinstance(error, subprocess.CalledProcessError) and task.last_command:
         error = None
     if error is None and _missing_outputs(job):
-        _undecided[name] = task, (made := [])  # First, so that it ends even if the listing fails.
-        made += _files_made(task, job)
+        _undecided[name] = task, (made := {})  # First, so that it ends even if the listing fails.
+        made.update(_new_files(task, job))
     else:
         _end(task, error)
 
@@ -104,7 +106,7 @@ async def _after_checking(job: Any, checking: Awaitable[Any]) -> Any:
 
 
 def _decide(job: Any, error: Exception | None) -> None:
-    task, made = _undecided.pop(name_of(job), (None, []))
+    task, made = _undecided.pop(name_of(job), (None, {}))
     if task is not None:
         if error is not None:
             _fault_outputs(task, job, made)
@@ -118,35 +120,43 @@ def _decide(job: Any, error: Exception | None) -> None:
         leader_hooks.active.annotate(job, facts)
 
 
-def _fault_outputs(task: Task, job: Any, made: list[str]) -> None:
-    from otel_wf.worker.made_files import missing_output_facts
-
+def _fault_outputs(task: Task, job: Any, made: dict[str, Value]) -> None:
     complaint = f"{', '.join(_missing_outputs(job)) or 'an output'} is missing or empty"
-    facts = missing_output_facts(complaint, made, task.worker.redactor)
+    facts = {attr.MISSING_OUTPUT: task.worker.redactor.text(complaint), **made}
     if task.tool and task.last_command:
         task.fail_after_all(task.last_command, facts)
     else:
         task.annotate(facts)
 
 
-def _files_made(task: Task, job: Any) -> list[str]:
-    """List the new files. Where other rules ran in the folder meanwhile, only those tied to this one."""
+def _new_files(task: Task, job: Any) -> dict[str, Value]:
+    """List the new files. The folder is shared, so only those tied to the rule count as its own."""
     from otel_wf.worker.made_files import files_made
 
     outputs = [_path(job, file) for file in job.output]
     others = {_path(job, file) for each in job.dag.jobs for file in (*each.output, *each.log)} - {*outputs}
     others |= {os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)}
-    command, has_neighbours = job.shellcmd or "", task.has_neighbours(task.span.start_ns)
+    top, command, temporary = _path(job, "."), job.shellcmd or "", os.path.join(tempfile.gettempdir(), "")
     stems = [os.path.basename(path).partition(".")[0].lower() for path in outputs]
 
     def is_its(path: str) -> bool:
         name, words = os.path.basename(path), set(re.split(r"[/._-]", path))
         is_alike = name.partition(".")[0].lower() in stems or bool(job.wildcards_dict)
         has_wildcards = all({*re.split(r"[/._-]", value)} <= words for value in job.wildcards_dict.values())
-        return path not in others and (name in command or (is_alike and has_wildcards) or not has_neighbours)
+        return name in command or (is_alike and has_wildcards)
 
-    since_ns = task.span.start_ns - _FILE_CLOCK_TICK_NS
-    return files_made(_path(job, "."), since_ns, is_its, map(os.path.dirname, outputs))
+    def may_be_its(path: str) -> bool:
+        # Snakemake's scheduler writes to the temporary folder while rules run.
+        return not path.startswith(temporary) or os.path.join(top, "").startswith(temporary)
+
+    def listed(is_wanted: Callable[[str], bool]) -> list[str]:
+        since_ns, folders = task.span.start_ns - _FILE_CLOCK_TICK_NS, map(os.path.dirname, outputs)
+        names = files_made(top, since_ns, lambda path: path not in others and is_wanted(path), folders)
+        return list(map(task.worker.redactor.text, names))
+
+    if (made := listed(is_its)) or task.has_neighbours(task.span.start_ns):
+        return {attr.OUTPUTS_MADE: made}
+    return {attr.FILES_NEW: listed(may_be_its)}
 
 
 def place_of(error: BaseException) -> str | None:

@@ -23,7 +23,7 @@ _SHARED = (
     *(attr.HANDLED, attr.SECONDARY, attr.HIDDEN, attr.SIGNAL, attr.EXIT_CODE, attr.STDERR_TAIL),
     *(attr.EMPTY_INPUTS, attr.TRUNCATED_INPUTS, attr.INPUT_MAKERS, attr.MISSING_OUTPUT, attr.OUTPUTS_MADE),
     *(attr.SEARCH_PATH, attr.FILE_SYSTEM, attr.TOOL_TIME_LIMIT, attr.NEXT_MEMORY, attr.HOST_CPU),
-    *(attr.WRONG_INPUTS, attr.WAITING_ARGS, attr.WORDING),
+    *(attr.WRONG_INPUTS, attr.WAITING_ARGS, attr.WORDING, attr.FILES_NEW),
     *(attr.INCIDENT_ID, attr.INCIDENT_URI, attr.INCIDENT_REPLAY, attr.INCIDENT_HAS_COMMAND),
     *(attr.RECENT_CORES, attr.BUSY_FOR, attr.QUIET, attr.STALL_AFTER, attr.WAITS_ON),
 )

@@ -138,6 +138,14 @@ def test_a_web_page_what_was_really_made_and_the_snakefiles_own_line(workspace):
     assert "Snakefile, line 14." in told["raises"] and "debugger" not in why["raises"]["advice"]
 
 
+def test_a_new_file_that_nothing_ties_to_the_rule_is_not_called_its_own(workspace):
+    workspace.write("tool.sh", "touch default.bed $TMPDIR/scratch")
+    workspace.write("p/config.yaml", "latency-wait: 1")
+    rules = 'rule call:\n    output: "calls.bed"\n    shell: "sh tool.sh"'
+    (entry,) = why_of(workspace, rules, SNAKEMAKE_PROFILE=workspace.path / "p").values()
+    assert entry["evidence"][1:] == ["New in its folder, from it or another program: default.bed"]
+
+
 def test_a_lock_is_stale_only_once_its_run_is_dead(workspace):
     rules = 'rule trim:\n    output: "t.fq"\n    shell: "touch started; sleep 60"'
     workspace.write("Snakefile", rules)
