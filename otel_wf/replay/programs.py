@@ -18,6 +18,11 @@ from otel_wf.shell.container_line import ContainerLine, mounts_of
 from otel_wf.shell.launch import Launch, Mount
 
 _SWAPPED = "/.swapped"
+# `command -v` gives no path for a shell's built-in, which BusyBox has for most of its programs.
+_FIND_PROGRAM = (
+    'case $1 in */*) PATH=. ;; esac; IFS=:; for d in $PATH; do [ -f "$d/$1" ] && [ -x "$d/$1" ] && '
+    'cd "$d" && echo "${PWD%/}/$1" && exit; done; exit 1'
+)
 
 
 def differences(layout: Layout, swapped: Container[str] = ()) -> Iterator[str]:
@@ -120,13 +125,22 @@ def _swap_in(launch: Launch, layout: Layout, link: Path, fixed: Path) -> Launch:
 
 
 def _swap_in_container(launch: Launch, layout: Layout, word: str, link: Path) -> Launch:
-    def edit(line: ContainerLine) -> ContainerLine:
-        # Only the container knows where its PATH or working folder leads.
-        find = 'p=$(command -v "$1") && cd "$(dirname "$p")" && echo "$PWD/${p##*/}"'
-        answer = ask(layout, launch, running(line, "/bin/sh", "-c", find, "sh", word).words())
+    def place_in(line: ContainerLine) -> str:
+        if word.startswith("/") and "$" not in word:
+            return word
+        # Only the container knows where its PATH or working folder leads, and only the script its variables.
+        fixed = line._replace(options=tuple(each for each in line.options if "$" not in each.value))
+        answer = ask(layout, launch, running(fixed, "/bin/sh", "-c", _FIND_PROGRAM, "sh", word).words())
         if answer.returncode or not answer.stdout.strip():
             raise UserError(f"--swap: cannot find {word} in {line.image}. {answer.stderr.strip()[-500:]}")
-        target = answer.stdout.splitlines()[-1]
+        return os.path.normpath(answer.stdout.splitlines()[-1])
+
+    def edit(line: ContainerLine) -> ContainerLine:
+        if "/" in word and line.command[:1] == (word,) and "$" in "".join(line.words()):
+            target = f"{_SWAPPED}/{link.name}"
+            line = line._replace(command=(target, *line.command[1:]))
+        else:
+            target = place_in(line)
         # Docker refuses two mounts with one target, and CWL mounts each input by itself.
         targets = {each: [m.target for m in mounts_of(each, "/", line.is_docker)] for each in line.options}
         others = (each for each in line.options if targets[each] != [target])
