@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from statistics import StatisticsError, correlation, linear_regression, median, pstdev
+from statistics import correlation, linear_regression, median, pstdev
 from typing import NamedTuple
 
 import msgspec
@@ -131,10 +131,9 @@ def _trend(pairs: Sequence[tuple[float, float]]) -> _Trend:
     sizes, needs = [x for x, _ in pairs], [y for _, y in pairs]
     if len(pairs) < FEWEST_FOR_SLOPE or sizes[-1] <= 1.02 * sizes[0]:
         return _Trend()
-    try:
-        slope, closeness = linear_regression(sizes, needs).slope, correlation(sizes, needs)
-    except StatisticsError:  # They all needed the same.
+    if max(needs) - min(needs) < 1e-9:
         return _Trend(0, 0, 0)
+    slope, closeness = linear_regression(sizes, needs).slope, correlation(sizes, needs)
     freedom, unexplained = min(len(pairs), _MOST_WITNESSES) - 2, max(1e-12, 1 - closeness**2)
     error = pstdev(needs) / pstdev(sizes) * math.sqrt(unexplained / freedom)
     # Three or four points line up by chance more often than their error says.

@@ -75,6 +75,12 @@ def test_among_few_tasks_none_is_left_to_fail():
     assert fit_line([*[Point(None, G, 100)] * 8, Point(None, 8 * G, 100)]).at(0) > 8 * G
 
 
+@pytest.mark.parametrize("need", [0.1, 0.7, 9.746577520965307e17])
+def test_equal_needs_whose_mean_is_rounded_give_a_level_line(need):
+    line = fit_line([Point(n * G, need) for n in (1, 2, 3)])
+    assert line.is_level and line.beyond == 0
+
+
 def test_a_killed_task_does_not_flatten_the_slope():
     killed = Point(30 * G, 11 * G, 5, lower_bound=True, next_try=22 * G)
     assert 30 * G < fit_line([*points(lambda size: size), killed]).at(30 * G) < 40 * G
