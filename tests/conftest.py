@@ -9,6 +9,7 @@ os.environ["OTEL_WF_STRICT"] = "1"
 os.environ["XDG_STATE_HOME"] = (_state := tempfile.TemporaryDirectory(prefix="otel-wf-state-")).name
 
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.agreement import assert_failures_agree
 from tests.support.servers import CACHE
@@ -24,6 +25,9 @@ pytest_plugins = [
 ]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever of our modules are loaded, so a test's examples would
+# depend on the tests before it. No setting turns that off.
+providers.is_local_module_file = lambda path: False
 
 # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

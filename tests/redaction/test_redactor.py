@@ -11,7 +11,11 @@ from otel_wf.redaction import PLACEHOLDER, Redactor, restore
 from otel_wf.redaction.credentials import credentials_withheld
 from otel_wf.redaction.workflow_secrets import report_inputs, reported
 
-secrets = st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30).map("Zq{}".format)
+secrets = (
+    st.text(string.ascii_letters + string.digits + "+._", min_size=8, max_size=30)
+    .filter(lambda text: not re.search(r"\.[a-z]{2,4}$", text))  # As token.txt, that names a file.
+    .map("Zq{}".format)
+)
 SHAPES = [
     ["tool", "--password", "{}"],
     ["tool", "--api-key={}"],
