@@ -4,10 +4,12 @@ import contextlib
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import requests
+from dateutil.parser import isoparse
 
 from tests.support.jaeger import Jaeger
 from tests.support.servers import free_port, program, serving
@@ -37,16 +39,14 @@ class Stack:
         self._webhook = ThreadingHTTPServer(("127.0.0.1", 0), Webhook)
         self._webhook.alerts = self.alerts
         threading.Thread(target=self._webhook.serve_forever, args=(0.05,), daemon=True).start()
-        ports = set()
-        while len(ports) < len(PORTS):
-            ports.add(free_port())
-        self.port = {**dict(zip(PORTS, ports, strict=True)), "webhook": self._webhook.server_port}
+        self.port = {**{name: free_port() for name in PORTS}, "webhook": self._webhook.server_port}
         moved = {str(usual): str(self.port[name]) for name, usual in PORTS.items()}
         for path in (*CONFIG.glob("*.y*ml"), *CONFIG.glob("*.json")):
             text = re.sub(rf"\b({'|'.join(moved)})\b", lambda match: moved[match[0]], path.read_text())
             (folder / path.name).write_text(text)
         self.jaeger = Jaeger(self.port["jaeger_otlp"], None, self.port["jaeger"])
         self._running = {}
+        self._end_seen_s = {}  # By the run's ID.
 
     def url(self, name):
         return f"http://127.0.0.1:{self.port[name]}"
@@ -95,6 +95,19 @@ class Stack:
     def wait_for_end(self, run_id):
         ended = f'wf_run_status{{wf_run_id="{run_id}", wf_status!="running"}} == 1'
         wait_for(lambda: self.query(ended), "the run's last metrics")
+        self._end_seen_s.setdefault(run_id, time.time())
+
+    def alerts_of(self, run_id):
+        """List every alert that the run has raised, once each group of rules has seen its end."""
+        self.wait_for_end(run_id)
+        since_s = self._end_seen_s[run_id] + 2  # A round that begins late still reads as of its due time.
+
+        def rounds_began_s():
+            return (isoparse(group["lastEvaluation"]).timestamp() for group in self.api("rules")["groups"])
+
+        wait_for(lambda: min(rounds_began_s()) > since_s, "a whole round of the rules")
+        raised = self.query(f'last_over_time(ALERTS{{wf_run_id="{run_id}"}}[1h])')
+        return sorted(labels["alertname"] for labels, _ in raised)
 
     def wait_for_trace(self, recording):
         """Every span of the run as Jaeger has it, once all have arrived."""

@@ -15,6 +15,7 @@ from otel_wf.recording.writer import spans_frame
 from tests.backends.dashboards import BOARDS, OF_METRICS, PANELS, Viewer
 from tests.backends.stack import running_stack
 from tests.support.servers import free_port
+from tests.support.watched import NAME_THE_WATCHER, WAIT_UNTIL_SEEN
 from tests.support.workspace import Workspace, wait_for
 
 # A job waits in hold() until the test lets it go, so the test sees it running however slow the machine is.
@@ -136,15 +137,6 @@ def failing(stack, tmp_path_factory):
 @pytest.fixture(scope="module")
 def viewer(stack, failing):
     return Viewer(stack, run=failing.recording().info.id)
-
-
-def alerts_of(stack, run_id):
-    """Every alert that the run has raised, once each group of rules has seen its end."""
-    run = f'{{wf_run_id="{run_id}"}}'
-    last_heard = f"last_over_time(wf_run_heartbeat_seconds{run}[1h])"
-    evaluated = f"timestamp(wf:telemetry_lost:sum{run}) > on () {last_heard} + 12"
-    wait_for(lambda: stack.query(evaluated), "a whole round of the rules")
-    return [labels["alertname"] for labels, _ in stack.query(f"last_over_time(ALERTS{run}[1h])")]
 
 
 def test_killing_the_collector_in_mid_run_loses_no_span(stack, healthy):
@@ -281,22 +273,24 @@ def test_a_late_send_shows_old_failures_and_raises_no_alert(stack, workspace):
     viewer = Viewer(stack, run=run_id)
     assert viewer.number("failures", "Failed tasks") == 2
     assert viewer.series(PANELS["resources", "CPU time"]["targets"][0]) == []  # Not measured, so not 0.
-    assert alerts_of(stack, run_id) == []
+    assert stack.alerts_of(run_id) == []
 
 
 def test_a_killed_worker_and_an_exception_have_their_own_alerts(stack, workspace):
     workspace.toil(NO_COMMAND_TO_BLAME, env={"TOIL_OTEL_ENDPOINT": stack.url("http")}, status="fail")
     run_id = workspace.recording().info.id
-    stack.wait_for_end(run_id)
-    assert sorted(alerts_of(stack, run_id)) == ["WorkflowJobLost", "WorkflowRunFailed", "WorkflowTaskFailed"]
+    assert stack.alerts_of(run_id) == ["WorkflowJobLost", "WorkflowRunFailed", "WorkflowTaskFailed"]
 
 
 def test_a_hidden_crash_in_a_run_that_passes_has_its_own_alert(stack, workspace):
-    body = """def root(job): subprocess.run(["bash", "-c", "sh -c 'sleep 1; kill -SEGV $$' | sort"], check=True)"""
+    body = f"""
+    def root(job):
+        {NAME_THE_WATCHER}
+        subprocess.run(["bash", "-c", "sh -c '{WAIT_UNTIL_SEEN}; kill -SEGV $$' | sort"], check=True)
+    """
     workspace.toil(body, env={"TOIL_OTEL_ENDPOINT": stack.url("http")})
     run_id = workspace.recording().info.id
-    stack.wait_for_end(run_id)
-    assert sorted(alerts_of(stack, run_id)) == ["WorkflowHiddenCrash"]
+    assert stack.alerts_of(run_id) == ["WorkflowHiddenCrash"]
 
 
 @pytest.mark.parametrize("stop", [os.kill, os.killpg])
@@ -324,7 +318,7 @@ def test_a_failure_while_the_collector_was_down_alerts_when_it_is_sent_however_l
             spans_frame([s._replace(start_ns=s.start_ns - ago_ns, end_ns=s.end_ns - ago_ns) for s in spans])
         )
     workspace.cli("send", "--endpoint", stack.url("http"))
-    assert sorted(alerts_of(stack, workspace.recording().info.id)) == [
+    assert stack.alerts_of(workspace.recording().info.id) == [
         "WorkflowRunFailed",
         "WorkflowSubprocessFailed",
     ]
@@ -354,6 +348,6 @@ def test_one_failure_reaches_the_webhook_and_a_healthy_run_fires_nothing(stack, 
     assert annotations["trace"].endswith(f"/trace/{crash.trace_id}")
     failing.run("sh", "-c", annotations["replay"], status=128 + 11)
     assert "SIGSEGV" in failing.run("sh", "-c", annotations["why"], status=None).stdout
-    assert sorted(alerts_of(stack, info.id)) == ["WorkflowRunFailed", "WorkflowSubprocessFailed"]
+    assert stack.alerts_of(info.id) == ["WorkflowRunFailed", "WorkflowSubprocessFailed"]
     assert failing.spans(kinds.RUN)[0].text(attr.CAUSE) == "crash"
-    assert alerts_of(stack, healthy.recording().info.id) == []
+    assert stack.alerts_of(healthy.recording().info.id) == []

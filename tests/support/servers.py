@@ -1,5 +1,6 @@
 """Finds and starts the real servers that `make servers` installs. A test skips if its server is absent."""
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -13,6 +14,7 @@ from tests.support.workspace import wait_for
 
 RIG = Path(__file__).parent.parent / "rig"
 CACHE = Path(os.environ.get("OTEL_WF_TEST_CACHE", "/var/cache/otel-wf-ci"))
+_PORTS = range(10_000, 14_000)
 
 
 def program(name):
@@ -29,9 +31,14 @@ def need_root(what):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Give a port that stays free: the kernel hands out none so low, and no test process gets it again."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as claim, socket.socket() as probe:
+            claim.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0otel-wf-test-port-{port}")
+            probe.bind(("127.0.0.1", port))
+            atexit.register(claim.pop_all().close)
+            return port
+    raise AssertionError("no port is free")
 
 
 def listening(port):
