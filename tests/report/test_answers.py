@@ -40,6 +40,11 @@ def timeline(page):
     return canvas, canvas.bounding_box()
 
 
+def stop_the_clock(page):
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+
+
 @pytest.fixture
 def crowded(page_of, tmp_path):
     """2,000 bars in one lane, of which the critical one lies among the rest."""
@@ -69,9 +74,10 @@ def test_a_double_click_only_resets_and_the_keyboard_reaches_a_task(crowded):
     canvas, box = timeline(crowded)
     crowded.mouse.move(box["x"] + box["width"] - 1, box["y"] + 50)
     assert "0 running" not in text_of(crowded, "#tooltip").replace("00 running", "")
+    stop_the_clock(crowded)  # Or a stall between the two clicks would make them single ones.
     crowded.mouse.dblclick(box["x"] + 400, box["y"] + 120)
-    crowded.evaluate("new Promise((done) => setTimeout(done, 2 * DOUBLE_CLICK_MS))")
-    assert text_of(crowded, "#timeline-range") == whole and crowded.locator("dialog[open]").count() == 0
+    crowded.clock.run_for(crowded.evaluate("2 * DOUBLE_CLICK_MS"))
+    assert text_of(crowded, "#timeline-range") == whole and crowded.evaluate("location.hash") == ""
     canvas.focus()
     for key in ("ArrowRight", "ArrowRight", "ArrowRight", "Enter"):
         crowded.keyboard.press(key)
@@ -127,6 +133,7 @@ def test_the_most_wasteful_step_leads_with_a_request_to_copy_and_tables_sort(pag
 
     page = page_of(handmade_run(tmp_path, step("a", 2, 50), step("b", 64, 90), step("c", 4, 4000)))
     assert [row[0] for row in rows_of(page, "#request-table tbody")] == ["c", "b", "a"]
+    stop_the_clock(page)  # The button answers for two seconds only.
     page.locator("#advice-table .copyable button").first.focus()
     page.keyboard.press("Enter")
     page.wait_for_selector("#advice-table button:text-matches('Copied|Ctrl-C')")

@@ -140,11 +140,13 @@ def test_two_fingers_zoom_both_ways(open_report, report, browser):
     whole = text_of(page, "#timeline-range")
 
     def pinch(*half_widths):
+        page.evaluate("lifted = 0; document.onpointerup = document.onpointercancel = () => lifted++")
         for number, half in enumerate(half_widths):
             points = [{"x": 700 + side * half, "y": box["y"] + 150, "id": side + 1} for side in (-1, 1)]
             kind = "touchMove" if number else "touchStart"
             touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
         touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function("() => lifted >= 2")  # The browser answers before the page has had a touch.
         return text_of(page, "#timeline-range")
 
     def seconds(text):

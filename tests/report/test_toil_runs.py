@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 
+import psutil
 import pytest
 
 from otel_wf.base.units import MIB
@@ -86,12 +87,21 @@ def test_a_run_while_it_goes_on_and_after_it_has_ended(workspace, open_report):
     assert rows_of(page, "#task-commands tbody")[0][1] == "SIGSEGV"
 
 
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def test_a_killed_leader_is_reported_dead(workspace, open_report):
     with held_run(workspace) as leader:
+        orphans = psutil.Process(leader.pid).children(recursive=True)
         os.kill(leader.pid, signal.SIGKILL)
         leader.wait()
         status, tasks = workspace.cli("status").stdout, workspace.cli("tasks")
         workspace.cli("report", "-o", "report.html")
+    # The workspace compares what the readers say, so the journals must be at rest.
+    wait_for(lambda: not any(map(is_running, orphans)), "the dead leader's workers to end")
     assert f"The leader is dead: process {leader.pid}" in status and "hold.py" in status
     assert "The leader is dead" in tasks.stderr and "crash" in tasks.stdout
     page = open_report(workspace.path / "report.html")
