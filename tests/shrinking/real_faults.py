@@ -64,7 +64,8 @@ def mates_with_other_names(folder, count):
     (folder / "s_R1.fq").write_text("".join(made.reads(count)))
     (folder / "s_R2.fq").write_text("".join(second))
     tool(folder, "gzip", "-1", "s_R1.fq", "s_R2.fq")
-    command = "set -o pipefail; bwa mem -K 20000 ref.fa s_R1.fq.gz s_R2.fq.gz | samtools sort -o out.bam"
+    # Without -1, a second thread's line of progress may land in the middle of the error's.
+    command = "set -o pipefail; bwa mem -1 -K 20000 ref.fa s_R1.fq.gz s_R2.fq.gz | samtools sort -o out.bam"
     return command, {"s_R1.fq.gz": 1, "s_R2.fq.gz": 1}, [f"@r{bad}/1", f"@stray{bad}/2"]
 
 
