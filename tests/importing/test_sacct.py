@@ -3,7 +3,6 @@ import pytest
 from otel_wf.base.units import GIB, MIB
 from otel_wf.importing.sacct import FORMAT
 from tests.support.slurm import accounting
-from tests.support.workspace import wait_for
 
 PARSABLE = """\
 JobID|JobName|Partition|State|ExitCode|Start|Elapsed|AllocCPUS|ReqMem|MaxRSS|TotalCPU
@@ -39,15 +38,11 @@ def test_steps_fold_into_jobs_and_an_array_is_one_step(workspace):
 
 def test_real_sacct_in_every_layout(slurm):
     workspace = slurm.workspace()
-    # sstat has Slurm take a sample there and then.
-    hold = "python3 -c \"import os; x = b'x' * 2**27; os.system('sstat -j $SLURM_JOB_ID.0; sleep 1')\""
+    # sstat has Slurm take a sample there and then. Its shell starts first, since Slurm counts a fork's memory twice.
+    look = "os.popen('cat; sstat -j $SLURM_JOB_ID.0; sleep 1', 'w')"
+    hold = f"python3 -c \"import os; look = {look}; x = b'x' * 2**27; look.close()\""
     workspace.run("sbatch", "--wait", "--array=1-2", "-Jalign", "-c2", "--mem=300M", f"--wrap=srun {hold}")
     workspace.run("sbatch", "--wait", "-Ja_very_long_job_name", "--wrap=exit 3", status=3)
-
-    def states():
-        return {row["State"] for row in accounting(workspace, "State").values()}
-
-    wait_for(lambda: states() == {"COMPLETED", "FAILED"}, "accounting")
     jobs = accounting(workspace, "CPUTimeRAW")
     fixed = "--format=JobID,JobName,State,ExitCode,Elapsed,AllocCPUS,ReqMem,MaxRSS"
     for options in (

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.servers import RIG, listening, need_root, program
-from tests.support.workspace import Workspace
+from tests.support.workspace import Workspace, wait_for
 
 SLURM = ("--batchSystem=slurm", "--statePollingWait=1", "--defaultCores=1")
 _EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
@@ -78,8 +78,21 @@ def _cluster(settings):
 
 
 def accounting(workspace, *columns):
-    """sacct's row for each job that was submitted from the workspace, by the job's ID."""
-    names = ("JobIDRaw", "WorkDir", *columns)
-    listing = workspace.run("sacct", "-nPX", "--format", ",".join(names), "-S", "now-1day", env=_EPOCH_TIMES)
-    rows = [dict(zip(names, line.split("|"), strict=True)) for line in listing.stdout.splitlines()]
-    return {row["JobIDRaw"]: row for row in rows if row["WorkDir"] == str(workspace.path)}
+    """Give sacct's row for each job that was submitted from the workspace, by the job's ID.
+
+    Accounting gets a job's whole record some seconds late, so this waits until it agrees with the controller.
+    """
+    names, rows = ("JobIDRaw", "WorkDir", "State", *columns), {}
+
+    def own_rows(*command):
+        lines = workspace.run(*command, env=_EPOCH_TIMES).stdout.splitlines()
+        return [cells for line in lines if (cells := line.split("|"))[1] == str(workspace.path)]
+
+    def has_caught_up():
+        live = own_rows("squeue", "--noheader", "--states=all", "--format=%A|%Z|%T")
+        for cells in own_rows("sacct", "-nPX", "--format", ",".join(names), "-S", "now-1day"):
+            rows[cells[0]] = dict(zip(names, cells, strict=True))
+        return all(job in rows and rows[job]["State"].split()[0] == state for job, _, state in live)
+
+    wait_for(has_caught_up, "Slurm's accounting")
+    return rows
