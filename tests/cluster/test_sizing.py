@@ -12,6 +12,7 @@ from tests.support.containers import built_image
 from tests.support.live import running, status_when
 from tests.support.slurm import SLURM, accounting
 from tests.support.snakemake import ON_SLURM, slurm_workspace
+from tests.support.workspace import wait_for
 
 AUTO = {"OTEL_WF_SIZING": "auto"}
 # More than the job's memory is held until Slurm has seen it, and has killed the job.
@@ -126,7 +127,9 @@ def test_the_users_decisions_stay_theirs(slurm):
         command = workspace.toil_command(body, *usual, store=store)
         with running(workspace, *command, env=AUTO, status=status):
             now = status_when(workspace, lambda now: now["running"] and now["running"][0]["host"], "the job")
-            workspace.run(*(word.format(now["running"][0]["batch_id"]) for word in action))
+            words = [word.format(now["running"][0]["batch_id"]) for word in action]
+            # Slurm refuses an end of "now" if that second is over by the time it hears of it.
+            wait_for(lambda: workspace.run(*words, status=None).returncode == 0, f"Slurm to take {words}")
 
     when_running("cancelled", 1, "scancel", "{}")
     assert tries() == [("cancelled", 256 * MIB)]
