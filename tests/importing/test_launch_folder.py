@@ -6,6 +6,7 @@ import shutil
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from otel_wf.engines.nextflow.wrapper import Wrapper
@@ -13,6 +14,7 @@ from tests.support.containers import IMAGE, built_image
 from tests.support.nextflow import with_nextflow
 from tests.support.secrets import assert_nowhere
 from tests.support.work_folders import SECRET, by_step, packed, replayed, state_of, with_pipeline
+from tests.support.workspace import wait_for
 
 SAME = "The same failure as in the run"
 
@@ -25,6 +27,11 @@ def ran(module_workspace, apptainer):
     workspace.write("launch/box.config", "apptainer.enabled = true\napptainer.runOptions = '--userns'\n")
     options = "-c", "box.config", "--image", built_image("image.sif"), "-with-trace", "trace.txt"
     workspace.run("nextflow", "run", "main.nf", *options, cwd=home, status=1)
+
+    def is_quiet():
+        return not any(f"{each.info['cwd']}/".startswith(f"{home}/") for each in psutil.process_iter(["cwd"]))
+
+    wait_for(is_quiet, "the end of the task that Nextflow has signalled but not waited for")
     before, hint = state_of(home), workspace.cli("why", cwd=home, status=1).stderr
     notes = workspace.cli("import", home).stderr
     why = by_step(workspace.json("why"))
