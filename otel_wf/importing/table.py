@@ -127,12 +127,19 @@ def _quoted_rows(lines: Iterable[str], first: int, separator: str) -> Iterator[T
     """Read lines as CSV, or raise csv.Error."""
     if len(separator) > 1:
         raise csv.Error
-    ended = ((line.rstrip(" ") if line.endswith('" ') else line) + "\n" for line in lines)
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True)
+    reader = csv.reader(_ended(lines), delimiter=separator, skipinitialspace=separator != " ", strict=True)
     line = first
     for cells in reader:
         yield TableLine(line, cells)
         line = first + reader.line_num
+
+
+def _ended(lines: Iterable[str]) -> Iterator[str]:
+    """Give each line its end, without a space after a closing quote, which csv would refuse."""
+    quotes = 0
+    for line in lines:
+        quotes += line.count('"')
+        yield (line.rstrip(" ") if line.endswith('" ') and quotes % 2 == 0 else line) + "\n"
 
 
 def _unquoted_rows(

@@ -63,6 +63,10 @@ def test_a_step_alone_is_a_task_that_succeeded_and_nothing_more():
     assert (task.start_ns, task.duration_s, task.usage.attributes()) == (None, None, {})
 
 
+def test_a_space_is_dropped_after_a_closing_quote_and_kept_within_a_cell():
+    assert [task.step for task in read('step\n"a" \n"b"" \nc"\n').tasks] == ["a", 'b" \nc']
+
+
 def test_a_step_may_be_called_total():
     assert [task.step for task in read("step,status\nadd,succeeded\ntotal,succeeded\n").tasks] == [
         "add",
