@@ -144,7 +144,8 @@ class SchedulerWatch:
             return
         job = self._followed[span.span_id]
         job.looks += 1
-        could_learn_more = not is_final or (span.failed and status is not None and status.may_say_more)
+        lacks_a_cause = status and status.may_say_more and (span.failed or status.requeues)
+        could_learn_more = not is_final or lacks_a_cause
         if not self._scheduler.answers_about_jobs or not could_learn_more or job.looks >= LOOKS_FOR_AN_END:
             self._release(span.span_id)
 

@@ -116,6 +116,24 @@ def test_an_older_job_with_the_same_id_is_not_taken_for_ours(monkeypatch, tmp_pa
     assert (recorded.text(attr.BATCH_JOB_ID), recorded.text(attr.BATCH_PARTITION)) == ("7", None)
 
 
+def test_a_requeued_job_that_passed_waits_for_accounting_to_name_the_lost_node(monkeypatch, tmp_path):
+    now_s = int(time.time())
+    lost = f"7|7|NODE_FAIL|cpu|n1|{now_s - 9}|{now_s - 9}|00:05|05:00|cpu=1|0:0||\n"
+    passed = f"7|7|COMPLETED|cpu|n2|{now_s}|{now_s}|00:01|05:00|cpu=1"
+    accounts = iter((lost, f"{lost}{passed}|0:0||\n"))
+    monkeypatch.setattr("otel_wf.leader.scheduler_watch._QUICKEST_S", 0.01)
+    slurm = answering(
+        monkeypatch, lambda argv: next(accounts) if argv[0] == "sacct" else f"{passed}|None|0|1|"
+    )
+    session = start_session(tmp_path)
+    job = session.jobs.issue("a", {})
+    session.follow(job.span_id, slurm, "7")
+    session.jobs.finish(job.span_id, time.time_ns(), {}, failed=False)
+    session.finish(None)
+    (recorded,) = Recording(session.folder).spans("job")
+    assert list(recorded.texts(attr.LOST_NODES)) == ["n1"]
+
+
 def test_a_federations_revoked_copy_gives_way_to_the_sibling_that_runs_the_job(monkeypatch):
     def answer(argv):
         state = "RUNNING|far|f1" if "--federation" in argv else "REVOKED|near|"
