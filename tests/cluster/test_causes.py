@@ -24,9 +24,11 @@ def eats(job):
     time.sleep(300)
 
 def dawdles(job):
+    mark("dawdles")
     time.sleep(300)
 
 def follows(job):
+    mark("follows")
     subprocess.run(["tail", "-f", job.fileStore.getLocalTempFile()], check=True)
 
 def stay_once(job, name):
@@ -51,8 +53,6 @@ route = [
     {step = "loses_node", partition = "gpu"},
     {step = "moves_on", partition = "gpu", args = ["--requeue", "--time=30"]},
     {step = "is_requeued", partition = "short", args = ["--requeue"]},
-    {step = "dawdles", partition = "short", args = ["--time=1"]},
-    {step = "follows", partition = "short", args = ["--time=1"]},
     {step = "has_no_log", partition = "isolated"},
     {step = "has_no_path", partition = "short", args = ["--export=NONE"]},
     {step = "is_held", partition = "short", args = ["--time=2:00:00"]},
@@ -86,6 +86,11 @@ def run(slurm):
 
     with log.open("w") as output, workspace.start(*command, stderr=output) as leader:
         try:
+            # Slurm warns a job of one minute at any moment of its first 30 s, even before its tool has begun.
+            limited = job_of("dawdles"), job_of("follows")
+            wait_for(lambda: "tail" in [span.name for span in workspace.spans("subprocess")], "the tool")
+            for job in limited:
+                workspace.run("scontrol", "update", f"JobId={job}", "TimeLimit=1")
             workspace.run("scancel", job_of("is_cancelled"))
             workspace.run("scontrol", "requeue", job_of("is_requeued"))
             start_soon(job_of("is_requeued"))
