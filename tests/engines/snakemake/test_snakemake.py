@@ -201,7 +201,10 @@ def test_each_kind_of_failure_has_its_cause_and_an_incident(broken):
     assert "cannot parse" in " ".join(broken.failures["scan"]["evidence"])
     assert "forgotten.txt" in " ".join(broken.failures["forget"]["evidence"])
     assert "KeyError: 'mine'" in broken.failures["raising"]["evidence"]
-    assert f"otel-wf replay {broken.failures['scan']['incident']}" in broken.said
+    *earliest, _ = broken.failures.values()  # The run's last lines have room for five.
+    for failure in (each for each in earliest if each["step"] != "raising"):
+        assert f"otel-wf replay {failure['incident']}" in broken.said
+    assert "and 1 more kind of failure" in broken.said
 
 
 def test_a_retry_inside_a_rules_own_process_is_no_requeue_and_keeps_what_the_rule_printed(broken):
