@@ -7,6 +7,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,7 @@ class SnakemakeRun:
     last_end_ns: int = 0
     open_jobs: dict[str, Span] = field(default_factory=dict)  # By name, as is the next.
     last_attempts: dict[str, tuple[int, SpanRef]] = field(default_factory=dict)  # With when they ended.
+    at_work: dict[str, Future[None]] = field(default_factory=dict)  # Rules on this host, by their job's span.
 
     def handovers(self, job: Any) -> dict[str, Handover]:
         assignment_of, shares = self.session.jobs.assignment, self.shares_stderr
@@ -63,20 +65,29 @@ class SnakemakeRun:
             self.session.jobs.annotate(span.span_id, facts)
 
     def finish(self, job: Any, *, failed: bool) -> None:
-        from otel_wf.engines.snakemake.groups import group_facts
-        from otel_wf.leader.batch_log import batch_log_facts
-
-        spans = [self.session.jobs.get(span.span_id) or span for span in self.spans_of(job)]
-        of_group = group_facts(job, spans, self.session.folder, failed=failed) if job.is_group() else {}
-        self.last_end_ns = time.time_ns()
+        spans, self.last_end_ns = self.spans_of(job), time.time_ns()
         for span in spans:
             del self.open_jobs[span.name]
-            self.last_attempts[span.name] = (end_ns := time.time_ns(), span.ref)
-            facts = {**of_group.get(span.name, {}), **(batch_log_facts(span) if failed else {})}
-            self.session.jobs.finish(span.span_id, end_ns, facts, failed=failed)
+            self.last_attempts[span.name] = (time.time_ns(), span.ref)
+        self._end(job, spans, failed)
 
     def spans_of(self, job: Any) -> list[Span]:
         return list(filter(None, map(self.open_jobs.get, map(name_of, members(job)))))
+
+    def _end(self, job: Any, spans: list[Span], failed: bool) -> None:
+        """End jobs once their rules have. Snakemake fails a group for whichever rule returns first."""
+        from otel_wf.engines.snakemake.groups import group_facts
+        from otel_wf.leader.batch_log import batch_log_facts
+
+        if rule := next(filter(None, (self.at_work.get(span.span_id) for span in spans)), None):
+            rule.add_done_callback(lambda _: self._end(job, spans, failed))
+            return
+        with guard("ending a job"):
+            spans = [self.session.jobs.get(span.span_id) or span for span in spans]
+            of_group = group_facts(job, spans, self.session.folder, failed=failed) if job.is_group() else {}
+            for span in spans:
+                facts = {**of_group.get(span.name, {}), **(batch_log_facts(span) if failed else {})}
+                self.session.jobs.finish(span.span_id, time.time_ns(), facts, failed=failed)
 
 
 active: SnakemakeRun | None = None

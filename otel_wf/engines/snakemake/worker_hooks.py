@@ -9,6 +9,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any
 
 from otel_wf.base.guard import guard
@@ -33,13 +34,17 @@ _printing: dict[int, Task] = {}  # The tasks of run: blocks, by their threads.
 _FILE_CLOCK_TICK_NS = 10**7
 
 
-def wrap_rule(call: Call) -> None:
+def wrap_rule(call: Call) -> Steps:
     """The rule runs in a context of asyncio's making, so its task must begin in there."""
     job, body = call.argument("job"), call.argument("run_func")
     if body.__name__ != "spawn_job":  # The process that that starts records the task.
         call.replace(
             "run_func", lambda *args: call_through(f"{__name__}:run_rule", Call(body, job, args, {}))
         )
+    if (run := leader_hooks.active) and (span := run.open_jobs.get(name_of(job))):
+        run.at_work[span.span_id] = Future()
+        yield
+        run.at_work.pop(span.span_id).set_result(None)
 
 
 def run_rule(call: Call) -> Steps:

@@ -55,6 +55,21 @@ def test_each_rule_is_quoted_from_its_own_log_and_never_from_a_neighbour(workspa
     assert receiver.spans and "tonsil" not in str((receiver.traces, receiver.metrics, receiver.logs))
 
 
+# The rule at fault is still saving its inputs when Snakemake fails the group for the other.
+SLOW_TO_SAVE = """
+    import time
+    from otel_wf.engines.snakemake import leader_hooks
+    from otel_wf.worker.failures import Failures
+
+    def save_late(failures, command, *rest, save=Failures.command_failed):
+        while command.span.text("wf.step.name") == os.environ["SLOW"] and leader_hooks.active.open_jobs:
+            time.sleep(0.05)
+        save(failures, command, *rest)
+
+    Failures.command_failed = save_late
+"""
+
+
 @pytest.mark.parametrize(
     ("writer", "reader", "root"),
     [
@@ -79,7 +94,7 @@ def test_two_rules_that_a_pipe_joins_have_one_root(workspace, writer, reader, ro
         output: pipe("stream")
         shell: "{writer}"
     """
-    assert list(why_of(workspace, rules)) == [root]
+    assert list(why_of(workspace, SLOW_TO_SAVE + rules, SLOW=root)) == [root]
 
 
 @pytest.mark.parametrize(
