@@ -65,7 +65,7 @@ class JobFollower:
                 for name in journals.get(span_id, ()):
                     self._read(span, job, name)
                 if span_id in self._jobs.end_themselves and self._end_with_journal(span_id, job):
-                    finished[span_id] = self._jobs.finished[span_id] = -math.inf
+                    finished[span_id] = self._jobs.finished.setdefault(span_id, time.monotonic())
                 if span_id in finished:
                     waited_s = time.monotonic() - finished[span_id]
                     # The engine learns of a job's end and reads its store in different threads.
@@ -133,6 +133,9 @@ class JobFollower:
     def _end_with_journal(self, job_id: str, job: _Followed) -> bool:
         """End a job as its worker saw it, also if the engine has said otherwise meanwhile."""
         if worker := next((each for each in job.workers.values() if each.complete), None):
+            span = self._jobs.get(job_id)
+            if span and span.end_ns is None and any(map(_has_died, worker.finals.values())):
+                self._jobs.on_death(span)
             self._jobs.change(job_id, partial(_as_its_worker_saw, worker))
         return worker is not None
 
@@ -175,6 +178,10 @@ class JobFollower:
             folded, self._folded = self._folded, set()
             with guard("removing folded journals"):
                 self._jobs.forget(folded)
+
+
+def _has_died(task: Span) -> bool:
+    return attr.SIGNAL in task.attributes or task.text(attr.JOB_EXIT_REASON) == kinds.VANISHED
 
 
 def _as_its_worker_saw(worker: JournalState, job: Span) -> Span:

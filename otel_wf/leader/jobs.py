@@ -34,6 +34,7 @@ class Jobs:
         self.finished: dict[str, float] = {}  # When, by the monotonic clock.
         self.awaiting_scheduler: set[str] = set()  # They are recorded only with its last word.
         self.end_themselves: set[str] = set()
+        self.on_death: Callable[[Span], None] = lambda job: None  # Of one of those, if its journal tells it.
         self.left_running: set[str] = set()  # Jobs that the engine will not stop. They become orphans.
         self._run, info = run, folder.info()
         self._template = Assignment(

@@ -49,6 +49,7 @@ class CrewRun:
         facts = {attr.ENGINE_VERSION: version}
         self._session = Session(settings, os.urandom(6).hex(), name, "crew", facts, start)
         self._jobs, self._redactor = self._session.jobs, Redactor(os.environ)
+        self._jobs.on_death = self._ask_scheduler
         self._open: dict[str, tuple[Span, float | None]] = {}  # By name until it is popped, with its timeout.
         self._crashed: dict[str, Span] = {}  # By name, until it is pushed again.
         self._ending: deque[tuple[float, str, AttributeUpdates, bool]] = deque()  # When, which, how, failed.
@@ -72,9 +73,8 @@ class CrewRun:
             _, span_id, facts, failed = self._ending.popleft()
             if (job := self._jobs.get(span_id)) is None or job.end_ns is not None:
                 continue
-            scheduler, batch_id = scheduler_named(job.text(attr.BATCH_SYSTEM)), job.text(attr.BATCH_JOB_ID)
-            if facts.get(attr.JOB_EXIT_REASON) == kinds.VANISHED and scheduler and batch_id:
-                self._session.follow(span_id, scheduler, batch_id)
+            if facts.get(attr.JOB_EXIT_REASON) == kinds.VANISHED:
+                self._ask_scheduler(job)
             self._jobs.finish(span_id, time.time_ns(), facts, failed=failed)
 
     def finish(self, code: int) -> None:
@@ -93,6 +93,12 @@ class CrewRun:
             session.fail(ReportedError(facts), through_jobs=is_a_tasks)  # An interruption stands.
         session.conclude()
         say(end_of_run_summary(session))
+
+    def _ask_scheduler(self, job: Span) -> None:
+        """Have the scheduler asked why a worker died, since a monitor sees only the signal."""
+        scheduler, batch_id = scheduler_named(job.text(attr.BATCH_SYSTEM)), job.text(attr.BATCH_JOB_ID)
+        if scheduler and batch_id:
+            self._session.follow(job.span_id, scheduler, batch_id)
 
     def _push(self, name: str, code: str, target: str, branch: str, size: str, timeout: str) -> list[str]:
         earlier, shown = self._crashed.pop(name, None), self._redactor.text(name)

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -18,7 +19,7 @@ library(crew)
 k <- crew_controller_local(workers = 1)
 fit <- function(x) stop("no convergence")
 hold <- function(path) { x <- rep(1, file.size(path) * 10); Sys.sleep(0.1); length(x) }
-k$push({ x <- rep(1, 6e7); sum(x) }, name = "big")
+k$push({ x <- rep(1, 6e7); sum(x) }, name = "big", scale = FALSE)  # No worker starts before the next is queued.
 k$push({ closeAllConnections(); Sys.sleep(0.3) }, name = "small")
 k$push({ t <- sum(proc.time()[1:2]); while (sum(proc.time()[1:2]) - t < 1) NULL }, name = "spin_1")
 k$push(system("head -c 30000000 /dev/zero > /dev/null"), name = "io")
@@ -67,7 +68,8 @@ def ran(module_workspace, rscript):
 def test_each_task_of_one_worker_has_its_own_figures(ran):
     rows = {row["name"]: row for row in ran.json("tasks")}
     big, small, spin = rows["big"], rows["small"], rows["spin_1"]
-    assert big["worker"] == small["worker"] and big["host"] and small["queue_s"] > big["queue_s"] > 0
+    assert big["worker"] == small["worker"] and big["host"]
+    assert small["queue_s"] > big["duration_s"] and big["queue_s"] > 0
     assert (
         big["peak_memory_bytes"] - small["peak_memory_bytes"] > 430 * MIB
         and small["peak_memory_bytes"] < 200 * MIB
@@ -155,18 +157,28 @@ def test_a_signal_reaches_r(workspace, rscript):
 
 
 def test_a_worker_that_slurm_kills_for_memory(slurm, rscript):
-    """A launcher of a few lines stands in for crew.cluster, which conda-forge lacks."""
+    """A launcher of a few lines stands in for crew.cluster, which conda-forge lacks.
+
+    Slurm may see the growth before our sample does. Here only Slurm can, since it is beside the worker.
+    """
     workspace = slurm.workspace()
-    script = f"""
-    launcher <- R6::R6Class(inherit = crew::crew_class_launcher, public = list(launch_worker = function(call) {{
-      system2("sbatch", c("--mem=400M", "-o/dev/null", shQuote(paste("--wrap={rscript} -e", shQuote(call)))), stdout = FALSE)
-    }}))
+    grow = f"{sys.executable} -c 'import time; held = bytes([1]) * 400_000_000; time.sleep(600)'"
+    workspace.write(
+        "job.sh", f'#!/bin/sh\n(until [ -e grow ]; do sleep 0.1; done; {grow}) &\n{rscript} -e "$1"'
+    )
+    script = """
+    launcher <- R6::R6Class(inherit = crew::crew_class_launcher, public = list(launch_worker = function(call) {
+      system2("sbatch", c("--mem=400M", "-o/dev/null", "job.sh", shQuote(call)), stdout = FALSE)
+    }))
     usual <- crew::crew_controller_local(workers = 1)
     k <- crew::crew_controller(client = usual$client, launcher = do.call(launcher$new, lapply(
       setNames(nm = setdiff(names(formals(crew::crew_class_launcher$public_methods$initialize)), "processes")), function(name) usual$launcher[[name]])))
     k$push(Sys.sleep(0.1), name = "fits")
-    k$push({{ x <- rep(1, 1e8); Sys.sleep(60) }}, name = "grows")
-    while (!k$empty()) {{ k$wait(); k$collect() }}
+    k$push({ file.create("grow"); Sys.sleep(60) }, name = "grows")
+    while (!file.exists("grow")) { k$scale(); Sys.sleep(0.1) }
+    # The script goes on, so the worker's own journal ends the task before crew tells of it.
+    while (length(Sys.glob(".otel-wf/*/journals/[!l]*.journal"))) Sys.sleep(0.1)
+    while (!k$empty()) { k$wait(); k$collect() }
     """
     workspace.cli("run", "--", rscript, workspace.write("cluster.R", script))
     fits, grows = workspace.json("tasks")
