@@ -95,7 +95,7 @@ class ActivityMeter:
             self._busy_until_s = now_s
         elif system.HAS_PROCFS and self._is_time_to_ask(now_s):
             self._busy_until_s = max(self._busy_until_s, now_s - _since_network_traffic_s(pids))
-            self._asked_s, (waits_on, arguments) = now_s, _what_it_waits_on(processes)
+            self._asked_s, (waits_on, arguments) = now_s, _what_it_waits_on(processes, last[2])
             shown = self._task.worker.redactor.arguments(arguments)
             self._wait = {attr.WAITS_ON: waits_on, attr.WAITING_ARGS: shown or None}
         quiet_s = now_s - self._busy_until_s
@@ -128,12 +128,16 @@ def _shows_work(used: Totals, interval_s: float, *, has_new_programs: bool) -> b
     )
 
 
-def _what_it_waits_on(processes: Sequence[Process]) -> tuple[str | None, tuple[str, ...]]:
+def _what_it_waits_on(
+    processes: Sequence[Process], seen_before: set[int]
+) -> tuple[str | None, tuple[str, ...]]:
     """Give such words as "a lock (flock)", and that program's arguments. Of two alike, take the later."""
     found, processes = [], processes[-_MOST_PROCESSES:]
     fed = {procfs.stream_of(each.pid, number) for each in processes for number in (1, 2)}
     for process in processes:
         state = (process.stat or procfs.read(f"/proc/{process.pid}/stat")).rpartition(b") ")[2][:2]
+        if state == b"D " and not seen_before.issuperset((process.pid, *process.children)):
+            continue  # A program's start puts it and its parent in that state for a moment.
         place = (state + procfs.read(f"/proc/{process.pid}/wchan")).decode(errors="replace")
         place += " stdin" if _reads_stdin(process.pid, fed) else ""
         rank = next((n for n, (pattern, _) in enumerate(_WAITS) if re.search(pattern, place)), None)

@@ -6,12 +6,16 @@ import socket
 import sys
 import threading
 
+import psutil
 import pytest
 from click.testing import CliRunner
 from rich.cells import cell_len
 
 from otel_wf.cli.main import main
 from otel_wf.conventions import attributes as attr
+from otel_wf.worker.activity import _what_it_waits_on
+from otel_wf.worker.usage import procfs
+from otel_wf.worker.usage.process import Memory, Process, Totals
 from tests.support.live import SOON, UNTIL_RELEASED, by_name, running
 from tests.support.receiver import Receiver
 from tests.support.workspace import wait_for
@@ -117,12 +121,14 @@ def test_toil_tasks_that_wait_are_idle_and_slow_ones_are_working(workspace, tric
             others = {
                 name: row["activity"] for name, row in by_name(now).items() if row["activity"] != "working"
             }
-            return have_run_a_while(now, 7) and others == dict.fromkeys(("lock", "fifo", "polls"), "idle")
+            if not have_run_a_while(now, 7) or others != dict.fromkeys(("lock", "fifo", "polls"), "idle"):
+                return False
+            return by_name(now)["computes"]["recent_cores"] > 0.02  # In any one second it may get no core.
 
         now = by_name(status_when(workspace, settled, "the tasks that wait, and only those, to be idle"))
         assert now["lock"]["activity"] == "idle" and now["lock"]["idle_s"] >= 3
         assert (now["lock"]["waits_on"], now["fifo"]["waits_on"]) == ("a lock (flock)", "a named pipe (cat)")
-        assert now["computes"]["recent_cores"] > 0.02 > now["lock"]["recent_cores"]
+        assert now["lock"]["recent_cores"] < 0.02
         text = workspace.cli("status").stdout
         assert "waiting on a lock (flock)" in text and "It runs: flock" in text and "Time left: " in text
         patient = workspace.json("status", env={"OTEL_WF_STALL_AFTER": "1h"})[0]
@@ -212,9 +218,27 @@ def test_steady_growth_is_pointed_out_before_the_limit(workspace):
     assert "reaches its 286 MiB in" in row["concerns"]["memory_limit"] and row["last_memory_bytes"] < 300e6
 
 
+@pytest.mark.parametrize(
+    ("seen_before", "waits_on"), [({1}, None), ({1, 2}, "disk (ls)")], ids=["just_started", "stuck"]
+)
+def test_a_shell_that_is_starting_a_program_does_not_wait_on_disk(monkeypatch, seen_before, waits_on):
+    def in_state_d(pid, name, *children):
+        return Process(pid, pid, name, False, False, 0, Memory(), Totals(), children, b"0 (x) D 0")
+
+    monkeypatch.setattr(procfs, "read", lambda path: b"")
+    monkeypatch.setattr(procfs, "stream_of", lambda pid, number: "")
+    assert _what_it_waits_on([in_state_d(1, "sh", 2), in_state_d(2, "ls")], seen_before)[0] == waits_on
+
+
 def test_a_bad_stall_setting_gets_a_warning_and_the_default(workspace):
     done = workspace.cli("exec", "--", "true", env={"OTEL_WF_STALL_AFTER": "soon"})
     assert "OTEL_WF_STALL_AFTER: 'soon' is not a duration" in done.stderr
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def test_the_live_view_fits_80_columns_and_ends_with_the_run(workspace):
@@ -233,10 +257,12 @@ def test_the_live_view_fits_80_columns_and_ends_with_the_run(workspace):
         )
         with workspace.start("otel-wf", "status", "--watch") as watch:
             first = [watch.stdout.readline()]
+            workers = psutil.Process(leader.pid).children()
             leader.kill()
             leader.wait()
             lines = first + watch.stdout.readlines()
         leader.returncode = 0
+    wait_for(lambda: all(map(has_ended, workers)), "the workers, which still write to the run")
     assert watch.returncode == 0 and max(cell_len(line.rstrip("\n")) for line in lines) <= 80
     for word in ("Needs a look", "STEP", "Queued", "ACTIVITY", "is dead"):
         assert word in "".join(lines)
