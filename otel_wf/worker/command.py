@@ -66,6 +66,7 @@ class Command:
         self.interrupted_by: int | None = None  # The ID of the exception that ended a wait for it.
         self.pid: int | None = None
         self.returncode: int | None = None
+        self.activity: Attributes = {}  # Its task's at its exit. To a later look, that exit is work.
         self.spawn_error: BaseException | None = None
         self.previous: Command | None = None  # The command whose stdout is this one's stdin.
         self.stdin_data: bytes | str | None = None
@@ -95,7 +96,7 @@ class Command:
 
     def exited(self, returncode: int | None, totals: Totals | None = None, max_rss_bytes: int = 0) -> None:
         """Keep the result. This is quick, since the job is about to be told its child's status."""
-        self.returncode = returncode
+        self.returncode, self.activity = returncode, self.task.activity
         self._end_ns = self.meter.exit_seen_ns or time.time_ns()
         own_rss = worker_bytes = 0
         if totals is not None and not self.meter.container:

@@ -226,7 +226,7 @@ class Task(TaskScope):
     def _command_failed(self, command: Command, facts: Mapping[str, Value | None]) -> None:
         is_engines = command.tool and command.interrupted_by is None
         means = journal_only.TASK_FAILS if is_engines else journal_only.JOB_DECIDES
-        span = command.span.with_attributes({**facts, **self.activity, journal_only.STATUS_MEANS: means})
+        span = command.span.with_attributes({**facts, **command.activity, journal_only.STATUS_MEANS: means})
         command.span = span._replace(error="failed")
         self.worker.write(journal.Draft(command.span))
         with self.work_on_a_failure():

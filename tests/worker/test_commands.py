@@ -68,6 +68,14 @@ def task_alarm():
         p.kill()
     assert p.wait() == -9
 
+def task_hangs():
+    from otel_wf.conventions.attributes import QUIET
+    task = current_task()
+    task.before_finish = lambda command: setattr(task, "activity", {QUIET: 0})
+    with unsampled():
+        task.activity = {QUIET: 900}
+        subprocess.run(["sh", "-c", "kill $$"])
+
 def task_not_utf8():
     Path(os.fsdecode(b"caf\xe9")).write_text("x")
     assert subprocess.check_output([b"cat", b"caf\xe9"]) == b"x"
@@ -126,7 +134,7 @@ def task_reaping_handler():
         except ChildProcessError: pass
     signal.signal(signal.SIGCHLD, reap)
     try:
-        script = "until grep -q wait /proc/$PPID/wchan; do sleep 0.01; done; exit 3"
+        script = "until grep -qx do_wait /proc/$PPID/wchan; do sleep 0.01; done; exit 3"
         assert [subprocess.call(script, shell=True) for _ in range(3)] == [3, 3, 3]
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -231,6 +239,10 @@ def test_sigpipe_reaches_the_writer_and_makes_no_incident(ran):
 def test_an_interrupted_wait_leaves_one_span(ran, name):
     ran.passed(name)
     assert ran.command(name).duration_s >= 0.2
+
+
+def test_a_look_between_a_hung_commands_exit_and_its_record_does_not_make_it_a_busy_one(ran):
+    assert ran.command("hangs").number(attr.QUIET) == 900
 
 
 def test_bytes_that_are_not_utf8_are_kept(ran):
