@@ -208,8 +208,11 @@ def _is_stopped_by_job(failed: FailedCommand, script: str) -> bool:
 
 def _name_of(stage: StageExit, script: _Script) -> str:
     """Name a stage as it is written. The kernel puts the words of a ``#!`` line before a script's path."""
-    name = program_name(stage.arguments[0])
-    path = next((word for word in stage.arguments[1:3] if not word.startswith("-")), "")
+    words = stage.arguments
+    if program_name(words[0]) not in ("time", "timeout"):
+        words = command_line.unwrapped(words)  # Other wrappers were seen just before they became the program.
+    name = program_name(words[0])
+    path = next((word for word in words[1:3] if not word.startswith("-")), "")
     is_run = "/" in path and any(each.name == program_name(path) for each in script.commands)
     is_argument = any(each.name == name and path in each.words for each in script.commands)
     return program_name(path) if is_run and not is_argument else name

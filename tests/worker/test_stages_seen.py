@@ -6,18 +6,47 @@ from otel_wf.worker.usage import system
 from otel_wf.worker.usage.command_meter import CommandMeter
 from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Memory, Process
 from otel_wf.worker.usage.tree import ProcessTree
+from tests.support.tasks import Ran
+
+
+def process(pid, name, *children):
+    return Process(pid, 0.0, name, False, False, 0, Memory(), UNKNOWN_TOTALS, children)
 
 
 def test_a_stage_that_is_caught_inside_exec_is_not_named_after_its_shell(monkeypatch):
-    def process(pid, name, *children):
-        return Process(pid, 0.0, name, False, False, 0, Memory(), UNKNOWN_TOTALS, children)
-
     monkeypatch.setattr(system, "read_arguments", lambda pid: ())
     meter = CommandMeter(None, None)
     meter.observe([process(1, "sh", 2), process(2, "sh")], {}, 0)
     assert not meter.stages
     meter.observe([process(1, "sh", 2), process(2, "aligner")], {}, 1)
     assert [stage.arguments for stage in meter.stages.values()] == [("aligner",)]
+
+
+def test_a_sample_in_the_middle_of_a_stop_does_not_forget_what_ran(monkeypatch):
+    monkeypatch.setattr(system, "read_arguments", lambda pid: ())
+    meter = CommandMeter(None, None)
+    meter.observe([process(1, "timeout", 2), process(2, "bash", 3), process(3, "aligner")], {}, 0)
+    meter.observe([process(1, "timeout", 2), process(2, "bash")], {}, 1)
+    assert "aligner" in meter.running
+    meter.observe([process(1, "timeout", 2), process(2, "bash")], {}, 2)
+    assert meter.running == ["timeout", "bash"]
+
+
+def test_a_stage_that_was_seen_only_as_its_wrapper_is_named_after_its_program(workspace):
+    body = """
+    from otel_wf.worker.usage import system
+    real = system.read_arguments
+    system.read_arguments = lambda pid: ("/usr/bin/env", *words) if "./aligner" in (words := real(pid)) else words
+
+    def task_align():
+        Path("aligner").write_text("#!/usr/bin/env bash\\nread line; kill -SEGV $$")
+        os.chmod("aligner", 0o755)
+        shell = subprocess.Popen(["bash", "-c", "./aligner | sort"], stdin=subprocess.PIPE)
+        stages_seen(2)
+        shell.communicate(b"\\n")
+    """
+    Ran(workspace, body)
+    assert [(each["program"], each["signal"]) for each in workspace.json("why")] == [("aligner", "SIGSEGV")]
 
 
 @pytest.mark.parametrize(("state", "counted_bytes"), [(b"S", 900), (b"D", 0)])

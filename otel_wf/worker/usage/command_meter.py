@@ -54,6 +54,7 @@ class CommandMeter:
         self.monitor: int | None = None  # The shell that runs that loop.
         self.script_path: str | None = None  # If set, only what this script starts is the user's.
         self._script_pid: int | None = None
+        self._names: list[str] = []  # Of its processes in the latest sample.
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
@@ -62,7 +63,10 @@ class CommandMeter:
             self.exit_seen_ns = self.exit_seen_ns or now_ns
         else:
             self.last_seen_ns = now_ns
-            self.running = [process.name for process in own if not process.exited]
+            before, self._names = self._names, [process.name for process in own if not process.exited]
+            # Shells and wrappers outlive a stopped program by a moment, so they must be seen alone twice.
+            is_bare = all(is_shell_or_wrapper([name]) for name in self._names)
+            self.running = before if is_bare and before else self._names
         self.totals = total_of(tree).at_least(self.totals)
         self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)
         self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
