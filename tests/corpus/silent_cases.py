@@ -36,7 +36,7 @@ FOUND_LATER = [
     ("bwa", "bwa mem absent.fa 1.fq 2>&1 > o.sam | tee log"),
     ("bwa", "bwa mem absent.fa 1.fq |& tee -a log"),
     ("zcat", "exec > run.log 2>&1; zcat cut.fq.gz | wc -l"),
-    ("zcat", "exec > >(tee run.log) 2>&1; zcat cut.fq.gz | wc -l; sleep .1"),
+    ("zcat", "exec > >(tee run.log) 2>&1; zcat cut.fq.gz | wc -l; until [ -s run.log ]; do sleep .01; done"),
     ("bcftools", "bcftools view -s NOSUCH in.vcf.gz | bgzip > o.vcf.gz"),
     ("bcftools", "bcftools view -i 'FOO>1' in.vcf.gz | bgzip > o.vcf.gz"),
     ("bcftools", "bash subset.sh NOSUCH"),

@@ -35,10 +35,13 @@ def task_ok_timeout(): bash("timeout -s KILL 0.5 sleep 9 | cat")
 def task_ok_fallback(): bash(DIES.format("ILL") + " || echo portable build")
 def task_ok_tested(): bash("set -o pipefail; if " + DIES.format("ILL") + " | cat; then :; else echo portable; fi")
 def task_ok_words(): subprocess.run("echo 'Segmentation fault' >&2 | cat", shell=True, stderr=subprocess.PIPE)
+def descriptors():
+    with unsampled(): return os.listdir("/proc/self/fd")  # A sample opens files for a moment.
+
 def task_ok_descriptors():
-    before = os.listdir("/proc/self/fd")
-    bash("sleep 0.5 | cat")
-    assert os.listdir("/proc/self/fd") == before
+    before = descriptors()
+    bash("{WAIT_UNTIL_SEEN} | cat")
+    assert descriptors() == before
 
 def task_silent_stages():
     Path("quiet").write_text("#!/bin/sh\\nexit $1")

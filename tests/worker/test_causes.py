@@ -125,8 +125,10 @@ def task_stops_its_helper():
     subprocess.run(["bash", "-c", "sleep 9 & kill -9 $!; wait $!"])
 
 def task_binary_flood():
+    import random
+    Path("noise").write_bytes(random.Random(0).randbytes(99999))
     with open("log", "wb") as log:
-        script = "dd of=/dev/stderr seek=2G bs=1 count=0 status=none; head -c 99999 /dev/urandom >> log"
+        script = "dd of=/dev/stderr seek=2G bs=1 count=0 status=none; head -c 99999 noise >> log"
         subprocess.run(["bash", "-c", script + r"; printf '\n\033[2Jend' >> log; exit 4"], stderr=log, check=True)
 """
 

@@ -20,7 +20,7 @@ task lines {
   command <<<
     wc -l < ~{sample} > n
     echo "${TRACEPARENT:-none}" > parent
-    dd if=/dev/zero bs=200M count=1 | sleep 3
+    dd if=/dev/zero bs=200M count=1 | sleep 150
     exit 3
   >>>
   runtime {

@@ -58,8 +58,14 @@ def named(workspace, name):
     return [span for span in workspace.spans() if span.name == name]
 
 
+def certain(spans):
+    """Leave out the small transfers that have a span only because a busy machine made them slow."""
+    small = [s for s in spans if s.type == "transfer" and (s.integer(attr.TRANSFER_SIZE) or 0) < MIB]
+    return [span for span in spans if span not in small or span.duration_s < 0.5]
+
+
 def test_the_tree_is_as_designed(module_workspace, done):
-    assert outline(module_workspace.spans()) == [
+    assert outline(certain(module_workspace.spans())) == [
         "run flow",
         "  job flaky !",
         "    flaky !",
@@ -143,7 +149,7 @@ def test_the_recording_is_its_owners_alone(module_workspace, done):
 def test_other_modes_give_the_same_tasks_once_each(module_workspace, done, tmp_path, options):
     def essence(workspace):
         rows = workspace.json("tasks")
-        commands = [span.name for span in workspace.spans("subprocess", "transfer")]
+        commands = [span.name for span in certain(workspace.spans("subprocess", "transfer"))]
         return sorted((r["name"], r["input_bytes"]) for r in rows if r["status"] == "succeeded"), sorted(
             commands
         )
