@@ -20,9 +20,9 @@ k <- crew_controller_local(workers = 1)
 fit <- function(x) stop("no convergence")
 hold <- function(path) { x <- rep(1, file.size(path) * 10); Sys.sleep(0.1); length(x) }
 k$push({ x <- rep(1, 6e7); sum(x) }, name = "big", scale = FALSE)  # No worker starts before the next is queued.
-k$push({ closeAllConnections(); Sys.sleep(0.3) }, name = "small")
+k$push(Sys.sleep(0.3), name = "small")
 k$push({ t <- sum(proc.time()[1:2]); while (sum(proc.time()[1:2]) - t < 1) NULL }, name = "spin_1")
-k$push(system("head -c 30000000 /dev/zero > /dev/null"), name = "io")
+k$push({ closeAllConnections(); system("head -c 30000000 /dev/zero > /dev/null") }, name = "io")
 k$push(fit(2), data = list(fit = fit), name = "NA1")
 k$push(1, packages = "nothere", name = "package")
 for (n in 1:4) { writeBin(raw(n * 1e6), path <- paste0("in", n, ".bin")); k$push(hold(path), data = list(hold = hold, path = path)) }
