@@ -9,12 +9,15 @@ STRIDE = 4
 
 def main(length: int, path: str) -> None:
     strlen = ctypes.CDLL(None).strlen
+    found = []
     with open(path, "rb") as reads:
         for line in reads:
             read = line.strip()
             size = strlen(read or None)  # An empty read becomes NULL, and strlen(NULL) is a segfault.
             starts = range(0, size - length + 1, STRIDE)
-            sys.stdout.buffer.write(b"".join(read[start : start + length] + b"\n" for start in starts))
+            found.append(b"".join(read[start : start + length] + b"\n" for start in starts))
+    # Only now, so that it and sort take turns. Were two cores advised, a small machine could not run the job.
+    sys.stdout.buffer.writelines(found)
 
 
 if __name__ == "__main__":
