@@ -25,11 +25,25 @@ def test_a_stage_that_is_caught_inside_exec_is_not_named_after_its_shell(monkeyp
 def test_a_sample_in_the_middle_of_a_stop_does_not_forget_what_ran(monkeypatch):
     monkeypatch.setattr(system, "read_arguments", lambda pid: ())
     meter = CommandMeter(None, None)
-    meter.observe([process(1, "timeout", 2), process(2, "bash", 3), process(3, "aligner")], {}, 0)
+    for _ in range(2):
+        meter.observe([process(1, "timeout", 2), process(2, "bash", 3), process(3, "aligner")], {}, 0)
     meter.observe([process(1, "timeout", 2), process(2, "bash")], {}, 1)
     assert "aligner" in meter.running
     meter.observe([process(1, "timeout", 2), process(2, "bash")], {}, 2)
     assert meter.running == ["timeout", "bash"]
+
+
+def test_a_program_that_is_gone_before_it_can_be_watched_is_not_taken_to_run(monkeypatch):
+    def gone(pid):
+        raise ProcessLookupError
+
+    monkeypatch.setattr(system, "read_arguments", {1: ("bash",), 2: ("seq", "9")}.get)
+    monkeypatch.setattr("os.pidfd_open", gone, raising=False)
+    meter = CommandMeter(None, None)
+    meter.pid = 1
+    for tree in ([process(1, "bash", 2), process(2, "seq")], [process(1, "bash")]):
+        meter.observe(tree, {}, 0)
+        assert meter.running == ["bash"]
 
 
 def test_a_stage_that_was_seen_only_as_its_wrapper_is_named_after_its_program(workspace):

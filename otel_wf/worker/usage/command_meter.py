@@ -7,7 +7,7 @@ from typing import NamedTuple
 from otel_wf.recording.usage import Usage
 from otel_wf.shell.command_line import is_shell_or_wrapper
 from otel_wf.worker.usage import system
-from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Process, below, total_of
+from otel_wf.worker.usage.process import UNKNOWN_TOTALS, Image, Process, below, total_of
 from otel_wf.worker.usage.stage_exits import StageExits
 from otel_wf.worker.usage.tree import Holding, Peak
 
@@ -54,7 +54,7 @@ class CommandMeter:
         self.monitor: int | None = None  # The shell that runs that loop.
         self.script_path: str | None = None  # If set, only what this script starts is the user's.
         self._script_pid: int | None = None
-        self._names: list[str] = []  # Of its processes in the latest sample.
+        self._images: set[Image] = set()  # Of its processes in the latest sample.
 
     def observe(self, tree: Sequence[Process], holdings: Mapping[int, Holding], now_s: float) -> None:
         now_ns = time.time_ns()
@@ -63,16 +63,14 @@ class CommandMeter:
             self.exit_seen_ns = self.exit_seen_ns or now_ns
         else:
             self.last_seen_ns = now_ns
-            before, self._names = self._names, [process.name for process in own if not process.exited]
-            # Shells and wrappers outlive a stopped program by a moment, so they must be seen alone twice.
-            is_bare = all(is_shell_or_wrapper([name]) for name in self._names)
-            self.running = before if is_bare and before else self._names
         self.totals = total_of(tree).at_least(self.totals)
         self.peak.observe({p.pid: holdings[p.pid] for p in tree if p.pid in holdings}, now_s)
         self.file_bytes = max(self.file_bytes, *(process.memory.file_bytes for process in tree))
         for process in own[1:]:
             if not process.forked:
                 self._observe_stage(process, own, now_ns)
+        if not tree[0].exited:
+            self._note_running([process for process in own if not process.exited])
         self.exits.collect(running={process.pid for process in tree})
 
     def usage(self, *, running: bool = False) -> Usage:
@@ -80,6 +78,15 @@ class CommandMeter:
         if self.container:
             note = CONTAINER_UNSEEN if self.pid is None else CONTAINER_SAMPLED
         return self.peak.added_to(self.totals.as_usage(note=note), running=running)
+
+    def _note_running(self, alive: Sequence[Process]) -> None:
+        before, self._images = self._images, {process.image for process in alive}
+        # Shells and wrappers outlive a stopped program by a moment, so they must be seen alone twice.
+        if self._images < before and all(is_shell_or_wrapper([process.name]) for process in alive):
+            return
+        # A program that was seen once may have ended at once. Only if it is watched will that be known.
+        sure = (p for p in alive if p.pid == self.pid or p.image in before or self.exits.is_watching(p.pid))
+        self.running = [process.name for process in sure]
 
     def _below_script(self, tree: Sequence[Process]) -> list[Process]:
         """List the script's interpreter and its descendants, without the engine's wrappers around them."""

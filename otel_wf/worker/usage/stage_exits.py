@@ -54,6 +54,9 @@ class StageExits:
                 self._watched[pid] = descriptor, os.fstat(descriptor).st_ino, stage
         return None
 
+    def is_watching(self, pid: int) -> bool:
+        return pid in self._watched
+
     def collect(self, *, running: Container[int] = (), release: bool = False) -> None:
         for pid, (descriptor, inode, stage) in list(self._watched.items()):
             if pid in running:
