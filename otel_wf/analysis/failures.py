@@ -61,7 +61,8 @@ def root_failures(
     # A failure that the workflow was told to ignore did not end the run.
     ordered = sorted(groups.values(), key=lambda g: (0 < g.ignored == g.count - g.recovered, g.first_ns))
     origins = input_origins(recording, [alike.example for alike in ordered])
-    found = [_group(alike, lines, incidents) for alike, lines in zip(ordered, origins, strict=True)]
+    folders = _work_folders(recording, [alike.example for alike in ordered])
+    found = [_group(*each, incidents) for each in zip(ordered, origins, folders, strict=True)]
     rank = {causes.WORKFLOW_ERROR: 0, causes.CANCELLED: 2}  # The first is what ended the run.
     return sorted(found, key=lambda g: (g.recovered == g.count, rank.get(g.failure.cause, 1)))
 
@@ -71,6 +72,21 @@ def _roots(recording: Recording) -> Iterator[Span]:
     runs = sorted(recording.notable_spans(kinds.RUN), key=lambda span: span.start_ns)
     yield from (run for run in runs[-1:] if run.text(attr.CAUSE) == causes.WORKFLOW_ERROR)
     yield from recording.hidden_crashes()
+
+
+def _work_folders(recording: Recording, failures: list[Span]) -> list[str | None]:
+    """Give the folder that the engine keeps for each failure's task. A command stands for a suspect task."""
+    ids = {span.text(attr.TASK_ID) for span in failures if span.type == kinds.SUBPROCESS}
+    suspects = recording.flagged(kinds.TASK, attr.SUSPECT) if ids else ()
+    kept: dict[str | None, str | None] = {
+        task.span_id: task.text(attr.WORKING_DIRECTORY) for task in suspects if task.span_id in ids
+    }
+    return [
+        kept.get(span.text(attr.TASK_ID))
+        if span.type == kinds.SUBPROCESS
+        else span.text(attr.WORKING_DIRECTORY)
+        for span in failures
+    ]
 
 
 class _Alike:
@@ -96,12 +112,11 @@ class _Alike:
             del self.tasks[max(reversed(self.tasks), key=lambda title: self.tasks[title][0])]
 
 
-def _group(alike: _Alike, origins: list[str], incidents: Path) -> FailureGroup:
+def _group(alike: _Alike, origins: list[str], folder: str | None, incidents: Path) -> FailureGroup:
     example = alike.example
     failure, facts = Failure.of(example.attributes), Facts.of(example.attributes)
     if failure.cause == causes.CANCELLED and alike.recovered == alike.count:
         failure = failure._replace(advice="")  # It was to run it again, and that has been done.
-    folder = example.type != kinds.SUBPROCESS and example.text(attr.WORKING_DIRECTORY)
     if folder and folder not in " ".join(failure.evidence):  # An import has said what became of it.
         origins = [f"Its work folder is {folder}", *origins]
     incident = str(incidents / (failure.incident or ""))

@@ -114,8 +114,8 @@ def test_the_memory_of_a_killed_task_is_without_its_monitors(ran):
     assert f"Highest memory reading: {own}." in ran.why["KILLED"]["evidence"]
 
 
-def test_each_failed_task_names_its_work_folder(ran):
-    for step, group in (each for each in ran.why.items() if not each[1]["hidden"]):
+def test_each_failed_or_suspect_task_names_its_work_folder(ran):
+    for step, group in ran.why.items():
         (line,) = (line for line in group["evidence"] if line.startswith("Its work folder is "))
         assert step in Path(line.removeprefix("Its work folder is "), ".command.run").read_text()
 
