@@ -310,7 +310,8 @@ def test_a_snakemake_profile_from_a_local_pilot_is_enough_for_a_group(slurm):
 def test_a_group_that_was_killed_is_advised_more_until_it_passes(slurm):
     workspace = slurm_workspace(slurm)
     workspace.write("Snakefile", GROUP)
-    command = (*ON_SLURM, "-F", "--rerun-incomplete", "--config", "sizes=1+1")
+    command = (*ON_SLURM, "-F", "--rerun-incomplete", "--config", "sizes=100+100")
+    # The rule fits in this, but not beside the Snakemake processes that its job holds.
     workspace.run(*command, "--set-resources", "a:mem_mb=269", "b:mem_mb=269", status="fail")
     advice_as_file(workspace, "snakemake-profile", "sized/config.yaml")
     assert rerun(workspace, lambda: workspace.run(*command, "--workflow-profile=sized"))["b"][0] > 500
