@@ -60,6 +60,7 @@ def test_toils_tutorials_say_and_leave_the_same(tmp_path, name):
         workspace = Workspace(tmp_path / folder)
         done = workspace.run(sys.executable, SHIPPED / f"docs/scripts/tutorial_{name}.py", "store", env=env)
         said = sorted(re.findall(r"Got message from job at time [^:]*:\d+:\d+: (.*)", done.stderr))
+        said = [line for line in said if "more CPU than" not in line]  # Toil says so of brief jobs by chance.
         results.append((done.stdout, said, set(os.listdir(workspace.path)) - {".otel-wf"}))
     assert results[0] == results[1] and "otel-wf: warning" not in done.stderr
     assert workspace.json("why") == workspace.json("incidents") == []
