@@ -37,7 +37,7 @@ class TaskScope:
         self.files = TaskFiles(span, worker)
         self.tool: Tool | None = None  # Set by an engine while it runs a command that it has prepared.
         self.commands_begun = 0
-        self.last_success_ns = 0  # When the latest command to pass began.
+        self.last_success_ns = 0  # When the latest command to pass began, or the pipe that it is in.
         self.in_fork = False  # Or in another child process, whose commands are the task's too.
         self.has_children = False
         self.was_stopped = False  # By its engine, for no fault of its own, so it needs no incident.

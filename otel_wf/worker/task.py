@@ -158,7 +158,8 @@ class Task(TaskScope):
         if command.may_hide_a_failure():
             with self.work_on_a_failure():
                 command.span = self.failures.look_inside(command, self._beside())
-        self.last_command, self.last_success_ns = command, command.span.start_ns
+        self.last_command = command
+        self.last_success_ns = max(self.last_success_ns, command.pipeline()[0].span.start_ns)
         self._provisional += [command] if command.tool else []
         record = journal.Draft if command.tool else journal.Final
         return self.worker.write(*map(journal.Final, command.stage_spans()), record(command.span))

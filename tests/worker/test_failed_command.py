@@ -88,6 +88,14 @@ def task_went_on():
     subprocess.run("kill -SEGV $$", shell=True)
     subprocess.run(["true"])
     {}["missing"]
+
+def task_slow_to_pipe():
+    first = subprocess.Popen("kill -SEGV $$", shell=True, stdout=subprocess.PIPE)
+    os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
+    sampled()
+    second = subprocess.Popen(["sort"], stdin=first.stdout)
+    if any([first.wait(), second.wait()]):
+        raise RuntimeError("the pipe failed")
 """
 
 
@@ -116,6 +124,10 @@ def test_the_worker_writes_no_verdict_and_resolve_gives_each(ran):
         "went_on": (False, False),
     }
     assert "went on after this: sh died of SIGSEGV" in " ".join(ran.tasks["went_on"].texts(attr.EVIDENCE))
+
+
+def test_a_stage_that_crashed_before_the_next_began_is_what_failed_the_pipe(ran):
+    assert ran.tasks["slow_to_pipe"].text(attr.CAUSE) == "crash"
 
 
 @pytest.mark.parametrize("file", ["db.yaml", "elsewhere/db.yaml"])
