@@ -136,12 +136,13 @@ def _fault_outputs(task: Task, job: Any, made: dict[str, Value]) -> None:
 
 def _new_files(task: Task, job: Any) -> dict[str, Value]:
     """List the new files. The folder is shared, so only those tied to the rule count as its own."""
+    from otel_wf.shell.named_paths import is_within
     from otel_wf.worker.made_files import files_made
 
     outputs = [_path(job, file) for file in job.output]
     others = {_path(job, file) for each in job.dag.jobs for file in (*each.output, *each.log)} - {*outputs}
     others |= {os.path.realpath(f"/proc/self/fd/{number}") for number in (1, 2)}
-    top, command, temporary = _path(job, "."), job.shellcmd or "", os.path.join(tempfile.gettempdir(), "")
+    top, command, temporary = _path(job, "."), job.shellcmd or "", tempfile.gettempdir()
     stems = [os.path.basename(path).partition(".")[0].lower() for path in outputs]
 
     def is_its(path: str) -> bool:
@@ -152,7 +153,7 @@ def _new_files(task: Task, job: Any) -> dict[str, Value]:
 
     def may_be_its(path: str) -> bool:
         # Snakemake's scheduler writes to the temporary folder while rules run.
-        return not path.startswith(temporary) or os.path.join(top, "").startswith(temporary)
+        return not is_within(path, temporary) or is_within(top, temporary)
 
     def listed(is_wanted: Callable[[str], bool]) -> list[str]:
         since_ns, folders = task.span.start_ns - _FILE_CLOCK_TICK_NS, map(os.path.dirname, outputs)
