@@ -16,7 +16,7 @@ from otel_wf.conventions import attributes as attr
 from otel_wf.worker.activity import _what_it_waits_on
 from otel_wf.worker.usage import procfs
 from otel_wf.worker.usage.process import Memory, Process, Totals
-from tests.support.live import SOON, UNTIL_RELEASED, by_name, running
+from tests.support.live import SOON, UNTIL_RELEASED, by_name, has_ended, running
 from tests.support.receiver import Receiver
 from tests.support.workspace import wait_for
 
@@ -233,12 +233,6 @@ def test_a_shell_that_is_starting_a_program_does_not_wait_on_disk(monkeypatch, s
 def test_a_bad_stall_setting_gets_a_warning_and_the_default(workspace):
     done = workspace.cli("exec", "--", "true", env={"OTEL_WF_STALL_AFTER": "soon"})
     assert "OTEL_WF_STALL_AFTER: 'soon' is not a duration" in done.stderr
-
-
-def has_ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_the_live_view_fits_80_columns_and_ends_with_the_run(workspace):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from otel_wf.base.units import MIB
+from tests.support.live import has_ended
 from tests.support.report_page import close_task, open_task, rows_of, text_of, traces_of
 from tests.support.workspace import wait_for
 
@@ -87,12 +88,6 @@ def test_a_run_while_it_goes_on_and_after_it_has_ended(workspace, open_report):
     assert rows_of(page, "#task-commands tbody")[0][1] == "SIGSEGV"
 
 
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def test_a_killed_leader_is_reported_dead(workspace, open_report):
     with held_run(workspace) as leader:
         orphans = psutil.Process(leader.pid).children(recursive=True)
@@ -101,7 +96,7 @@ def test_a_killed_leader_is_reported_dead(workspace, open_report):
         status, tasks = workspace.cli("status").stdout, workspace.cli("tasks")
         workspace.cli("report", "-o", "report.html")
     # The workspace compares what the readers say, so the journals must be at rest.
-    wait_for(lambda: not any(map(is_running, orphans)), "the dead leader's workers to end")
+    wait_for(lambda: all(map(has_ended, orphans)), "the dead leader's workers to end")
     assert f"The leader is dead: process {leader.pid}" in status and "hold.py" in status
     assert "The leader is dead" in tasks.stderr and "crash" in tasks.stdout
     page = open_report(workspace.path / "report.html")

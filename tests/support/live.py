@@ -3,6 +3,8 @@
 import contextlib
 import json
 
+import psutil
+
 from tests.support.workspace import wait_for
 
 SOON = {"OTEL_WF_STALL_AFTER": "3s"}
@@ -33,3 +35,9 @@ def status_when(workspace, condition, what, *run):
 
 def by_name(now):
     return {row["name"]: row for row in now["running"]}
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True

@@ -10,6 +10,7 @@ import pytest
 from otel_wf.base.units import MIB
 from otel_wf.conventions import attributes as attr
 from otel_wf.incidents.manifest import read_manifest
+from tests.support.live import has_ended
 from tests.support.workspace import wait_for
 
 EXEC = ("otel-wf", "exec", "--name", "step")
@@ -110,7 +111,7 @@ def test_sigkill_takes_the_command_too_and_send_closes_the_task(workspace, recei
         child = psutil.Process(int(process.stdout.readline()))
         process.kill()
         assert process.stdout.read() == ""  # The command held the pipe.
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, "the command's end")
+    wait_for(lambda: has_ended(child), "the command's end")
     workspace.cli("send", "--endpoint", receiver.url)
     [task] = workspace.json("tasks")
     assert (task["status"], task["usage_partial"]) == ("failed", True)
